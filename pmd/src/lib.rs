@@ -1,0 +1,1 @@
+//! Bursts of datagrams over DPDK, kernel sockets or a simulated network.

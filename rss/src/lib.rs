@@ -1,0 +1,1 @@
+//! Receive-side scaling and the table from client address to worker.

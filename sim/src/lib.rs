@@ -1,0 +1,1 @@
+//! The deterministic simulation: all that a tickmesh game depends on.

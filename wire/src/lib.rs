@@ -1,0 +1,1 @@
+//! The bit stream, netcode connections, acknowledgements and messages.
