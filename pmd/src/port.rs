@@ -1,6 +1,6 @@
 //! What a worker sees of the network, whatever carries it.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use crate::PortCounters;
@@ -20,6 +20,15 @@ pub struct Flow {
     pub endpoint: u16,
     /// The next hop on Ethernet. Kernel sockets ignore it.
     pub mac: [u8; 6],
+    /// The address that the peer wrote to, on a socket bound to a wildcard. A reply must come from it.
+    pub local: Option<IpAddr>,
+}
+
+impl Flow {
+    /// A conversation that `endpoint` starts. On Ethernet it goes to the port's resolved next hop.
+    pub const fn to(remote: SocketAddr, endpoint: u16) -> Self {
+        Self { remote, endpoint, mac: [0; 6], local: None }
+    }
 }
 
 /// An owned buffer for one UDP payload. Dropping it, on any thread, returns it to its pool.

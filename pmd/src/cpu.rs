@@ -1,0 +1,63 @@
+//! Cores and CPU time.
+#![allow(unsafe_code)]
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+/// The cores that this process may use, in order.
+///
+/// The first call asks the kernel about the calling thread and later ones repeat that answer, so pinning
+/// does not shrink it. [`pin_to`] and DPDK's start both make that call first.
+pub fn available_cores() -> &'static [usize] {
+    static CORES: OnceLock<Vec<usize>> = OnceLock::new();
+    CORES.get_or_init(|| match core_affinity::get_core_ids() {
+        Some(cores) if !cores.is_empty() => cores.into_iter().map(|core| core.id).collect(),
+        _ => vec![0],
+    })
+}
+
+/// The thread could not be pinned, and runs where it did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("cannot pin a thread to core {0}: this process may use cores {cores:?}", cores = available_cores())]
+pub struct PinError(usize);
+
+/// Keeps the calling thread, and the threads that it later starts, on `core`.
+///
+/// # Errors
+/// If the core does not exist or lies outside the process's cpuset.
+pub fn pin_to(core: usize) -> Result<(), PinError> {
+    available_cores();
+    let exists = core < libc::CPU_SETSIZE as usize;
+    (exists && core_affinity::set_for_current(core_affinity::CoreId { id: core }))
+        .then_some(())
+        .ok_or(PinError(core))
+}
+
+/// The CPU time that the calling thread has used. This is a system call.
+pub fn thread_time() -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is a live timespec, which is all that the call writes.
+    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pinning_moves_the_thread_and_keeps_the_list_of_cores() {
+        let cores = available_cores().to_vec();
+        let last = *cores.last().unwrap();
+        pin_to(last).unwrap();
+        assert_eq!(core_affinity::get_core_ids().unwrap(), [core_affinity::CoreId { id: last }]);
+        assert_eq!(available_cores(), cores);
+        assert_eq!(pin_to(1 << 20), Err(PinError(1 << 20)));
+    }
+
+    #[test]
+    fn thread_time_advances_with_work() {
+        let start = thread_time();
+        assert!((0..10_000_000).any(|_| thread_time() > start));
+    }
+}

@@ -1,0 +1,238 @@
+//! Addresses, links and the packets in flight between them.
+
+use std::cell::RefCell;
+use std::net::SocketAddr;
+use std::ops::Range;
+use std::rc::Rc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use fnv::FnvHashMap;
+use tickmesh_rss::Steering;
+
+use super::packet::Pool;
+use super::{SimPacket, SimPort};
+use crate::delay_queue::DelayQueue;
+use crate::link::{Conditions, Link, Lost, happens, up_to};
+use crate::{Flow, PortCounters, Received};
+
+/// One direction of a client's link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// From the client.
+    Up,
+    /// To the client.
+    Down,
+}
+
+/// What the network did with the datagrams that it was given.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct NetworkCounters {
+    /// Given to it.
+    pub sent: u64,
+    /// Delivered a second time.
+    pub duplicated: u64,
+    /// Lost to [`Conditions::loss`].
+    pub lost: u64,
+    /// Lost to [`Conditions::burst_loss`].
+    pub lost_in_burst: u64,
+    /// Dropped by the queue of [`Conditions::bandwidth`].
+    pub queue_full: u64,
+    /// Larger than [`Conditions::mtu`].
+    pub over_mtu: u64,
+    /// Sent to an address that nobody has.
+    pub unroutable: u64,
+}
+
+impl NetworkCounters {
+    /// Every cause's name and count.
+    pub fn drops(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
+        [
+            ("lost", self.lost),
+            ("lost_in_burst", self.lost_in_burst),
+            ("queue_full", self.queue_full),
+            ("over_mtu", self.over_mtu),
+            ("unroutable", self.unroutable),
+        ]
+        .into_iter()
+    }
+}
+
+/// A handle to a simulated network. Its clones and ports all share that network.
+///
+/// A datagram crosses one link: its client's, or between two servers the sender's uplink.
+#[derive(Clone)]
+pub struct Network {
+    pub(super) state: Rc<RefCell<State>>,
+    pub(super) pool: Pool,
+}
+
+impl Network {
+    /// An empty network with perfect links.
+    pub fn new(seed: u64) -> Self {
+        let state = State {
+            rng: Rng::with_seed(seed),
+            conditions: Conditions::default(),
+            endpoints: Vec::new(),
+            routes: FnvHashMap::default(),
+            inboxes: Vec::new(),
+            counters: NetworkCounters::default(),
+        };
+        Self { state: Rc::new(RefCell::new(state)), pool: Pool::default() }
+    }
+
+    /// A server with one port for each queue. Toeplitz steers flows among them, as a NIC would.
+    ///
+    /// # Panics
+    /// If the address is taken, or `queues` is zero.
+    pub fn server(&self, address: SocketAddr, queues: usize) -> Vec<SimPort> {
+        let mut state = self.state.borrow_mut();
+        let first_inbox = state.inboxes.len();
+        let index = state.attach(address, 0, first_inbox, Some(Box::new(Steering::even(queues))));
+        (0..queues).map(|_| self.open_port(&mut state, index..index + 1)).collect()
+    }
+
+    /// One port for many clients. Endpoint `i` has `first`'s IP address, and its UDP port plus `i`.
+    ///
+    /// # Panics
+    /// If `endpoints` is zero, an address is taken, or the UDP ports run past 65,535.
+    pub fn clients(&self, first: SocketAddr, endpoints: usize) -> SimPort {
+        let fits = (1..=65_536 - usize::from(first.port())).contains(&endpoints);
+        assert!(fits, "{endpoints} clients do not fit the UDP ports from {first}");
+        let mut state = self.state.borrow_mut();
+        let (first_index, inbox) = (state.endpoints.len(), state.inboxes.len());
+        for number in (0..=u16::MAX).take(endpoints) {
+            state.attach(SocketAddr::new(first.ip(), first.port() + number), number, inbox, None);
+        }
+        self.open_port(&mut state, first_index..first_index + endpoints)
+    }
+
+    /// Sets the conditions of every link that has none of its own. Datagrams in flight keep their fate.
+    pub fn set_conditions(&self, conditions: Conditions) {
+        self.state.borrow_mut().conditions = conditions;
+    }
+
+    /// Gives one direction of a client's link conditions of its own, or with `None` takes them away.
+    ///
+    /// # Panics
+    /// If nobody has that address.
+    pub fn set_link(&self, client: SocketAddr, direction: Direction, conditions: Option<Conditions>) {
+        let mut state = self.state.borrow_mut();
+        let index = state.index_of(client);
+        state.endpoints[index].paths[direction as usize].conditions = conditions.map(Box::new);
+    }
+
+    /// Moves a client to another outside address without telling it, as a NAT does. It keeps its link's
+    /// conditions, and what is sent to the old address from now on is unroutable.
+    ///
+    /// # Panics
+    /// If nobody has `old`, or somebody has `new`.
+    pub fn rebind(&self, old: SocketAddr, new: SocketAddr) {
+        let mut state = self.state.borrow_mut();
+        let index = state.index_of(old);
+        state.routes.remove(&old);
+        state.add_route(new, index);
+        state.endpoints[index].address = new;
+    }
+
+    /// Totals since the network was made.
+    pub fn counters(&self) -> NetworkCounters {
+        self.state.borrow().counters
+    }
+
+    fn open_port(&self, state: &mut State, endpoints: Range<usize>) -> SimPort {
+        let inbox = state.inboxes.len();
+        state.inboxes.push(DelayQueue::with_capacity(4 * endpoints.len()));
+        SimPort { network: self.clone(), endpoints, inbox, counters: PortCounters::default() }
+    }
+}
+
+#[derive(Default)]
+struct Path {
+    link: Link,
+    conditions: Option<Box<Conditions>>,
+}
+
+struct Endpoint {
+    address: SocketAddr,
+    /// Its number within its port.
+    number: u16,
+    first_inbox: usize,
+    /// Only a server has it.
+    steering: Option<Box<Steering>>,
+    /// By [`Direction`].
+    paths: [Path; 2],
+}
+
+pub(super) struct State {
+    rng: Rng,
+    conditions: Conditions,
+    endpoints: Vec<Endpoint>,
+    routes: FnvHashMap<SocketAddr, usize>,
+    pub inboxes: Vec<DelayQueue<Received<SimPacket>>>,
+    counters: NetworkCounters,
+}
+
+impl State {
+    pub fn address(&self, endpoint: usize) -> SocketAddr {
+        self.endpoints[endpoint].address
+    }
+
+    /// Which of `receiver`'s queues gets the datagrams from `source`.
+    pub fn queue(&self, source: SocketAddr, receiver: usize) -> usize {
+        let receiver = &self.endpoints[receiver];
+        receiver.steering.as_ref().map_or(0, |steering| steering.queue(source, receiver.address))
+    }
+
+    pub fn transmit(&mut self, now: Duration, sender: usize, destination: SocketAddr, packet: SimPacket) {
+        self.counters.sent += 1;
+        let Some(&receiver) = self.routes.get(&destination) else {
+            self.counters.unroutable += 1;
+            return;
+        };
+        let flow = Flow::to(self.address(sender), self.endpoints[receiver].number);
+        let inbox = self.endpoints[receiver].first_inbox + self.queue(flow.remote, receiver);
+        let is_server = |index: usize| self.endpoints[index].steering.is_some();
+        let path = if is_server(sender) && !is_server(receiver) {
+            &mut self.endpoints[receiver].paths[Direction::Down as usize]
+        } else {
+            &mut self.endpoints[sender].paths[Direction::Up as usize]
+        };
+        let conditions = path.conditions.as_deref().unwrap_or(&self.conditions);
+        match path.link.carry(conditions, &mut self.rng, now, packet.length) {
+            Ok(arrival) => {
+                if happens(&mut self.rng, conditions.duplication) {
+                    self.counters.duplicated += 1;
+                    let arrival = arrival + up_to(&mut self.rng, conditions.jitter);
+                    self.inboxes[inbox].push(arrival, Received { flow, packet: packet.duplicate() });
+                }
+                self.inboxes[inbox].push(arrival, Received { flow, packet });
+            }
+            Err(Lost::AtRandom) => self.counters.lost += 1,
+            Err(Lost::InBurst) => self.counters.lost_in_burst += 1,
+            Err(Lost::QueueFull) => self.counters.queue_full += 1,
+            Err(Lost::OverMtu) => self.counters.over_mtu += 1,
+        }
+    }
+
+    fn attach(
+        &mut self,
+        address: SocketAddr,
+        number: u16,
+        first_inbox: usize,
+        steering: Option<Box<Steering>>,
+    ) -> usize {
+        let index = self.endpoints.len();
+        self.add_route(address, index);
+        self.endpoints.push(Endpoint { address, number, first_inbox, steering, paths: Default::default() });
+        index
+    }
+
+    fn add_route(&mut self, address: SocketAddr, endpoint: usize) {
+        assert!(self.routes.insert(address, endpoint).is_none(), "{address} is taken");
+    }
+
+    fn index_of(&self, address: SocketAddr) -> usize {
+        *self.routes.get(&address).unwrap_or_else(|| panic!("nobody has {address}"))
+    }
+}
