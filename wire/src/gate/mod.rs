@@ -1,0 +1,342 @@
+//! The server's side of the handshake.
+//!
+//! ```text
+//! client                      gate
+//!   request (token, salt)  →    remembers the token, draws a nonce, derives the keys
+//!                          ←  challenge (nonce), or denied
+//!   response               →    the address is proven: takes an index and makes a link
+//!                          ←  keep-alive, from the link
+//! ```
+
+mod history;
+mod keyed;
+mod pending;
+mod roster;
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use self::history::History;
+use self::pending::{Handshake, Pending};
+use self::roster::Roster;
+use crate::link::{Established, Side};
+use crate::netcode::crypto::{Key, Purpose, Random, ServerNonce};
+use crate::netcode::handshake::{Challenge, Request};
+use crate::netcode::packet::{Cipher, Header, Kind, is_request};
+use crate::netcode::token::PrivateToken;
+use crate::{ClientIndex, Link, PrivateKey, Reject, USER_DATA_BYTES};
+
+/// Sessions count from zero under the same keys, so the two never share a nonce.
+const FIRST_HANDSHAKE_SEQUENCE: u64 = 1 << 63;
+/// How long a handshake stays pending when its token has no timeout.
+const UNTIMED_HANDSHAKE: Duration = Duration::from_secs(60);
+const HISTORY_PER_CLIENT: usize = 32;
+const MIN_HISTORY: usize = 4096;
+const MIN_PENDING: usize = 256;
+const EXPIRIES_PER_CALL: usize = 256;
+const MAX_CLIENTS: u32 = 1 << 24;
+
+/// A server's identity and its room.
+#[derive(Clone, Debug)]
+pub struct GateConfig {
+    /// The key that the backend seals tokens with.
+    pub key: PrivateKey,
+    /// Tokens for any other are refused.
+    pub protocol_id: u64,
+    /// A token must list one of these.
+    pub public_addresses: Vec<SocketAddr>,
+    /// How many different client ids may be connected at once.
+    pub max_clients: u32,
+    /// Whether a new token for a connected client id may replace its session.
+    pub takeover: bool,
+}
+
+/// What the gate made of a datagram.
+#[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "returned and taken apart at once, never stored")]
+pub enum Verdict {
+    /// Send this many bytes of the reply buffer to the source: a challenge.
+    Reply(usize),
+    /// The server is full. Send this many bytes of the reply buffer to the source.
+    Denied(usize),
+    /// A client is in. Its link has a keep-alive ready, which tells the client so.
+    Admitted(Admission),
+    /// A client gave up in mid-handshake, and its token is spent. There is nothing to send.
+    Abandoned,
+}
+
+/// A new session. Its index is taken until [`Gate::release`].
+#[derive(Debug)]
+pub struct Admission {
+    /// The server's end of the connection.
+    pub link: Link,
+    /// The session's index, which now holds the link's address.
+    pub client_index: ClientIndex,
+    /// The client id in its token.
+    pub client_id: u64,
+    /// The user data in its token.
+    pub user_data: [u8; USER_DATA_BYTES],
+}
+
+/// Turns connect tokens into [`Link`]s, and keeps track of who is connected. One thread owns it.
+pub struct Gate {
+    config: GateConfig,
+    previous_key: Option<PrivateKey>,
+    random: Random,
+    challenge_key: Key,
+    next_challenge_sequence: u64,
+    next_packet_sequence: u64,
+    history: History,
+    pending: Pending,
+    roster: Roster,
+}
+
+impl Gate {
+    /// A gate that can remember 32 unexpired tokens for each client, and at least 4,096.
+    ///
+    /// `seed` must be secret and new at every start: it is what keeps a replayed token from
+    /// yielding the same session keys after a restart.
+    ///
+    /// # Panics
+    /// If `max_clients` is over 2^24.
+    pub fn new(config: GateConfig, seed: [u8; 32]) -> Self {
+        let tokens = (HISTORY_PER_CLIENT * config.max_clients as usize).max(MIN_HISTORY);
+        Self::with_history_capacity(config, seed, tokens)
+    }
+
+    /// Like [`Gate::new`], with room for so many `tokens`: joins a second × token lifetime, or more.
+    pub fn with_history_capacity(config: GateConfig, seed: [u8; 32], tokens: usize) -> Self {
+        assert!(config.max_clients <= MAX_CLIENTS, "max_clients is over {MAX_CLIENTS}");
+        let mut random = Random::new(seed, Purpose::Gate);
+        Self {
+            previous_key: None,
+            challenge_key: Key(random.bytes()),
+            next_challenge_sequence: 0,
+            next_packet_sequence: FIRST_HANDSHAKE_SEQUENCE,
+            history: History::new(tokens, &mut random),
+            pending: Pending::new((2 * config.max_clients as usize).max(MIN_PENDING), &mut random),
+            roster: Roster::new(config.max_clients, config.takeover, &mut random),
+            random,
+            config,
+        }
+    }
+
+    /// Handles a request, a response, or a disconnect from an address with no session. The datagram
+    /// is decrypted in place, and a reply is always shorter than it.
+    ///
+    /// # Errors
+    /// Why the datagram was dropped. Send nothing.
+    ///
+    /// # Panics
+    /// If `reply` is too short for the reply; 341 bytes hold any.
+    pub fn handle_datagram(
+        &mut self,
+        now: Duration,
+        unix_seconds: u64,
+        from: SocketAddr,
+        datagram: &mut [u8],
+        reply: &mut [u8],
+    ) -> Result<Verdict, Reject> {
+        if is_request(datagram) {
+            return self.handle_request(now, unix_seconds, from, Request::read(datagram)?, reply);
+        }
+        let header = Header::read(datagram)?;
+        if !matches!(header.kind, Kind::Response | Kind::Disconnect) {
+            return Err(Reject::Unexpected);
+        }
+        let handshake = self.pending.get(now, from).ok_or(Reject::NoHandshake)?.clone();
+        let cipher = Cipher { key: &handshake.keys.to_server, protocol_id: self.config.protocol_id };
+        let body = cipher.open(header, datagram)?;
+        if header.kind == Kind::Disconnect {
+            self.pending.remove(from);
+            return Ok(Verdict::Abandoned);
+        }
+        self.handle_response(now, from, handshake, body, reply)
+    }
+
+    /// Records that this session's hello was accepted, and returns the session that it takes over.
+    ///
+    /// The replaced session no longer holds its address. End it, and [`release`](Gate::release) it.
+    /// Confirming a session again does nothing.
+    pub fn confirm(&mut self, client_index: ClientIndex) -> Option<ClientIndex> {
+        self.roster.confirm(client_index)
+    }
+
+    /// Frees an ended session's index, and returns the session that now holds its address, if any:
+    /// the old one after a failed takeover from the same address, the new one after a successful one.
+    pub fn release(&mut self, client_index: ClientIndex) -> Option<ClientIndex> {
+        self.roster.release(client_index)
+    }
+
+    /// Records that a link moved or reverted, and returns the session that now holds the address it left.
+    pub fn rebound(&mut self, client_index: ClientIndex, new_address: SocketAddr) -> Option<ClientIndex> {
+        self.roster.rebound(client_index, new_address)
+    }
+
+    /// Forgets up to 256 timed-out handshakes and as many expired tokens. Call it every tick.
+    pub fn expire(&mut self, now: Duration, unix_seconds: u64) {
+        self.pending.expire(now, EXPIRIES_PER_CALL);
+        self.history.expire(unix_seconds, EXPIRIES_PER_CALL);
+    }
+
+    /// Starts taking tokens sealed with `key`. Those of the key before it are still taken, until
+    /// [`Gate::retire_previous_key`] or the next rotation. Sessions are not affected.
+    pub fn rotate_key(&mut self, key: PrivateKey) {
+        if key != self.config.key {
+            self.previous_key = Some(std::mem::replace(&mut self.config.key, key));
+        }
+    }
+
+    /// Stops taking tokens sealed with the key from before the last rotation.
+    pub fn retire_previous_key(&mut self) {
+        self.previous_key = None;
+    }
+
+    /// Every client index is below this: `max_clients`, or a little over twice that with takeover.
+    pub fn index_limit(&self) -> u32 {
+        self.roster.index_limit()
+    }
+
+    /// The session that packets from `address` belong to.
+    pub fn holder(&self, address: SocketAddr) -> Option<ClientIndex> {
+        self.roster.holder(address)
+    }
+
+    /// How many different client ids are connected, confirmed or not.
+    pub fn clients(&self) -> usize {
+        self.roster.clients()
+    }
+
+    /// How many handshakes await a response.
+    pub fn pending_handshakes(&self) -> usize {
+        self.pending.len()
+    }
+
+    /// How many tokens the history holds.
+    pub fn remembered_tokens(&self) -> usize {
+        self.history.len()
+    }
+
+    fn handle_request(
+        &mut self,
+        now: Duration,
+        unix_seconds: u64,
+        from: SocketAddr,
+        mut request: Request<'_>,
+        reply: &mut [u8],
+    ) -> Result<Verdict, Reject> {
+        let token_expires = request.envelope.expires;
+        if request.envelope.protocol_id != self.config.protocol_id {
+            return Err(Reject::ProtocolId);
+        }
+        if self.history.is_expired(token_expires, unix_seconds) {
+            return Err(Reject::TokenExpired);
+        }
+        // The history comes before the cipher, so that a flood of replays costs only look-ups.
+        let fingerprint = request.fingerprint();
+        let repeated =
+            self.pending.get(now, from).filter(|pending| pending.fingerprint == fingerprint).cloned();
+        match &repeated {
+            Some(handshake) if handshake.salt != request.salt => return Err(Reject::SaltChanged),
+            Some(_) => {}
+            None => self.history.check_unseen(fingerprint, from)?,
+        }
+        let token = self.open_token(&mut request)?;
+        self.roster.check_conflicts(token.client_id, from, token_expires)?;
+
+        let is_new = repeated.is_none();
+        let handshake = repeated.unwrap_or_else(|| self.begin_handshake(now, fingerprint, &request, &token));
+        if !self.roster.has_room_for(token.client_id) {
+            // A denied token is not remembered, so its client may try again when there is room.
+            return Ok(self.deny(&handshake, reply));
+        }
+        if is_new {
+            if !self.pending.has_room_for(from) {
+                return Err(Reject::PendingFull);
+            }
+            self.history.insert(fingerprint, from, token_expires)?;
+            self.pending.insert(from, handshake.clone());
+        }
+        let PrivateToken { client_id, user_data, .. } = token;
+        let body = Challenge { sequence: handshake.challenge_sequence, client_id, user_data }
+            .seal(&self.challenge_key);
+        Ok(Verdict::Reply(self.write_reply(Kind::Challenge, &handshake, &body, reply)))
+    }
+
+    fn open_token(&self, request: &mut Request<'_>) -> Result<PrivateToken, Reject> {
+        let token = std::iter::once(&self.config.key)
+            .chain(&self.previous_key)
+            .find_map(|key| PrivateToken::open(key, &request.envelope, request.sealed))
+            .ok_or(Reject::TokenUnreadable)?;
+        let is_ours = |server| self.config.public_addresses.contains(server);
+        if token.shared.servers.iter().any(is_ours) { Ok(token) } else { Err(Reject::TokenForOtherServer) }
+    }
+
+    fn begin_handshake(
+        &mut self,
+        now: Duration,
+        fingerprint: u64,
+        request: &Request<'_>,
+        token: &PrivateToken,
+    ) -> Handshake {
+        let server_nonce: ServerNonce = self.random.bytes();
+        let timeout = token.shared.timeout();
+        self.next_challenge_sequence += 1;
+        Handshake {
+            fingerprint,
+            salt: request.salt,
+            server_nonce,
+            keys: token.shared.keys.derive(request.salt, server_nonce),
+            challenge_sequence: self.next_challenge_sequence - 1,
+            token_expires: request.envelope.expires,
+            timeout,
+            deadline: now + timeout.unwrap_or(UNTIMED_HANDSHAKE),
+        }
+    }
+
+    fn handle_response(
+        &mut self,
+        now: Duration,
+        from: SocketAddr,
+        handshake: Handshake,
+        body: &mut [u8],
+        reply: &mut [u8],
+    ) -> Result<Verdict, Reject> {
+        let Challenge { sequence, client_id, user_data } = Challenge::open(&self.challenge_key, body)?;
+        if sequence != handshake.challenge_sequence {
+            return Err(Reject::WrongChallenge);
+        }
+        self.roster.check_conflicts(client_id, from, handshake.token_expires)?;
+        let Some(client_index) = self.roster.admit(client_id, from, handshake.token_expires) else {
+            return Ok(self.deny(&handshake, reply));
+        };
+        self.pending.remove(from);
+        let established = Established {
+            side: Side::Server { rebind_secret: self.random.bytes() },
+            protocol_id: self.config.protocol_id,
+            keys: handshake.keys,
+            remote: from,
+            client_index,
+            max_clients: self.config.max_clients,
+            timeout: handshake.timeout,
+            next_sequence: 0,
+        };
+        Ok(Verdict::Admitted(Admission {
+            link: Link::new(now, established),
+            client_index,
+            client_id,
+            user_data,
+        }))
+    }
+
+    fn deny(&mut self, handshake: &Handshake, reply: &mut [u8]) -> Verdict {
+        Verdict::Denied(self.write_reply(Kind::Denied, handshake, &[], reply))
+    }
+
+    fn write_reply(&mut self, kind: Kind, handshake: &Handshake, body: &[u8], reply: &mut [u8]) -> usize {
+        let sequence = self.next_packet_sequence;
+        self.next_packet_sequence += 1;
+        let cipher = Cipher { key: &handshake.keys.to_client, protocol_id: self.config.protocol_id };
+        cipher.seal(kind, sequence, &handshake.server_nonce, body, reply)
+    }
+}

@@ -1,0 +1,176 @@
+//! Who is connected: the sessions by index, by client id and by address.
+//!
+//! During a takeover several sessions share a client id, and perhaps an address. At most one of
+//! them is confirmed, and the last to arrive at an address holds it.
+
+use std::hash::Hash;
+use std::net::SocketAddr;
+
+use arrayvec::ArrayVec;
+
+use super::keyed::{KeyedMap, keyed_map};
+use crate::netcode::crypto::Random;
+use crate::{ClientIndex, Reject};
+
+/// A session, and room for its client to crash a few more times before saying hello.
+const MAX_SHARING: usize = 4;
+
+#[derive(Clone, Copy)]
+struct Session {
+    client_id: u64,
+    address: SocketAddr,
+    token_expires: u64,
+    stage: Stage,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    AwaitingHello,
+    Confirmed,
+    /// Keeps only its index, until the worker that owns it has let go.
+    Replaced,
+}
+
+pub(super) struct Roster {
+    sessions: Vec<Option<Session>>,
+    /// A stack, so that indices beyond `max_clients` come out only once takeovers need them.
+    free: Vec<ClientIndex>,
+    by_id: Groups<u64>,
+    by_address: Groups<SocketAddr>,
+    max_clients: usize,
+    takeover: bool,
+}
+
+impl Roster {
+    pub fn new(max_clients: u32, takeover: bool, random: &mut Random) -> Self {
+        // Enough for every client to be in a takeover at once.
+        let index_limit = if takeover { 2 * max_clients + MAX_SHARING as u32 } else { max_clients };
+        Self {
+            sessions: vec![None; index_limit as usize],
+            free: (0..index_limit).rev().map(ClientIndex).collect(),
+            by_id: Groups(keyed_map(max_clients as usize, random)),
+            by_address: Groups(keyed_map(index_limit as usize, random)),
+            max_clients: max_clients as usize,
+            takeover,
+        }
+    }
+
+    pub fn index_limit(&self) -> u32 {
+        self.sessions.len() as u32
+    }
+
+    pub fn clients(&self) -> usize {
+        self.by_id.0.len()
+    }
+
+    pub fn holder(&self, address: SocketAddr) -> Option<ClientIndex> {
+        self.by_address.get(&address).last().copied()
+    }
+
+    /// Checks that no session stands in this client's way.
+    pub fn check_conflicts(
+        &self,
+        client_id: u64,
+        address: SocketAddr,
+        token_expires: u64,
+    ) -> Result<(), Reject> {
+        let holder = self.holder(address).and_then(|index| self.session(index));
+        if holder.is_some_and(|holder| !self.takeover || holder.client_id != client_id) {
+            return Err(Reject::AddressConnected);
+        }
+        let rivals = self.by_id.get(&client_id);
+        let yields = |&index| self.session(index).is_some_and(|rival| rival.token_expires <= token_expires);
+        let takes_over = self.takeover && rivals.len() < MAX_SHARING && rivals.iter().all(yields);
+        if rivals.is_empty() || takes_over { Ok(()) } else { Err(Reject::ClientConnected) }
+    }
+
+    pub fn has_room_for(&self, client_id: u64) -> bool {
+        !self.free.is_empty() && (self.clients() < self.max_clients || !self.by_id.get(&client_id).is_empty())
+    }
+
+    /// Returns `None` if there is no room.
+    pub fn admit(&mut self, client_id: u64, address: SocketAddr, token_expires: u64) -> Option<ClientIndex> {
+        if !self.has_room_for(client_id) {
+            return None;
+        }
+        let index = self.free.pop()?;
+        self.sessions[index.as_usize()] =
+            Some(Session { client_id, address, token_expires, stage: Stage::AwaitingHello });
+        self.by_id.push(client_id, index);
+        self.by_address.push(address, index);
+        Some(index)
+    }
+
+    pub fn confirm(&mut self, index: ClientIndex) -> Option<ClientIndex> {
+        let client_id =
+            self.session(index).filter(|session| session.stage == Stage::AwaitingHello)?.client_id;
+        let is_confirmed =
+            |&rival: &_| self.session(rival).is_some_and(|rival| rival.stage == Stage::Confirmed);
+        let replaced = self.by_id.get(&client_id).iter().copied().find(is_confirmed);
+        self.session_mut(index)?.stage = Stage::Confirmed;
+        self.unlist(replaced?);
+        replaced
+    }
+
+    pub fn release(&mut self, index: ClientIndex) -> Option<ClientIndex> {
+        let address = self.unlist(index)?;
+        self.sessions[index.as_usize()] = None;
+        self.free.push(index);
+        self.holder(address)
+    }
+
+    pub fn rebound(&mut self, index: ClientIndex, address: SocketAddr) -> Option<ClientIndex> {
+        let session = self.session_mut(index)?;
+        let left = std::mem::replace(&mut session.address, address);
+        if session.stage != Stage::Replaced {
+            self.by_address.remove(left, index);
+            self.by_address.push(address, index);
+        }
+        self.holder(left)
+    }
+
+    /// Ends a session's claim to its id and its address, and returns the address.
+    fn unlist(&mut self, index: ClientIndex) -> Option<SocketAddr> {
+        let session = self.session_mut(index)?;
+        session.stage = Stage::Replaced;
+        let Session { client_id, address, .. } = *session;
+        self.by_id.remove(client_id, index);
+        self.by_address.remove(address, index);
+        Some(address)
+    }
+
+    fn session(&self, index: ClientIndex) -> Option<&Session> {
+        self.sessions.get(index.as_usize())?.as_ref()
+    }
+
+    fn session_mut(&mut self, index: ClientIndex) -> Option<&mut Session> {
+        self.sessions.get_mut(index.as_usize())?.as_mut()
+    }
+}
+
+/// The sessions that share each key, oldest first. No group is empty.
+struct Groups<K>(KeyedMap<K, ArrayVec<ClientIndex, MAX_SHARING>>);
+
+impl<K: Hash + Eq> Groups<K> {
+    fn get(&self, key: &K) -> &[ClientIndex] {
+        self.0.get(key).map_or(&[], |group| group)
+    }
+
+    fn push(&mut self, key: K, index: ClientIndex) {
+        let group = self.0.entry(key).or_default();
+        if group.is_full() {
+            // Only an address can overflow, by rebinds. Its oldest tenant just cannot get it back.
+            group.remove(0);
+        }
+        group.push(index);
+    }
+
+    fn remove(&mut self, key: K, index: ClientIndex) {
+        if let Some(group) = self.0.get_mut(&key) {
+            group.retain(|member| *member != index);
+            if group.is_empty() {
+                self.0.remove(&key);
+            }
+        }
+    }
+}
