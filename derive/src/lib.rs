@@ -1,1 +1,44 @@
-//! Derive macros for tickmesh games.
+//! The derives of `tickmesh-sim`, which re-exports and documents them.
+
+mod data;
+mod field;
+mod kind;
+mod kinds;
+
+use proc_macro::TokenStream;
+use syn::{Data, DeriveInput, Error, parse_macro_input};
+
+/// Implements `Data` for a struct or an enum: an input, effect, message or event, or a part of one.
+#[proc_macro_derive(Data, attributes(field))]
+pub fn derive_data(input: TokenStream) -> TokenStream {
+    let input = parse_macro_input!(input as DeriveInput);
+    refuse_generics(&input)
+        .and_then(|()| data::expand(&input, field::Usage::Data))
+        .unwrap_or_else(Error::into_compile_error)
+        .into()
+}
+
+/// Implements `State` for a struct, which is one kind of entity, or for an enum of such structs.
+#[proc_macro_derive(State, attributes(field))]
+pub fn derive_state(input: TokenStream) -> TokenStream {
+    let input = parse_macro_input!(input as DeriveInput);
+    expand_state(&input).unwrap_or_else(Error::into_compile_error).into()
+}
+
+fn expand_state(input: &DeriveInput) -> syn::Result<proc_macro2::TokenStream> {
+    refuse_generics(input)?;
+    let mut output = match &input.data {
+        Data::Struct(body) => kind::expand(&input.ident, &body.fields)?,
+        Data::Enum(body) => kinds::expand(&input.ident, body)?,
+        Data::Union(_) => return Err(Error::new_spanned(&input.ident, "a union cannot be a state")),
+    };
+    output.extend(data::expand(input, field::Usage::State)?);
+    Ok(output)
+}
+
+fn refuse_generics(input: &DeriveInput) -> syn::Result<()> {
+    if input.generics.params.is_empty() {
+        return Ok(());
+    }
+    Err(Error::new_spanned(&input.generics, "a schema is fixed, so its types take no parameters"))
+}

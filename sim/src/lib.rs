@@ -1,1 +1,26 @@
-//! The deterministic simulation: all that a tickmesh game depends on.
+//! All that a tickmesh game depends on: fixed-point arithmetic, the [`Game`] trait and its derives.
+//!
+//! A game is a set of pure functions. Each tick, an entity's next state follows from its input, the effects
+//! addressed to it, and the world one tick earlier within the game's reach. It changes only itself. That is
+//! why the world can be split over any number of cores and still give the same result.
+
+// The derives name this crate by its path, and it uses them itself.
+extern crate self as tickmesh_sim;
+
+mod bot;
+mod context;
+pub mod engine;
+mod game;
+mod ids;
+mod math;
+pub mod schema;
+mod world;
+
+pub use bot::Sight;
+pub use context::{Audience, Context, Hit, Nearby};
+pub use game::{Game, Hitbox, Join, Joined};
+pub use ids::{EntityId, Group, Tick};
+pub use math::{Aabb, Angle, Fixed, Random, Ray, Vec3};
+pub use schema::{Data, Holds, List, State, Text};
+pub use tickmesh_derive::{Data, State};
+pub use world::{Geometry, Setup, Streaming};

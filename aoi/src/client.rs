@@ -1,0 +1,7 @@
+//! The client's side: from datagrams back to entities.
+
+mod mirror;
+mod track;
+
+pub use mirror::{Mirror, Receipt, Refusal};
+pub use track::Track;

@@ -1,0 +1,332 @@
+//! A client's copy of its view. A datagram is decoded whole before any of it is stored.
+
+use std::collections::VecDeque;
+
+use arrayvec::ArrayVec;
+use tickmesh_sim::engine::Rules;
+use tickmesh_sim::schema::Part;
+use tickmesh_sim::{Data, EntityId, Game, State, Tick};
+use tickmesh_wire::bits::{BitReader, Malformed};
+
+use super::track::{Sample, Track};
+use crate::codec::row::{self, Layout, audit_term, own_audit_term};
+use crate::codec::snapshot::{Feedback, Header, JUMP_ORDER, MAX_MEMBERS, Operation, SKIP_ORDER};
+use crate::{InputNumber, ViewTime};
+
+/// Snapshots whose parts may be arriving at once.
+const ASSEMBLING: usize = 8;
+
+/// Why a datagram was not stored. It must then not be acknowledged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// It is not what a server writes.
+    Malformed,
+    /// It was overtaken, and what it builds on is gone.
+    Stale,
+}
+
+impl From<Malformed> for Refusal {
+    fn from(_: Malformed) -> Self {
+        Self::Malformed
+    }
+}
+
+/// What a stored datagram said.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Receipt {
+    /// Its snapshot's tick.
+    pub tick: Tick,
+    /// Whether it was the last missing part of that snapshot.
+    pub completes: bool,
+    /// Whether it is part 0 of the newest snapshot, and so brought the avatar and the next two up to date.
+    pub leads: bool,
+    /// Inputs in the server's jitter buffer.
+    pub inputs_waiting: u32,
+    /// Whether the server held anything back for the client's rate.
+    pub choked: bool,
+    /// States checked against the server's hash.
+    pub verified: u32,
+    /// Whether that check failed.
+    pub mismatch: bool,
+}
+
+enum News<E> {
+    /// An entity's state, and whether that has the cold fields of this tick.
+    State {
+        id: EntityId,
+        state: E,
+        cold: bool,
+        sample: Sample,
+        is_spawn: bool,
+        jumped: Tick,
+    },
+    Removed,
+    Confirmed,
+}
+
+#[derive(Clone, Debug)]
+struct Member<E> {
+    /// Kept after a removal, to decode late datagrams and to finish interpolating.
+    track: Option<Track<E>>,
+    /// The newest tick that spoke of it.
+    tick: Tick,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Assembly {
+    tick: Tick,
+    received: u32,
+    parts: Option<u32>,
+}
+
+/// The avatar and the entities around it, as the server last sent them.
+pub struct Mirror<E> {
+    layout: Layout,
+    decodes_others: bool,
+    newest: Tick,
+    avatar: Option<(Tick, E)>,
+    last_input: InputNumber,
+    members: Vec<Member<E>>,
+    /// Tracks whose number was reused while an interpolating client could still be showing them.
+    departed: VecDeque<Track<E>>,
+    assembling: [Assembly; ASSEMBLING],
+    news: Vec<(usize, News<E>)>,
+}
+
+impl<E: State> Mirror<E> {
+    /// An empty mirror of a server that is near `tick`. Without `decodes_others` it reads only the avatar.
+    pub fn new<G: Game<Entity = E>>(rules: &Rules<G>, tick: Tick, decodes_others: bool) -> Self {
+        Self {
+            layout: Layout::new(rules),
+            decodes_others,
+            newest: tick,
+            avatar: None,
+            last_input: InputNumber::default(),
+            members: Vec::new(),
+            departed: VecDeque::new(),
+            assembling: [Assembly::default(); ASSEMBLING],
+            news: Vec::new(),
+        }
+    }
+
+    /// The tick of the newest datagram.
+    pub fn tick(&self) -> Tick {
+        self.newest
+    }
+
+    /// The client's avatar, exactly, and the tick of that state.
+    pub fn avatar(&self) -> Option<(Tick, &E)> {
+        self.avatar.as_ref().map(|(tick, state)| (*tick, state))
+    }
+
+    /// The last input that the avatar's state includes.
+    pub fn last_input(&self) -> InputNumber {
+        self.last_input
+    }
+
+    /// The entities now in view.
+    pub fn entities(&self) -> impl Iterator<Item = &Track<E>> {
+        self.members
+            .iter()
+            .filter_map(|member| member.track.as_ref())
+            .filter(|track| track.until == Tick::NEVER)
+    }
+
+    /// The entities that were in view at `time`, a little in the past.
+    pub fn entities_at(&self, time: ViewTime) -> impl Iterator<Item = &Track<E>> {
+        let tracks = self.members.iter().filter_map(|member| member.track.as_ref()).chain(&self.departed);
+        tracks.filter(move |track| (track.since..track.until).contains(&time.tick()))
+    }
+
+    /// Stores a snapshot datagram's body.
+    ///
+    /// # Errors
+    /// If it cannot be decoded. Nothing has then changed.
+    pub fn receive(&mut self, body: &[u8]) -> Result<Receipt, Refusal> {
+        let mut input = BitReader::new(body);
+        let header = Header::read(&self.layout, self.newest, &mut input)?;
+        if self.newest.since(header.tick) >= self.layout.ages() {
+            return Err(Refusal::Stale);
+        }
+        let head = (header.part == 0).then(|| self.read_head(&mut input)).transpose()?;
+        let mut audit = None;
+        if self.decodes_others {
+            self.read_operations(&header, &mut input)?;
+            audit =
+                header.audited.then(|| input.take(32)).transpose()?.filter(|_| header.tick >= self.newest);
+            input.finish()?;
+        }
+
+        let mut receipt =
+            Receipt { tick: header.tick, completes: self.assemble(&header), ..Receipt::default() };
+        self.newest = self.newest.max(header.tick);
+        let mut hash = 0;
+        if let Some((feedback, avatar)) =
+            head.filter(|_| self.avatar.as_ref().is_none_or(|(tick, _)| *tick < header.tick))
+        {
+            hash = if audit.is_some() { own_audit_term(&avatar) } else { 0 };
+            (self.avatar, self.last_input) = (Some((header.tick, avatar)), feedback.last_input);
+            receipt = Receipt {
+                leads: true,
+                inputs_waiting: feedback.inputs_waiting,
+                choked: feedback.choked,
+                ..receipt
+            };
+        }
+        let mut news = std::mem::take(&mut self.news);
+        let mut states = u32::from(receipt.leads);
+        for (member, news) in news.drain(..) {
+            let is_state = !matches!(news, News::Removed);
+            self.store(member, news, header.tick);
+            if let Some(track) = self.members[member].track.as_ref().filter(|_| is_state && audit.is_some()) {
+                hash = hash.wrapping_add(audit_term(track.id, &track.state, track.newest().dropped));
+                states += 1;
+            }
+        }
+        self.news = news;
+        Ok(audit.map_or(receipt, |expected| Receipt {
+            verified: states,
+            mismatch: expected != hash.into(),
+            ..receipt
+        }))
+    }
+
+    fn read_head(&self, input: &mut BitReader) -> Result<(Feedback, E), Malformed> {
+        let feedback = Feedback::read(self.last_input, input)?;
+        let known = self.avatar.as_ref().map(|(_, state)| state);
+        if !input.take_bool()? {
+            return Ok((feedback, known.ok_or(Malformed)?.clone()));
+        }
+        let kind = input.take(self.layout.kind_bits)? as usize;
+        let mut avatar = known
+            .filter(|state| state.kind() == kind)
+            .cloned()
+            .or_else(|| E::blank(kind))
+            .ok_or(Malformed)?;
+        if input.take_bool()? {
+            avatar.unpack_part(Part::OwnCold, input)?;
+        }
+        avatar.unpack_part(Part::Own, input)?;
+        Ok((feedback, avatar))
+    }
+
+    fn read_operations(&mut self, header: &Header, input: &mut BitReader) -> Result<(), Refusal> {
+        self.news.clear();
+        let mut member = 0;
+        loop {
+            let news = match Operation::read(input)? {
+                Operation::End => return Ok(()),
+                _ if member >= MAX_MEMBERS => return Err(Refusal::Malformed),
+                Operation::Skip => {
+                    member += (input.take_golomb(SKIP_ORDER)? as usize).min(MAX_MEMBERS) + 1;
+                    continue;
+                }
+                Operation::Remove => News::Removed,
+                Operation::Confirm => News::Confirmed,
+                operation => self.read_state(operation, member, header, input)?,
+            };
+            self.news.push((member, news));
+            member += 1;
+        }
+    }
+
+    fn read_state(
+        &self,
+        operation: Operation,
+        member: usize,
+        header: &Header,
+        input: &mut BitReader,
+    ) -> Result<News<E>, Refusal> {
+        let (layout, is_spawn) = (&self.layout, operation == Operation::Spawn);
+        // On time, a datagram builds only on what this client has acknowledged.
+        let missing = if header.tick < self.newest { Refusal::Stale } else { Refusal::Malformed };
+        let track = self.members.get(member).and_then(|member| member.track.as_ref());
+        let track = track.filter(|track| track.since <= header.tick).ok_or(missing);
+        let (id, mut state) = if is_spawn {
+            (EntityId::unpack(input)?, E::blank(input.take(layout.kind_bits)? as usize).ok_or(Malformed)?)
+        } else {
+            track.map(|track| (track.id, track.state.clone()))?
+        };
+        let kind = &layout.kinds[state.kind()];
+        let mut row: ArrayVec<_, _> = std::iter::repeat_n(0, layout.stride).collect();
+        let (mut dropped, mut jumped, mut may_be_cold) = (0, Tick::default(), true);
+        if let Operation::Update | Operation::Aged = operation {
+            let age = if operation == Operation::Aged {
+                input.take(layout.age_bits)? as u32
+            } else {
+                header.default_age
+            };
+            let baseline = track?.baseline(header.tick.back(age.into())).ok_or(missing)?;
+            may_be_cold = layout.read_delta(kind, &baseline.row, age, &mut row, input)?;
+        } else {
+            if !is_spawn && input.take_bool()? {
+                jumped = header.tick.back(input.take_golomb(JUMP_ORDER)?.into());
+            }
+            dropped = layout.read_whole(kind, &mut row, input)?;
+        }
+        let cold = may_be_cold && kind.has_cold && input.take_bool()?;
+        if cold {
+            state.unpack_part(Part::Cold, input)?;
+        }
+        row::restore(&mut state, &row)?;
+        let sample = Sample { tick: header.tick, stride: layout.stride_of(&row), row, dropped };
+        Ok(News::State { id, state, cold, sample, is_spawn, jumped })
+    }
+
+    fn store(&mut self, number: usize, news: News<E>, tick: Tick) {
+        if self.members.len() <= number {
+            self.members.resize(number + 1, Member { track: None, tick: Tick::default() });
+        }
+        let (member, horizon) = (&mut self.members[number], self.newest.back(self.layout.ages()));
+        let is_newest = tick > member.tick;
+        let present = member.track.as_mut().filter(|track| track.until == Tick::NEVER);
+        match (news, present) {
+            (News::Confirmed, _) => return,
+            (News::Removed, Some(track)) if is_newest => track.until = tick,
+            (News::State { id, state, cold, sample, jumped, .. }, Some(track))
+                if track.id == id && track.state.kind() == state.kind() =>
+            {
+                track.jumped = track.jumped.max(jumped);
+                track.insert(sample, horizon);
+                // A late datagram can still bring cold fields, if none since has.
+                if is_newest || (cold && tick > track.cold_tick) {
+                    track.state = state;
+                    let newest = track.newest().row.clone();
+                    row::restore(&mut track.state, &newest).expect("a row is checked before it is stored");
+                }
+                track.cold_tick = if cold { track.cold_tick.max(tick) } else { track.cold_tick };
+            }
+            (News::State { id, state, sample, is_spawn: true, .. }, _) if is_newest => {
+                let (samples, jumped) = (VecDeque::from([sample]), Tick::default());
+                let track =
+                    Track { id, state, samples, since: tick, until: Tick::NEVER, cold_tick: tick, jumped };
+                self.departed.extend(
+                    member.track.replace(track).map(|old| Track { until: old.until.min(tick), ..old }),
+                );
+                while self.departed.front().is_some_and(|old| old.until < horizon)
+                    || self.departed.len() > MAX_MEMBERS
+                {
+                    self.departed.pop_front();
+                }
+            }
+            _ => {}
+        }
+        member.tick = member.tick.max(tick);
+    }
+
+    /// Counts a part, and returns whether its snapshot is now whole.
+    fn assemble(&mut self, header: &Header) -> bool {
+        let place =
+            self.assembling.iter().position(|assembly| assembly.tick == header.tick).unwrap_or_else(|| {
+                let oldest = (0..ASSEMBLING).min_by_key(|&place| self.assembling[place].tick).unwrap_or(0);
+                self.assembling[oldest] = Assembly { tick: header.tick, ..Assembly::default() };
+                oldest
+            });
+        let assembly = &mut self.assembling[place];
+        assembly.received = assembly.received.saturating_add(1);
+        if header.last {
+            assembly.parts = header.part.checked_add(1);
+        }
+        assembly.parts == Some(assembly.received)
+    }
+}

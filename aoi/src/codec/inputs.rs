@@ -1,0 +1,109 @@
+//! A client's payload: its newest inputs, and the earlier ones that are not yet acknowledged.
+//!
+//! ```text
+//! count less one (4), the first one's number (low 16 bits)
+//! the first    the input, its view time (low 16 bits of the tick, 8 of fraction)
+//! each other   changed?[the input], uneven?[view time's advance less one tick, in 256ths (signed Exp-Golomb 3)]
+//! ```
+
+use tickmesh_sim::engine::Rewind;
+use tickmesh_sim::{Data, Fixed, Tick};
+use tickmesh_wire::bits::{BitReader, BitSink, Malformed};
+
+use super::expand;
+
+/// The most inputs in one datagram, and in the server's jitter buffer.
+pub const INPUT_WINDOW: usize = 16;
+
+const COUNT_BITS: u32 = INPUT_WINDOW.ilog2();
+const PER_TICK: u64 = Rewind::PER_TICK as u64;
+const ADVANCE_ORDER: u32 = 3;
+
+/// An input's place in a client's stream, from one. Zero stands for none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct InputNumber(pub u64);
+
+/// A moment of the server's world, in 256ths of a tick.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ViewTime(pub u64);
+
+impl ViewTime {
+    /// The end of `tick`.
+    pub fn at(tick: Tick) -> Self {
+        Self(tick.0.saturating_mul(PER_TICK))
+    }
+
+    /// The last tick that has ended.
+    pub fn tick(self) -> Tick {
+        Tick(self.0 / PER_TICK)
+    }
+
+    /// Ticks from the end of `tick` to this moment; negative if it is earlier.
+    pub fn ticks_after(self, tick: Tick) -> Fixed {
+        let steps = self.0.wrapping_sub(Self::at(tick).0).cast_signed();
+        Fixed::ratio(steps.clamp(i32::MIN.into(), i32::MAX.into()) as i32, PER_TICK as i32)
+    }
+}
+
+/// An input, and the moment at which its player saw the others.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct StampedInput<I> {
+    /// The player's intent.
+    pub input: I,
+    /// What lag compensation rewinds to.
+    pub view_time: ViewTime,
+}
+
+/// Writes consecutive inputs, of which there are at most [`INPUT_WINDOW`]. None makes an empty payload.
+pub fn write_inputs<'a, I: Data>(
+    first: InputNumber,
+    mut inputs: impl ExactSizeIterator<Item = &'a StampedInput<I>>,
+    out: &mut impl BitSink,
+) {
+    let Some(mut previous) = inputs.next() else { return };
+    out.put(inputs.len() as u64, COUNT_BITS);
+    out.put(first.0 & 0xffff, 16);
+    previous.input.pack(out);
+    out.put(previous.view_time.0 & 0xff_ffff, 24);
+    for stamped in inputs {
+        out.put_bool(stamped.input != previous.input);
+        if stamped.input != previous.input {
+            stamped.input.pack(out);
+        }
+        let unevenness = stamped.view_time.0.wrapping_sub(previous.view_time.0 + PER_TICK) as i32;
+        out.put_bool(unevenness != 0);
+        if unevenness != 0 {
+            out.put_signed(unevenness, ADVANCE_ORDER);
+        }
+        previous = stamped;
+    }
+}
+
+/// Calls `accept` with each input of a payload. `near` and `tick` supply the high bits of numbers and times.
+#[inline]
+pub fn read_inputs<I: Data>(
+    payload: &[u8],
+    near: InputNumber,
+    tick: Tick,
+    mut accept: impl FnMut(InputNumber, &StampedInput<I>),
+) -> Result<(), Malformed> {
+    if payload.is_empty() {
+        return Ok(());
+    }
+    let mut reader = BitReader::new(payload);
+    let others = reader.take(COUNT_BITS)?;
+    let first = expand(reader.take(16)?, near.0);
+    let (input, time) = (I::unpack(&mut reader)?, reader.take(24)?);
+    let view_time = ViewTime(expand(time / PER_TICK, tick.0) * PER_TICK + time % PER_TICK);
+    let mut stamped = StampedInput { input, view_time };
+    accept(InputNumber(first), &stamped);
+    for number in first + 1..=first + others {
+        if reader.take_bool()? {
+            stamped.input = I::unpack(&mut reader)?;
+        }
+        let unevenness = if reader.take_bool()? { reader.take_signed(ADVANCE_ORDER)? } else { 0 };
+        stamped.view_time.0 = (stamped.view_time.0 + PER_TICK).saturating_add_signed(unevenness.into());
+        accept(InputNumber(number), &stamped);
+    }
+    reader.finish()
+}

@@ -1,0 +1,126 @@
+//! The welcome, and what travels as messages. A message starts with two bits that say which of these it is.
+
+use tickmesh_sim::{Data, EntityId, Game, Setup, Tick};
+use tickmesh_wire::bits::{BitReader, BitSink, Malformed};
+
+use super::expand;
+use crate::Interest;
+
+const TAG_BITS: u32 = 2;
+
+/// The rates at which the server really serves a client.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Data)]
+pub struct Pace {
+    /// The most bytes a second that the client gets, or zero for no limit.
+    pub rate: u32,
+    /// Snapshots a second, as granted.
+    pub update_hz: u16,
+    /// Snapshots a second right now: fewer on a congested link or an overloaded server.
+    pub current_update_hz: u16,
+    /// Input packets a second, as granted.
+    pub command_hz: u16,
+    /// Ticks a second right now: under the nominal rate only on an overloaded server.
+    pub current_tick_hz: u16,
+}
+
+/// The server's answer to an accepted hello.
+#[derive(Clone, Debug, PartialEq, Eq, Data)]
+pub struct Welcome {
+    /// What to build the game from.
+    pub setup: Setup,
+    /// The client's avatar.
+    pub avatar: EntityId,
+    /// The server's tick.
+    pub tick: Tick,
+    /// The rates granted.
+    pub pace: Pace,
+}
+
+/// A message from the server.
+#[derive(Debug)]
+pub enum Downstream<G: Game> {
+    /// From the game.
+    Message(G::Message),
+    /// Something that happened in that tick.
+    Event(Tick, G::Event),
+    /// The rates have changed.
+    Pace(Pace),
+}
+
+impl<G: Game> Downstream<G> {
+    /// Writes a [`Downstream::Message`].
+    pub fn write_message(message: &G::Message, out: &mut impl BitSink) {
+        out.put(0, TAG_BITS);
+        message.pack(out);
+    }
+
+    /// Writes a [`Downstream::Event`].
+    pub fn write_event(tick: Tick, event: &G::Event, out: &mut impl BitSink) {
+        out.put(1, TAG_BITS);
+        out.put(tick.0 & 0xffff, 16);
+        event.pack(out);
+    }
+
+    /// Writes a [`Downstream::Pace`].
+    pub fn write_pace(pace: &Pace, out: &mut impl BitSink) {
+        out.put(2, TAG_BITS);
+        pace.pack(out);
+    }
+
+    /// Reads one. `near` supplies the high bits of an event's tick.
+    pub fn read(bytes: &[u8], near: Tick) -> Result<Self, Malformed> {
+        let mut input = BitReader::new(bytes);
+        let note = match input.take(TAG_BITS)? {
+            0 => Self::Message(Data::unpack(&mut input)?),
+            1 => Self::Event(Tick(expand(input.take(16)?, near.0)), Data::unpack(&mut input)?),
+            2 => Self::Pace(Data::unpack(&mut input)?),
+            _ => return Err(Malformed),
+        };
+        input.finish().map(|()| note)
+    }
+}
+
+/// A message from a client.
+#[derive(Debug)]
+pub enum Upstream<G: Game> {
+    /// For the game.
+    Message(G::Message),
+    /// New wishes for bytes, snapshots and input packets a second.
+    Rates(u32, u16, u16),
+    /// A new region of interest.
+    Interest(Interest),
+}
+
+impl<G: Game> Upstream<G> {
+    /// Writes it.
+    pub fn write(&self, out: &mut impl BitSink) {
+        match self {
+            Self::Message(message) => {
+                out.put(0, TAG_BITS);
+                message.pack(out);
+            }
+            Self::Rates(rate, update_hz, command_hz) => {
+                out.put(1, TAG_BITS);
+                rate.pack(out);
+                [*update_hz, *command_hz].pack(out);
+            }
+            Self::Interest(interest) => {
+                out.put(2, TAG_BITS);
+                interest.pack(out);
+            }
+        }
+    }
+
+    /// Reads one.
+    pub fn read(bytes: &[u8]) -> Result<Self, Malformed> {
+        let mut reader = BitReader::new(bytes);
+        let input = &mut reader;
+        let note = match input.take(TAG_BITS)? {
+            0 => Self::Message(Data::unpack(input)?),
+            1 => Self::Rates(Data::unpack(input)?, Data::unpack(input)?, Data::unpack(input)?),
+            2 => Self::Interest(Data::unpack(input)?),
+            _ => return Err(Malformed),
+        };
+        reader.finish().map(|()| note)
+    }
+}

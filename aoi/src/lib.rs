@@ -1,0 +1,16 @@
+//! Who sees what, and how it is written: views, detail rings, priority, and the payloads in both directions.
+//!
+//! A worker has one [`Replicator`], which encodes each update once a tick and shares it among viewers. A
+//! session has a [`View`], which holds no copy of the world. A client has a [`Mirror`].
+
+mod client;
+mod codec;
+mod interest;
+mod server;
+
+pub use client::{Mirror, Receipt, Refusal, Track};
+pub use codec::inputs::{INPUT_WINDOW, InputNumber, StampedInput, ViewTime, read_inputs, write_inputs};
+pub use codec::notes::{Downstream, Pace, Upstream, Welcome};
+pub use codec::row::as_seen;
+pub use interest::{Interest, Shape};
+pub use server::{Outcome, Replicator, Ring, Terms, View, ViewSettings};

@@ -1,0 +1,248 @@
+//! The members of one view, and what the client is known to have of each.
+//!
+//! Nearly all members are in one of two conditions: acknowledged in the latest acknowledged snapshot, or at
+//! rest. Both are a bit, so a snapshot reads four bytes per member and an acknowledgement writes none.
+
+use tickmesh_sim::engine::Slot;
+use tickmesh_sim::{EntityId, Tick};
+
+use super::Ring;
+use super::flights::{Flight, Flights};
+use crate::codec::snapshot::MAX_MEMBERS;
+
+/// Members that a view has memory for from the start.
+const INITIAL_MEMBERS: usize = 192;
+
+/// Stands for "not acknowledged", and for "never sent". No tick that runs is this one.
+pub const NEVER: Tick = Tick(0);
+
+/// One bit for each of 64 members.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Block {
+    pub used: u64,
+    /// The client may not have it yet.
+    pub spawning: u64,
+    /// The client may still have it.
+    pub removing: u64,
+    /// Acknowledged at the view's baseline. Other members have their own tick.
+    pub current: u64,
+    /// The client has its state, and it had not changed by the last refresh.
+    pub resting: u64,
+    /// To be sent at the first chance, whatever its ring.
+    pub overdue: u64,
+    /// The members of each ring but the first.
+    pub outer: [u64; Ring::MAX - 1],
+    /// Acknowledged at a tick that is about to become the baseline.
+    landing: u64,
+}
+
+impl Block {
+    #[inline]
+    pub fn present(&self) -> u64 {
+        self.used & !self.removing
+    }
+
+    #[inline]
+    pub fn paced(&self) -> u64 {
+        self.outer.iter().fold(0, |all, ring| all | ring)
+    }
+}
+
+/// The rest of a member, which most snapshots do not read.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Member {
+    pub id: EntityId,
+    /// When it was last acknowledged, unless it is current.
+    pub acked: Tick,
+    /// When it was last sent or known to need nothing. Kept only while it is paced or overdue.
+    pub served: Tick,
+    pub kind: u16,
+    pub ring: u8,
+    /// The most bits of position that were dropped from any state that the client may hold.
+    pub dropped: u8,
+    /// Whether any datagram has named it.
+    pub announced: bool,
+}
+
+/// The numbers of the set bits of `mask`, counted from the start of `block`.
+#[inline]
+pub fn each(block: usize, mut mask: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let bit = (mask != 0).then(|| mask.trailing_zeros() as usize)?;
+        mask &= mask - 1;
+        Some(block * 64 + bit)
+    })
+}
+
+#[inline]
+pub fn bit(member: usize) -> u64 {
+    1 << (member % 64)
+}
+
+#[derive(Debug)]
+pub struct Members {
+    pub blocks: Vec<Block>,
+    /// Where each member is in this worker's store.
+    pub slots: Vec<Slot>,
+    pub details: Vec<Member>,
+    /// The tick of the latest acknowledged snapshot.
+    pub baseline: Tick,
+    landing: Tick,
+    pub flights: Flights,
+}
+
+impl Members {
+    pub fn new() -> Self {
+        Self {
+            blocks: Vec::with_capacity(INITIAL_MEMBERS / 64),
+            slots: Vec::with_capacity(INITIAL_MEMBERS),
+            details: Vec::with_capacity(INITIAL_MEMBERS),
+            baseline: NEVER,
+            landing: NEVER,
+            flights: Flights::new(),
+        }
+    }
+
+    #[inline]
+    pub fn block(&mut self, member: usize) -> &mut Block {
+        &mut self.blocks[member / 64]
+    }
+
+    /// The members that the client should have.
+    pub fn present(&self) -> impl Iterator<Item = usize> {
+        self.blocks.iter().enumerate().flat_map(|(number, block)| each(number, block.present()))
+    }
+
+    pub fn count(&self) -> u32 {
+        self.blocks.iter().map(|block| block.present().count_ones()).sum()
+    }
+
+    #[inline]
+    pub fn acked(&self, member: usize) -> Tick {
+        if self.blocks[member / 64].current & bit(member) != 0 {
+            self.baseline
+        } else {
+            self.details[member].acked
+        }
+    }
+
+    /// Adds an entity, unless every number is taken by removals that the client has not acknowledged.
+    pub fn add(&mut self, slot: Slot, id: EntityId, kind: u16, served: Tick) -> Option<usize> {
+        // Giving a returning entity its old number means that no client ever holds it twice.
+        let mut removing =
+            self.blocks.iter().enumerate().flat_map(|(number, block)| each(number, block.removing));
+        let returning = removing.find(|&member| self.details[member].id == id);
+        let member = returning.or_else(|| self.vacancy())?;
+        self.slots[member] = slot;
+        self.details[member] =
+            Member { id, served, kind, announced: returning.is_some(), ..Member::default() };
+        self.restart(member);
+        let block = self.block(member);
+        block.used |= bit(member);
+        block.spawning |= bit(member);
+        Some(member)
+    }
+
+    pub fn remove(&mut self, member: usize) {
+        self.restart(member);
+        if self.details[member].announced {
+            self.block(member).removing |= bit(member);
+        } else {
+            self.block(member).used &= !bit(member);
+        }
+    }
+
+    /// Moves a member to `ring`, whose positions lack `dropped` bits. `previous` is the last snapshot's tick.
+    pub fn set_ring(&mut self, member: usize, ring: usize, dropped: u32, previous: Tick) {
+        let (block, details) = (&mut self.blocks[member / 64], &mut self.details[member]);
+        if (block.paced() | block.overdue) & bit(member) == 0 {
+            details.served = previous;
+        }
+        for (number, outer) in (1..).zip(&mut block.outer) {
+            *outer = *outer & !bit(member) | if number == ring { bit(member) } else { 0 };
+        }
+        details.ring = ring as u8;
+        if dropped < details.dropped.into() {
+            details.dropped = 0;
+            self.forget_acks(member);
+        }
+    }
+
+    /// Takes the acknowledgement of a datagram. Acknowledgements come in order; [`Members::land`] follows them.
+    #[inline]
+    pub fn acknowledge(&mut self, sequence: u64) -> Option<Flight> {
+        let flight = self.flights.seek(sequence)?;
+        if flight.tick != self.landing {
+            self.land();
+            self.landing = flight.tick;
+        }
+        self.flights.pop(|number, carried| {
+            let block = &mut self.blocks[number];
+            let gone = carried & block.removing;
+            block.used &= !gone;
+            block.removing &= !gone;
+            block.spawning &= !carried;
+            block.landing |= carried & !gone;
+        });
+        Some(flight)
+    }
+
+    /// Makes the latest acknowledged snapshot the baseline.
+    #[inline]
+    pub fn land(&mut self) {
+        for (number, block) in self.blocks.iter_mut().enumerate() {
+            if self.landing != self.baseline {
+                each(number, block.current & !block.landing)
+                    .for_each(|member| self.details[member].acked = self.baseline);
+                block.current = 0;
+            }
+            block.current |= std::mem::take(&mut block.landing);
+        }
+        self.baseline = self.landing;
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.blocks.capacity() * size_of::<Block>()
+            + self.slots.capacity() * size_of::<Slot>()
+            + self.details.capacity() * size_of::<Member>()
+            + self.flights.heap_bytes()
+    }
+
+    fn vacancy(&mut self) -> Option<usize> {
+        if let Some(number) = self.blocks.iter().position(|block| block.used != u64::MAX) {
+            return each(number, !self.blocks[number].used).next();
+        }
+        let first = self.slots.len();
+        (first < MAX_MEMBERS).then(|| {
+            if first == self.slots.capacity() {
+                // A view's size is steady, so doubling would mostly waste memory.
+                self.slots.reserve_exact(128);
+                self.details.reserve_exact(128);
+                self.blocks.reserve_exact(2);
+            }
+            self.blocks.push(Block::default());
+            self.slots.resize(first + 64, Slot::default());
+            self.details.resize(first + 64, Member::default());
+            first
+        })
+    }
+
+    /// Clears a member's condition, and makes it due.
+    fn restart(&mut self, member: usize) {
+        self.forget_acks(member);
+        let block = self.block(member);
+        for mask in [&mut block.spawning, &mut block.removing].into_iter().chain(&mut block.outer) {
+            *mask &= !bit(member);
+        }
+    }
+
+    fn forget_acks(&mut self, member: usize) {
+        self.flights.disown(member);
+        self.details[member].acked = NEVER;
+        let block = self.block(member);
+        for mask in [&mut block.current, &mut block.resting, &mut block.landing] {
+            *mask &= !bit(member);
+        }
+        block.overdue |= bit(member);
+    }
+}

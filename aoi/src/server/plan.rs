@@ -1,0 +1,300 @@
+//! What one snapshot says about each member that is due.
+
+use tickmesh_sim::engine::{Shard, Slot};
+use tickmesh_sim::{Game, State, Tick};
+use tickmesh_wire::bits::BitSink;
+
+use super::codes::{Code, Form, Source};
+use super::members::{NEVER, bit, each};
+use super::{Outcome, Replicator, Ring, Terms, View, Viewer};
+use crate::codec::snapshot::{Feedback, JUMP_ORDER, MAX_MEMBERS, Operation};
+
+/// An audited client checks its resting members once in this many snapshots.
+const CONFIRM_PERIOD: u32 = 32;
+
+/// The few bits before a shared code: the operation, and what depends on the viewer.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Prefix {
+    pub value: u32,
+    pub bits: u8,
+}
+
+impl Prefix {
+    #[inline]
+    fn of(operation: Operation) -> Self {
+        let mut prefix = Self::default();
+        operation.write(&mut prefix);
+        prefix
+    }
+
+    pub fn is(self, operation: Operation) -> bool {
+        self.value.trailing_zeros() == operation as u32
+    }
+}
+
+impl BitSink for Prefix {
+    #[inline]
+    fn put(&mut self, value: u64, bits: u32) {
+        self.value |= (value as u32) << self.bits;
+        self.bits += bits as u8;
+    }
+}
+
+/// News of one member.
+#[derive(Clone, Copy, Debug)]
+pub struct Item {
+    pub code: Code,
+    pub prefix: Prefix,
+    pub member: u16,
+}
+
+impl Item {
+    #[inline]
+    pub fn bits(&self) -> usize {
+        usize::from(self.prefix.bits) + self.code.bits() as usize
+    }
+}
+
+/// The snapshot at hand.
+pub struct Plan {
+    /// In order of member.
+    pub items: Vec<Item>,
+    pub written: usize,
+    pub parts: u32,
+    pub default_age: u32,
+    pub feedback: Feedback,
+    /// Whether to send the avatar, and if so whether with its cold fields.
+    pub own: Option<bool>,
+    /// The most that the header and the avatar take.
+    pub head_bits: usize,
+    pub ranking: Vec<(u64, u16)>,
+    pub masks: Vec<u64>,
+}
+
+impl Plan {
+    pub fn new() -> Self {
+        Self {
+            items: Vec::with_capacity(MAX_MEMBERS),
+            written: 0,
+            parts: 0,
+            default_age: 0,
+            feedback: Feedback::default(),
+            own: None,
+            head_bits: 0,
+            ranking: Vec::with_capacity(MAX_MEMBERS),
+            masks: Vec::with_capacity(MAX_MEMBERS / 64),
+        }
+    }
+}
+
+/// One bit in every `period`, which is a power of two, moving on by one with each `turn`.
+fn wheel(period: u32, turn: u32) -> u64 {
+    (u64::MAX / (u64::MAX >> (64 - period))) << (turn % period)
+}
+
+impl<G: Game> Replicator<G> {
+    /// Chooses what the next snapshot of `view` holds, for the avatar in `slot`.
+    pub fn plan(
+        &mut self,
+        view: &mut View<G::Entity>,
+        shard: &Shard<G>,
+        slot: Slot,
+        terms: &Terms,
+    ) -> Outcome {
+        let viewer = Viewer::new(shard, slot);
+        let age = self.tick.since(view.members.baseline);
+        let has_baseline = view.members.baseline != NEVER && age < self.layout.ages();
+        self.plan.items.clear();
+        (self.plan.written, self.plan.parts) = (0, 0);
+        self.plan.default_age = if has_baseline { age as u32 } else { 0 };
+        self.plan.own = view.own.observe(viewer.state, self.tick);
+        self.plan.head_bits = self.head_bits(viewer.state);
+
+        let turns = if view.ringed { self.turns(view.snapshots, terms) } else { [0; Ring::MAX - 1] };
+        for number in 0..view.members.blocks.len() {
+            self.plan_block(view, &viewer, number, &turns);
+        }
+        let deferred = self.fit_budget(view, &viewer, terms);
+        let longest_wait = self.note_service(view);
+        let choked = terms.choked || deferred > 0;
+        self.plan.feedback =
+            Feedback { last_input: terms.last_input, inputs_waiting: terms.inputs_waiting, choked };
+        (view.previous, view.snapshots) = (self.tick, view.snapshots.wrapping_add(1));
+        Outcome { visible: view.members.count(), deferred, longest_wait }
+    }
+
+    /// For each outer ring, the members whose turn it is.
+    fn turns(&self, snapshot: u32, terms: &Terms) -> [u64; Ring::MAX - 1] {
+        let mut turns = [0; Ring::MAX - 1];
+        for (turn, ring) in turns.iter_mut().zip(&self.settings.rings[1..]) {
+            let snapshots = (ring.interval_ms * terms.update_hz / 1000).max(1);
+            *turn = wheel(1 << (snapshots.ilog2() + terms.slowdown).min(6), snapshot);
+        }
+        turns
+    }
+
+    #[inline]
+    fn plan_block(
+        &mut self,
+        view: &mut View<G::Entity>,
+        viewer: &Viewer<G>,
+        number: usize,
+        turns: &[u64; Ring::MAX - 1],
+    ) {
+        let block = view.members.blocks[number];
+        let on_turn = block.outer.iter().zip(turns).fold(0, |all, (ring, turn)| all | ring & turn);
+        let due = block.used & (!block.paced() | on_turn | block.overdue);
+        let slots: &[Slot; 64] =
+            view.members.slots[number * 64..].first_chunk().expect("a block has 64 members");
+
+        let roused = each(0, due & block.resting).fold(0, |all, index| {
+            all | u64::from(self.replicas.changed[slots[index].index()] > view.refreshed) << index
+        });
+        let confirming =
+            if view.audited && view.snapshots % CONFIRM_PERIOD == 0 { due & block.resting } else { 0 };
+        let has_baseline = if self.plan.default_age > 0 { u64::MAX } else { 0 };
+        let routine = block.current & has_baseline & !(block.resting | block.overdue | block.paced());
+        each(number, roused).for_each(|member| view.rouse(member));
+
+        let (form, prefix) = (Form::Delta { age: self.plan.default_age }, Prefix::of(Operation::Update));
+        for member in each(number, due & !block.resting | roused | confirming) {
+            let slot = view.members.slots[member];
+            if routine & bit(member) != 0 && viewer.can_see(slot) {
+                let source = Source { layout: &self.layout, replicas: &self.replicas, tick: self.tick };
+                let code = self.codes.get(&source, form, slot, viewer.shard.store().record(slot));
+                if code != Code::NONE {
+                    self.plan.items.push(Item { code, prefix, member: member as u16 });
+                    continue;
+                }
+            }
+            if let Some((prefix, code)) = self.news(view, viewer, member) {
+                self.plan.items.push(Item { code, prefix, member: member as u16 });
+            }
+        }
+    }
+
+    /// What to say of a member that is not routine.
+    #[inline(never)]
+    fn news(
+        &mut self,
+        view: &mut View<G::Entity>,
+        viewer: &Viewer<G>,
+        member: usize,
+    ) -> Option<(Prefix, Code)> {
+        let (block, slot) = (*view.members.block(member), view.members.slots[member]);
+        if block.removing & bit(member) == 0 && !self.is_in_sight(view, viewer, member) {
+            view.members.remove(member);
+        }
+        let now = view.members.block(member);
+        if now.present() & bit(member) == 0 {
+            return (now.used & bit(member) != 0).then_some((Prefix::of(Operation::Remove), Code::EMPTY));
+        }
+
+        let (acked, replica) = (view.members.acked(member), self.replicas.details[slot.index()]);
+        let details = &mut view.members.details[member];
+        let dropped = self.settings.rings[usize::from(details.ring)].dropped_bits();
+        let spawning = block.spawning & bit(member) != 0;
+        if !spawning && self.replicas.changed[slot.index()] <= acked {
+            let confirmed = block.resting & bit(member) != 0 && view.audited && details.dropped == 0;
+            let block = view.members.block(member);
+            block.resting |= bit(member);
+            block.overdue &= !bit(member);
+            return confirmed.then_some((Prefix::of(Operation::Confirm), Code::EMPTY));
+        }
+        if !spawning && (replica.dormant || replica.interval > 0) {
+            // The game asked for this delay, so it does not count as waiting.
+            details.served = self.tick;
+            let interval = u64::from(replica.interval.max(1));
+            let phase = |tick: Tick| (tick.0 + details.id.0 % interval) / interval;
+            let is_due = block.overdue & bit(member) != 0
+                || phase(self.tick) != phase(view.previous)
+                || details.ring > 0;
+            if replica.dormant || !is_due {
+                view.members.block(member).overdue &= !bit(member);
+                return None;
+            }
+        }
+        details.dropped = details.dropped.max(dropped as u8);
+        let exact = details.dropped == 0;
+        Some(self.describe(viewer, slot, if spawning { None } else { Some((acked, exact)) }, dropped))
+    }
+
+    /// The cheapest form that a client can decode, given the tick that it has and whether it has it exactly.
+    fn describe(
+        &mut self,
+        viewer: &Viewer<G>,
+        slot: Slot,
+        known: Option<(Tick, bool)>,
+        dropped: u32,
+    ) -> (Prefix, Code) {
+        let source = Source { layout: &self.layout, replicas: &self.replicas, tick: self.tick };
+        let (record, replica) = (viewer.shard.store().record(slot), &self.replicas.details[slot.index()]);
+        let Some((acked, exact)) = known else {
+            return (
+                Prefix::of(Operation::Spawn),
+                self.codes.get(&source, Form::Spawn { dropped }, slot, record),
+            );
+        };
+        let (age, jumped) = (self.tick.since(acked), replica.appeared > acked);
+        if exact && !jumped && age < self.layout.ages() && self.replicas.since[slot.index()] <= acked {
+            let mut prefix = Prefix::of(Operation::Update);
+            if age != self.plan.default_age.into() {
+                prefix = Prefix::of(Operation::Aged);
+                prefix.put(age, self.layout.age_bits);
+            }
+            let form = Form::Delta { age: age as u32 };
+            return match self.codes.get(&source, form, slot, record) {
+                Code::NONE => (prefix, self.codes.encode(&source, form, slot, record)),
+                code => (prefix, code),
+            };
+        }
+        let (mut prefix, jump_age) = (Prefix::of(Operation::Whole), self.tick.since(replica.appeared));
+        let recent_jump = jumped && jump_age < 4 * self.layout.ages();
+        prefix.put_bool(recent_jump);
+        if recent_jump {
+            prefix.put_golomb(jump_age as u32, JUMP_ORDER);
+        }
+        let form = Form::Whole { dropped, cold: replica.cold_changed > acked };
+        (prefix, self.codes.get(&source, form, slot, record))
+    }
+
+    /// Whether the member still exists, is not hidden, and has not teleported out of range.
+    fn is_in_sight(&self, view: &View<G::Entity>, viewer: &Viewer<G>, member: usize) -> bool {
+        let (slot, store) = (view.members.slots[member], viewer.shard.store());
+        if self.replicas.since[slot.index()] > view.refreshed && !self.is_same(view, member, store) {
+            return false;
+        }
+        let in_range = || {
+            let both = viewer.state.position().zip(store.record(slot).state.position());
+            both.is_none_or(|(centre, position)| centre.is_within(self.settings.exit_radius(), position))
+        };
+        viewer.can_see(slot) && (self.replicas.details[slot.index()].appeared <= view.refreshed || in_range())
+    }
+
+    /// Notes that the planned items are being sent. Returns the longest that any member has waited.
+    fn note_service(&self, view: &mut View<G::Entity>) -> u64 {
+        let (members, items) = (&mut view.members, &self.plan.items);
+        let mut longest =
+            if items.is_empty() || view.previous == NEVER { 0 } else { self.tick.since(view.previous) };
+        let mut rest = &items[..];
+        for (number, block) in members.blocks.iter_mut().enumerate() {
+            let tracked = block.used & (block.overdue | block.paced());
+            if tracked == 0 {
+                continue;
+            }
+            rest = &rest[rest.partition_point(|item| usize::from(item.member) < number * 64)..];
+            let in_block =
+                rest.iter().map(|item| usize::from(item.member)).take_while(|member| member / 64 == number);
+            let sent = in_block.fold(0, |all, member| all | bit(member));
+            for member in each(number, tracked & (sent | block.overdue) & !block.removing) {
+                let details = &mut members.details[member];
+                longest = longest.max(self.tick.since(details.served));
+                if sent & bit(member) != 0 {
+                    (details.served, details.announced) = (self.tick, true);
+                }
+            }
+            block.overdue &= !sent;
+        }
+        longest
+    }
+}

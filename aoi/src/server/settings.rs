@@ -1,0 +1,114 @@
+use tickmesh_sim::{Fixed, Geometry};
+
+use crate::InputNumber;
+use crate::codec::row::POSITION_FRACTION_BITS;
+use crate::codec::snapshot::MAX_MEMBERS;
+
+/// A band of distance and rank around a viewer. An entity is in the first ring whose two limits it meets, or else
+/// in the last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ring {
+    /// Its outer edge, in percent of the view radius.
+    pub within_percent: u32,
+    /// How many entities it and the rings inside it hold.
+    pub nearest: u32,
+    /// The longest time between updates, met by a power of two of snapshots. The first ring is in every one.
+    pub interval_ms: u32,
+    /// Bits of position after the binary point, up to 6. Under 6, states are sent whole.
+    pub precision_bits: u32,
+}
+
+impl Ring {
+    /// The most rings.
+    pub const MAX: usize = 4;
+
+    /// The rings of a server that is told nothing else.
+    pub const DEFAULTS: [Self; 4] = [
+        Self { within_percent: 40, nearest: 64, interval_ms: 0, precision_bits: 6 },
+        Self { within_percent: 70, nearest: 128, interval_ms: 70, precision_bits: 6 },
+        Self { within_percent: 110, nearest: 256, interval_ms: 140, precision_bits: 4 },
+        Self { within_percent: 110, nearest: 4_096, interval_ms: 540, precision_bits: 2 },
+    ];
+
+    pub(super) fn dropped_bits(&self) -> u32 {
+        POSITION_FRACTION_BITS - self.precision_bits
+    }
+}
+
+/// What all views of a server share.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ViewSettings {
+    /// An entity enters a view within this distance.
+    pub radius: Fixed,
+    /// The most entities in one view, besides global ones: the nearest.
+    pub max_view: u32,
+    /// From the innermost out.
+    pub rings: Vec<Ring>,
+}
+
+impl ViewSettings {
+    /// How far past the radius an entity must go to leave a view.
+    pub const HYSTERESIS: Fixed = Fixed::int(4);
+
+    /// The longest time between two searches for a view's members.
+    pub const REFRESH_MS: u32 = 133;
+
+    /// The largest `max_view`.
+    pub const MAX_VIEW: u32 = MAX_MEMBERS as u32 / 2;
+
+    /// The game's own radius, and the defaults.
+    pub fn new(geometry: &Geometry) -> Self {
+        Self { radius: geometry.view_radius, max_view: 1_024, rings: Ring::DEFAULTS.to_vec() }
+    }
+
+    /// How far from its viewer a member can be.
+    pub fn exit_radius(&self) -> Fixed {
+        self.radius + Self::HYSTERESIS
+    }
+
+    /// Checks the limits.
+    ///
+    /// # Errors
+    /// A sentence that names the setting.
+    pub fn check(&self) -> Result<(), String> {
+        let problem = if !(1..=Self::MAX_VIEW).contains(&self.max_view) {
+            "max_view is from 1 to 4096"
+        } else if !(1..=Ring::MAX).contains(&self.rings.len()) {
+            "there are from 1 to 4 rings"
+        } else if self.rings[0].interval_ms != 0 || self.rings[0].precision_bits != POSITION_FRACTION_BITS {
+            "the first ring has full detail: interval_ms = 0 and precision_bits = 6"
+        } else if self.rings.iter().any(|ring| ring.interval_ms > 2_000 || ring.within_percent > 1_000) {
+            "a ring's interval_ms is at most 2000, and its within_percent at most 1000"
+        } else if !self.rings.is_sorted_by(|inner, outer| {
+            inner.within_percent <= outer.within_percent
+                && inner.nearest <= outer.nearest
+                && inner.precision_bits >= outer.precision_bits
+        }) {
+            "each ring has at least the within_percent and nearest, and at most the precision_bits, of the one before"
+        } else {
+            return Ok(());
+        };
+        Err(problem.to_owned())
+    }
+}
+
+/// What varies from one snapshot to the next.
+#[derive(Clone, Copy, Debug)]
+pub struct Terms {
+    /// The bytes that its datagrams' bodies may take.
+    pub budget: usize,
+    /// The budget of a snapshot that has saved nothing. An update larger than that is sent on credit.
+    pub allowance: usize,
+    /// The client's snapshots a second.
+    pub update_hz: u32,
+    /// Whether detail falls with distance.
+    pub rings: bool,
+    /// How many times the outer rings' intervals are doubled, to shed load.
+    pub slowdown: u32,
+    /// The last input applied to the avatar.
+    pub last_input: InputNumber,
+    /// Inputs in the jitter buffer.
+    pub inputs_waiting: u32,
+    /// Whether a snapshot was withheld since the last one.
+    pub choked: bool,
+}

@@ -1,0 +1,111 @@
+//! One client's view.
+
+use tickmesh_sim::engine::Store;
+use tickmesh_sim::schema::Part;
+use tickmesh_sim::{EntityId, Fixed, State, Tick};
+
+use super::members::{Members, NEVER, bit, each};
+use crate::Interest;
+
+/// What one client sees and has acknowledged. It moves between workers with its session.
+#[derive(Debug)]
+pub struct View<E> {
+    pub(super) members: Members,
+    pub(super) interest: Interest,
+    pub(super) audited: bool,
+    /// The tick of the last snapshot.
+    pub(super) previous: Tick,
+    pub(super) snapshots: u32,
+    pub(super) refreshed: Tick,
+    pub(super) next_refresh: Tick,
+    /// How far the next search need go. Under the radius only in a crowd.
+    pub(super) horizon: Fixed,
+    pub(super) ringed: bool,
+    pub(super) own: Own<E>,
+}
+
+/// The avatar as last sent.
+#[derive(Debug)]
+pub(super) struct Own<E> {
+    state: Option<E>,
+    changed: Tick,
+    cold_changed: Tick,
+    acked: Tick,
+}
+
+impl<E: State> Own<E> {
+    /// Notes the avatar's state at `tick`. Returns whether to send it, and if so whether with its cold fields.
+    #[inline]
+    pub fn observe(&mut self, state: &E, tick: Tick) -> Option<bool> {
+        let same = |part| self.state.as_ref().is_some_and(|sent| sent.same_part(state, part));
+        let same_cold = same(Part::OwnCold);
+        if !(same_cold && same(Part::Own)) {
+            self.changed = tick;
+            self.cold_changed = if same_cold { self.cold_changed } else { tick };
+            self.state = Some(state.clone());
+        }
+        (self.changed > self.acked).then_some(self.cold_changed > self.acked)
+    }
+}
+
+impl<E: State> View<E> {
+    /// An empty view. An `audited` one's datagrams carry hashes, by which the client checks what it decoded.
+    pub fn new(audited: bool) -> Self {
+        Self {
+            members: Members::new(),
+            interest: Interest::default(),
+            audited,
+            previous: NEVER,
+            snapshots: 0,
+            refreshed: NEVER,
+            next_refresh: NEVER,
+            horizon: Fixed::MAX,
+            ringed: false,
+            own: Own { state: None, changed: NEVER, cold_changed: NEVER, acked: NEVER },
+        }
+    }
+
+    /// Narrows the view, from the next snapshot on.
+    pub fn set_interest(&mut self, interest: Interest) {
+        (self.interest, self.next_refresh) = (interest, NEVER);
+    }
+
+    /// Takes the sequences of newly acknowledged datagrams, oldest first.
+    #[inline]
+    pub fn acknowledge(&mut self, sequences: impl Iterator<Item = u64>) {
+        for sequence in sequences {
+            if let Some(flight) = self.members.acknowledge(sequence).filter(|flight| flight.own) {
+                self.own.acked = flight.tick;
+            }
+        }
+        self.members.land();
+    }
+
+    /// Finds the members again in the store of the worker that the view has moved to.
+    pub fn relocate(&mut self, store: &Store<E>) {
+        for number in 0..self.members.blocks.len() {
+            for member in each(number, self.members.blocks[number].present()) {
+                match store.find(self.members.details[member].id) {
+                    Some(slot) => self.members.slots[member] = slot,
+                    None => self.members.remove(member),
+                }
+            }
+        }
+    }
+
+    /// Ends a member's rest. It changed after the last time that it was looked at.
+    pub(super) fn rouse(&mut self, member: usize) {
+        self.members.block(member).resting &= !bit(member);
+        self.members.details[member].served = self.refreshed;
+    }
+
+    /// The entities that the client should have.
+    pub fn entities(&self) -> impl Iterator<Item = EntityId> {
+        self.members.present().map(|member| self.members.details[member].id)
+    }
+
+    /// Memory held, besides the value itself.
+    pub fn heap_bytes(&self) -> usize {
+        self.members.heap_bytes()
+    }
+}

@@ -1,0 +1,188 @@
+//! One field and its `#[field(...)]` attribute.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, format_ident, quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{Error, Expr, ExprRange, Fields, Ident, Member, RangeLimits, Type};
+
+/// Which derive is reading the field.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Usage {
+    /// Precision rounds the value itself.
+    Data,
+    /// Precision rounds only what other players see.
+    State,
+}
+
+pub struct Field {
+    pub member: Member,
+    /// A local variable's name for it in generated patterns.
+    pub binding: Ident,
+    pub ty: Type,
+    pub span: Span,
+    pub position: bool,
+    pub owner: bool,
+    pub unsent: bool,
+    pub cold: bool,
+    range: Option<(Expr, Expr)>,
+    precision_bits: Option<Expr>,
+    usage: Usage,
+}
+
+pub fn parse_all(fields: &Fields, usage: Usage) -> syn::Result<Vec<Field>> {
+    let numbered = fields.iter().zip(fields.members()).enumerate();
+    numbered.map(|(number, (field, member))| Field::parse(field, member, number, usage)).collect()
+}
+
+impl Field {
+    fn parse(source: &syn::Field, member: Member, number: usize, usage: Usage) -> syn::Result<Self> {
+        let mut field = Self {
+            member,
+            binding: format_ident!("field_{number}"),
+            ty: source.ty.clone(),
+            span: source.ident.as_ref().map_or_else(|| source.ty.span(), Ident::span),
+            position: false,
+            owner: false,
+            unsent: false,
+            cold: false,
+            range: None,
+            precision_bits: None,
+            usage,
+        };
+        for attribute in source.attrs.iter().filter(|attribute| attribute.path().is_ident("field")) {
+            attribute.parse_nested_meta(|option| field.parse_option(&option))?;
+        }
+        field.check_combination()?;
+        Ok(field)
+    }
+
+    fn parse_option(&mut self, option: &syn::meta::ParseNestedMeta) -> syn::Result<()> {
+        let name = option.path.to_token_stream().to_string();
+        let repeated = match name.as_str() {
+            "range" => self.range.replace(parse_range(option.value()?.parse()?)?).is_some(),
+            "precision_bits" => self.precision_bits.replace(option.value()?.parse()?).is_some(),
+            "position" | "owner" | "unsent" | "cold" if self.usage == Usage::Data => {
+                return Err(option.error(format!("`{name}` is for entities: use `#[derive(State)]`")));
+            }
+            "position" => std::mem::replace(&mut self.position, true),
+            "owner" => std::mem::replace(&mut self.owner, true),
+            "unsent" => std::mem::replace(&mut self.unsent, true),
+            "cold" => std::mem::replace(&mut self.cold, true),
+            _ => {
+                return Err(option.error(format!(
+                    "unknown option `{name}`: expected `position`, `range`, `precision_bits`, `owner`, \
+                     `unsent` or `cold`"
+                )));
+            }
+        };
+        if repeated { Err(option.error(format!("`{name}` is given twice"))) } else { Ok(()) }
+    }
+
+    fn check_combination(&self) -> syn::Result<()> {
+        let hidden_or_cold = self.owner || self.unsent || self.cold;
+        let problem = if self.position && (hidden_or_cold || self.is_numeric()) {
+            "`position` takes no other option: the world gives its range and precision"
+        } else if self.unsent && (self.owner || self.cold) {
+            "an `unsent` field goes to nobody, so it cannot be `owner` or `cold`"
+        } else if hidden_or_cold && self.precision_bits.is_some() {
+            "`precision_bits` has no effect: `owner`, `unsent` and `cold` fields are exact"
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(self.span, problem))
+    }
+
+    pub fn name(&self) -> String {
+        self.member.to_token_stream().to_string()
+    }
+
+    /// Whether everyone in view gets it, as a delta, whenever it changes.
+    pub fn is_hot(&self) -> bool {
+        !(self.position || self.owner || self.unsent || self.cold)
+    }
+
+    pub fn is_numeric(&self) -> bool {
+        self.range.is_some() || self.precision_bits.is_some()
+    }
+
+    /// A constant `Quantiser` with the declared range and precision.
+    pub fn quantiser(&self) -> TokenStream {
+        let ty = &self.ty;
+        let range = self.range.as_ref().map_or(quote!(None), |(low, high)| quote!(Some((#low, #high))));
+        let precision = self.precision_bits.as_ref().map_or(quote!(None), |bits| quote!(Some(#bits)));
+        quote_spanned!(self.span=> ::tickmesh_sim::schema::Quantiser::new::<#ty>(#range, #precision))
+    }
+
+    /// The quantiser of the value that the simulation holds, if it has one.
+    fn stored(&self) -> Option<TokenStream> {
+        let quantiser = self.quantiser();
+        self.is_numeric().then(|| match self.usage {
+            Usage::Data => quote!((const { #quantiser })),
+            Usage::State => quote!((const { #quantiser.exact() })),
+        })
+    }
+
+    fn as_data(&self) -> TokenStream {
+        let ty = &self.ty;
+        quote_spanned!(ty.span()=> <#ty as ::tickmesh_sim::Data>)
+    }
+
+    pub fn max_bits(&self) -> TokenStream {
+        let (ty, data) = (&self.ty, self.as_data());
+        self.stored().map_or(quote!(#data::MAX_BITS), |stored| quote!(#stored.packed_bits::<#ty>()))
+    }
+
+    /// Packs the reference `value` into `out`.
+    pub fn pack(&self, value: &TokenStream) -> TokenStream {
+        let data = self.as_data();
+        self.stored().map_or(quote!(#data::pack(#value, out);), |stored| quote!(#stored.pack(#value, out);))
+    }
+
+    /// An expression that reads the field from `input`.
+    pub fn unpack(&self) -> TokenStream {
+        let data = self.as_data();
+        self.stored().map_or(quote!(#data::unpack(input)?), |stored| quote!(#stored.unpack(input)?))
+    }
+
+    pub fn conform(&self, value: &TokenStream) -> TokenStream {
+        let data = self.as_data();
+        self.stored().map_or(quote!(#data::conform(#value)), |stored| quote!(#stored.conform(#value)))
+    }
+
+    /// Appends one line about the field to the schema text `out`.
+    pub fn describe(&self) -> TokenStream {
+        let flags = [
+            (self.position, " position"),
+            (self.owner, " owner"),
+            (self.unsent, " unsent"),
+            (self.cold, " cold"),
+        ];
+        let flags: String = flags.iter().filter(|(set, _)| *set).map(|(_, word)| *word).collect();
+        let (label, data) = (format!("{}{flags}: ", self.name()), self.as_data());
+        let quantiser = self.is_numeric().then(|| self.quantiser()).into_iter();
+        quote! {
+            out.push_str(#label);
+            #data::describe(out);
+            #((const { #quantiser }).describe(out);)*
+            out.push('\n');
+        }
+    }
+
+    /// An item that fails to compile, at the field, unless `condition` holds.
+    pub fn require(&self, condition: &TokenStream, problem: &str) -> TokenStream {
+        let message = format!("field `{}` {problem}", self.name());
+        quote_spanned!(self.span=> const _: () = if !(#condition) { ::core::panic!(#message) };)
+    }
+}
+
+fn parse_range(range: ExprRange) -> syn::Result<(Expr, Expr)> {
+    match (&range.start, &range.limits, &range.end) {
+        (Some(low), RangeLimits::Closed(_), Some(high)) => Ok((*low.clone(), *high.clone())),
+        _ => Err(Error::new_spanned(range, "write both ends, inclusive and in whole units: `0..=100`")),
+    }
+}
+
+/// The saturating sum of constant bit counts.
+pub fn sum_bits(terms: impl Iterator<Item = TokenStream>) -> TokenStream {
+    quote!(0usize #(.saturating_add(#terms))*)
+}

@@ -1,0 +1,177 @@
+//! `impl State` for a struct: one kind of entity.
+
+use proc_macro2::TokenStream;
+use quote::{quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{Error, Fields, Ident};
+
+use crate::field::{self, Field, Usage};
+
+pub fn expand(name: &Ident, fields: &Fields) -> syn::Result<TokenStream> {
+    let fields = field::parse_all(fields, Usage::State)?;
+    let mut positions = fields.iter().filter(|field| field.position);
+    let position = positions.next();
+    if let Some(second) = positions.next() {
+        return Err(Error::new(second.span, "an entity has one `position`, and this is a second"));
+    }
+    let has_position = position.is_some();
+    let (position, position_mut) =
+        position.map_or((quote!(None), quote!(None)), |Field { member, ty, .. }| {
+            (
+                quote_spanned!(ty.span()=> Some(self.#member)),
+                quote_spanned!(ty.span()=> Some(&mut self.#member)),
+            )
+        });
+
+    let label = name.to_string();
+    let checks = checks(&fields);
+    let lanes = lanes(&fields);
+    let parts = parts(&fields);
+    let hot = fields.iter().filter(|field| field.is_hot()).map(lane_codec);
+    let has_cold = fields.iter().any(|field| field.cold && !field.owner);
+    let (names, members) = (fields.iter().map(Field::name), fields.iter().map(|field| &field.member));
+
+    Ok(quote! {
+        #checks
+
+        #[automatically_derived]
+        #[allow(unused_variables)]
+        impl ::tickmesh_sim::State for #name {
+            const KINDS: usize = 1;
+
+            #[inline]
+            fn kind(&self) -> usize { 0 }
+
+            fn blank(kind: usize) -> Option<Self> { (kind == 0).then(<Self as Default>::default) }
+
+            fn layouts(out: &mut Vec<::tickmesh_sim::schema::KindLayout>) {
+                let mut layout = ::tickmesh_sim::schema::KindLayout {
+                    name: #label,
+                    has_position: #has_position,
+                    has_cold: #has_cold,
+                    lanes: Vec::new(),
+                };
+                #(#hot.lanes(&mut layout.lanes);)*
+                out.push(layout);
+            }
+
+            #[inline]
+            fn position(&self) -> Option<::tickmesh_sim::Vec3> { #position }
+
+            #[inline]
+            fn position_mut(&mut self) -> Option<&mut ::tickmesh_sim::Vec3> { #position_mut }
+
+            #lanes
+            #parts
+
+            fn visit_fields(&self, visit: &mut dyn FnMut(&'static str, &dyn ::core::fmt::Debug)) {
+                #(visit(#names, &self.#members);)*
+            }
+        }
+    })
+}
+
+/// A constant `LaneCodec` for a hot field.
+fn lane_codec(field: &Field) -> TokenStream {
+    let (ty, quantiser) = (&field.ty, field.quantiser());
+    if field.is_numeric() {
+        quote_spanned!(field.span=> (const { ::tickmesh_sim::schema::NumericLanes::<#ty>::new(#quantiser) }))
+    } else {
+        quote_spanned!(field.span=> (const { ::tickmesh_sim::schema::PackedLanes::<#ty>::new() }))
+    }
+}
+
+/// Size limits, each reported at the field that passes it.
+fn checks(fields: &[Field]) -> TokenStream {
+    let limits = quote!(::tickmesh_sim::schema);
+    let mut checks = TokenStream::new();
+    for (index, field) in fields.iter().enumerate() {
+        let bits = field.max_bits();
+        checks.extend(field.require(&quote!(#bits < usize::MAX), "has no size limit: use `List` or `Text`"));
+        if field.is_hot() {
+            let fits = quote!(#bits == usize::MAX || #bits <= #limits::MAX_HOT_FIELD_BITS);
+            checks.extend(field.require(&fits, "is over 128 bits: mark it `cold`"));
+            let before = fields[..index].iter().filter(|field| field.is_hot()).map(lane_codec);
+            let (before, own) =
+                (field::sum_bits(before.map(|codec| quote!(#codec.count()))), lane_codec(field));
+            let fits = quote! {
+                #before > #limits::MAX_LANES || #bits > #limits::MAX_HOT_FIELD_BITS
+                    || #before + #own.count() <= #limits::MAX_LANES
+            };
+            checks
+                .extend(field.require(&fits, "takes the kind past 24 replicated numbers: mark some `cold`"));
+        }
+        if !field.unsent {
+            let before =
+                field::sum_bits(fields[..index].iter().filter(|field| !field.unsent).map(Field::max_bits));
+            let fits = quote! {
+                #before > #limits::MAX_SENT_BITS || #bits == usize::MAX || #before + #bits <= #limits::MAX_SENT_BITS
+            };
+            checks.extend(
+                field.require(&fits, "takes the kind past the 1,000 bytes that one datagram carries"),
+            );
+        }
+    }
+    checks
+}
+
+fn lanes(fields: &[Field]) -> TokenStream {
+    let hot = || fields.iter().filter(|field| field.is_hot());
+    let codecs: Vec<_> = hot().map(lane_codec).collect();
+    let members: Vec<_> = hot().map(|field| &field.member).collect();
+    quote! {
+        #[inline]
+        fn write_lanes(&self, lanes: &mut [u32]) {
+            #(let lanes = #codecs.write(&self.#members, lanes);)*
+        }
+
+        fn read_lanes(&mut self, lanes: &[u32]) -> Result<(), ::tickmesh_sim::schema::Malformed> {
+            #(let lanes = #codecs.read(&mut self.#members, lanes)?;)*
+            Ok(())
+        }
+    }
+}
+
+fn parts(fields: &[Field]) -> TokenStream {
+    let part = |name: TokenStream, holds: fn(&Field) -> bool| {
+        let fields: Vec<_> = fields.iter().filter(|field| holds(field)).collect();
+        let members: Vec<_> = fields.iter().map(|field| &field.member).collect();
+        let packs = fields.iter().zip(&members).map(|(field, member)| field.pack(&quote!(&self.#member)));
+        let unpacks = fields.iter().map(|field| field.unpack());
+        let part = quote!(::tickmesh_sim::schema::Part::#name);
+        (
+            quote!(#part => { #(#packs)* }),
+            quote!(#part => { #(self.#members = #unpacks;)* }),
+            quote!(#part => true #(&& self.#members == other.#members)*,),
+        )
+    };
+    let parts = [
+        part(quote!(Cold), |field| field.cold && !field.owner),
+        part(quote!(Own), |field| !field.cold && !field.unsent),
+        part(quote!(OwnCold), |field| field.cold),
+    ];
+    let packs = parts.iter().map(|part| &part.0);
+    let unpacks = parts.iter().map(|part| &part.1);
+    let comparisons = parts.iter().map(|part| &part.2);
+    quote! {
+        #[inline]
+        fn pack_part(&self, part: ::tickmesh_sim::schema::Part, out: &mut impl ::tickmesh_sim::schema::BitSink) {
+            match part { #(#packs)* }
+        }
+
+        #[inline]
+        fn unpack_part(
+            &mut self,
+            part: ::tickmesh_sim::schema::Part,
+            input: &mut ::tickmesh_sim::schema::BitReader,
+        ) -> Result<(), ::tickmesh_sim::schema::Malformed> {
+            match part { #(#unpacks)* }
+            Ok(())
+        }
+
+        #[inline]
+        fn same_part(&self, other: &Self, part: ::tickmesh_sim::schema::Part) -> bool {
+            match part { #(#comparisons)* }
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! What the server, the client and the tools use to run a game. A game needs none of it.
+
+mod checkpoint;
+mod command;
+mod grid;
+mod hash;
+mod history;
+mod mail;
+pub mod morton;
+mod rules;
+mod shard;
+mod step;
+mod store;
+
+pub use checkpoint::Residence;
+pub use command::{Action, Command, Rewind};
+pub use grid::{Cells, Grid, Point};
+pub use hash::{BitHasher, hash_of};
+pub use mail::{Content, Envelope, Mail, Speech};
+pub use rules::{Genesis, Rules, schema_hash, schema_text};
+pub(crate) use shard::Past;
+pub use shard::{Output, Shard, ShardCounters};
+pub use store::{IdMap, Record, Role, Slot, Store, Vitals};

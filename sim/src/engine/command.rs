@@ -1,0 +1,103 @@
+//! All that enters the world from outside. A tick's commands are its entry in the command log.
+
+use tickmesh_wire::bits::{BitReader, BitSink, Malformed};
+
+use crate::{Data, EntityId, Fixed, Game, Join};
+
+/// How long before the previous tick a player's view was, in 256ths of a tick.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rewind(pub u16);
+
+impl Rewind {
+    /// The previous tick itself.
+    pub const NONE: Self = Self(0);
+    /// Steps in one tick.
+    pub const PER_TICK: u16 = 256;
+
+    /// The whole ticks in it, and the fraction of one more.
+    pub(super) fn split(self) -> (usize, Fixed) {
+        let fraction = Fixed::ratio((self.0 % Self::PER_TICK).into(), Self::PER_TICK.into());
+        ((self.0 / Self::PER_TICK).into(), fraction)
+    }
+}
+
+/// Something that happens to an avatar in a tick.
+#[derive(Debug)]
+pub struct Command<G: Game> {
+    /// The avatar. For a join, the id that it will have.
+    pub entity: EntityId,
+    /// What happens.
+    pub action: Action<G>,
+}
+
+/// The kinds of [`Command`].
+#[derive(Debug)]
+pub enum Action<G: Game> {
+    /// The input as applied, be it a repeat, and the rewind as clamped.
+    Input(G::Input, Rewind),
+    /// A player arrives.
+    Join(Box<Join>),
+    /// The player has gone.
+    Leave,
+    /// The player sent a message.
+    Message(G::Message),
+    /// Reliable messages to the player began or ceased to pile up.
+    Backlogged(bool),
+}
+
+impl<G: Game> Clone for Command<G> {
+    fn clone(&self) -> Self {
+        let action = match &self.action {
+            Action::Input(input, rewind) => Action::Input(input.clone(), *rewind),
+            Action::Join(join) => Action::Join(join.clone()),
+            Action::Leave => Action::Leave,
+            Action::Message(message) => Action::Message(message.clone()),
+            Action::Backlogged(backlogged) => Action::Backlogged(*backlogged),
+        };
+        Self { entity: self.entity, action }
+    }
+}
+
+impl<G: Game> Command<G> {
+    /// Writes the entity in 64 bits, the action's number in 8, then its contents.
+    pub fn pack(&self, out: &mut impl BitSink) {
+        self.entity.pack(out);
+        match &self.action {
+            Action::Input(input, rewind) => {
+                out.put(0, 8);
+                rewind.0.pack(out);
+                input.pack(out);
+            }
+            Action::Join(join) => {
+                out.put(1, 8);
+                join.pack(out);
+            }
+            Action::Leave => out.put(2, 8),
+            Action::Message(message) => {
+                out.put(3, 8);
+                message.pack(out);
+            }
+            Action::Backlogged(backlogged) => {
+                out.put(4, 8);
+                backlogged.pack(out);
+            }
+        }
+    }
+
+    /// Reads what [`Command::pack`] wrote.
+    pub fn unpack(input: &mut BitReader) -> Result<Self, Malformed> {
+        let entity = EntityId::unpack(input)?;
+        let action = match input.take(8)? {
+            0 => {
+                let rewind = Rewind(u16::unpack(input)?);
+                Action::Input(Data::unpack(input)?, rewind)
+            }
+            1 => Action::Join(Box::new(Join::unpack(input)?)),
+            2 => Action::Leave,
+            3 => Action::Message(Data::unpack(input)?),
+            4 => Action::Backlogged(input.take_bool()?),
+            _ => return Err(Malformed),
+        };
+        Ok(Self { entity, action })
+    }
+}

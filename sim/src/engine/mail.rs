@@ -1,0 +1,195 @@
+//! Effects on their way, and what entities say to players.
+//!
+//! An effect emitted in tick T is applied in T + 1 by whoever then owns its target. If the emitting shard
+//! owns the target, it knows who that is. Otherwise every shard gets a copy, and the owner sends everyone a
+//! receipt. An effect without a receipt by the end of T + 1 goes back to its source in T + 2.
+
+use tickmesh_wire::bits::{BitReader, BitSink, Malformed};
+
+use super::{Slot, Store, hash_of};
+use crate::{Audience, Data, EntityId, Game, State, Tick};
+
+/// An effect with its addresses.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Envelope<F> {
+    /// Who emitted it.
+    pub source: EntityId,
+    /// Its place among what the source emitted in that tick.
+    pub order: u32,
+    /// Who it is for.
+    pub target: EntityId,
+    /// What it does.
+    pub effect: F,
+}
+
+impl<F: Data> Envelope<F> {
+    pub(super) fn hash(&self, returned: bool) -> u64 {
+        let label = self.source.child(u64::from(self.order) << 1 | u64::from(returned)).child(self.target.0);
+        hash_of(label.0, &self.effect)
+    }
+
+    pub(super) fn pack(&self, out: &mut impl BitSink) {
+        self.source.pack(out);
+        self.order.pack(out);
+        self.target.pack(out);
+        self.effect.pack(out);
+    }
+
+    pub(super) fn unpack(input: &mut BitReader) -> Result<Self, Malformed> {
+        let (source, order) = (Data::unpack(input)?, Data::unpack(input)?);
+        Ok(Self { source, order, target: Data::unpack(input)?, effect: Data::unpack(input)? })
+    }
+}
+
+/// What shards tell each other about effects.
+#[derive(Clone, Debug)]
+pub enum Mail<F> {
+    /// An effect for the one shard that is known to own its target.
+    Direct(Envelope<F>),
+    /// An effect of which every shard gets a copy.
+    Broadcast(Envelope<F>),
+    /// For every shard: the broadcast effect with this source and order found its target.
+    Receipt(EntityId, u32),
+    /// For every shard: the target despawned before it saw this effect.
+    Refused(Envelope<F>),
+}
+
+/// An effect that an owned entity gets in the coming step.
+#[derive(Debug)]
+pub(super) struct Delivery<F> {
+    pub slot: Slot,
+    pub returned: bool,
+    /// Decides races. It differs from tick to tick, so that no id always wins.
+    lot: u64,
+    pub envelope: Envelope<F>,
+}
+
+/// One shard's effects between two steps.
+#[derive(Debug)]
+pub(super) struct Mailroom<F> {
+    /// This tick's effects, each with whether it was broadcast.
+    pub arrived: Vec<(Envelope<F>, bool)>,
+    /// Effects of the tick before that go back to their sources.
+    pub returning: Vec<Envelope<F>>,
+    /// In order of slot, then of application.
+    pub deliveries: Vec<Delivery<F>>,
+    /// What this shard must confirm in the coming exchange.
+    pub claimed: Vec<(EntityId, u32)>,
+    unclaimed: Vec<Envelope<F>>,
+    receipts: Vec<(EntityId, u32)>,
+}
+
+impl<F: Data> Mailroom<F> {
+    pub fn new(capacity: usize) -> Self {
+        Self {
+            arrived: Vec::with_capacity(capacity),
+            returning: Vec::with_capacity(capacity),
+            deliveries: Vec::with_capacity(capacity),
+            claimed: Vec::with_capacity(capacity),
+            unclaimed: Vec::with_capacity(capacity),
+            receipts: Vec::with_capacity(capacity),
+        }
+    }
+
+    pub fn post(&mut self, mail: Mail<F>) {
+        match mail {
+            Mail::Direct(envelope) => self.arrived.push((envelope, false)),
+            Mail::Broadcast(envelope) => self.arrived.push((envelope, true)),
+            Mail::Receipt(source, order) => self.receipts.push((source, order)),
+            Mail::Refused(envelope) => self.returning.push(envelope),
+        }
+    }
+
+    /// Forgets what a step has consumed.
+    pub fn clear(&mut self) {
+        self.arrived.clear();
+        self.returning.clear();
+        self.deliveries.clear();
+    }
+
+    /// Once the exchange of `tick` is complete, finds each effect's addressee and wakes it.
+    pub fn sort<E: State>(&mut self, store: &mut Store<E>, tick: Tick) {
+        self.receipts.sort_unstable();
+        let receipts = &self.receipts;
+        let unconfirmed =
+            |envelope: &Envelope<F>| receipts.binary_search(&(envelope.source, envelope.order)).is_err();
+        self.returning.extend(self.unclaimed.drain(..).filter(unconfirmed));
+        self.receipts.clear();
+
+        let mut deliver = |envelope: &Envelope<F>, returned: bool| {
+            let Some(slot) = store.find_owned(if returned { envelope.source } else { envelope.target })
+            else {
+                return false;
+            };
+            store.rouse(slot);
+            let lot = envelope.source.child(!tick.0).0;
+            self.deliveries.push(Delivery { slot, returned, lot, envelope: envelope.clone() });
+            true
+        };
+        for envelope in &self.returning {
+            deliver(envelope, true);
+        }
+        for (envelope, broadcast) in &self.arrived {
+            match (deliver(envelope, false), broadcast) {
+                (true, true) => self.claimed.push((envelope.source, envelope.order)),
+                (true, false) => {}
+                (false, _) => self.unclaimed.push(envelope.clone()),
+            }
+        }
+        self.deliveries.sort_unstable_by_key(|delivery| {
+            (
+                delivery.slot,
+                !delivery.returned,
+                delivery.lot,
+                delivery.envelope.source,
+                delivery.envelope.order,
+            )
+        });
+    }
+}
+
+/// What is said to players.
+#[derive(Debug)]
+pub enum Content<G: Game> {
+    /// A message that must arrive.
+    Reliable(G::Message),
+    /// A message that may be lost.
+    Unreliable(G::Message),
+    /// A transient event.
+    Event(G::Event),
+}
+
+impl<G: Game> Content<G> {
+    pub(crate) fn conform(&mut self) -> u32 {
+        match self {
+            Self::Reliable(message) | Self::Unreliable(message) => message.conform(),
+            Self::Event(event) => event.conform(),
+        }
+    }
+}
+
+/// A message or an event with its audience. It is no part of the world's state.
+#[derive(Debug)]
+pub struct Speech<G: Game> {
+    /// Who said it.
+    pub source: EntityId,
+    /// Its place among what the source emitted in that tick.
+    pub order: u32,
+    /// Who gets it. Never [`Audience::Owner`], which is spelled out as a player.
+    pub audience: Audience,
+    /// For [`Audience::Nearby`], the speaker after its step, since it may be gone by the time it is heard.
+    pub speaker: Option<G::Entity>,
+    /// What is said.
+    pub content: Content<G>,
+}
+
+impl<G: Game> Clone for Speech<G> {
+    fn clone(&self) -> Self {
+        let content = match &self.content {
+            Content::Reliable(message) => Content::Reliable(message.clone()),
+            Content::Unreliable(message) => Content::Unreliable(message.clone()),
+            Content::Event(event) => Content::Event(event.clone()),
+        };
+        Self { speaker: self.speaker.clone(), content, ..*self }
+    }
+}

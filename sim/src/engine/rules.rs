@@ -1,0 +1,125 @@
+//! A game together with everything else that decides how its world unfolds.
+
+use std::sync::Arc;
+
+use super::hash_of;
+use crate::{Data, Game, Geometry, Setup, State, Tick};
+
+/// The start of a world. With the commands of each tick, it gives every state that follows.
+#[derive(Clone, Debug, PartialEq, Eq, Data)]
+pub struct Genesis {
+    /// What the game is built from.
+    pub setup: Setup,
+    /// The source of all randomness in the world. Clients are not told it.
+    pub seed: u64,
+    /// The tick before the first that runs.
+    pub tick: Tick,
+    /// How far back a shot may be judged. Zero turns lag compensation off.
+    pub max_rewind_ms: u16,
+}
+
+impl Genesis {
+    /// The longest rewind that can be set.
+    pub const MAX_REWIND_MS: u16 = 1_000;
+
+    /// The latest tick that a world can start from.
+    pub const MAX_TICK: Tick = Tick(1 << 48);
+
+    /// The longest rewind, in whole ticks.
+    pub fn max_rewind_ticks(&self) -> u32 {
+        self.setup.ticks(self.max_rewind_ms.into())
+    }
+
+    /// Builds the game.
+    ///
+    /// # Errors
+    /// A sentence that says what is wrong with these settings.
+    pub fn rules<G: Game>(&self) -> Result<Rules<G>, String> {
+        if self.max_rewind_ms > Self::MAX_REWIND_MS {
+            return Err(format!(
+                "the rewind is {} ms, over the limit of {}",
+                self.max_rewind_ms,
+                Self::MAX_REWIND_MS
+            ));
+        }
+        if self.tick > Self::MAX_TICK {
+            return Err(format!("the first tick is {}, over the limit of {}", self.tick, Self::MAX_TICK));
+        }
+        Rules::new(&self.setup)
+    }
+}
+
+/// A game, built and checked. Clones share it.
+#[derive(Debug)]
+pub struct Rules<G> {
+    /// The game.
+    pub game: Arc<G>,
+    /// Its geometry.
+    pub geometry: Geometry,
+    /// What it was built from.
+    pub setup: Arc<Setup>,
+}
+
+impl<G> Clone for Rules<G> {
+    fn clone(&self) -> Self {
+        Self { game: Arc::clone(&self.game), geometry: self.geometry, setup: Arc::clone(&self.setup) }
+    }
+}
+
+impl<G: Game> Rules<G> {
+    /// Builds the game.
+    ///
+    /// # Errors
+    /// A sentence that says what is wrong with `setup`, or with the world that the game made of it.
+    pub fn new(setup: &Setup) -> Result<Self, String> {
+        const { assert!(G::Input::MAX_BITS <= 512, "an input is at most 512 bits: send the rest as a message") };
+        if !Setup::TICK_HZ.contains(&setup.tick_hz) {
+            return Err(format!("the tick rate is {} Hz, not from 20 to 240", setup.tick_hz));
+        }
+        if !G::WORKLOADS.contains(&setup.workload.as_str()) {
+            let known = G::WORKLOADS.join(", ");
+            return Err(format!("{} has no workload {:?}; it has {known}", G::NAME, setup.workload));
+        }
+        let game = G::new(setup)?;
+        let geometry = game.geometry();
+        geometry.check()?;
+        Ok(Self { game: Arc::new(game), geometry, setup: Arc::new(setup.clone()) })
+    }
+
+    /// Moves an avatar by one input, as server and predicting client both do. Returns the values clamped.
+    #[inline]
+    pub fn advance(&self, avatar: &mut G::Entity, input: &G::Input) -> u32 {
+        self.game.movement(avatar, input);
+        self.conform(avatar)
+    }
+
+    /// Clamps an entity's fields to their ranges and its position to the world. Returns how many it changed.
+    #[inline]
+    pub(super) fn conform(&self, entity: &mut G::Entity) -> u32 {
+        let outside = entity.position_mut().is_some_and(|position| {
+            let inside = self.geometry.clamp(*position);
+            std::mem::replace(position, inside) != inside
+        });
+        entity.conform() + u32::from(outside)
+    }
+}
+
+/// The shape of every type that `G` sends or records, one field a line.
+pub fn schema_text<G: Game>() -> String {
+    fn add<T: Data>(text: &mut String, name: &str) {
+        text.push_str(&format!("\n{name} "));
+        T::describe(text);
+    }
+    let mut text = format!("game {}", G::NAME);
+    add::<G::Entity>(&mut text, "entity");
+    add::<G::Input>(&mut text, "input");
+    add::<G::Effect>(&mut text, "effect");
+    add::<G::Message>(&mut text, "message");
+    add::<G::Event>(&mut text, "event");
+    text
+}
+
+/// What client and server compare before they play.
+pub fn schema_hash<G: Game>() -> u64 {
+    hash_of(0, &schema_text::<G>())
+}

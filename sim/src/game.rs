@@ -1,0 +1,181 @@
+//! The trait that a studio implements.
+
+use crate::{Aabb, Context, Data, EntityId, Fixed, Geometry, Group, Setup, Sight, State, Streaming, Tick};
+
+/// A game: its rules, and its static level data, which every worker shares read-only.
+///
+/// In one tick an entity gets, in this order: [`undelivered`](Game::undelivered), [`effect`](Game::effect),
+/// [`message`](Game::message), [`movement`](Game::movement), [`step`](Game::step) and
+/// [`leave`](Game::leave). Except for [`persist`](Game::persist), every function must be deterministic: no
+/// floats, clocks, hash-map order or shared mutable state. `check-determinism` tests that.
+#[allow(unused_variables)]
+pub trait Game: Send + Sync + Sized + 'static {
+    /// Names the game in recordings and on the command line.
+    const NAME: &'static str;
+
+    /// The worlds that it can set up. The first is the default.
+    const WORKLOADS: &'static [&'static str] = &["default"];
+
+    /// Whether [`Game::bot`] looks at other entities. If not, most bots skip decoding them, and cost less.
+    const BOTS_SEE: bool = false;
+
+    /// One kind of entity, or an enum of kinds.
+    type Entity: State;
+    /// A player's intent for one tick, of at most 512 bits.
+    type Input: Data + Default;
+    /// What one entity does to another.
+    type Effect: Data;
+    /// What client and game tell each other: chat, orders, replies.
+    type Message: Data;
+    /// What clients are shown once and may miss: shots, sounds.
+    type Event: Data;
+    /// What the game hands to the studio's own storage.
+    type Outbox: Data;
+    /// What a bot remembers.
+    type Bot: Default + Send;
+
+    /// Builds the level.
+    ///
+    /// # Errors
+    /// A sentence for the operator, if the game cannot run with `setup`.
+    fn new(setup: &Setup) -> Result<Self, String>;
+
+    /// The world's size. It must not change.
+    fn geometry(&self) -> Geometry;
+
+    /// Spawns what exists before anyone joins. It runs once, in the first tick.
+    fn populate(&self, context: &mut Context<Self>) {}
+
+    /// Makes a newcomer's avatar. Of the world, it can read only global entities.
+    fn join(&self, join: &Join, context: &mut Context<Self>) -> Joined<Self::Entity>;
+
+    /// An avatar's last call: its player has gone, and it is despawned afterwards.
+    fn leave(&self, me: &mut Self::Entity, context: &mut Context<Self>) {}
+
+    /// Moves an avatar by one tick's input. A predicting client calls this too, so it reads no `unsent` field.
+    fn movement(&self, me: &mut Self::Entity, input: &Self::Input);
+
+    /// Everything else that an awake entity does in a tick.
+    fn step(&self, me: &mut Self::Entity, context: &mut Context<Self>) {}
+
+    /// Applies an effect that `source` emitted in the tick before.
+    fn effect(
+        &self,
+        me: &mut Self::Entity,
+        source: EntityId,
+        effect: &Self::Effect,
+        context: &mut Context<Self>,
+    ) {
+    }
+
+    /// Takes back an effect, emitted two ticks before, whose `target` did not exist or had just despawned.
+    fn undelivered(
+        &self,
+        me: &mut Self::Entity,
+        target: EntityId,
+        effect: &Self::Effect,
+        context: &mut Context<Self>,
+    ) {
+    }
+
+    /// Handles a message from the avatar's player, who may be lying.
+    fn message(&self, me: &mut Self::Entity, message: &Self::Message, context: &mut Context<Self>) {}
+
+    /// What [`Context::raycast`] can hit.
+    fn hitbox(&self, entity: &Self::Entity) -> Option<Hitbox> {
+        None
+    }
+
+    /// The entity's group, for [`Audience::Group`](crate::Audience::Group) and raycasts.
+    fn group(&self, entity: &Self::Entity) -> Group {
+        Group::default()
+    }
+
+    /// Whether the player of `viewer` may know of `entity`, if it is in range. Asked for every snapshot.
+    fn can_see(&self, viewer: &Self::Entity, entity: &Self::Entity) -> bool {
+        true
+    }
+
+    /// How much the entity matters when not everything fits in a client's budget. 1 is ordinary.
+    fn priority(&self, entity: &Self::Entity) -> Fixed {
+        Fixed::ONE
+    }
+
+    /// The least time between two updates of the entity to one client, up to 2,000 ms.
+    fn update_interval_ms(&self, entity: &Self::Entity) -> u32 {
+        0
+    }
+
+    /// Whether changes to the entity are held back. Clients that have it keep it as it was.
+    fn is_dormant(&self, entity: &Self::Entity) -> bool {
+        false
+    }
+
+    /// Where an avatar looks: for priority, and for a cone of interest.
+    fn facing(&self, viewer: &Self::Entity) -> Option<crate::Angle> {
+        None
+    }
+
+    /// How this workload would like to be replicated.
+    fn streaming(&self) -> Streaming {
+        Streaming::default()
+    }
+
+    /// Stores what `source` gave to [`Context::persist`]. It runs away from the workers, in tick order and
+    /// never in a replay, so it may block and do I/O.
+    ///
+    /// # Errors
+    /// The server logs and counts them, and plays on.
+    fn persist(&self, tick: Tick, source: EntityId, item: &Self::Outbox) -> std::io::Result<()> {
+        Ok(())
+    }
+
+    /// One tick's input of a load-test player.
+    fn bot(&self, memory: &mut Self::Bot, sight: &mut Sight<Self>) -> Self::Input {
+        Self::Input::default()
+    }
+}
+
+/// Who is joining, as the studio's backend wrote it into the connect token.
+#[derive(Clone, Debug, PartialEq, Eq, Data)]
+pub struct Join {
+    /// The player's account.
+    pub client_id: u64,
+    /// Whatever else the backend had to say: a name, a team, saved state.
+    pub user_data: [u8; 256],
+}
+
+impl Join {
+    /// The user data as text: up to its first zero byte or its first byte that is not UTF-8.
+    pub fn text(&self) -> &str {
+        let bytes = self.user_data.split(|&byte| byte == 0).next().unwrap_or_default();
+        bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid())
+    }
+}
+
+/// The game's answer to a [`Join`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Joined<E> {
+    /// An avatar in the world.
+    Player(E),
+    /// A viewpoint that moves like an avatar, and that no view, query or raycast finds.
+    Spectator(E),
+    /// No entry, for a reason that the client can show.
+    Refused(&'static str),
+}
+
+/// An upright box that stands on an entity's position.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Data)]
+pub struct Hitbox {
+    /// From its axis to each side.
+    pub half_width: Fixed,
+    /// From its foot to its top.
+    pub height: Fixed,
+}
+
+impl Hitbox {
+    /// The box of an entity at `position`.
+    pub fn at(self, position: crate::Vec3) -> Aabb {
+        Aabb::upright(self.half_width, self.height).at(position)
+    }
+}

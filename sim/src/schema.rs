@@ -1,0 +1,40 @@
+//! What the derives generate code against. A game needs it only to implement [`Data`] by hand.
+
+mod data;
+mod lanes;
+mod quantiser;
+mod state;
+
+pub use data::{Data, List, Text};
+pub use lanes::{Lane, NumericLanes, PackedLanes};
+pub use quantiser::{Numeric, Quantiser};
+pub use state::{Holds, KindLayout, Part, State};
+pub use tickmesh_wire::bits::{BitBuffer, BitReader, BitSink, Malformed};
+
+/// The most 32-bit lanes that one kind's hot fields take.
+pub const MAX_LANES: usize = 24;
+
+/// The largest field that may be hot.
+pub const MAX_HOT_FIELD_BITS: usize = 128;
+
+/// The most that one kind may send, so that any entity fits in one datagram.
+pub const MAX_SENT_BITS: usize = 1_000 * 8;
+
+/// The largest of `sizes`, in a constant.
+pub const fn largest(mut sizes: &[usize]) -> usize {
+    let mut largest = 0;
+    while let [size, rest @ ..] = sizes {
+        if *size > largest {
+            largest = *size;
+        }
+        sizes = rest;
+    }
+    largest
+}
+
+/// Reads a `T` that fills `bytes` exactly.
+pub fn from_bytes<T: Data>(bytes: &[u8]) -> Result<T, Malformed> {
+    let mut reader = BitReader::new(bytes);
+    let value = T::unpack(&mut reader)?;
+    reader.finish().map(|()| value)
+}

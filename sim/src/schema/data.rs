@@ -1,0 +1,279 @@
+//! The `Data` trait, and its implementations for the types that fields are made of.
+
+use std::fmt::Debug;
+
+use tickmesh_wire::bits::{BitReader, BitSink, Malformed, bits_for};
+
+use crate::{Angle, EntityId, Fixed, Group, Tick, Vec3};
+
+/// A list of at most `N` items, stored inline.
+pub type List<T, const N: usize> = arrayvec::ArrayVec<T, N>;
+
+/// Text of at most `N` bytes of UTF-8, stored inline.
+pub type Text<const N: usize> = arrayvec::ArrayString<N>;
+
+/// A value that can be sent, recorded and hashed. Derive it:
+///
+/// ```
+/// use tickmesh_sim::{Angle, Data};
+///
+/// #[derive(Clone, Debug, Default, PartialEq, Data)]
+/// struct Input {
+///     #[field(precision_bits = 10)]
+///     heading: Angle,
+///     #[field(range = 0..=3)]
+///     weapon: u8,
+///     fire: bool,
+/// }
+/// assert_eq!(Input::MAX_BITS, 13);
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be sent, recorded or hashed",
+    note = "derive `Data` for your own types; use `Fixed` in place of floats, and a sized integer in place of `usize`"
+)]
+pub trait Data: Clone + Debug + PartialEq + Send + 'static {
+    /// The most bits that [`Data::pack`] writes, or `usize::MAX` if there is no limit.
+    const MAX_BITS: usize;
+
+    /// Writes the value.
+    fn pack(&self, out: &mut impl BitSink);
+
+    /// Reads a value, and refuses one outside its declared range.
+    fn unpack(input: &mut BitReader) -> Result<Self, Malformed>;
+
+    /// Makes the value one that survives packing, and returns how many numbers had to be clamped.
+    fn conform(&mut self) -> u32 {
+        0
+    }
+
+    /// The value `fraction` of the way to `later`. What is not continuous keeps its earlier value.
+    fn blend(&self, _later: &Self, _fraction: Fixed) -> Self {
+        self.clone()
+    }
+
+    /// Appends the type's shape to a schema text.
+    fn describe(out: &mut String);
+}
+
+/// `Data` for a type that is `$bits` bits of a `u64`.
+macro_rules! word_data {
+    ($($ty:ty: $bits:literal, $to:expr, $from:expr $(, $blend:path)?;)*) => {$(
+        impl Data for $ty {
+            const MAX_BITS: usize = $bits;
+
+            #[inline]
+            fn pack(&self, out: &mut impl BitSink) {
+                let word: u64 = ($to as fn($ty) -> u64)(*self);
+                if $bits == 64 { out.put_u64(word) } else { out.put(word, $bits) }
+            }
+
+            #[inline]
+            fn unpack(input: &mut BitReader) -> Result<Self, Malformed> {
+                (if $bits == 64 { input.take_u64() } else { input.take($bits) }).map($from)
+            }
+
+            $(fn blend(&self, later: &Self, fraction: Fixed) -> Self {
+                $blend(*self, *later, fraction)
+            })?
+
+            fn describe(out: &mut String) {
+                out.push_str(stringify!($ty));
+            }
+        }
+    )*};
+}
+
+word_data! {
+    bool: 1, u64::from, |word| word == 1;
+    u8: 8, u64::from, |word| word as u8;
+    u16: 16, u64::from, |word| word as u16;
+    u32: 32, u64::from, |word| word as u32;
+    u64: 64, u64::from, u64::from;
+    i8: 8, |value| value.cast_unsigned().into(), |word| word as i8;
+    i16: 16, |value| value.cast_unsigned().into(), |word| word as i16;
+    i32: 32, |value| value.cast_unsigned().into(), |word| word as i32;
+    i64: 64, i64::cast_unsigned, u64::cast_signed;
+    Fixed: 32, |value| value.raw().cast_unsigned().into(), |word| Fixed::from_raw(word as i32), Fixed::lerp;
+    Angle: 16, |value| value.raw().into(), |word| Angle::from_raw(word as u16), Angle::lerp;
+    EntityId: 64, |id| id.0, EntityId;
+    Tick: 64, |tick| tick.0, Tick;
+    Group: 32, |group| group.0.into(), |word| Group(word as u32);
+}
+
+impl Data for () {
+    const MAX_BITS: usize = 0;
+
+    fn pack(&self, _: &mut impl BitSink) {}
+
+    fn unpack(_: &mut BitReader) -> Result<Self, Malformed> {
+        Ok(())
+    }
+
+    fn describe(out: &mut String) {
+        out.push_str("()");
+    }
+}
+
+impl Data for Vec3 {
+    const MAX_BITS: usize = 96;
+
+    #[inline]
+    fn pack(&self, out: &mut impl BitSink) {
+        self.axes().pack(out);
+    }
+
+    #[inline]
+    fn unpack(input: &mut BitReader) -> Result<Self, Malformed> {
+        Ok(Self::new(Fixed::unpack(input)?, Fixed::unpack(input)?, Fixed::unpack(input)?))
+    }
+
+    fn blend(&self, later: &Self, fraction: Fixed) -> Self {
+        self.lerp(*later, fraction)
+    }
+
+    fn describe(out: &mut String) {
+        out.push_str("Vec3");
+    }
+}
+
+fn describe_container<T: Data>(name: &str, out: &mut String) {
+    out.push_str(name);
+    out.push_str(" of ");
+    T::describe(out);
+}
+
+impl<T: Data> Data for Option<T> {
+    const MAX_BITS: usize = T::MAX_BITS.saturating_add(1);
+
+    fn pack(&self, out: &mut impl BitSink) {
+        out.put_bool(self.is_some());
+        self.iter().for_each(|value| value.pack(out));
+    }
+
+    fn unpack(input: &mut BitReader) -> Result<Self, Malformed> {
+        input.take_bool()?.then(|| T::unpack(input)).transpose()
+    }
+
+    fn conform(&mut self) -> u32 {
+        self.as_mut().map_or(0, T::conform)
+    }
+
+    fn describe(out: &mut String) {
+        describe_container::<T>("Option", out);
+    }
+}
+
+impl<T: Data, const N: usize> Data for [T; N] {
+    const MAX_BITS: usize = T::MAX_BITS.saturating_mul(N);
+
+    #[inline]
+    fn pack(&self, out: &mut impl BitSink) {
+        self.iter().for_each(|item| item.pack(out));
+    }
+
+    fn unpack(input: &mut BitReader) -> Result<Self, Malformed> {
+        let items: List<T, N> = (0..N).map(|_| T::unpack(input)).collect::<Result<_, _>>()?;
+        items.into_inner().map_err(|_| Malformed)
+    }
+
+    fn conform(&mut self) -> u32 {
+        self.iter_mut().map(T::conform).sum()
+    }
+
+    fn blend(&self, later: &Self, fraction: Fixed) -> Self {
+        std::array::from_fn(|index| self[index].blend(&later[index], fraction))
+    }
+
+    fn describe(out: &mut String) {
+        describe_container::<T>(&format!("Array {N}"), out);
+    }
+}
+
+impl<T: Data, const N: usize> Data for List<T, N> {
+    const MAX_BITS: usize = T::MAX_BITS.saturating_mul(N).saturating_add(bits_for(N as u64) as usize);
+
+    fn pack(&self, out: &mut impl BitSink) {
+        out.put(self.len() as u64, bits_for(N as u64));
+        self.iter().for_each(|item| item.pack(out));
+    }
+
+    fn unpack(input: &mut BitReader) -> Result<Self, Malformed> {
+        let length = input.take(bits_for(N as u64))?;
+        if length > N as u64 {
+            return Err(Malformed);
+        }
+        (0..length).map(|_| T::unpack(input)).collect()
+    }
+
+    fn conform(&mut self) -> u32 {
+        self.iter_mut().map(T::conform).sum()
+    }
+
+    fn describe(out: &mut String) {
+        describe_container::<T>(&format!("List {N}"), out);
+    }
+}
+
+impl<const N: usize> Data for Text<N> {
+    const MAX_BITS: usize = List::<u8, N>::MAX_BITS;
+
+    fn pack(&self, out: &mut impl BitSink) {
+        out.put(self.len() as u64, bits_for(N as u64));
+        out.put_stream(self.as_bytes(), self.len() * 8);
+    }
+
+    fn unpack(input: &mut BitReader) -> Result<Self, Malformed> {
+        let bytes = List::<u8, N>::unpack(input)?;
+        Self::from(str::from_utf8(&bytes).map_err(|_| Malformed)?).map_err(|_| Malformed)
+    }
+
+    fn describe(out: &mut String) {
+        out.push_str(&format!("Text {N}"));
+    }
+}
+
+const LENGTH_ORDER: u32 = 4;
+
+impl<T: Data> Data for Vec<T> {
+    const MAX_BITS: usize = usize::MAX;
+
+    fn pack(&self, out: &mut impl BitSink) {
+        const { assert!(T::MAX_BITS > 0, "a `Vec` of items that take no bits is only a count: send a number") };
+        out.put_golomb(self.len() as u32, LENGTH_ORDER);
+        self.iter().for_each(|item| item.pack(out));
+    }
+
+    /// Grows with the items that are really there, so a false length allocates nothing.
+    fn unpack(input: &mut BitReader) -> Result<Self, Malformed> {
+        let length = input.take_golomb(LENGTH_ORDER)? as usize;
+        if length > input.remaining() {
+            return Err(Malformed);
+        }
+        (0..length).map(|_| T::unpack(input)).collect()
+    }
+
+    fn conform(&mut self) -> u32 {
+        self.iter_mut().map(T::conform).sum()
+    }
+
+    fn describe(out: &mut String) {
+        describe_container::<T>("Vec", out);
+    }
+}
+
+impl Data for String {
+    const MAX_BITS: usize = usize::MAX;
+
+    fn pack(&self, out: &mut impl BitSink) {
+        out.put_golomb(self.len() as u32, LENGTH_ORDER);
+        out.put_stream(self.as_bytes(), self.len() * 8);
+    }
+
+    fn unpack(input: &mut BitReader) -> Result<Self, Malformed> {
+        Self::from_utf8(Vec::unpack(input)?).map_err(|_| Malformed)
+    }
+
+    fn describe(out: &mut String) {
+        out.push_str("String");
+    }
+}
