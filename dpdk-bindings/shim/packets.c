@@ -1,0 +1,115 @@
+/* Pools, rings and bursts. */
+#include "shim.h"
+
+#include <errno.h>
+
+#include <rte_errno.h>
+#include <rte_ethdev.h>
+#include <rte_mbuf.h>
+#include <rte_prefetch.h>
+#include <rte_ring.h>
+
+#define IPV4_HEADER_BYTES 20
+
+static int last_error(void)
+{
+	return rte_errno > 0 ? -rte_errno : -ENOMEM;
+}
+
+int tm_pool_create(const char *name, unsigned mbufs, unsigned cache, int socket, const char *handler,
+		   struct rte_mempool **pool)
+{
+	const uint16_t room = RTE_PKTMBUF_HEADROOM + TM_FRAME_ROOM;
+
+	*pool = rte_pktmbuf_pool_create_by_ops(name, mbufs, cache, 0, room, socket, handler);
+	if (*pool == NULL && handler != NULL)
+		*pool = rte_pktmbuf_pool_create(name, mbufs, cache, 0, room, socket);
+	return *pool != NULL ? 0 : last_error();
+}
+
+unsigned tm_pool_available(const struct rte_mempool *pool)
+{
+	return rte_mempool_avail_count(pool);
+}
+
+bool tm_frame_alloc(struct rte_mempool *pool, struct tm_frame *frame)
+{
+	struct rte_mbuf *mbuf = rte_pktmbuf_alloc(pool);
+	if (unlikely(mbuf == NULL))
+		return false;
+	*frame = (struct tm_frame){ mbuf, rte_pktmbuf_mtod(mbuf, uint8_t *), TM_FRAME_ROOM, 0 };
+	return true;
+}
+
+void tm_mbuf_free(struct rte_mbuf *mbuf)
+{
+	rte_pktmbuf_free(mbuf);
+}
+
+int tm_ring_create(const char *name, unsigned slots, struct rte_ring **ring)
+{
+	*ring = rte_ring_create(name, slots, SOCKET_ID_ANY, RING_F_SP_ENQ | RING_F_SC_DEQ | RING_F_EXACT_SZ);
+	return *ring != NULL ? 0 : last_error();
+}
+
+void tm_ring_free(struct rte_ring *ring)
+{
+	void *mbuf;
+
+	while (rte_ring_dequeue(ring, &mbuf) == 0)
+		rte_pktmbuf_free(mbuf);
+	rte_ring_free(ring);
+}
+
+uint16_t tm_rx_burst(uint16_t port, uint16_t queue, struct tm_frame *frames, uint16_t most)
+{
+	const uint64_t verdicts = RTE_MBUF_F_RX_IP_CKSUM_MASK | RTE_MBUF_F_RX_L4_CKSUM_MASK;
+	const uint64_t good = RTE_MBUF_F_RX_IP_CKSUM_GOOD | RTE_MBUF_F_RX_L4_CKSUM_GOOD;
+	struct rte_mbuf *mbufs[TM_BURST];
+	const uint16_t count = rte_eth_rx_burst(port, queue, mbufs, RTE_MIN(most, TM_BURST));
+
+	for (uint16_t i = 0; i < count; i++) {
+		struct rte_mbuf *mbuf = mbufs[i];
+		uint8_t *data = rte_pktmbuf_mtod(mbuf, uint8_t *);
+		/* Some virtual drivers report whatever length they were told to. */
+		const uint16_t length = RTE_MIN(mbuf->data_len, (uint16_t)(mbuf->buf_len - mbuf->data_off));
+		uint16_t flags = 0;
+
+		/* The whole burst's cache misses overlap, and are over by the time that the parser starts. */
+		rte_prefetch0(data);
+		if ((mbuf->ol_flags & verdicts) == good)
+			flags |= TM_FRAME_CHECKSUMS_GOOD;
+		if (unlikely(mbuf->nb_segs != 1))
+			flags |= TM_FRAME_MULTI_SEGMENT;
+		frames[i] = (struct tm_frame){ mbuf, data, length, flags };
+	}
+	return count;
+}
+
+uint16_t tm_tx_burst(uint16_t port, uint16_t queue, const struct tm_frame *frames, uint16_t count,
+		     bool tx_checksums)
+{
+	struct rte_mbuf *mbufs[TM_BURST];
+
+	if (count == 0)
+		return 0;
+	count = RTE_MIN(count, TM_BURST);
+	for (uint16_t i = 0; i < count; i++) {
+		struct rte_mbuf *mbuf = mbufs[i] = frames[i].mbuf;
+
+		mbuf->data_off = (uint16_t)(frames[i].data - (uint8_t *)mbuf->buf_addr);
+		mbuf->data_len = frames[i].length;
+		mbuf->pkt_len = frames[i].length;
+		/* A received mbuf that is sent back loses its receive flags, but not those that say who owns its data. */
+		mbuf->ol_flags &= RTE_MBUF_F_EXTERNAL | RTE_MBUF_F_INDIRECT;
+		if (tx_checksums && (frames[i].flags & TM_FRAME_DATAGRAM)) {
+			mbuf->ol_flags |= RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_IP_CKSUM | RTE_MBUF_F_TX_UDP_CKSUM;
+			mbuf->l2_len = RTE_ETHER_HDR_LEN;
+			mbuf->l3_len = IPV4_HEADER_BYTES;
+		}
+	}
+	/* Devices differ in what they want in the checksum fields beforehand; the driver knows. */
+	if (tx_checksums)
+		count = rte_eth_tx_prepare(port, queue, mbufs, count);
+	return rte_eth_tx_burst(port, queue, mbufs, count);
+}

@@ -1,0 +1,162 @@
+/*
+ * The part of DPDK that tickmesh uses, behind flat structs and real symbols.
+ *
+ * DPDK's data path is inline functions, and its struct layouts change between releases. This header
+ * includes none of DPDK's, so the Rust bindings are the same on every release from 22.11 on.
+ *
+ * A function that returns `int` returns a negative errno on failure.
+ */
+#ifndef TICKMESH_SHIM_H
+#define TICKMESH_SHIM_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/** A packet buffer. */
+struct rte_mbuf;
+/** A pool of packet buffers. */
+struct rte_mempool;
+/** A ring of pointers. */
+struct rte_ring;
+
+/** The most frames that one burst call moves. */
+#define TM_BURST 32
+/** The bytes of frame that every mbuf has room for. */
+#define TM_FRAME_ROOM 2048
+
+/** Received: the device found the IPv4 and UDP checksums good. */
+#define TM_FRAME_CHECKSUMS_GOOD 1
+/** Received: the frame goes on in further mbufs. */
+#define TM_FRAME_MULTI_SEGMENT 2
+/** To send: UDP over IPv4 without options, whose checksums the device fills in if it offloads them. */
+#define TM_FRAME_DATAGRAM 4
+
+/** An mbuf and a window on its data, so that Rust never reads an mbuf's fields. */
+struct tm_frame {
+	/** The buffer. */
+	struct rte_mbuf *mbuf;
+	/** The window's first byte. */
+	uint8_t *data;
+	/** The window's length. */
+	uint16_t length;
+	/** TM_FRAME_* bits. */
+	uint16_t flags;
+};
+
+/** What a device can do. */
+struct tm_device_info {
+	/** The driver's name, in static storage. */
+	const char *driver;
+	/** The NUMA node, or -1. */
+	int socket;
+	/** The Ethernet address. */
+	uint8_t mac[6];
+	/** The most pairs of a receive and a transmit queue. */
+	uint16_t max_queues;
+	/** The entries in the redirection table, or 0. */
+	uint16_t rss_table_size;
+	/** The bytes in the RSS key, or 0. */
+	uint8_t rss_key_size;
+	/** It can hash IPv4 addresses. */
+	bool rss_addresses;
+	/** It can hash IPv4 addresses with UDP ports. */
+	bool rss_udp_ports;
+	/** It can verify IPv4 and UDP checksums. */
+	bool rx_checksums;
+	/** It can fill them in. */
+	bool tx_checksums;
+};
+
+/** How to set a device up. */
+struct tm_device_config {
+	/** Where received frames go. */
+	struct rte_mempool *pool;
+	/** The RSS key, or null for the device's own. The driver may use it until the device is closed. */
+	uint8_t *rss_key;
+	/** Its length. */
+	uint8_t rss_key_size;
+	/** Whether to spread flows by RSS. */
+	bool rss;
+	/** Whether the device verifies checksums. */
+	bool rx_checksums;
+	/** Whether the device fills them in. */
+	bool tx_checksums;
+	/** Pairs of queues. */
+	uint16_t queues;
+	/** Descriptors in each queue, before the device's limits are applied. */
+	uint16_t descriptors;
+};
+
+/** What a device dropped or failed at by itself. */
+struct tm_device_stats {
+	/** Frames that found a receive queue full. */
+	uint64_t missed;
+	/** Failures to get an mbuf to receive into. */
+	uint64_t no_mbuf;
+	/** Frames that arrived damaged. */
+	uint64_t rx_errors;
+	/** Frames that could not be sent. */
+	uint64_t tx_errors;
+};
+
+/** Takes DPDK's log text, on any thread. */
+typedef void (*tm_log_fn)(const char *text, size_t length);
+
+/** DPDK's name and version, in static storage. */
+const char *tm_version(void);
+/** Starts the EAL, which pins the calling thread and may keep `argv`. All its logs go to `log`. */
+int tm_eal_init(int argc, char **argv, tm_log_fn log);
+/** Whether the EAL's memory is hugepages. */
+bool tm_eal_has_hugepages(void);
+/** Gives the calling thread an lcore id, and with it a cache in every pool. */
+int tm_thread_register(void);
+/** Gives the calling thread's lcore id back. */
+void tm_thread_unregister(void);
+
+/** Makes a pool. `handler` names a mempool driver; if it is null or missing, the platform's is used. */
+int tm_pool_create(const char *name, unsigned mbufs, unsigned cache, int socket, const char *handler,
+		   struct rte_mempool **pool);
+/** The mbufs that are in the pool or its caches. */
+unsigned tm_pool_available(const struct rte_mempool *pool);
+/** Takes an mbuf, with a window of TM_FRAME_ROOM bytes. */
+bool tm_frame_alloc(struct rte_mempool *pool, struct tm_frame *frame);
+/** Returns an mbuf and its further segments to their pool. */
+void tm_mbuf_free(struct rte_mbuf *mbuf);
+
+/** Makes a ring for one producer and one consumer that holds exactly `slots` mbufs. */
+int tm_ring_create(const char *name, unsigned slots, struct rte_ring **ring);
+/** Frees a ring and the mbufs in it. */
+void tm_ring_free(struct rte_ring *ring);
+
+/** Whether some loaded bus and driver recognise the device that `spec` names. */
+bool tm_device_recognised(const char *spec);
+/** Attaches a device. */
+int tm_device_probe(const char *spec);
+/** The port id of the first port of the attached device `name`. */
+int tm_device_find(const char *name);
+/** Makes a `net_ring` device, and returns its port id. */
+int tm_device_from_rings(const char *name, struct rte_ring *const *rx, struct rte_ring *const *tx,
+			 unsigned queues);
+/** Asks a device what it can do. */
+int tm_device_describe(uint16_t port, struct tm_device_info *info);
+/** Configures a stopped device and its queues. */
+int tm_device_configure(uint16_t port, const struct tm_device_config *config);
+/** Starts a configured device. */
+int tm_device_start(uint16_t port, bool promiscuous);
+/** Programs the redirection table. */
+int tm_device_set_rss_table(uint16_t port, const uint16_t *entries, uint16_t size);
+/** Whether the link is up, without waiting. */
+bool tm_device_link_up(uint16_t port);
+/** Reads the device's own counters. */
+int tm_device_read_stats(uint16_t port, struct tm_device_stats *stats);
+/** Stops, closes and detaches a device. */
+void tm_device_close(uint16_t port);
+
+/** Receives up to TM_BURST frames, and starts fetching their headers. */
+uint16_t tm_rx_burst(uint16_t port, uint16_t queue, struct tm_frame *frames, uint16_t most);
+/** Sends the windows of a prefix of up to TM_BURST frames, and returns its length. The device owns those. */
+uint16_t tm_tx_burst(uint16_t port, uint16_t queue, const struct tm_frame *frames, uint16_t count,
+		     bool tx_checksums);
+
+#endif
