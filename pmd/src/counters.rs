@@ -53,6 +53,8 @@ drop_reasons! {
     RelayFull = "relay_full",
     /// The port has no such endpoint, no next hop, or no way to that kind of address.
     NoRoute = "no_route",
+    /// It came while the port was waiting for an ARP reply.
+    Resolving = "resolving",
     /// The kernel refused to send a datagram.
     SendError = "send_error",
     /// The kernel reported an error in place of a datagram.

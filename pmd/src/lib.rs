@@ -13,6 +13,9 @@
 mod counters;
 pub mod cpu;
 mod delay_queue;
+#[cfg(feature = "dpdk")]
+pub mod dpdk;
+pub mod frame;
 mod impaired;
 mod link;
 mod port;

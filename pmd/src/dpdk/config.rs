@@ -1,0 +1,120 @@
+//! Settings for the EAL and for a device.
+
+use std::net::SocketAddrV4;
+
+use super::Error;
+
+/// Where DPDK's memory comes from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Hugepages {
+    /// Hugepages if enough are free, else ordinary pages. A PCI device makes them required.
+    #[default]
+    Auto,
+    /// Hugepages, or an error.
+    Required,
+    /// Ordinary pages.
+    Never,
+}
+
+/// How to start DPDK.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EalConfig {
+    /// The memory for pools and rings. An mbuf takes 2.4 kB; the default, 512, holds three default pools.
+    pub memory_mb: usize,
+    /// Where it comes from.
+    pub hugepages: Hugepages,
+    /// The PCI devices that will be opened, as in [`DeviceSpec::Pci`]. No other is touched.
+    pub pci: Vec<String>,
+    /// Whether DPDK's log goes to standard error. Otherwise only errors quote it.
+    pub verbose: bool,
+    /// More EAL arguments. One that chooses cores, memory or PCI devices replaces our choice of those.
+    pub extra_arguments: Vec<String>,
+}
+
+impl Default for EalConfig {
+    fn default() -> Self {
+        Self {
+            memory_mb: 512,
+            hugepages: Hugepages::Auto,
+            pci: Vec::new(),
+            verbose: false,
+            extra_arguments: Vec::new(),
+        }
+    }
+}
+
+/// Which device to open. Either form may end in the driver's `,key=value` arguments.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum DeviceSpec {
+    /// A virtual device, such as `net_tap0,iface=game0`.
+    Vdev(String),
+    /// A PCI address, such as `0000:3b:00.0`, which [`EalConfig::pci`] must also list.
+    Pci(String),
+}
+
+/// How to set a device up.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeviceConfig {
+    /// The address that it answers ARP and ping for, and endpoint 0's UDP port.
+    pub address: SocketAddrV4,
+    /// How many consecutive UDP ports it owns.
+    pub endpoints: usize,
+    /// How many ports to make. Each gets a pair of queues while the device has any left.
+    pub workers: usize,
+    /// The most pairs of queues to use, however many the device has.
+    pub max_queues: usize,
+    /// The mbufs in its pool. They cover the descriptors and every packet that anyone holds.
+    pub pool_mbufs: usize,
+    /// The descriptors in each queue, within the device's limits.
+    pub descriptors: u16,
+    /// The frames that may wait for each transmit queue, and in each ring from a worker without a queue.
+    pub tx_backlog: usize,
+    /// Whether the device sees to checksums where it can.
+    pub checksum_offload: bool,
+}
+
+impl DeviceConfig {
+    /// A server on one UDP port.
+    pub fn server(address: SocketAddrV4, workers: usize) -> Self {
+        Self {
+            address,
+            endpoints: 1,
+            workers,
+            max_queues: usize::MAX,
+            pool_mbufs: 65_535,
+            descriptors: 1024,
+            tx_backlog: 16_384,
+            checksum_offload: true,
+        }
+    }
+
+    /// One port for many bots. Endpoint `i` has `first`'s UDP port plus `i`.
+    pub fn clients(first: SocketAddrV4, endpoints: usize) -> Self {
+        Self { endpoints, ..Self::server(first, 1) }
+    }
+
+    pub(super) fn check(&self) -> Result<(), Error> {
+        let (ip, port) = (self.address.ip(), usize::from(self.address.port()));
+        if ip.is_unspecified() || ip.is_loopback() || ip.is_multicast() || ip.is_broadcast() || port == 0 {
+            return Err(Error::Config(format!(
+                "a DPDK port cannot have the address {}: give it a unicast address of its own on the \
+                 device's network, and a UDP port, as in 198.18.0.1:40000",
+                self.address
+            )));
+        }
+        check_range("the number of UDP ports", self.endpoints, 65_536 - port)?;
+        check_range("the number of workers", self.workers, 1024)?;
+        check_range("the number of queues", self.max_queues, usize::MAX)?;
+        check_range("the number of mbufs", self.pool_mbufs, 1 << 26)?;
+        check_range("the number of descriptors", self.descriptors.into(), 1 << 15)?;
+        check_range("the transmit backlog", self.tx_backlog, 1 << 20)
+    }
+}
+
+pub(super) fn check_range(what: &str, value: usize, most: usize) -> Result<(), Error> {
+    match value {
+        0 => Err(Error::Config(format!("{what} is 0: choose at least 1"))),
+        _ if value > most => Err(Error::Config(format!("{what} is {value}: choose at most {most}"))),
+        _ => Ok(()),
+    }
+}

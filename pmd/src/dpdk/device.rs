@@ -1,0 +1,208 @@
+//! Opening a device: ask what it can do, use that, and do the rest in software.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use rtrb::RingBuffer;
+use tickmesh_dpdk_sys::tm_device_info;
+use tickmesh_rss::{DEFAULT_KEY, RedirectionTable, Steering};
+
+use super::ethdev::{Ethdev, Queues, RssRequest, Setup};
+use super::mbuf::Reuse;
+use super::port::{NextHop, Shared};
+use super::transmit::{Backlog, Outlet};
+use super::{DeviceConfig, DeviceCounters, DeviceSpec, DpdkPort, Eal, Error, Pool, host};
+use crate::frame::{Checksums, Interface, Mac};
+
+/// How a device spreads flows over its queues. Every case works; the others cost more hops between workers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rss {
+    /// By addresses and UDP ports, under our key and table, so software Toeplitz predicts the queue.
+    Programmed,
+    /// By RSS, but it keeps its own key or table, or ignores UDP ports.
+    Unpredictable,
+    /// It has one queue, or no RSS.
+    Off,
+}
+
+/// What an open device is, and what of it is in use.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeviceInfo {
+    /// DPDK's name for the driver, such as `net_ring`.
+    pub driver: String,
+    /// The Ethernet address that it answers to.
+    pub mac: Mac,
+    /// Its NUMA node, where its pool and descriptors also are. Virtual devices have none.
+    pub numa_node: Option<usize>,
+    /// The pairs of a receive and a transmit queue in use. The first workers hold them.
+    pub queues: usize,
+    /// How it spreads flows.
+    pub rss: Rss,
+    /// Whether it verifies checksums.
+    pub rx_checksum_offload: bool,
+    /// Whether it fills them in.
+    pub tx_checksum_offload: bool,
+    /// Whether its memory is hugepages.
+    pub hugepages: bool,
+}
+
+/// A running device, for the control plane. It closes when this, its clones and its ports are all dropped.
+#[derive(Clone)]
+pub struct Device {
+    ethdev: Arc<Ethdev>,
+    shared: Arc<Shared>,
+    info: DeviceInfo,
+}
+
+impl Device {
+    /// Attaches and starts a device, and makes one port for each worker.
+    ///
+    /// # Errors
+    /// If a setting is out of range, the device or its driver is missing or not ours to use, or DPDK has
+    /// no memory for the pool.
+    pub fn open(eal: Eal, spec: &DeviceSpec, config: &DeviceConfig) -> Result<(Self, Vec<DpdkPort>), Error> {
+        config.check()?;
+        let ethdev = match spec {
+            DeviceSpec::Vdev(spec) => {
+                host::check_vdev(spec)?;
+                Ethdev::attach(eal, host::device_name(spec), spec)?
+            }
+            DeviceSpec::Pci(spec) => {
+                host::check_pci_device(Path::new(host::SYSFS), spec)?;
+                Ethdev::attach(eal, &host::pci_address(spec), spec)?
+            }
+        };
+        let (device, queues) = Self::start(eal, ethdev, config, config.workers, Reuse::Platform)?;
+        let ports = device.port_for_each_worker(queues, config);
+        Ok((device, ports))
+    }
+
+    /// What it is.
+    pub fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    /// Its mbufs.
+    pub fn pool(&self) -> &Pool {
+        &self.shared.pool
+    }
+
+    /// What the device itself has dropped. This takes a lock and may read registers: not for a worker.
+    pub fn counters(&self) -> DeviceCounters {
+        self.ethdev.counters()
+    }
+
+    /// Whether the link is up. A NIC may take seconds to negotiate after it starts.
+    pub fn link_up(&self) -> bool {
+        self.ethdev.link_up()
+    }
+
+    /// Sends flows without a MAC of their own to `mac`, in place of [`DpdkPort::resolve`].
+    pub fn set_next_hop(&self, mac: Mac) {
+        self.shared.next_hop.set(mac);
+    }
+
+    /// Starts `ethdev` with as many of the `wanted` pairs of queues as it has.
+    pub(super) fn start(
+        eal: Eal,
+        mut ethdev: Ethdev,
+        config: &DeviceConfig,
+        wanted: usize,
+        reuse: Reuse,
+    ) -> Result<(Self, Vec<Queues>), Error> {
+        let (abilities, driver) = ethdev.describe()?;
+        let queues = wanted.min(config.max_queues).min(abilities.max_queues.into()).max(1);
+        // Besides the workers, the far end of a link and the main thread may free into the pool.
+        let pool = Pool::new(eal, config.pool_mbufs, config.workers + 2, abilities.socket, reuse)?;
+        let rx_checksums = config.checksum_offload && abilities.rx_checksums;
+        let tx_checksums = config.checksum_offload && abilities.tx_checksums;
+        let descriptors = config.descriptors;
+        let setup =
+            Setup { pool: pool.clone(), queues: queues as u16, descriptors, rx_checksums, tx_checksums };
+        let granted = ethdev.configure(setup, rss_requests(&abilities, queues))?;
+
+        // Some virtual devices have no address. Ours is locally administered, and as unique as the IP address.
+        let [a, b, c, d] = config.address.ip().octets();
+        let mac = if abilities.mac == [0; 6] { [2, 0, a, b, c, d] } else { abilities.mac };
+        let (ethdev, handles) = ethdev.start(mac != abilities.mac)?;
+
+        let table = (granted != RssRequest::Off).then(|| program_table(&ethdev, queues)).flatten();
+        let rss = match granted {
+            RssRequest::OurKey if table.is_some() && abilities.rss_udp_ports => Rss::Programmed,
+            RssRequest::OurKey | RssRequest::ItsKey => Rss::Unpredictable,
+            RssRequest::Off => Rss::Off,
+        };
+        let shared = Shared {
+            eal,
+            interface: Interface { mac, address: config.address, endpoints: config.endpoints as u16 },
+            pool,
+            tx_checksums: if tx_checksums { Checksums::Device } else { Checksums::Software },
+            workers: match table {
+                Some(table) if queues == config.workers => Steering::new(&DEFAULT_KEY, table),
+                _ => Steering::even(config.workers),
+            },
+            queues: Steering::even(queues),
+            next_hop: NextHop::default(),
+        };
+        let info = DeviceInfo {
+            driver,
+            mac,
+            numa_node: usize::try_from(abilities.socket).ok(),
+            queues,
+            rss,
+            rx_checksum_offload: rx_checksums,
+            tx_checksum_offload: tx_checksums,
+            hugepages: eal.hugepages(),
+        };
+        Ok((Self { ethdev, shared: Arc::new(shared), info }, handles))
+    }
+
+    /// Gives the first workers a pair of queues each, and the rest a ring to one of those, in turn.
+    pub(super) fn port_for_each_worker(&self, queues: Vec<Queues>, config: &DeviceConfig) -> Vec<DpdkPort> {
+        let mut relayed: Vec<Vec<_>> = queues.iter().map(|_| Vec::new()).collect();
+        let mut without_queue = Vec::new();
+        for worker in queues.len()..config.workers {
+            let (producer, consumer) = RingBuffer::new(config.tx_backlog);
+            relayed[worker % queues.len()].push(consumer);
+            without_queue.push(DpdkPort::new(Arc::clone(&self.shared), Vec::new(), Outlet::Relay(producer)));
+        }
+        let holders = queues.into_iter().zip(relayed).map(|((rx, tx), relayed)| {
+            let outlet = Outlet::Queues { backlogs: vec![Backlog::new(tx, config.tx_backlog)], relayed };
+            DpdkPort::new(Arc::clone(&self.shared), vec![rx], outlet)
+        });
+        holders.chain(without_queue).collect()
+    }
+
+    /// Gives one port all the queues.
+    pub(super) fn single_port(&self, queues: Vec<Queues>, config: &DeviceConfig) -> DpdkPort {
+        let (inlets, backlogs) =
+            queues.into_iter().map(|(rx, tx)| (rx, Backlog::new(tx, config.tx_backlog))).unzip();
+        DpdkPort::new(Arc::clone(&self.shared), inlets, Outlet::Queues { backlogs, relayed: Vec::new() })
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.info.fmt(formatter)
+    }
+}
+
+/// What to ask for, best first. A tap claims hash types but has no table: the kernel spreads its flows.
+fn rss_requests(abilities: &tm_device_info, queues: usize) -> &'static [RssRequest] {
+    if queues == 1 || !abilities.rss_addresses || abilities.rss_table_size == 0 {
+        &[RssRequest::Off]
+    } else if abilities.rss_key_size == 0 {
+        &[RssRequest::ItsKey, RssRequest::Off]
+    } else {
+        &[RssRequest::OurKey, RssRequest::ItsKey, RssRequest::Off]
+    }
+}
+
+/// The table that the device now has, or `None` if it keeps its own.
+fn program_table(ethdev: &Ethdev, queues: usize) -> Option<RedirectionTable> {
+    // Some drivers size the table by the number of queues, so only a started device knows.
+    let size = usize::from(ethdev.describe().ok()?.0.rss_table_size);
+    let table = (size > 0).then(|| RedirectionTable::round_robin(size, queues as u16))?;
+    ethdev.set_rss_table(&table).is_ok().then_some(table)
+}

@@ -1,0 +1,198 @@
+//! Starting DPDK's environment abstraction layer, and introducing threads to it.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString, c_char};
+use std::path::Path;
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::thread;
+
+use tickmesh_dpdk_sys as sys;
+
+use super::config::check_range;
+use super::{EalConfig, Error, Hugepages, host, log};
+use crate::cpu;
+
+const CORE_OPTIONS: &[&str] = &["-l", "-c", "--lcores"];
+const MEMORY_OPTIONS: &[&str] = &[
+    "--no-huge",
+    "--in-memory",
+    "--huge-dir",
+    "--file-prefix",
+    "--legacy-mem",
+    "--socket-mem",
+    "--numa-mem",
+];
+const PCI_OPTIONS: &[&str] = &["-a", "-b", "--allow", "--block", "--no-pci"];
+
+/// The linked library's name and version, such as `DPDK 22.11.11`. It needs no running EAL.
+pub fn version() -> &'static str {
+    static VERSION: OnceLock<String> = OnceLock::new();
+    // SAFETY: the call returns a terminated string in static storage, and the `OnceLock` keeps two threads
+    // from making DPDK write it at once.
+    VERSION.get_or_init(|| unsafe { CStr::from_ptr(sys::tm_version()) }.to_string_lossy().into_owned())
+}
+
+/// Proof that DPDK is running. It runs until the process ends, and leaves no file or lock behind,
+/// so a restart after `kill -9` needs no cleaning up.
+#[derive(Clone, Copy, Debug)]
+pub struct Eal(());
+
+impl Eal {
+    /// Starts DPDK, or returns the running one if its settings were the same. The caller stays unpinned.
+    ///
+    /// # Errors
+    /// If the host lacks what `config` asks for, DPDK refuses the arguments (it then cannot be started
+    /// again), or it already runs with other settings.
+    pub fn start(config: &EalConfig) -> Result<Self, Error> {
+        static STARTED: Mutex<Option<(EalConfig, Result<Eal, Error>)>> = Mutex::new(None);
+        let mut started = STARTED.lock().unwrap_or_else(PoisonError::into_inner);
+        match &*started {
+            Some((settings, Ok(_))) if settings != config => Err(Error::AlreadyStarted),
+            Some((_, outcome)) => outcome.clone(),
+            None => {
+                let arguments = arguments(config, Path::new(host::SYSFS))?;
+                log::set_verbose(config.verbose);
+                let outcome = initialise(&arguments)
+                    .map_err(|cause| Error::Eal { arguments: arguments.join(" "), cause });
+                started.insert((config.clone(), outcome)).1.clone()
+            }
+        }
+    }
+
+    /// Whether DPDK's memory is hugepages.
+    pub fn hugepages(self) -> bool {
+        // SAFETY: the call reads a setting of the running EAL.
+        unsafe { sys::tm_eal_has_hugepages() }
+    }
+
+    /// Serialises calls to DPDK's control path, which is not thread-safe.
+    pub(super) fn control(self) -> MutexGuard<'static, ()> {
+        static CONTROL: Mutex<()> = Mutex::new(());
+        CONTROL.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Gives the calling thread a cache in every pool, the first time that it asks. DPDK notes the thread's
+    /// NUMA node then, so this comes after pinning. Past DPDK's limit on threads, pools work without a cache.
+    #[inline]
+    pub(super) fn register_thread(self) {
+        struct Registration;
+        impl Drop for Registration {
+            fn drop(&mut self) {
+                // SAFETY: the EAL runs. The call does nothing on a thread that has no id.
+                unsafe { sys::tm_thread_unregister() }
+            }
+        }
+        thread_local! {
+            static REGISTRATION: Registration = {
+                // SAFETY: the EAL runs, as the `Eal` that leads here proves.
+                unsafe { sys::tm_thread_register() };
+                Registration
+            };
+        }
+        // This fails only while the thread is ending, when it needs no cache.
+        let _ = REGISTRATION.try_with(|_| ());
+    }
+}
+
+fn initialise(arguments: &[String]) -> Result<Eal, String> {
+    let arguments = std::iter::once("tickmesh").chain(arguments.iter().map(String::as_str));
+    let arguments =
+        arguments.map(CString::new).collect::<Result<Vec<_>, _>>().map_err(|error| error.to_string())?;
+    // The EAL pins its caller, and every later thread would inherit that one core. So a thread of its own calls.
+    let caller = thread::Builder::new().name("dpdk-start".into()).spawn(move || {
+        let count = arguments.len() as _;
+        let pointers = arguments.into_iter().map(CString::into_raw).chain([std::ptr::null_mut::<c_char>()]);
+        let argv = pointers.collect::<Vec<_>>().leak();
+        // SAFETY: `argv` holds `count` terminated strings and a null, all leaked since DPDK may keep them.
+        // `Eal::start` makes this call once in a process.
+        log::explained(|| unsafe { sys::tm_eal_init(count, argv.as_mut_ptr(), Some(log::write)) })
+    });
+    caller.map_err(|error| error.to_string())?.join().map_err(|_| "its thread panicked")??;
+    Ok(Eal(()))
+}
+
+/// The EAL's command line for `config` on the host that `sysfs` describes.
+fn arguments(config: &EalConfig, sysfs: &Path) -> Result<Vec<String>, Error> {
+    check_range("DPDK's memory in MB", config.memory_mb, 1 << 20)?;
+    let given = |options: &[&str]| {
+        config
+            .extra_arguments
+            .iter()
+            .any(|argument| options.iter().any(|option| argument.starts_with(option)))
+    };
+    let mut arguments = Vec::new();
+    let mut add = |words: &[&str]| arguments.extend(words.iter().map(|&word| word.to_owned()));
+
+    let first_core = cpu::available_cores()[0];
+    if !given(CORE_OPTIONS) {
+        // One lcore, so that the EAL starts no polling threads of its own.
+        add(&[&format!("--lcores=0@{first_core}")]);
+    }
+    for spec in &config.pci {
+        host::check_pci_device(sysfs, spec)?;
+        add(&["-a", spec]);
+    }
+    if config.pci.is_empty() && !given(PCI_OPTIONS) {
+        add(&["--no-pci"]);
+    }
+    if !given(MEMORY_OPTIONS) {
+        if wants_hugepages(config, sysfs)? {
+            add(&["--in-memory"]);
+        } else {
+            add(&["--no-huge", "--no-shconf"]);
+            if !given(&["-m"]) {
+                add(&["-m", &config.memory_mb.to_string()]);
+            }
+        }
+    }
+    if !given(&["--telemetry", "--no-telemetry"]) {
+        add(&["--no-telemetry"]);
+    }
+    if !config.verbose {
+        add(&["--log-level=error"]);
+    }
+    arguments.extend_from_slice(&config.extra_arguments);
+    Ok(arguments)
+}
+
+fn wants_hugepages(config: &EalConfig, sysfs: &Path) -> Result<bool, Error> {
+    let enough = host::check_hugepages(sysfs, config.memory_mb);
+    match config.hugepages {
+        Hugepages::Never => Ok(false),
+        Hugepages::Auto if config.pci.is_empty() => Ok(enough.is_ok()),
+        Hugepages::Auto | Hugepages::Required => enough.map(|()| true),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn line(config: &EalConfig, free_gigabyte_pages: usize) -> Result<String, Error> {
+        let sysfs = tempfile::tempdir().unwrap();
+        let pool = sysfs.path().join("kernel/mm/hugepages/hugepages-1048576kB");
+        std::fs::create_dir_all(&pool).unwrap();
+        std::fs::write(pool.join("free_hugepages"), free_gigabyte_pages.to_string()).unwrap();
+        std::fs::write(pool.join("resv_hugepages"), "0").unwrap();
+        arguments(config, sysfs.path()).map(|arguments| arguments.join(" "))
+    }
+
+    #[test]
+    fn hugepages_are_used_when_enough_are_free() {
+        let config = EalConfig::default();
+        assert!(line(&config, 1).unwrap().contains("--no-pci --in-memory"));
+        assert!(line(&config, 0).unwrap().contains("--no-pci --no-huge --no-shconf -m 512"));
+        let required = EalConfig { hugepages: Hugepages::Required, ..config };
+        assert!(matches!(line(&required, 0), Err(Error::NoHugepages { pages: 256, .. })));
+    }
+
+    #[test]
+    fn extra_arguments_replace_the_choices_that_they_would_contradict() {
+        let extra = "-l 1 --no-huge -a 0000:00:01.0 --telemetry";
+        let extra_arguments = extra.split(' ').map(String::from).collect();
+        assert_eq!(
+            line(&EalConfig { extra_arguments, verbose: true, ..EalConfig::default() }, 1).unwrap(),
+            extra
+        );
+    }
+}

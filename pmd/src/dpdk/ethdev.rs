@@ -1,0 +1,312 @@
+//! An Ethernet device and its queues, with DPDK's rules turned into ownership.
+//!
+//! A queue may be used by one thread at a time, so each has one handle, which needs `&mut`. A device must
+//! outlive its queues' use, so every handle keeps it open.
+#![allow(unsafe_code)]
+
+use std::collections::{BTreeSet, VecDeque};
+use std::ffi::{CStr, CString, c_int};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::{mem, ptr};
+
+use arrayvec::ArrayVec;
+use tickmesh_dpdk_sys as sys;
+use tickmesh_rss::{DEFAULT_KEY, RedirectionTable};
+
+use super::mbuf::{Mbuf, Pool, unique_name};
+use super::{Eal, Error, log};
+use crate::BURST;
+
+const _: () = assert!(BURST == sys::TM_BURST as usize);
+
+/// Empties a software device's queue, but ends on `net_null`, which never runs dry.
+const DRAIN_BURSTS: usize = 128;
+
+/// The port ids that an `Ethdev` owns. Taken only under the control lock.
+fn claimed_ports() -> MutexGuard<'static, BTreeSet<u16>> {
+    static CLAIMED: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
+    CLAIMED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// What a device dropped or failed at before any port saw the frame, or after the port let go of it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct DeviceCounters {
+    /// Frames that found a receive queue full: a worker polled too seldom.
+    pub missed: u64,
+    /// Failures to get an mbuf to receive into: the pool is too small.
+    pub no_mbuf: u64,
+    /// Frames that arrived damaged.
+    pub rx_errors: u64,
+    /// Frames that could not be sent.
+    pub tx_errors: u64,
+}
+
+/// A ring with one producer and one consumer. Dropping it frees the mbufs in it.
+struct Ring(*mut sys::rte_ring);
+
+// SAFETY: only the pointer is shared. The ring itself is used through one `TxQueue` and one `RxQueue`.
+unsafe impl Send for Ring {}
+// SAFETY: as above.
+unsafe impl Sync for Ring {}
+
+impl Ring {
+    fn new(eal: Eal, slots: usize) -> Result<Self, Error> {
+        let (name, mut raw) = (unique_name("ring"), ptr::null_mut());
+        let _control = eal.control();
+        // SAFETY: the EAL runs, the name is terminated, and `raw` is live.
+        log::explained(|| unsafe { sys::tm_ring_create(name.as_ptr(), slots as _, &mut raw) })
+            .map_err(|cause| Error::OutOfMemory { what: format!("a ring of {slots} slots"), cause })?;
+        Ok(Self(raw))
+    }
+}
+
+impl Drop for Ring {
+    fn drop(&mut self) {
+        // SAFETY: each device that used the ring held a reference to it until it was closed.
+        unsafe { sys::tm_ring_free(self.0) }
+    }
+}
+
+/// How much of RSS to ask a device for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum RssRequest {
+    OurKey,
+    ItsKey,
+    Off,
+}
+
+/// What to configure a device with.
+pub(super) struct Setup {
+    pub pool: Pool,
+    pub queues: u16,
+    pub descriptors: u16,
+    pub rx_checksums: bool,
+    pub tx_checksums: bool,
+}
+
+/// Sole ownership of an attached device. Dropping it stops, closes and detaches the device.
+pub(super) struct Ethdev {
+    eal: Eal,
+    port: u16,
+    name: String,
+    setup: Option<Setup>,
+    started: bool,
+    /// The driver keeps pointers to these until it is closed.
+    rss_key: Box<[u8; 256]>,
+    rings: Option<Arc<[Ring]>>,
+}
+
+impl Ethdev {
+    /// Takes the device called `name`, attaching it by `spec` if the EAL has not.
+    pub fn attach(eal: Eal, name: &str, spec: &str) -> Result<Self, Error> {
+        let (Ok(c_name), Ok(c_spec)) = (CString::new(name), CString::new(spec)) else {
+            return Err(Error::UnknownDriver(name.into()));
+        };
+        let failed = |step, cause| Error::Device { device: spec.into(), step, cause };
+        let _control = eal.control();
+        // SAFETY: the EAL runs, we hold the control lock, and the strings are terminated.
+        let port = unsafe {
+            if sys::tm_device_find(c_name.as_ptr()) < 0 {
+                if !sys::tm_device_recognised(c_spec.as_ptr()) {
+                    return Err(Error::UnknownDriver(name.into()));
+                }
+                log::explained(|| sys::tm_device_probe(c_spec.as_ptr()))
+                    .map_err(|cause| failed("attach", cause))?;
+            }
+            log::explained(|| sys::tm_device_find(c_name.as_ptr()))
+        };
+        Self::claim(eal, port.map_err(|cause| failed("find an Ethernet port on", cause))?, name, None)
+    }
+
+    /// Two `net_ring` devices, each of whose transmit queues is the other's receive queue.
+    pub fn ring_pair(eal: Eal, queues: usize, slots: usize) -> Result<(Self, Self), Error> {
+        let rings: Arc<[Ring]> = (0..2 * queues).map(|_| Ring::new(eal, slots)).collect::<Result<_, _>>()?;
+        let pointers: Vec<_> = rings.iter().map(|ring| ring.0).collect();
+        let (there, back) = pointers.split_at(queues);
+        let device = |rx: &[_], tx: &[_]| {
+            let name = unique_name("link");
+            let _control = eal.control();
+            // SAFETY: both arrays hold `queues` rings, which the device keeps alive. Each ring is one
+            // device's receive queue and the other's transmit queue, so has one consumer and one producer.
+            let make =
+                || unsafe { sys::tm_device_from_rings(name.as_ptr(), rx.as_ptr(), tx.as_ptr(), queues as _) };
+            let port = log::explained(make).map_err(|cause| Error::Device {
+                device: "net_ring".into(),
+                step: "create",
+                cause,
+            })?;
+            Self::claim(eal, port, "net_ring", Some(Arc::clone(&rings)))
+        };
+        Ok((device(there, back)?, device(back, there)?))
+    }
+
+    fn claim(eal: Eal, port: c_int, name: &str, rings: Option<Arc<[Ring]>>) -> Result<Self, Error> {
+        let port = port as u16;
+        if !claimed_ports().insert(port) {
+            return Err(Error::DeviceInUse(name.into()));
+        }
+        // A device with a longer key than the standard's hashes no longer input, so never reads past it.
+        let rss_key = Box::new(std::array::from_fn(|index| DEFAULT_KEY[index % DEFAULT_KEY.len()]));
+        Ok(Self { eal, port, name: name.into(), setup: None, started: false, rss_key, rings })
+    }
+
+    /// The device's abilities, and its driver's name.
+    pub fn describe(&self) -> Result<(sys::tm_device_info, String), Error> {
+        let mut info = sys::tm_device_info::default();
+        // SAFETY: the port is ours, and `info` is live.
+        self.control("query", || unsafe { sys::tm_device_describe(self.port, &mut info) })?;
+        // SAFETY: on success the shim has set a terminated string in static storage.
+        Ok((info, unsafe { CStr::from_ptr(info.driver) }.to_string_lossy().into_owned()))
+    }
+
+    /// Configures the device with the first of `requests` that it accepts, and returns that one.
+    pub fn configure(&mut self, setup: Setup, requests: &[RssRequest]) -> Result<RssRequest, Error> {
+        let rss_key_size = self.describe()?.0.rss_key_size;
+        let key = self.rss_key.as_mut_ptr();
+        let mut failure = None;
+        for &request in requests {
+            let config = sys::tm_device_config {
+                pool: setup.pool.raw(),
+                rss_key: if request == RssRequest::OurKey { key } else { ptr::null_mut() },
+                rss_key_size,
+                rss: request != RssRequest::Off,
+                rx_checksums: setup.rx_checksums,
+                tx_checksums: setup.tx_checksums,
+                queues: setup.queues,
+                descriptors: setup.descriptors,
+            };
+            // SAFETY: no queue handle exists yet. The key is long enough for any `u8` size, and it and
+            // the pool outlive the device.
+            match self.control("configure", || unsafe { sys::tm_device_configure(self.port, &config) }) {
+                Ok(()) => {
+                    self.setup = Some(setup);
+                    return Ok(request);
+                }
+                Err(error) => failure = Some(error),
+            }
+        }
+        Err(failure.expect("at least one request"))
+    }
+
+    /// Starts a configured device, and hands out each pair of its queues, once.
+    pub fn start(mut self, promiscuous: bool) -> Result<(Arc<Self>, Vec<Queues>), Error> {
+        let &Setup { queues, tx_checksums, .. } = self.setup.as_ref().expect("configured before it starts");
+        // SAFETY: the port is ours and configured.
+        self.control("start", || unsafe { sys::tm_device_start(self.port, promiscuous) })?;
+        self.started = true;
+        let device = Arc::new(self);
+        let pair = |queue| {
+            let handle = || Handle { port: device.port, queue, _open: Arc::clone(&device) };
+            (RxQueue(handle()), TxQueue { handle: handle(), tx_checksums })
+        };
+        let pairs = (0..queues).map(pair).collect();
+        Ok((device, pairs))
+    }
+
+    pub fn set_rss_table(&self, table: &RedirectionTable) -> Result<(), Error> {
+        let entries = table.entries();
+        // SAFETY: the pointer and length describe `entries`. DPDK checks the queue numbers.
+        self.control("program", || unsafe {
+            sys::tm_device_set_rss_table(self.port, entries.as_ptr(), entries.len() as _)
+        })
+    }
+
+    pub fn link_up(&self) -> bool {
+        let _control = self.eal.control();
+        // SAFETY: the port is ours.
+        unsafe { sys::tm_device_link_up(self.port) }
+    }
+
+    /// Zeros if the driver keeps no counters.
+    pub fn counters(&self) -> DeviceCounters {
+        let mut stats = sys::tm_device_stats::default();
+        let _control = self.eal.control();
+        // SAFETY: the port is ours, and `stats` is live.
+        unsafe { sys::tm_device_read_stats(self.port, &mut stats) };
+        let sys::tm_device_stats { missed, no_mbuf, rx_errors, tx_errors } = stats;
+        DeviceCounters { missed, no_mbuf, rx_errors, tx_errors }
+    }
+
+    fn control(&self, step: &'static str, call: impl FnOnce() -> c_int) -> Result<(), Error> {
+        let _control = self.eal.control();
+        log::explained(call).map(drop).map_err(|cause| Error::Device {
+            device: self.name.clone(),
+            step,
+            cause,
+        })
+    }
+}
+
+impl Drop for Ethdev {
+    fn drop(&mut self) {
+        // A `net_ring` that made its own rings would free them with mbufs still inside. Ours empty themselves.
+        let to_drain = self.setup.as_ref().filter(|_| self.started && self.rings.is_none());
+        for queue in 0..to_drain.map_or(0, |setup| setup.queues) {
+            // SAFETY: the device is started, and every queue handle is gone, since each kept it open.
+            (0..DRAIN_BURSTS).any(|_| unsafe { receive(self.port, queue) }.is_empty());
+        }
+        let _control = self.eal.control();
+        // SAFETY: the port is ours, and nothing uses it after this.
+        unsafe { sys::tm_device_close(self.port) };
+        claimed_ports().remove(&self.port);
+    }
+}
+
+/// # Safety
+/// The device is started, and nobody else is polling this queue.
+#[inline]
+unsafe fn receive(port: u16, queue: u16) -> ArrayVec<Mbuf, BURST> {
+    let mut burst = ArrayVec::<Mbuf, BURST>::new();
+    // SAFETY: `Mbuf` is a transparent frame. The shim writes as many as it returns, at most the array's
+    // capacity, and gives us their mbufs.
+    unsafe {
+        let count = sys::tm_rx_burst(port, queue, burst.as_mut_ptr().cast(), BURST as u16);
+        burst.set_len(count.into());
+    }
+    burst
+}
+
+struct Handle {
+    port: u16,
+    queue: u16,
+    _open: Arc<Ethdev>,
+}
+
+pub(super) type Queues = (RxQueue, TxQueue);
+
+/// The only handle to a receive queue.
+pub(super) struct RxQueue(Handle);
+
+impl RxQueue {
+    /// Always asks for a whole burst, since vector drivers deliver nothing to a smaller request.
+    #[inline]
+    pub fn receive(&mut self) -> ArrayVec<Mbuf, BURST> {
+        // SAFETY: the handle keeps the device started, and is the queue's only one.
+        unsafe { receive(self.0.port, self.0.queue) }
+    }
+}
+
+/// The only handle to a transmit queue.
+pub(super) struct TxQueue {
+    handle: Handle,
+    tx_checksums: bool,
+}
+
+impl TxQueue {
+    /// Offers the device one burst from the front of `frames`, and gives up exactly those that it takes.
+    /// Returns how many. `taken` hears each one's length and whether it was a datagram.
+    #[inline]
+    pub fn transmit(&mut self, frames: &mut VecDeque<Mbuf>, mut taken: impl FnMut(usize, bool)) -> usize {
+        let (front, _) = frames.as_slices();
+        let (Handle { port, queue, .. }, offered) = (&self.handle, front.len().min(BURST) as u16);
+        // SAFETY: the handle keeps the device started, and is the queue's only one. `front` holds at least
+        // `offered` transparent frames, whose windows lie within mbufs that we own.
+        let count =
+            unsafe { sys::tm_tx_burst(*port, *queue, front.as_ptr().cast(), offered, self.tx_checksums) };
+        // The device may already have freed these, so only our own notes on them are read.
+        for frame in frames.drain(..usize::from(count)).map(mem::ManuallyDrop::new) {
+            taken(frame.len(), frame.is_datagram());
+        }
+        count.into()
+    }
+}

@@ -1,0 +1,134 @@
+//! What this machine offers, read before DPDK fails on it with less to say.
+
+use std::path::Path;
+use std::{fs, io};
+
+use super::Error;
+
+/// Drivers that DPDK takes a device from, or shares one with.
+const USABLE_DRIVERS: [&str; 6] =
+    ["vfio-pci", "igb_uio", "uio_pci_generic", "mlx4_core", "mlx5_core", "mana"];
+const CAP_NET_ADMIN: (u32, &str) = (12, "cap_net_admin");
+const CAP_NET_RAW: (u32, &str) = (13, "cap_net_raw");
+
+pub(super) const SYSFS: &str = "/sys";
+
+/// Whether `needed_mb` of hugepages, of any size, are free and promised to nobody.
+pub(super) fn check_hugepages(sysfs: &Path, needed_mb: usize) -> Result<(), Error> {
+    let pools = sysfs.join("kernel/mm/hugepages");
+    let read =
+        |pool: &Path, file: &str| fs::read_to_string(pool.join(file)).ok()?.trim().parse::<usize>().ok();
+    let free_kb = |pool: fs::DirEntry| {
+        let name = pool.file_name();
+        let page_kb: usize = name.to_str()?.strip_prefix("hugepages-")?.strip_suffix("kB")?.parse().ok()?;
+        let free = read(&pool.path(), "free_hugepages")?;
+        Some(page_kb * free.saturating_sub(read(&pool.path(), "resv_hugepages")?))
+    };
+    let free_mb =
+        fs::read_dir(&pools).into_iter().flatten().flatten().filter_map(free_kb).sum::<usize>() / 1024;
+    if free_mb >= needed_mb {
+        return Ok(());
+    }
+    let reserved = read(&pools.join("hugepages-2048kB"), "nr_hugepages").unwrap_or(0);
+    Err(Error::NoHugepages { needed_mb, free_mb, pages: reserved + (needed_mb - free_mb).div_ceil(2) })
+}
+
+/// The device's name in a spec: what comes before the driver's arguments.
+pub(super) fn device_name(spec: &str) -> &str {
+    spec.split_once(',').map_or(spec, |(name, _)| name)
+}
+
+/// The address in a PCI spec, as sysfs and DPDK write it.
+pub(super) fn pci_address(spec: &str) -> String {
+    let address = device_name(spec).to_ascii_lowercase();
+    if address.matches(':').count() == 1 { format!("0000:{address}") } else { address }
+}
+
+/// Whether a PCI device exists and DPDK may drive it.
+pub(super) fn check_pci_device(sysfs: &Path, spec: &str) -> Result<(), Error> {
+    let address = pci_address(spec);
+    let device = sysfs.join("bus/pci/devices").join(&address);
+    if !device.join("vendor").exists() {
+        return Err(Error::NoSuchPciDevice(address));
+    }
+    let linked = |link: &str| Some(fs::read_link(device.join(link)).ok()?.file_name()?.to_str()?.to_owned());
+    let driver = linked("driver").unwrap_or_else(|| "no driver".into());
+    if !USABLE_DRIVERS.contains(&driver.as_str()) {
+        return Err(Error::NotBound { address, driver });
+    }
+    if let Some(group) = linked("iommu_group").filter(|_| driver == "vfio-pci") {
+        let path = format!("/dev/vfio/{group}");
+        let opened = fs::File::options().read(true).write(true).open(&path);
+        if opened.is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied) {
+            return Err(Error::NoVfioAccess(path));
+        }
+    }
+    Ok(())
+}
+
+/// Whether this process may create a virtual device that reaches into the kernel.
+pub(super) fn check_vdev(spec: &str) -> Result<(), Error> {
+    let is_tap = spec.starts_with("net_tap");
+    if is_tap && !Path::new("/dev/net/tun").exists() {
+        return Err(Error::NoTun);
+    }
+    let (bit, capability) = match is_tap {
+        true => CAP_NET_ADMIN,
+        false if spec.starts_with("net_af_packet") || spec.starts_with("net_af_xdp") => CAP_NET_RAW,
+        false => return Ok(()),
+    };
+    match effective_capabilities() {
+        Some(set) if set & 1 << bit == 0 => {
+            Err(Error::NoPermission { device: device_name(spec).into(), capability })
+        }
+        _ => Ok(()),
+    }
+}
+
+fn effective_capabilities() -> Option<u64> {
+    let status = fs::read_to_string("/proc/thread-self/status").ok()?;
+    let set = status.lines().find_map(|line| line.strip_prefix("CapEff:"))?;
+    u64::from_str_radix(set.trim(), 16).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn write(path: &Path, text: &str) {
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
+    }
+
+    #[test]
+    fn too_few_hugepages_gives_the_command_that_adds_the_rest() {
+        let sysfs = tempfile::tempdir().unwrap();
+        let pool = sysfs.path().join("kernel/mm/hugepages/hugepages-2048kB");
+        for (file, pages) in
+            [("nr_hugepages", "300\n"), ("free_hugepages", "120\n"), ("resv_hugepages", "20\n")]
+        {
+            write(&pool.join(file), pages);
+        }
+        assert_eq!(check_hugepages(sysfs.path(), 200), Ok(()));
+        let message = check_hugepages(sysfs.path(), 512).unwrap_err().to_string();
+        assert!(message.contains("200 MB are free") && message.contains("vm.nr_hugepages=456"), "{message}");
+    }
+
+    #[test]
+    fn a_pci_device_must_exist_and_be_bound_to_a_driver_that_dpdk_can_use() {
+        let sysfs = tempfile::tempdir().unwrap();
+        for (address, driver) in [("0000:3b:00.0", "ixgbe"), ("0000:3b:00.1", "vfio-pci")] {
+            let device = sysfs.path().join("bus/pci/devices").join(address);
+            write(&device.join("vendor"), "0x8086\n");
+            std::os::unix::fs::symlink(format!("../../drivers/{driver}"), device.join("driver")).unwrap();
+        }
+        let check = |spec| check_pci_device(sysfs.path(), spec);
+        assert_eq!(check("3B:00.1,rx_low_latency=1"), Ok(()));
+        assert_eq!(check("3b:00.2"), Err(Error::NoSuchPciDevice("0000:3b:00.2".into())));
+        let message = check("0000:3b:00.0").unwrap_err().to_string();
+        assert!(
+            message.contains("bound to ixgbe") && message.contains("--bind=vfio-pci 0000:3b:00.0"),
+            "{message}"
+        );
+    }
+}

@@ -1,0 +1,224 @@
+//! Pools, and the owning handle to an mbuf.
+//!
+//! No mbuf can outlive its pool, because no pool is ever freed: one that nobody uses goes to a shelf, from
+//! which the next device takes it. A count of references in each packet would prove the same, at the price
+//! of an atomic operation for each packet on a line that all cores share.
+#![allow(unsafe_code)]
+
+use std::ffi::CString;
+use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::{fmt, ptr, slice};
+
+use tickmesh_dpdk_sys as sys;
+
+use super::{Eal, Error, log};
+use crate::frame::Checksums;
+
+/// Eight bursts: a worker then touches the shared part of the pool once in hundreds of packets.
+const LARGEST_CACHE: usize = 256;
+
+/// A name that no other DPDK object in this process has.
+pub(super) fn unique_name(kind: &str) -> CString {
+    static NEXT: AtomicUsize = AtomicUsize::new(0);
+    CString::new(format!("tm_{kind}{}", NEXT.fetch_add(1, Ordering::Relaxed))).expect("our names have no NUL")
+}
+
+/// In which order a pool hands its mbufs out again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Reuse {
+    /// The platform's handler, which some NICs depend on. It is usually first in, first out.
+    Platform,
+    /// Last in, first out, so that a large pool's mbufs in rotation stay few and in cache.
+    NewestFirst,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Shape {
+    mbufs: usize,
+    cache: usize,
+    socket: i32,
+    reuse: Reuse,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Mempool {
+    raw: *mut sys::rte_mempool,
+    shape: Shape,
+}
+
+// SAFETY: the pool is made for many producers and consumers, and each thread has its own cache or none.
+unsafe impl Send for Mempool {}
+// SAFETY: as above.
+unsafe impl Sync for Mempool {}
+
+impl Mempool {
+    fn free(&self) -> usize {
+        // SAFETY: pools are never freed.
+        unsafe { sys::tm_pool_available(self.raw) as usize }
+    }
+}
+
+fn shelf() -> MutexGuard<'static, Vec<Mempool>> {
+    static SHELF: Mutex<Vec<Mempool>> = Mutex::new(Vec::new());
+    SHELF.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[derive(Debug)]
+struct Lease(Mempool);
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        shelf().push(self.0);
+    }
+}
+
+/// A device's mbufs. A clone may outlive the device, to check that they all came back.
+#[derive(Clone, Debug)]
+pub struct Pool(Arc<Lease>);
+
+impl Pool {
+    /// A pool on NUMA node `socket`, or any if that is -1, for about `threads` threads.
+    pub(super) fn new(
+        eal: Eal,
+        mbufs: usize,
+        threads: usize,
+        socket: i32,
+        reuse: Reuse,
+    ) -> Result<Self, Error> {
+        // A cache holds up to twice its size, and idle threads' caches must not be able to empty the pool.
+        let cache = (mbufs / (8 * threads)).min(LARGEST_CACHE) & !(crate::BURST - 1);
+        let shape = Shape { mbufs, cache, socket, reuse };
+        let mut shelf = shelf();
+        if let Some(index) = shelf.iter().position(|pool| pool.shape == shape && pool.free() == mbufs) {
+            return Ok(Self(Arc::new(Lease(shelf.swap_remove(index)))));
+        }
+        drop(shelf);
+
+        let handler = match reuse {
+            Reuse::Platform => ptr::null(),
+            Reuse::NewestFirst => c"lf_stack".as_ptr(),
+        };
+        let (name, mut raw) = (unique_name("pool"), ptr::null_mut());
+        let _control = eal.control();
+        // SAFETY: the EAL runs, the strings are terminated, and `raw` is live.
+        log::explained(|| unsafe {
+            sys::tm_pool_create(name.as_ptr(), mbufs as _, cache as _, socket, handler, &mut raw)
+        })
+        .map_err(|cause| Error::OutOfMemory { what: format!("a pool of {mbufs} mbufs"), cause })?;
+        Ok(Self(Arc::new(Lease(Mempool { raw, shape }))))
+    }
+
+    /// How many mbufs it has in all.
+    pub fn capacity(&self) -> usize {
+        self.0.0.shape.mbufs
+    }
+
+    /// How many nobody holds: exact when no thread is using the pool. A started NIC holds one for each
+    /// receive descriptor. This walks every thread's cache, so it is not for the data path.
+    pub fn free(&self) -> usize {
+        self.0.0.free()
+    }
+
+    pub(super) fn raw(&self) -> *mut sys::rte_mempool {
+        self.0.0.raw
+    }
+
+    /// An mbuf whose window is its first `length` bytes, which hold whatever was last in them.
+    #[inline]
+    pub(super) fn allocate(&self, length: usize) -> Option<Mbuf> {
+        let mut frame = MaybeUninit::uninit();
+        // SAFETY: the pool is live. When the call succeeds it has written a frame that only we own.
+        let mut mbuf = unsafe {
+            sys::tm_frame_alloc(self.raw(), frame.as_mut_ptr()).then(|| Mbuf(frame.assume_init()))
+        }?;
+        mbuf.narrow(0..length);
+        Some(mbuf)
+    }
+}
+
+/// Sole ownership of an mbuf, with a window on its data that can only shrink. Dropping it frees the mbuf.
+///
+/// An array of these is an array of the shim's frames, so a burst crosses into C without conversion.
+#[repr(transparent)]
+pub(super) struct Mbuf(sys::tm_frame);
+
+// SAFETY: the handle is the mbuf's only owner, and any thread may free into a pool.
+unsafe impl Send for Mbuf {}
+
+impl Mbuf {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.0.length.into()
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        // SAFETY: the window lies within the mbuf, which we own. Its memory was mapped zeroed, so is initialised.
+        unsafe { slice::from_raw_parts(self.0.data, self.len()) }
+    }
+
+    #[inline]
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as in `bytes`, and the borrow is exclusive.
+        unsafe { slice::from_raw_parts_mut(self.0.data, self.len()) }
+    }
+
+    /// Shrinks the window to a range within it.
+    #[inline]
+    pub fn narrow(&mut self, range: Range<usize>) {
+        let length = self.bytes()[range.clone()].len();
+        self.0.data = self.0.data.wrapping_add(range.start);
+        self.0.length = length as u16;
+    }
+
+    /// Whether a received frame still needs its checksums verified. Some devices call good frames bad,
+    /// so only a verdict of good is taken on trust.
+    #[inline]
+    pub fn checksums(&self) -> Checksums {
+        if self.has(sys::TM_FRAME_CHECKSUMS_GOOD) { Checksums::Device } else { Checksums::Software }
+    }
+
+    #[inline]
+    pub fn is_multi_segment(&self) -> bool {
+        self.has(sys::TM_FRAME_MULTI_SEGMENT)
+    }
+
+    /// Whether this is a UDP datagram on its way out, and not ARP or ping.
+    #[inline]
+    pub fn is_datagram(&self) -> bool {
+        self.has(sys::TM_FRAME_DATAGRAM)
+    }
+
+    #[inline]
+    pub fn mark_datagram(&mut self) {
+        self.0.flags = sys::TM_FRAME_DATAGRAM as u16;
+    }
+
+    /// Makes it look as the shim reports the head of a chain.
+    #[cfg(test)]
+    pub fn mark_multi_segment(&mut self) {
+        self.0.flags |= sys::TM_FRAME_MULTI_SEGMENT as u16;
+    }
+
+    #[inline]
+    fn has(&self, flag: u32) -> bool {
+        u32::from(self.0.flags) & flag != 0
+    }
+}
+
+impl Drop for Mbuf {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: we own the mbuf, and pools are never freed.
+        unsafe { sys::tm_mbuf_free(self.0.mbuf) }
+    }
+}
+
+impl fmt::Debug for Mbuf {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Mbuf({} bytes)", self.len())
+    }
+}

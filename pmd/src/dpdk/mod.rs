@@ -1,0 +1,34 @@
+//! Ports on any DPDK poll-mode driver.
+//!
+//! ```no_run
+//! use tickmesh_pmd::dpdk::{Device, DeviceConfig, DeviceSpec, Eal, EalConfig};
+//!
+//! let eal = Eal::start(&EalConfig::default())?;
+//! let config = DeviceConfig::server("198.18.0.1:40000".parse()?, 4);
+//! let (device, ports) = Device::open(eal, &DeviceSpec::Vdev("net_tap0,iface=game0".into()), &config)?;
+//! assert_eq!(ports.len(), 4); // Move each to its worker's thread.
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! Only `eal`, `log`, `mbuf` and `ethdev` call DPDK; the rest is safe code over them.
+
+mod config;
+mod device;
+mod eal;
+mod error;
+mod ethdev;
+mod host;
+mod log;
+mod mbuf;
+mod port;
+mod ring_link;
+mod transmit;
+
+pub use config::{DeviceConfig, DeviceSpec, EalConfig, Hugepages};
+pub use device::{Device, DeviceInfo, Rss};
+pub use eal::{Eal, version};
+pub use error::Error;
+pub use ethdev::DeviceCounters;
+pub use mbuf::Pool;
+pub use port::{DpdkPacket, DpdkPort};
+pub use ring_link::{RingLink, RingLinkConfig};
