@@ -136,6 +136,14 @@ int tm_device_set_rss_table(uint16_t port, const uint16_t *entries, uint16_t siz
 	return -abs(error);
 }
 
+bool tm_device_rss_key_differs(uint16_t port, const uint8_t *key, uint8_t size)
+{
+	uint8_t actual[UINT8_MAX] = { 0 };
+	struct rte_eth_rss_conf conf = { .rss_key = actual, .rss_key_len = size };
+
+	return rte_eth_dev_rss_hash_conf_get(port, &conf) == 0 && memcmp(actual, key, size) != 0;
+}
+
 bool tm_device_link_up(uint16_t port)
 {
 	struct rte_eth_link link;

@@ -10,21 +10,44 @@
 #include <rte_ring.h>
 
 #define IPV4_HEADER_BYTES 20
+#define MBUF_ROOM (RTE_PKTMBUF_HEADROOM + TM_FRAME_ROOM)
 
 static int last_error(void)
 {
 	return rte_errno > 0 ? -rte_errno : -ENOMEM;
 }
 
-int tm_pool_create(const char *name, unsigned mbufs, unsigned cache, int socket, const char *handler,
-		   struct rte_mempool **pool)
+int tm_pool_create(const char *name, unsigned mbufs, unsigned cache, int socket, struct rte_mempool **pool)
 {
-	const uint16_t room = RTE_PKTMBUF_HEADROOM + TM_FRAME_ROOM;
-
-	*pool = rte_pktmbuf_pool_create_by_ops(name, mbufs, cache, 0, room, socket, handler);
-	if (*pool == NULL && handler != NULL)
-		*pool = rte_pktmbuf_pool_create(name, mbufs, cache, 0, room, socket);
+	*pool = rte_pktmbuf_pool_create(name, mbufs, cache, 0, MBUF_ROOM, socket);
 	return *pool != NULL ? 0 : last_error();
+}
+
+int tm_pool_create_without_dma(const char *name, unsigned mbufs, unsigned cache, int socket,
+			       struct rte_mempool **out)
+{
+	struct rte_pktmbuf_pool_private layout = { .mbuf_data_room_size = MBUF_ROOM };
+	/* On 4 kB pages, mbufs that must not straddle one get a page each, and all share the same cache sets. */
+	struct rte_mempool *pool = rte_mempool_create_empty(name, mbufs, sizeof(struct rte_mbuf) + MBUF_ROOM, cache,
+							    sizeof(layout), socket, RTE_MEMPOOL_F_NO_IOVA_CONTIG);
+	if (pool == NULL)
+		return last_error();
+
+	/* A stack keeps the mbufs in rotation few and in cache. Its driver is a plug-in that may be missing. */
+	int result = rte_mempool_set_ops_byname(pool, "lf_stack", NULL);
+	if (result != 0)
+		result = rte_mempool_set_ops_byname(pool, "ring_mp_mc", NULL);
+	if (result == 0) {
+		rte_pktmbuf_pool_init(pool, &layout);
+		result = rte_mempool_populate_default(pool);
+	}
+	if (result < 0) {
+		rte_mempool_free(pool);
+		return result;
+	}
+	rte_mempool_obj_iter(pool, rte_pktmbuf_init, NULL);
+	*out = pool;
+	return 0;
 }
 
 unsigned tm_pool_available(const struct rte_mempool *pool)

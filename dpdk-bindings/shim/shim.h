@@ -114,9 +114,11 @@ int tm_thread_register(void);
 /** Gives the calling thread's lcore id back. */
 void tm_thread_unregister(void);
 
-/** Makes a pool. `handler` names a mempool driver; if it is null or missing, the platform's is used. */
-int tm_pool_create(const char *name, unsigned mbufs, unsigned cache, int socket, const char *handler,
-		   struct rte_mempool **pool);
+/** Makes a pool that any device can use. */
+int tm_pool_create(const char *name, unsigned mbufs, unsigned cache, int socket, struct rte_mempool **pool);
+/** Makes a pool that only CPUs touch: packed across page boundaries, and last in, first out where possible. */
+int tm_pool_create_without_dma(const char *name, unsigned mbufs, unsigned cache, int socket,
+			       struct rte_mempool **pool);
 /** The mbufs that are in the pool or its caches. */
 unsigned tm_pool_available(const struct rte_mempool *pool);
 /** Takes an mbuf, with a window of TM_FRAME_ROOM bytes. */
@@ -146,6 +148,8 @@ int tm_device_configure(uint16_t port, const struct tm_device_config *config);
 int tm_device_start(uint16_t port, bool promiscuous);
 /** Programs the redirection table. */
 int tm_device_set_rss_table(uint16_t port, const uint16_t *entries, uint16_t size);
+/** Whether the device reports an RSS key other than `key`. Some accept a key and keep their own. */
+bool tm_device_rss_key_differs(uint16_t port, const uint8_t *key, uint8_t size);
 /** Whether the link is up, without waiting. */
 bool tm_device_link_up(uint16_t port);
 /** Reads the device's own counters. */

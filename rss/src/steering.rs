@@ -11,7 +11,7 @@ pub struct RedirectionTable {
 }
 
 impl RedirectionTable {
-    /// The size used where no device dictates one. It shares flows among 16 queues or fewer within 3%.
+    /// The size used where no device dictates one. It shares flows among 16 queues or fewer within 4%.
     pub const DEFAULT_SIZE: usize = 512;
 
     /// A table of `size` entries that names `queues` queues in turn.

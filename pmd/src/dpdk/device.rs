@@ -9,7 +9,7 @@ use tickmesh_dpdk_sys::tm_device_info;
 use tickmesh_rss::{DEFAULT_KEY, RedirectionTable, Steering};
 
 use super::ethdev::{Ethdev, Queues, RssRequest, Setup};
-use super::mbuf::Reuse;
+use super::mbuf::Access;
 use super::port::{NextHop, Shared};
 use super::transmit::{Backlog, Outlet};
 use super::{DeviceConfig, DeviceCounters, DeviceSpec, DpdkPort, Eal, Error, Pool, host};
@@ -73,7 +73,7 @@ impl Device {
                 Ethdev::attach(eal, &host::pci_address(spec), spec)?
             }
         };
-        let (device, queues) = Self::start(eal, ethdev, config, config.workers, Reuse::Platform)?;
+        let (device, queues) = Self::start(eal, ethdev, config, config.workers, Access::Dma)?;
         let ports = device.port_for_each_worker(queues, config);
         Ok((device, ports))
     }
@@ -109,12 +109,12 @@ impl Device {
         mut ethdev: Ethdev,
         config: &DeviceConfig,
         wanted: usize,
-        reuse: Reuse,
+        access: Access,
     ) -> Result<(Self, Vec<Queues>), Error> {
         let (abilities, driver) = ethdev.describe()?;
         let queues = wanted.min(config.max_queues).min(abilities.max_queues.into()).max(1);
         // Besides the workers, the far end of a link and the main thread may free into the pool.
-        let pool = Pool::new(eal, config.pool_mbufs, config.workers + 2, abilities.socket, reuse)?;
+        let pool = Pool::new(eal, config.pool_mbufs, config.workers + 2, abilities.socket, access)?;
         let rx_checksums = config.checksum_offload && abilities.rx_checksums;
         let tx_checksums = config.checksum_offload && abilities.tx_checksums;
         let descriptors = config.descriptors;
@@ -129,7 +129,9 @@ impl Device {
 
         let table = (granted != RssRequest::Off).then(|| program_table(&ethdev, queues)).flatten();
         let rss = match granted {
-            RssRequest::OurKey if table.is_some() && abilities.rss_udp_ports => Rss::Programmed,
+            RssRequest::OurKey if table.is_some() && abilities.rss_udp_ports && ethdev.has_our_rss_key() => {
+                Rss::Programmed
+            }
             RssRequest::OurKey | RssRequest::ItsKey => Rss::Unpredictable,
             RssRequest::Off => Rss::Off,
         };
@@ -192,8 +194,6 @@ impl fmt::Debug for Device {
 fn rss_requests(abilities: &tm_device_info, queues: usize) -> &'static [RssRequest] {
     if queues == 1 || !abilities.rss_addresses || abilities.rss_table_size == 0 {
         &[RssRequest::Off]
-    } else if abilities.rss_key_size == 0 {
-        &[RssRequest::ItsKey, RssRequest::Off]
     } else {
         &[RssRequest::OurKey, RssRequest::ItsKey, RssRequest::Off]
     }

@@ -141,7 +141,7 @@ fn arguments(config: &EalConfig, sysfs: &Path) -> Result<Vec<String>, Error> {
         } else {
             add(&["--no-huge", "--no-shconf"]);
             if !given(&["-m"]) {
-                add(&["-m", &config.memory_mb.to_string()]);
+                add(&["-m", &(2 * config.memory_mb).to_string()]);
             }
         }
     }
@@ -181,7 +181,7 @@ mod tests {
     fn hugepages_are_used_when_enough_are_free() {
         let config = EalConfig::default();
         assert!(line(&config, 1).unwrap().contains("--no-pci --in-memory"));
-        assert!(line(&config, 0).unwrap().contains("--no-pci --no-huge --no-shconf -m 512"));
+        assert!(line(&config, 0).unwrap().contains("--no-pci --no-huge --no-shconf -m 1024"));
         let required = EalConfig { hugepages: Hugepages::Required, ..config };
         assert!(matches!(line(&required, 0), Err(Error::NoHugepages { pages: 256, .. })));
     }

@@ -28,6 +28,11 @@ fn claimed_ports() -> MutexGuard<'static, BTreeSet<u16>> {
     CLAIMED.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// The default key, repeated for devices that want a longer one. A flow's hash reads only its first 40 bytes.
+fn long_rss_key() -> [u8; 256] {
+    std::array::from_fn(|index| DEFAULT_KEY[index % DEFAULT_KEY.len()])
+}
+
 /// What a device dropped or failed at before any port saw the frame, or after the port let go of it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct DeviceCounters {
@@ -145,8 +150,7 @@ impl Ethdev {
         if !claimed_ports().insert(port) {
             return Err(Error::DeviceInUse(name.into()));
         }
-        // A device with a longer key than the standard's hashes no longer input, so never reads past it.
-        let rss_key = Box::new(std::array::from_fn(|index| DEFAULT_KEY[index % DEFAULT_KEY.len()]));
+        let rss_key = Box::new(long_rss_key());
         Ok(Self { eal, port, name: name.into(), setup: None, started: false, rss_key, rings })
     }
 
@@ -161,7 +165,7 @@ impl Ethdev {
 
     /// Configures the device with the first of `requests` that it accepts, and returns that one.
     pub fn configure(&mut self, setup: Setup, requests: &[RssRequest]) -> Result<RssRequest, Error> {
-        let rss_key_size = self.describe()?.0.rss_key_size;
+        let rss_key_size = self.rss_key_size()?;
         let key = self.rss_key.as_mut_ptr();
         let mut failure = None;
         for &request in requests {
@@ -209,6 +213,21 @@ impl Ethdev {
         self.control("program", || unsafe {
             sys::tm_device_set_rss_table(self.port, entries.as_ptr(), entries.len() as _)
         })
+    }
+
+    /// Whether the device has our key, as far as it will say.
+    pub fn has_our_rss_key(&self) -> bool {
+        let Ok(size) = self.rss_key_size() else { return false };
+        let key = long_rss_key();
+        let _control = self.eal.control();
+        // SAFETY: the port is ours, and the key is long enough for any `u8` size.
+        !unsafe { sys::tm_device_rss_key_differs(self.port, key.as_ptr(), size) }
+    }
+
+    /// A driver that names no size takes the standard one.
+    fn rss_key_size(&self) -> Result<u8, Error> {
+        let size = self.describe()?.0.rss_key_size;
+        Ok(if size == 0 { DEFAULT_KEY.len() as u8 } else { size })
     }
 
     pub fn link_up(&self) -> bool {

@@ -26,13 +26,13 @@ pub(super) fn unique_name(kind: &str) -> CString {
     CString::new(format!("tm_{kind}{}", NEXT.fetch_add(1, Ordering::Relaxed))).expect("our names have no NUL")
 }
 
-/// In which order a pool hands its mbufs out again.
+/// What reads and writes a pool's mbufs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Reuse {
-    /// The platform's handler, which some NICs depend on. It is usually first in, first out.
-    Platform,
-    /// Last in, first out, so that a large pool's mbufs in rotation stay few and in cache.
-    NewestFirst,
+pub(super) enum Access {
+    /// A device may, so the pool has the platform's layout and handler, which some NICs depend on.
+    Dma,
+    /// Only CPUs do, so the pool is laid out for their caches.
+    CpuOnly,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +40,7 @@ struct Shape {
     mbufs: usize,
     cache: usize,
     socket: i32,
-    reuse: Reuse,
+    access: Access,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -86,28 +86,26 @@ impl Pool {
         mbufs: usize,
         threads: usize,
         socket: i32,
-        reuse: Reuse,
+        access: Access,
     ) -> Result<Self, Error> {
         // A cache holds up to twice its size, and idle threads' caches must not be able to empty the pool.
         let cache = (mbufs / (8 * threads)).min(LARGEST_CACHE) & !(crate::BURST - 1);
-        let shape = Shape { mbufs, cache, socket, reuse };
+        let shape = Shape { mbufs, cache, socket, access };
         let mut shelf = shelf();
         if let Some(index) = shelf.iter().position(|pool| pool.shape == shape && pool.free() == mbufs) {
             return Ok(Self(Arc::new(Lease(shelf.swap_remove(index)))));
         }
         drop(shelf);
 
-        let handler = match reuse {
-            Reuse::Platform => ptr::null(),
-            Reuse::NewestFirst => c"lf_stack".as_ptr(),
+        let create = match access {
+            Access::Dma => sys::tm_pool_create,
+            Access::CpuOnly => sys::tm_pool_create_without_dma,
         };
         let (name, mut raw) = (unique_name("pool"), ptr::null_mut());
         let _control = eal.control();
-        // SAFETY: the EAL runs, the strings are terminated, and `raw` is live.
-        log::explained(|| unsafe {
-            sys::tm_pool_create(name.as_ptr(), mbufs as _, cache as _, socket, handler, &mut raw)
-        })
-        .map_err(|cause| Error::OutOfMemory { what: format!("a pool of {mbufs} mbufs"), cause })?;
+        // SAFETY: the EAL runs, the name is terminated, and `raw` is live.
+        log::explained(|| unsafe { create(name.as_ptr(), mbufs as _, cache as _, socket, &mut raw) })
+            .map_err(|cause| Error::OutOfMemory { what: format!("a pool of {mbufs} mbufs"), cause })?;
         Ok(Self(Arc::new(Lease(Mempool { raw, shape }))))
     }
 

@@ -9,12 +9,24 @@ use crate::{MAX_PAYLOAD, Packet};
 /// Grows to the most buffers ever in use at once, and then stops allocating.
 #[derive(Clone, Default)]
 pub(super) struct Pool {
-    free: Rc<RefCell<Vec<Box<[u8]>>>>,
+    buffers: Rc<RefCell<Buffers>>,
+}
+
+#[derive(Default)]
+struct Buffers {
+    free: Vec<Box<[u8]>>,
+    made: usize,
 }
 
 impl Pool {
     pub fn take(&self) -> SimPacket {
-        let buffer = self.free.borrow_mut().pop().unwrap_or_else(|| vec![0; MAX_PAYLOAD].into());
+        let Buffers { free, made } = &mut *self.buffers.borrow_mut();
+        let buffer = free.pop().unwrap_or_else(|| {
+            // Room for all to come back is made now, so that a lull does not allocate.
+            *made += 1;
+            free.reserve(*made);
+            vec![0; MAX_PAYLOAD].into()
+        });
         SimPacket { buffer, length: MAX_PAYLOAD, pool: self.clone() }
     }
 }
@@ -49,7 +61,7 @@ impl Packet for SimPacket {
 
 impl Drop for SimPacket {
     fn drop(&mut self) {
-        self.pool.free.borrow_mut().push(std::mem::take(&mut self.buffer));
+        self.pool.buffers.borrow_mut().free.push(std::mem::take(&mut self.buffer));
     }
 }
 
