@@ -1,0 +1,10 @@
+//! Every kind of port, through the public API.
+
+mod allocation;
+#[cfg(feature = "dpdk")]
+mod dpdk;
+mod frames;
+mod impaired;
+mod sim;
+mod sockets;
+mod support;
