@@ -51,13 +51,17 @@ impl Link {
         let cipher = Cipher { key: &self.send_key, protocol_id: self.protocol_id };
         let len = cipher.seal_with(Kind::Payload, sequence, &[], out, |payload| {
             let header_len = self.acknowledged.write_header(now, sequence, payload);
-            let (header, rest) = payload.split_at_mut(header_len);
+            let room = payload.len().min(MAX_PAYLOAD_BYTES);
+            let (header, rest) = payload[..room].split_at_mut(header_len);
             let budget = message_budget.min(rest.len());
             let messages_len = self.messages.write(now, &self.sent, &mut rest[..budget]);
             if messages_len > 0 {
                 header[0] |= HAS_MESSAGES;
             }
-            header_len + messages_len + body(Sequence(sequence), &mut rest[messages_len..])
+            let room = &mut rest[messages_len..];
+            let body_len = body(Sequence(sequence), room);
+            assert!(body_len <= room.len(), "a body of {body_len} bytes overran its room");
+            header_len + messages_len + body_len
         });
         self.record_sent(now, Kind::Payload, len, true)
     }

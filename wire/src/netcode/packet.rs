@@ -185,9 +185,7 @@ impl Cipher<'_> {
         let body_start = Writer::new(out).u8(prefix).put(&sequence.to_le_bytes()[..width]).put(clear).len();
         let room =
             out.len().checked_sub(body_start + TAG_BYTES).expect("the buffer has no room for a packet");
-        let room = room.min(MAX_PAYLOAD_BYTES);
         let body_len = fill(&mut out[body_start..][..room]);
-        assert!(body_len <= room, "a body of {body_len} bytes was reported in a room of {room}");
 
         let end = body_start + body_len + TAG_BYTES;
         let mut associated = [0; 30];

@@ -19,6 +19,9 @@ const LONG_UNRELIABLE: u8 = 125;
 const SEGMENT: u8 = 126;
 const PROGRESS: u8 = 127;
 
+/// Storing a segment may shift a window's worth of bytes, so this bounds what one packet can cost.
+pub(super) const MAX_SEGMENTS_PER_PACKET: usize = 8;
+
 const SEGMENT_HEADER_BYTES: usize = 6;
 pub(super) const PROGRESS_BYTES: usize = 7;
 pub(super) const LONG_UNRELIABLE_HEADER_BYTES: usize = 3;
@@ -68,11 +71,12 @@ fn read_counted<'a>(reader: &mut Reader<'a>) -> Result<&'a [u8], Reject> {
 pub(super) struct FrameWriter<'a> {
     writer: Writer<'a>,
     last_tag: Option<usize>,
+    segments: usize,
 }
 
 impl<'a> FrameWriter<'a> {
     pub fn new(out: &'a mut [u8]) -> Self {
-        Self { writer: Writer::new(out), last_tag: None }
+        Self { writer: Writer::new(out), last_tag: None, segments: 0 }
     }
 
     pub fn len(&self) -> usize {
@@ -105,11 +109,15 @@ impl<'a> FrameWriter<'a> {
 
     /// The longest segment that would fit.
     pub fn segment_room(&self) -> usize {
+        if self.segments == MAX_SEGMENTS_PER_PACKET {
+            return 0;
+        }
         self.writer.room().saturating_sub(SEGMENT_HEADER_BYTES)
     }
 
     /// Takes the bytes in two parts, as a ring buffer holds them.
     pub fn segment(&mut self, offset: u64, [front, back]: [&[u8]; 2]) {
+        self.segments += 1;
         self.begin(SEGMENT).u24(offset).u16((front.len() + back.len()) as u16).put(front).put(back);
     }
 

@@ -7,7 +7,9 @@ mod unreliable;
 
 use std::time::Duration;
 
-use self::frame::{Frame, FrameWriter, LONG_UNRELIABLE_HEADER_BYTES, PROGRESS_BYTES};
+use self::frame::{
+    Frame, FrameWriter, LONG_UNRELIABLE_HEADER_BYTES, MAX_SEGMENTS_PER_PACKET, PROGRESS_BYTES,
+};
 use self::inbound::InboundStream;
 use self::outbound::OutboundStream;
 use self::unreliable::{Inbox, Outbox};
@@ -264,6 +266,7 @@ impl Queues {
         let mut segments = 0;
         frame::for_each(&mut reader, |frame| match frame {
             Frame::Unreliable(_) => Ok(()),
+            Frame::Segment { .. } if segments == MAX_SEGMENTS_PER_PACKET => Err(Reject::FlowControl),
             Frame::Segment { offset, bytes } => {
                 segments += 1;
                 self.inbound.check(offset.near(received)?, bytes.len(), segments - 1)
