@@ -7,6 +7,47 @@
 //! Nothing here owns a clock, a socket, a thread or a source of randomness. Time is a `Duration`
 //! since any fixed moment, datagrams are slices, and randomness comes from seeds, so a whole run can
 //! be repeated exactly. `docs/protocol.md` describes the formats.
+//!
+//! ```
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! use tickmesh_wire::*;
+//!
+//! // In earnest, the key and the three seeds come from the system's secure random source.
+//! let (key, protocol_id) = (PrivateKey::from_bytes([1; 32]), 7);
+//! let (server, client) = ("192.0.2.1:40000".parse()?, "192.0.2.2:50000".parse()?);
+//! let (now, unix) = (std::time::Duration::ZERO, 1_800_000_000);
+//! let params = TokenParams {
+//!     protocol_id,
+//!     client_id: 42,
+//!     servers: &[server],
+//!     created: unix,
+//!     expires: unix + 30,
+//!     timeout_seconds: 5,
+//!     user_data: [0; USER_DATA_BYTES],
+//! };
+//! let mut connector = Connector::new(ConnectToken::issue(&key, &params, [2; 32])?, [3; 32], now);
+//! let config = GateConfig { key, protocol_id, public_addresses: vec![server], max_clients: 64, takeover: true };
+//! let mut gate = Gate::new(config, [4; 32]);
+//!
+//! let (mut up, mut down) = ([0; MAX_DATAGRAM_BYTES], [0; MAX_DATAGRAM_BYTES]);
+//! let mut server_link = loop {
+//!     let (_, len) = connector.poll_transmit(now, &mut up).ok_or("nothing to send")?;
+//!     match gate.handle_datagram(now, unix, client, &mut up[..len], &mut down)? {
+//!         Verdict::Reply(len) => connector.handle_datagram(now, server, &mut down[..len])?,
+//!         Verdict::Admitted(admission) => break admission.link,
+//!         _ => return Err("not admitted".into()),
+//!     };
+//! };
+//! let len = server_link.write_control(now, &mut down).ok_or("no keep-alive")?;
+//! let mut client_link = connector.handle_datagram(now, server, &mut down[..len])?.ok_or("no link")?;
+//!
+//! client_link.send_message(Delivery::Reliable, b"hi")?;
+//! let len = client_link.write_data(now, &mut up, 100, |_sequence, _room| 0);
+//! server_link.handle_datagram(now, client, &mut up[..len])?;
+//! assert_eq!(server_link.poll_message(), Some((Delivery::Reliable, &b"hi"[..])));
+//! # Ok(())
+//! # }
+//! ```
 
 pub mod bits;
 mod connector;
@@ -16,6 +57,8 @@ mod link;
 mod netcode;
 mod reject;
 mod sequence;
+#[cfg(test)]
+mod tests;
 
 pub use connector::{ConnectError, Connector};
 pub use gate::{Admission, Gate, GateConfig, Verdict};
