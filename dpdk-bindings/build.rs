@@ -1,7 +1,7 @@
 //! Compiles the shim against the system's DPDK, links DPDK shared, and binds the shim's header.
 
 use std::path::PathBuf;
-use std::process::{self, Command};
+use std::process::Command;
 use std::{env, panic};
 
 const OLDEST_DPDK: &str = "22.11";
@@ -15,7 +15,6 @@ fn main() {
     println!("cargo::rerun-if-env-changed=PKG_CONFIG_PATH");
     if let Err(problem) = build() {
         println!("cargo::error={problem}");
-        process::exit(1);
     }
 }
 

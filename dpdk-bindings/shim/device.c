@@ -1,4 +1,8 @@
 /* Attaching, configuring and closing Ethernet devices. */
+
+/* For rte_devargs_reset(), which 22.11 exports but does not yet call stable. */
+#define ALLOW_EXPERIMENTAL_API
+
 #include "shim.h"
 
 #include <errno.h>

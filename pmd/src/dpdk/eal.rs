@@ -140,7 +140,7 @@ fn arguments(config: &EalConfig, sysfs: &Path) -> Result<Vec<String>, Error> {
             add(&["--in-memory"]);
         } else {
             add(&["--no-huge", "--no-shconf"]);
-            if !given(&["-m"]) {
+            if !given(&["-m", "--memory-size"]) {
                 add(&["-m", &(2 * config.memory_mb).to_string()]);
             }
         }

@@ -49,7 +49,8 @@ fn is_root() -> bool {
 fn have_root() -> bool {
     if !is_root() {
         assert!(env::var("CI").as_deref() != Ok("true"), "this test needs root, and CI skips nothing");
-        writeln!(io::stderr(), "SKIPPED {}: it needs root", thread::current().name().unwrap()).unwrap();
+        let notice = format!("SKIPPED {}: it needs root\n", thread::current().name().unwrap());
+        io::stderr().write_all(notice.as_bytes()).unwrap();
     }
     is_root()
 }
