@@ -1,0 +1,87 @@
+#!/bin/sh
+# Installs what building tickmesh needs and is missing, on Debian or Ubuntu.
+# With the argument `test`, also what its tests need. When nothing is missing it needs no root.
+set -eu
+
+say() { echo "setup: $*" >&2; }
+
+case "$#:${1:-}" in
+0:) for_tests=false ;;
+1:test) for_tests=true ;;
+*)
+    echo "usage: $0 [test]" >&2
+    exit 2
+    ;;
+esac
+
+have() { command -v "$1" >/dev/null 2>&1; }
+
+if ! have cargo; then
+    say "Rust is missing: install it from https://rustup.rs, then run this again"
+    exit 1
+fi
+
+have_libclang() {
+    for library in "${LIBCLANG_PATH:-/nonexistent}"/libclang*.so* /usr/lib/llvm-*/lib/libclang.so \
+        /usr/lib/libclang.so* /usr/lib64/libclang.so*; do
+        [ -e "$library" ] && return 0
+    done
+    return 1
+}
+
+have_dpdk() { have pkg-config && pkg-config --exists libdpdk; }
+
+# Drivers are plug-ins, each in a package whose name ends in DPDK's ABI number.
+missing_drivers() {
+    libraries=$(pkg-config --variable=libdir libdpdk)
+    abi=$(readlink "$libraries/librte_eal.so" | sed 's/^.*\.so\.\([0-9]*\).*$/\1/')
+    for driver in mempool_ring mempool_stack net_ring net_null net_tap net_af_packet; do
+        [ -e "$libraries/librte_$driver.so.$abi" ] || echo "librte-$driver$abi" | tr _ -
+    done
+}
+
+as_root() {
+    if [ "$(id -u)" -eq 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+lists_updated=false
+install_packages() {
+    [ $# -gt 0 ] || return 0
+    if ! have apt-get; then
+        say "this is not Debian or Ubuntu: install your system's equivalents of: $*"
+        exit 1
+    fi
+    if [ "$(id -u)" -ne 0 ] && ! have sudo; then
+        say "packages are missing and there is no sudo: as root, run: apt-get install $*"
+        exit 1
+    fi
+    say "installing $*"
+    $lists_updated || as_root apt-get update -qq >&2
+    lists_updated=true
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "$@" >&2
+}
+
+set --
+{ have cc && have make; } || set -- "$@" build-essential
+have pkg-config || set -- "$@" pkg-config
+have_libclang || set -- "$@" libclang-dev
+have_dpdk || set -- "$@" libdpdk-dev
+if $for_tests; then
+    have ip || [ -x /usr/sbin/ip ] || set -- "$@" iproute2
+    have ping || set -- "$@" iputils-ping
+fi
+install_packages "$@"
+
+if ! pkg-config --atleast-version=22.11 libdpdk; then
+    say "DPDK $(pkg-config --modversion libdpdk) is too old: tickmesh needs 22.11 or later," \
+        "which Debian 12 and Ubuntu 24.04 have"
+    exit 1
+fi
+
+# shellcheck disable=SC2046 # One package a word.
+install_packages $(missing_drivers)
+
+if $for_tests && ! cargo nextest --version >/dev/null 2>&1; then
+    say "installing cargo-nextest, which takes a few minutes"
+    cargo install --locked cargo-nextest
+fi
