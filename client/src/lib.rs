@@ -1,0 +1,1 @@
+//! The library that a game's client links.

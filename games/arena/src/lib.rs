@@ -1,0 +1,1 @@
+//! A small team shooter, and the benchmark workloads.

@@ -1,0 +1,1 @@
+//! Bots that join and play as real clients do.

@@ -1,0 +1,204 @@
+//! What a worker counts. Counters are plain local integers, and a copy goes out with each tick's report.
+
+use std::time::Duration;
+
+use tickmesh_pmd::PortCounters;
+use tickmesh_wire::Reject;
+
+use crate::Phase;
+
+macro_rules! counters {
+    (events { $($(#[$event_doc:meta])* $event:ident,)* } drops { $($(#[$drop_doc:meta])* $drop:ident,)* }) => {
+        /// A worker's own totals since it started.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        pub struct Counters {
+            $($(#[$event_doc])* pub $event: u64,)*
+            $($(#[$drop_doc])* pub $drop: u64,)*
+        }
+
+        impl Counters {
+            /// Each count of something other than a drop, with its name.
+            pub fn events(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
+                [$((stringify!($event), self.$event)),*].into_iter()
+            }
+
+            fn drops(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
+                [$((stringify!($drop), self.$drop)),*].into_iter()
+            }
+
+            /// The counts from `earlier` to these.
+            pub fn since(&self, earlier: &Self) -> Self {
+                Self { $($event: self.$event - earlier.$event,)* $($drop: self.$drop - earlier.$drop,)* }
+            }
+
+            fn add(&mut self, other: &Self) {
+                $(self.$event += other.$event;)*
+                $(self.$drop += other.$drop;)*
+            }
+        }
+    };
+}
+
+counters! {
+    events {
+        /// Datagrams passed to the worker that owns their session.
+        forwarded,
+        /// Entities handed to another worker.
+        handoffs,
+        /// Sessions that went with them.
+        session_handoffs,
+        /// Ghosts created or updated on other workers.
+        ghost_updates,
+        /// Times that the partition changed. The first worker counts them.
+        rebalances,
+        /// Players who got an avatar.
+        joins,
+        /// Sessions that took over an earlier one's avatar.
+        takeovers,
+        /// Sessions that moved to another address.
+        rebinds,
+        /// Clients turned away because the server was full.
+        denied,
+        /// Clients refused for their version or schema, or by the game.
+        refused,
+        /// Sessions that the client ended.
+        disconnects,
+        /// Sessions that ended in silence.
+        timeouts,
+        /// Sessions ended because the game despawned the avatar, or reliable messages overflowed.
+        kicks,
+        /// Inputs applied as they came.
+        inputs_applied,
+        /// Ticks in which an avatar's last input was repeated for want of a new one.
+        inputs_repeated,
+        /// Inputs whose view time claimed more delay than the client has, or than the server allows.
+        rewinds_clamped,
+        /// Snapshots sent.
+        snapshots,
+        /// Entities in view, summed over those snapshots.
+        visible,
+        /// Snapshots withheld because a client had spent its rate.
+        snapshots_choked,
+        /// Updates put off to a later snapshot by a budget.
+        updates_deferred,
+        /// Times that a link fell from the good mode to the bad.
+        congestions,
+        /// Messages from clients given to the game.
+        messages_received,
+        /// Messages and events queued for clients.
+        messages_sent,
+        /// Ticks run with detail or update rate shed for overload.
+        ticks_shedding,
+        /// Ticks by which the schedule was put back, because the server could not keep up.
+        ticks_slipped,
+        /// Ticks held up because nobody was taking the reports.
+        report_stalls,
+        /// Values that the game set outside their range, or outside the world.
+        values_clamped,
+        /// Effects emitted.
+        effects,
+        /// Effects that found no target.
+        effects_undelivered,
+        /// Those of them that were handed back; the sources of the rest were gone too.
+        effects_returned,
+        /// Times that the entity store outgrew its memory.
+        store_growths,
+    }
+    drops {
+        /// Datagrams from an address without a session.
+        no_session,
+        /// Datagrams for another worker, whose ring was full.
+        forward_ring_full,
+        /// Datagrams for a session in transit, with no room to wait for it.
+        parking_full,
+        /// Handshake datagrams over the tick's budget.
+        handshake_budget,
+        /// Clients or addresses for which the address table had no room.
+        address_table_full,
+        /// Authentic payloads that could not be decoded, or came before the hello.
+        bad_payload,
+        /// Input packets over the client's granted rate.
+        over_command_rate,
+        /// Inputs pushed out of a full jitter buffer.
+        input_overflow,
+        /// Inputs skipped to shorten a standing queue.
+        input_trimmed,
+        /// Inputs that had not come by the time that later ones had.
+        input_lost,
+        /// Messages from the game that were over the size limit.
+        message_too_large,
+        /// Unreliable messages and events that found a queue full, or waited too long, in either direction.
+        message_unreliable,
+        /// Reliable messages from clients that were over the size limit.
+        message_oversized,
+    }
+}
+
+/// All that is counted of one worker, or of several added together.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Totals {
+    /// The worker's own counts.
+    pub counters: Counters,
+    /// Its port's.
+    pub port: PortCounters,
+    /// Sessions with an avatar, now.
+    pub players: u64,
+    /// Entities owned, now.
+    pub entities: u64,
+    /// Ghosts held, now.
+    pub ghosts: u64,
+    pub(crate) rejects: Rejects,
+    pub(crate) spent_ns: [u64; Phase::ALL.len()],
+}
+
+/// Datagrams that the connection layer refused, by reason.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Rejects([u64; Reject::COUNT]);
+
+impl Default for Rejects {
+    fn default() -> Self {
+        Self([0; Reject::COUNT])
+    }
+}
+
+impl Rejects {
+    pub fn count(&mut self, reject: Reject) {
+        self.0[reject.index()] += 1;
+    }
+}
+
+impl Totals {
+    /// Everything dropped, by reason, zeros included.
+    pub fn drops(&self) -> impl Iterator<Item = (String, u64)> + use<> {
+        let port = self.port.drops().map(|(name, count)| (format!("port.{name}"), count));
+        let rejects = Reject::ALL.into_iter().zip(self.rejects.0);
+        let rejects = rejects.map(|(reject, count)| (format!("connection.{}", reject.name()), count));
+        port.chain(rejects)
+            .chain(self.counters.drops().map(|(name, count)| (format!("worker.{name}"), count)))
+    }
+
+    /// The time spent in `phase`.
+    pub fn spent(&self, phase: Phase) -> Duration {
+        Duration::from_nanos(self.spent_ns[phase as usize])
+    }
+
+    /// The time spent outside empty polls and waits.
+    pub fn busy(&self) -> Duration {
+        Duration::from_nanos(self.spent_ns.iter().sum())
+    }
+}
+
+impl<'a> std::iter::Sum<&'a Self> for Totals {
+    fn sum<I: Iterator<Item = &'a Self>>(workers: I) -> Self {
+        workers.fold(Self::default(), |mut sum, worker| {
+            sum.counters.add(&worker.counters);
+            sum.port += worker.port;
+            sum.players += worker.players;
+            sum.entities += worker.entities;
+            sum.ghosts += worker.ghosts;
+            let arrays = sum.rejects.0.iter_mut().chain(&mut sum.spent_ns);
+            arrays.zip(worker.rejects.0.iter().chain(&worker.spent_ns)).for_each(|(sum, part)| *sum += part);
+            sum
+        })
+    }
+}

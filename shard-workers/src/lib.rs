@@ -1,0 +1,27 @@
+//! The server proper: workers that each own a shard of one world, and the sessions of its players.
+//!
+//! [`Node::new`] makes one [`Worker`] for each port. A worker owns no thread and no clock: [`run_worker`] drives
+//! it on a core in real time, and a simulator can drive all of them on one thread. What they report each tick
+//! comes together in the [`Monitor`]. A [`Cluster`] is the same sharded world with no network, for replays.
+
+mod clock;
+mod cluster;
+mod counters;
+mod monitor;
+mod node;
+mod overload;
+mod rings;
+mod session;
+mod settings;
+mod thread;
+mod worker;
+mod world;
+
+pub use clock::{Clock, Phase, SystemClock};
+pub use cluster::Cluster;
+pub use counters::{Counters, Totals};
+pub use monitor::{Monitor, Report};
+pub use node::{Node, Stopper};
+pub use settings::{Access, Bounds, Detail, MAX_WORKERS, RateLimits, Settings};
+pub use thread::{Manners, run_worker};
+pub use worker::{Activity, Worker};

@@ -1,0 +1,92 @@
+//! What workers report each tick, and where their reports come together.
+
+use std::time::Duration;
+
+use rtrb::{Consumer, Producer, RingBuffer};
+use tickmesh_sim::{EntityId, Game, Tick};
+use tickmesh_wire::bits::BitBuffer;
+
+use crate::Totals;
+
+/// The reports that one worker can have unread. With none left it waits, since a report cannot be dropped.
+const REPORTS: usize = 256;
+
+/// One worker's account of one tick.
+pub struct Report<G: Game> {
+    /// The tick.
+    pub tick: Tick,
+    /// This worker's share of the world hash.
+    pub hash: u64,
+    /// From when the tick was due to when its last snapshot was sent.
+    pub latency: Duration,
+    /// The longest that a changed, visible entity had gone unsent to a client served in this tick.
+    pub max_update_age: Duration,
+    /// Everything counted so far.
+    pub totals: Totals,
+    /// Whether the node is stopping, and so sending its players away.
+    pub closing: bool,
+    /// The commands applied here, each padded to whole bytes. Empty unless the node keeps a journal.
+    pub commands: BitBuffer,
+    /// This worker's part of a checkpoint, in the ticks that have one.
+    pub checkpoint: Option<BitBuffer>,
+    /// What the game gave to the outbox, with each item's source.
+    pub outbox: Vec<(EntityId, G::Outbox)>,
+}
+
+/// A worker's end: it fills blank reports and gets them back once read, so reporting allocates nothing.
+pub(crate) struct Reporter<G: Game> {
+    pub blank: Consumer<Box<Report<G>>>,
+    pub filled: Producer<Box<Report<G>>>,
+}
+
+/// One worker's reports to be read, and their way back.
+type Inbox<G> = (Consumer<Box<Report<G>>>, Producer<Box<Report<G>>>);
+
+/// The control plane's end of every worker's reports.
+pub struct Monitor<G: Game> {
+    workers: Vec<Inbox<G>>,
+    #[expect(clippy::vec_box, reason = "the boxes go back through the rings")]
+    current: Vec<Box<Report<G>>>,
+}
+
+impl<G: Game> Monitor<G> {
+    pub(crate) fn new() -> Self {
+        Self { workers: Vec::new(), current: Vec::new() }
+    }
+
+    /// Adds a worker, whose reports start with room for `command_bytes`.
+    pub(crate) fn add_worker(&mut self, command_bytes: usize) -> Reporter<G> {
+        let ((filled, to_read), (mut read, blank)) = (RingBuffer::new(REPORTS), RingBuffer::new(REPORTS));
+        for _ in 0..REPORTS {
+            let report = Report {
+                tick: Tick::default(),
+                hash: 0,
+                latency: Duration::ZERO,
+                max_update_age: Duration::ZERO,
+                totals: Totals::default(),
+                closing: false,
+                commands: BitBuffer::with_capacity(command_bytes),
+                checkpoint: None,
+                outbox: Vec::with_capacity(16),
+            };
+            assert!(read.push(Box::new(report)).is_ok(), "the ring holds every report");
+        }
+        self.workers.push((to_read, read));
+        Reporter { blank, filled }
+    }
+
+    /// The reports of the next tick, one for each worker, once all are in.
+    pub fn poll(&mut self) -> Option<&mut [Box<Report<G>>]> {
+        for (mut report, (_, read)) in self.current.drain(..).zip(&mut self.workers) {
+            report.commands.clear();
+            report.checkpoint = None;
+            report.outbox.clear();
+            assert!(read.push(report).is_ok(), "the ring holds every report");
+        }
+        if self.workers.iter().any(|(to_read, _)| to_read.is_empty()) {
+            return None;
+        }
+        self.current.extend(self.workers.iter_mut().filter_map(|(to_read, _)| to_read.pop().ok()));
+        Some(&mut self.current)
+    }
+}

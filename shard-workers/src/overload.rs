@@ -1,0 +1,101 @@
+//! What a worker gives up when it cannot keep the tick: far detail first, then update rate, then the tick rate.
+
+use std::time::Duration;
+
+/// Levels 1 and 2 slow the outer rings. Levels 3 and 4 also divide the update rate.
+const TOP_LEVEL: u32 = 4;
+/// Windows of slack before a level is given back, at first and at most.
+const PATIENCE: std::ops::RangeInclusive<u32> = 4..=64;
+/// How far the schedule may lag before lost time is written off, while there is still something to shed.
+const CATCH_UP: Duration = Duration::from_millis(500);
+
+/// Judges a worker's load in windows of a quarter second. It counts ticks, so one long stall is no overload.
+#[derive(Debug)]
+pub struct Governor {
+    enabled: bool,
+    period: Duration,
+    window_ticks: u32,
+    level: u32,
+    ticks: u32,
+    tight: u32,
+    roomy: u32,
+    calm_windows: u32,
+    patience: u32,
+    windows_since_relief: u32,
+    slipped: Duration,
+    /// Ticks a second in the last window.
+    pub tick_hz: u16,
+}
+
+impl Governor {
+    pub fn new(enabled: bool, tick_hz: u16) -> Self {
+        Self {
+            enabled,
+            period: Duration::from_secs(1) / tick_hz.into(),
+            window_ticks: u32::from(tick_hz) / 4,
+            level: 0,
+            ticks: 0,
+            tight: 0,
+            roomy: 0,
+            calm_windows: 0,
+            patience: *PATIENCE.start(),
+            windows_since_relief: u32::MAX,
+            slipped: Duration::ZERO,
+            tick_hz,
+        }
+    }
+
+    pub fn is_shedding(&self) -> bool {
+        self.level > 0
+    }
+
+    /// How many times the outer rings' intervals are doubled.
+    pub fn slowdown(&self) -> u32 {
+        self.level.saturating_sub(1).min(1)
+    }
+
+    /// What the update rate is divided by.
+    pub fn rate_divisor(&self) -> u32 {
+        self.level.saturating_sub(1).max(1)
+    }
+
+    /// How much of `lateness` to write off. Catching up without a limit would only deepen an overload.
+    pub fn slip(&self, lateness: Duration) -> Duration {
+        let exhausted = self.level == TOP_LEVEL || !self.enabled;
+        let limit = if exhausted { 4 * self.period } else { CATCH_UP };
+        if lateness <= limit {
+            Duration::ZERO
+        } else if exhausted {
+            lateness - limit
+        } else {
+            lateness
+        }
+    }
+
+    /// Takes a tick's own work, and the time by which the node's schedule was put back in it.
+    pub fn observe(&mut self, busy: Duration, slipped: Duration) {
+        self.ticks += 1;
+        self.tight += u32::from(busy > self.period * 49 / 50);
+        self.roomy += u32::from(busy < self.period * 13 / 20);
+        self.slipped += slipped;
+        if self.ticks < self.window_ticks {
+            return;
+        }
+        let elapsed = self.period * self.ticks + self.slipped;
+        self.tick_hz = (f64::from(self.ticks) / elapsed.as_secs_f64()).round() as u16;
+        self.windows_since_relief = self.windows_since_relief.saturating_add(1);
+        self.calm_windows = if self.roomy * 5 >= self.ticks * 4 { self.calm_windows + 1 } else { 0 };
+        if self.enabled && self.tight * 3 >= self.ticks * 2 && self.level < TOP_LEVEL {
+            self.level += 1;
+            if std::mem::replace(&mut self.windows_since_relief, u32::MAX) < 8 {
+                self.patience = (2 * self.patience).min(*PATIENCE.end());
+            }
+        } else if self.calm_windows >= self.patience && self.level > 0 {
+            if self.windows_since_relief < u32::MAX {
+                self.patience = *PATIENCE.start();
+            }
+            (self.level, self.calm_windows, self.windows_since_relief) = (self.level - 1, 0, 0);
+        }
+        (self.ticks, self.tight, self.roomy, self.slipped) = (0, 0, 0, Duration::ZERO);
+    }
+}

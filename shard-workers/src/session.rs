@@ -1,0 +1,124 @@
+//! One player's connection. It is one value with one owner, and moves between workers with its avatar.
+
+mod congestion;
+mod jitter;
+mod pacing;
+
+use std::time::Duration;
+
+pub use jitter::JitterBuffer;
+pub use pacing::Pacing;
+use tickmesh_aoi::{View, read_inputs};
+use tickmesh_pmd::Flow;
+use tickmesh_sim::engine::Slot;
+use tickmesh_sim::{EntityId, Game, Join, Tick};
+use tickmesh_wire::{ClientIndex, Hello, Link, Sequence};
+
+use crate::{Counters, Settings};
+
+/// How far a session has come.
+pub enum Standing {
+    /// Its hello is accepted, and it has no avatar yet. It may be taking over that of an earlier session.
+    Arriving { join: Box<Join>, replaces: Option<ClientIndex> },
+    /// Its avatar is in this slot of its worker's store.
+    Seated(Slot),
+}
+
+/// Not `Clone`, so that no two cores can seal with one nonce.
+pub struct Session<G: Game> {
+    pub link: Link,
+    /// The way back to the client, as its last authentic packet came.
+    pub flow: Flow,
+    pub client_id: u64,
+    pub avatar: EntityId,
+    pub standing: Standing,
+    /// Whether the client has shown, by sending data, that it has the welcome.
+    pub playing: bool,
+    /// Whether messages may be waiting in the link.
+    pub has_mail: bool,
+    pub backlogged: bool,
+    /// What the game was last told of that, unless it has never been told by this session.
+    pub told_backlogged: Option<bool>,
+    pub interpolation: Duration,
+    pub inputs: JitterBuffer<G::Input>,
+    pub pacing: Pacing,
+    pub view: View<G::Entity>,
+    /// Entities in the last snapshot's view.
+    pub visible: u32,
+    /// The link's counts of dropped messages, as far as they have been added to a worker's.
+    pub counted_drops: (u64, u64),
+}
+
+impl<G: Game> Session<G> {
+    pub fn new(
+        link: Link,
+        flow: Flow,
+        join: Box<Join>,
+        replaces: Option<ClientIndex>,
+        hello: &Hello,
+        settings: &Settings,
+    ) -> Self {
+        let interpolation_ms = u32::from(hello.interpolation_ms).min(settings.max_interpolation_ms);
+        Self {
+            pacing: Pacing::new(hello.rates, settings, link.client_index().0),
+            link,
+            flow,
+            client_id: join.client_id,
+            avatar: EntityId::default(),
+            standing: Standing::Arriving { join, replaces },
+            playing: false,
+            has_mail: false,
+            backlogged: false,
+            told_backlogged: Some(false),
+            interpolation: Duration::from_millis(interpolation_ms.into()),
+            inputs: JitterBuffer::new(settings.genesis.setup.tick_hz),
+            view: View::new(hello.audit),
+            visible: 0,
+            counted_drops: (0, 0),
+        }
+    }
+
+    pub fn index(&self) -> ClientIndex {
+        self.link.client_index()
+    }
+
+    pub fn slot(&self) -> Option<Slot> {
+        if let Standing::Seated(slot) = self.standing { Some(slot) } else { None }
+    }
+
+    /// Takes the body of a data packet that came at `now`, during `tick`.
+    #[inline]
+    pub fn take_inputs(
+        &mut self,
+        now: Duration,
+        tick: Tick,
+        sequence: Sequence,
+        body: &[u8],
+        counters: &mut Counters,
+    ) {
+        (self.playing, self.has_mail) = (true, true);
+        if body.is_empty() {
+            return;
+        }
+        if !self.pacing.admits_inputs(now) {
+            counters.over_command_rate += 1;
+            return;
+        }
+        let inputs = &mut self.inputs;
+        match read_inputs(body, inputs.newest(), tick, |number, input| {
+            inputs.insert(number, input, tick, counters)
+        }) {
+            Ok(()) => self.link.acknowledge(sequence),
+            Err(_) => counters.bad_payload += 1,
+        }
+    }
+
+    /// Adds the messages that the link has dropped since the last call.
+    pub fn count_message_drops(&mut self, counters: &mut Counters) {
+        let stats = self.link.message_stats();
+        let now = (stats.unreliable_unsent + stats.unreliable_discarded, stats.reliable_oversized);
+        let before = std::mem::replace(&mut self.counted_drops, now);
+        counters.message_unreliable += now.0 - before.0;
+        counters.message_oversized += now.1 - before.1;
+    }
+}

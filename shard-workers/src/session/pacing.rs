@@ -1,0 +1,192 @@
+//! How often and how much one client is sent, and may send.
+
+use std::time::Duration;
+
+use tickmesh_aoi::Pace;
+use tickmesh_sim::Tick;
+use tickmesh_sim::engine::Rewind;
+use tickmesh_wire::{LinkStats, Rates};
+
+use super::congestion::{Congestion, HEADER_BYTES};
+use crate::overload::Governor;
+use crate::{Counters, Detail, Settings};
+
+/// Input packets that may come at once, after a stall on the way.
+const COMMAND_BURST: u32 = 24;
+/// With `Detail::Auto`, views of more than the upper get rings, until they are under the lower.
+const CROWDED: std::ops::Range<u32> = 96..128;
+/// And a client that has been choked keeps them for this many snapshots.
+const CHOKE_MEMORY: u16 = 300;
+
+#[derive(Debug)]
+pub struct Pacing {
+    /// Snapshots a second right now.
+    pub update_hz: u32,
+    /// Spreads clients over the ticks of their interval.
+    phase: u32,
+    /// The most delay that the client can truly have had.
+    pub credible_delay: Rewind,
+    /// When the client will have earned its whole burst of input packets back.
+    commands_repaid: Duration,
+    command_interval: Duration,
+    granted: Pace,
+    /// What the client has last been told.
+    told: Pace,
+    /// Bytes that may be sent. Below zero, a debt.
+    balance: i32,
+    pub choked: bool,
+    choke_memory: u16,
+    crowded: bool,
+    congestion: Congestion,
+}
+
+/// What one snapshot may spend, encryption included.
+#[derive(Clone, Copy, Debug)]
+pub struct Allowance {
+    pub available: usize,
+    pub per_snapshot: usize,
+}
+
+impl Pacing {
+    pub fn new(wishes: Rates, settings: &Settings, phase: u32) -> Self {
+        let mut pacing = Self {
+            update_hz: 0,
+            phase,
+            credible_delay: Rewind::NONE,
+            commands_repaid: Duration::ZERO,
+            command_interval: Duration::ZERO,
+            granted: Pace::default(),
+            told: Pace::default(),
+            balance: 0,
+            choked: false,
+            choke_memory: 0,
+            crowded: false,
+            congestion: Congestion::new(),
+        };
+        pacing.grant(wishes, settings);
+        pacing.told = pacing.granted;
+        pacing
+    }
+
+    /// Clamps the client's wishes. A wish of zero bytes is for as many as are allowed.
+    pub fn grant(&mut self, wishes: Rates, settings: &Settings) {
+        let (limits, tick_hz) = (&settings.rates, settings.genesis.setup.tick_hz);
+        let rate = limits.rate.grant(if wishes.bytes_per_s == 0 { u32::MAX } else { wishes.bytes_per_s });
+        let update_hz = limits.update_hz.grant(wishes.update_hz.into()).min(tick_hz.into()) as u16;
+        // One datagram holds sixteen inputs, and should have room to repeat each once.
+        let command_hz = limits
+            .command_hz
+            .grant(wishes.command_hz.into())
+            .clamp(tick_hz.div_ceil(8).into(), tick_hz.into()) as u16;
+        let rate = if rate == u32::MAX { 0 } else { rate };
+        self.granted =
+            Pace { rate, update_hz, current_update_hz: update_hz, command_hz, current_tick_hz: tick_hz };
+        self.update_hz = update_hz.into();
+        self.command_interval = Duration::from_secs(1) / command_hz.into();
+    }
+
+    /// The rates that the client believes in.
+    pub fn told(&self) -> Pace {
+        self.told
+    }
+
+    /// Has the next snapshot tell the client its rates again.
+    pub fn retell(&mut self) {
+        self.told.current_update_hz = 0;
+    }
+
+    #[inline]
+    pub fn is_due(&self, tick: Tick, tick_hz: u32) -> bool {
+        let place = ((tick.0 + u64::from(self.phase)) % u64::from(tick_hz)) as u32;
+        place * self.update_hz % tick_hz < self.update_hz
+    }
+
+    /// Whether an input packet at `now` is within a quarter more than the granted rate.
+    #[inline]
+    pub fn admits_inputs(&mut self, now: Duration) -> bool {
+        let is_within = self.commands_repaid <= now + self.command_interval * COMMAND_BURST;
+        if is_within {
+            self.commands_repaid = self.commands_repaid.max(now) + self.command_interval * 4 / 5;
+        }
+        is_within
+    }
+
+    /// Adapts to the link and the load, before a snapshot. Returns the new rates if the client must be told.
+    #[inline]
+    pub fn adapt(
+        &mut self,
+        now: Duration,
+        stats: &LinkStats,
+        interpolation: Duration,
+        (settings, governor): (&Settings, &Governor),
+        counters: &mut Counters,
+    ) -> Option<Pace> {
+        let granted_hz = u32::from(self.granted.update_hz);
+        self.update_hz =
+            (granted_hz / governor.rate_divisor()).max(settings.rates.update_hz.min).min(granted_hz);
+        if let Some(congested_hz) = settings.rates.congested_update_hz {
+            counters.congestions += u64::from(self.congestion.observe(now, stats));
+            self.update_hz = self.update_hz.min(if self.congestion.is_bad { congested_hz } else { u32::MAX });
+        }
+        // An input may wait for its packet, and for one more if that is lost.
+        let delay = stats.ping + 2 * stats.jitter + interpolation + 2 * self.command_interval;
+        let steps =
+            delay.as_secs_f32() * f32::from(settings.genesis.setup.tick_hz) * f32::from(Rewind::PER_TICK);
+        self.credible_delay = Rewind(steps as u16);
+
+        let pace = Pace {
+            current_update_hz: self.update_hz as u16,
+            current_tick_hz: governor.tick_hz,
+            ..self.granted
+        };
+        (std::mem::replace(&mut self.told, pace) != pace).then_some(pace)
+    }
+
+    /// Earns one snapshot's bytes. `None` means no limit.
+    #[inline]
+    pub fn earn(&mut self) -> Option<Allowance> {
+        let granted = if self.granted.rate == 0 { f32::INFINITY } else { self.granted.rate as f32 };
+        let carried = self.congestion.limit - (HEADER_BYTES * self.update_hz) as f32;
+        let rate = granted.min(carried.max(1.0));
+        if rate.is_infinite() {
+            self.balance = 0;
+            return None;
+        }
+        // Nothing is saved up, since a burst is what fills a queue.
+        let per_snapshot = (rate / self.update_hz as f32).min(1e6) as i32;
+        self.balance = self.balance.min(0) + per_snapshot;
+        Some(Allowance { available: self.balance.max(0) as usize, per_snapshot: per_snapshot as usize })
+    }
+
+    #[inline]
+    pub fn spend(&mut self, bytes: usize) {
+        self.balance = self.balance.saturating_sub(bytes as i32);
+    }
+
+    /// Bytes of this snapshot's allowance that are not yet spent.
+    pub fn left(&self) -> usize {
+        self.balance.max(0) as usize
+    }
+
+    /// Notes how the last snapshot went.
+    #[inline]
+    pub fn note_view(&mut self, visible: u32, deferred: bool) {
+        self.crowded = visible > if self.crowded { CROWDED.start } else { CROWDED.end };
+        self.choke_memory = if deferred { CHOKE_MEMORY } else { self.choke_memory.saturating_sub(1) };
+    }
+
+    /// Whether this client's detail falls with distance. `allowed` is the game's wish.
+    #[inline]
+    pub fn uses_rings(&self, detail: Detail, allowed: bool, governor: &Governor) -> bool {
+        match detail {
+            Detail::Auto => {
+                let is_short = self.choke_memory > 0;
+                (allowed && (self.crowded || is_short))
+                    || (self.congestion.is_bad && is_short)
+                    || governor.is_shedding()
+            }
+            Detail::Rings => true,
+            Detail::Full => false,
+        }
+    }
+}

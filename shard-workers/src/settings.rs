@@ -1,0 +1,146 @@
+//! What a node is told.
+
+use std::net::SocketAddr;
+
+use tickmesh_aoi::ViewSettings;
+use tickmesh_sim::Game;
+use tickmesh_sim::engine::{Genesis, Rules};
+use tickmesh_wire::{MAX_MESSAGE_BYTES, PrivateKey};
+
+/// The most workers in one node: each is a bit in a word.
+pub const MAX_WORKERS: usize = 64;
+
+/// Who may connect.
+#[derive(Clone, Debug)]
+pub struct Access {
+    /// The key that tokens are sealed with.
+    pub key: PrivateKey,
+    /// The protocol id that tokens must have.
+    pub protocol_id: u64,
+    /// A token must list one of these.
+    pub addresses: Vec<SocketAddr>,
+    /// Secret, and new at every start. The server's nonces and hash keys come from it.
+    pub entropy: [u8; 48],
+}
+
+/// The least and the most that is granted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bounds {
+    /// What a client that asks for less gets.
+    pub min: u32,
+    /// What a client that asks for more gets.
+    pub max: u32,
+}
+
+impl Bounds {
+    pub(crate) fn grant(self, wish: u32) -> u32 {
+        wish.clamp(self.min, self.max)
+    }
+}
+
+/// The limits on what clients may ask for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RateLimits {
+    /// Bytes of UDP payload a second to one client. `u32::MAX` is no limit.
+    pub rate: Bounds,
+    /// Snapshots a second.
+    pub update_hz: Bounds,
+    /// Input packets a second.
+    pub command_hz: Bounds,
+    /// Snapshots a second on a congested link, or `None` to ignore congestion.
+    pub congested_update_hz: Option<u32>,
+}
+
+/// When detail falls with distance.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Detail {
+    /// For a client in a crowd or short of bytes, if the game allows; and on a congested link or in overload.
+    Auto,
+    /// Always.
+    Rings,
+    /// Never.
+    Full,
+}
+
+/// How a node runs its world.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The world.
+    pub genesis: Genesis,
+    /// What clients see.
+    pub views: ViewSettings,
+    /// When the views' rings apply.
+    pub detail: Detail,
+    /// What clients may ask for.
+    pub rates: RateLimits,
+    /// How many may be connected.
+    pub max_clients: u32,
+    /// Whether a new token for a connected client takes over its avatar.
+    pub takeover: bool,
+    /// The most interpolation delay that lag compensation credits a client with.
+    pub max_interpolation_ms: u32,
+    /// The largest message that a client may send.
+    pub max_message_bytes: usize,
+    /// Whether an overloaded worker sheds detail and update rate before the tick rate falls.
+    pub shed_overload: bool,
+    /// Whether the workers' ranges follow the work.
+    pub rebalance: bool,
+    /// Whether reports carry the command log, and if so the ticks between checkpoints.
+    pub journal: Option<u64>,
+}
+
+impl Settings {
+    /// The defaults for a world.
+    pub fn new<G: Game>(genesis: &Genesis, rules: &Rules<G>) -> Self {
+        let max_rate = rules.game.streaming().max_rate.unwrap_or(u32::MAX);
+        Self {
+            genesis: genesis.clone(),
+            views: ViewSettings::new(&rules.geometry),
+            detail: Detail::Auto,
+            rates: RateLimits {
+                rate: Bounds { min: max_rate.min(2_000), max: max_rate },
+                update_hz: Bounds { min: 10, max: 60 },
+                command_hz: Bounds { min: 15, max: 60 },
+                congested_update_hz: Some(10),
+            },
+            max_clients: genesis.setup.players.max(1),
+            takeover: true,
+            max_interpolation_ms: 200,
+            max_message_bytes: MAX_MESSAGE_BYTES,
+            shed_overload: true,
+            rebalance: true,
+            journal: None,
+        }
+    }
+
+    /// Checks the limits.
+    ///
+    /// # Errors
+    /// A sentence that names the setting.
+    pub fn check(&self) -> Result<(), String> {
+        let RateLimits { rate, update_hz, command_hz, congested_update_hz } = self.rates;
+        for (name, bounds, least) in
+            [("rate", rate, 500), ("updaterate", update_hz, 5), ("cmdrate", command_hz, 5)]
+        {
+            if bounds.min < least || bounds.min > bounds.max {
+                return Err(format!(
+                    "min_{name} is {}: it must be from {least} to max_{name}, {}",
+                    bounds.min, bounds.max
+                ));
+            }
+        }
+        if congested_update_hz.is_some_and(|hz| hz < 5) {
+            return Err("congested_updaterate is at least 5".to_owned());
+        }
+        if !(1..=1_000_000).contains(&self.max_clients) {
+            return Err(format!("max_clients is {}, not from 1 to 1000000", self.max_clients));
+        }
+        if !(64..=MAX_MESSAGE_BYTES).contains(&self.max_message_bytes) {
+            return Err(format!(
+                "max_message_bytes is {}, not from 64 to {MAX_MESSAGE_BYTES}",
+                self.max_message_bytes
+            ));
+        }
+        self.views.check()
+    }
+}

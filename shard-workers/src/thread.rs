@@ -1,0 +1,38 @@
+//! Driving a worker in real time.
+
+use std::time::Duration;
+
+use tickmesh_pmd::Port;
+use tickmesh_sim::Game;
+
+use crate::{Activity, Clock, Worker};
+
+/// The longest nap of a worker whose port cannot wake it.
+const NAP: Duration = Duration::from_micros(500);
+
+/// How a worker waits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Manners {
+    /// It has a core to itself, and polls without pause.
+    Spin,
+    /// It polls a port that cannot wake it, on a core that others need too.
+    Share,
+    /// Its port wakes it, so it sleeps.
+    Sleep,
+}
+
+/// Polls `worker` on the calling thread until its node stops. Pin the thread first.
+pub fn run_worker<G: Game, P: Port>(worker: &mut Worker<G, P>, clock: &impl Clock, manners: Manners) {
+    loop {
+        match (worker.poll(clock), manners) {
+            (Activity::Finished, _) => return,
+            (Activity::Busy, _) => {}
+            (_, Manners::Spin) => std::hint::spin_loop(),
+            (Activity::Waiting, _) => std::thread::yield_now(),
+            (Activity::IdleUntil(due), Manners::Share) => {
+                std::thread::sleep(due.saturating_sub(clock.now()).min(NAP))
+            }
+            (Activity::IdleUntil(due), Manners::Sleep) => worker.wait(due.saturating_sub(clock.now())),
+        }
+    }
+}

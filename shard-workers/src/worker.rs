@@ -1,0 +1,311 @@
+//! A worker, and the order of its tick: step, exchange, replicate. Between any two pieces of work it receives.
+
+mod exchange;
+mod lobby;
+mod receive;
+mod replicate;
+mod roster;
+mod speech;
+mod step;
+mod transmit;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) use lobby::Lobby;
+use tickmesh_aoi::Replicator;
+use tickmesh_pmd::{BURST, Port, Received};
+use tickmesh_rss::AddressTable;
+use tickmesh_sim::engine::{Shard, Slot};
+use tickmesh_sim::{EntityId, Game};
+use tickmesh_wire::bits::BitBuffer;
+use tickmesh_wire::{ClientIndex, FarewellReason};
+
+use self::exchange::{Mark, Parcel};
+use self::receive::Inbound;
+use self::roster::Roster;
+use crate::clock::Stopwatch;
+use crate::monitor::Reporter;
+use crate::overload::Governor;
+use crate::rings::Rings;
+use crate::world::Region;
+use crate::{Clock, Phase, Report, Settings, Totals};
+
+/// Bursts that a due tick waits for, so that inputs which have already arrived are not a tick late.
+const BURSTS_BEFORE_STEP: u32 = 64;
+/// Datagrams that can wait for sessions in transit.
+const PARKING: usize = 4_096;
+
+/// What a call to [`Worker::poll`] found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activity {
+    /// It did something, and may have more to do.
+    Busy,
+    /// It needs another worker, or the monitor, to get on.
+    Waiting,
+    /// Unless a datagram comes, it has nothing to do until then.
+    IdleUntil(Duration),
+    /// The node has stopped, or another of its workers has died.
+    Finished,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Stage {
+    BetweenTicks,
+    /// Waiting for the end-of-tick marks of these workers.
+    Exchanging(u64),
+    Replicating,
+    /// Sending the players away, before the last tick.
+    Dismissing,
+    Finished,
+}
+
+/// What a worker is built from.
+pub(crate) struct Fittings<G: Game, P: Port> {
+    pub me: usize,
+    pub port: P,
+    pub region: Region<G>,
+    pub settings: Arc<Settings>,
+    pub addresses: Arc<AddressTable>,
+    pub exchange: Rings<Parcel<G>>,
+    pub forward: Rings<Inbound<P::Packet>>,
+    pub lobby: Option<Box<Lobby>>,
+    pub reporter: Reporter<G>,
+    pub capacity: usize,
+    pub indices: usize,
+}
+
+/// One core's share of the server: a pair of queues, a shard, and the sessions whose avatars are in it.
+pub struct Worker<G: Game, P: Port> {
+    me: usize,
+    port: P,
+    settings: Arc<Settings>,
+    addresses: Arc<AddressTable>,
+    region: Region<G>,
+    replicator: Replicator<G>,
+    roster: Roster<G>,
+    lobby: Option<Box<Lobby>>,
+    exchange: Rings<Parcel<G>>,
+    forward: Rings<Inbound<P::Packet>>,
+    reporter: Reporter<G>,
+    governor: Governor,
+    watch: Stopwatch,
+    totals: Totals,
+
+    stage: Stage,
+    /// When the first tick was due, moved later by every slip. Unknown before the first poll.
+    epoch: Option<Duration>,
+    slipped: Duration,
+    /// When the tick at hand was due.
+    due: Duration,
+    /// What the workers' marks of this tick said, taken together.
+    verdict: Mark,
+    closing: bool,
+    bursts_while_due: u32,
+    busy_before_tick: Duration,
+    is_stalled: bool,
+    report: Option<Box<Report<G>>>,
+
+    burst: Vec<Received<P::Packet>>,
+    inbound: Vec<Inbound<P::Packet>>,
+    parked: VecDeque<Inbound<P::Packet>>,
+    /// Sessions without an avatar yet.
+    arriving: Vec<ClientIndex>,
+    /// Sessions that came with their avatars in this exchange.
+    moved_in: Vec<ClientIndex>,
+    /// Avatars whose players have gone.
+    leaving: Vec<EntityId>,
+    /// Sessions still to be served in this tick, the next last.
+    due_sessions: Vec<ClientIndex>,
+    unplaced: Vec<Slot>,
+    /// The most ticks that an update sent in this tick had waited.
+    longest_wait: u64,
+    overflowed: Vec<ClientIndex>,
+    scratch: BitBuffer,
+}
+
+impl<G: Game, P: Port> Worker<G, P> {
+    pub(crate) fn new(fittings: Fittings<G, P>) -> Self {
+        let Fittings {
+            me,
+            port,
+            region,
+            settings,
+            addresses,
+            exchange,
+            forward,
+            lobby,
+            reporter,
+            capacity,
+            indices,
+        } = fittings;
+        Self {
+            replicator: Replicator::new(region.shard.rules(), &settings.views, capacity),
+            roster: Roster::new(indices, capacity),
+            governor: Governor::new(settings.shed_overload, settings.genesis.setup.tick_hz),
+            watch: Stopwatch::default(),
+            totals: Totals::default(),
+            stage: Stage::BetweenTicks,
+            epoch: None,
+            slipped: Duration::ZERO,
+            due: Duration::ZERO,
+            verdict: Mark::default(),
+            closing: false,
+            bursts_while_due: 0,
+            busy_before_tick: Duration::ZERO,
+            is_stalled: false,
+            report: None,
+            burst: Vec::with_capacity(BURST),
+            inbound: Vec::with_capacity(BURST * (exchange.workers() + 1)),
+            parked: VecDeque::with_capacity(PARKING),
+            arriving: Vec::new(),
+            moved_in: Vec::with_capacity(capacity),
+            leaving: Vec::new(),
+            due_sessions: Vec::with_capacity(capacity),
+            unplaced: Vec::with_capacity(capacity),
+            longest_wait: 0,
+            overflowed: Vec::new(),
+            scratch: BitBuffer::with_capacity(2_048),
+            me,
+            port,
+            settings,
+            addresses,
+            region,
+            lobby,
+            exchange,
+            forward,
+            reporter,
+        }
+    }
+
+    /// Does a bounded piece of work. It never blocks, so all of a node's workers can share one thread.
+    pub fn poll(&mut self, clock: &impl Clock) -> Activity {
+        if self.stage == Stage::Finished {
+            return Activity::Finished;
+        }
+        self.watch.start(clock);
+        let received = self.receive(clock);
+        let activity = match self.stage {
+            Stage::BetweenTicks => self.begin_tick(clock, received),
+            Stage::Exchanging(awaited) => self.continue_exchange(clock, awaited),
+            Stage::Replicating => {
+                if self.replicate_some(clock) {
+                    self.end_tick(clock);
+                }
+                Activity::Busy
+            }
+            Stage::Dismissing => {
+                if self.dismiss_some() {
+                    self.stage = if self.closing { Stage::Finished } else { Stage::BetweenTicks };
+                    self.closing = true;
+                }
+                Activity::Busy
+            }
+            Stage::Finished => Activity::Finished,
+        };
+        if received { Activity::Busy } else { activity }
+    }
+
+    /// Lets the port idle for at most `timeout`.
+    pub fn wait(&mut self, timeout: Duration) {
+        self.port.wait(timeout);
+    }
+
+    /// Its part of the world. Between ticks it is settled.
+    pub fn shard(&self) -> &Shard<G> {
+        &self.region.shard
+    }
+
+    fn begin_tick(&mut self, clock: &impl Clock, received: bool) -> Activity {
+        let (now, genesis) = (self.watch.now, &self.settings.genesis);
+        let (ticks_run, tick_hz) =
+            (self.region.shard.tick().since(genesis.tick), u64::from(genesis.setup.tick_hz));
+        let elapsed =
+            Duration::new(ticks_run / tick_hz, (ticks_run % tick_hz * 1_000_000_000 / tick_hz) as u32);
+        self.due = *self.epoch.get_or_insert(now) + elapsed;
+        if now < self.due {
+            return Activity::IdleUntil(self.due);
+        }
+        if received && self.bursts_while_due < BURSTS_BEFORE_STEP {
+            self.bursts_while_due += 1;
+            return Activity::Busy;
+        }
+        let Ok(report) = self.reporter.blank.pop() else {
+            self.totals.counters.report_stalls += u64::from(!std::mem::replace(&mut self.is_stalled, true));
+            return if self.reporter.blank.is_abandoned() { self.abort() } else { Activity::Waiting };
+        };
+        (self.report, self.bursts_while_due, self.is_stalled) = (Some(report), 0, false);
+
+        let stop = self.tend_lobby(clock);
+        self.step();
+        self.watch.lap(clock, Phase::Step);
+        self.begin_exchange(Mark { stop, slip: self.governor.slip(now - self.due) });
+        self.watch.lap(clock, Phase::Exchange);
+        Activity::Busy
+    }
+
+    fn end_tick(&mut self, clock: &impl Clock) {
+        self.port.flush(self.watch.now);
+        self.watch.lap(clock, Phase::Send);
+        let busy = self.watch.busy();
+        self.governor.observe(busy - std::mem::replace(&mut self.busy_before_tick, busy), self.verdict.slip);
+        self.epoch = self.epoch.map(|epoch| epoch + self.verdict.slip);
+        self.update_totals();
+
+        let (shard, mut report) =
+            (&self.region.shard, self.report.take().expect("a tick begins with a blank report"));
+        let ticks_run = shard.tick().since(self.settings.genesis.tick);
+        if self.settings.journal.is_some_and(|period| ticks_run % period == 0) {
+            shard.save(report.checkpoint.insert(BitBuffer::default()));
+            self.watch.lap(clock, Phase::Exchange);
+        }
+        (report.tick, report.hash, report.totals) = (shard.tick(), shard.hash(), self.totals);
+        (report.latency, report.closing) = (self.watch.now.saturating_sub(self.due), self.closing);
+        // The oldest change was made one tick after the snapshot before, and went out no later than now.
+        let period = Duration::from_secs(1) / self.settings.genesis.setup.tick_hz.into();
+        let waited = std::mem::take(&mut self.longest_wait).checked_sub(1);
+        report.max_update_age = waited.map_or(Duration::ZERO, |ticks| period * ticks as u32 + report.latency);
+        assert!(self.reporter.filled.push(report).is_ok(), "the ring holds every report");
+        self.stage = if self.verdict.stop || self.closing { Stage::Dismissing } else { Stage::BetweenTicks };
+    }
+
+    fn update_totals(&mut self) {
+        let (shard, totals) = (&self.region.shard, &mut self.totals);
+        let (counters, of_shard) = (&mut totals.counters, shard.counters());
+        counters.ticks_shedding += u64::from(self.governor.is_shedding());
+        if self.me == 0 {
+            self.slipped += self.verdict.slip;
+            counters.ticks_slipped = (self.slipped * self.settings.genesis.setup.tick_hz.into()).as_secs();
+        }
+        counters.values_clamped = of_shard.values_clamped;
+        counters.effects = of_shard.effects;
+        counters.effects_undelivered = of_shard.effects_undelivered;
+        counters.effects_returned = of_shard.effects_returned;
+        counters.store_growths = of_shard.store_growths;
+        (totals.port, totals.spent_ns) = (self.port.counters(), self.watch.spent_ns);
+        totals.players = self.roster.seated() as u64;
+        (totals.entities, totals.ghosts) =
+            (shard.store().owned_count() as u64, shard.store().ghost_count() as u64);
+    }
+
+    /// Ends a burst's worth of sessions. Returns whether none are left.
+    fn dismiss_some(&mut self) -> bool {
+        self.dismiss_guests();
+        if self.due_sessions.is_empty() {
+            self.due_sessions.extend(self.roster.indices());
+        }
+        for _ in 0..BURST / 4 {
+            let Some(index) = self.due_sessions.pop() else { break };
+            self.end_session(index, Some((FarewellReason::Shutdown, "")));
+        }
+        self.port.flush(self.watch.now);
+        self.due_sessions.is_empty()
+    }
+
+    /// Stops at once, because a part of the node that it needs has gone.
+    fn abort(&mut self) -> Activity {
+        (self.closing, self.stage) = (true, Stage::Dismissing);
+        Activity::Busy
+    }
+}

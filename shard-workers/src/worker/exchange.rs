@@ -1,0 +1,168 @@
+//! The second phase of a tick: trading ghosts, handoffs and effects with every other worker.
+//!
+//! Each ring ends its tick with a mark. While a worker waits for marks or for room it keeps draining its own
+//! rings, so no two can wait for each other, and nothing here is ever dropped.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use tickmesh_pmd::Port;
+use tickmesh_rss::AddressTable;
+use tickmesh_sim::Game;
+use tickmesh_sim::engine::Slot;
+use tickmesh_wire::ClientIndex;
+
+use super::roster::Roster;
+use super::{Activity, Stage, Worker};
+use crate::rings::Rings;
+use crate::session::{Session, Standing};
+use crate::world::{Post, Transfer, workers_in};
+use crate::{Clock, Phase};
+
+/// The end of one worker's traffic for a tick, and what all must agree on for the next.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Mark {
+    pub stop: bool,
+    /// How far to put the schedule back.
+    pub slip: Duration,
+}
+
+/// What crosses a ring of the exchange.
+pub enum Parcel<G: Game> {
+    World(Transfer<G>),
+    /// A session: behind its avatar's handoff, or new.
+    Session(Box<Session<G>>),
+    /// For the lobby: this session has ended.
+    Released(ClientIndex),
+    /// For the lobby: this session is now at that address.
+    Moved(ClientIndex, SocketAddr),
+    Mark(Mark),
+}
+
+struct Courier<'a, G: Game> {
+    rings: &'a mut Rings<Parcel<G>>,
+    roster: &'a mut Roster<G>,
+    addresses: &'a AddressTable,
+    sessions_sent: u64,
+}
+
+impl<G: Game> Post<G> for Courier<'_, G> {
+    #[inline]
+    fn send(&mut self, worker: usize, transfer: Transfer<G>) {
+        self.rings.stage(worker, Parcel::World(transfer));
+    }
+
+    fn handed_off(&mut self, slot: Slot, worker: usize) {
+        if let Some(session) = self.roster.at(slot).and_then(|index| self.roster.remove(index)) {
+            self.addresses.set_owner(session.index().0, Some(worker));
+            self.rings.stage(worker, Parcel::Session(session));
+            self.sessions_sent += 1;
+        }
+    }
+
+    fn session_work(&self, slot: Slot) -> u32 {
+        // Two AEAD calls and the packets' way cost about as much as a hundred members of a view.
+        let session = self.roster.at(slot).and_then(|index| self.roster.get(index));
+        session.map_or(0, |session| (100 + session.visible) * session.pacing.update_hz / 300)
+    }
+}
+
+impl<G: Game, P: Port> Worker<G, P> {
+    pub(super) fn send_session(&mut self, worker: usize, session: Box<Session<G>>) {
+        self.addresses.set_owner(session.index().0, Some(worker));
+        self.exchange.stage(worker, Parcel::Session(session));
+    }
+
+    pub(super) fn begin_exchange(&mut self, mark: Mark) {
+        let mut courier = Courier {
+            rings: &mut self.exchange,
+            roster: &mut self.roster,
+            addresses: &self.addresses,
+            sessions_sent: 0,
+        };
+        self.region.export(&mut courier, &mut self.totals.counters);
+        self.totals.counters.session_handoffs += courier.sessions_sent;
+        let workers = self.exchange.workers();
+        (0..workers).for_each(|worker| self.exchange.stage(worker, Parcel::Mark(mark)));
+        self.exchange.flush();
+        (self.verdict, self.stage) = (Mark::default(), Stage::Exchanging(u64::MAX >> (64 - workers)));
+    }
+
+    pub(super) fn continue_exchange(&mut self, clock: &impl Clock, mut awaited: u64) -> Activity {
+        let mut progressed = self.exchange.flush() > 0;
+        for worker in workers_in(awaited) {
+            while let Some(parcel) = self.exchange.pop(worker) {
+                progressed = true;
+                if self.unwrap(parcel) {
+                    awaited &= !(1 << worker);
+                    break;
+                }
+            }
+        }
+        self.stage = Stage::Exchanging(awaited);
+        if awaited == 0 && !self.exchange.is_holding(|parcel| matches!(parcel, Parcel::Mark(_))) {
+            self.finish_exchange(clock);
+        } else if progressed {
+            self.watch.lap(clock, Phase::Exchange);
+        } else {
+            let is_orphaned = (0..self.exchange.workers())
+                .any(|worker| self.exchange.is_stuck_on(worker, awaited >> worker & 1 == 1));
+            return if is_orphaned { self.abort() } else { Activity::Waiting };
+        }
+        Activity::Busy
+    }
+
+    /// Returns whether the parcel was its sender's mark.
+    #[inline]
+    fn unwrap(&mut self, parcel: Parcel<G>) -> bool {
+        match (parcel, &mut self.lobby) {
+            (Parcel::World(transfer), _) => self.region.import(transfer),
+            (Parcel::Session(session), _) => self.take_in(session),
+            (Parcel::Released(index), Some(lobby)) => {
+                lobby.release(index, &self.addresses, &mut self.totals.counters)
+            }
+            (Parcel::Moved(index, to), Some(lobby)) => {
+                lobby.relist(index, to, &self.addresses, &mut self.totals.counters)
+            }
+            (Parcel::Released(_) | Parcel::Moved(..), None) => unreachable!("these go to the first worker"),
+            (Parcel::Mark(mark), _) => {
+                self.verdict =
+                    Mark { stop: self.verdict.stop | mark.stop, slip: self.verdict.slip.max(mark.slip) };
+                return true;
+            }
+        }
+        false
+    }
+
+    fn take_in(&mut self, mut session: Box<Session<G>>) {
+        if let Standing::Seated(slot) = &mut session.standing {
+            *slot = self
+                .region
+                .shard
+                .store()
+                .find(session.avatar)
+                .expect("an avatar's handoff precedes its session");
+            self.moved_in.push(session.index());
+        } else if !self.arriving.contains(&session.index()) {
+            self.arriving.push(session.index());
+        }
+        self.roster.insert(session);
+    }
+
+    fn finish_exchange(&mut self, clock: &impl Clock) {
+        self.region.settle();
+        for index in self.moved_in.drain(..) {
+            if let Some(session) = self.roster.get_mut(index) {
+                session.view.relocate(self.region.shard.store());
+            }
+        }
+        self.watch.lap(clock, Phase::Exchange);
+        self.stage = Stage::Replicating;
+        self.unpark(clock);
+        self.list_unplaced();
+        self.deliver_speech();
+        self.replicator.update(&self.region.shard);
+        self.list_due_sessions();
+        self.watch.lap(clock, Phase::Pack);
+    }
+}

@@ -1,0 +1,259 @@
+//! The first worker's other job: handshakes, client indices, the address table, and clients before their hello.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use tickmesh_pmd::{Flow, Packet, Port, Received};
+use tickmesh_rss::AddressTable;
+use tickmesh_sim::engine::schema_hash;
+use tickmesh_sim::{Data, Game, Join};
+use tickmesh_wire::{
+    Admission, ClientIndex, FarewellReason, Gate, GateConfig, Hello, Incoming, Link, MessageLimits, Verdict,
+    WIRE_VERSION,
+};
+
+use super::exchange::Parcel;
+use super::{Worker, transmit};
+use crate::session::Session;
+use crate::{Access, Clock, Counters, Settings};
+
+/// Handshake datagrams looked at per second. The rest are dropped, so that a flood cannot starve the players.
+const HANDSHAKES_PER_S: u32 = 40_000;
+/// Room for the gate's longest reply.
+const REPLY_BYTES: usize = 384;
+
+/// A connected client that has not said hello.
+struct Guest {
+    link: Link,
+    flow: Flow,
+    join: Box<Join>,
+    admitted: Duration,
+}
+
+pub struct Lobby {
+    gate: Gate,
+    guests: BTreeMap<u32, Guest>,
+    /// By client index: its address, and the one that it last moved from.
+    listed: Vec<[Option<SocketAddr>; 2]>,
+    budget: u32,
+    schema_hash: Option<u64>,
+    stop_requests: crossbeam_channel::Receiver<()>,
+}
+
+impl Lobby {
+    pub fn new(
+        settings: &Settings,
+        access: &Access,
+        seed: [u8; 32],
+        stop_requests: crossbeam_channel::Receiver<()>,
+    ) -> Self {
+        let config = GateConfig {
+            key: access.key.clone(),
+            protocol_id: access.protocol_id,
+            public_addresses: access.addresses.clone(),
+            max_clients: settings.max_clients,
+            takeover: settings.takeover,
+        };
+        let gate = Gate::new(config, seed);
+        let listed = vec![[None; 2]; gate.index_limit() as usize];
+        Self { gate, guests: BTreeMap::new(), listed, budget: 0, schema_hash: None, stop_requests }
+    }
+
+    pub fn index_limit(&self) -> usize {
+        self.listed.len()
+    }
+
+    pub fn has_guest(&self, index: ClientIndex) -> bool {
+        self.guests.contains_key(&index.0)
+    }
+
+    /// Frees the index and the addresses of a session that has ended.
+    pub fn release(&mut self, index: ClientIndex, addresses: &AddressTable, counters: &mut Counters) {
+        self.gate.release(index);
+        for address in std::mem::take(&mut self.listed[index.as_usize()]).into_iter().flatten() {
+            self.unlist(index, address, addresses, counters);
+        }
+    }
+
+    /// Lists a session at the address that it has moved to. The last stays, so that traffic from it can undo the move.
+    pub fn relist(
+        &mut self,
+        index: ClientIndex,
+        address: SocketAddr,
+        addresses: &AddressTable,
+        counters: &mut Counters,
+    ) {
+        // The session may have ended since, on another worker whose word came first.
+        let [Some(current), previous] = self.listed[index.as_usize()] else { return };
+        self.gate.rebound(index, address);
+        if let Some(previous) = previous {
+            self.unlist(index, previous, addresses, counters);
+        }
+        self.list(index, [Some(address), Some(current)], addresses, counters);
+    }
+
+    fn list(
+        &mut self,
+        index: ClientIndex,
+        listing: [Option<SocketAddr>; 2],
+        addresses: &AddressTable,
+        counters: &mut Counters,
+    ) {
+        self.listed[index.as_usize()] = listing;
+        counters.address_table_full +=
+            u64::from(listing[0].is_some_and(|address| addresses.insert(address, index.0).is_err()));
+    }
+
+    fn unlist(
+        &self,
+        index: ClientIndex,
+        address: SocketAddr,
+        addresses: &AddressTable,
+        counters: &mut Counters,
+    ) {
+        match self.gate.holder(address) {
+            Some(heir) => {
+                counters.address_table_full += u64::from(addresses.insert(address, heir.0).is_err())
+            }
+            None => addresses.remove(address, index.0),
+        }
+    }
+}
+
+impl<G: Game, P: Port> Worker<G, P> {
+    /// The lobby's work of one tick. Returns whether the node has been asked to stop.
+    pub(super) fn tend_lobby(&mut self, clock: &impl Clock) -> bool {
+        let Some(lobby) = &mut self.lobby else { return false };
+        let now = self.watch.now;
+        lobby.gate.expire(now, clock.unix_seconds());
+        lobby.budget = HANDSHAKES_PER_S / u32::from(self.settings.genesis.setup.tick_hz);
+        let mut silent = Vec::new();
+        for guest in lobby.guests.values_mut() {
+            transmit::control(&mut self.port, now, &mut guest.link, &guest.flow);
+            // Keep-alives do not put this off: without a hello, the token's timeout runs from admission.
+            if guest.link.timed_out(guest.link.last_heard() + now.saturating_sub(guest.admitted)) {
+                silent.push(guest.link.client_index());
+            }
+        }
+        let stop = lobby.stop_requests.try_recv().is_ok();
+        for index in silent {
+            self.totals.counters.timeouts += 1;
+            self.turn_away(index, Some((FarewellReason::Refused, "no hello came")));
+        }
+        stop
+    }
+
+    /// Handles a request, a response, or a disconnect from an address without a session.
+    pub(super) fn handle_handshake(
+        &mut self,
+        clock: &impl Clock,
+        Received { flow, mut packet }: Received<P::Packet>,
+    ) {
+        let (lobby, counters) =
+            (self.lobby.as_mut().expect("handshakes go to the first worker"), &mut self.totals.counters);
+        if lobby.budget == 0 || self.closing || self.verdict.stop {
+            counters.handshake_budget += 1;
+            return;
+        }
+        lobby.budget -= 1;
+        let (now, mut reply) = (self.watch.now, [0; REPLY_BYTES]);
+        match lobby.gate.handle_datagram(
+            now,
+            clock.unix_seconds(),
+            flow.remote,
+            packet.payload_mut(),
+            &mut reply,
+        ) {
+            Ok(ref verdict @ (Verdict::Reply(length) | Verdict::Denied(length))) => {
+                counters.denied += u64::from(matches!(verdict, Verdict::Denied(_)));
+                transmit::datagram(&mut self.port, now, &flow, |out| {
+                    out[..length].copy_from_slice(&reply[..length]);
+                    Some(length)
+                });
+            }
+            Ok(Verdict::Admitted(Admission { mut link, client_index, client_id, user_data })) => {
+                self.addresses.set_owner(client_index.0, Some(self.me));
+                lobby.list(client_index, [Some(flow.remote), None], &self.addresses, counters);
+                let largest =
+                    self.settings.max_message_bytes.min((G::Message::MAX_BITS / 8).saturating_add(64));
+                link.set_message_limits(
+                    MessageLimits::default(),
+                    MessageLimits { max_message_bytes: largest, ..MessageLimits::default() },
+                );
+                transmit::control(&mut self.port, now, &mut link, &flow);
+                let join = Box::new(Join { client_id, user_data });
+                lobby.guests.insert(client_index.0, Guest { link, flow, join, admitted: now });
+            }
+            Ok(Verdict::Abandoned) => counters.disconnects += 1,
+            Err(reject) => self.totals.rejects.count(reject),
+        }
+    }
+
+    /// Handles a datagram for a client that has not said hello.
+    pub(super) fn handle_guest(
+        &mut self,
+        index: ClientIndex,
+        Received { flow, mut packet }: Received<P::Packet>,
+    ) {
+        let Some(guest) = self.lobby.as_mut().and_then(|lobby| lobby.guests.get_mut(&index.0)) else {
+            return;
+        };
+        match guest.link.handle_datagram(self.watch.now, flow.remote, packet.payload_mut()) {
+            Ok(Incoming::Hello(hello)) => self.greet(index, &hello),
+            Ok(Incoming::Disconnect | Incoming::Farewell { .. }) => {
+                self.totals.counters.disconnects += 1;
+                self.turn_away(index, None);
+            }
+            Ok(Incoming::KeepAlive) => {}
+            Ok(_) => self.totals.counters.bad_payload += 1,
+            Err(reject) => self.totals.rejects.count(reject),
+        }
+    }
+
+    fn greet(&mut self, index: ClientIndex, hello: &Hello) {
+        let Some(lobby) = &mut self.lobby else { return };
+        let schema_hash = *lobby.schema_hash.get_or_insert_with(schema_hash::<G>);
+        let refusal = if hello.wire_version != WIRE_VERSION {
+            Some((
+                FarewellReason::WireVersion,
+                format!("the server speaks version {WIRE_VERSION}, the client {}", hello.wire_version),
+            ))
+        } else if hello.schema_hash != schema_hash {
+            let theirs = hello.schema_hash;
+            Some((
+                FarewellReason::Schema,
+                format!(
+                    "the server runs {} with schema {schema_hash:016x}, the client has {theirs:016x}",
+                    G::NAME
+                ),
+            ))
+        } else {
+            None
+        };
+        if let Some((reason, text)) = refusal {
+            self.totals.counters.refused += 1;
+            return self.turn_away(index, Some((reason, &text)));
+        }
+        let Some(Guest { link, flow, join, .. }) = lobby.guests.remove(&index.0) else { return };
+        let session = Session::new(link, flow, join, lobby.gate.confirm(index), hello, &self.settings);
+        self.send_session(self.port.home_worker(&flow), Box::new(session));
+    }
+
+    fn turn_away(&mut self, index: ClientIndex, farewell: Option<(FarewellReason, &str)>) {
+        let Some(mut guest) = self.lobby.as_mut().and_then(|lobby| lobby.guests.remove(&index.0)) else {
+            return;
+        };
+        if let Some((reason, text)) = farewell {
+            transmit::farewell(&mut self.port, self.watch.now, &mut guest.link, &guest.flow, reason, text);
+        }
+        self.addresses.set_owner(index.0, None);
+        self.exchange.stage(0, Parcel::Released(index));
+    }
+
+    pub(super) fn dismiss_guests(&mut self) {
+        while let Some(&index) = self.lobby.as_ref().and_then(|lobby| lobby.guests.keys().next()) {
+            self.turn_away(ClientIndex(index), Some((FarewellReason::Shutdown, "")));
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Taking datagrams from the port and from other workers, and bringing each to its session.
+//!
+//! RSS knows flows, not places, so the worker that polls a datagram is usually not its session's owner. The
+//! buffer then crosses a ring, still sealed.
+
+use std::time::Duration;
+
+use tickmesh_pmd::{BURST, Flow, Packet, Port, Received};
+use tickmesh_sim::Game;
+use tickmesh_wire::{Class, ClientIndex, Incoming, classify};
+
+use super::exchange::Parcel;
+use super::{PARKING, Worker, transmit};
+use crate::{Clock, Phase};
+
+/// A datagram whose addressee is known.
+pub struct Inbound<B> {
+    received: Received<B>,
+    /// `None` for the gate.
+    client: Option<ClientIndex>,
+    /// When it was polled, so that the hop between workers does not count as ping.
+    arrived: Duration,
+}
+
+impl<G: Game, P: Port> Worker<G, P> {
+    /// Handles one burst from the port and from each ring. Returns whether there was anything.
+    #[inline]
+    pub(super) fn receive(&mut self, clock: &impl Clock) -> bool {
+        let polled = self.port.receive(self.watch.now, &mut self.burst);
+        let mut burst = std::mem::take(&mut self.burst);
+        burst.drain(..).for_each(|received| self.address(received));
+        self.burst = burst;
+        if polled {
+            self.flush_forwards();
+        }
+        self.forward.collect(BURST, &mut self.inbound);
+        if !polled && self.inbound.is_empty() {
+            return false;
+        }
+        self.watch.lap(clock, Phase::Receive);
+        self.open_inbound(clock);
+        true
+    }
+
+    /// Looks again at the datagrams that came before their sessions did.
+    pub(super) fn unpark(&mut self, clock: &impl Clock) {
+        let mut waiting = self.parked.len();
+        while waiting > 0 {
+            self.inbound.extend(self.parked.drain(..waiting.min(BURST)));
+            waiting -= waiting.min(BURST);
+            self.open_inbound(clock);
+        }
+    }
+
+    #[inline]
+    fn address(&mut self, received: Received<P::Packet>) {
+        let listed = || self.addresses.lookup(received.flow.remote).map(ClientIndex);
+        let client = match classify(received.packet.payload()) {
+            Ok(Class::Gate) => None,
+            Ok(Class::Disconnect) => listed(),
+            Ok(Class::Rebind(index)) => Some(index),
+            Ok(Class::Session) => match listed() {
+                None => return self.totals.counters.no_session += 1,
+                client => client,
+            },
+            Err(reject) => return self.totals.rejects.count(reject),
+        };
+        let inbound = Inbound { received, client, arrived: self.watch.now };
+        match client.map_or(Some(0), |index| self.addresses.owner(index.0)) {
+            Some(owner) if owner == self.me => self.inbound.push(inbound),
+            owner => self.pass_on(owner, inbound),
+        }
+    }
+
+    #[inline]
+    fn pass_on(&mut self, owner: Option<usize>, inbound: Inbound<P::Packet>) {
+        match owner {
+            None => self.totals.counters.no_session += 1,
+            Some(owner) if owner != self.me => {
+                self.totals.counters.forwarded += 1;
+                self.forward.stage(owner, inbound);
+            }
+            Some(_) if self.parked.len() < PARKING => self.parked.push_back(inbound),
+            Some(_) => self.totals.counters.parking_full += 1,
+        }
+    }
+
+    #[inline]
+    fn flush_forwards(&mut self) {
+        self.forward.flush();
+        self.totals.counters.forward_ring_full += self.forward.discard_staged();
+    }
+
+    fn open_inbound(&mut self, clock: &impl Clock) {
+        let mut batch = std::mem::take(&mut self.inbound);
+        for inbound in batch.drain(..) {
+            match inbound.client {
+                Some(index) if self.roster.get(index).is_some() => self.open(index, inbound),
+                Some(index) if self.lobby.as_ref().is_some_and(|lobby| lobby.has_guest(index)) => {
+                    self.handle_guest(index, inbound.received);
+                }
+                Some(index) => self.pass_on(self.addresses.owner(index.0), inbound),
+                None => self.handle_handshake(clock, inbound.received),
+            }
+        }
+        self.inbound = batch;
+        self.flush_forwards();
+        if self.stage != super::Stage::Replicating {
+            self.port.flush(self.watch.now);
+        }
+        self.watch.lap(clock, Phase::Open);
+    }
+
+    #[inline]
+    fn open(&mut self, index: ClientIndex, inbound: Inbound<P::Packet>) {
+        let Inbound { received: Received { flow, mut packet }, arrived, .. } = inbound;
+        let (Some(session), counters) = (self.roster.get_mut(index), &mut self.totals.counters) else {
+            return;
+        };
+        match session.link.handle_datagram(arrived, flow.remote, packet.payload_mut()) {
+            Ok(Incoming::Data { sequence, body }) => {
+                follow(&mut session.flow, flow);
+                session.take_inputs(arrived, self.region.shard.tick(), sequence, body, counters);
+            }
+            Ok(Incoming::KeepAlive) => follow(&mut session.flow, flow),
+            Ok(Incoming::Hello(_)) => self.welcome(index),
+            Ok(Incoming::Reply(reply)) => {
+                transmit::datagram(&mut self.port, self.watch.now, &flow, |out| {
+                    out[..reply.len()].copy_from_slice(reply);
+                    Some(reply.len())
+                });
+            }
+            Ok(Incoming::Moved { to, .. } | Incoming::Reverted { to, .. }) => {
+                session.flow = flow;
+                counters.rebinds += 1;
+                self.exchange.stage(0, Parcel::Moved(index, to));
+            }
+            Ok(Incoming::Disconnect | Incoming::Farewell { .. }) => {
+                counters.disconnects += 1;
+                self.end_session(index, None);
+            }
+            Ok(Incoming::Welcome(_)) => counters.bad_payload += 1,
+            Err(reject) => self.totals.rejects.count(reject),
+        }
+    }
+}
+
+/// Replies go to the next hop that the client's authentic packets last came through.
+#[inline]
+fn follow(known: &mut Flow, authentic: Flow) {
+    if known.remote == authentic.remote {
+        *known = authentic;
+    }
+}

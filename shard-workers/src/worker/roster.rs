@@ -1,0 +1,130 @@
+//! The sessions that one worker owns, found by client index or by their avatar's slot.
+
+use tickmesh_pmd::Port;
+use tickmesh_sim::Game;
+use tickmesh_sim::engine::Slot;
+use tickmesh_wire::{ClientIndex, FarewellReason};
+
+use super::exchange::Parcel;
+use super::{Worker, transmit};
+use crate::session::{Session, Standing};
+
+const NOBODY: ClientIndex = ClientIndex(u32::MAX);
+
+pub struct Roster<G: Game> {
+    sessions: Vec<Option<Box<Session<G>>>>,
+    /// By slot of the store.
+    seats: Vec<ClientIndex>,
+    seated: usize,
+}
+
+impl<G: Game> Roster<G> {
+    pub fn new(indices: usize, capacity: usize) -> Self {
+        Self {
+            sessions: (0..indices).map(|_| None).collect(),
+            seats: Vec::with_capacity(capacity),
+            seated: 0,
+        }
+    }
+
+    pub fn seated(&self) -> usize {
+        self.seated
+    }
+
+    #[inline]
+    pub fn get(&self, index: ClientIndex) -> Option<&Session<G>> {
+        self.sessions.get(index.as_usize())?.as_deref()
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, index: ClientIndex) -> Option<&mut Session<G>> {
+        self.sessions.get_mut(index.as_usize())?.as_deref_mut()
+    }
+
+    /// The session whose avatar is in `slot`.
+    #[inline]
+    pub fn at(&self, slot: Slot) -> Option<ClientIndex> {
+        self.seats.get(slot.index()).copied().filter(|&index| index != NOBODY)
+    }
+
+    /// The slots of all avatars.
+    pub fn slots(&self) -> impl Iterator<Item = Slot> {
+        (0..).map(Slot).zip(&self.seats).filter(|&(_, &index)| index != NOBODY).map(|(slot, _)| slot)
+    }
+
+    /// Calls `visit` with each session that has an avatar, in order of slot.
+    #[inline]
+    pub fn for_each_seated(&mut self, mut visit: impl FnMut(Slot, &mut Session<G>)) {
+        for (slot, index) in (0..).map(Slot).zip(&self.seats) {
+            if let Some(Some(session)) = self.sessions.get_mut(index.as_usize()) {
+                visit(slot, session);
+            }
+        }
+    }
+
+    pub fn indices(&self) -> impl Iterator<Item = ClientIndex> {
+        self.sessions.iter().flatten().map(|session| session.index())
+    }
+
+    pub fn insert(&mut self, session: Box<Session<G>>) {
+        if let Some(slot) = session.slot() {
+            if self.seats.len() <= slot.index() {
+                self.seats.resize(slot.index() + 1, NOBODY);
+            }
+            self.seats[slot.index()] = session.index();
+            self.seated += 1;
+        }
+        let index = session.index().as_usize();
+        self.sessions[index] = Some(session);
+    }
+
+    pub fn remove(&mut self, index: ClientIndex) -> Option<Box<Session<G>>> {
+        let session = self.sessions.get_mut(index.as_usize())?.take()?;
+        if let Some(slot) = session.slot() {
+            self.seats[slot.index()] = NOBODY;
+            self.seated -= 1;
+        }
+        Some(session)
+    }
+
+    /// Gives an arriving session the avatar in `slot`.
+    pub fn seat(&mut self, index: ClientIndex, slot: Slot) {
+        if let Some(mut session) = self.remove(index) {
+            session.standing = Standing::Seated(slot);
+            self.insert(session);
+        }
+    }
+}
+
+impl<G: Game, P: Port> Worker<G, P> {
+    /// Ends a session, with a `farewell` if its client may be listening. Its avatar leaves in the next step.
+    pub(super) fn end_session(&mut self, index: ClientIndex, farewell: Option<(FarewellReason, &str)>) {
+        if let Some(session) = self.close_session(index, farewell).filter(|session| session.slot().is_some())
+        {
+            self.leaving.push(session.avatar);
+        }
+    }
+
+    /// Ends a session, and leaves its avatar to the caller.
+    pub(super) fn close_session(
+        &mut self,
+        index: ClientIndex,
+        farewell: Option<(FarewellReason, &str)>,
+    ) -> Option<Box<Session<G>>> {
+        let mut session = self.roster.remove(index)?;
+        if let Some((reason, text)) = farewell {
+            transmit::farewell(
+                &mut self.port,
+                self.watch.now,
+                &mut session.link,
+                &session.flow,
+                reason,
+                text,
+            );
+        }
+        session.count_message_drops(&mut self.totals.counters);
+        self.addresses.set_owner(index.0, None);
+        self.exchange.stage(0, Parcel::Released(index));
+        Some(session)
+    }
+}

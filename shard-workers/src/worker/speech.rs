@@ -1,0 +1,77 @@
+//! Bringing the tick's messages and events to their audiences. Each is encoded once.
+
+use tickmesh_aoi::Downstream;
+use tickmesh_pmd::Port;
+use tickmesh_sim::engine::{Content, Slot, Speech};
+use tickmesh_sim::{Audience, Game, State};
+use tickmesh_wire::{Delivery, FarewellReason, SendError};
+
+use super::Worker;
+
+impl<G: Game, P: Port> Worker<G, P> {
+    /// After the exchange each session is on exactly one worker, so each listener hears each thing once.
+    pub(super) fn deliver_speech(&mut self) {
+        let mut speech = std::mem::take(&mut self.region.speech);
+        speech.sort_unstable_by_key(|speech| (speech.source, speech.order));
+        speech.drain(..).for_each(|speech| self.deliver(&speech));
+        self.region.speech = speech;
+        while let Some(index) = self.overflowed.pop() {
+            self.totals.counters.kicks += u64::from(self.roster.get(index).is_some());
+            self.end_session(index, Some((FarewellReason::TooSlow, "")));
+        }
+    }
+
+    fn deliver(&mut self, speech: &Speech<G>) {
+        let (shard, out) = (&self.region.shard, &mut self.scratch);
+        out.clear();
+        match &speech.content {
+            Content::Reliable(message) | Content::Unreliable(message) => {
+                Downstream::<G>::write_message(message, out)
+            }
+            Content::Event(event) => Downstream::<G>::write_event(shard.tick(), event, out),
+        }
+        let delivery =
+            if let Content::Reliable(_) = speech.content { Delivery::Reliable } else { Delivery::Unreliable };
+        let (game, store, counters) = (&shard.rules().game, shard.store(), &mut self.totals.counters);
+        let mut tell = |slot: Slot| {
+            let Some(session) = self.roster.at(slot).and_then(|index| self.roster.get_mut(index)) else {
+                return;
+            };
+            match session.link.send_message(delivery, out.bytes()) {
+                Ok(()) => counters.messages_sent += 1,
+                Err(SendError::TooLarge) => counters.message_too_large += 1,
+                // A gap in a reliable stream must not pass unnoticed. The link counts the unreliable.
+                Err(SendError::Full) if delivery == Delivery::Reliable => {
+                    self.overflowed.push(session.index())
+                }
+                Err(SendError::Full) => {}
+            }
+        };
+        let slots = (0..store.slots() as u32).map(Slot).filter(|&slot| store.owns(slot));
+        match (speech.audience, &speech.speaker) {
+            (Audience::Player(id), _) => store.find_owned(id).into_iter().for_each(tell),
+            (Audience::Group(group), _) => {
+                slots.filter(|&slot| game.group(&store.record(slot).state) == group).for_each(tell)
+            }
+            (Audience::All, _) => slots.for_each(tell),
+            (Audience::Nearby, Some(speaker)) => {
+                let mut offer = |slot: Slot| {
+                    let listener = store.record(slot);
+                    if store.owns(slot)
+                        && (listener.id == speech.source || game.can_see(&listener.state, speaker))
+                    {
+                        tell(slot);
+                    }
+                };
+                let Some(centre) = speaker.position() else { return slots.for_each(offer) };
+                let radius = self.settings.views.radius;
+                shard.grid().visit(centre, radius, |point, _| offer(point.slot));
+                let in_range = |slot: &Slot| {
+                    store.record(*slot).state.position().is_some_and(|at| at.is_within(radius, centre))
+                };
+                self.unplaced.iter().copied().filter(in_range).for_each(offer);
+            }
+            (Audience::Nearby | Audience::Owner, _) => {}
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! The first phase of a tick: turning what sessions have received into commands, and stepping the shard.
+
+use tickmesh_aoi::Upstream;
+use tickmesh_pmd::Port;
+use tickmesh_sim::engine::{Action, Command, Rewind, Shard, Slot};
+use tickmesh_sim::{EntityId, Game, Random};
+use tickmesh_wire::bits::BitBuffer;
+use tickmesh_wire::{ClientIndex, FarewellReason, Rates};
+
+use super::Worker;
+use crate::session::{Session, Standing};
+use crate::{Counters, Settings};
+
+/// Messages taken from one client in one tick. The rest wait, and in the end hold the client back.
+const MESSAGES_PER_TICK: usize = 8;
+
+/// The one way into the shard, so that the log holds exactly what was applied.
+struct Intake<'a, G: Game> {
+    shard: &'a mut Shard<G>,
+    log: Option<&'a mut BitBuffer>,
+}
+
+impl<G: Game> Intake<'_, G> {
+    #[inline]
+    fn submit(&mut self, entity: EntityId, slot: Option<Slot>, action: Action<G>) {
+        let command = Command { entity, action };
+        if let Some(log) = &mut self.log {
+            command.pack(*log);
+            log.align();
+        }
+        match slot {
+            Some(slot) => self.shard.command_at(slot, command.action),
+            None => {
+                assert!(self.shard.command(command).is_ok(), "a session's avatar is on the session's worker")
+            }
+        }
+    }
+}
+
+impl<G: Game, P: Port> Worker<G, P> {
+    pub(super) fn step(&mut self) {
+        self.take_over_avatars();
+        self.submit_commands();
+        self.region.shard.step();
+        self.seat_newcomers();
+        self.kick_the_despawned();
+        if let Some(report) = &mut self.report {
+            report.outbox.append(&mut self.region.shard.output().0.outbox);
+        }
+    }
+
+    fn submit_commands(&mut self) {
+        let (settings, counters, tick) =
+            (&*self.settings, &mut self.totals.counters, self.region.shard.tick());
+        let log =
+            self.report.as_mut().filter(|_| settings.journal.is_some()).map(|report| &mut report.commands);
+        let mut intake = Intake { shard: &mut self.region.shard, log };
+        for avatar in self.leaving.drain(..) {
+            intake.submit(avatar, None, Action::Leave);
+        }
+        for &index in &self.arriving {
+            let Some(session) = self.roster.get_mut(index) else { continue };
+            if let Standing::Arriving { join, replaces: None } = &session.standing {
+                // The seed is secret, so a client cannot choose its id.
+                let cause = Random::new(settings.genesis.seed).fork(tick.0).fork(join.client_id);
+                session.avatar = EntityId(cause.fork(index.0.into()).bits());
+                intake.submit(session.avatar, None, Action::Join(join.clone()));
+            }
+        }
+        let longest = u64::from(settings.genesis.max_rewind_ms) * u64::from(settings.genesis.setup.tick_hz);
+        let longest = Rewind((longest * u64::from(Rewind::PER_TICK) / 1000) as u16);
+        self.roster.for_each_seated(|slot, session| {
+            let (input, rewind) =
+                session.inputs.take(tick, session.pacing.credible_delay, longest, counters).clone();
+            intake.submit(session.avatar, Some(slot), Action::Input(input, rewind));
+            if session.has_mail {
+                take_messages(session, slot, &mut intake, settings, counters);
+            }
+            if session.told_backlogged.replace(session.backlogged) != Some(session.backlogged) {
+                intake.submit(session.avatar, Some(slot), Action::Backlogged(session.backlogged));
+            }
+        });
+    }
+
+    /// Gives each arriving session that replaces another the other's avatar, or sends it after it.
+    fn take_over_avatars(&mut self) {
+        for place in 0..self.arriving.len() {
+            let index = self.arriving[place];
+            let Some(session) = self.roster.get(index) else { continue };
+            let Standing::Arriving { replaces: Some(old_index), .. } = session.standing else { continue };
+            let old = self
+                .roster
+                .get(old_index)
+                .filter(|old| old.client_id == session.client_id && old_index != index);
+            match (old.map(Session::slot), self.addresses.owner(old_index.0)) {
+                (Some(Some(slot)), _) => self.transplant(old_index, index, slot),
+                // The old session is itself still arriving, or on its way here.
+                (Some(None), _) => {}
+                (None, Some(owner))
+                    if owner == self.me
+                        && self.roster.get(old_index).is_none()
+                        && !self.is_guest(old_index) => {}
+                (None, Some(owner)) if owner != self.me => {
+                    let session = self.roster.remove(index).expect("it was just seen");
+                    self.send_session(owner, session);
+                }
+                (None, _) => {
+                    if let Some(Standing::Arriving { replaces, .. }) =
+                        self.roster.get_mut(index).map(|it| &mut it.standing)
+                    {
+                        *replaces = None;
+                    }
+                }
+            }
+        }
+    }
+
+    fn is_guest(&self, index: ClientIndex) -> bool {
+        self.lobby.as_ref().is_some_and(|lobby| lobby.has_guest(index))
+    }
+
+    fn transplant(&mut self, old_index: ClientIndex, index: ClientIndex, slot: Slot) {
+        let old = self.close_session(old_index, Some((FarewellReason::Replaced, "")));
+        if let Some((old, session)) = old.zip(self.roster.get_mut(index)) {
+            (session.avatar, session.told_backlogged) = (old.avatar, old.told_backlogged);
+        }
+        self.roster.seat(index, slot);
+        self.totals.counters.takeovers += 1;
+        self.welcome(index);
+    }
+
+    fn seat_newcomers(&mut self) {
+        let mut arriving = std::mem::take(&mut self.arriving);
+        arriving.retain(|&index| {
+            let Some(session) = self.roster.get(index) else { return false };
+            let Standing::Arriving { replaces, .. } = session.standing else { return false };
+            if replaces.is_some() {
+                return true;
+            }
+            let ((output, store), avatar) = (self.region.shard.output(), session.avatar);
+            if let Some(slot) = store.find(avatar) {
+                self.roster.seat(index, slot);
+                self.totals.counters.joins += 1;
+                self.welcome(index);
+            } else {
+                let reason =
+                    output.refusals.iter().find(|(id, _)| *id == avatar).map_or("", |(_, reason)| reason);
+                self.totals.counters.refused += 1;
+                self.end_session(index, Some((FarewellReason::Refused, reason)));
+            }
+            false
+        });
+        self.arriving = arriving;
+        self.region.shard.output().0.refusals.clear();
+    }
+
+    fn kick_the_despawned(&mut self) {
+        for place in 0..self.region.shard.store().removed().len() {
+            if let Some(index) = self.roster.at(self.region.shard.store().removed()[place]) {
+                self.totals.counters.kicks += 1;
+                self.close_session(index, Some((FarewellReason::Refused, "the game removed this player")));
+            }
+        }
+    }
+}
+
+fn take_messages<G: Game>(
+    session: &mut Session<G>,
+    slot: Slot,
+    intake: &mut Intake<G>,
+    settings: &Settings,
+    counters: &mut Counters,
+) {
+    for _ in 0..MESSAGES_PER_TICK {
+        let Some((_, bytes)) = session.link.poll_message() else { return session.has_mail = false };
+        match Upstream::<G>::read(bytes) {
+            Ok(Upstream::Message(message)) => {
+                counters.messages_received += 1;
+                intake.submit(session.avatar, Some(slot), Action::Message(message));
+            }
+            Ok(Upstream::Rates(bytes_per_s, update_hz, command_hz)) => {
+                session.pacing.grant(Rates { bytes_per_s, update_hz, command_hz }, settings);
+            }
+            Ok(Upstream::Interest(interest)) => session.view.set_interest(interest),
+            Err(_) => counters.bad_payload += 1,
+        }
+    }
+}

@@ -1,0 +1,285 @@
+//! One worker's shard, and its dealings with the others: ghosts, handoffs, effects and new ranges.
+
+use tickmesh_sim::engine::{Genesis, Mail, Record, Residence, Role, Rules, Shard, Slot, Speech};
+use tickmesh_sim::{Audience, EntityId, Fixed, Game, State, Tick};
+use tickmesh_wire::bits::Malformed;
+
+use super::balance::{self, Sample};
+use super::{Partition, workers_in};
+use crate::Counters;
+
+/// A new partition is announced at least this long ahead, so that its owners also hold the baselines in use.
+const NOTICE_MS: u32 = 300;
+/// The time between the end of one change of partition and the census for the next.
+const CALM_MS: u32 = 500;
+
+/// What one region tells another in the exchange of a tick.
+pub enum Transfer<G: Game> {
+    Ghost(Record<G::Entity>),
+    GhostGone(EntityId),
+    Handoff(Record<G::Entity>),
+    Mail(Mail<G::Effect>),
+    Speech(Speech<G>),
+    Census(Sample),
+    /// Where that worker's range will start.
+    Boundary(usize, u32),
+}
+
+/// What carries transfers to other workers, and knows what else belongs to an entity.
+pub trait Post<G: Game> {
+    /// Sends `transfer` to `worker`, which may be the sender. Order is kept.
+    fn send(&mut self, worker: usize, transfer: Transfer<G>);
+
+    /// The entity in `slot` has just been sent to `worker`.
+    fn handed_off(&mut self, _slot: Slot, _worker: usize) {}
+
+    /// The work of the entity's session, in units of one entity's step.
+    fn session_work(&self, _slot: Slot) -> u32 {
+        0
+    }
+}
+
+pub struct Region<G: Game> {
+    pub shard: Shard<G>,
+    /// This tick's speech that may have listeners here.
+    pub speech: Vec<Speech<G>>,
+    me: usize,
+    partition: Partition,
+    /// The partition that takes over at `switch`. Until then its watchers get ghosts too.
+    next: Partition,
+    switch: Option<Tick>,
+    announced: bool,
+    /// Whether every entity's owner and watchers must be looked at, not only those that changed.
+    review: bool,
+    notice_ticks: u64,
+    /// Ticks between censuses, if ranges follow the work.
+    census_period: Option<u64>,
+    census: Vec<Sample>,
+    workload: Vec<(u32, u32)>,
+    /// By slot of an owned entity: the other workers that hold a ghost of it.
+    ghosted: Vec<u64>,
+    leaving: Vec<Slot>,
+}
+
+impl<G: Game> Region<G> {
+    /// Worker `me`'s region of `partition`, with memory for `capacity` entities.
+    pub fn new(
+        rules: &Rules<G>,
+        genesis: &Genesis,
+        partition: &Partition,
+        me: usize,
+        rebalance: bool,
+        capacity: usize,
+    ) -> Self {
+        let notice_ticks = u64::from(genesis.max_rewind_ticks().max(genesis.setup.ticks(NOTICE_MS))) + 2;
+        let period = notice_ticks + u64::from(genesis.setup.ticks(CALM_MS)) + 2;
+        Self {
+            shard: Shard::new(rules, genesis, me == 0, capacity),
+            speech: Vec::with_capacity(capacity),
+            me,
+            partition: partition.clone(),
+            next: partition.clone(),
+            switch: None,
+            announced: false,
+            review: false,
+            notice_ticks,
+            census_period: (rebalance && partition.workers() > 1).then_some(period),
+            census: Vec::with_capacity(if me == 0 { 66 * partition.workers() } else { 0 }),
+            workload: Vec::with_capacity(capacity),
+            ghosted: Vec::with_capacity(capacity),
+            leaving: Vec::with_capacity(capacity),
+        }
+    }
+
+    /// How far a region must see: as far as a view or a step reaches.
+    pub fn sight(rules: &Rules<G>, view_exit_radius: Fixed) -> Fixed {
+        view_exit_radius.max(rules.geometry.reach)
+    }
+
+    /// Fills a new region from the parts of a checkpoint.
+    pub fn restore(&mut self, tick: Tick, parts: &[&[u8]]) -> Result<(), Malformed> {
+        let (me, partition) = (self.me, &self.partition);
+        self.shard.restore(tick, parts.iter().copied(), |record| {
+            match partition.owner(record.state.position()) {
+                owner if owner == me => Residence::Owned,
+                _ if record.role != Role::Spectator
+                    && partition.watchers(record.state.position()) & 1 << me != 0 =>
+                {
+                    Residence::Ghost
+                }
+                _ => Residence::Elsewhere,
+            }
+        })?;
+        self.ghosted.resize(self.shard.store().slots(), 0);
+        for (slot, record) in self.shard.store().owned() {
+            self.ghosted[slot.index()] = self.watchers(record) & !(1 << me);
+        }
+        Ok(())
+    }
+
+    /// Sends what the step just made to whoever needs it.
+    pub fn export(&mut self, post: &mut impl Post<G>, counters: &mut Counters) {
+        self.ghosted.resize(self.shard.store().slots(), 0);
+        if self.switch.take_if(|switch| *switch == self.shard.tick()).is_some() {
+            std::mem::swap(&mut self.partition, &mut self.next);
+            self.review = true;
+        }
+        self.export_balance(post, counters);
+        self.export_mail(post);
+        if self.partition.workers() > 1 {
+            self.export_entities(post, counters);
+        }
+    }
+
+    /// Takes one transfer of this tick's exchange.
+    pub fn import(&mut self, transfer: Transfer<G>) {
+        match transfer {
+            Transfer::Ghost(record) => drop(self.shard.store_mut().put(record, false)),
+            Transfer::GhostGone(id) => {
+                let slot = self.shard.store().find(id).expect("an owner removes only ghosts that it made");
+                self.shard.store_mut().remove(slot);
+            }
+            Transfer::Handoff(record) => {
+                let others = self.watchers(&record) & !(1 << self.me);
+                let slot = self.shard.store_mut().put(record, true);
+                self.ghosted.resize(self.shard.store().slots(), 0);
+                self.ghosted[slot.index()] = others;
+            }
+            Transfer::Mail(mail) => self.shard.post(mail),
+            Transfer::Speech(speech) => self.speech.push(speech),
+            Transfer::Census(sample) => self.census.push(sample),
+            Transfer::Boundary(worker, code) => {
+                self.next.set_start(worker, code);
+                self.announced = true;
+            }
+        }
+    }
+
+    /// Ends the tick, once every transfer is in.
+    pub fn settle(&mut self) {
+        self.shard.settle();
+        if std::mem::take(&mut self.announced) {
+            self.next.survey();
+            (self.switch, self.review) = (Some(self.shard.tick() + self.notice_ticks), true);
+        }
+    }
+
+    #[inline]
+    fn watchers(&self, record: &Record<G::Entity>) -> u64 {
+        let position = record.state.position();
+        match self.switch {
+            _ if record.role == Role::Spectator => 0,
+            Some(_) => self.partition.watchers(position) | self.next.watchers(position),
+            None => self.partition.watchers(position),
+        }
+    }
+
+    fn export_entities(&mut self, post: &mut impl Post<G>, counters: &mut Counters) {
+        let store = self.shard.store();
+        for &slot in store.removed() {
+            let holders = std::mem::take(&mut self.ghosted[slot.index()]);
+            workers_in(holders)
+                .for_each(|worker| post.send(worker, Transfer::GhostGone(store.record(slot).id)));
+        }
+        if std::mem::take(&mut self.review) {
+            for slot in (0..store.slots() as u32).map(Slot) {
+                self.export_entity(slot, post, counters);
+            }
+        } else {
+            for index in 0..store.touched().len() {
+                self.export_entity(self.shard.store().touched()[index], post, counters);
+            }
+        }
+        for slot in self.leaving.drain(..) {
+            self.shard.store_mut().remove(slot);
+        }
+    }
+
+    /// The owner at the start of a tick makes all of that tick's changes to an entity's ghosts, even as it hands
+    /// the entity on, so no worker hears of one entity from two others.
+    #[inline]
+    fn export_entity(&mut self, slot: Slot, post: &mut impl Post<G>, counters: &mut Counters) {
+        let (store, mine) = (self.shard.store(), 1 << self.me);
+        if !store.owns(slot) {
+            return;
+        }
+        let (record, holders) = (store.record(slot), self.ghosted[slot.index()]);
+        let watchers = self.watchers(record);
+        if watchers == mine && holders == 0 {
+            return;
+        }
+        let owner = self.partition.next_owner(self.me, record.state.position());
+        let others = !(mine | 1 << owner);
+        let outdated = if record.changed == self.shard.tick() { watchers } else { watchers & !holders };
+        for worker in workers_in(outdated & others) {
+            post.send(worker, Transfer::Ghost(record.clone()));
+            counters.ghost_updates += 1;
+        }
+        workers_in(holders & !watchers & others)
+            .for_each(|worker| post.send(worker, Transfer::GhostGone(record.id)));
+        self.ghosted[slot.index()] = if owner == self.me { watchers & others } else { 0 };
+        if owner != self.me {
+            post.send(owner, Transfer::Handoff(record.clone()));
+            post.handed_off(slot, owner);
+            counters.handoffs += 1;
+            self.shard.store_mut().demote(slot);
+            if watchers & mine == 0 {
+                self.leaving.push(slot);
+            }
+        }
+    }
+
+    fn export_mail(&mut self, post: &mut impl Post<G>) {
+        let (me, partition, tick, review) = (self.me, &self.partition, self.shard.tick(), self.review);
+        let (output, store) = self.shard.output();
+        // Where an entity that is owned here will be once this exchange is over.
+        let destination = |id: EntityId| {
+            let record = store.record(store.find_owned(id)?);
+            Some(if review || record.changed == tick {
+                partition.next_owner(me, record.state.position())
+            } else {
+                me
+            })
+        };
+        for envelope in output.effects.drain(..) {
+            match destination(envelope.target) {
+                Some(worker) => post.send(worker, Transfer::Mail(Mail::Direct(envelope))),
+                None => output.notices.push(Mail::Broadcast(envelope)),
+            }
+        }
+        for mail in output.notices.drain(..) {
+            workers_in(partition.everyone())
+                .for_each(|worker| post.send(worker, Transfer::Mail(mail.clone())));
+        }
+        for speech in output.speech.drain(..) {
+            let listeners = match speech.audience {
+                Audience::Player(id) => destination(id).map_or(partition.everyone(), |worker| 1 << worker),
+                Audience::Nearby => partition.watchers(speech.speaker.as_ref().and_then(State::position)),
+                _ => partition.everyone(),
+            };
+            workers_in(listeners & (listeners - 1))
+                .for_each(|worker| post.send(worker, Transfer::Speech(speech.clone())));
+            post.send(listeners.trailing_zeros() as usize, Transfer::Speech(speech));
+        }
+    }
+
+    /// Takes a census in one tick; in the next, the first worker announces new ranges if they are worth it.
+    fn export_balance(&mut self, post: &mut impl Post<G>, counters: &mut Counters) {
+        let (tick, workers) = (self.shard.tick(), self.partition.workers());
+        if !self.census.is_empty() {
+            let announce = |owner, code| {
+                (0..workers).for_each(|worker| post.send(worker, Transfer::Boundary(owner, code)))
+            };
+            counters.rebalances += u64::from(balance::redraw(&mut self.census, workers, announce));
+            self.census.clear();
+        }
+        if self.census_period.is_some_and(|period| tick.0 % period == 0) {
+            self.workload.clear();
+            self.workload.extend(self.shard.store().owned().map(|(slot, record)| {
+                let code = record.state.position().map_or(0, |position| self.partition.code(position));
+                (code, 1 + 7 * u32::from(record.vitals.wake <= tick) + 8 * post.session_work(slot))
+            }));
+            balance::summarise(self.me, &mut self.workload, |sample| post.send(0, Transfer::Census(sample)));
+        }
+    }
+}

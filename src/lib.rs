@@ -1,0 +1,1 @@
+//! An authoritative game-world server on DPDK.
