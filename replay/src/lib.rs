@@ -1,1 +1,20 @@
-//! Recordings and checkpoints.
+//! Recordings: a world's start, each tick's commands and hash, and checkpoints, in one file.
+//!
+//! A [`Recorder`] writes one and a [`Reader`] streams it back. `docs/recordings.md` gives the format.
+
+mod entry;
+mod error;
+mod fields;
+mod frame;
+mod header;
+mod reader;
+mod recorder;
+mod writer;
+
+pub use entry::{Checkpoint, Entry, TickEntry};
+pub use error::Error;
+pub use frame::{FORMAT_VERSION, MAX_FRAME_BYTES};
+pub use header::Header;
+pub use reader::{Ending, Reader, read_header};
+pub use recorder::Recorder;
+pub use writer::Summary;

@@ -1,0 +1,81 @@
+//! The first frame: which game, and how its world began.
+
+use tickmesh_sim::engine::{Genesis, schema_hash, schema_text};
+use tickmesh_sim::{Game, Setup, Tick};
+
+use crate::Error;
+use crate::fields::{Fields, put_run};
+
+/// What a recording says of itself. Its texts come from the file, so escape them before showing them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Header {
+    /// The game's [`NAME`](Game::NAME).
+    pub game: String,
+    /// The game's [`schema_hash`].
+    pub schema_hash: u64,
+    /// The game's [`schema_text`].
+    pub schema_text: String,
+    /// The start of the world.
+    pub genesis: Genesis,
+    /// The version of the program that wrote it.
+    pub writer_version: String,
+}
+
+impl Header {
+    pub(crate) fn new<G: Game>(genesis: &Genesis, writer_version: &str) -> Self {
+        Self {
+            game: G::NAME.to_owned(),
+            schema_hash: schema_hash::<G>(),
+            schema_text: schema_text::<G>(),
+            genesis: genesis.clone(),
+            writer_version: writer_version.to_owned(),
+        }
+    }
+
+    /// Checks that `G`, as built, can read this recording's commands and checkpoints.
+    ///
+    /// # Errors
+    /// [`Error::OtherGame`] or [`Error::OtherSchema`].
+    pub fn check<G: Game>(&self) -> Result<(), Error> {
+        if self.game != G::NAME {
+            return Err(Error::OtherGame { recorded: self.game.clone(), expected: G::NAME });
+        }
+        let ours = schema_text::<G>();
+        if ours == self.schema_text {
+            return Ok(());
+        }
+        let same = ours.split('\n').zip(self.schema_text.split('\n')).take_while(|(a, b)| a == b).count();
+        let quote = |text: &str| {
+            text.split('\n').nth(same).map_or_else(|| "missing".to_owned(), |line| format!("{line:?}"))
+        };
+        Err(Error::OtherSchema { line: same + 1, recorded: quote(&self.schema_text), expected: quote(&ours) })
+    }
+
+    /// Field by field, not by `Data`, so that a change to [`Genesis`] cannot change the format unnoticed.
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let Genesis { setup: Setup { workload, players, tick_hz }, seed, tick: _, max_rewind_ms } =
+            &self.genesis;
+        let mut out = Vec::new();
+        for text in [&self.game, &self.writer_version, &self.schema_text, workload] {
+            put_run(&mut out, [text.as_bytes()]);
+        }
+        out.extend(self.schema_hash.to_le_bytes());
+        out.extend(seed.to_le_bytes());
+        out.extend(players.to_le_bytes());
+        out.extend(tick_hz.to_le_bytes());
+        out.extend(max_rewind_ms.to_le_bytes());
+        out
+    }
+
+    /// Reads a body. The genesis tick is in the frame's head.
+    pub(crate) fn decode(tick: Tick, body: &[u8]) -> Option<Self> {
+        let mut fields = Fields(body);
+        let (game, writer_version) = (fields.text()?, fields.text()?);
+        let (schema_text, workload) = (fields.text()?, fields.text()?);
+        let (schema_hash, seed) = (fields.u64()?, fields.u64()?);
+        let setup = Setup { workload, players: fields.u32()?, tick_hz: fields.u16()? };
+        let genesis = Genesis { setup, seed, tick, max_rewind_ms: fields.u16()? };
+        let sound = fields.0.is_empty() && tick <= Genesis::MAX_TICK;
+        sound.then_some(Self { game, schema_hash, schema_text, genesis, writer_version })
+    }
+}

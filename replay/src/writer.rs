@@ -1,0 +1,119 @@
+//! The recorder's thread: it gathers ticks into frames, compresses them and writes them.
+
+use std::io::{self, Write};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
+
+use tickmesh_sim::Tick;
+
+use crate::frame::{self, Kind, MAGIC};
+use crate::{FORMAT_VERSION, Header};
+
+/// Half the promised second, so that compressing and writing fit in the other half.
+const FLUSH_INTERVAL: Duration = Duration::from_millis(500);
+const FLUSH_BYTES: usize = 1 << 20;
+
+/// The queue's size, in the units of [`Job::cost`].
+pub(crate) const QUEUE_BYTES: usize = 64 << 20;
+
+/// What a finished recording holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Summary {
+    /// Ticks recorded.
+    pub ticks: u64,
+    /// The file's size.
+    pub bytes: u64,
+}
+
+pub(crate) enum Job {
+    Tick(Vec<u8>),
+    Checkpoint(Vec<u8>),
+    End,
+}
+
+impl Job {
+    /// The room that it takes in the queue. A checkpoint counts as a quarter of the queue whatever its size, so
+    /// that a large world's does not crowd out the ticks behind it.
+    pub fn cost(&self) -> usize {
+        match self {
+            Self::Tick(bytes) => bytes.len() + 64,
+            Self::Checkpoint(_) => QUEUE_BYTES / 4,
+            Self::End => 0,
+        }
+    }
+}
+
+pub(crate) struct Writer<W> {
+    out: W,
+    /// The last tick written.
+    tick: Tick,
+    written: Summary,
+    pending: Vec<u8>,
+    pending_ticks: u64,
+    flush_due: Option<Instant>,
+}
+
+impl<W: Write> Writer<W> {
+    pub fn start(mut out: W, header: &Header) -> io::Result<Self> {
+        let preamble = [&MAGIC[..], &FORMAT_VERSION.to_le_bytes()].concat();
+        out.write_all(&preamble)?;
+        let (tick, written) = (header.genesis.tick, Summary { ticks: 0, bytes: preamble.len() as u64 });
+        let mut writer = Self { out, tick, written, pending: Vec::new(), pending_ticks: 0, flush_due: None };
+        writer.write(Kind::Header, tick, &header.encode())?;
+        Ok(writer)
+    }
+
+    /// Works until the queue closes, and reports the room that each job frees.
+    pub fn run(mut self, jobs: &Receiver<Job>, freed: &Sender<usize>) -> io::Result<Summary> {
+        while let Some(job) = self.next_job(jobs)? {
+            // A recorder that has gone needs no room.
+            let _ = freed.send(job.cost());
+            match job {
+                Job::Tick(bytes) => {
+                    self.pending.extend(bytes);
+                    self.pending_ticks += 1;
+                    self.flush_due.get_or_insert_with(|| Instant::now() + FLUSH_INTERVAL);
+                }
+                Job::Checkpoint(body) => {
+                    self.flush()?;
+                    self.write(Kind::Checkpoint, self.tick, &body)?;
+                }
+                Job::End => {
+                    self.flush()?;
+                    self.write(Kind::End, self.tick, &[])?;
+                }
+            }
+        }
+        self.flush()?;
+        Ok(self.written)
+    }
+
+    fn next_job(&mut self, jobs: &Receiver<Job>) -> io::Result<Option<Job>> {
+        let wait = self.flush_due.and_then(|due| due.checked_duration_since(Instant::now()));
+        if let Some(wait) = wait.filter(|_| self.pending.len() < FLUSH_BYTES) {
+            match jobs.recv_timeout(wait) {
+                Err(RecvTimeoutError::Timeout) => {}
+                received => return Ok(received.ok()),
+            }
+        }
+        self.flush()?;
+        Ok(jobs.recv().ok())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        if self.flush_due.take().is_some() {
+            let (body, ticks) = (std::mem::take(&mut self.pending), std::mem::take(&mut self.pending_ticks));
+            self.write(Kind::Ticks, self.tick + 1, &body)?;
+            self.tick = self.tick + ticks;
+            self.written.ticks += ticks;
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, kind: Kind, tick: Tick, body: &[u8]) -> io::Result<()> {
+        let frame = frame::encode(kind, tick, body)?;
+        self.out.write_all(&frame)?;
+        self.written.bytes += frame.len() as u64;
+        Ok(())
+    }
+}
