@@ -1,0 +1,74 @@
+//! An avatar's life: joining, its step, wounds, death and chat.
+
+use tickmesh_sim::{Audience, Context, EntityId, Fixed, Hitbox, Join, Vec3};
+
+use crate::{Arena, Avatar, ChatText, Effect, Event, Fire, Message, Name, Team};
+
+impl Avatar {
+    /// The health that it spawns with.
+    pub const FULL_HEALTH: u8 = 100;
+    /// Its body, for shots and walls.
+    pub const HITBOX: Hitbox = Hitbox { half_width: Fixed::ratio(2, 5), height: Fixed::ratio(9, 5) };
+    /// How long it stays dead. This is over the longest rewind, so no shot at one life wounds the next.
+    pub const RESPAWN_MS: u32 = 2_000;
+    /// The least time between two of its chat lines. Sooner ones are dropped: each goes to every player.
+    pub const CHAT_PAUSE_MS: u32 = 500;
+
+    /// Whether it can move, shoot and be hit.
+    #[inline]
+    pub fn is_alive(&self) -> bool {
+        self.health > 0
+    }
+
+    pub(crate) fn joining(join: &Join, position: Vec3) -> Self {
+        let mut name = Name::new();
+        join.text().chars().try_for_each(|letter| name.try_push(letter)).ok();
+        let team = if join.client_id.is_multiple_of(2) { Team::Red } else { Team::Blue };
+        Self { position, health: Self::FULL_HEALTH, team, name, client_id: join.client_id, ..Self::default() }
+    }
+}
+
+impl Arena {
+    #[inline]
+    pub(crate) fn step_avatar(&self, me: &mut Avatar, context: &mut Context<Self>) {
+        if !me.is_alive() {
+            return self.respawn_when_due(me, context);
+        }
+        match context.input().map_or(Fire::None, |input| input.fire) {
+            Fire::Rifle if context.tick() >= me.ready_at => self.fire_rifle(me, context),
+            Fire::Rocket if context.tick() >= me.ready_at => self.launch_rocket(me, context),
+            _ => {}
+        }
+        if me.health < Avatar::FULL_HEALTH && self.workload == crate::Workload::Arena {
+            me.claim_pickup(context);
+        }
+    }
+
+    fn respawn_when_due(&self, me: &mut Avatar, context: &mut Context<Self>) {
+        if context.tick() >= me.ready_at {
+            me.position = self.level.random_place(context.random());
+            (me.health, me.rise) = (Avatar::FULL_HEALTH, Fixed::ZERO);
+        }
+    }
+
+    pub(crate) fn wound(&self, me: &mut Avatar, attacker: EntityId, amount: u8, context: &mut Context<Self>) {
+        if !me.is_alive() {
+            return;
+        }
+        me.health = me.health.saturating_sub(amount);
+        context.event(Audience::Nearby, Event::Hit { attacker, victim: context.id(), fatal: !me.is_alive() });
+        if !me.is_alive() {
+            me.deaths = me.deaths.saturating_add(1);
+            me.ready_at = self.deadline(Avatar::RESPAWN_MS, context);
+            context.effect(attacker, Effect::Killed);
+        }
+    }
+
+    pub(crate) fn chat(&self, me: &mut Avatar, team_only: bool, text: ChatText, context: &mut Context<Self>) {
+        if context.tick() >= me.quiet_until {
+            me.quiet_until = self.deadline(Avatar::CHAT_PAUSE_MS, context);
+            let audience = if team_only { Audience::Group(me.team.group()) } else { Audience::All };
+            context.send(audience, Message::Heard { from: context.id(), name: me.name, team_only, text });
+        }
+    }
+}
