@@ -1,1 +1,8 @@
-//! Bots that join and play as real clients do.
+//! Bots that join by the real handshake and play by inputs alone, over any port.
+
+mod bot;
+mod swarm;
+mod tally;
+
+pub use swarm::{Swarm, SwarmConfig};
+pub use tally::Tally;

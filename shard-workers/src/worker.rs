@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use lobby::Lobby;
-use tickmesh_aoi::Replicator;
+use tickmesh_aoi::{Replicator, View};
 use tickmesh_pmd::{BURST, Port, Received};
 use tickmesh_rss::AddressTable;
 use tickmesh_sim::engine::{Shard, Slot};
@@ -215,6 +215,12 @@ impl<G: Game, P: Port> Worker<G, P> {
     /// Its part of the world. Between ticks it is settled.
     pub fn shard(&self) -> &Shard<G> {
         &self.region.shard
+    }
+
+    /// The view of the player of `avatar`, if that session is here.
+    pub fn view(&self, avatar: EntityId) -> Option<&View<G::Entity>> {
+        let index = self.roster.at(self.region.shard.store().find(avatar)?)?;
+        self.roster.get(index).map(|session| &session.view)
     }
 
     fn begin_tick(&mut self, clock: &impl Clock, received: bool) -> Activity {

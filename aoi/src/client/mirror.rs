@@ -40,8 +40,8 @@ pub struct Receipt {
     pub completes: bool,
     /// Whether it is part 0 of the newest snapshot, and so brought the avatar and the next two up to date.
     pub leads: bool,
-    /// Inputs in the server's jitter buffer.
-    pub inputs_waiting: u32,
+    /// Zero if the jitter buffer ran dry since the last snapshot, else one more than the fewest inputs to spare.
+    pub input_margin: u32,
     /// Whether the server held anything back for the client's rate.
     pub choked: bool,
     /// States checked against the server's hash.
@@ -168,7 +168,7 @@ impl<E: State> Mirror<E> {
             (self.avatar, self.last_input) = (Some((header.tick, avatar)), feedback.last_input);
             receipt = Receipt {
                 leads: true,
-                inputs_waiting: feedback.inputs_waiting,
+                input_margin: feedback.input_margin,
                 choked: feedback.choked,
                 ..receipt
             };

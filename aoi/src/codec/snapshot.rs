@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! last part?, tick (low 16 bits), part number (Exp-Golomb 0), default baseline's age (0: none), audited?
-//! in part 0   last input applied (low 16 bits), inputs waiting (4), choked?,
+//! in part 0   last input applied (low 16 bits), input margin (4), choked?,
 //!             own?[kind, cold?[cold fields], the other fields]
 //! operations, each n zeros and a one, on the view's members in ascending order:
 //!   0 update    a delta against the default baseline
@@ -27,7 +27,7 @@ pub const MAX_MEMBERS: usize = 8_192;
 
 pub const SKIP_ORDER: u32 = 1;
 pub const JUMP_ORDER: u32 = 3;
-const WAITING_BITS: u32 = 4;
+const MARGIN_BITS: u32 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
@@ -106,23 +106,23 @@ pub fn mark_last(datagram: &mut [u8]) {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Feedback {
     pub last_input: InputNumber,
-    pub inputs_waiting: u32,
+    pub input_margin: u32,
     pub choked: bool,
 }
 
 impl Feedback {
     #[inline]
     pub fn write(&self, out: &mut impl BitSink) {
-        let waiting = u64::from(self.inputs_waiting).min((1 << WAITING_BITS) - 1);
-        let rest = waiting | u64::from(self.choked) << WAITING_BITS;
-        out.put(self.last_input.0 & 0xffff | rest << 16, 16 + WAITING_BITS + 1);
+        let margin = u64::from(self.input_margin).min((1 << MARGIN_BITS) - 1);
+        let rest = margin | u64::from(self.choked) << MARGIN_BITS;
+        out.put(self.last_input.0 & 0xffff | rest << 16, 16 + MARGIN_BITS + 1);
     }
 
     #[inline]
     pub fn read(near: InputNumber, input: &mut BitReader) -> Result<Self, Malformed> {
         Ok(Self {
             last_input: InputNumber(expand(input.take(16)?, near.0)),
-            inputs_waiting: input.take(WAITING_BITS)? as u32,
+            input_margin: input.take(MARGIN_BITS)? as u32,
             choked: input.take_bool()?,
         })
     }

@@ -118,7 +118,7 @@ impl<G: Game> Replicator<G> {
         let longest_wait = self.note_service(view);
         let choked = terms.choked || deferred > 0;
         self.plan.feedback =
-            Feedback { last_input: terms.last_input, inputs_waiting: terms.inputs_waiting, choked };
+            Feedback { last_input: terms.last_input, input_margin: terms.input_margin, choked };
         (view.previous, view.snapshots) = (self.tick, view.snapshots.wrapping_add(1));
         Outcome { visible: view.members.count(), deferred, longest_wait }
     }

@@ -107,8 +107,8 @@ pub struct Terms {
     pub slowdown: u32,
     /// The last input applied to the avatar.
     pub last_input: InputNumber,
-    /// Inputs in the jitter buffer.
-    pub inputs_waiting: u32,
+    /// Zero if the jitter buffer ran dry since the last snapshot, else one more than the fewest inputs to spare.
+    pub input_margin: u32,
     /// Whether a snapshot was withheld since the last one.
     pub choked: bool,
 }

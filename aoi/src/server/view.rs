@@ -104,6 +104,26 @@ impl<E: State> View<E> {
         self.members.present().map(|member| self.members.details[member].id)
     }
 
+    /// The tick of its last snapshot.
+    pub fn tick(&self) -> Tick {
+        self.previous
+    }
+
+    /// The tick at which its members were last searched for.
+    pub fn refreshed(&self) -> Tick {
+        self.refreshed
+    }
+
+    /// Whether its last snapshot brought every member up to date at full detail.
+    pub fn is_complete(&self) -> bool {
+        !self.ringed && self.members.blocks.iter().all(|block| block.overdue & block.used == 0)
+    }
+
+    /// What its client has asked to see.
+    pub fn interest(&self) -> &Interest {
+        &self.interest
+    }
+
     /// Memory held, besides the value itself.
     pub fn heap_bytes(&self) -> usize {
         self.members.heap_bytes()

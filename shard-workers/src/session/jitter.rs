@@ -29,6 +29,7 @@ pub struct JitterBuffer<I> {
     last: (I, Rewind),
     /// The fewest inputs left waiting by any tick of the current second.
     least_left: u32,
+    margin: u32,
     ticks_left: u16,
     tick_hz: u16,
     entries: [Entry<I>; INPUT_WINDOW],
@@ -42,6 +43,7 @@ impl<I: Clone + Default> JitterBuffer<I> {
             waiting: 0,
             last: Default::default(),
             least_left: u32::MAX,
+            margin: 0,
             ticks_left: tick_hz,
             tick_hz,
             entries: Default::default(),
@@ -57,7 +59,12 @@ impl<I: Clone + Default> JitterBuffer<I> {
         self.applied
     }
 
-    pub fn waiting(&self) -> u32 {
+    /// Zero if it ran dry since the last call, else one more than the fewest inputs to spare.
+    pub fn take_margin(&mut self) -> u32 {
+        std::mem::replace(&mut self.margin, u32::MAX)
+    }
+
+    fn waiting(&self) -> u32 {
         self.waiting.count_ones()
     }
 
@@ -101,7 +108,7 @@ impl<I: Clone + Default> JitterBuffer<I> {
         self.trim(counters);
         if self.waiting == 0 {
             counters.inputs_repeated += u64::from(self.applied.0 > 0);
-            self.least_left = 0;
+            (self.least_left, self.margin) = (0, 0);
             return &self.last;
         }
         let missing = self.waiting.trailing_zeros();
@@ -110,6 +117,7 @@ impl<I: Clone + Default> JitterBuffer<I> {
         counters.inputs_applied += 1;
         self.applied = InputNumber(self.passed);
         self.least_left = self.least_left.min(self.waiting());
+        self.margin = self.margin.min(self.waiting() + 1);
 
         let entry = &self.entries[self.passed as usize % INPUT_WINDOW];
         let waited = (tick.0 as u16).wrapping_sub(entry.arrived).saturating_mul(Rewind::PER_TICK);

@@ -133,7 +133,7 @@ impl<G: Game, P: Port> Worker<G, P> {
             ),
             slowdown: self.governor.slowdown(),
             last_input: session.inputs.last_applied(),
-            inputs_waiting: session.inputs.waiting(),
+            input_margin: session.inputs.take_margin(),
             choked: std::mem::take(&mut pacing.choked),
         };
         Some((terms, message_bytes))

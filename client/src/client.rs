@@ -1,0 +1,270 @@
+//! A client from its token to the end of its session.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use tickmesh_aoi::{Interest, Mirror, Upstream, ViewTime, Welcome};
+use tickmesh_sim::engine::{Rules, schema_hash};
+use tickmesh_sim::schema::from_bytes;
+use tickmesh_sim::{Data, EntityId, Game, Tick};
+use tickmesh_wire::bits::BitBuffer;
+use tickmesh_wire::{
+    ConnectToken, Connector, Delivery, Hello, Incoming, Link, Rates, SendError, WIRE_VERSION,
+};
+
+use crate::play::Play;
+use crate::{Config, Ended, Notice, Stats, Status};
+
+/// A disconnect is not acknowledged, so it is sent this many times.
+const DISCONNECTS: u8 = 3;
+
+/// One player's connection to a world.
+///
+/// Every `now` is the time since one moment of the caller's choosing.
+pub struct Client<G: Game> {
+    link: Option<Link>,
+    play: Option<Play<G>>,
+    config: Config,
+    stats: Stats,
+    said_hello: bool,
+    disconnects_left: u8,
+    ended: Option<Ended>,
+    connector: Option<Box<Connector>>,
+    known_rules: Option<Rules<G>>,
+    scratch: BitBuffer,
+}
+
+impl<G: Game> Client<G> {
+    /// Starts to connect. `seed` must be random, and new for each client.
+    pub fn new(token: ConnectToken, seed: [u8; 32], now: Duration, config: Config) -> Self {
+        Self {
+            link: None,
+            play: None,
+            config,
+            stats: Stats::default(),
+            said_hello: false,
+            disconnects_left: 0,
+            ended: None,
+            connector: Some(Box::new(Connector::new(token, seed, now))),
+            known_rules: None,
+            scratch: BitBuffer::default(),
+        }
+    }
+
+    /// Offers a game that is already built. The client uses it if the server's setup is the same.
+    pub fn share_rules(&mut self, rules: &Rules<G>) {
+        self.known_rules = Some(rules.clone());
+    }
+
+    /// Takes a datagram, and decrypts it in place. Returns the tick of the snapshot that it completes, if any.
+    #[inline]
+    pub fn handle_datagram(&mut self, now: Duration, from: SocketAddr, datagram: &mut [u8]) -> Option<Tick> {
+        if self.ended.is_some() {
+            return None;
+        }
+        let Some(link) = &mut self.link else {
+            match self.connector.as_mut()?.handle_datagram(now, from, datagram) {
+                Ok(Some(link)) => (self.link, self.connector) = (Some(link), None),
+                Ok(None) => {}
+                Err(_) => self.stats.rejected += 1,
+            }
+            return None;
+        };
+        match (link.handle_datagram(now, from, datagram), &mut self.play) {
+            (Ok(Incoming::Data { sequence, body }), Some(play)) => {
+                return play.handle_data(now, (sequence, body), link, &self.config, &mut self.stats);
+            }
+            (Ok(Incoming::Welcome(bytes)), None) => self.begin_play(now, bytes),
+            (Ok(Incoming::KeepAlive | Incoming::Welcome(_)), Some(play)) => play.note_keep_alive(),
+            (Ok(Incoming::Farewell { reason, text }), _) => {
+                self.ended = Some(Ended::Farewell { reason, text: text.to_owned() })
+            }
+            (Ok(Incoming::Disconnect), _) => self.ended = Some(Ended::Disconnected),
+            (Ok(_), _) => {}
+            (Err(_), _) => self.stats.rejected += 1,
+        }
+        None
+    }
+
+    /// Writes the next datagram that is due, and returns where it goes and its length. Call it until `None`,
+    /// at least as often as input packets should leave.
+    ///
+    /// # Panics
+    /// If `out` is shorter than [`MAX_DATAGRAM_BYTES`](crate::MAX_DATAGRAM_BYTES).
+    #[inline]
+    pub fn poll_transmit(&mut self, now: Duration, out: &mut [u8]) -> Option<(SocketAddr, usize)> {
+        let Some(link) = &mut self.link else { return self.poll_handshake(now, out) };
+        let length = if self.ended.is_some() {
+            self.disconnects_left = self.disconnects_left.checked_sub(1)?;
+            link.write_disconnect(now, out)
+        } else if link.timed_out(now) {
+            self.ended = Some(Ended::TimedOut);
+            return None;
+        } else if !std::mem::replace(&mut self.said_hello, true) {
+            let Config { rates, interpolation, audit, decode, .. } = self.config;
+            let interpolation_ms = interpolation.as_millis().min(u16::MAX.into()) as u16;
+            let hello = Hello {
+                wire_version: WIRE_VERSION,
+                schema_hash: schema_hash::<G>(),
+                rates,
+                interpolation_ms,
+                audit: audit && decode,
+            };
+            link.write_hello(now, out, &hello)
+        } else {
+            let data =
+                self.play.as_mut().and_then(|play| play.write(now, link, self.stats.pace.command_hz, out));
+            data.or_else(|| link.write_control(now, out))?
+        };
+        Some((link.remote(), length))
+    }
+
+    fn poll_handshake(&mut self, now: Duration, out: &mut [u8]) -> Option<(SocketAddr, usize)> {
+        if self.ended.is_some() {
+            return self.connector.take()?.abandon(out);
+        }
+        let connector = self.connector.as_mut()?;
+        let datagram = connector.poll_transmit(now, out);
+        if let Some(error) = connector.error() {
+            (self.ended, self.connector) = (Some(Ended::Handshake(error)), None);
+        }
+        datagram
+    }
+
+    fn begin_play(&mut self, now: Duration, bytes: &[u8]) {
+        let welcome = from_bytes::<Welcome>(bytes).map_err(|_| "its welcome cannot be read".to_owned());
+        let play = welcome.and_then(|welcome| {
+            let known = self.known_rules.take().filter(|rules| *rules.setup == welcome.setup);
+            self.stats.pace = welcome.pace;
+            Ok(Play::new(now, known.map_or_else(|| Rules::new(&welcome.setup), Ok)?, &welcome, &self.config))
+        });
+        match play {
+            Ok(play) => self.play = Some(play),
+            Err(problem) => (self.ended, self.disconnects_left) = (Some(Ended::World(problem)), DISCONNECTS),
+        }
+    }
+
+    /// Leaves. Keep calling [`Client::poll_transmit`] until it has nothing more, so that the server hears of it.
+    pub fn disconnect(&mut self) {
+        if self.ended.is_none() {
+            (self.ended, self.disconnects_left) = (Some(Ended::Left), DISCONNECTS);
+        }
+    }
+
+    /// How far the client has come.
+    #[inline]
+    pub fn status(&self) -> Status {
+        match (&self.ended, self.predicted()) {
+            (Some(ended), _) => Status::Ended(ended.clone()),
+            (None, Some(_)) => Status::Playing,
+            (None, None) => Status::Connecting,
+        }
+    }
+
+    /// Whether it is time for another tick's input.
+    #[inline]
+    pub fn input_due(&self, now: Duration) -> bool {
+        self.ended.is_none() && self.play.as_ref().is_some_and(|play| play.input_due(now))
+    }
+
+    /// Gives one tick's input, and moves the predicted avatar by it.
+    #[inline]
+    pub fn push_input(&mut self, now: Duration, input: G::Input) {
+        if let Some(play) = &mut self.play {
+            play.push_input(now, input, &self.config);
+        }
+    }
+
+    /// Queues a message for the game.
+    ///
+    /// # Errors
+    /// If it is too large, or the queue is full or not yet open. Later messages are not affected.
+    pub fn send(&mut self, delivery: Delivery, mut message: G::Message) -> Result<(), SendError> {
+        message.conform();
+        self.send_note(delivery, &Upstream::Message(message))
+    }
+
+    /// Asks for other rates. [`Stats::pace`] shows what is granted.
+    ///
+    /// # Errors
+    /// As for [`Client::send`].
+    pub fn set_rates(&mut self, rates: Rates) -> Result<(), SendError> {
+        self.send_note(
+            Delivery::Reliable,
+            &Upstream::Rates(rates.bytes_per_s, rates.update_hz, rates.command_hz),
+        )
+    }
+
+    /// Narrows what the server sends.
+    ///
+    /// # Errors
+    /// As for [`Client::send`].
+    pub fn set_interest(&mut self, interest: Interest) -> Result<(), SendError> {
+        self.send_note(Delivery::Reliable, &Upstream::Interest(interest))
+    }
+
+    fn send_note(&mut self, delivery: Delivery, note: &Upstream<G>) -> Result<(), SendError> {
+        let link = self.link.as_mut().filter(|_| self.ended.is_none()).ok_or(SendError::Full)?;
+        self.scratch.clear();
+        note.write(&mut self.scratch);
+        link.send_message(delivery, self.scratch.bytes())
+    }
+
+    /// The next message or event from the game.
+    #[inline]
+    pub fn poll_notice(&mut self) -> Option<Notice<G>> {
+        self.play.as_mut()?.notices.pop_front()
+    }
+
+    /// The game, as built for the server's world.
+    pub fn rules(&self) -> Option<&Rules<G>> {
+        self.play.as_ref().map(|play| &play.rules)
+    }
+
+    /// The avatar's id.
+    pub fn avatar_id(&self) -> Option<EntityId> {
+        self.play.as_ref().map(|play| play.avatar)
+    }
+
+    /// The avatar after the newest input; without prediction, as the server last sent it.
+    #[inline]
+    pub fn predicted(&self) -> Option<&G::Entity> {
+        self.play.as_ref()?.predicted()
+    }
+
+    /// The avatar to draw: predicted, between ticks, with corrections smoothed.
+    pub fn avatar(&self, now: Duration) -> Option<G::Entity> {
+        self.play.as_ref()?.avatar_state(now, &self.config)
+    }
+
+    /// The other entities to draw, as they were at [`Client::view_time`].
+    pub fn entities(&self, now: Duration) -> impl Iterator<Item = (EntityId, G::Entity)> {
+        self.play.iter().flat_map(move |play| play.entities(now, &self.config, &self.stats))
+    }
+
+    /// The moment of the server's world that is drawn at `now`.
+    pub fn view_time(&self, now: Duration) -> Option<ViewTime> {
+        self.play.as_ref().map(|play| play.view_time(now, &self.config))
+    }
+
+    /// The states as they came, without prediction or interpolation.
+    pub fn mirror(&self) -> Option<&Mirror<G::Entity>> {
+        self.play.as_ref().map(|play| &play.mirror)
+    }
+
+    /// Measurements and totals.
+    pub fn stats(&self) -> Stats {
+        let Some(link) = self.link.as_ref().map(Link::stats) else { return self.stats };
+        Stats {
+            ping: link.ping,
+            jitter: link.jitter,
+            loss_in: self.stats.loss_in.max(0.0),
+            loss_out: link.loss,
+            packets_in: link.packets_received,
+            bytes_in: link.bytes_received,
+            packets_out: link.packets_sent,
+            bytes_out: link.bytes_sent,
+            ..self.stats
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! The client's two clocks: when to give the next input, and what moment of the world to show.
+//!
+//! Neither is part of the simulation, so they may use floats. Times are in seconds.
+
+use tickmesh_aoi::ViewTime;
+use tickmesh_sim::Tick;
+use tickmesh_sim::engine::Rewind;
+
+/// The most that a clock runs fast or slow to correct itself. Players do not notice this much.
+const SLEW: f64 = 0.05;
+/// An error over this is a stall, not drift, and is corrected at once.
+const STALL: f64 = 0.25;
+/// How long the server's feedback is watched before each correction.
+const WATCH: f64 = 0.5;
+
+/// Paces inputs so that each reaches the server just ahead of its tick.
+#[derive(Debug)]
+pub struct InputClock {
+    /// When the next input is due.
+    next: f64,
+    /// Inputs to be given early, or if negative, late.
+    debt: f64,
+    /// Feedback from before this does not yet show the last correction.
+    watch_from: f64,
+    least_margin: u32,
+}
+
+impl InputClock {
+    /// Starts a little ahead, so that the server's buffer need not run dry to ask for it.
+    pub fn new(now: f64, tick_hz: f64) -> Self {
+        Self { next: now - 2.0 / tick_hz, debt: 0.0, watch_from: now + WATCH, least_margin: u32::MAX }
+    }
+
+    #[inline]
+    pub fn is_due(&self, now: f64) -> bool {
+        self.next <= now
+    }
+
+    /// Notes that an input was given. Returns the moment that it stands for.
+    #[inline]
+    pub fn advance(&mut self, now: f64, tick_hz: f64) -> f64 {
+        // The server has repeated an input for the time that was missed, so making up for it would only add delay.
+        let moment = if now - self.next > STALL { now } else { self.next.min(now) };
+        let paid = self.debt.clamp(-SLEW, SLEW);
+        self.debt -= paid;
+        self.next = moment + (1.0 - paid) / tick_hz;
+        moment
+    }
+
+    /// How much of the last input's tick has passed, from 0 to 1.
+    pub fn progress(&self, now: f64, tick_hz: f64) -> f64 {
+        (1.0 - (self.next - now) * tick_hz).clamp(0.0, 1.0)
+    }
+
+    /// Takes a snapshot's margin: zero if the server ran dry, else one more than the fewest inputs to spare.
+    #[inline]
+    pub fn observe(&mut self, now: f64, margin: u32, tick_hz: f64, round_trip: impl FnOnce() -> f64) {
+        if now < self.watch_from {
+            return;
+        }
+        self.least_margin = self.least_margin.min(margin);
+        if now >= self.watch_from + WATCH {
+            // One input to spare, or a sixtieth of a second's worth.
+            let wanted = 1.0 + (tick_hz / 60.0).ceil();
+            self.debt = wanted - f64::from(std::mem::replace(&mut self.least_margin, u32::MAX));
+            self.watch_from =
+                if self.debt == 0.0 { now } else { now + self.debt.abs() / SLEW / tick_hz + round_trip() };
+        }
+    }
+}
+
+/// Follows the server's tick as snapshots show it on arrival, without their jitter.
+#[derive(Debug)]
+pub struct ServerClock {
+    /// The estimate is `ticks` after `origin` at the time `at`.
+    origin: Tick,
+    ticks: f64,
+    at: f64,
+    /// Consecutive snapshots that were far from the estimate.
+    outliers: u32,
+}
+
+impl ServerClock {
+    pub fn new(now: f64, tick: Tick) -> Self {
+        Self { origin: tick, ticks: 0.0, at: now, outliers: 0 }
+    }
+
+    #[inline]
+    pub fn observe(&mut self, now: f64, tick: Tick, tick_hz: f64) {
+        let elapsed = (now - self.at) * tick_hz;
+        let error = tick.since(self.origin) as f64 - (self.ticks + elapsed);
+        self.outliers = if error.abs() > STALL * tick_hz { self.outliers + 1 } else { 0 };
+        let limit = SLEW * elapsed.abs();
+        let correction = if self.outliers >= 3 { error } else { (error * SLEW).clamp(-limit, limit) };
+        (self.ticks, self.at) = (self.ticks + elapsed + correction, now);
+    }
+
+    /// The server's time, as it would be seen arriving at `moment`.
+    #[inline]
+    pub fn time(&self, moment: f64, tick_hz: f64) -> ViewTime {
+        let steps = (self.ticks + (moment - self.at) * tick_hz) * f64::from(Rewind::PER_TICK);
+        ViewTime(ViewTime::at(self.origin).0.saturating_add_signed(steps as i64))
+    }
+}

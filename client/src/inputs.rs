@@ -1,0 +1,78 @@
+//! Inputs from when they are given until the server has them, and for prediction until it has applied them.
+
+use std::collections::VecDeque;
+
+use tickmesh_aoi::{INPUT_WINDOW, InputNumber, StampedInput, write_inputs};
+use tickmesh_sim::Data;
+use tickmesh_wire::Sequence;
+use tickmesh_wire::bits::BitWriter;
+
+/// The most inputs kept: a second's worth at the highest tick rate.
+const KEPT: usize = 256;
+/// The most unacknowledged packets remembered.
+const REMEMBERED: usize = 64;
+
+#[derive(Debug)]
+pub struct Inputs<I> {
+    /// Up to and including `newest`.
+    kept: VecDeque<StampedInput<I>>,
+    newest: u64,
+    acked: u64,
+    /// Packets in flight, each with the newest input that it carried.
+    sent: VecDeque<(Sequence, u64)>,
+}
+
+impl<I: Data> Inputs<I> {
+    pub fn new() -> Self {
+        Self { kept: VecDeque::new(), newest: 0, acked: 0, sent: VecDeque::new() }
+    }
+
+    #[inline]
+    pub fn push(&mut self, input: StampedInput<I>) {
+        if self.kept.len() == KEPT {
+            self.kept.pop_front();
+        }
+        self.kept.push_back(input);
+        self.newest += 1;
+    }
+
+    /// The inputs after `number`, as far as they are kept.
+    #[inline]
+    pub fn after(&self, number: InputNumber) -> impl ExactSizeIterator<Item = &StampedInput<I>> {
+        let count = self.newest.saturating_sub(number.0).min(self.kept.len() as u64);
+        self.kept.range(self.kept.len() - count as usize..)
+    }
+
+    /// Forgets the inputs up to `number`, or up to the last acknowledged if that is `None`.
+    #[inline]
+    pub fn forget(&mut self, number: Option<InputNumber>) {
+        let needed = self.after(number.unwrap_or(InputNumber(self.acked))).len();
+        self.kept.drain(..self.kept.len() - needed);
+    }
+
+    #[inline]
+    pub fn acknowledge(&mut self, sequence: Sequence) {
+        while let Some((sent, newest)) = self.sent.pop_front_if(|(sent, _)| *sent <= sequence) {
+            self.acked = if sent == sequence { newest } else { self.acked };
+        }
+    }
+
+    /// The most bytes that [`Inputs::write`] needs.
+    pub fn most_bytes() -> usize {
+        (INPUT_WINDOW * (I::MAX_BITS + 64)).div_ceil(8).min(1_100)
+    }
+
+    /// Writes the newest unacknowledged inputs that fit as the body of packet `sequence`.
+    #[inline]
+    pub fn write(&mut self, sequence: Sequence, out: &mut [u8]) -> usize {
+        if self.sent.len() == REMEMBERED {
+            self.sent.pop_front();
+        }
+        self.sent.push_back((sequence, self.newest));
+        let room = (out.len() * 8 / (I::MAX_BITS + 64)).min(INPUT_WINDOW) as u64;
+        let inputs = self.after(InputNumber(self.acked.max(self.newest.saturating_sub(room))));
+        let mut writer = BitWriter::new(out);
+        write_inputs(InputNumber(self.newest + 1 - inputs.len() as u64), inputs, &mut writer);
+        writer.finish().unwrap_or(0)
+    }
+}

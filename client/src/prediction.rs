@@ -1,0 +1,72 @@
+//! The avatar, moved ahead of the server by the same function that the server will call.
+
+use tickmesh_sim::engine::Rules;
+use tickmesh_sim::{Fixed, Game, State, Vec3};
+
+use crate::Config;
+
+#[derive(Debug)]
+pub struct Prediction<E> {
+    /// After the newest input.
+    pub state: E,
+    /// How far the newest input moved it.
+    stride: Vec3,
+    /// What is added to the position shown at `error_at`, and fades from then on.
+    error: Vec3,
+    error_at: f64,
+}
+
+impl<E: State> Prediction<E> {
+    pub fn new(state: E) -> Self {
+        Self { state, stride: Vec3::ZERO, error: Vec3::ZERO, error_at: 0.0 }
+    }
+
+    pub fn advance<G: Game<Entity = E>>(&mut self, rules: &Rules<G>, input: &G::Input) {
+        let before = self.position();
+        rules.advance(&mut self.state, input);
+        self.stride = self.position() - before;
+    }
+
+    /// Starts again from the server's state, and replays the inputs that it lacks. Returns whether that moved
+    /// the avatar.
+    pub fn reconcile<'a, G: Game<Entity = E>>(
+        &mut self,
+        now: f64,
+        (rules, config): (&Rules<G>, &Config),
+        confirmed: &E,
+        unapplied: impl Iterator<Item = &'a G::Input>,
+    ) -> bool {
+        let before = self.position();
+        self.state = confirmed.clone();
+        unapplied.for_each(|input| self.advance(rules, input));
+        let jump = before - self.position();
+        if jump != Vec3::ZERO {
+            let error = self.error_left(now, config) + jump;
+            self.error = if Vec3::ZERO.is_within(config.snap_distance, error) { error } else { Vec3::ZERO };
+            self.error_at = now;
+        }
+        jump != Vec3::ZERO
+    }
+
+    /// The state to draw, `progress` of the way through the newest input's tick.
+    pub fn shown(&self, now: f64, progress: f64, config: &Config) -> E {
+        let mut state = self.state.clone();
+        if let Some(position) = state.position_mut() {
+            *position += self.error_left(now, config) - self.stride * fraction(1.0 - progress);
+        }
+        state
+    }
+
+    fn error_left(&self, now: f64, config: &Config) -> Vec3 {
+        self.error * fraction(1.0 - (now - self.error_at) / config.smoothing.as_secs_f64())
+    }
+
+    fn position(&self) -> Vec3 {
+        self.state.position().unwrap_or_default()
+    }
+}
+
+/// `value`, held to between 0 and 1. Not a number counts as 0.
+fn fraction(value: f64) -> Fixed {
+    Fixed::from_raw((value.clamp(0.0, 1.0) * Fixed::ONE.raw() as f64) as i32)
+}

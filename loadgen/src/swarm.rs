@@ -1,0 +1,236 @@
+//! Many bots on one port and one thread. Bot `i` is the port's endpoint `i`, so each has its own source port.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use tickmesh_client::{Client, Config, Status};
+use tickmesh_pmd::{BURST, Flow, Packet, Port, Received};
+use tickmesh_sim::engine::Rules;
+use tickmesh_sim::{Game, Random, Tick};
+use tickmesh_wire::{ConnectToken, PrivateKey, Rates, TokenParams};
+
+use crate::Tally;
+use crate::bot::{Bot, Scratch};
+
+/// Bots that start their handshake each second.
+const JOINS_PER_S: f64 = 8_000.0;
+/// One bot in this many is a full client, and at least [`LEAST_FULL`] are.
+const FULL_ONE_IN: usize = 100;
+const LEAST_FULL: usize = 8;
+const TOKEN_LIFETIME_S: u64 = 120;
+const TIMEOUT_S: i32 = 5;
+
+/// Who the bots are, and where they go.
+#[derive(Clone, Debug)]
+pub struct SwarmConfig {
+    /// How many, at most the port's endpoints.
+    pub bots: usize,
+    /// The server.
+    pub server: SocketAddr,
+    /// The key that their tokens are sealed with.
+    pub key: PrivateKey,
+    /// The server's protocol id.
+    pub protocol_id: u64,
+    /// The first bot's client id. The others count up from it.
+    pub first_client_id: u64,
+    /// The Unix time at which `now` is zero.
+    pub unix_epoch: u64,
+    /// What each asks the server for.
+    pub rates: Rates,
+    /// Decides how they play.
+    pub seed: u64,
+    /// Secret, and new for each swarm. Their session keys come from it.
+    pub entropy: [u8; 32],
+}
+
+/// The bots. Each has a turn once per input packet, and the turns are spread evenly over time.
+pub struct Swarm<G: Game, P: Port> {
+    config: SwarmConfig,
+    port: P,
+    bots: Vec<Bot<G>>,
+    rules: Option<Rules<G>>,
+    scratch: Scratch<G>,
+    burst: Vec<Received<P::Packet>>,
+    /// A buffer that the last bot turned out not to need.
+    spare: Option<P::Packet>,
+    started: Option<Duration>,
+    turns: u64,
+    turns_skipped: u64,
+    turns_per_s: f64,
+    full_stride: usize,
+    views: u64,
+    visible: u64,
+}
+
+impl<G: Game, P: Port> Swarm<G, P> {
+    /// Bots that start to join when first polled.
+    pub fn new(config: SwarmConfig, port: P) -> Self {
+        Self {
+            port,
+            bots: Vec::with_capacity(config.bots),
+            rules: None,
+            scratch: Scratch::new(),
+            burst: Vec::with_capacity(BURST),
+            spare: None,
+            started: None,
+            turns: 0,
+            turns_skipped: 0,
+            turns_per_s: f64::from(config.rates.command_hz.max(30)) * config.bots as f64,
+            full_stride: (config.bots / LEAST_FULL).clamp(1, FULL_ONE_IN),
+            views: 0,
+            visible: 0,
+            config,
+        }
+    }
+
+    /// Whether bot `number` decodes, verifies and predicts. The others decrypt and acknowledge.
+    pub fn is_full(&self, number: usize) -> bool {
+        number.is_multiple_of(self.full_stride)
+    }
+
+    /// The clients that have been started.
+    pub fn clients(&self) -> impl Iterator<Item = &Client<G>> {
+        self.bots.iter().map(|bot| &bot.client)
+    }
+
+    /// The port.
+    pub fn port(&mut self) -> &mut P {
+        &mut self.port
+    }
+
+    /// Turns that were skipped because the swarm could not keep up.
+    pub fn turns_skipped(&self) -> u64 {
+        self.turns_skipped
+    }
+
+    /// Does a bounded piece of work, and returns whether there was any. `inspect` sees each full client that has
+    /// just completed a snapshot, with that snapshot's tick.
+    pub fn poll(&mut self, now: Duration, mut inspect: impl FnMut(&Client<G>, Tick)) -> bool {
+        let received = self.port.receive(now, &mut self.burst);
+        let mut burst = std::mem::take(&mut self.burst);
+        for Received { flow, mut packet } in burst.drain(..) {
+            let (number, is_full) = (usize::from(flow.endpoint), self.is_full(flow.endpoint.into()));
+            let Some(Bot { client, .. }) = self.bots.get_mut(number) else { continue };
+            match client.handle_datagram(now, flow.remote, packet.payload_mut()) {
+                Some(tick) if is_full => {
+                    self.views += 1;
+                    self.visible += client.mirror().map_or(0, |mirror| mirror.entities().count() as u64);
+                    inspect(client, tick);
+                }
+                None if client.status() == Status::Connecting => self.transmit(now, number),
+                _ => {}
+            }
+        }
+        self.burst = burst;
+
+        let elapsed = now.saturating_sub(*self.started.get_or_insert(now)).as_secs_f64();
+        let acted = self.start_bots(now, elapsed) | self.take_turns(now, elapsed);
+        if received || acted {
+            self.port.flush(now);
+        }
+        received || acted
+    }
+
+    fn start_bots(&mut self, now: Duration, elapsed: f64) -> bool {
+        // The first bot to be welcomed builds the game, and the others share it.
+        if self.rules.is_none() {
+            self.rules = self.bots.iter().take(BURST).find_map(|bot| bot.client.rules()).cloned();
+            for (bot, rules) in self.bots.iter_mut().zip(self.rules.iter().cycle()) {
+                bot.client.share_rules(rules);
+            }
+        }
+        let first = self.bots.len();
+        let wanted = ((elapsed * JOINS_PER_S) as usize + 1).min(self.config.bots).min(first + BURST);
+        for number in first..wanted {
+            let bot = Bot::new(self.client(now, number), Random::new(self.config.seed).fork(number as u64));
+            self.bots.push(bot);
+            self.transmit(now, number);
+        }
+        wanted > first
+    }
+
+    fn client(&self, now: Duration, number: usize) -> Client<G> {
+        let SwarmConfig { server, protocol_id, first_client_id, unix_epoch, rates, .. } = self.config;
+        let seed = |purpose: u8| {
+            let mut seed = self.config.entropy;
+            seed.iter_mut()
+                .zip((number as u64).to_le_bytes().into_iter().chain([purpose]))
+                .for_each(|(byte, label)| *byte ^= label);
+            seed
+        };
+        let created = unix_epoch + now.as_secs();
+        let params = TokenParams {
+            protocol_id,
+            client_id: first_client_id.wrapping_add(number as u64),
+            servers: &[server],
+            created,
+            expires: created + TOKEN_LIFETIME_S,
+            timeout_seconds: TIMEOUT_S,
+            user_data: [0; 256],
+        };
+        let token =
+            ConnectToken::issue(&self.config.key, &params, seed(0)).expect("one server, and a lifetime");
+        let is_full = self.is_full(number);
+        let config = Config {
+            rates,
+            predict: is_full,
+            decode: is_full || G::BOTS_SEE,
+            audit: is_full,
+            ..Config::default()
+        };
+        let mut client = Client::new(token, seed(1), now, config);
+        self.rules.iter().for_each(|rules| client.share_rules(rules));
+        client
+    }
+
+    fn take_turns(&mut self, now: Duration, elapsed: f64) -> bool {
+        let (due, bots) = ((elapsed * self.turns_per_s) as u64, self.config.bots as u64);
+        // A bot's turn gives all the inputs that are due, so whole rounds that were missed need no making up.
+        let missed = due.saturating_sub(self.turns).saturating_sub(1) / bots.max(1) * bots;
+        self.turns_skipped += missed;
+        let turns = self.turns + missed..due.min(self.turns + missed + BURST as u64);
+        self.turns = turns.end.max(self.turns);
+        for turn in turns.clone() {
+            let number = (turn % bots) as usize;
+            if let Some(bot) = self.bots.get_mut(number) {
+                bot.play(now, &mut self.scratch);
+                self.transmit(now, number);
+            }
+        }
+        !turns.is_empty()
+    }
+
+    #[inline]
+    fn transmit(&mut self, now: Duration, number: usize) {
+        while let Some(mut packet) = self.spare.take().or_else(|| self.port.allocate()) {
+            let Some((server, length)) = self.bots[number].client.poll_transmit(now, packet.payload_mut())
+            else {
+                self.spare = Some(packet);
+                return;
+            };
+            self.port.send(now, packet, length, &Flow::to(server, number as u16));
+        }
+    }
+
+    /// Has every bot leave. They say so on their next turns.
+    pub fn disconnect(&mut self) {
+        self.config.bots = self.bots.len().max(1);
+        self.bots.iter_mut().for_each(|bot| bot.client.disconnect());
+    }
+
+    /// Adds up what the bots have counted.
+    pub fn tally(&self, now: Duration) -> Tally {
+        let Scratch { notices, unsent, .. } = self.scratch;
+        let mut tally = Tally {
+            at: now,
+            notices,
+            messages_unsent: unsent,
+            views: self.views,
+            visible: self.visible,
+            ..Tally::default()
+        };
+        self.clients().for_each(|client| tally.add(client));
+        tally.pings.sort_unstable();
+        tally
+    }
+}

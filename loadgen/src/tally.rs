@@ -1,0 +1,72 @@
+//! What a swarm's bots have counted, added up.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tickmesh_client::{Client, Status};
+use tickmesh_sim::Game;
+
+/// A swarm's totals at one moment.
+#[derive(Clone, Debug, Default)]
+pub struct Tally {
+    /// That moment.
+    pub at: Duration,
+    /// Bots in the world now.
+    pub playing: u64,
+    /// Bots whose sessions are over, by reason.
+    pub ended: BTreeMap<String, u64>,
+    /// Snapshots that the playing bots are due each second, at the rates that they were granted.
+    pub snapshots_due_per_s: u64,
+    /// Snapshots that came whole.
+    pub snapshots: u64,
+    /// Datagrams from the server.
+    pub packets_in: u64,
+    /// Their bytes.
+    pub bytes_in: u64,
+    /// Datagrams to the server.
+    pub packets_out: u64,
+    /// Datagrams dropped as forged, repeated or unexpected.
+    pub rejected: u64,
+    /// Datagrams that came too late.
+    pub stale: u64,
+    /// Entity states checked against the server's hashes.
+    pub verified_states: u64,
+    /// Datagrams that failed that check, or could not be decoded.
+    pub state_mismatches: u64,
+    /// Snapshots that moved a predicted avatar.
+    pub mispredictions: u64,
+    /// Messages and events received.
+    pub notices: u64,
+    /// Messages that a full queue refused.
+    pub messages_unsent: u64,
+    /// Whole snapshots that full clients decoded.
+    pub views: u64,
+    /// Entities in those views, summed.
+    pub visible: u64,
+    /// Each playing bot's round trip, in order.
+    pub pings: Vec<Duration>,
+}
+
+impl Tally {
+    pub(crate) fn add<G: Game>(&mut self, client: &Client<G>) {
+        let stats = client.stats();
+        match client.status() {
+            Status::Connecting => {}
+            Status::Playing => {
+                self.playing += 1;
+                self.snapshots_due_per_s += u64::from(stats.pace.update_hz);
+                self.pings.push(stats.ping);
+            }
+            Status::Ended(reason) => *self.ended.entry(reason.to_string()).or_default() += 1,
+        }
+        self.snapshots += stats.snapshots;
+        self.packets_in += stats.packets_in;
+        self.bytes_in += stats.bytes_in;
+        self.packets_out += stats.packets_out;
+        self.rejected += stats.rejected;
+        self.stale += stats.stale;
+        self.verified_states += stats.verified_states;
+        self.state_mismatches += stats.state_mismatches + stats.malformed;
+        self.mispredictions += stats.mispredictions;
+    }
+}
