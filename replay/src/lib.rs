@@ -9,6 +9,8 @@ mod frame;
 mod header;
 mod reader;
 mod recorder;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 pub use entry::{Checkpoint, Entry, TickEntry};
