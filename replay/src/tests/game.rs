@@ -49,7 +49,7 @@ impl Game for Walk {
     }
 
     fn movement(&self, me: &mut Walker, &forward: &bool) {
-        me.position = me.position + Vec3::int(forward.into(), 0, 0);
+        me.position += Vec3::int(forward.into(), 0, 0);
     }
 
     fn step(&self, _: &mut Walker, context: &mut Context<Self>) {
