@@ -1,1 +1,41 @@
 //! An authoritative game-world server on DPDK.
+//!
+//! Write a game against `tickmesh-sim`, and hand it to [`run`]. The program then has the whole command line:
+//! `serve`, `loadgen`, `bench`, `simulate`, `replay` and the rest. [`Simulation`] runs the same server and real
+//! clients inside a test.
+
+mod cli;
+mod commands;
+mod config;
+mod determinism;
+mod device;
+mod failure;
+mod keys;
+mod ledger;
+mod options;
+mod output;
+mod replay;
+mod runtime;
+mod simulation;
+mod summary;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+pub use cli::Games;
+pub(crate) use failure::Failure;
+pub use simulation::{Audit, Player, Simulation};
+pub use tickmesh_client as client;
+pub use tickmesh_pmd::sim as network;
+pub use tickmesh_shard_workers::{Bounds, Counters, Detail, RateLimits, Settings, Totals};
+use tickmesh_sim::Game;
+
+/// Runs the process's command line for the game `G`.
+pub fn run<G: Game>() -> ExitCode {
+    run_with::<G>(std::env::args_os())
+}
+
+/// Runs a command line, whose first word is the program's name, for the game `G`.
+pub fn run_with<G: Game>(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
+    Games::new().with::<G>().run(arguments)
+}

@@ -1,2 +1,11 @@
-//! The binary.
-fn main() {}
+//! The `tickmesh` command, with the bundled games.
+
+use std::process::ExitCode;
+
+use tickmesh::Games;
+use tickmesh_arena::Arena;
+use tickmesh_market::Market;
+
+fn main() -> ExitCode {
+    Games::new().with::<Arena>().with::<Market>().run(std::env::args_os())
+}

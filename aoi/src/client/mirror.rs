@@ -109,6 +109,11 @@ impl<E: State> Mirror<E> {
         }
     }
 
+    /// Whether it reads more than the avatar.
+    pub fn decodes_others(&self) -> bool {
+        self.decodes_others
+    }
+
     /// The tick of the newest datagram.
     pub fn tick(&self) -> Tick {
         self.newest

@@ -1,0 +1,193 @@
+//! The command line, and the choice among a program's games.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use tickmesh_sim::Game;
+
+use crate::commands::{bench, loadgen, serve, simulate};
+use crate::determinism::DeterminismArgs;
+use crate::replay::ReplayCommand;
+use crate::{Failure, config, keys, output};
+
+pub(crate) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("TICKMESH_BUILD"), ")");
+
+/// An authoritative game-world server on DPDK.
+#[derive(Parser)]
+#[command(version = VERSION, max_term_width = 110, after_help = EXIT_STATUS)]
+pub(crate) struct Cli {
+    /// Which of this program's games to run [default: the first]
+    #[arg(long, global = true, value_name = "NAME")]
+    game: Option<String>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXIT_STATUS: &str =
+    "Exit status: 0 for success, 1 for a failure or a failed verification, 2 for a wrong flag or setting.";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the server
+    Serve(Box<serve::ServeArgs>),
+    /// Make the key that a server and its backend share
+    Keygen(keys::KeygenArgs),
+    /// Issue one connect token, in base64
+    Token(keys::TokenArgs),
+    /// Play bots against a running server
+    Loadgen(loadgen::LoadgenArgs),
+    /// Measure a server and bots in one process, in real time
+    Bench(bench::BenchArgs),
+    /// Run a server and bots on one thread in virtual time, the same every time
+    Simulate(simulate::SimulateArgs),
+    /// Verify, inspect and compare recordings
+    #[command(subcommand)]
+    Replay(ReplayCommand),
+    /// Check that the game gives the same world on any number of workers, and through save and restore
+    CheckDeterminism(DeterminismArgs),
+    /// Work with config files
+    #[command(subcommand)]
+    Config(ConfigCommand),
+}
+
+#[derive(Subcommand)]
+enum ConfigCommand {
+    /// Validate a config file, and print the settings in force as TOML
+    Check {
+        /// The file
+        file: PathBuf,
+    },
+}
+
+impl Command {
+    fn run<G: Game>(self) -> Result<(), Failure> {
+        match self {
+            Self::Serve(arguments) => arguments.run::<G>(),
+            Self::Keygen(arguments) => arguments.run(),
+            Self::Token(arguments) => arguments.run(),
+            Self::Loadgen(arguments) => arguments.run::<G>(),
+            Self::Bench(arguments) => arguments.run::<G>(),
+            Self::Simulate(arguments) => arguments.run::<G>(),
+            Self::Replay(command) => command.run::<G>(),
+            Self::CheckDeterminism(arguments) => arguments.run::<G>(),
+            Self::Config(_) => unreachable!("`config check` is parsed as `serve`"),
+        }
+    }
+}
+
+struct Entry {
+    name: &'static str,
+    workloads: &'static [&'static str],
+    run: fn(Command) -> Result<(), Failure>,
+}
+
+/// The games of one program, among which `--game` chooses.
+#[derive(Default)]
+pub struct Games(Vec<Entry>);
+
+impl Games {
+    /// No games yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a game. The first is the default.
+    #[must_use]
+    pub fn with<G: Game>(mut self) -> Self {
+        self.0.push(Entry { name: G::NAME, workloads: G::WORKLOADS, run: Command::run::<G> });
+        self
+    }
+
+    /// Runs a command line, whose first word is the program's name.
+    pub fn run(self, arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
+        let outcome = match self.parse(arguments.into_iter().map(Into::into).collect()) {
+            Ok(cli) => self.dispatch(cli),
+            Err(Refusal::Failure(failure)) => Err(failure),
+            Err(Refusal::Clap(error)) => {
+                let _ = error.print();
+                return ExitCode::from(if error.use_stderr() { 2 } else { 0 });
+            }
+        };
+        outcome.map_or_else(
+            |failure| {
+                output::log(&format!("error: {failure}"));
+                failure.exit_code()
+            },
+            |()| ExitCode::SUCCESS,
+        )
+    }
+
+    fn grammar(&self) -> clap::Command {
+        let games = self.0.iter().map(|game| format!("  {}: {}\n", game.name, game.workloads.join(", ")));
+        let games = format!("Games, and their workloads:\n{}", games.collect::<String>());
+        let mut grammar = Cli::command().after_help(format!("{games}\n{EXIT_STATUS}"));
+        for name in ["serve", "loadgen", "bench", "simulate"] {
+            grammar = grammar.mut_subcommand(name, |command| command.after_help(&games));
+        }
+        grammar
+    }
+
+    /// Parses the command line. A config file's settings become flags of `serve`, after those that were given.
+    fn parse(&self, mut arguments: Vec<OsString>) -> Result<Cli, Refusal> {
+        let grammar = || self.grammar();
+        let mut given = grammar().try_get_matches_from(&arguments)?;
+        let cli = Cli::from_arg_matches(&given)?;
+        let (file, is_check) = match &cli.command {
+            Command::Serve(serve) => (serve.config.as_ref(), false),
+            Command::Config(ConfigCommand::Check { file }) => (Some(file), true),
+            _ => (None, false),
+        };
+        let Some(file) = file else { return Ok(cli) };
+        if is_check {
+            arguments.splice(1.., ["serve".into()]);
+            arguments.extend(cli.game.iter().map(|game| format!("--game={game}").into()));
+            given = grammar().try_get_matches_from(&arguments)?;
+        }
+        arguments.extend(config::flags(file, &grammar(), &given)?);
+        let matches =
+            grammar().try_get_matches_from(&arguments).map_err(|error| config::refusal(file, &error))?;
+        let mut cli = Cli::from_arg_matches(&matches)?;
+        if let Command::Serve(serve) = &mut cli.command {
+            serve.check_only = is_check.then(|| config::InForce::new(&grammar(), &matches));
+        }
+        Ok(cli)
+    }
+
+    fn dispatch(&self, Cli { game, command }: Cli) -> Result<(), Failure> {
+        // A recording names its game. If this program lacks it, the first game refuses the file by name.
+        let recorded = if let Command::Replay(replay) = &command { Some(replay.game_name()?) } else { None };
+        let game = game.or(recorded.filter(|name| self.0.iter().any(|entry| entry.name == name)));
+        let entry = match &game {
+            Some(name) => self.0.iter().find(|entry| entry.name == name),
+            None => self.0.first(),
+        };
+        let names = || self.0.iter().map(|entry| entry.name).collect::<Vec<_>>().join(", ");
+        let missing = || {
+            Failure::usage(format!(
+                "this program has no game {:?}; it has {}",
+                game.as_deref().unwrap_or(""),
+                names()
+            ))
+        };
+        (entry.ok_or_else(missing)?.run)(command)
+    }
+}
+
+enum Refusal {
+    Clap(clap::Error),
+    Failure(Failure),
+}
+
+impl From<clap::Error> for Refusal {
+    fn from(error: clap::Error) -> Self {
+        Self::Clap(error)
+    }
+}
+
+impl From<Failure> for Refusal {
+    fn from(failure: Failure) -> Self {
+        Self::Failure(failure)
+    }
+}

@@ -1,0 +1,7 @@
+//! The commands that run a world, one to a file.
+
+pub mod bench;
+pub mod loadgen;
+pub mod search;
+pub mod serve;
+pub mod simulate;

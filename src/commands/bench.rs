@@ -1,0 +1,322 @@
+//! `bench`: a server and its bots in one process, on separate cores, in real time.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use serde_json::Value;
+use tickmesh_loadgen::{Swarm, SwarmConfig, Tally};
+use tickmesh_pmd::{Impaired, Impairment, Port, socket};
+use tickmesh_shard_workers::{Access, Clock, Counters, Node, SystemClock};
+use tickmesh_sim::Game;
+use tickmesh_wire::PrivateKey;
+
+use super::loadgen::{log_progress, verdict};
+use crate::device::{Carrier, EalOptions, Io};
+use crate::ledger::Ledger;
+use crate::options::{BotOptions, WorldOptions, parse_seconds};
+use crate::runtime::{Crew, Interrupt, Seating};
+use crate::summary::{Summary, bot_drops, rounded, share};
+use crate::{Failure, keys, output};
+
+const JOIN_LIMIT: Duration = Duration::from_secs(20);
+const REPORT_PERIOD: Duration = Duration::from_millis(5);
+/// The share of their time above which the bots, not the server, may be what fell short.
+const BOTS_SATURATED: f64 = 0.95;
+
+#[derive(clap::Args, Clone, Debug)]
+pub(crate) struct BenchArgs {
+    /// What joins server and bots: DPDK's net_ring, or sockets on loopback
+    #[arg(long, value_name = "KIND", default_value = if cfg!(feature = "dpdk") { "dpdk" } else { "socket" })]
+    io: Io,
+    /// How long to measure, after the warm-up [default: 10, or 20 with --search]
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    pub duration: Option<Duration>,
+    /// How long to play before measuring, once all are in
+    #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = parse_seconds)]
+    warm_up: Duration,
+    /// Give the bots round trips of 20 to 150 ms, and 1% loss each way
+    #[arg(long)]
+    wan: bool,
+    /// Find the most players at which three of five runs hold, starting from --players
+    #[arg(long, conflicts_with = "record")]
+    search: bool,
+    /// The core for each worker, as in 2,3,4 [default: the last ones]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    cores: Vec<usize>,
+    /// End with one line of JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    pub world: WorldOptions,
+    #[command(flatten)]
+    bots: BotOptions,
+    #[command(flatten)]
+    eal: EalOptions,
+}
+
+/// One run's results.
+pub(super) struct Outcome {
+    pub summary: Summary,
+    pub holds: bool,
+    tally: Tally,
+}
+
+impl BenchArgs {
+    pub fn run<G: Game>(self) -> Result<(), Failure> {
+        let interrupt = Interrupt::catch()?;
+        let outcome = if self.search {
+            super::search::search::<G>(&self, &interrupt)?
+        } else {
+            self.measure::<G>(self.world.bots()?, &interrupt)?
+        };
+        outcome.summary.print(self.json);
+        verdict(&outcome.tally, if self.search { 0 } else { self.world.players.into() })
+    }
+
+    /// One run. DPDK's pools are sized for `most_bots`, which must be the same in every run of a process.
+    pub(super) fn measure<G: Game>(
+        &self,
+        most_bots: usize,
+        interrupt: &Interrupt,
+    ) -> Result<Outcome, Failure> {
+        let (workers, bots) = (usize::from(self.world.workers), self.world.bots()?);
+        self.world.resolve::<G>(1, self.world.players)?;
+        match (self.io.check()?, most_bots) {
+            #[cfg(feature = "dpdk")]
+            (Io::Dpdk, most_bots) => {
+                let link = self.eal.open_ring_link(workers, bots, most_bots)?;
+                let server = tickmesh_pmd::dpdk::RingLinkConfig::new(workers, bots).server.address.into();
+                self.over::<G, _, _>(
+                    server,
+                    &Carrier::Dpdk(link.server),
+                    link.server_ports,
+                    link.bots_port,
+                    interrupt,
+                )
+            }
+            _ => {
+                let ports = socket::listen((Ipv4Addr::LOCALHOST, 0).into(), workers).map_err(Failure::new)?;
+                let server = ports[0].local_addr();
+                self.over::<G, _, _>(
+                    server,
+                    &Carrier::Sockets,
+                    ports,
+                    socket::connect(server, bots).map_err(Failure::new)?,
+                    interrupt,
+                )
+            }
+        }
+    }
+
+    fn over<G: Game, P, B>(
+        &self,
+        server: SocketAddr,
+        carrier: &Carrier,
+        ports: Vec<P>,
+        bots: B,
+        interrupt: &Interrupt,
+    ) -> Result<Outcome, Failure>
+    where
+        P: Port<Packet: Send> + Send + 'static,
+        B: Port,
+    {
+        if self.wan {
+            let bots = Impaired::new(
+                bots,
+                self.world.players as usize,
+                &Impairment::WAN,
+                self.world.seed.unwrap_or(1),
+            );
+            return self.play::<G, _, _>(server, carrier, ports, bots, interrupt);
+        }
+        self.play::<G, _, _>(server, carrier, ports, bots, interrupt)
+    }
+
+    fn play<G: Game, P, B>(
+        &self,
+        server: SocketAddr,
+        carrier: &Carrier,
+        ports: Vec<P>,
+        bots: B,
+        interrupt: &Interrupt,
+    ) -> Result<Outcome, Failure>
+    where
+        P: Port<Packet: Send> + Send + 'static,
+        B: Port,
+    {
+        let (rules, settings) = self.world.resolve::<G>(1, self.world.players)?;
+        let (seating, key, wanted) = (
+            Seating::new(ports.len(), &self.cores)?,
+            PrivateKey::from_bytes(keys::entropy()?),
+            self.world.bots()?,
+        );
+        let access =
+            Access { key: key.clone(), protocol_id: 1, addresses: vec![server], entropy: keys::entropy()? };
+        let Node { workers, monitor, stopper } =
+            Node::new(&rules, &settings, &access, ports).map_err(Failure::usage)?;
+        seating.step_aside();
+        let mut ledger = Ledger::new(monitor, &rules.game, workers.len());
+        ledger.record(self.world.record.as_deref(), &settings.genesis, true)?;
+        let (clock, setup) = (SystemClock::start(), &settings.genesis.setup);
+        let config = SwarmConfig {
+            bots: wanted,
+            server,
+            key,
+            protocol_id: 1,
+            first_client_id: 1,
+            unix_epoch: clock.unix_seconds(),
+            rates: self.bots.rates(),
+            seed: settings.genesis.seed,
+            entropy: keys::entropy()?,
+        };
+        let heading = format!(
+            "{} {}, {wanted} players{}, over {}",
+            G::NAME,
+            setup.workload,
+            if self.wan { " on a WAN" } else { "" },
+            carrier.describe()
+        );
+        output::log(&heading);
+        if !seating.is_roomy() {
+            output::log(
+                "note: workers and bots share cores here, so the timings show less than the server can do",
+            );
+        }
+        let crew = Crew::start(workers, &seating, self.io, clock)?;
+        let mut rig = Rig {
+            swarm: Swarm::new(config, bots),
+            ledger,
+            clock,
+            naps: !seating.is_roomy(),
+            busy: Duration::ZERO,
+        };
+        let goes_on = || !interrupt.has_come() && !crew.has_finished();
+
+        let mut before = Tally::default();
+        while before.playing + before.ended.values().sum::<u64>() < wanted as u64
+            && before.at < JOIN_LIMIT
+            && goes_on()
+        {
+            before = rig.run(Duration::from_millis(200));
+        }
+        before = rig.run_while(self.warm_up, &before, goes_on, false);
+        rig.ledger.open_window(before.at);
+        rig.busy = Duration::ZERO;
+        let after =
+            rig.run_while(self.duration.unwrap_or(Duration::from_secs(10)), &before, goes_on, !self.search);
+
+        let mut summary = Summary::default();
+        summary.line("run", heading);
+        summary.set("workload", setup.workload.as_str());
+        summary.set("io", self.io.name());
+        summary.set("pmd", carrier.pmd());
+        summary.set("wan", self.wan);
+        let recent = summary.add_server(&rig.ledger, after.at);
+        summary.add_timing(&rig.ledger, after.at, setup.tick_hz);
+        summary.add_bots(&before, &after, wanted);
+        summary.set(
+            "bots_busy_s_per_s",
+            rounded(share(rig.busy.as_secs_f64(), (after.at - before.at).as_secs_f64()), 3),
+        );
+        summary.add_checks(
+            rig.ledger
+                .sum()
+                .drops()
+                .chain(carrier.drops())
+                .chain(bot_drops(&after, &rig.swarm.port().counters())),
+        );
+        let holds = self.judge(&mut summary, &recent, rig.ledger.window.fewest_players);
+
+        stopper.stop();
+        while !crew.has_finished() {
+            rig.run(REPORT_PERIOD);
+        }
+        crew.join().and(rig.ledger.finish()).map(|()| Outcome { summary, holds, tally: after })
+    }
+
+    /// Adds whether the run holds, and if not, why.
+    fn judge(&self, summary: &mut Summary, recent: &Counters, fewest_players: u64) -> bool {
+        let (players, loss) =
+            (f64::from(self.world.players), if self.wan { Impairment::WAN.loss } else { 0.0 });
+        let tick_ms = (10_000.0 / f64::from(self.world.tick_hz)).round() / 10.0;
+        let is_plain_field = summary.json["workload"] == "field" && !self.wan;
+        let conditions = [
+            (summary.number("players").min(fewest_players as f64) >= players, "players are missing"),
+            (summary.number("snapshots_delivered") >= 0.99 - loss, "too few snapshots were delivered"),
+            (summary.number("tick_p99_ms") <= tick_ms, "ticks ran late"),
+            (
+                summary.number("verified_states") > 0.0 && summary.number("state_mismatches") == 0.0,
+                "verification failed",
+            ),
+            (!is_plain_field || summary.number("max_update_age_ms") <= 100.0, "an update waited over 100 ms"),
+            (recent.ticks_shedding == 0, "the server shed load"),
+        ];
+        let faults: Vec<_> =
+            conditions.iter().filter(|(is_met, _)| !is_met).map(|(_, fault)| *fault).collect();
+        let server_kept_up = summary.number("tick_p99_ms") <= tick_ms && recent.ticks_shedding == 0;
+        let limit = if summary.number("bots_busy_s_per_s") > BOTS_SATURATED && server_kept_up {
+            "bots"
+        } else {
+            "server"
+        };
+        let per_core = share(players, summary.number("busy_s_per_s")).round();
+        if faults.is_empty() {
+            summary.line("result", format!("holds, at {per_core} players per core"));
+        } else {
+            summary.line("result", format!("does not hold, limited by the {limit}: {}", faults.join("; ")));
+        }
+        summary.set("holds", faults.is_empty());
+        summary.set("limited_by", if faults.is_empty() { Value::Null } else { limit.into() });
+        summary.set("players_per_core", if faults.is_empty() { per_core.into() } else { Value::Null });
+        faults.is_empty()
+    }
+}
+
+/// The main thread's two jobs: the bots, and the workers' reports.
+struct Rig<G: Game, B: Port> {
+    swarm: Swarm<G, B>,
+    ledger: Ledger<G>,
+    clock: SystemClock,
+    /// Whether to give the core away when idle.
+    naps: bool,
+    busy: Duration,
+}
+
+impl<G: Game, B: Port> Rig<G, B> {
+    fn run(&mut self, duration: Duration) -> Tally {
+        let mut now = self.clock.now();
+        let (end, mut next_report) = (now + duration, now);
+        while now < end {
+            let worked = self.swarm.poll(now, |_, _| {});
+            if now >= next_report {
+                self.ledger.poll();
+                next_report = now + REPORT_PERIOD;
+            }
+            if !worked && self.naps {
+                std::thread::sleep(Duration::from_micros(200));
+            }
+            let began = std::mem::replace(&mut now, self.clock.now());
+            self.busy += if worked { now - began } else { Duration::ZERO };
+        }
+        self.ledger.poll();
+        self.swarm.tally(now)
+    }
+
+    fn run_while(
+        &mut self,
+        duration: Duration,
+        start: &Tally,
+        goes_on: impl Fn() -> bool,
+        logs: bool,
+    ) -> Tally {
+        let mut tally = start.clone();
+        while tally.at < start.at + duration && goes_on() {
+            let next = self.run((start.at + duration - tally.at).min(Duration::from_secs(1)));
+            if logs {
+                log_progress(&tally, &next, &format!(", {} handoffs", self.ledger.sum().counters.handoffs));
+            }
+            tally = next;
+        }
+        tally
+    }
+}

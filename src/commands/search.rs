@@ -1,0 +1,67 @@
+//! `bench --search`: the most players at which three of five runs hold.
+
+use std::time::Duration;
+
+use tickmesh_sim::Game;
+
+use super::bench::{BenchArgs, Outcome};
+use crate::options::MAX_BOTS;
+use crate::runtime::Interrupt;
+use crate::{Failure, output};
+
+const RUN: Duration = Duration::from_secs(20);
+/// The search ends when the capacity is known to within this share.
+const RESOLUTION: f64 = 0.05;
+
+/// Doubles or halves the players until one count holds and another does not, then bisects. Returns a run at the
+/// capacity, with `limited_by` taken from the least count that failed.
+pub(super) fn search<G: Game>(arguments: &BenchArgs, interrupt: &Interrupt) -> Result<Outcome, Failure> {
+    let (mut best, mut failed): (Option<(u32, Outcome)>, Option<(u32, Outcome)>) = (None, None);
+    let mut players = arguments.world.bots()? as u32;
+    loop {
+        let outcome = vote::<G>(arguments, players, interrupt)?;
+        let bound = if outcome.holds { &mut best } else { &mut failed };
+        *bound = Some((players, outcome));
+        let (low, high) = (best.as_ref().map_or(0, |it| it.0), failed.as_ref().map(|it| it.0));
+        players = high.map_or((2 * low).min(MAX_BOTS), |high| low.midpoint(high));
+        if players == low || high.is_some_and(|high| f64::from(high - low) <= RESOLUTION * f64::from(low)) {
+            break;
+        }
+    }
+    let (capacity, mut outcome) = best.ok_or_else(|| Failure::new("no run holds, even with one player"))?;
+    let limit = failed.map_or("bots".into(), |(_, failed)| failed.summary.json["limited_by"].clone());
+    outcome.summary.line(
+        "capacity",
+        format!("{capacity} players, limited by the {}", limit.as_str().unwrap_or("server")),
+    );
+    outcome.summary.set("capacity", capacity);
+    outcome.summary.set("limited_by", limit);
+    Ok(outcome)
+}
+
+/// Runs until three runs agree, and returns the last of them.
+fn vote<G: Game>(arguments: &BenchArgs, players: u32, interrupt: &Interrupt) -> Result<Outcome, Failure> {
+    let mut arguments = arguments.clone();
+    (arguments.world.players, arguments.duration) = (players, arguments.duration.or(Some(RUN)));
+    let mut votes = [0; 2];
+    loop {
+        let outcome = arguments.measure::<G>(MAX_BOTS as usize, interrupt)?;
+        if interrupt.has_come() {
+            return Err(Failure::new("the search was interrupted"));
+        }
+        if outcome.summary.number("state_mismatches") > 0.0 {
+            return Err(Failure::new(format!(
+                "with {players} players, bots did not decode the server's state"
+            )));
+        }
+        output::log(&format!(
+            "  {}, busy {} s a second",
+            if outcome.holds { "holds" } else { "does not hold" },
+            outcome.summary.json["busy_s_per_s"]
+        ));
+        votes[usize::from(outcome.holds)] += 1;
+        if votes.contains(&3) {
+            return Ok(outcome);
+        }
+    }
+}

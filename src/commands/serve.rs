@@ -1,0 +1,225 @@
+//! `serve`: the server, until it is told to stop.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{ArgAction, value_parser};
+use tickmesh_pmd::{Port, socket};
+use tickmesh_shard_workers::{Access, Clock, Node, Settings, SystemClock, Totals};
+use tickmesh_sim::Game;
+use tickmesh_sim::engine::Rules;
+use tickmesh_wire::PrivateKey;
+
+use crate::config::InForce;
+use crate::device::{Carrier, DeviceOptions, Io};
+use crate::keys::{self, AccessOptions};
+use crate::ledger::Ledger;
+use crate::options::{WorldOptions, parse_seconds};
+use crate::runtime::{Crew, Interrupt, Seating};
+use crate::summary::{Summary, share};
+use crate::{Failure, output};
+
+/// How often the control plane takes the workers' reports.
+const REPORT_PERIOD: Duration = Duration::from_millis(20);
+const LEAST_DEFAULT_CLIENTS: u32 = 10_000;
+
+#[derive(clap::Args, Debug)]
+pub(crate) struct ServeArgs {
+    /// A TOML file whose keys are these flags, with _ for -. A flag overrides its key
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// The address to serve on. On DPDK, the one to answer ARP for [default: 127.0.0.1:40000; on DPDK, 198.18.0.1:40000]
+    #[arg(long, value_name = "IP:PORT")]
+    listen: Option<SocketAddr>,
+    /// An address that tokens name this server by, if not --listen: behind NAT, or on 0.0.0.0. May be repeated
+    #[arg(long, value_name = "IP:PORT")]
+    public_address: Vec<SocketAddr>,
+    /// How many clients may be connected [default: --players, or 10000 if that is more]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1_000_000))]
+    max_clients: Option<u32>,
+    /// Whether a new token for a connected client takes over its avatar
+    #[arg(long, value_name = "BOOL", default_value_t = true, action = ArgAction::Set)]
+    takeover: bool,
+    /// The core for each worker, as in 2,3,4 [default: the last ones]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    cores: Vec<usize>,
+    /// Stop after this long [default: at SIGINT or SIGTERM]
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    duration: Option<Duration>,
+    /// The time between lines of progress
+    #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = parse_seconds)]
+    progress_every: Duration,
+    /// End with one line of JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    access: AccessOptions,
+    #[command(flatten)]
+    device: DeviceOptions,
+    #[command(flatten)]
+    world: WorldOptions,
+    /// Set by `config check`, which prints these in place of serving.
+    #[arg(skip)]
+    pub check_only: Option<InForce>,
+}
+
+/// All that is settled before a port is opened.
+struct Plan<G> {
+    rules: Rules<G>,
+    settings: Settings,
+    key: PrivateKey,
+    seating: Seating,
+    io: Io,
+    interrupt: Interrupt,
+}
+
+impl ServeArgs {
+    pub fn run<G: Game>(mut self) -> Result<(), Failure> {
+        let max_clients = self.max_clients.unwrap_or(self.world.players.max(LEAST_DEFAULT_CLIENTS));
+        let (rules, settings) = self.world.resolve::<G>(u64::from_le_bytes(keys::entropy()?), max_clients)?;
+        let (settings, io) = (Settings { takeover: self.takeover, ..settings }, self.device.io()?);
+        let default_ip = if io == Io::Socket { Ipv4Addr::LOCALHOST } else { Ipv4Addr::new(198, 18, 0, 1) };
+        let listen = self.listen.unwrap_or((default_ip, 40_000).into());
+        let workers = usize::from(self.world.workers);
+        let seating = Seating::new(workers, &self.cores)?;
+        if let Some(in_force) = self.check_only.take() {
+            print_in_force::<G>(in_force, &settings, io, listen);
+            return Ok(());
+        }
+        let plan = Plan {
+            rules,
+            settings,
+            key: self.access.read_or_make_key()?,
+            seating,
+            io,
+            interrupt: Interrupt::catch()?,
+        };
+        #[cfg(feature = "dpdk")]
+        if io == Io::Dpdk {
+            let (device, ports) = self.device.open(listen, workers, 1)?;
+            return self.serve(&plan, listen, &Carrier::Dpdk(device), ports);
+        }
+        let ports = socket::listen(listen, workers).map_err(Failure::new)?;
+        self.serve(&plan, ports[0].local_addr(), &Carrier::Sockets, ports)
+    }
+
+    fn serve<G: Game, P>(
+        &self,
+        plan: &Plan<G>,
+        address: SocketAddr,
+        carrier: &Carrier,
+        ports: Vec<P>,
+    ) -> Result<(), Failure>
+    where
+        P: Port<Packet: Send> + Send + 'static,
+    {
+        let Plan { rules, settings, seating, .. } = plan;
+        let addresses = self.token_addresses(address);
+        let access = Access {
+            key: plan.key.clone(),
+            protocol_id: self.access.protocol_id,
+            addresses,
+            entropy: keys::entropy()?,
+        };
+        let Node { workers, monitor, stopper } =
+            Node::new(rules, settings, &access, ports).map_err(Failure::usage)?;
+        seating.step_aside();
+        let mut ledger = Ledger::new(monitor, &rules.game, workers.len());
+        ledger.record(self.world.record.as_deref(), &settings.genesis, true)?;
+        let (clock, setup) = (SystemClock::start(), &settings.genesis.setup);
+        let crew = Crew::start(workers, seating, plan.io, clock)?;
+        output::log(&format!(
+            "serving {} ({}, {} m across, {} Hz) on {address} over {}; workers on cores {:?}",
+            G::NAME,
+            setup.workload,
+            rules.geometry.side.floor(),
+            setup.tick_hz,
+            carrier.describe(),
+            seating.cores
+        ));
+
+        let (mut progress, mut stopped) = ((Duration::ZERO, 0, Totals::default()), None);
+        while !crew.has_finished() {
+            std::thread::sleep(REPORT_PERIOD);
+            ledger.poll();
+            let now = clock.now();
+            if plan.interrupt.has_come()
+                || self.duration.is_some_and(|duration| now >= duration)
+                || ledger.is_broken()
+            {
+                stopped.get_or_insert(now);
+                stopper.stop();
+            } else if now >= progress.0 + self.progress_every {
+                progress = log_progress(&ledger, now, &progress);
+            }
+        }
+        let outcome = crew.join().and(ledger.finish());
+
+        let (mut summary, now) = (Summary::default(), stopped.unwrap_or_else(|| clock.now()));
+        summary.line(
+            "players",
+            format!("{} at the end, {} joined in all", ledger.players, ledger.sum().counters.joins),
+        );
+        summary.add_server(&ledger, now);
+        summary.add_timing(&ledger, now, setup.tick_hz);
+        summary.set("pmd", carrier.pmd());
+        summary.add_checks(ledger.sum().drops().chain(carrier.drops()));
+        summary.print(self.json);
+        outcome
+    }
+
+    fn token_addresses(&self, bound: SocketAddr) -> Vec<SocketAddr> {
+        let mut addresses = self.public_address.clone();
+        if !bound.ip().is_unspecified() {
+            addresses.push(bound);
+        } else {
+            if addresses.is_empty() {
+                output::log(&format!(
+                    "warning: on {bound}, only tokens for loopback are taken: name the address that clients use with --public-address"
+                ));
+            }
+            addresses.extend([
+                SocketAddr::from((Ipv4Addr::LOCALHOST, bound.port())),
+                (Ipv6Addr::LOCALHOST, bound.port()).into(),
+            ]);
+        }
+        addresses
+    }
+}
+
+/// Logs what has happened since `before`, a time, a count of ticks and the totals. Returns the same for now.
+fn log_progress<G: Game>(
+    ledger: &Ledger<G>,
+    now: Duration,
+    before: &(Duration, u64, Totals),
+) -> (Duration, u64, Totals) {
+    let (all, (then, ticks, earlier)) = (ledger.sum(), before);
+    let rate = |count: u64| share(count as f64, (now - *then).as_secs_f64());
+    let drops = all.drops().zip(earlier.drops()).filter(|(now, then)| now.1 > then.1);
+    let drops: String =
+        drops.map(|((name, now), (_, then))| format!(", dropped {name} {}", now - then)).collect();
+    output::log(&format!(
+        "{:6.0} s  {} players, {:.0} Hz, {:.0} packets/s in, {:.0} out, {:.0} handoffs/s, busy {:.2}{}{drops}",
+        now.as_secs_f64(),
+        ledger.players,
+        rate(ledger.ticks - ticks),
+        rate(all.port.rx_packets - earlier.port.rx_packets),
+        rate(all.port.tx_packets - earlier.port.tx_packets),
+        rate(all.counters.handoffs - earlier.counters.handoffs),
+        share((all.busy() - earlier.busy()).as_secs_f64(), (now - *then).as_secs_f64()),
+        if all.counters.ticks_shedding > earlier.counters.ticks_shedding { ", shedding load" } else { "" },
+    ));
+    (now, ledger.ticks, all)
+}
+
+fn print_in_force<G: Game>(mut in_force: InForce, settings: &Settings, io: Io, listen: SocketAddr) {
+    let max_rate = Some(settings.rates.rate.max).filter(|&rate| rate < u32::MAX).unwrap_or(0);
+    in_force.default_to("game", G::NAME);
+    in_force.default_to("workload", &settings.genesis.setup.workload);
+    in_force.default_to("io", io.name());
+    in_force.default_to("listen", &listen.to_string());
+    in_force.default_to("max_clients", &settings.max_clients.to_string());
+    in_force.default_to("max_rate", &max_rate.to_string());
+    output::print(&in_force.to_toml());
+}

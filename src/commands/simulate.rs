@@ -1,0 +1,158 @@
+//! `simulate`: the real server and real clients on one thread, in virtual time.
+
+use std::time::{Duration, Instant};
+
+use clap::value_parser;
+use tickmesh_loadgen::Tally;
+use tickmesh_pmd::sim::{Bandwidth, BurstLoss, Conditions};
+use tickmesh_sim::Game;
+
+use super::loadgen::{log_progress, verdict};
+use crate::options::{BotOptions, WorldOptions, parse_fraction};
+use crate::summary::{Summary, bot_drops, rounded};
+use crate::{Failure, Simulation};
+
+/// The play before anything is measured, once all bots are in.
+const WARM_UP: Duration = Duration::from_secs(2);
+const MEAN_BURST: f64 = 5.0;
+
+#[derive(clap::Args, Debug)]
+pub(crate) struct SimulateArgs {
+    /// How many ticks to run. The warm-up, which is at most the first half, is left out of rates
+    #[arg(long, value_name = "N", default_value_t = 600, value_parser = value_parser!(u64).range(1..=1 << 40))]
+    ticks: u64,
+    /// End with one line of JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    network: NetworkOptions,
+    #[command(flatten)]
+    world: WorldOptions,
+    #[command(flatten)]
+    bots: BotOptions,
+}
+
+/// Each applies to each direction of each client's link.
+#[derive(clap::Args, Debug)]
+#[command(next_help_heading = "Network, in each direction")]
+struct NetworkOptions {
+    /// The chance that a datagram is lost
+    #[arg(long, value_name = "FRACTION", default_value = "0", value_parser = parse_fraction)]
+    loss: f64,
+    /// The one-way delay
+    #[arg(long, value_name = "MS", default_value_t = 0, value_parser = value_parser!(u64).range(0..=10_000))]
+    latency_ms: u64,
+    /// The most that is added to the delay at random
+    #[arg(long, value_name = "MS", default_value_t = 0, value_parser = value_parser!(u64).range(0..=10_000))]
+    jitter_ms: u64,
+    /// The chance that a datagram arrives twice
+    #[arg(long, value_name = "FRACTION", default_value = "0", value_parser = parse_fraction)]
+    duplication: f64,
+    /// The chance that a datagram is held back by up to 100 ms
+    #[arg(long, value_name = "FRACTION", default_value = "0", value_parser = parse_fraction)]
+    reordering: f64,
+    /// The chance that a datagram starts a run of losses, five long on average
+    #[arg(long, value_name = "FRACTION", default_value = "0", value_parser = parse_fraction)]
+    burst_loss: f64,
+    /// Bytes a second, headers included, behind a queue of one second [default: no limit]
+    #[arg(long, value_name = "BYTES", value_parser = value_parser!(u64).range(1_500..))]
+    bandwidth: Option<u64>,
+    /// The largest IP packet that passes [default: no limit]
+    #[arg(long, value_name = "BYTES")]
+    mtu: Option<usize>,
+}
+
+impl NetworkOptions {
+    fn conditions(&self) -> Conditions {
+        Conditions {
+            loss: self.loss,
+            latency: Duration::from_millis(self.latency_ms),
+            jitter: Duration::from_millis(self.jitter_ms),
+            duplication: self.duplication,
+            reordering: self.reordering,
+            burst_loss: (self.burst_loss > 0.0)
+                .then_some(BurstLoss { chance: self.burst_loss, mean_length: MEAN_BURST }),
+            bandwidth: self.bandwidth.map(|bytes_per_s| Bandwidth { bytes_per_s, queue_bytes: bytes_per_s }),
+            mtu: self.mtu,
+        }
+    }
+}
+
+impl SimulateArgs {
+    pub fn run<G: Game>(self) -> Result<(), Failure> {
+        let ((rules, settings), wanted) =
+            (self.world.resolve::<G>(1, self.world.players)?, self.world.bots()?);
+        let mut simulation =
+            Simulation::new(&rules, &settings, self.world.workers.into()).map_err(Failure::usage)?;
+        simulation.ledger.record(self.world.record.as_deref(), &settings.genesis, false)?;
+        simulation.network().set_conditions(self.network.conditions());
+        simulation.start_bots(wanted, self.bots.rates());
+
+        let mut warm_at = None;
+        while simulation.ticks() < self.ticks / 2 && warm_at.is_none_or(|at| simulation.now() < at) {
+            simulation.run_ticks(1);
+            if simulation.ledger.players >= wanted as u64 {
+                warm_at.get_or_insert(simulation.now() + WARM_UP);
+            }
+        }
+        let (before, cpu_before) = (simulation.tally(), simulation.worker_cpu().to_vec());
+        simulation.ledger.open_window(before.at);
+        let mut logged = (Instant::now(), before.clone());
+        while simulation.ticks() < self.ticks {
+            simulation.run_ticks(1);
+            if logged.0.elapsed() > Duration::from_secs(2) {
+                let (_, earlier) = std::mem::replace(&mut logged, (Instant::now(), simulation.tally()));
+                log_progress(
+                    &earlier,
+                    &logged.1,
+                    &format!(", tick {} of {}", simulation.ticks(), self.ticks),
+                );
+            }
+        }
+        let (after, stored) = (simulation.tally(), simulation.ledger.finish());
+        summarise(&mut simulation, (&before, &after), &cpu_before, wanted).print(self.json);
+        if let Some(mismatch) = &simulation.audit().first_mismatch {
+            return Err(Failure::new(format!("a client differs from the server: {mismatch}")));
+        }
+        // A short run over a bad network may end before all are in, which is a result and no failure.
+        stored.and(verdict(&after, if after.ended.is_empty() { 0 } else { wanted as u64 }))
+    }
+}
+
+fn summarise<G: Game>(
+    simulation: &mut Simulation<G>,
+    (before, after): (&Tally, &Tally),
+    cpu_before: &[Duration],
+    wanted: usize,
+) -> Summary {
+    let mut summary = Summary::default();
+    summary.add_server(&simulation.ledger, after.at);
+    summary.add_bots(before, after, wanted);
+    let audit = simulation.audit();
+    summary.set("verified_states", after.verified_states - before.verified_states + audit.states);
+    summary.set("state_mismatches", after.state_mismatches + audit.mismatches);
+    summary.set("verified_views", audit.views);
+
+    let seconds = (after.at - before.at).as_secs_f64();
+    let cpu: Vec<_> = simulation
+        .worker_cpu()
+        .iter()
+        .zip(cpu_before)
+        .map(|(now, then)| (*now - *then).as_secs_f64())
+        .collect();
+    let busiest = cpu.iter().copied().fold(0.0, f64::max);
+    summary.line(
+        "cpu",
+        format!(
+            "{:.3} s in all workers and {busiest:.3} s in the busiest, for {seconds:.2} s measured",
+            cpu.iter().sum::<f64>()
+        ),
+    );
+    summary.set("worker_cpu_s", cpu.iter().map(|&spent| rounded(spent, 5)).collect::<Vec<_>>());
+    summary.set("measured_s", rounded(seconds, 3));
+    let network =
+        simulation.network().counters().drops().map(|(name, count)| (format!("network.{name}"), count));
+    summary
+        .add_checks(simulation.totals().drops().chain(network).chain(bot_drops(after, &Default::default())));
+    summary
+}

@@ -1,0 +1,182 @@
+//! The config file. Each key is the twin of a flag of `serve`, with `_` for `-`, and goes through the same parser.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use clap::parser::ValueSource;
+use clap::{Arg, ArgAction, ArgMatches};
+use toml::de::{DeTable, DeValue};
+use toml::{Table, Value};
+
+use crate::Failure;
+
+const MAX_BYTES: u64 = 1 << 20;
+
+/// Reads a small text file, in UTF-8 or, as Windows tools save it, in UTF-16 with a byte order mark.
+pub(crate) fn read_text(path: &Path) -> std::io::Result<String> {
+    use std::io::Read;
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (units, odd) = rest.as_chunks();
+        String::from_utf16(&units.iter().copied().map(unit).collect::<Vec<_>>())
+            .ok()
+            .filter(|_| odd.is_empty())
+    };
+    let text = match &bytes[..] {
+        _ if bytes.len() as u64 > MAX_BYTES => return Err(std::io::Error::other("it is over 1 MiB")),
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
+    };
+    let text = text.ok_or_else(|| std::io::Error::other("it is not text in UTF-8 or UTF-16"))?;
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// The flags of `serve` that have a key.
+fn twins(grammar: &clap::Command) -> Vec<(String, &Arg)> {
+    let serve = grammar.find_subcommand("serve").expect("there is a serve command");
+    let flags = grammar.get_arguments().chain(serve.get_arguments());
+    flags
+        .filter_map(|flag| Some((flag.get_long().filter(|&name| name != "config")?.replace('-', "_"), flag)))
+        .collect()
+}
+
+/// The flags that `file` stands for, less those already `given` on the command line.
+pub(crate) fn flags(
+    file: &Path,
+    grammar: &clap::Command,
+    given: &ArgMatches,
+) -> Result<Vec<OsString>, Failure> {
+    let name = file.display();
+    let text = read_text(file)
+        .map_err(|error| Failure::usage(format!("cannot read the config file {name}: {error}")))?;
+    let table = DeTable::parse(&text)
+        .map_err(|error| Failure::usage(format!("{name}: {}", error.to_string().trim_end())))?;
+    let (twins, given) = (twins(grammar), given.subcommand_matches("serve").expect("the command is serve"));
+    let mut flags = Vec::new();
+    for (key, value) in table.get_ref() {
+        let line = text[..key.span().start].matches('\n').count() + 1;
+        let (key, at) =
+            (key.get_ref(), |problem: String| Failure::usage(format!("{name}, line {line}: {problem}")));
+        let Some((_, flag)) = twins.iter().find(|(twin, _)| twin == key) else {
+            let likeness = |twin: &&String| (strsim::jaro_winkler(twin, &key.to_lowercase()) * 1e6) as u32;
+            let nearest = twins.iter().map(|(twin, _)| twin).max_by_key(likeness).expect("serve has flags");
+            return Err(at(format!("there is no setting {key:?}; the nearest is `{nearest}`")));
+        };
+        let words = words(flag, value.get_ref()).map_err(|problem| at(format!("`{key}` {problem}")))?;
+        let trial = ["tickmesh", "serve"].into_iter().chain(words.iter().map(String::as_str));
+        grammar
+            .clone()
+            .try_get_matches_from(trial)
+            .map_err(|error| at(format!("`{key}`: {}", gist(&error))))?;
+        if given.value_source(flag.get_id().as_str()) != Some(ValueSource::CommandLine) {
+            flags.extend(words.into_iter().map(OsString::from));
+        }
+    }
+    Ok(flags)
+}
+
+/// Why a file's settings do not go together.
+pub(crate) fn refusal(file: &Path, error: &clap::Error) -> Failure {
+    Failure::usage(format!("{}: {}", file.display(), gist(error)))
+}
+
+/// Clap's message without its usage text.
+fn gist(error: &clap::Error) -> String {
+    let text = error.to_string();
+    let lines = text
+        .lines()
+        .take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more information"));
+    lines
+        .map(str::trim)
+        .filter(|line| !line.is_empty())
+        .collect::<Vec<_>>()
+        .join(" ")
+        .trim_start_matches("error: ")
+        .to_owned()
+}
+
+fn words(flag: &Arg, value: &DeValue) -> Result<Vec<String>, &'static str> {
+    let name = flag.get_long().unwrap_or_default();
+    let word = |value: &DeValue| Ok(format!("--{name}={}", spell(value)?));
+    match (flag.get_action(), value) {
+        (ArgAction::SetTrue, DeValue::Boolean(set)) => {
+            Ok(set.then(|| format!("--{name}")).into_iter().collect())
+        }
+        (ArgAction::SetTrue, _) => Err("is true or false"),
+        (ArgAction::Append, DeValue::Array(items)) => items.iter().map(|item| word(item.get_ref())).collect(),
+        _ => Ok(vec![word(value)?]),
+    }
+}
+
+fn spell(value: &DeValue) -> Result<String, &'static str> {
+    Ok(match value {
+        DeValue::String(text) => text.to_string(),
+        DeValue::Integer(number) => {
+            i128::from_str_radix(number.as_str(), number.radix()).map_err(|_| "is too large")?.to_string()
+        }
+        DeValue::Float(number) => number.as_str().to_owned(),
+        DeValue::Boolean(truth) => truth.to_string(),
+        DeValue::Table(fields) => {
+            let fields = fields
+                .iter()
+                .map(|(key, value)| Ok(format!("{}={}", key.get_ref(), spell(value.get_ref())?)));
+            fields.collect::<Result<Vec<_>, &str>>()?.join(",")
+        }
+        DeValue::Array(_) => return Err("takes one value, not a list"),
+        DeValue::Datetime(_) => return Err("is not a date: put the value in quotes"),
+    })
+}
+
+/// Every setting, with its value if it has one.
+#[derive(Clone, Debug)]
+pub(crate) struct InForce(Vec<(String, Option<Value>)>);
+
+impl InForce {
+    pub fn new(grammar: &clap::Command, matches: &ArgMatches) -> Self {
+        let matches = matches.subcommand_matches("serve").expect("the command is serve");
+        let setting = |(key, flag): (String, &Arg)| {
+            let is_text = flag
+                .get_value_names()
+                .is_some_and(|names| ["FILE", "NAME", "SPEC", "ARG"].contains(&names[0].as_str()));
+            let value = |raw: &std::ffi::OsStr| {
+                if is_text { raw.to_string_lossy().as_ref().into() } else { typed(&raw.to_string_lossy()) }
+            };
+            let mut values = matches.get_raw(flag.get_id().as_str()).into_iter().flatten().map(value);
+            (
+                key,
+                if matches!(flag.get_action(), ArgAction::Append) {
+                    Some(Value::Array(values.collect()))
+                } else {
+                    values.next()
+                },
+            )
+        };
+        Self(twins(grammar).into_iter().map(setting).collect())
+    }
+
+    /// Fills in a setting whose default depends on the game, or on other settings.
+    pub fn default_to(&mut self, key: &str, default: &str) {
+        for (_, value) in self.0.iter_mut().filter(|(name, _)| name == key) {
+            value.get_or_insert_with(|| typed(default));
+        }
+    }
+
+    pub fn to_toml(&self) -> String {
+        let line = |(key, value): &(String, Option<Value>)| match value {
+            Some(value) => format!("{key} = {value}\n"),
+            None => format!("# {key} is not set\n"),
+        };
+        self.0.iter().map(line).collect()
+    }
+}
+
+fn typed(text: &str) -> Value {
+    let fields = || {
+        text.split(',').map(|field| field.split_once('=').map(|(key, value)| (key.to_owned(), typed(value))))
+    };
+    let plain =
+        text.parse().ok().filter(|value: &Value| value.is_integer() || value.is_float() || value.is_bool());
+    plain.or_else(|| fields().collect::<Option<Table>>().map(Value::Table)).unwrap_or_else(|| text.into())
+}

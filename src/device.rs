@@ -1,0 +1,126 @@
+//! Choosing and opening what carries the datagrams.
+
+use clap::ValueEnum;
+use serde_json::Value;
+
+use crate::Failure;
+
+#[cfg(feature = "dpdk")]
+mod dpdk;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Io {
+    /// The kernel's UDP sockets
+    Socket,
+    /// A DPDK poll-mode driver
+    Dpdk,
+}
+
+impl Io {
+    pub fn name(self) -> &'static str {
+        if self == Self::Socket { "socket" } else { "dpdk" }
+    }
+
+    /// Fails if this program was built without it.
+    pub fn check(self) -> Result<Self, Failure> {
+        if self == Self::Dpdk && !cfg!(feature = "dpdk") {
+            return Err(Failure::usage(
+                "this program was built without DPDK: turn on tickmesh's `dpdk` feature, or use --io socket",
+            ));
+        }
+        Ok(self)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum HugepageUse {
+    /// If enough are free. A PCI device needs them
+    Auto,
+    /// Or fail
+    Required,
+    /// Ordinary pages
+    Never,
+}
+
+#[derive(clap::Args, Clone, Debug)]
+#[command(next_help_heading = "DPDK")]
+pub(crate) struct EalOptions {
+    /// Whether DPDK's memory is hugepages
+    #[arg(long, value_name = "WHEN", default_value = "auto")]
+    hugepages: HugepageUse,
+    /// Packet buffers in each pool
+    #[arg(long, value_name = "N", default_value_t = 65_535, value_parser = clap::value_parser!(u32).range(1_024..=16_000_000))]
+    mbufs: u32,
+    /// One more argument for DPDK's EAL, as in --eal=--log-level=debug. It also shows DPDK's own log
+    #[arg(long, value_name = "ARG", allow_hyphen_values = true)]
+    eal: Vec<String>,
+}
+
+#[derive(clap::Args, Clone, Debug)]
+#[command(next_help_heading = "Network")]
+pub(crate) struct DeviceOptions {
+    /// What carries the datagrams [default: dpdk with --vdev or --pci, else socket]
+    #[arg(long, value_name = "KIND")]
+    io: Option<Io>,
+    /// A virtual DPDK device, such as net_tap0,iface=game0
+    #[arg(long, value_name = "SPEC", conflicts_with = "pci")]
+    vdev: Option<String>,
+    /// A NIC that is bound to vfio-pci, such as 0000:3b:00.0
+    #[arg(long, value_name = "SPEC")]
+    pci: Option<String>,
+    /// The most pairs of queues to use [default: one for each worker]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    queues: Option<u16>,
+    #[command(flatten)]
+    eal: EalOptions,
+}
+
+impl DeviceOptions {
+    pub fn io(&self) -> Result<Io, Failure> {
+        match (self.io, self.vdev.is_some() || self.pci.is_some()) {
+            (Some(Io::Socket), true) => {
+                Err(Failure::usage("--vdev and --pci are DPDK devices: leave them out, or use --io dpdk"))
+            }
+            (Some(Io::Dpdk), false) => Err(Failure::usage(
+                "--io dpdk needs a device: a NIC as --pci 0000:3b:00.0, or a virtual one as --vdev net_tap0,iface=game0",
+            )),
+            (_, true) => Io::Dpdk.check(),
+            (_, false) => Ok(Io::Socket),
+        }
+    }
+}
+
+/// An open device, as summaries show it.
+pub(crate) enum Carrier {
+    Sockets,
+    #[cfg(feature = "dpdk")]
+    Dpdk(tickmesh_pmd::dpdk::Device),
+}
+
+impl Carrier {
+    /// DPDK's own name for the driver.
+    pub fn pmd(&self) -> Value {
+        match self {
+            Self::Sockets => Value::Null,
+            #[cfg(feature = "dpdk")]
+            Self::Dpdk(device) => device.info().driver.as_str().into(),
+        }
+    }
+
+    pub fn describe(&self) -> String {
+        match self {
+            Self::Sockets => "kernel sockets".to_owned(),
+            #[cfg(feature = "dpdk")]
+            Self::Dpdk(device) => dpdk::describe(device),
+        }
+    }
+
+    /// What the device dropped before any worker saw it.
+    pub fn drops(&self) -> Vec<(String, u64)> {
+        match self {
+            Self::Sockets => Vec::new(),
+            #[cfg(feature = "dpdk")]
+            Self::Dpdk(device) => dpdk::drops(device),
+        }
+    }
+}

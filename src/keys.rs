@@ -1,0 +1,145 @@
+//! Key files and connect tokens.
+
+use std::fs::OpenOptions;
+use std::io::{ErrorKind, Write};
+use std::net::SocketAddr;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use tickmesh_shard_workers::{Clock, SystemClock};
+use tickmesh_wire::{ConnectToken, PrivateKey, TokenParams, USER_DATA_BYTES};
+
+use crate::options::parse_id;
+use crate::{Failure, config, output};
+
+pub(crate) const DEFAULT_KEY_FILE: &str = "tickmesh.key";
+
+/// Bytes from the system's secure generator.
+pub(crate) fn entropy<const N: usize>() -> Result<[u8; N], Failure> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes)
+        .map_err(|error| Failure::new(format!("the system gives no random numbers: {error}")))?;
+    Ok(bytes)
+}
+
+/// What server and token issuer must agree on.
+#[derive(clap::Args, Clone, Debug)]
+#[command(next_help_heading = "Access")]
+pub(crate) struct AccessOptions {
+    /// The key that tokens are sealed with [default: tickmesh.key, which `serve` makes on first use]
+    #[arg(long, value_name = "FILE")]
+    pub key_file: Option<PathBuf>,
+    /// Tokens for any other protocol id are refused. Decimal, or hex after 0x
+    #[arg(long, value_name = "N", default_value = "1", value_parser = parse_id)]
+    pub protocol_id: u64,
+}
+
+impl AccessOptions {
+    pub fn path(&self) -> &Path {
+        self.key_file.as_deref().unwrap_or(Path::new(DEFAULT_KEY_FILE))
+    }
+
+    pub fn read_key(&self) -> Result<PrivateKey, Failure> {
+        let (path, name) = (self.path(), self.path().display());
+        let text = config::read_text(path).map_err(|error| {
+            Failure::usage(match error.kind() {
+                ErrorKind::NotFound => format!(
+                    "there is no key file {name}: name the server's with --key-file, or make one with `tickmesh keygen --key-file {name}`"
+                ),
+                _ => format!("cannot read the key file {name}: {error}"),
+            })
+        })?;
+        let key = PrivateKey::from_hex(&text)
+            .map_err(|error| Failure::usage(format!("{name}: {error}. `tickmesh keygen` makes one")))?;
+        if path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o004 != 0) {
+            output::log(&format!("warning: every user can read {name}; run `chmod 600 {name}`"));
+        }
+        Ok(key)
+    }
+
+    /// Reads the key. If none was named and the default does not exist, makes it.
+    pub fn read_or_make_key(&self) -> Result<PrivateKey, Failure> {
+        if self.key_file.is_none() && !self.path().exists() {
+            make_key(self.path())?;
+            output::log(&format!("made a new key in {DEFAULT_KEY_FILE}"));
+        }
+        self.read_key()
+    }
+}
+
+fn make_key(path: &Path) -> Result<(), Failure> {
+    let (key, name) = (PrivateKey::from_bytes(entropy()?), path.display());
+    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path).map_err(|error| {
+        Failure::new(match error.kind() {
+            ErrorKind::AlreadyExists => format!("{name} exists, and tokens may depend on it: remove it first, or choose another --key-file"),
+            _ => format!("cannot create {name}: {error}"),
+        })
+    })?;
+    writeln!(file, "{}", key.to_hex()).and_then(|()| file.sync_all()).map_err(|error| {
+        let _ = std::fs::remove_file(path);
+        Failure::new(format!("cannot write {name}: {error}"))
+    })
+}
+
+#[derive(clap::Args, Debug)]
+pub(crate) struct KeygenArgs {
+    /// Where to write it: 64 hex digits, readable by you alone. An existing file is never replaced
+    #[arg(long, value_name = "FILE", default_value = DEFAULT_KEY_FILE)]
+    key_file: PathBuf,
+}
+
+impl KeygenArgs {
+    pub fn run(self) -> Result<(), Failure> {
+        make_key(&self.key_file)
+            .inspect(|()| output::log(&format!("made a new key in {}", self.key_file.display())))
+    }
+}
+
+#[derive(clap::Args, Debug)]
+pub(crate) struct TokenArgs {
+    /// The server's address as clients reach it. Repeat it for servers to try in turn
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:40000")]
+    server: Vec<SocketAddr>,
+    /// The player's account
+    #[arg(long, value_name = "N", default_value = "1", value_parser = parse_id)]
+    client_id: u64,
+    /// Up to 256 bytes of text for the game's `join`
+    #[arg(long, value_name = "TEXT", default_value = "")]
+    user_data: String,
+    /// How long the token can be used to connect
+    #[arg(long, value_name = "SECONDS", default_value_t = 300, value_parser = clap::value_parser!(u32).range(1..))]
+    expires_in: u32,
+    /// The silence that ends the session
+    #[arg(long, value_name = "SECONDS", default_value_t = 10, value_parser = clap::value_parser!(i32).range(1..))]
+    timeout: i32,
+    #[command(flatten)]
+    access: AccessOptions,
+}
+
+impl TokenArgs {
+    pub fn run(self) -> Result<(), Failure> {
+        let (mut user_data, text) = ([0; USER_DATA_BYTES], self.user_data.as_bytes());
+        let too_long = || {
+            Failure::usage(format!(
+                "--user-data has {} bytes, and a token holds {USER_DATA_BYTES}",
+                text.len()
+            ))
+        };
+        user_data.get_mut(..text.len()).ok_or_else(too_long)?.copy_from_slice(text);
+        let created = SystemClock::start().unix_seconds();
+        let params = TokenParams {
+            protocol_id: self.access.protocol_id,
+            client_id: self.client_id,
+            servers: &self.server,
+            created,
+            expires: created + u64::from(self.expires_in),
+            timeout_seconds: self.timeout,
+            user_data,
+        };
+        let token =
+            ConnectToken::issue(&self.access.read_key()?, &params, entropy()?).map_err(Failure::usage)?;
+        output::print(&BASE64_STANDARD.encode(token.to_bytes()));
+        Ok(())
+    }
+}
