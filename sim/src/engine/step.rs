@@ -114,12 +114,12 @@ impl<G: Game> Turn<'_, G> {
     fn play(&self, rules: &Rules<G>, me: &mut G::Entity, context: &mut Context<G>) {
         let game = &*rules.game;
         for Delivery { returned, envelope, .. } in self.deliveries {
-            if *returned {
-                game.undelivered(me, envelope.target, &envelope.effect, context);
-            } else if context.despawned {
-                context.output.notices.push(Mail::Refused(envelope.clone()));
-            } else {
-                game.effect(me, envelope.source, &envelope.effect, context);
+            match (returned, context.despawned) {
+                (false, false) => game.effect(me, envelope.source, &envelope.effect, context),
+                (false, true) => context.output.notices.push(Mail::Refused(envelope.clone())),
+                (true, false) => game.undelivered(me, envelope.target, &envelope.effect, context),
+                // Both of its ends are gone.
+                (true, true) => {}
             }
         }
         let mut leaving = false;
