@@ -109,11 +109,12 @@ fn blend(input: &DeriveInput, variants: &[Variant]) -> TokenStream {
     let arms = variants.iter().map(|variant| {
         let (path, pattern) = (&variant.path, variant.pattern());
         let members: Vec<_> = variant.fields.iter().map(|field| &field.member).collect();
+        let types = variant.fields.iter().map(Field::as_data);
         let earlier = variant.fields.iter().map(|field| &field.binding);
         let later: Vec<_> = earlier.clone().map(|binding| quote::format_ident!("later_{binding}")).collect();
         quote! {
             (#pattern, #path { #(#members: #later),* }) => #path {
-                #(#members: ::tickmesh_sim::Data::blend(#earlier, #later, fraction)),*
+                #(#members: #types::blend(#earlier, #later, fraction)),*
             },
         }
     });

@@ -122,7 +122,8 @@ impl Field {
         })
     }
 
-    fn as_data(&self) -> TokenStream {
+    /// The field's type as `Data`, so that an error about the trait is shown at the type.
+    pub fn as_data(&self) -> TokenStream {
         let ty = &self.ty;
         quote_spanned!(ty.span()=> <#ty as ::tickmesh_sim::Data>)
     }
@@ -134,19 +135,20 @@ impl Field {
 
     /// Packs the reference `value` into `out`.
     pub fn pack(&self, value: &TokenStream) -> TokenStream {
-        let data = self.as_data();
-        self.stored().map_or(quote!(#data::pack(#value, out);), |stored| quote!(#stored.pack(#value, out);))
+        let (ty, data) = (&self.ty, self.as_data());
+        self.stored()
+            .map_or(quote!(#data::pack(#value, out);), |stored| quote!(#stored.pack::<#ty>(#value, out);))
     }
 
     /// An expression that reads the field from `input`.
     pub fn unpack(&self) -> TokenStream {
-        let data = self.as_data();
-        self.stored().map_or(quote!(#data::unpack(input)?), |stored| quote!(#stored.unpack(input)?))
+        let (ty, data) = (&self.ty, self.as_data());
+        self.stored().map_or(quote!(#data::unpack(input)?), |stored| quote!(#stored.unpack::<#ty>(input)?))
     }
 
     pub fn conform(&self, value: &TokenStream) -> TokenStream {
-        let data = self.as_data();
-        self.stored().map_or(quote!(#data::conform(#value)), |stored| quote!(#stored.conform(#value)))
+        let (ty, data) = (&self.ty, self.as_data());
+        self.stored().map_or(quote!(#data::conform(#value)), |stored| quote!(#stored.conform::<#ty>(#value)))
     }
 
     /// Appends one line about the field to the schema text `out`.

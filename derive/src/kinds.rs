@@ -36,7 +36,8 @@ pub fn expand(name: &Ident, body: &DataEnum) -> syn::Result<TokenStream> {
             };
         }
     });
-    let each = |call: TokenStream| quote!(match self { #(Self::#variants(kind) => #state::#call,)* });
+    let each =
+        |call: TokenStream| quote!(match self { #(Self::#variants(kind) => <#types as #state>::#call,)* });
     let position = each(quote!(position(kind)));
     let position_mut = each(quote!(position_mut(kind)));
     let write_lanes = each(quote!(write_lanes(kind, lanes)));
@@ -102,7 +103,7 @@ pub fn expand(name: &Ident, body: &DataEnum) -> syn::Result<TokenStream> {
             #[inline]
             fn same_part(&self, other: &Self, part: #schema::Part) -> bool {
                 match (self, other) {
-                    #((Self::#variants(kind), Self::#variants(other)) => #state::same_part(kind, other, part),)*
+                    #((Self::#variants(kind), Self::#variants(other)) => <#types as #state>::same_part(kind, other, part),)*
                     _ => false,
                 }
             }
