@@ -1,0 +1,12 @@
+//! The tutorial and this crate are one program.
+
+#[test]
+fn the_tutorial_s_rust_blocks_are_this_crate_s_source() {
+    let blocks = include_str!("../../../docs/tutorial.md").split("```rust\n").skip(1);
+    let code: Vec<_> = blocks.map(|block| block.split_once("```").unwrap().0).collect();
+    let (tutorial, source) = (code.join("\n"), include_str!("../src/lib.rs"));
+    for (line, (shown, real)) in (1..).zip(tutorial.lines().zip(source.lines())) {
+        assert_eq!(shown, real, "docs/tutorial.md differs from line {line} of src/lib.rs");
+    }
+    assert_eq!(tutorial.lines().count(), source.lines().count());
+}
