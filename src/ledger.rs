@@ -77,11 +77,10 @@ impl<G: Game> Ledger<G> {
         genesis: &Genesis,
         is_real_time: bool,
     ) -> Result<(), Failure> {
-        let recorder = path
-            .map(|path| Recorder::create::<G>(path, genesis, cli::VERSION))
-            .transpose()
-            .map_err(Failure::new)?;
-        self.recorder = recorder.map(|recorder| if is_real_time { recorder } else { recorder.patient() });
+        let Some(path) = path else { return Ok(()) };
+        let recorder = Recorder::create::<G>(path, genesis, cli::VERSION)
+            .map_err(|error| Failure::new(format!("cannot record to {}: {error}", path.display())))?;
+        self.recorder = Some(if is_real_time { recorder } else { recorder.patient() });
         Ok(())
     }
 
@@ -172,9 +171,7 @@ impl<G: Game> Ledger<G> {
             }
             _ => {}
         }
-        if let Some(summary) =
-            recording.map_err(|error| Failure::new(format!("the recording is incomplete: {error}")))?
-        {
+        if let Some(summary) = recording.map_err(Failure::new)? {
             output::log(&format!("recorded {} ticks in {} bytes", summary.ticks, summary.bytes));
         }
         Ok(())

@@ -15,7 +15,7 @@ use tickmesh_pmd::sim::{Network, SimPort};
 use tickmesh_shard_workers::{Access, Activity, Clock, Node, Settings, Stopper, Totals, Worker};
 use tickmesh_sim::engine::{Record, Rules};
 use tickmesh_sim::{EntityId, Game, Random};
-use tickmesh_wire::{ConnectToken, PrivateKey, Rates, TokenParams, USER_DATA_BYTES};
+use tickmesh_wire::{ConnectToken, LinkStats, PrivateKey, Rates, TokenParams, USER_DATA_BYTES};
 
 use self::audit::Auditor;
 use crate::ledger::Ledger;
@@ -231,6 +231,16 @@ impl<G: Game> Simulation<G> {
     /// The bots' clients.
     pub fn bots(&self) -> impl Iterator<Item = &Client<G>> {
         self.swarm.iter().flat_map(Swarm::clients)
+    }
+
+    /// The clients that [`Simulation::connect`] started, then the bots'.
+    pub fn clients(&self) -> impl Iterator<Item = &Client<G>> {
+        self.players.iter().map(|player| &player.client).chain(self.bots())
+    }
+
+    /// What the server measures of the link to the player of `avatar`.
+    pub fn link(&self, avatar: EntityId) -> Option<LinkStats> {
+        self.workers.iter().find_map(|worker| worker.link(avatar))
     }
 
     /// What comparing clients with the server has found.

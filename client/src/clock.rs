@@ -61,8 +61,11 @@ impl InputClock {
         self.least_margin = self.least_margin.min(margin);
         if now >= self.watch_from + WATCH {
             // One input to spare, or a sixtieth of a second's worth.
-            let wanted = 1.0 + (tick_hz / 60.0).ceil();
-            self.debt = wanted - f64::from(std::mem::replace(&mut self.least_margin, u32::MAX));
+            let spare = (tick_hz / 60.0).ceil();
+            let margin = f64::from(std::mem::replace(&mut self.least_margin, u32::MAX));
+            // The server mends an empty buffer by repeating, and a long one by skipping. Larger steps on top of
+            // that would overshoot.
+            self.debt = (1.0 + spare - margin).clamp(-spare, spare);
             self.watch_from =
                 if self.debt == 0.0 { now } else { now + self.debt.abs() / SLEW / tick_hz + round_trip() };
         }

@@ -1,6 +1,6 @@
 //! A sharded world on one thread, fed by a command log.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use tickmesh_aoi::ViewSettings;
 use tickmesh_sim::engine::{Action, Command, Genesis, Record, Rules, Shard};
@@ -79,18 +79,17 @@ impl<G: Game> Cluster<G> {
     /// The id of an entity that a command names and the world lacks, or that a join names and the world has.
     /// The tick has then run without that command.
     pub fn step(&mut self, commands: impl IntoIterator<Item = Command<G>>) -> Result<(), EntityId> {
-        let (mut outcome, mut joins) = (Ok(()), Vec::new());
+        let (mut outcome, mut joins) = (Ok(()), BTreeSet::new());
         for command in commands {
             let owner = self
                 .regions
                 .iter()
                 .position(|region| region.shard.store().find_owned(command.entity).is_some());
             let is_join = matches!(command.action, Action::Join(_));
-            if is_join == owner.is_some() || (is_join && joins.contains(&command.entity)) {
+            if is_join == owner.is_some() || (is_join && !joins.insert(command.entity)) {
                 outcome = Err(command.entity);
                 continue;
             }
-            joins.extend(is_join.then_some(command.entity));
             let worker = owner.unwrap_or(command.entity.0 as usize % self.regions.len());
             outcome =
                 outcome.and(self.regions[worker].shard.command(command).map_err(|command| command.entity));

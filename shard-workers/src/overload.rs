@@ -9,7 +9,7 @@ const PATIENCE: std::ops::RangeInclusive<u32> = 4..=64;
 /// How far the schedule may lag before lost time is written off, while there is still something to shed.
 const CATCH_UP: Duration = Duration::from_millis(500);
 
-/// Judges a worker's load in windows of a quarter second. It counts ticks, so one long stall is no overload.
+/// Judges a worker's load in windows of a quarter second.
 #[derive(Debug)]
 pub struct Governor {
     enabled: bool,
@@ -17,8 +17,7 @@ pub struct Governor {
     window_ticks: u32,
     level: u32,
     ticks: u32,
-    tight: u32,
-    roomy: u32,
+    busy: Duration,
     calm_windows: u32,
     patience: u32,
     windows_since_relief: u32,
@@ -35,8 +34,7 @@ impl Governor {
             window_ticks: u32::from(tick_hz) / 4,
             level: 0,
             ticks: 0,
-            tight: 0,
-            roomy: 0,
+            busy: Duration::ZERO,
             calm_windows: 0,
             patience: *PATIENCE.start(),
             windows_since_relief: u32::MAX,
@@ -75,17 +73,18 @@ impl Governor {
     /// Takes a tick's own work, and the time by which the node's schedule was put back in it.
     pub fn observe(&mut self, busy: Duration, slipped: Duration) {
         self.ticks += 1;
-        self.tight += u32::from(busy > self.period * 49 / 50);
-        self.roomy += u32::from(busy < self.period * 13 / 20);
+        // One long stall is no overload.
+        self.busy += busy.min(2 * self.period);
         self.slipped += slipped;
         if self.ticks < self.window_ticks {
             return;
         }
+        let load = self.busy.div_duration_f64(self.period * self.ticks);
         let elapsed = self.period * self.ticks + self.slipped;
         self.tick_hz = (f64::from(self.ticks) / elapsed.as_secs_f64()).round() as u16;
         self.windows_since_relief = self.windows_since_relief.saturating_add(1);
-        self.calm_windows = if self.roomy * 5 >= self.ticks * 4 { self.calm_windows + 1 } else { 0 };
-        if self.enabled && self.tight * 3 >= self.ticks * 2 && self.level < TOP_LEVEL {
+        self.calm_windows = if load < 0.65 { self.calm_windows + 1 } else { 0 };
+        if self.enabled && load > 0.99 && self.level < TOP_LEVEL {
             self.level += 1;
             if std::mem::replace(&mut self.windows_since_relief, u32::MAX) < 8 {
                 self.patience = (2 * self.patience).min(*PATIENCE.end());
@@ -96,6 +95,6 @@ impl Governor {
             }
             (self.level, self.calm_windows, self.windows_since_relief) = (self.level - 1, 0, 0);
         }
-        (self.ticks, self.tight, self.roomy, self.slipped) = (0, 0, 0, Duration::ZERO);
+        (self.ticks, self.busy, self.slipped) = (0, Duration::ZERO, Duration::ZERO);
     }
 }

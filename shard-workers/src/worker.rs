@@ -20,7 +20,7 @@ use tickmesh_rss::AddressTable;
 use tickmesh_sim::engine::{Shard, Slot};
 use tickmesh_sim::{EntityId, Game};
 use tickmesh_wire::bits::BitBuffer;
-use tickmesh_wire::{ClientIndex, FarewellReason};
+use tickmesh_wire::{ClientIndex, FarewellReason, LinkStats};
 
 use self::exchange::{Mark, Parcel};
 use self::receive::Inbound;
@@ -29,6 +29,7 @@ use crate::clock::Stopwatch;
 use crate::monitor::Reporter;
 use crate::overload::Governor;
 use crate::rings::Rings;
+use crate::session::Session;
 use crate::world::Region;
 use crate::{Clock, Phase, Report, Settings, Totals};
 
@@ -219,8 +220,16 @@ impl<G: Game, P: Port> Worker<G, P> {
 
     /// The view of the player of `avatar`, if that session is here.
     pub fn view(&self, avatar: EntityId) -> Option<&View<G::Entity>> {
-        let index = self.roster.at(self.region.shard.store().find(avatar)?)?;
-        self.roster.get(index).map(|session| &session.view)
+        self.session_of(avatar).map(|session| &session.view)
+    }
+
+    /// Ping, jitter, loss and traffic of the player of `avatar`, if that session is here.
+    pub fn link(&self, avatar: EntityId) -> Option<LinkStats> {
+        self.session_of(avatar).map(|session| session.link.stats())
+    }
+
+    fn session_of(&self, avatar: EntityId) -> Option<&Session<G>> {
+        self.roster.get(self.roster.at(self.region.shard.store().find(avatar)?)?)
     }
 
     fn begin_tick(&mut self, clock: &impl Clock, received: bool) -> Activity {

@@ -1,8 +1,8 @@
 //! What a client's link can carry, told from its queueing delay and its loss.
 //!
-//! The limit drops below the measured rate at the first sign of a queue. It then creeps past the rate at which
-//! the queue began, and only beyond that grows quickly, so a narrow link stays nearly empty and a recovered one
-//! is soon used again.
+//! While a queue stands, the link is the bottleneck, so what it delivers is its bandwidth. The limit goes under
+//! that by as much as the queue is long. Afterwards it creeps up past the measured bandwidth, and only beyond
+//! that grows quickly: a narrow link stays nearly empty, and one that has recovered is soon used again.
 
 use std::time::Duration;
 
@@ -12,19 +12,24 @@ use tickmesh_wire::LinkStats;
 pub const HEADER_BYTES: u32 = 28;
 
 const WINDOW: Duration = Duration::from_millis(250);
-/// The queueing delay, beyond what jitter and a datagram's own length explain, that counts as congestion.
-const QUEUE: f32 = 0.030;
+/// The delay, beyond what jitter and a datagram's own length explain, that counts as a queue. In seconds.
+const QUEUE: f32 = 0.025;
+/// A queue is drained over about this long.
+const DRAIN: f32 = 0.4;
+/// Round trips that must be measured before any counts as long, and long ones in a row that make a queue.
+const CALIBRATION: u64 = 20;
+const STREAK: u16 = 3;
 /// The loss that means the bad mode, and the loss that no radio explains, so that the limit falls too.
 const LOSSY: f32 = 0.15;
-const POLICED: f32 = 0.35;
+const POLICED: f32 = 0.4;
 /// The least limit, in bytes a second.
-const FLOOR: f32 = 1_200.0;
-/// Clean windows before the good mode returns, at first and at most.
-const PROBATION: std::ops::RangeInclusive<u16> = 8..=20;
-/// A link that stays slow for this many windows at the floor has a new route, not a queue.
-const NEW_ROUTE: u16 = 12;
+const FLOOR: f32 = 1_000.0;
+/// Clean windows before the good mode returns.
+const PROBATION: u16 = 10;
+/// A delay that stays level for this many windows under a lowered limit is a longer route, not a queue.
+const NEW_ROUTE: u16 = 8;
 
-/// The link's totals when the window began.
+/// The link's totals at a moment. Bytes include headers.
 #[derive(Clone, Copy, Debug, Default)]
 struct Mark {
     at: Duration,
@@ -34,27 +39,54 @@ struct Mark {
     sent_bytes: u64,
 }
 
+impl Mark {
+    fn new(at: Duration, stats: &LinkStats) -> Self {
+        Self {
+            at,
+            acked: stats.packets_acked,
+            lost: stats.packets_lost,
+            acked_bytes: stats.bytes_acked + stats.packets_acked * u64::from(HEADER_BYTES),
+            sent_bytes: stats.bytes_sent + stats.packets_sent * u64::from(HEADER_BYTES),
+        }
+    }
+
+    /// Bytes a second that were acknowledged, and sent, since `earlier`.
+    fn rates(&self, earlier: &Self) -> (f32, f32) {
+        let seconds = self.at.saturating_sub(earlier.at).as_secs_f32().max(1e-3);
+        ((self.acked_bytes - earlier.acked_bytes) as f32 / seconds, (self.sent_bytes - earlier.sent_bytes) as f32 / seconds)
+    }
+}
+
 #[derive(Debug)]
 pub struct Congestion {
     /// Whether the link is in the bad mode.
     pub is_bad: bool,
     /// Bytes a second, headers included. Infinite until the link first shows a queue.
     pub limit: f32,
-    /// The least round trip in this window, in seconds.
-    least_ping: f32,
     samples: u64,
-    mark: Mark,
     base_ping: f32,
+    /// A round trip over this is a long one.
+    threshold: f32,
+    long_pings: u16,
+    window_ends: Duration,
+    history: Box<History>,
+}
+
+/// What only a long round trip or the end of a window reads.
+#[derive(Debug, Default)]
+struct History {
+    window: Mark,
+    /// When the present run of long round trips began.
+    streak: Mark,
+    /// What the link delivered while it last had a queue.
+    bandwidth: f32,
     calm_jitter: f32,
-    delivered: f32,
-    /// The rate at which a queue last began.
-    ceiling: f32,
+    last_ping: f32,
     loss: f32,
-    hold_until: Duration,
+    had_queue: bool,
     silent_windows: u16,
-    floored_windows: u16,
+    level_windows: u16,
     clean_windows: u16,
-    probation: u16,
 }
 
 impl Congestion {
@@ -62,115 +94,105 @@ impl Congestion {
         Self {
             is_bad: false,
             limit: f32::INFINITY,
-            least_ping: f32::INFINITY,
             samples: 0,
-            mark: Mark::default(),
             base_ping: f32::INFINITY,
-            calm_jitter: 0.0,
-            delivered: 0.0,
-            ceiling: f32::INFINITY,
-            loss: 0.0,
-            hold_until: Duration::ZERO,
-            silent_windows: 0,
-            floored_windows: 0,
-            clean_windows: 0,
-            probation: *PROBATION.start(),
+            threshold: f32::INFINITY,
+            long_pings: 0,
+            window_ends: Duration::ZERO,
+            history: Box::new(History { bandwidth: f32::INFINITY, ..History::default() }),
         }
     }
 
     /// Takes the link's figures, at each snapshot. Returns whether it has just fallen into the bad mode.
     #[inline]
     pub fn observe(&mut self, now: Duration, stats: &LinkStats) -> bool {
+        let was_bad = self.is_bad;
         if std::mem::replace(&mut self.samples, stats.ping_samples) != stats.ping_samples {
-            self.least_ping = self.least_ping.min(stats.latest_ping.as_secs_f32());
+            let ping = stats.latest_ping.as_secs_f32();
+            self.base_ping = self.base_ping.min(ping);
+            if ping > self.threshold {
+                self.note_long_ping(Mark::new(now, stats), ping);
+            } else if std::mem::take(&mut self.long_pings) >= STREAK {
+                self.limit = (self.history.bandwidth * 0.8).max(FLOOR);
+            }
         }
-        now >= self.mark.at + WINDOW && self.judge(now, stats)
+        if now >= self.window_ends {
+            self.window_ends = now + WINDOW;
+            self.end_window(Mark::new(now, stats), stats);
+        }
+        self.is_bad && !was_bad
     }
 
-    fn judge(&mut self, now: Duration, stats: &LinkStats) -> bool {
-        let with_headers = |bytes: u64, packets: u64| bytes + packets * u64::from(HEADER_BYTES);
-        let mark = Mark {
-            at: now,
-            acked: stats.packets_acked,
-            lost: stats.packets_lost,
-            acked_bytes: with_headers(stats.bytes_acked, stats.packets_acked),
-            sent_bytes: with_headers(stats.bytes_sent, stats.packets_sent),
-        };
-        let before = std::mem::replace(&mut self.mark, mark);
-        let ping = std::mem::replace(&mut self.least_ping, f32::INFINITY);
-        if stats.ping_samples == 0 {
-            return false;
+    fn note_long_ping(&mut self, mark: Mark, ping: f32) {
+        self.long_pings = self.long_pings.saturating_add(1);
+        if self.long_pings == 1 {
+            self.history.streak = mark;
+        } else if self.long_pings >= STREAK {
+            let (delivered, _) = mark.rates(&self.history.streak);
+            self.throttle(delivered, (0.75 - (ping - self.threshold) / DRAIN).max(0.2));
         }
-        let seconds = (now - before.at).as_secs_f32();
-        let (acked, lost) =
-            ((mark.acked - before.acked) as f32, mark.lost.saturating_sub(before.lost) as f32);
-        let (acked_bytes, sent_bytes) =
-            ((mark.acked_bytes - before.acked_bytes) as f32, (mark.sent_bytes - before.sent_bytes) as f32);
-        self.delivered += (acked_bytes / seconds - self.delivered) / 2.0;
-        self.loss += (lost - self.loss * (acked + lost)) / (acked + lost).max(96.0);
-        self.base_ping = self.base_ping.min(ping);
-        self.silent_windows = if ping.is_finite() { 0 } else { self.silent_windows.saturating_add(1) };
-
-        let own_length = acked_bytes / acked.max(1.0) / self.ceiling;
-        let queue = if ping.is_finite() { ping - self.base_ping - own_length } else { 0.0 };
-        let is_queueing = queue > QUEUE + 2.0 * self.calm_jitter || self.silent_windows >= 4;
-        if !is_queueing {
-            self.calm_jitter += (stats.jitter.as_secs_f32().min(0.05) - self.calm_jitter)
-                / if before.acked < 60 { 1.0 } else { 16.0 };
-        }
-        if is_queueing || self.loss > POLICED {
-            self.back_off(now, stats.latest_ping, ping);
-        } else if queue < QUEUE / 2.0 + self.calm_jitter {
-            self.probe(sent_bytes / seconds);
-        }
-        self.choose_mode(is_queueing || self.loss > if self.is_bad { LOSSY / 2.0 } else { LOSSY })
     }
 
-    fn back_off(&mut self, now: Duration, round_trip: Duration, ping: f32) {
-        self.floored_windows =
-            if self.limit <= FLOOR && ping.is_finite() { self.floored_windows + 1 } else { 0 };
-        if self.floored_windows >= NEW_ROUTE {
-            (self.base_ping, self.floored_windows) = (ping, 0);
-        }
-        if now < self.hold_until {
+    /// Takes `bandwidth` as what the link carries, and uses `share` of it.
+    fn throttle(&mut self, bandwidth: f32, share: f32) {
+        self.history.bandwidth = bandwidth.max(FLOOR);
+        self.limit = (bandwidth * share).max(FLOOR);
+        (self.is_bad, self.history.had_queue) = (true, true);
+    }
+
+    fn end_window(&mut self, mark: Mark, stats: &LinkStats) {
+        let history = &mut *self.history;
+        let before = std::mem::replace(&mut history.window, mark);
+        if stats.ping_samples < CALIBRATION {
+            history.calm_jitter = stats.jitter.as_secs_f32();
             return;
         }
-        // Only while the link is what holds the sender back does delivery measure the link.
-        if self.limit >= self.ceiling * 0.8 || self.limit.is_infinite() {
-            self.ceiling = self.delivered.min(self.limit).max(FLOOR);
+        let (acked, lost) = ((mark.acked - before.acked) as f32, mark.lost.saturating_sub(before.lost) as f32);
+        let ((delivered, sending), ping) = (mark.rates(&before), stats.latest_ping.as_secs_f32());
+        if acked + lost > 0.0 {
+            history.loss += (lost / (acked + lost) - history.loss) / 12.0;
         }
-        self.limit = (self.limit.min(self.delivered) * 0.7).max(FLOOR);
-        // The cut shows only after a round trip.
-        self.hold_until = now + round_trip.min(Duration::from_secs(1));
+        history.silent_windows = if acked > 0.0 { 0 } else { history.silent_windows.saturating_add(1) };
+        if self.limit.is_infinite() && self.long_pings == 0 {
+            history.calm_jitter += (stats.jitter.as_secs_f32() - history.calm_jitter) / 8.0;
+        }
+        let is_level = (ping - std::mem::replace(&mut history.last_ping, ping)).abs() < QUEUE / 2.0 + 3.0 * history.calm_jitter;
+        history.level_windows = if self.long_pings >= STREAK && is_level && acked > 0.0 { history.level_windows + 1 } else { 0 };
+        if history.level_windows >= NEW_ROUTE {
+            (self.base_ping, history.level_windows) = (ping, 0);
+        }
+        // On a narrow link even a lone datagram takes time to pass, and the next may be twice as long.
+        let own_length = (mark.acked_bytes - before.acked_bytes) as f32 / acked.max(1.0) / history.bandwidth;
+        self.threshold = self.base_ping + QUEUE + 6.0 * history.calm_jitter + own_length.min(0.05);
+
+        if history.silent_windows >= 4 || history.loss > POLICED {
+            let estimate = if history.bandwidth.is_finite() { history.bandwidth.midpoint(delivered) } else { delivered };
+            self.throttle(estimate, 0.8);
+        } else if self.long_pings == 0 && !history.had_queue {
+            self.probe(sending);
+        }
+        self.choose_mode();
     }
 
     fn probe(&mut self, sending: f32) {
-        self.floored_windows = 0;
-        if self.limit < self.ceiling * 0.8 {
-            self.limit = (self.limit * 1.25).min(self.ceiling * 0.8);
-        } else if self.limit < self.ceiling * 1.2 {
-            self.limit *= 1.025;
+        if self.limit < self.history.bandwidth * 1.2 {
+            self.limit *= 1.03;
         } else if self.limit < 4.0 * sending {
-            self.limit *= 1.3;
+            self.limit *= 1.25;
         } else {
-            (self.limit, self.ceiling) = (f32::INFINITY, f32::INFINITY);
+            (self.limit, self.history.bandwidth) = (f32::INFINITY, f32::INFINITY);
         }
     }
 
-    fn choose_mode(&mut self, is_troubled: bool) -> bool {
-        if is_troubled {
-            let (fell, good_windows) = (!self.is_bad, std::mem::take(&mut self.clean_windows));
-            if fell {
-                let relapsed = good_windows < 2 * *PROBATION.end() && self.hold_until > Duration::ZERO;
-                self.probation =
-                    if relapsed { (self.probation + 4).min(*PROBATION.end()) } else { *PROBATION.start() };
-            }
-            self.is_bad = true;
-            return fell;
+    fn choose_mode(&mut self) {
+        let history = &mut *self.history;
+        let is_lossy = history.loss > if self.is_bad { LOSSY / 2.0 } else { LOSSY };
+        if std::mem::take(&mut history.had_queue) || is_lossy {
+            (self.is_bad, history.clean_windows) = (true, 0);
+        } else {
+            history.clean_windows = history.clean_windows.saturating_add(1);
+            // More and smaller snapshots would waste a narrow link on headers, so wait until it has room again.
+            self.is_bad &= history.clean_windows < PROBATION || self.limit < history.bandwidth * 1.2;
         }
-        self.clean_windows = self.clean_windows.saturating_add(1);
-        // More and smaller snapshots would waste a narrow link on headers, so wait until it has room again.
-        self.is_bad &= self.clean_windows < self.probation || self.limit < self.ceiling * 1.2;
-        false
     }
 }

@@ -6,8 +6,8 @@ use tickmesh_sim::engine::Rewind;
 
 use crate::Counters;
 
-/// Inputs that may stand in the queue throughout a second without any being skipped.
-const SPARE: u32 = 2;
+/// At 60 Hz: a queue that never falls under the upper in a whole second is cut to the lower.
+const STANDING: std::ops::Range<u32> = 2..4;
 
 /// An input that is waiting.
 #[derive(Clone, Debug, Default)]
@@ -133,10 +133,8 @@ impl<I: Clone + Default> JitterBuffer<I> {
     fn trim(&mut self, counters: &mut Counters) {
         self.ticks_left -= 1;
         if self.ticks_left == 0 {
-            let excess = self
-                .least_left
-                .min(self.waiting())
-                .saturating_sub(SPARE * u32::from(self.tick_hz).div_ceil(60));
+            let (standing, scale) = (self.least_left.min(self.waiting()), u32::from(self.tick_hz).div_ceil(60).min(3));
+            let excess = if standing >= STANDING.end * scale { standing - STANDING.start * scale } else { 0 };
             for _ in 0..excess {
                 self.pass((self.waiting.trailing_zeros() + 1).into());
             }
@@ -206,7 +204,7 @@ mod tests {
         let mut rig = Rig::default();
         rig.send(1..=15);
         let lags: Vec<_> = (16..200).map(|number| (rig.send([number]), number - rig.run().0).1).collect();
-        assert_eq!((lags[0], lags[150]), (15, SPARE.into()));
+        assert_eq!((lags[0], lags[150]), (15, STANDING.start.into()));
     }
 
     #[test]

@@ -1,0 +1,65 @@
+//! What an overloaded server gives up, in what order, and that it takes it all back.
+
+use std::time::Duration;
+
+use crate::probe::{COSTS, WORK};
+use crate::rig::{RATES, Rig, World, ms, world};
+
+/// Over the next two seconds: the real tick rate, snapshots per bot and second, and whether anything was shed.
+fn observe(world: &mut World) -> (u64, u64, bool) {
+    let (ticks, before, shed) = (world.ticks(), world.tally(), world.totals().counters.ticks_shedding);
+    world.run_for(ms(2_000));
+    let (after, per_s) = (world.tally(), |count: u64, seconds: Duration| (count as f64 / seconds.as_secs_f64()).round() as u64);
+    let seconds = after.at - before.at;
+    (per_s(world.ticks() - ticks, seconds), per_s(after.snapshots - before.snapshots, seconds * 200), world.totals().counters.ticks_shedding > shed)
+}
+
+#[test]
+fn overload_sheds_far_detail_then_update_rate_then_tick_rate_tells_clients_and_recovers() {
+    let mut world = world(1, |settings| settings.rates.congested_update_hz = None);
+    world.charge_work(|| WORK.get());
+    world.start_bots(200, RATES);
+    world.run_for(ms(1_000));
+    assert_eq!(observe(&mut world), (60, 30, false));
+    let told = |world: &World| world.bots().next().map(|bot| bot.stats().pace).map(|pace| (pace.current_tick_hz, pace.current_update_hz)).unwrap();
+
+    // Each look at an entity costs so much that full detail needs a sixth more than a core.
+    let look = {
+        COSTS.set((Duration::from_nanos(1), Duration::ZERO));
+        world.run_for(ms(1_000));
+        Duration::from_secs_f64(1.15 / WORK.get().as_nanos() as f64)
+    };
+    COSTS.set((look, Duration::ZERO));
+    world.run_for(ms(2_000));
+    assert_eq!((observe(&mut world), told(&world)), ((60, 30, true), (60, 30)));
+
+    COSTS.set((look * 2, Duration::ZERO));
+    world.run_for(ms(3_000));
+    let (tick_hz, update_hz, _) = observe(&mut world);
+    assert!(tick_hz == 60 && update_hz <= 15 && u64::from(told(&world).1) == update_hz, "{tick_hz} Hz, {update_hz} snapshots");
+    assert_eq!(world.totals().counters.ticks_slipped, 0);
+
+    COSTS.set((Duration::ZERO, Duration::from_micros(125)));
+    world.run_for(ms(3_000));
+    assert_eq!((observe(&mut world).0, told(&world).0), (40, 40));
+
+    COSTS.set((Duration::ZERO, Duration::ZERO));
+    assert!((60..=63).contains(&observe(&mut world).0), "lost time must not be made up");
+    world.run_for(ms(10_000));
+    assert_eq!((observe(&mut world), told(&world)), ((60, 30, false), (60, 30)));
+    assert_eq!(world.tally().playing, 200);
+    world.assert_faithful();
+}
+
+#[test]
+fn after_a_stall_the_server_does_not_race_to_catch_up_or_shed_anything() {
+    let mut world = world(4, |_| {});
+    world.start_bots(200, RATES);
+    world.run_for(ms(1_000));
+    world.stall_server(ms(2_000));
+    let (tick_hz, _, shed) = observe(&mut world);
+    assert!((60..=61).contains(&tick_hz) && !shed);
+    assert!((115..=121).contains(&world.totals().counters.ticks_slipped));
+    world.run_for(ms(1_000));
+    assert_eq!(observe(&mut world), (60, 30, false), "a stall of the server's own is no congestion");
+}

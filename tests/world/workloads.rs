@@ -1,0 +1,97 @@
+//! The bundled workloads stay within their byte budgets, and their work spreads.
+
+use std::collections::HashMap;
+
+use tickmesh::Simulation;
+use tickmesh_arena::Arena;
+use tickmesh_loadgen::Tally;
+use tickmesh_sim::engine::Genesis;
+use tickmesh_sim::{Setup, State};
+
+use crate::rig::{RATES, Rig, genesis, link, ms, simulation};
+
+fn warmed(genesis: &Genesis, workers: usize, latency_ms: u64) -> (Simulation<Arena>, Tally) {
+    let mut world = simulation::<Arena>(genesis, workers, |_| {});
+    world.network().set_conditions(link(latency_ms, 0.0));
+    world.start_bots(genesis.setup.players as usize, RATES);
+    world.run_for(ms(2_500));
+    let tally = world.tally();
+    assert_eq!(tally.playing, u64::from(genesis.setup.players));
+    (world, tally)
+}
+
+fn assert_bytes_at_most(workload: &str, limit: u64) {
+    let (mut world, before) = warmed(&genesis(workload, 1_000, 1), 1, 50);
+    world.run_for(ms(2_000));
+    let after = world.tally();
+    let bytes = (after.bytes_in - before.bytes_in) / 2_000;
+    assert!(bytes <= limit, "{bytes} bytes a second");
+    assert!(after.snapshots - before.snapshots >= 59_900 && world.totals().counters.updates_deferred == 0);
+    world.assert_faithful();
+}
+
+#[test]
+fn field_takes_at_most_6_000_bytes_a_second() {
+    assert_bytes_at_most("field", 6_000);
+}
+
+#[test]
+fn town_takes_at_most_9_000_bytes_a_second() {
+    assert_bytes_at_most("town", 9_000);
+}
+
+#[test]
+fn swerve_takes_at_most_14_000_bytes_a_second() {
+    assert_bytes_at_most("swerve", 14_000);
+}
+
+#[test]
+fn in_a_crowd_of_2_000_each_client_keeps_its_budget_its_nearest_32_and_nothing_waits_2_s() {
+    let (mut world, _) = warmed(&genesis("crowd", 2_000, 1), 1, 50);
+    let before: Vec<_> = world.bots().map(|bot| bot.stats().bytes_in).collect();
+    let (mut places, mut checked) = (HashMap::new(), 0);
+    for _ in 0..120 {
+        world.run_ticks(1);
+        places.insert(world.ticks(), world.entities().map(|(_, it)| (it.id, it.state.position().unwrap())).collect::<Vec<_>>());
+        for (client, mirror) in world.bots().filter_map(|bot| Some((bot, bot.mirror().filter(|mirror| mirror.decodes_others())?))) {
+            let Some(mut others) = places.get(&mirror.tick().0).cloned() else { continue };
+            let centre = others.iter().find(|(id, _)| Some(*id) == client.avatar_id()).unwrap().1;
+            others.select_nth_unstable_by_key(32, |(_, place)| (*place - centre).length_squared_raw());
+            let is_current = |id| Some(id) == client.avatar_id() || mirror.entities().any(|track| track.id() == id && track.tick() == mirror.tick());
+            assert!(others[..33].iter().all(|&(id, _)| is_current(id)));
+            assert!(mirror.entities().count() > 1_000 && mirror.entities().all(|track| mirror.tick().since(track.tick()) <= 120));
+            checked += 1;
+        }
+    }
+    assert!(checked > 2_000);
+    let most = world.bots().zip(before).map(|(bot, before)| (bot.stats().bytes_in - before) / 2).max().unwrap();
+    assert!(most <= 32_000, "{most} bytes a second");
+    world.assert_faithful();
+}
+
+#[test]
+fn without_loss_nothing_is_mispredicted_across_handoffs_at_60_and_144_hz() {
+    for tick_hz in [60, 144] {
+        let genesis = genesis("field", 100, 1);
+        let (mut world, _) = warmed(&Genesis { setup: Setup { tick_hz, ..genesis.setup }, ..genesis }, 16, 75);
+        let before = (world.tally(), world.ticks(), world.totals().counters.session_handoffs);
+        world.run_for(ms(8_000));
+        let after = world.tally();
+        assert_eq!((after.mispredictions, world.ticks() - before.1), (before.0.mispredictions, 8 * u64::from(tick_hz)));
+        assert!(after.snapshots - before.0.snapshots >= 23_900 && world.totals().counters.session_handoffs > before.2 + 30);
+        world.assert_faithful();
+    }
+}
+
+#[test]
+fn ranges_follow_everyone_into_a_corner() {
+    let busiest = |rebalance| {
+        let mut world = simulation::<Arena>(&genesis("corner", 300, 1), 7, |settings| settings.rebalance = rebalance);
+        world.start_bots(300, RATES);
+        world.run_for(ms(18_000));
+        world.assert_faithful();
+        world.worker_totals().iter().map(|worker| worker.players).max().unwrap()
+    };
+    let (fixed, balanced) = (busiest(false), busiest(true));
+    assert!(fixed > 150 && balanced < 65, "{fixed} and {balanced} of 300 players on the busiest of 7 workers");
+}
