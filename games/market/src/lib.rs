@@ -262,11 +262,10 @@ impl Game for Market {
 
     fn effect(&self, me: &mut Entity, source: EntityId, effect: &Effect, context: &mut Context<Self>) {
         match (me, effect) {
-            (Entity::Node(me), Effect::Claim) => {
-                if me.purse.post(me.good, 1) {
-                    me.regrows_at = context.tick() + u64::from(self.setup.ticks(5_000));
-                    context.effect(source, Effect::Give(me.good, 1));
-                }
+            (Entity::Node(me), Effect::Claim) if me.purse.bag != [0; 2] => {
+                me.purse.post(me.good, 1);
+                me.regrows_at = context.tick() + u64::from(self.setup.ticks(5_000));
+                context.effect(source, Effect::Give(me.good, 1));
             }
             (Entity::Trader(me), &Effect::Offer(good, count)) => {
                 me.purse.receive(good, count);
