@@ -1,6 +1,8 @@
 //! The commands that run a world, one to a file.
 
 pub mod bench;
+pub mod blast;
+pub mod echo;
 pub mod loadgen;
 pub mod search;
 pub mod serve;

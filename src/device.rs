@@ -76,6 +76,12 @@ pub(crate) struct DeviceOptions {
 }
 
 impl DeviceOptions {
+    /// DPDK's own options, if it was asked for and no device was named.
+    #[cfg(feature = "dpdk")]
+    pub fn without_device(&self) -> Option<&EalOptions> {
+        (self.io == Some(Io::Dpdk) && self.vdev.is_none() && self.pci.is_none()).then_some(&self.eal)
+    }
+
     pub fn io(&self) -> Result<Io, Failure> {
         match (self.io, self.vdev.is_some() || self.pci.is_some()) {
             (Some(Io::Socket), true) => {

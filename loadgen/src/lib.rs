@@ -1,8 +1,12 @@
 //! Bots that join by the real handshake and play by inputs alone, over any port.
 
+mod blast;
 mod bot;
+mod echo;
 mod swarm;
 mod tally;
 
+pub use blast::{Blast, BlastConfig, BlastReport, SizeMix};
+pub use echo::Echo;
 pub use swarm::{Swarm, SwarmConfig};
 pub use tally::Tally;

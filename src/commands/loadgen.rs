@@ -57,10 +57,16 @@ pub(crate) struct LoadgenArgs {
     bots: BotOptions,
     #[command(flatten)]
     device: DeviceOptions,
+    #[command(flatten)]
+    blast: super::blast::BlastArgs,
 }
 
 impl LoadgenArgs {
     pub fn run<G: Game>(self) -> Result<(), Failure> {
+        if self.blast.blast {
+            let Self { ref device, server, source, gateway, duration, json, .. } = self;
+            return self.blast.run(&super::blast::Route { device, server, source, gateway }, duration, json);
+        }
         if let Some(workload) = self.workload.as_deref().filter(|workload| !G::WORKLOADS.contains(workload)) {
             return Err(Failure::usage(format!(
                 "{} has no workload {workload:?}; it has {}",

@@ -54,6 +54,8 @@ pub(crate) struct ServeArgs {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    echo: super::echo::EchoArgs,
+    #[command(flatten)]
     access: AccessOptions,
     #[command(flatten)]
     device: DeviceOptions,
@@ -86,6 +88,9 @@ impl ServeArgs {
         if let Some(in_force) = self.check_only.take() {
             print_in_force::<G>(in_force, &settings, io, listen);
             return Ok(());
+        }
+        if self.echo.echo {
+            return super::echo::run(&self.device, listen, &seating, self.duration, self.json);
         }
         let plan = Plan {
             rules,
