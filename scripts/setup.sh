@@ -1,15 +1,16 @@
 #!/bin/sh
 # Installs what building tickmesh needs and is missing, on Debian or Ubuntu.
-# With the argument `test`, also what its tests need. When nothing is missing it needs no root.
+# With `test`, also what its tests need; with `ci`, the linters too. When nothing is missing it needs no root.
 set -eu
 
 say() { echo "setup: $*" >&2; }
 
 case "$#:${1:-}" in
-0:) for_tests=false ;;
-1:test) for_tests=true ;;
+0:) for_tests=false for_ci=false ;;
+1:test) for_tests=true for_ci=false ;;
+1:ci) for_tests=true for_ci=true ;;
 *)
-    echo "usage: $0 [test]" >&2
+    echo "usage: $0 [test|ci]" >&2
     exit 2
     ;;
 esac
@@ -68,7 +69,12 @@ have_libclang || set -- "$@" libclang-dev
 have_dpdk || set -- "$@" libdpdk-dev
 if $for_tests; then
     have ip || [ -x /usr/sbin/ip ] || set -- "$@" iproute2
+    have ethtool || [ -x /usr/sbin/ethtool ] || set -- "$@" ethtool
     have ping || set -- "$@" iputils-ping
+fi
+if $for_ci; then
+    have shellcheck || set -- "$@" shellcheck
+    python3 -c 'import ensurepip' 2>/dev/null || set -- "$@" python3-venv
 fi
 install_packages "$@"
 

@@ -1,0 +1,21 @@
+TICKMESH := $(or $(CARGO_TARGET_DIR),target)/release/tickmesh
+
+.PHONY: help release demo test bench
+
+help: ## List these targets
+	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 10
+
+release: ## Install missing packages, and build target/release/tickmesh
+	@scripts/setup.sh
+	cargo build --release
+
+demo: release ## Play 300 bots against two workers over DPDK rings for 10 s. Needs no NIC or hugepages
+	$(TICKMESH) bench --io dpdk --workers 2 --workload arena --players 300 --warm-up 1 --duration 10
+
+test: ## Install what the tests need, and run them. Those that need root say so when they are skipped
+	@scripts/setup.sh test
+	cargo nextest run
+	cargo test --doc
+
+bench: release ## Run the benchmarks, with any options in ARGS
+	python3 scripts/bench.py $(ARGS)
