@@ -55,13 +55,12 @@ unsigned tm_pool_available(const struct rte_mempool *pool)
 	return rte_mempool_avail_count(pool);
 }
 
-bool tm_frame_alloc(struct rte_mempool *pool, struct tm_frame *frame)
+struct tm_buffer tm_buffer_alloc(struct rte_mempool *pool)
 {
 	struct rte_mbuf *mbuf = rte_pktmbuf_alloc(pool);
 	if (unlikely(mbuf == NULL))
-		return false;
-	*frame = (struct tm_frame){ mbuf, rte_pktmbuf_mtod(mbuf, uint8_t *), TM_FRAME_ROOM, 0 };
-	return true;
+		return (struct tm_buffer){ NULL, NULL };
+	return (struct tm_buffer){ mbuf, rte_pktmbuf_mtod(mbuf, uint8_t *) };
 }
 
 void tm_mbuf_free(struct rte_mbuf *mbuf)
@@ -96,7 +95,7 @@ uint16_t tm_rx_burst(uint16_t port, uint16_t queue, struct tm_frame *frames, uin
 		uint8_t *data = rte_pktmbuf_mtod(mbuf, uint8_t *);
 		/* Some virtual drivers report whatever length they were told to. */
 		const uint16_t length = RTE_MIN(mbuf->data_len, (uint16_t)(mbuf->buf_len - mbuf->data_off));
-		uint16_t flags = 0;
+		uint32_t flags = 0;
 
 		/* The whole burst's cache misses overlap, and are over by the time that the parser starts. */
 		rte_prefetch0(data);
@@ -121,7 +120,7 @@ uint16_t tm_tx_burst(uint16_t port, uint16_t queue, const struct tm_frame *frame
 		struct rte_mbuf *mbuf = mbufs[i] = frames[i].mbuf;
 
 		mbuf->data_off = (uint16_t)(frames[i].data - (uint8_t *)mbuf->buf_addr);
-		mbuf->data_len = frames[i].length;
+		mbuf->data_len = (uint16_t)frames[i].length;
 		mbuf->pkt_len = frames[i].length;
 		/* A received mbuf that is sent back loses its receive flags, but not those that say who owns its data. */
 		mbuf->ol_flags &= RTE_MBUF_F_EXTERNAL | RTE_MBUF_F_INDIRECT;

@@ -39,9 +39,17 @@ struct tm_frame {
 	/** The window's first byte. */
 	uint8_t *data;
 	/** The window's length. */
-	uint16_t length;
-	/** TM_FRAME_* bits. */
-	uint16_t flags;
+	uint32_t length;
+	/** TM_FRAME_* bits. Both are this wide to leave no padding, which is copied in odd, slow pieces. */
+	uint32_t flags;
+};
+
+/** A new mbuf. Two words come back from a call in registers. */
+struct tm_buffer {
+	/** The buffer, or null. */
+	struct rte_mbuf *mbuf;
+	/** The first of its TM_FRAME_ROOM bytes. */
+	uint8_t *data;
 };
 
 /** What a device can do. */
@@ -121,8 +129,8 @@ int tm_pool_create_without_dma(const char *name, unsigned mbufs, unsigned cache,
 			       struct rte_mempool **pool);
 /** The mbufs that are in the pool or its caches. */
 unsigned tm_pool_available(const struct rte_mempool *pool);
-/** Takes an mbuf, with a window of TM_FRAME_ROOM bytes. */
-bool tm_frame_alloc(struct rte_mempool *pool, struct tm_frame *frame);
+/** Takes an mbuf, if the pool has one. */
+struct tm_buffer tm_buffer_alloc(struct rte_mempool *pool);
 /** Returns an mbuf and its further segments to their pool. */
 void tm_mbuf_free(struct rte_mbuf *mbuf);
 

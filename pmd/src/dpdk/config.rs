@@ -20,7 +20,7 @@ pub enum Hugepages {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EalConfig {
     /// The memory for pools and rings. An mbuf takes 2.4 kB; the default, 512, holds three default pools.
-    /// On ordinary pages a device's mbuf takes a whole page, so twice this is mapped, and touched as needed.
+    /// On ordinary pages an mbuf for DMA takes a whole page, so twice this is mapped, and touched as needed.
     pub memory_mb: usize,
     /// Where it comes from.
     pub hugepages: Hugepages,

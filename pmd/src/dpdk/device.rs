@@ -15,6 +15,9 @@ use super::transmit::{Backlog, Outlet};
 use super::{DeviceConfig, DeviceCounters, DeviceSpec, DpdkPort, Eal, Error, Pool, host};
 use crate::frame::{Checksums, Interface, Mac};
 
+/// Drivers whose frames only CPUs ever touch.
+const WITHOUT_DMA: [&str; 5] = ["net_af_packet", "net_null", "net_pcap", "net_ring", "net_tap"];
+
 /// How a device spreads flows over its queues. Every case works; the others cost more hops between workers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rss {
@@ -73,7 +76,7 @@ impl Device {
                 Ethdev::attach(eal, &host::pci_address(spec), spec)?
             }
         };
-        let (device, queues) = Self::start(eal, ethdev, config, config.workers, Access::Dma)?;
+        let (device, queues) = Self::start(eal, ethdev, config, config.workers)?;
         let ports = device.port_for_each_worker(queues, config);
         Ok((device, ports))
     }
@@ -109,10 +112,10 @@ impl Device {
         mut ethdev: Ethdev,
         config: &DeviceConfig,
         wanted: usize,
-        access: Access,
     ) -> Result<(Self, Vec<Queues>), Error> {
         let (abilities, driver) = ethdev.describe()?;
         let queues = wanted.min(config.max_queues).min(abilities.max_queues.into()).max(1);
+        let access = if WITHOUT_DMA.contains(&driver.as_str()) { Access::CpuOnly } else { Access::Dma };
         // Besides the workers, the far end of a link and the main thread may free into the pool.
         let pool = Pool::new(eal, config.pool_mbufs, config.workers + 2, abilities.socket, access)?;
         let rx_checksums = config.checksum_offload && abilities.rx_checksums;

@@ -15,7 +15,8 @@ use tickmesh_rss::{DEFAULT_KEY, RedirectionTable};
 
 use super::mbuf::{Mbuf, Pool, unique_name};
 use super::{Eal, Error, log};
-use crate::BURST;
+use crate::frame::HEADERS;
+use crate::{BURST, PortCounters};
 
 const _: () = assert!(BURST == sys::TM_BURST as usize);
 
@@ -313,19 +314,43 @@ pub(super) struct TxQueue {
 
 impl TxQueue {
     /// Offers the device one burst from the front of `frames`, and gives up exactly those that it takes.
-    /// Returns how many. `taken` hears each one's length and whether it was a datagram.
+    /// Returns how many.
+    pub fn transmit(&mut self, frames: &mut VecDeque<Mbuf>, counters: &mut PortCounters) -> usize {
+        // SAFETY: the frames that the device takes are forgotten on the next line.
+        let taken = unsafe { self.offer(frames.as_slices().0, counters) };
+        frames.drain(..taken).for_each(mem::forget);
+        taken
+    }
+
+    /// Offers the device one burst from `frames`, and moves all that it does not take to `refused`.
     #[inline]
-    pub fn transmit(&mut self, frames: &mut VecDeque<Mbuf>, mut taken: impl FnMut(usize, bool)) -> usize {
-        let (front, _) = frames.as_slices();
-        let (Handle { port, queue, .. }, offered) = (&self.handle, front.len().min(BURST) as u16);
-        // SAFETY: the handle keeps the device started, and is the queue's only one. `front` holds at least
+    pub fn transmit_all(
+        &mut self,
+        frames: &mut Vec<Mbuf>,
+        refused: &mut VecDeque<Mbuf>,
+        counters: &mut PortCounters,
+    ) {
+        // SAFETY: the frames that the device takes are forgotten on the next line.
+        let taken = unsafe { self.offer(frames, counters) };
+        frames.drain(..taken).for_each(mem::forget);
+        refused.extend(frames.drain(..));
+    }
+
+    /// Returns how many of the first frames the device took, and counts the datagrams among them.
+    ///
+    /// # Safety
+    /// The caller forgets those frames.
+    #[inline]
+    unsafe fn offer(&mut self, frames: &[Mbuf], counters: &mut PortCounters) -> usize {
+        let (Handle { port, queue, .. }, offered) = (&self.handle, frames.len().min(BURST) as u16);
+        // SAFETY: the handle keeps the device started, and is the queue's only one. `frames` holds at least
         // `offered` transparent frames, whose windows lie within mbufs that we own.
-        let count =
-            unsafe { sys::tm_tx_burst(*port, *queue, front.as_ptr().cast(), offered, self.tx_checksums) };
+        let taken =
+            unsafe { sys::tm_tx_burst(*port, *queue, frames.as_ptr().cast(), offered, self.tx_checksums) };
         // The device may already have freed these, so only our own notes on them are read.
-        for frame in frames.drain(..usize::from(count)).map(mem::ManuallyDrop::new) {
-            taken(frame.len(), frame.is_datagram());
+        for frame in frames[..taken.into()].iter().filter(|frame| frame.is_datagram()) {
+            counters.count_sent(frame.len() - HEADERS);
         }
-        count.into()
+        taken.into()
     }
 }

@@ -6,7 +6,6 @@
 #![allow(unsafe_code)]
 
 use std::ffi::CString;
-use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -127,11 +126,12 @@ impl Pool {
     /// An mbuf whose window is its first `length` bytes, which hold whatever was last in them.
     #[inline]
     pub(super) fn allocate(&self, length: usize) -> Option<Mbuf> {
-        let mut frame = MaybeUninit::uninit();
-        // SAFETY: the pool is live. When the call succeeds it has written a frame that only we own.
-        let mut mbuf = unsafe {
-            sys::tm_frame_alloc(self.raw(), frame.as_mut_ptr()).then(|| Mbuf(frame.assume_init()))
-        }?;
+        // SAFETY: the pool is live. An mbuf that the call returns is ours alone, and has the room claimed below.
+        let sys::tm_buffer { mbuf, data } = unsafe { sys::tm_buffer_alloc(self.raw()) };
+        if mbuf.is_null() {
+            return None;
+        }
+        let mut mbuf = Mbuf(sys::tm_frame { mbuf, data, length: sys::TM_FRAME_ROOM, flags: 0 });
         mbuf.narrow(0..length);
         Some(mbuf)
     }
@@ -149,7 +149,7 @@ unsafe impl Send for Mbuf {}
 impl Mbuf {
     #[inline]
     pub fn len(&self) -> usize {
-        self.0.length.into()
+        self.0.length as usize
     }
 
     #[inline]
@@ -169,7 +169,7 @@ impl Mbuf {
     pub fn narrow(&mut self, range: Range<usize>) {
         let length = self.bytes()[range.clone()].len();
         self.0.data = self.0.data.wrapping_add(range.start);
-        self.0.length = length as u16;
+        self.0.length = length as u32;
     }
 
     /// Whether a received frame still needs its checksums verified. Some devices call good frames bad,
@@ -190,20 +190,22 @@ impl Mbuf {
         self.has(sys::TM_FRAME_DATAGRAM)
     }
 
+    /// Cuts it to the datagram in its first `length` bytes.
     #[inline]
-    pub fn mark_datagram(&mut self) {
-        self.0.flags = sys::TM_FRAME_DATAGRAM as u16;
+    pub fn cut_to_datagram(&mut self, length: usize) {
+        self.narrow(0..length);
+        self.0.flags = sys::TM_FRAME_DATAGRAM;
     }
 
     /// Makes it look as the shim reports the head of a chain.
     #[cfg(test)]
     pub fn mark_multi_segment(&mut self) {
-        self.0.flags |= sys::TM_FRAME_MULTI_SEGMENT as u16;
+        self.0.flags |= sys::TM_FRAME_MULTI_SEGMENT;
     }
 
     #[inline]
     fn has(&self, flag: u32) -> bool {
-        u32::from(self.0.flags) & flag != 0
+        self.0.flags & flag != 0
     }
 }
 

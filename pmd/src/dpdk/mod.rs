@@ -12,6 +12,7 @@
 //!
 //! Only `eal`, `log`, `mbuf` and `ethdev` call DPDK; the rest is safe code over them.
 
+mod append;
 mod config;
 mod device;
 mod eal;

@@ -9,6 +9,7 @@ use std::{fmt, thread};
 
 use tickmesh_rss::Steering;
 
+use super::append::append;
 use super::ethdev::RxQueue;
 use super::mbuf::Mbuf;
 use super::transmit::Outlet;
@@ -138,8 +139,23 @@ impl DpdkPort {
         self.outlet.flush(now, &mut self.counters);
     }
 
-    #[inline]
-    fn accept(&mut self, now: Duration, mut frame: Mbuf, burst: &mut Vec<Received<DpdkPacket>>) {
+    #[inline(always)]
+    fn accept(&mut self, now: Duration, frame: Mbuf, burst: &mut Vec<Received<DpdkPacket>>) {
+        match self.shared.interface.accept_plain(frame.bytes(), frame.checksums()) {
+            Some((flow, length)) if !frame.is_multi_segment() => {
+                self.counters.count_received(length);
+                // Narrowed after the move, which would otherwise wait for the narrowing's stores.
+                append(burst, || Received { flow, packet: DpdkPacket(frame) })
+                    .packet
+                    .0
+                    .narrow(0..HEADERS + length);
+            }
+            _ => self.accept_unusual(now, frame, burst),
+        }
+    }
+
+    #[cold]
+    fn accept_unusual(&mut self, now: Duration, mut frame: Mbuf, burst: &mut Vec<Received<DpdkPacket>>) {
         if frame.is_multi_segment() {
             return self.counters.count_drop(DropReason::MultiSegment);
         }
@@ -166,7 +182,7 @@ impl DpdkPort {
     }
 
     /// Cuts `frame` to a payload of `length` bytes and writes its headers.
-    #[inline]
+    #[inline(always)]
     fn address(&self, frame: &mut Mbuf, length: usize, flow: &Flow) -> Result<(), DropReason> {
         if length > frame.len() - HEADERS {
             return Err(DropReason::Oversized);
@@ -176,8 +192,7 @@ impl DpdkPort {
         } else {
             flow.mac
         };
-        frame.narrow(0..HEADERS + length);
-        frame.mark_datagram();
+        frame.cut_to_datagram(HEADERS + length);
         self.shared.interface.write_datagram(
             frame.bytes_mut(),
             &Flow { mac, ..*flow },

@@ -12,7 +12,6 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 
 use super::config::check_range;
 use super::ethdev::Ethdev;
-use super::mbuf::Access;
 use super::{Device, DeviceConfig, DpdkPort, Eal, Error};
 
 /// The most that `net_ring` has.
@@ -71,8 +70,8 @@ impl RingLink {
         let queues =
             config.server.workers.min(config.server.max_queues).min(config.bots.max_queues).min(MOST_QUEUES);
         let (near, far) = Ethdev::ring_pair(eal, queues, config.ring_slots)?;
-        let (server, server_queues) = Device::start(eal, near, &config.server, queues, Access::CpuOnly)?;
-        let (bots, bots_queues) = Device::start(eal, far, &config.bots, queues, Access::CpuOnly)?;
+        let (server, server_queues) = Device::start(eal, near, &config.server, queues)?;
+        let (bots, bots_queues) = Device::start(eal, far, &config.bots, queues)?;
         server.set_next_hop(bots.info().mac);
         bots.set_next_hop(server.info().mac);
         Ok(Self {

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use rtrb::{Consumer, Producer};
 
+use super::append::append;
 use super::ethdev::TxQueue;
 use super::mbuf::Mbuf;
-use crate::frame::HEADERS;
 use crate::{BURST, DropReason, PortCounters};
 
 /// A device that has taken nothing for this long loses its backlog, which by then is stale and starves the pool.
@@ -17,6 +17,8 @@ const PATIENCE: Duration = Duration::from_millis(100);
 
 /// A transmit queue and the frames that wait for it.
 pub(super) struct Backlog {
+    /// The burst that is filling. It stays empty while any frame is in `frames`, which keeps the order.
+    fresh: Vec<Mbuf>,
     frames: VecDeque<Mbuf>,
     limit: usize,
     refused_since: Option<Duration>,
@@ -25,11 +27,28 @@ pub(super) struct Backlog {
 
 impl Backlog {
     pub fn new(queue: TxQueue, limit: usize) -> Self {
-        Self { frames: VecDeque::with_capacity(limit), limit, refused_since: None, queue }
+        Self {
+            fresh: Vec::with_capacity(BURST),
+            frames: VecDeque::with_capacity(limit),
+            limit,
+            refused_since: None,
+            queue,
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, now: Duration, frame: Mbuf, counters: &mut PortCounters) {
+        if !self.frames.is_empty() {
+            return self.push_behind(now, frame, counters);
+        }
+        append(&mut self.fresh, || frame);
+        if self.fresh.len() == BURST.min(self.limit) {
+            self.transmit(now, counters);
+        }
+    }
+
+    #[cold]
+    fn push_behind(&mut self, now: Duration, frame: Mbuf, counters: &mut PortCounters) {
         if self.frames.len() == self.limit && !self.transmit(now, counters) {
             return counters.count_drop(DropReason::TxFull);
         }
@@ -41,14 +60,12 @@ impl Backlog {
 
     /// Transmits until the device refuses, and returns whether any frame left the backlog.
     fn transmit(&mut self, now: Duration, counters: &mut PortCounters) -> bool {
-        let waiting = self.frames.len();
+        let waiting = self.fresh.len() + self.frames.len();
+        if !self.fresh.is_empty() {
+            self.queue.transmit_all(&mut self.fresh, &mut self.frames, counters);
+        }
         while !self.frames.is_empty() {
-            let count_datagram = |length: usize, is_datagram| {
-                if is_datagram {
-                    counters.count_sent(length - HEADERS);
-                }
-            };
-            if self.queue.transmit(&mut self.frames, count_datagram) > 0 {
+            if self.queue.transmit(&mut self.frames, counters) > 0 {
                 self.refused_since = None;
             } else if now.saturating_sub(*self.refused_since.get_or_insert(now)) >= PATIENCE {
                 counters.count_drops(DropReason::TxFull, self.frames.len());
@@ -82,7 +99,7 @@ impl Outlet {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, now: Duration, queue: usize, frame: Mbuf, counters: &mut PortCounters) {
         match self {
             Self::Queues { backlogs, .. } => backlogs[queue].push(now, frame, counters),

@@ -2,33 +2,47 @@
 
 /// A running one's-complement sum.
 ///
-/// The sum does not depend on byte order, so words are added as they lie in memory and the result is stored
-/// the same way. Adding 32-bit words to 64 bits leaves no carry to handle, so the loop vectorises.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Sum(u64);
+/// The sum does not depend on byte order, so words are added as little-endian and the result is stored the
+/// same way. They are 64 bits wide, and their carries collect in the upper half.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sum(u128);
 
 impl Sum {
     /// Adds `bytes`, which start at an even offset in the packet.
-    #[inline]
-    pub fn add(self, bytes: &[u8]) -> Self {
-        let (words, rest) = bytes.as_chunks::<4>();
-        let last = match *rest {
-            [a] => [a, 0, 0, 0],
-            [a, b] => [a, b, 0, 0],
-            [a, b, c] => [a, b, c, 0],
-            _ => [0; 4],
+    #[inline(always)]
+    #[must_use]
+    pub fn over(self, bytes: &[u8]) -> Self {
+        let widen = |word: &[u8; 8]| u128::from(u64::from_le_bytes(*word));
+        let (words, rest) = bytes.as_chunks::<8>();
+        let (blocks, words) = words.as_chunks::<4>();
+        // Two sums, so that one's carry does not hold up the other.
+        let (mut sum, mut other) = (self.0, 0);
+        for [a, b, c, d] in blocks {
+            sum += widen(a) + widen(b);
+            other += widen(c) + widen(d);
+        }
+        if let [a, b, ..] = words {
+            other += widen(a) + widen(b);
+        }
+        if let [last] | [_, _, last] = words {
+            sum += widen(last);
+        }
+        // One load that overlaps the last word, so that mixed lengths cost no mispredicted branches.
+        let tail = match bytes.last_chunk() {
+            Some(last) => u64::from_le_bytes(*last) >> 8 >> (56 - 8 * rest.len()),
+            None => rest.iter().rfold(0, |tail, &byte| tail << 8 | u64::from(byte)),
         };
-        let widen = |word: &[u8; 4]| u64::from(u32::from_ne_bytes(*word));
-        Self(self.0 + words.iter().map(widen).sum::<u64>() + widen(&last))
+        Self(sum + other + u128::from(tail))
     }
 
     /// The sum itself, as a device that finishes a checksum wants to find it.
     #[inline]
     pub fn folded(self) -> [u8; 2] {
-        let (sum, carry) = (self.0 as u32).overflowing_add((self.0 >> 32) as u32);
-        let sum = sum + u32::from(carry);
-        let (sum, carry) = (sum as u16).overflowing_add((sum >> 16) as u16);
-        (sum + u16::from(carry)).to_ne_bytes()
+        let (sum, carry) = (self.0 as u64).overflowing_add((self.0 >> 64) as u64);
+        let sum = sum + u64::from(carry);
+        // Adding a word to its own rotation leaves the sum of its halves, carry included, in the upper one.
+        let sum = (sum.wrapping_add(sum.rotate_left(32)) >> 32) as u32;
+        ((sum.wrapping_add(sum.rotate_left(16)) >> 16) as u16).to_le_bytes()
     }
 
     /// The value for a checksum field that was summed as zero.

@@ -23,11 +23,11 @@ pub(super) fn answer_echo(message: &mut [u8]) -> Result<(), DropReason> {
     if (header.kind, header.code) != (ECHO_REQUEST, 0) {
         return Err(DropReason::UnsupportedProtocol);
     }
-    let data_sum = Sum::default().add(data);
-    if !data_sum.add(header.as_bytes()).verifies() {
+    let data_sum = Sum::default().over(data);
+    if !data_sum.over(header.as_bytes()).verifies() {
         return Err(DropReason::BadChecksum);
     }
     (header.kind, header.checksum) = (ECHO_REPLY, [0; 2]);
-    header.checksum = data_sum.add(header.as_bytes()).checksum();
+    header.checksum = data_sum.over(header.as_bytes()).checksum();
     Ok(())
 }

@@ -50,9 +50,9 @@ impl Header {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn fill_checksum(&mut self) {
-        self.checksum = Sum::default().add(self.as_bytes()).checksum();
+        self.checksum = self.sum().checksum();
     }
 
     /// The header of a whole packet, and its payload without the link's padding.
@@ -67,18 +67,40 @@ impl Header {
         }
         let rest = rest.get_mut(..total_length - size_of::<Self>()).ok_or(DropReason::Truncated)?;
         let (options, payload) = rest.split_at_mut(header.options_length());
-        if checksums == Checksums::Software && !Sum::default().add(header.as_bytes()).add(options).verifies()
-        {
+        if checksums == Checksums::Software && !header.sum().over(options).verifies() {
             return Err(DropReason::BadChecksum);
         }
         if header.fragment.get() & MORE_FRAGMENTS_AND_OFFSET != 0 {
             return Err(DropReason::Fragmented);
         }
-        // This network, loopback, multicast and broadcast: a reply would reach nobody, or everybody.
-        if matches!(header.source, [0 | 127 | 224..=239, ..] | [255, 255, 255, 255]) {
+        if !header.has_possible_source() {
             return Err(DropReason::Malformed);
         }
         Ok((header, payload))
+    }
+
+    /// The payload's length, if this is a sound header of a whole UDP packet, without options.
+    #[inline(always)]
+    pub fn plain_udp_length(&self, checksums: Checksums) -> Option<usize> {
+        let is_plain = self.version_and_words == 0x45
+            && self.protocol == UDP
+            && self.fragment.get() & MORE_FRAGMENTS_AND_OFFSET == 0
+            && self.has_possible_source()
+            && (checksums == Checksums::Device || self.sum().verifies());
+        usize::from(self.total_length.get()).checked_sub(size_of::<Self>()).filter(|_| is_plain)
+    }
+
+    /// In pieces that do not overlap, so that a header being built stays in registers.
+    #[inline(always)]
+    fn sum(&self) -> Sum {
+        let (words, destination) = self.as_bytes().split_at(16);
+        Sum::default().over(words).over(destination)
+    }
+
+    /// Not this network, loopback, multicast or broadcast, where a reply would reach nobody, or everybody.
+    #[inline]
+    fn has_possible_source(&self) -> bool {
+        !matches!(self.source, [0 | 127 | 224..=239, ..] | [255, 255, 255, 255])
     }
 
     #[inline]
@@ -87,10 +109,10 @@ impl Header {
     }
 
     /// The sum of the pseudo-header that covers a payload of `length` bytes.
-    #[inline]
+    #[inline(always)]
     pub fn pseudo_header(&self, length: U16) -> Sum {
         let [high, low] = length.to_bytes();
-        Sum::default().add(&self.source).add(&self.destination).add(&[0, self.protocol, high, low])
+        Sum::default().over(&self.source).over(&self.destination).over(&[0, self.protocol, high, low])
     }
 
     #[inline]

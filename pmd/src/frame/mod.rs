@@ -14,6 +14,7 @@ mod udp;
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::ops::Range;
 
+pub use checksum::Sum;
 pub use ethernet::Mac;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
@@ -76,7 +77,6 @@ impl Interface {
     ///
     /// # Errors
     /// Why the frame is to be dropped.
-    #[inline]
     pub fn accept(&self, frame: &mut [u8], checksums: Checksums) -> Result<Inbound, DropReason> {
         let (link, rest) = ethernet::Header::parse(frame)?;
         let for_us = link.destination == self.mac;
@@ -96,7 +96,11 @@ impl Interface {
             return Err(DropReason::Malformed);
         }
         match ip.protocol {
-            ipv4::UDP => self.accept_udp(link.source, ip, message, checksums),
+            ipv4::UDP => {
+                let (flow, length) = self.accept_udp(link.source, ip, message, checksums)?;
+                let start = HEADERS + ip.options_length();
+                Ok(Inbound::Datagram { flow, payload: start..start + length })
+            }
             ipv4::ICMP => {
                 icmp::answer_echo(message)?;
                 let mut headers = self.ip_headers(link.source, ip.source.into(), ipv4::ICMP, message.len());
@@ -111,11 +115,27 @@ impl Interface {
         }
     }
 
+    /// The flow and payload length of the usual frame, a sound datagram for us without IP options, whose fields
+    /// lie at fixed offsets. Whatever this passes over is for [`accept`](Self::accept) to judge.
+    #[inline(always)]
+    pub fn accept_plain(&self, frame: &[u8], checksums: Checksums) -> Option<(Flow, usize)> {
+        let (IpHeaders(link, ip), rest) = IpHeaders::ref_from_prefix(frame).ok()?;
+        let is_for_us = link.destination == self.mac
+            && link.ether_type == ethernet::IPV4
+            && !ethernet::is_group(link.source)
+            && ip.destination == self.address.ip().octets()
+            && ip.source != ip.destination;
+        if !is_for_us {
+            return None;
+        }
+        self.accept_udp(link.source, ip, rest.get(..ip.plain_udp_length(checksums)?)?, checksums).ok()
+    }
+
     /// Writes the first [`HEADERS`] bytes of `frame`, so that the rest of it goes along `flow`.
     ///
     /// # Errors
     /// If the flow's endpoint is not ours, its peer is not IPv4, or the frame is too short or too long.
-    #[inline]
+    #[inline(always)]
     pub fn write_datagram(
         &self,
         frame: &mut [u8],
@@ -159,14 +179,14 @@ impl Interface {
         (endpoint < self.endpoints).then(|| SocketAddrV4::new(*self.address.ip(), port))
     }
 
-    #[inline]
+    #[inline(always)]
     fn accept_udp(
         &self,
         mac: Mac,
         ip: &ipv4::Header,
         bytes: &[u8],
         checksums: Checksums,
-    ) -> Result<Inbound, DropReason> {
+    ) -> Result<(Flow, usize), DropReason> {
         let (udp, payload) = udp::Header::parse(ip, bytes, checksums)?;
         let endpoint = udp.destination_port.get().checked_sub(self.address.port());
         let endpoint = endpoint.filter(|&endpoint| endpoint < self.endpoints).ok_or(DropReason::WrongPort)?;
@@ -174,8 +194,7 @@ impl Interface {
             return Err(DropReason::Oversized);
         }
         let flow = Flow { mac, ..Flow::to((ip.source, udp.source_port.get()).into(), endpoint) };
-        let start = HEADERS + ip.options_length();
-        Ok(Inbound::Datagram { flow, payload: start..start + payload.len() })
+        Ok((flow, payload.len()))
     }
 
     #[cold]
@@ -199,5 +218,37 @@ impl Interface {
             ethernet::Header::new(self.mac, mac, ethernet::IPV4),
             ipv4::Header::new(*self.address.ip(), ip, protocol, payload_length),
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_short_way_agrees_with_the_long_on_every_change_of_a_byte_and_every_cut() {
+        let interface = |host| Interface {
+            mac: [2, 0, 0, 0, 0, host],
+            address: SocketAddrV4::new(Ipv4Addr::new(198, 18, 0, host), 40_000),
+            endpoints: 4,
+        };
+        let (ours, mut sound) = (interface(1), [7; HEADERS + 21]);
+        let flow = Flow { mac: ours.mac, ..Flow::to(ours.address.into(), 1) };
+        interface(2).write_datagram(&mut sound, &flow, Checksums::Software).unwrap();
+        assert!(ours.accept_plain(&sound, Checksums::Software).is_some());
+
+        let changed = |place, byte| [&sound[..place], &[byte], &sound[place + 1..]].concat();
+        let changes = (0..sound.len()).flat_map(|place| (0..=255).map(move |byte| changed(place, byte)));
+        for frame in changes.chain((0..sound.len()).map(|length| sound[..length].to_vec())) {
+            for checksums in [Checksums::Software, Checksums::Device] {
+                let long = match ours.accept(&mut frame.clone(), checksums) {
+                    Ok(Inbound::Datagram { flow, payload }) if payload.start == HEADERS => {
+                        Some((flow, payload.len()))
+                    }
+                    _ => None,
+                };
+                assert_eq!(ours.accept_plain(&frame, checksums), long, "{frame:?}");
+            }
+        }
     }
 }

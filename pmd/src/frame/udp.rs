@@ -19,7 +19,7 @@ pub(super) struct Header {
 
 impl Header {
     /// The header for `payload` inside `ip`. For a device, the checksum covers only the pseudo-header.
-    #[inline]
+    #[inline(always)]
     pub fn new(ip: &ipv4::Header, ports: (u16, u16), payload: &[u8], checksums: Checksums) -> Self {
         let length = U16::new((size_of::<Self>() + payload.len()) as u16);
         let mut header = Self {
@@ -31,7 +31,7 @@ impl Header {
         let sum = ip.pseudo_header(length);
         header.checksum = match checksums {
             Checksums::Device => sum.folded(),
-            Checksums::Software => match sum.add(header.as_bytes()).add(payload).checksum() {
+            Checksums::Software => match sum.over(header.as_bytes()).over(payload).checksum() {
                 NO_CHECKSUM => [0xff; 2],
                 checksum => checksum,
             },
@@ -40,7 +40,7 @@ impl Header {
     }
 
     /// The header and payload of the datagram that `ip` carries in `bytes`.
-    #[inline]
+    #[inline(always)]
     pub fn parse<'a>(
         ip: &ipv4::Header,
         bytes: &'a [u8],
@@ -54,7 +54,7 @@ impl Header {
         let payload = rest.get(..length - size_of::<Self>()).ok_or(DropReason::Truncated)?;
         if checksums == Checksums::Software
             && header.checksum != NO_CHECKSUM
-            && !ip.pseudo_header(header.length).add(&bytes[..length]).verifies()
+            && !ip.pseudo_header(header.length).over(&bytes[..length]).verifies()
         {
             return Err(DropReason::BadChecksum);
         }
