@@ -94,7 +94,7 @@ impl Summary {
             let label = if number == 0 { "workers" } else { "" };
             self.line(label, format!("{number}: {players} players, {entities} entities, {ghosts} ghosts; queue {rx} in, {tx} out, {forwarded} forwarded"));
         }
-        let queue = |worker: &Totals| json!({"rx_packets": worker.port.rx_packets, "tx_packets": worker.port.tx_packets, "forwarded": worker.counters.forwarded, "players": worker.players});
+        let queue = |worker: &Totals| json!({"rx_packets": worker.port.rx_packets, "tx_packets": worker.port.tx_packets, "forwarded": worker.counters.forwarded, "snapshots": worker.counters.snapshots, "players": worker.players});
         self.set("players", ledger.players);
         self.set("workers", ledger.totals.len());
         self.set("ticks", ledger.ticks);
@@ -205,6 +205,11 @@ impl Summary {
         }
         let drops = nonzero(drops);
         self.line("drops", listed(&drops));
+        let pmd = self.json.get("pmd").and_then(Value::as_str).unwrap_or_default();
+        if pmd.starts_with("net_af_") && drops.keys().any(|name| name.ends_with(".bad_checksum")) {
+            let advice = "on a veth the kernel leaves checksums unfinished: run `ethtool -K PEER tx off`";
+            self.line("advice", advice.to_owned());
+        }
         self.set("drops", drops);
     }
 }

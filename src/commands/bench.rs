@@ -13,7 +13,7 @@ use tickmesh_wire::PrivateKey;
 use super::loadgen::{log_progress, verdict};
 use crate::device::{Carrier, EalOptions, Io};
 use crate::ledger::Ledger;
-use crate::options::{BotOptions, WorldOptions, parse_seconds};
+use crate::options::{BotOptions, MAX_BOTS, WorldOptions, parse_seconds};
 use crate::runtime::{Crew, Interrupt, Seating};
 use crate::summary::{Summary, bot_drops, rounded, share};
 use crate::{Failure, keys, output};
@@ -40,6 +40,9 @@ pub(crate) struct BenchArgs {
     /// Find the most players at which three of five runs hold, starting from --players
     #[arg(long, conflicts_with = "record")]
     search: bool,
+    /// The most players that --search tries [default: 64000, the most bots that one process runs]
+    #[arg(long, value_name = "N", requires = "search", value_parser = clap::value_parser!(u32).range(1..=MAX_BOTS as i64))]
+    pub max_players: Option<u32>,
     /// The core for each worker, as in 2,3,4 [default: the last ones]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     cores: Vec<usize>,
@@ -70,6 +73,9 @@ impl BenchArgs {
             self.measure::<G>(self.world.bots()?, &interrupt)?
         };
         outcome.summary.print(self.json);
+        if self.search && !outcome.holds {
+            return Err(Failure::new("no run holds, even with one player"));
+        }
         verdict(&outcome.tally, if self.search { 0 } else { self.world.players.into() })
     }
 
@@ -170,7 +176,7 @@ impl BenchArgs {
             entropy: keys::entropy()?,
         };
         let heading = format!(
-            "{} {}, {wanted} players{}, over {}",
+            "{} ({}), {wanted} players{}, over {}",
             G::NAME,
             setup.workload,
             if self.wan { " on a WAN" } else { "" },

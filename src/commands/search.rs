@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use serde_json::Value;
 use tickmesh_sim::Game;
 
 use super::bench::{BenchArgs, Outcome};
@@ -14,38 +15,46 @@ const RUN: Duration = Duration::from_secs(20);
 const RESOLUTION: f64 = 0.05;
 
 /// Doubles or halves the players until one count holds and another does not, then bisects. Returns a run at the
-/// capacity, with `limited_by` taken from the least count that failed.
+/// capacity, with `limited_by` taken from the least count that failed. If none holds, the capacity is zero.
 pub(super) fn search<G: Game>(arguments: &BenchArgs, interrupt: &Interrupt) -> Result<Outcome, Failure> {
     let (mut best, mut failed): (Option<(u32, Outcome)>, Option<(u32, Outcome)>) = (None, None);
-    let mut players = arguments.world.bots()? as u32;
+    let most = arguments.max_players.unwrap_or(MAX_BOTS);
+    let mut players = most.min(arguments.world.bots()? as u32);
     loop {
-        let outcome = vote::<G>(arguments, players, interrupt)?;
+        let outcome = vote::<G>(arguments, players, most, interrupt)?;
         let bound = if outcome.holds { &mut best } else { &mut failed };
         *bound = Some((players, outcome));
         let (low, high) = (best.as_ref().map_or(0, |it| it.0), failed.as_ref().map(|it| it.0));
-        players = high.map_or((2 * low).min(MAX_BOTS), |high| low.midpoint(high));
+        players = high.map_or((2 * low).min(most), |high| low.midpoint(high));
         if players == low || high.is_some_and(|high| f64::from(high - low) <= RESOLUTION * f64::from(low)) {
             break;
         }
     }
-    let (capacity, mut outcome) = best.ok_or_else(|| Failure::new("no run holds, even with one player"))?;
-    let limit = failed.map_or("bots".into(), |(_, failed)| failed.summary.json["limited_by"].clone());
-    outcome.summary.line(
-        "capacity",
-        format!("{capacity} players, limited by the {}", limit.as_str().unwrap_or("server")),
-    );
+    let limit = match &failed {
+        Some((_, failed)) => failed.summary.json["limited_by"].clone(),
+        None if most == MAX_BOTS => "bots".into(),
+        None => Value::Null,
+    };
+    let (capacity, mut outcome) = best.or(failed.map(|(_, outcome)| (0, outcome))).expect("there was a run");
+    let cause = limit.as_str().map_or("--max-players".to_owned(), |part| format!("the {part}"));
+    outcome.summary.line("capacity", format!("{capacity} players, limited by {cause}"));
     outcome.summary.set("capacity", capacity);
     outcome.summary.set("limited_by", limit);
     Ok(outcome)
 }
 
 /// Runs until three runs agree, and returns the last of them.
-fn vote<G: Game>(arguments: &BenchArgs, players: u32, interrupt: &Interrupt) -> Result<Outcome, Failure> {
+fn vote<G: Game>(
+    arguments: &BenchArgs,
+    players: u32,
+    most: u32,
+    interrupt: &Interrupt,
+) -> Result<Outcome, Failure> {
     let mut arguments = arguments.clone();
     (arguments.world.players, arguments.duration) = (players, arguments.duration.or(Some(RUN)));
     let mut votes = [0; 2];
     loop {
-        let outcome = arguments.measure::<G>(MAX_BOTS as usize, interrupt)?;
+        let outcome = arguments.measure::<G>(most as usize, interrupt)?;
         if interrupt.has_come() {
             return Err(Failure::new("the search was interrupted"));
         }
