@@ -1,0 +1,235 @@
+//! A whole node on real DPDK devices, on one thread in virtual time: what it allocates, and what it gives back.
+#![cfg(all(feature = "dpdk", feature = "games"))]
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use tickmesh_arena::Arena;
+use tickmesh_loadgen::{Swarm, SwarmConfig};
+use tickmesh_pmd::dpdk::{
+    Device, DeviceConfig, DeviceSpec, DpdkPort, Eal, EalConfig, Pool, RingLink, RingLinkConfig,
+};
+use tickmesh_shard_workers::{Access, Activity, Clock, Node, Settings, Totals};
+use tickmesh_sim::engine::Genesis;
+use tickmesh_sim::{Setup, Tick};
+use tickmesh_wire::{PrivateKey, Rates};
+
+const BOTS: usize = 150;
+const MBUFS: usize = 4_095;
+const TICK_HZ: u16 = 60;
+const SECOND: u64 = TICK_HZ as u64;
+const UNIX_EPOCH: u64 = 1_800_000_000;
+/// Enough for a tick's work. On `net_null` the workers are never idle.
+const ROUNDS_PER_MS: usize = 50;
+
+struct VirtualClock(Duration);
+
+impl Clock for VirtualClock {
+    fn now(&self) -> Duration {
+        self.0
+    }
+
+    fn unix_seconds(&self) -> u64 {
+        UNIX_EPOCH + self.0.as_secs()
+    }
+}
+
+fn eal() -> Eal {
+    Eal::start(&EalConfig::default()).unwrap()
+}
+
+fn key() -> PrivateKey {
+    PrivateKey::from_bytes([1; 32])
+}
+
+fn address() -> SocketAddr {
+    RingLinkConfig::new(1, 1).server.address.into()
+}
+
+struct Rig {
+    node: Node<Arena, DpdkPort>,
+    swarm: Option<Swarm<Arena, DpdkPort>>,
+    devices: Vec<Device>,
+    clock: VirtualClock,
+    ticks: u64,
+    totals: Totals,
+    checkpoints: u64,
+    is_finished: bool,
+    /// The workers' allocations since the last tick ended.
+    pending: u64,
+    /// Each tick without a checkpoint in which the workers allocated, and how often they did.
+    allocations: Vec<(u64, u64)>,
+}
+
+impl Rig {
+    fn new(workload: &str, journal: Option<u64>, ports: Vec<DpdkPort>, devices: Vec<Device>) -> Self {
+        let setup = Setup { workload: workload.into(), players: BOTS as u32, tick_hz: TICK_HZ };
+        let genesis = Genesis { setup, seed: 1, tick: Tick(0), max_rewind_ms: 250 };
+        let rules = genesis.rules::<Arena>().unwrap();
+        let settings = Settings { journal, ..Settings::new(&genesis, &rules) };
+        let access = Access { key: key(), protocol_id: 1, addresses: vec![address()], entropy: [2; 48] };
+        Self {
+            node: Node::new(&rules, &settings, &access, ports).unwrap(),
+            swarm: None,
+            devices,
+            clock: VirtualClock(Duration::ZERO),
+            ticks: 0,
+            totals: Totals::default(),
+            checkpoints: 0,
+            is_finished: false,
+            pending: 0,
+            allocations: Vec::new(),
+        }
+    }
+
+    fn on_rings(workload: &str, workers: usize, journal: Option<u64>) -> Self {
+        let mut config = RingLinkConfig::new(workers, BOTS);
+        (config.server.pool_mbufs, config.bots.pool_mbufs) = (MBUFS, MBUFS);
+        let link = RingLink::open(eal(), &config).unwrap();
+        let config = SwarmConfig {
+            bots: BOTS,
+            server: address(),
+            key: key(),
+            protocol_id: 1,
+            first_client_id: 1,
+            unix_epoch: UNIX_EPOCH,
+            rates: Rates { bytes_per_s: 0, update_hz: 30, command_hz: 30 },
+            seed: 3,
+            entropy: [4; 32],
+        };
+        let rig = Self::new(workload, journal, link.server_ports, vec![link.server, link.bots]);
+        Self { swarm: Some(Swarm::new(config, link.bots_port)), ..rig }
+    }
+
+    /// Lets a millisecond pass.
+    fn advance(&mut self) {
+        let work = allocation_counter::measure(|| {
+            for _ in 0..ROUNDS_PER_MS {
+                let (mut is_busy, mut is_finished) = (false, true);
+                for worker in &mut self.node.workers {
+                    let activity = worker.poll(&self.clock);
+                    is_busy |= activity == Activity::Busy;
+                    is_finished &= activity == Activity::Finished;
+                }
+                self.is_finished = is_finished;
+                if !is_busy {
+                    break;
+                }
+            }
+        });
+        self.pending += work.count_total;
+        while let Some(reports) = self.node.monitor.poll() {
+            self.ticks += 1;
+            self.totals = reports.iter().map(|report| &report.totals).sum();
+            match (std::mem::take(&mut self.pending), &reports[0].checkpoint) {
+                (_, Some(_)) => self.checkpoints += 1,
+                (0, None) => {}
+                (count, None) => self.allocations.push((self.ticks, count)),
+            }
+        }
+        if let Some(swarm) = &mut self.swarm {
+            while swarm.poll(self.clock.0, |_, _| {}) {}
+        }
+        self.clock.0 += Duration::from_millis(1);
+    }
+
+    #[track_caller]
+    fn run_until(&mut self, what: &str, is_done: impl Fn(&Self) -> bool) {
+        let limit = self.clock.0 + Duration::from_secs(120);
+        while !is_done(self) {
+            assert!(self.clock.0 < limit, "gave up waiting for {what}");
+            self.advance();
+        }
+    }
+
+    fn run_ticks(&mut self, ticks: u64) {
+        let end = self.ticks + ticks;
+        self.run_until("ticks", |rig| rig.ticks >= end);
+    }
+
+    #[track_caller]
+    fn assert_all_play(&self) {
+        let tally = self.swarm.as_ref().unwrap().tally(self.clock.0);
+        assert_eq!((tally.playing, tally.state_mismatches), (BOTS as u64, 0));
+        assert!(tally.verified_states > 0);
+    }
+
+    /// Stops the node as a signal does, closes everything, and checks the pools.
+    #[track_caller]
+    fn assert_stops_with_every_mbuf_free(mut self) {
+        self.node.stopper.stop();
+        self.run_until("the node to stop", |rig| rig.is_finished);
+        let pools: Vec<Pool> = self.devices.iter().map(|device| device.pool().clone()).collect();
+        drop(self);
+        for pool in pools {
+            assert_eq!(pool.free(), pool.capacity(), "mbufs were leaked or freed twice");
+        }
+    }
+}
+
+fn steady_ticks_allocate_nothing(workload: &str, workers: usize) {
+    for journal in [None, Some(2 * SECOND)] {
+        let mut rig = Rig::on_rings(workload, workers, journal);
+        rig.run_ticks(5 * SECOND);
+        rig.assert_all_play();
+        assert!(!rig.allocations.is_empty(), "joins allocate, so the counter must have seen them");
+        rig.allocations.clear();
+
+        let (before, checkpoints) = (rig.totals.counters, rig.checkpoints);
+        rig.run_ticks(10 * SECOND);
+        if workers > 1 {
+            rig.run_until("a rebalance", |rig| rig.totals.counters.rebalances > before.rebalances);
+            rig.run_ticks(2 * SECOND);
+        }
+        let during = rig.totals.counters.since(&before);
+        assert_eq!((during.session_handoffs > 0, during.forwarded > 0), (workers > 1, workers > 1));
+        assert_eq!(
+            (during.effects > 0, rig.checkpoints > checkpoints),
+            (workload == "battle", journal.is_some())
+        );
+        rig.assert_all_play();
+        assert_eq!(rig.allocations, [], "(tick, allocations), with the journal at {journal:?}");
+    }
+}
+
+#[test]
+fn one_worker_allocates_nothing_in_a_field() {
+    steady_ticks_allocate_nothing("field", 1);
+}
+
+#[test]
+fn one_worker_allocates_nothing_in_a_battle() {
+    steady_ticks_allocate_nothing("battle", 1);
+}
+
+#[test]
+fn three_workers_allocate_nothing_in_a_field_through_handoffs_and_a_rebalance() {
+    steady_ticks_allocate_nothing("field", 3);
+}
+
+#[test]
+fn three_workers_allocate_nothing_in_a_battle_through_handoffs_and_a_rebalance() {
+    steady_ticks_allocate_nothing("battle", 3);
+}
+
+#[test]
+fn every_mbuf_is_back_after_a_node_has_played_on_net_ring() {
+    for workers in [1, 3] {
+        let mut rig = Rig::on_rings("battle", workers, None);
+        rig.run_ticks(3 * SECOND);
+        rig.assert_all_play();
+        // More than a pool holds, so each mbuf has been used again.
+        assert!(rig.totals.port.tx_packets.min(rig.totals.port.rx_packets) > MBUFS as u64);
+        rig.assert_stops_with_every_mbuf_free();
+    }
+}
+
+#[test]
+fn every_mbuf_is_back_after_a_node_has_run_on_net_null() {
+    let config = DeviceConfig { pool_mbufs: 2 * MBUFS + 1, ..RingLinkConfig::new(2, 1).server };
+    let (device, ports) = Device::open(eal(), &DeviceSpec::Vdev("net_null0".into()), &config).unwrap();
+    let mut rig = Rig::new("field", None, ports, vec![device]);
+    rig.run_ticks(10);
+    assert!(rig.totals.drops().map(|(_, count)| count).sum::<u64>() > 10 * config.pool_mbufs as u64);
+    rig.assert_stops_with_every_mbuf_free();
+}

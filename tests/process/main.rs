@@ -1,0 +1,14 @@
+//! The real binary, in real time. Machines are noisy, so these tests check counts and never timings.
+#![cfg(feature = "games")]
+
+mod bad_datagrams;
+mod bench;
+mod config;
+mod keys;
+mod lifetime;
+mod loopback;
+#[cfg(feature = "dpdk")]
+mod namespace;
+mod player;
+mod support;
+mod usage;

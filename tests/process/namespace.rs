@@ -1,0 +1,119 @@
+//! DPDK against the kernel's own stack, in a network namespace that has no way out and ends with the test.
+
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::os::unix::fs::MetadataExt;
+use std::process::Command;
+use std::{env, fs, panic, thread};
+
+use serde_json::Value;
+
+use crate::player::Player;
+use crate::support::{Home, Process, count, in_use};
+
+/// Runs `test` on a thread with a namespace of its own, which the commands that it starts inherit.
+#[expect(unsafe_code, reason = "the standard library has no `unshare`")]
+fn in_namespace(test: impl FnOnce(&Home) + Send + 'static) {
+    if fs::metadata("/proc/self").unwrap().uid() != 0 {
+        assert!(env::var("CI").as_deref() != Ok("true"), "this test needs root, and CI skips nothing");
+        let notice = format!("SKIPPED {}: it needs root\n", thread::current().name().unwrap());
+        // Unlike `eprintln!`, this gets past the harness's capture.
+        return io::stderr().write_all(notice.as_bytes()).unwrap();
+    }
+    let isolated = thread::spawn(|| {
+        // SAFETY: `unshare` takes no pointers, and this flag affects only the calling thread.
+        assert_eq!(unsafe { libc::unshare(libc::CLONE_NEWNET) }, 0, "{}", io::Error::last_os_error());
+        test(&Home::new());
+    });
+    isolated.join().unwrap_or_else(|cause| panic::resume_unwind(cause));
+}
+
+fn configure(line: &str) {
+    let (program, arguments) = line.split_once(' ').unwrap();
+    let output = Command::new(program).args(arguments.split(' ')).output();
+    let output = output.unwrap_or_else(|error| panic!("{program}: {error}; run `scripts/setup.sh test`"));
+    assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
+}
+
+fn has_tap() -> bool {
+    fs::read_to_string("/proc/thread-self/net/dev").unwrap().contains("game0")
+}
+
+/// Starts a server on a tap, with the kernel at 198.18.0.2.
+fn serve_on_tap(home: &Home, flags: &str) -> (Process, SocketAddr) {
+    let server = home.serve_with(&format!("--io dpdk --vdev net_tap0,iface=game0 --mbufs 16383 {flags}"));
+    configure("ip address add 198.18.0.2/24 dev game0");
+    configure("ip link set game0 up");
+    server
+}
+
+fn play_on_tap(home: &Home, flags: &str) -> Value {
+    let (server, address) = serve_on_tap(home, &format!("--workload field --players 100 {flags}"));
+    home.play(address, 100, "--duration 3");
+    let summary = server.stop().json(0);
+    assert_eq!((&summary["pmd"], count(&summary["counters"]["joins"])), (&"net_tap".into(), 100));
+    assert!(count(&summary["counters"]["session_handoffs"]) > 0, "{summary}");
+    summary
+}
+
+#[test]
+fn socket_bots_play_against_two_dpdk_workers_through_both_queues_of_a_tap() {
+    in_namespace(|home| {
+        let summary = play_on_tap(home, "--workers 2");
+        for key in ["rx_packets", "tx_packets"] {
+            assert_eq!(in_use(&summary, key), [true, true], "{summary}");
+        }
+    });
+}
+
+#[test]
+fn four_workers_all_serve_through_one_queue() {
+    in_namespace(|home| {
+        let summary = play_on_tap(home, "--workers 4 --queues 1");
+        assert_eq!(in_use(&summary, "rx_packets"), [true, false, false, false], "{summary}");
+        assert_eq!(in_use(&summary, "snapshots"), [true, true, true, true], "{summary}");
+    });
+}
+
+#[test]
+fn dpdk_bots_play_against_a_socket_server_over_a_veth_once_its_checksums_are_mended_as_advised() {
+    in_namespace(|home| {
+        configure("ip link add host0 type veth peer name bots0");
+        configure("ip address add 198.18.0.1/24 dev host0");
+        configure("ip link set host0 up");
+        configure("ip link set bots0 up");
+        let (server, address) = home.serve_with("--listen 198.18.0.1:40000 --workers 2 --players 60");
+        let flags = "--vdev net_af_packet0,iface=bots0 --mbufs 16383 --duration 1";
+        let unheard = home.run(&format!("loadgen --server {address} --players 1 {flags}"));
+        assert!(unheard.code == Some(1) && unheard.stdout.contains("ethtool -K"), "{unheard:?}");
+        configure("ethtool -K host0 tx off");
+        let bots = home.play(address, 60, flags);
+        assert_eq!(bots["pmd"], "net_af_packet");
+        let summary = server.stop().json(0);
+        assert_eq!(in_use(&summary, "rx_packets"), [true, true], "{summary}");
+    });
+}
+
+#[test]
+fn a_signal_tells_the_clients_of_a_dpdk_server_and_removes_its_tap() {
+    in_namespace(|home| {
+        let (server, address) = serve_on_tap(home, "--workers 2");
+        let mut player = Player::join(home, address, "");
+        assert!(has_tap());
+        assert_eq!(server.stop().json(0)["players"], 1);
+        player.assert_told_of_shutdown();
+        assert!(!has_tap());
+    });
+}
+
+#[test]
+fn a_dpdk_server_restarts_on_its_tap_after_kill_9() {
+    in_namespace(|home| {
+        for signal in [libc::SIGKILL, libc::SIGTERM] {
+            let (server, address) = serve_on_tap(home, "");
+            Player::join(home, address, "");
+            server.signal(signal);
+            assert_eq!(server.finish().code, (signal == libc::SIGTERM).then_some(0));
+        }
+    });
+}
