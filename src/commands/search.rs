@@ -17,7 +17,7 @@ const RESOLUTION: f64 = 0.05;
 /// Doubles or halves the players until one count holds and another does not, then bisects. Returns a run at the
 /// capacity, with `limited_by` taken from the least count that failed. If none holds, the capacity is zero.
 pub(super) fn search<G: Game>(arguments: &BenchArgs, interrupt: &Interrupt) -> Result<Outcome, Failure> {
-    let (mut best, mut failed): (Option<(u32, Outcome)>, Option<(u32, Outcome)>) = (None, None);
+    let [mut best, mut failed]: [Option<(u32, Outcome)>; 2] = [None, None];
     let most = arguments.max_players.unwrap_or(MAX_BOTS);
     let mut players = most.min(arguments.world.bots()? as u32);
     loop {
