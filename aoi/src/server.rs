@@ -66,7 +66,8 @@ impl<G: Game> Replicator<G> {
     pub fn update(&mut self, shard: &Shard<G>) {
         self.tick = shard.tick();
         self.replicas.update(&self.rules, &self.layout, shard.store(), self.tick);
-        self.codes.begin_tick(shard.store().slots());
+        let source = codes::Source { layout: &self.layout, replicas: &self.replicas, tick: self.tick };
+        self.codes.begin_tick(&source, shard.store());
         self.search.note_arrivals(shard.store(), self.tick);
     }
 }
@@ -85,6 +86,7 @@ impl<'a, G: Game> Viewer<'a, G> {
 
     #[inline]
     fn can_see(&self, slot: Slot) -> bool {
-        self.shard.rules().game.can_see(self.state, &self.shard.store().record(slot).state)
+        // Without a bounds check that could panic, a game that hides nothing pays nothing.
+        self.shard.store().state(slot).is_none_or(|state| self.shard.rules().game.can_see(self.state, state))
     }
 }

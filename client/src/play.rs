@@ -27,6 +27,7 @@ pub struct Play<G: Game> {
     pub notices: VecDeque<Notice<G>>,
     prediction: Option<Prediction<G::Entity>>,
     inputs: Inputs<G::Input>,
+    awaits_avatar: bool,
     input_clock: InputClock,
     server_clock: ServerClock,
     tick_hz: f64,
@@ -44,6 +45,7 @@ impl<G: Game> Play<G> {
             notices: VecDeque::new(),
             prediction: None,
             inputs: Inputs::new(),
+            awaits_avatar: true,
             input_clock: InputClock::new(now.as_secs_f64(), tick_hz),
             server_clock: ServerClock::new(now.as_secs_f64(), welcome.tick),
             tick_hz,
@@ -84,6 +86,9 @@ impl<G: Game> Play<G> {
         if receipt.leads {
             let now = now.as_secs_f64();
             stats.choke += (f32::from(u8::from(receipt.choked)) - stats.choke) / SMOOTHING;
+            if std::mem::take(&mut self.awaits_avatar) {
+                self.input_clock = InputClock::new(now, self.tick_hz);
+            }
             self.server_clock.observe(now, receipt.tick, self.tick_hz);
             self.input_clock
                 .observe(now, receipt.input_margin, self.tick_hz, || link.stats().ping.as_secs_f64());
@@ -139,7 +144,7 @@ impl<G: Game> Play<G> {
 
     #[inline]
     pub fn input_due(&self, now: Duration) -> bool {
-        self.mirror.avatar().is_some() && self.input_clock.is_due(now.as_secs_f64())
+        !self.awaits_avatar && self.input_clock.is_due(now.as_secs_f64())
     }
 
     #[inline]

@@ -10,8 +10,9 @@ pub use jitter::JitterBuffer;
 pub use pacing::Pacing;
 use tickmesh_aoi::{View, read_inputs};
 use tickmesh_pmd::Flow;
-use tickmesh_sim::engine::Slot;
+use tickmesh_sim::engine::{Rewind, Slot};
 use tickmesh_sim::{EntityId, Game, Join, Tick};
+use tickmesh_wire::cache::prefetch;
 use tickmesh_wire::{ClientIndex, Hello, Link, Sequence};
 
 use crate::{Counters, Settings};
@@ -25,28 +26,38 @@ pub enum Standing {
 }
 
 /// Not `Clone`, so that no two cores can seal with one nonce.
+///
+/// The fields are in the order of who reads them, so that each phase of a tick loads few cache lines.
+#[repr(C, align(64))]
 pub struct Session<G: Game> {
+    pub intent: Intent<G::Input>,
+    pub pacing: Pacing,
     pub link: Link,
     /// The way back to the client, as its last authentic packet came.
     pub flow: Flow,
-    pub client_id: u64,
-    pub avatar: EntityId,
-    pub standing: Standing,
     /// Whether the client has shown, by sending data, that it has the welcome.
     pub playing: bool,
-    /// Whether messages may be waiting in the link.
-    pub has_mail: bool,
-    pub backlogged: bool,
-    /// What the game was last told of that, unless it has never been told by this session.
-    pub told_backlogged: Option<bool>,
+    pub standing: Standing,
     pub interpolation: Duration,
-    pub inputs: JitterBuffer<G::Input>,
-    pub pacing: Pacing,
-    pub view: View<G::Entity>,
     /// Entities in the last snapshot's view.
     pub visible: u32,
+    pub view: View<G::Entity>,
+    pub client_id: u64,
     /// The link's counts of dropped messages, as far as they have been added to a worker's.
-    pub counted_drops: (u64, u64),
+    counted_drops: (u64, u64),
+}
+
+/// All that a step reads of a session.
+pub struct Intent<I> {
+    pub avatar: EntityId,
+    /// The most delay that the client can truly have had.
+    pub credible_delay: Rewind,
+    /// Whether messages may be waiting in the link.
+    pub has_mail: bool,
+    /// Whether reliable messages to the client are piling up, and what the game was last told of that.
+    pub backlogged: bool,
+    pub told_backlogged: bool,
+    pub inputs: JitterBuffer<I>,
 }
 
 impl<G: Game> Session<G> {
@@ -60,22 +71,34 @@ impl<G: Game> Session<G> {
     ) -> Self {
         let interpolation_ms = u32::from(hello.interpolation_ms).min(settings.max_interpolation_ms);
         Self {
-            pacing: Pacing::new(hello.rates, settings, link.client_index().0),
+            intent: Intent {
+                avatar: EntityId::default(),
+                credible_delay: Rewind::NONE,
+                has_mail: false,
+                backlogged: false,
+                told_backlogged: false,
+                inputs: JitterBuffer::new(settings.genesis.setup.tick_hz),
+            },
+            pacing: Pacing::new(hello.rates, settings),
             link,
             flow,
-            client_id: join.client_id,
-            avatar: EntityId::default(),
-            standing: Standing::Arriving { join, replaces },
             playing: false,
-            has_mail: false,
-            backlogged: false,
-            told_backlogged: Some(false),
+            client_id: join.client_id,
+            standing: Standing::Arriving { join, replaces },
             interpolation: Duration::from_millis(interpolation_ms.into()),
-            inputs: JitterBuffer::new(settings.genesis.setup.tick_hz),
-            view: View::new(hello.audit),
             visible: 0,
+            view: View::new(hello.audit),
             counted_drops: (0, 0),
         }
+    }
+
+    /// Starts loading what opening a datagram needs.
+    #[inline]
+    pub fn prefetch_for_opening(&self) {
+        prefetch(&self.intent);
+        prefetch(&self.pacing);
+        prefetch(&self.link);
+        prefetch(&self.flow);
     }
 
     pub fn index(&self) -> ClientIndex {
@@ -96,7 +119,7 @@ impl<G: Game> Session<G> {
         body: &[u8],
         counters: &mut Counters,
     ) {
-        (self.playing, self.has_mail) = (true, true);
+        (self.playing, self.intent.has_mail) = (true, true);
         if body.is_empty() {
             return;
         }
@@ -104,7 +127,7 @@ impl<G: Game> Session<G> {
             counters.over_command_rate += 1;
             return;
         }
-        let inputs = &mut self.inputs;
+        let inputs = &mut self.intent.inputs;
         match read_inputs(body, inputs.newest(), tick, |number, input| {
             inputs.insert(number, input, tick, counters)
         }) {

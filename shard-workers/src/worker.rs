@@ -35,6 +35,8 @@ use crate::{Clock, Phase, Report, Settings, Totals};
 
 /// Bursts that a due tick waits for, so that inputs which have already arrived are not a tick late.
 const BURSTS_BEFORE_STEP: u32 = 64;
+/// The most bursts that are taken between two batches of snapshots.
+const BURSTS_PER_BATCH: u32 = 4;
 /// Datagrams that can wait for sessions in transit.
 const PARKING: usize = 4_096;
 
@@ -119,6 +121,7 @@ pub struct Worker<G: Game, P: Port> {
     leaving: Vec<EntityId>,
     /// Sessions still to be served in this tick, the next last.
     due_sessions: Vec<ClientIndex>,
+    /// Avatars that the grid leaves out: spectators, and any without a position.
     unplaced: Vec<Slot>,
     /// The most ticks that an update sent in this tick had waited.
     longest_wait: u64,
@@ -187,6 +190,12 @@ impl<G: Game, P: Port> Worker<G, P> {
         }
         self.watch.start(clock);
         let received = self.receive(clock);
+        // Clients keep sending at their own rate when snapshots are shed, so receiving must be able to outrun serving.
+        for _ in 1..if received && self.stage == Stage::Replicating { BURSTS_PER_BATCH } else { 0 } {
+            if !self.receive(clock) {
+                break;
+            }
+        }
         let activity = match self.stage {
             Stage::BetweenTicks => self.begin_tick(clock, received),
             Stage::Exchanging(awaited) => self.continue_exchange(clock, awaited),

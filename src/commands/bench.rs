@@ -300,6 +300,9 @@ impl<G: Game, B: Port> Rig<G, B> {
             }
             if !worked && self.naps {
                 std::thread::sleep(Duration::from_micros(200));
+            } else if !worked {
+                // The bots' core may be the other half of a worker's.
+                (0..64).for_each(|_| std::hint::spin_loop());
             }
             let began = std::mem::replace(&mut now, self.clock.now());
             self.busy += if worked { now - began } else { Duration::ZERO };

@@ -8,19 +8,20 @@ use tickmesh_pmd::sim::{Bandwidth, BurstLoss, Conditions};
 use tickmesh_sim::Game;
 
 use super::loadgen::{log_progress, verdict};
-use crate::options::{BotOptions, WorldOptions, parse_fraction};
+use crate::options::{BotOptions, WorldOptions, parse_fraction, parse_seconds};
 use crate::summary::{Summary, bot_drops, rounded};
 use crate::{Failure, Simulation};
 
-/// The play before anything is measured, once all bots are in.
-const WARM_UP: Duration = Duration::from_secs(2);
 const MEAN_BURST: f64 = 5.0;
 
 #[derive(clap::Args, Debug)]
 pub(crate) struct SimulateArgs {
-    /// How many ticks to run. The warm-up, which is at most the first half, is left out of rates
+    /// How many ticks to run. Rates leave out the warm-up
     #[arg(long, value_name = "N", default_value_t = 600, value_parser = value_parser!(u64).range(1..=1 << 40))]
     ticks: u64,
+    /// How long to play before measuring, once all are in [default: 2, or the first half of a short run]
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    warm_up: Option<Duration>,
     /// End with one line of JSON
     #[arg(long)]
     json: bool,
@@ -88,11 +89,12 @@ impl SimulateArgs {
         simulation.network().set_conditions(self.network.conditions());
         simulation.start_bots(wanted, self.bots.rates());
 
-        let mut warm_at = None;
-        while simulation.ticks() < self.ticks / 2 && warm_at.is_none_or(|at| simulation.now() < at) {
+        let (mut warm_at, latest_start) =
+            (None, if self.warm_up.is_some() { self.ticks - 1 } else { self.ticks / 2 });
+        while simulation.ticks() < latest_start && warm_at.is_none_or(|at| simulation.now() < at) {
             simulation.run_ticks(1);
             if simulation.ledger.players >= wanted as u64 {
-                warm_at.get_or_insert(simulation.now() + WARM_UP);
+                warm_at.get_or_insert(simulation.now() + self.warm_up.unwrap_or(Duration::from_secs(2)));
             }
         }
         let (before, cpu_before) = (simulation.tally(), simulation.worker_cpu().to_vec());

@@ -15,7 +15,13 @@ fn an_avatar_that_runs_to_and_fro_over_a_border_has_one_owner_and_gets_each_effe
     let mut heading = Angle::ZERO;
     world.player(runner).steer(move |client, _| {
         let x = client.predicted().and_then(State::position).unwrap().x.floor();
-        heading = if x > 260 { Angle::degrees(180) } else if x < 251 { Angle::ZERO } else { heading };
+        heading = if x > 260 {
+            Angle::degrees(180)
+        } else if x < 251 {
+            Angle::ZERO
+        } else {
+            heading
+        };
         Input { heading, speed: 30, shoot: true }
     });
     world.player(west).hold(Input { heading: Angle::ZERO, speed: 0, shoot: true });
@@ -35,7 +41,8 @@ fn an_avatar_that_runs_to_and_fro_over_a_border_has_one_owner_and_gets_each_effe
         heard[1].extend(numbers(world.notices(east)));
     }
     assert!(heard.iter().all(|heard| heard.iter().copied().eq(0..1_200)));
-    let bodies = ids.map(|id| if let Some(Entity::Body(body)) = world.entity(id) { body.clone() } else { panic!() });
+    let bodies =
+        ids.map(|id| if let Some(Entity::Body(body)) = world.entity(id) { body.clone() } else { panic!() });
     let [runner, west, east] = &bodies;
     assert!(runner.hits > 1_000 && runner.wounds > 2_000, "{runner:?}");
     assert_eq!((runner.wounds, runner.hits), (west.hits + east.hits, west.wounds + east.wounds));
@@ -48,13 +55,16 @@ fn an_entity_is_drawn_without_a_flicker_or_a_jump_while_it_and_its_viewer_cross_
     let mut world = world(4, |_| {});
     world.network().set_conditions(link(75, 0.0));
     let (viewer, runner) = (world.join(1, "240 236"), world.join(2, "236 246"));
-    [viewer, runner].into_iter().for_each(|player| world.player(player).hold(Input { heading: Angle::degrees(45), speed: 6, shoot: false }));
+    [viewer, runner].into_iter().for_each(|player| {
+        world.player(player).hold(Input { heading: Angle::degrees(45), speed: 6, shoot: false })
+    });
     world.run_for(ms(1_000));
     let mut last = None;
     for _ in 0..360 {
         world.run_ticks(1);
         let now = world.now();
-        let drawn: Vec<_> = world.player(viewer).client.entities(now).map(|(_, entity)| entity.position().unwrap()).collect();
+        let drawn: Vec<_> =
+            world.player(viewer).client.entities(now).map(|(_, entity)| entity.position().unwrap()).collect();
         let [position] = drawn[..] else { panic!("{} entities are drawn", drawn.len()) };
         let step = last.replace(position).map_or(0.1, |last| position.distance(last).to_f64());
         assert!((0.07..0.13).contains(&step), "a step of {step} m in one frame");
@@ -72,7 +82,9 @@ fn trades_under_loss_and_handoffs_conserve_every_item() {
             world.run_ticks(1);
             for good in 0..2 {
                 let purses = world.entities().filter_map(|(_, record)| record.state.purse());
-                let (held, minted) = purses.fold((0, 0), |(held, minted), it| (held + it.bag[good] + it.escrow[good], minted + it.minted[good]));
+                let (held, minted) = purses.fold((0, 0), |(held, minted), it| {
+                    (held + it.bag[good] + it.escrow[good], minted + it.minted[good])
+                });
                 assert_eq!(held, minted, "seed {seed}, tick {}", world.ticks());
             }
         }

@@ -17,29 +17,43 @@ fn a_link_that_falls_to_5_kb_a_second_keeps_its_ping_recovers_and_costs_the_othe
     let players: Vec<_> = (0..4).map(|client_id| world.join_as(client_id, "", Config::default())).collect();
     world.run_for(ms(3_000));
     let second = |world: &mut Simulation<Arena>| {
-        let (before, mut worst) = (players.iter().map(|&it| world.player(it).client.stats()).collect::<Vec<_>>(), Duration::ZERO);
+        let (before, mut worst) =
+            (players.iter().map(|&it| world.player(it).client.stats()).collect::<Vec<_>>(), Duration::ZERO);
         for _ in 0..10 {
             world.run_for(ms(100));
             worst = players.iter().map(|&it| world.player(it).client.stats().ping).fold(worst, Duration::max);
         }
         let after = players.iter().map(|&it| world.player(it).client.stats()).zip(before);
-        (worst, after.map(|(now, then)| (now.snapshots - then.snapshots, now.bytes_in - then.bytes_in, now.pace.current_update_hz)).collect::<Vec<_>>())
+        (
+            worst,
+            after
+                .map(|(now, then)| {
+                    (now.snapshots - then.snapshots, now.bytes_in - then.bytes_in, now.pace.current_update_hz)
+                })
+                .collect::<Vec<_>>(),
+        )
     };
     assert!(second(&mut world).1.iter().any(|&(_, bytes, _)| bytes > 9_000), "the link would not be narrow");
 
-    let narrow = Conditions { bandwidth: Some(Bandwidth { bytes_per_s: 5_000, queue_bytes: 20_000 }), ..link(50, 0.0) };
+    let narrow = Conditions {
+        bandwidth: Some(Bandwidth { bytes_per_s: 5_000, queue_bytes: 20_000 }),
+        ..link(50, 0.0)
+    };
     players.iter().for_each(|&player| world.impair(player, Direction::Down, Some(narrow)));
     let (others, mut bytes) = (world.tally(), 0);
     for elapsed in 1..=30 {
         let (ping, traffic) = second(&mut world);
         println!("{elapsed} s: ping {ping:?}, {traffic:?}");
-        // The queue that builds before the server can know of it takes a moment to drain.
-        assert!(ping < if elapsed > 3 { ms(200) } else { ms(900) }, "{ping:?} after {elapsed} s");
+        // The queue that builds before the server can know of it must drain, and the smoothed ping follow.
+        assert!(ping < if elapsed > 3 { ms(200) } else { ms(500) }, "{ping:?} after {elapsed} s");
         bytes += traffic.iter().map(|it| it.1).sum::<u64>();
     }
-    assert!(bytes / 4 / 30 > 3_000, "the link is left idle: {} bytes a second", bytes / 4 / 30);
+    assert!(bytes / 4 / 30 > 2_500, "the link is left idle: {} bytes a second", bytes / 4 / 30);
     let now = world.tally();
-    assert!((now.snapshots - others.snapshots) as f64 >= 0.999 * 200.0 * 30.0 * (now.at - others.at).as_secs_f64());
+    assert!(
+        (now.snapshots - others.snapshots) as f64
+            >= 0.999 * 200.0 * 30.0 * (now.at - others.at).as_secs_f64()
+    );
     assert!(now.pings.iter().all(|&ping| ping < ms(103)));
 
     players.iter().for_each(|&player| world.impair(player, Direction::Down, None));

@@ -22,7 +22,12 @@ fn farewell(world: &mut World, player: usize) -> Option<(FarewellReason, String)
 }
 
 /// Runs a client that is not one of the simulation's own, passing on the datagrams that `passes` takes.
-fn run_stranger<G: Game>(world: &mut World, client: &mut Client<G>, ticks: u64, passes: impl Fn(&[u8]) -> bool) -> u64 {
+fn run_stranger<G: Game>(
+    world: &mut World,
+    client: &mut Client<G>,
+    ticks: u64,
+    passes: impl Fn(&[u8]) -> bool,
+) -> u64 {
     let mut port = world.network().clients("198.18.9.9:5000".parse().unwrap(), 1);
     let (mut out, mut burst) = ([0; MAX_DATAGRAM_BYTES], Vec::new());
     for _ in 0..ticks {
@@ -62,7 +67,10 @@ fn a_client_that_crashes_is_back_in_its_avatar_within_a_second_from_the_same_por
     world.run_for(ms(1_200));
     assert!(world.place(avatar).x.floor() >= 410);
     let totals = world.totals();
-    assert_eq!((totals.players, totals.entities, totals.counters.joins, totals.counters.takeovers), (1, 1, 1, 2));
+    assert_eq!(
+        (totals.players, totals.entities, totals.counters.joins, totals.counters.takeovers),
+        (1, 1, 1, 2)
+    );
 }
 
 #[test]
@@ -71,7 +79,10 @@ fn without_takeover_the_first_session_stays() {
     let (first, second) = (world.join(7, ""), world.connect(7, b"", Config::default()));
     world.run_for(ms(11_000));
     assert!(is_playing(&mut world, first));
-    assert!(matches!(world.player(second).client.status(), Status::Ended(Ended::Handshake(ConnectError::NoAnswerToRequest(_)))));
+    assert!(matches!(
+        world.player(second).client.status(),
+        Status::Ended(Ended::Handshake(ConnectError::NoAnswerToRequest(_)))
+    ));
 }
 
 #[test]
@@ -84,13 +95,21 @@ fn a_change_of_port_and_then_of_ip_keeps_the_avatar_without_a_reconnect() {
         let old = world.player(player).address();
         world.network().rebind(old, address.parse().unwrap());
         world.run_for(ms(2_000));
-        let (before, received) = (world.place(avatar), world.worker_totals().iter().map(|it| it.port.rx_packets).collect::<Vec<_>>());
+        let (before, received) = (
+            world.place(avatar),
+            world.worker_totals().iter().map(|it| it.port.rx_packets).collect::<Vec<_>>(),
+        );
         let snapshots = world.player(player).client.stats().snapshots;
         world.player(player).hold(Input { speed: 10, ..Input::default() });
         world.run_for(ms(1_000));
         world.player(player).hold(Input::default());
-        assert!(world.place(avatar).distance(before).floor() >= 8 && world.player(player).client.stats().snapshots >= snapshots + 9);
-        queues.extend(world.worker_totals().iter().zip(received).position(|(now, then)| now.port.rx_packets > then));
+        assert!(
+            world.place(avatar).distance(before).floor() >= 8
+                && world.player(player).client.stats().snapshots >= snapshots + 9
+        );
+        queues.extend(
+            world.worker_totals().iter().zip(received).position(|(now, then)| now.port.rx_packets > then),
+        );
     }
     let counters = world.totals().counters;
     assert_eq!((counters.rebinds, counters.joins, counters.takeovers), (4, 1, 0));
@@ -102,7 +121,9 @@ fn a_change_of_port_and_then_of_ip_keeps_the_avatar_without_a_reconnect() {
 fn one_client_too_many_is_denied_and_a_full_server_takes_everyone_back_within_a_second() {
     let mut world = world(4, |settings| settings.max_clients = 200);
     world.network().set_conditions(link(30, 0.0));
-    let players: Vec<_> = (0..200).map(|client_id| world.connect(client_id, b"", Config { decode: false, ..Config::default() })).collect();
+    let players: Vec<_> = (0..200)
+        .map(|client_id| world.connect(client_id, b"", Config { decode: false, ..Config::default() }))
+        .collect();
     let all_in = |world: &mut World| players.iter().all(|&player| is_playing(world, player));
     world.until(ms(1_000), "all are in", all_in);
     let extra = world.connect(200, b"", Config::default());
@@ -111,7 +132,8 @@ fn one_client_too_many_is_denied_and_a_full_server_takes_everyone_back_within_a_
     assert!(reason.to_string().ends_with("is full"), "{reason}");
 
     for &player in &players {
-        world.player(player).client = world.client(player as u64, b"", Config { decode: false, ..Config::default() });
+        world.player(player).client =
+            world.client(player as u64, b"", Config { decode: false, ..Config::default() });
     }
     world.until(ms(1_000), "all are back", all_in);
     assert_eq!((world.totals().players, world.totals().entities), (200, 200));
@@ -134,7 +156,9 @@ fn a_client_of_another_game_is_told_so_and_nothing_is_spawned() {
     let mut world = world(2, |_| {});
     let mut stranger = world.client::<Arena>(1, b"", Config::default());
     run_stranger(&mut world, &mut stranger, 30, |_| true);
-    let Status::Ended(Ended::Farewell { reason: FarewellReason::Schema, text }) = stranger.status() else { panic!() };
+    let Status::Ended(Ended::Farewell { reason: FarewellReason::Schema, text }) = stranger.status() else {
+        panic!()
+    };
     assert!(text.contains("the server runs probe"), "{text}");
     assert_eq!((world.totals().entities, world.totals().counters.refused), (0, 1));
 }
@@ -147,19 +171,25 @@ fn a_client_without_a_hello_gets_keep_alives_until_the_timeout_and_evicts_nobody
     let is_payload = |datagram: &[u8]| datagram[0] & 0xf == 5;
     let received = run_stranger(&mut world, &mut silent, 11 * 60, |datagram| !is_payload(datagram));
     assert!((80..=110).contains(&received), "{received} datagrams in ten seconds");
-    assert!(matches!(silent.status(), Status::Ended(Ended::Farewell { .. })) && is_playing(&mut world, player));
+    assert!(
+        matches!(silent.status(), Status::Ended(Ended::Farewell { .. })) && is_playing(&mut world, player)
+    );
     assert_eq!((world.totals().entities, world.totals().counters.timeouts), (1, 1));
 }
 
 #[test]
 fn a_player_whom_the_game_refuses_or_removes_is_told_why() {
     let mut world = world(4, |_| {});
-    let (director, removed, refused) = (Director::new(&mut world), world.join(1, "400 9"), world.connect(2, b"refuse", Config::default()));
+    let (director, removed, refused) =
+        (Director::new(&mut world), world.join(1, "400 9"), world.connect(2, b"refuse", Config::default()));
     let avatar = world.id(removed);
     director.apply(&mut world, avatar, Effect::Vanish);
     world.run_for(ms(300));
     assert_eq!(farewell(&mut world, refused), Some((FarewellReason::Refused, "not on the list".to_owned())));
-    assert_eq!(farewell(&mut world, removed), Some((FarewellReason::Refused, "the game removed this player".to_owned())));
+    assert_eq!(
+        farewell(&mut world, removed),
+        Some((FarewellReason::Refused, "the game removed this player".to_owned()))
+    );
     assert_eq!(world.totals().players, 1);
 }
 
@@ -183,6 +213,8 @@ fn a_stopping_server_tells_every_client_and_lets_every_avatar_leave() {
     let players: Vec<_> = (0..40).map(|client_id| world.join(client_id, "")).collect();
     world.stop_server();
     world.run_for(ms(200));
-    assert!(players.iter().all(|&player| farewell(&mut world, player).unwrap().0 == FarewellReason::Shutdown));
+    assert!(
+        players.iter().all(|&player| farewell(&mut world, player).unwrap().0 == FarewellReason::Shutdown)
+    );
     assert_eq!(world.entities().count(), 0);
 }

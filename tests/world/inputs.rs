@@ -74,12 +74,18 @@ fn a_client_that_freezes_or_runs_at_10_fps_gains_no_speed_and_its_latency_recove
 
 #[test]
 fn with_no_round_trip_and_15_packets_a_second_no_input_is_late() {
-    let (mut world, player) = one_player(0, Config { rates: Rates { update_hz: 15, command_hz: 15, ..RATES }, ..Config::default() });
+    let (mut world, player) = one_player(
+        0,
+        Config { rates: Rates { update_hz: 15, command_hz: 15, ..RATES }, ..Config::default() },
+    );
     world.player(player).hold(RUN);
     let before = world.totals().counters;
     world.run_for(ms(20_000));
     let counted = world.totals().counters.since(&before);
-    assert_eq!((counted.inputs_repeated, counted.input_trimmed, world.player(player).client.stats().mispredictions), (0, 0, 0));
+    assert_eq!(
+        (counted.inputs_repeated, counted.input_trimmed, world.player(player).client.stats().mispredictions),
+        (0, 0, 0)
+    );
 }
 
 #[test]

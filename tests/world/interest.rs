@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use tickmesh::client::{Config, Interest, Rates, Shape};
 use tickmesh::Detail;
+use tickmesh::client::{Config, Interest, Rates, Shape};
 use tickmesh_sim::{Angle, EntityId, Fixed, Vec3};
 
 use crate::probe::{Entity, Input, Token, Tome};
@@ -28,7 +28,13 @@ fn a_declared_interest_narrows_the_view_and_cannot_widen_it() {
     let mut world = world(4, |_| {});
     let (mut director, viewer) = (Director::new(&mut world), world.join(1, "250 250"));
     let tome = Tome { position: Vec3::int(250, 235, 0), ..Tome::default() };
-    let entities = [token(260, 250).into(), token(290, 250).into(), token(230, 250).into(), tome.into(), token(330, 250).into()];
+    let entities = [
+        token(260, 250).into(),
+        token(290, 250).into(),
+        token(230, 250).into(),
+        tome.into(),
+        token(330, 250).into(),
+    ];
     let [near, ahead, behind, tome, _beyond] = director.spawn_all(&mut world, entities)[..] else { panic!() };
     let within = |shape| Interest { shape, ..Interest::default() };
     let cases = [
@@ -45,7 +51,11 @@ fn a_declared_interest_narrows_the_view_and_cannot_widen_it() {
         expected.sort();
         assert_eq!(world.visible(viewer), expected, "{interest:?}");
     }
-    world.player(viewer).client.set_interest(within(Shape::Cone { radius: Fixed::int(50), half_angle: Angle::degrees(30) })).unwrap();
+    world
+        .player(viewer)
+        .client
+        .set_interest(within(Shape::Cone { radius: Fixed::int(50), half_angle: Angle::degrees(30) }))
+        .unwrap();
     world.player(viewer).hold(Input { heading: Angle::degrees(180), speed: 1, shoot: false });
     world.run_for(ms(400));
     assert_eq!(world.visible(viewer), [behind]);
@@ -65,7 +75,8 @@ fn broadcast_shows_the_whole_world_across_all_workers() {
 #[test]
 fn no_state_of_a_hidden_entity_and_no_owner_field_reaches_another_client() {
     let mut world = world(4, |_| {});
-    let (mut director, viewer, other) = (Director::new(&mut world), world.join(1, "250 250"), world.join(2, "260 260"));
+    let (mut director, viewer, other) =
+        (Director::new(&mut world), world.join(1, "250 250"), world.join(2, "260 260"));
     let id = director.spawn(&mut world, Token { stride: CREEP, ..token(260, 250) });
     for _ in 0..10 {
         world.until(ms(400), "it shows", |world| world.seen(viewer, id).is_some());
@@ -97,12 +108,15 @@ fn a_spectator_sees_and_crosses_borders_and_is_seen_by_nobody() {
 fn rate_and_precision_fall_with_distance_and_return_with_it() {
     let mut world = world(1, |settings| settings.detail = Detail::Rings);
     let (mut director, viewer) = (Director::new(&mut world), world.join(1, "250 250"));
-    let ids = director.spawn_all(&mut world, [260, 285, 305].map(|x| Token { stride: CREEP, ..token(x, 250) }.into()));
+    let ids = director
+        .spawn_all(&mut world, [260, 285, 305].map(|x| Token { stride: CREEP, ..token(x, 250) }.into()));
     world.run_for(ms(300));
     assert_eq!(updates(&mut world, viewer, &ids, 4), [120, 60, 30]);
     let precisions = |world: &mut World| {
         let mirror = world.player(viewer).client.mirror().unwrap();
-        ids.iter().map(|id| mirror.entities().find(|track| track.id() == *id).unwrap().precision_bits()).collect::<Vec<_>>()
+        ids.iter()
+            .map(|id| mirror.entities().find(|track| track.id() == *id).unwrap().precision_bits())
+            .collect::<Vec<_>>()
     };
     assert_eq!(precisions(&mut world), [6, 6, 4]);
 
@@ -130,7 +144,11 @@ fn an_entitys_own_interval_and_dormancy_hold_its_updates_back() {
     let mut world = world(1, |_| {});
     let (mut director, viewer) = (Director::new(&mut world), world.join(1, "250 250"));
     let moving = Token { stride: CREEP, ..token(255, 250) };
-    let kinds = [moving.clone(), Token { interval_ms: 500, ..moving.clone() }, Token { dormant: true, ..moving.clone() }];
+    let kinds = [
+        moving.clone(),
+        Token { interval_ms: 500, ..moving.clone() },
+        Token { dormant: true, ..moving.clone() },
+    ];
     let ids = director.spawn_all(&mut world, kinds.map(Entity::from));
     world.run_for(ms(300));
     assert_eq!(updates(&mut world, viewer, &ids, 4), [120, 8, 0]);

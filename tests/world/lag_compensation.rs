@@ -8,11 +8,19 @@ use crate::probe::{Entity, Input};
 use crate::rig::{Rig, World, genesis, link, ms, simulation};
 
 /// The share of shots that hit a target which runs across the line of fire, around (`x`, `y`), from 25 m west.
-fn hit_rate(max_rewind_ms: u16, (x, y): (i32, i32), config: Config, max_interpolation_ms: u32) -> (f64, World) {
+fn hit_rate(
+    max_rewind_ms: u16,
+    (x, y): (i32, i32),
+    config: Config,
+    max_interpolation_ms: u32,
+) -> (f64, World) {
     let genesis = Genesis { max_rewind_ms, ..genesis("still", 2, 1) };
-    let mut world: World = simulation(&genesis, 4, |settings| (settings.rebalance, settings.max_interpolation_ms) = (false, max_interpolation_ms));
+    let mut world: World = simulation(&genesis, 4, |settings| {
+        (settings.rebalance, settings.max_interpolation_ms) = (false, max_interpolation_ms)
+    });
     world.network().set_conditions(link(40, 0.0));
-    let (shooter, target) = (world.join_as(1, &format!("{} {y}", x - 25), config), world.join(2, &format!("{x} {y}")));
+    let (shooter, target) =
+        (world.join_as(1, &format!("{} {y}", x - 25), config), world.join(2, &format!("{x} {y}")));
     let mut heading = Angle::degrees(90);
     world.player(target).steer(move |client, _| {
         let offset = client.predicted().and_then(State::position).unwrap().y.floor() - y;

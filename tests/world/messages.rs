@@ -1,7 +1,7 @@
 //! Messages and events between players and the game.
 
-use tickmesh::client::{Delivery, Ended, FarewellReason, Notice, SendError, Status};
 use tickmesh::Bounds;
+use tickmesh::client::{Delivery, Ended, FarewellReason, Notice, SendError, Status};
 use tickmesh_sim::Group;
 
 use crate::probe::{Entity, Message, To};
@@ -23,7 +23,8 @@ fn each_audience_is_exactly_who_it_says_across_workers() {
     world.run_for(ms(300));
     let expected: [&[u32]; 5] = [&[1, 3, 4, 5], &[4, 5], &[3, 5], &[2, 5], &[3, 4, 5]];
     for (player, expected) in players.into_iter().zip(expected) {
-        let (events, messages): (Vec<_>, Vec<_>) = numbers(world.notices(player)).into_iter().partition(|&number| number > 10);
+        let (events, messages): (Vec<_>, Vec<_>) =
+            numbers(world.notices(player)).into_iter().partition(|&number| number > 10);
         assert_eq!(messages, expected);
         assert_eq!(events.iter().map(|number| number - 10).collect::<Vec<_>>(), expected);
     }
@@ -51,7 +52,10 @@ fn a_message_one_byte_over_the_limit_is_an_error_and_the_next_arrives() {
     let mut world = world(1, |_| {});
     let player = world.join(1, "");
     let client = &mut world.player(player).client;
-    assert_eq!(client.send(Delivery::Reliable, Message::Blob(vec![0; LARGEST + 1])), Err(SendError::TooLarge));
+    assert_eq!(
+        client.send(Delivery::Reliable, Message::Blob(vec![0; LARGEST + 1])),
+        Err(SendError::TooLarge)
+    );
     assert_eq!(client.send(Delivery::Unreliable, Message::Blob(vec![0; 1_200])), Err(SendError::TooLarge));
     client.send(Delivery::Unreliable, Message::Pour(1, LARGEST as u32 + 1)).unwrap();
     world.send(player, Message::Number(5));
@@ -80,8 +84,13 @@ fn a_client_that_sends_faster_than_its_link_is_held_back_and_loses_nothing() {
     let player = world.join(1, "");
     let filler = || Message::Change(Default::default(), crate::probe::Effect::Vanish);
     let client = &mut world.player(player).client;
-    let big = (0..100).take_while(|_| client.send(Delivery::Reliable, Message::Blob(vec![1; 700_000])).is_ok()).count();
-    assert_eq!((big, client.send(Delivery::Reliable, Message::Blob(vec![1; 700_000]))), (2, Err(SendError::Full)));
+    let big = (0..100)
+        .take_while(|_| client.send(Delivery::Reliable, Message::Blob(vec![1; 700_000])).is_ok())
+        .count();
+    assert_eq!(
+        (big, client.send(Delivery::Reliable, Message::Blob(vec![1; 700_000]))),
+        (2, Err(SendError::Full))
+    );
     world.send(player, filler());
     world.until(ms(30_000), "all three arrive", |world| world.totals().counters.messages_received == 3);
 }
@@ -100,5 +109,8 @@ fn the_game_sees_a_backlog_build_and_clear_and_an_overflow_ends_the_session_alou
 
     world.send(player, Message::Pour(300, 10_000));
     world.run_for(ms(200));
-    assert!(matches!(world.player(player).client.status(), Status::Ended(Ended::Farewell { reason: FarewellReason::TooSlow, .. })));
+    assert!(matches!(
+        world.player(player).client.status(),
+        Status::Ended(Ended::Farewell { reason: FarewellReason::TooSlow, .. })
+    ));
 }

@@ -9,9 +9,15 @@ use crate::rig::{RATES, Rig, World, ms, world};
 fn observe(world: &mut World) -> (u64, u64, bool) {
     let (ticks, before, shed) = (world.ticks(), world.tally(), world.totals().counters.ticks_shedding);
     world.run_for(ms(2_000));
-    let (after, per_s) = (world.tally(), |count: u64, seconds: Duration| (count as f64 / seconds.as_secs_f64()).round() as u64);
+    let (after, per_s) = (world.tally(), |count: u64, seconds: Duration| {
+        (count as f64 / seconds.as_secs_f64()).round() as u64
+    });
     let seconds = after.at - before.at;
-    (per_s(world.ticks() - ticks, seconds), per_s(after.snapshots - before.snapshots, seconds * 200), world.totals().counters.ticks_shedding > shed)
+    (
+        per_s(world.ticks() - ticks, seconds),
+        per_s(after.snapshots - before.snapshots, seconds * 200),
+        world.totals().counters.ticks_shedding > shed,
+    )
 }
 
 #[test]
@@ -21,7 +27,14 @@ fn overload_sheds_far_detail_then_update_rate_then_tick_rate_tells_clients_and_r
     world.start_bots(200, RATES);
     world.run_for(ms(1_000));
     assert_eq!(observe(&mut world), (60, 30, false));
-    let told = |world: &World| world.bots().next().map(|bot| bot.stats().pace).map(|pace| (pace.current_tick_hz, pace.current_update_hz)).unwrap();
+    let told = |world: &World| {
+        world
+            .bots()
+            .next()
+            .map(|bot| bot.stats().pace)
+            .map(|pace| (pace.current_tick_hz, pace.current_update_hz))
+            .unwrap()
+    };
 
     // Each look at an entity costs so much that full detail needs a sixth more than a core.
     let look = {
@@ -36,7 +49,10 @@ fn overload_sheds_far_detail_then_update_rate_then_tick_rate_tells_clients_and_r
     COSTS.set((look * 2, Duration::ZERO));
     world.run_for(ms(3_000));
     let (tick_hz, update_hz, _) = observe(&mut world);
-    assert!(tick_hz == 60 && update_hz <= 15 && u64::from(told(&world).1) == update_hz, "{tick_hz} Hz, {update_hz} snapshots");
+    assert!(
+        tick_hz == 60 && update_hz <= 15 && u64::from(told(&world).1) == update_hz,
+        "{tick_hz} Hz, {update_hz} snapshots"
+    );
     assert_eq!(world.totals().counters.ticks_slipped, 0);
 
     COSTS.set((Duration::ZERO, Duration::from_micros(125)));

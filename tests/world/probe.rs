@@ -4,8 +4,8 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use tickmesh_sim::{
-    Angle, Audience, Context, Data, EntityId, Fixed, Game, Geometry, Group, Hitbox, Join, Joined, List, Ray, Setup, Sight,
-    State, Tick, Vec3,
+    Angle, Audience, Context, Data, EntityId, Fixed, Game, Geometry, Group, Hitbox, Join, Joined, List, Ray,
+    Setup, Sight, State, Tick, Vec3,
 };
 
 pub const SIDE: i32 = 510;
@@ -154,7 +154,9 @@ impl Probe {
             (1, _) => context.despawn(),
             (2, Entity::Token(token)) => *me = Tome { position: token.position, pages: List::new() }.into(),
             (2, Entity::Tome(tome)) => *me = Token { position: tome.position, ..Token::default() }.into(),
-            (3..=8, Entity::Tome(tome)) => tome.pages = std::iter::repeat_n(value as u8, 100 * usize::from(value)).collect(),
+            (3..=8, Entity::Tome(tome)) => {
+                tome.pages = std::iter::repeat_n(value as u8, 100 * usize::from(value)).collect()
+            }
             (3..=8, Entity::Token(token)) => token.stride = stride,
             (9..=20, Entity::Token(token)) => token.value = value * 300,
             (21..=22, Entity::Token(token)) => token.hidden = value == 0,
@@ -188,7 +190,8 @@ impl Game for Probe {
     fn join(&self, join: &Join, context: &mut Context<Self>) -> Joined<Entity> {
         let numbers: Vec<i32> = join.text().split(' ').filter_map(|word| word.parse().ok()).collect();
         let position = if let [x, y] = numbers[..] { Vec3::int(x, y, 0) } else { Self::anywhere(context) };
-        let body = Body { position, secret: 0xc0de, team: Group(join.client_id as u32 % 2), ..Body::default() };
+        let body =
+            Body { position, secret: 0xc0de, team: Group(join.client_id as u32 % 2), ..Body::default() };
         match join.text() {
             "refuse" => Joined::Refused("not on the list"),
             text if text.starts_with("watch") => Joined::Spectator(body.into()),
@@ -214,7 +217,11 @@ impl Game for Probe {
             Entity::Body(body) => {
                 body.backlogged = context.is_backlogged();
                 if context.input().is_some_and(|input| input.shoot) {
-                    let ray = Ray { origin: body.position + Vec3::int(0, 0, 1), direction: body.yaw.direction(), length: Fixed::int(45) };
+                    let ray = Ray {
+                        origin: body.position + Vec3::int(0, 0, 1),
+                        direction: body.yaw.direction(),
+                        length: Fixed::int(45),
+                    };
                     body.shots += 1;
                     if let Some(hit) = context.raycast(&ray, |_| true) {
                         body.hits += 1;
@@ -222,7 +229,9 @@ impl Game for Probe {
                     }
                 }
             }
-            Entity::Token(token) if token.stride != Vec3::ZERO => token.position = self.geometry().clamp(token.position + token.stride),
+            Entity::Token(token) if token.stride != Vec3::ZERO => {
+                token.position = self.geometry().clamp(token.position + token.stride)
+            }
             _ if self.is_chaos() => {}
             _ => context.sleep(),
         }
@@ -244,13 +253,16 @@ impl Game for Probe {
             Message::Change(target, effect) => context.effect(target, effect),
             Message::Say(to, number) => context.send(to.audience(), Message::Number(number)),
             Message::Flash(to, number) => context.event(to.audience(), number),
-            Message::Pour(count, size) => (0..count).for_each(|_| context.send(Audience::Owner, Message::Blob(vec![7; size as usize]))),
+            Message::Pour(count, size) => {
+                (0..count).for_each(|_| context.send(Audience::Owner, Message::Blob(vec![7; size as usize])))
+            }
             echo @ (Message::Blob(_) | Message::Number(_)) => context.send(Audience::Owner, echo),
         }
     }
 
     fn hitbox(&self, entity: &Entity) -> Option<Hitbox> {
-        matches!(entity, Entity::Body(_)).then_some(Hitbox { half_width: Fixed::ratio(2, 5), height: Fixed::int(2) })
+        matches!(entity, Entity::Body(_))
+            .then_some(Hitbox { half_width: Fixed::ratio(2, 5), height: Fixed::int(2) })
     }
 
     fn group(&self, entity: &Entity) -> Group {

@@ -72,9 +72,18 @@ fn both_ends_report_the_loss_and_jitter_that_is_injected() {
     for _ in 0..200 {
         world.run_for(ms(500));
         let (client, server) = (world.player(player).client.stats(), world.link(avatar).unwrap());
-        let samples = [client.loss_in, server.loss, client.loss_out, client.jitter.as_secs_f32(), server.jitter.as_secs_f32()];
+        let samples = [
+            client.loss_in,
+            server.loss,
+            client.loss_out,
+            client.jitter.as_secs_f32(),
+            server.jitter.as_secs_f32(),
+        ];
         means.iter_mut().zip(samples).for_each(|(mean, sample)| *mean += sample / 200.0);
     }
     let expected = [(0.2, 0.025), (0.2, 0.025), (0.05, 0.015), (0.005, 0.002), (0.005, 0.002)];
-    assert!(means.iter().zip(expected).all(|(mean, (value, within))| (mean - value).abs() < within), "{means:?}");
+    assert!(
+        means.iter().zip(expected).all(|(mean, (value, within))| (mean - value).abs() < within),
+        "{means:?}"
+    );
 }

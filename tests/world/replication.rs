@@ -19,14 +19,17 @@ fn scene() -> (World, Director, usize) {
 
 #[track_caller]
 fn assert_comes_to_agree(world: &mut World, viewer: usize, id: EntityId) {
-    world.until(ms(1_000), "the client agrees", |world| world.seen(viewer, id) == world.entity(id).map(|state| as_seen(state, 6)));
+    world.until(ms(1_000), "the client agrees", |world| {
+        world.seen(viewer, id) == world.entity(id).map(|state| as_seen(state, 6))
+    });
     world.run_for(ms(500));
     world.assert_faithful();
 }
 
 #[test]
 fn an_entity_that_rested_for_70_000_ticks_is_seen_to_move_and_inputs_outlive_their_counters() {
-    let genesis = Genesis { setup: Setup { tick_hz: 240, ..genesis("still", 4, 1).setup }, ..genesis("still", 4, 1) };
+    let genesis =
+        Genesis { setup: Setup { tick_hz: 240, ..genesis("still", 4, 1).setup }, ..genesis("still", 4, 1) };
     let mut world: World = simulation(&genesis, 1, |_| {});
     let (mut director, viewer) = (Director::new(&mut world), world.join(1, "250 250"));
     let id = director.spawn(&mut world, token(260, 250));
@@ -45,12 +48,18 @@ fn an_entity_that_rested_for_70_000_ticks_is_seen_to_move_and_inputs_outlive_the
 fn a_number_reused_by_another_kind_after_losses_is_never_decoded_as_the_old_one() {
     let (mut world, mut director, viewer) = scene();
     for outage_ms in [0, 30, 100, 400, 1_500] {
-        let old = director.spawn(&mut world, Token { stride: Vec3::new(Fixed::ratio(1, 50), Fixed::ZERO, Fixed::ZERO), ..token(260, 250) });
+        let old = director.spawn(
+            &mut world,
+            Token { stride: Vec3::new(Fixed::ratio(1, 50), Fixed::ZERO, Fixed::ZERO), ..token(260, 250) },
+        );
         await_sight(&mut world, viewer, old);
         world.impair(viewer, Direction::Down, Some(Conditions { reordering: 0.5, ..link(40, 0.7) }));
         director.apply(&mut world, old, Effect::Vanish);
         world.run_for(ms(outage_ms));
-        let new = director.spawn(&mut world, Tome { position: Vec3::int(260, 250, 0), pages: [1, 2, 3].into_iter().collect() });
+        let new = director.spawn(
+            &mut world,
+            Tome { position: Vec3::int(260, 250, 0), pages: [1, 2, 3].into_iter().collect() },
+        );
         world.run_for(ms(outage_ms));
         world.impair(viewer, Direction::Down, None);
         assert_comes_to_agree(&mut world, viewer, new);
@@ -86,7 +95,10 @@ fn a_value_that_goes_a_b_a_while_acknowledgements_are_lost_ends_as_a() {
 #[test]
 fn an_entity_settles_on_its_true_place_when_its_last_updates_are_lost() {
     let (mut world, mut director, viewer) = scene();
-    let id = director.spawn(&mut world, Token { stride: Vec3::new(Fixed::ratio(1, 10), Fixed::ZERO, Fixed::ZERO), ..token(240, 250) });
+    let id = director.spawn(
+        &mut world,
+        Token { stride: Vec3::new(Fixed::ratio(1, 10), Fixed::ZERO, Fixed::ZERO), ..token(240, 250) },
+    );
     await_sight(&mut world, viewer, id);
     world.impair(viewer, Direction::Down, Some(link(40, 1.0)));
     director.set(&mut world, id, token(244, 250));
@@ -108,7 +120,10 @@ fn an_entity_that_leaves_and_returns_within_a_round_trip_is_present_exactly_when
     for turn in 0..300 {
         director.set(&mut world, id, token(if turn % 2 == 0 { 400 } else { 260 }, 250));
         let seen = world.seen(viewer, id);
-        assert!(seen.as_ref().is_none_or(|seen| *seen == token(260, 250).into()), "its place out of view has leaked");
+        assert!(
+            seen.as_ref().is_none_or(|seen| *seen == token(260, 250).into()),
+            "its place out of view has leaked"
+        );
         presence += u32::from(std::mem::replace(&mut was_present, seen.is_some()) != seen.is_some());
     }
     assert!(presence > 100, "it came and went only {presence} times");
@@ -138,13 +153,17 @@ fn a_client_that_sees_only_resting_entities_gets_headers_and_learns_nothing_of_w
 fn a_state_larger_than_the_budget_is_delivered_and_a_reference_may_come_before_its_target() {
     let mut world = world(1, |settings| settings.rates.rate = Bounds { min: 2_000, max: 2_000 });
     let (mut director, viewer) = (Director::new(&mut world), world.join(1, "250 250"));
-    let tome = director.spawn(&mut world, Tome { position: Vec3::int(290, 250, 0), pages: (0..400).map(|page| page as u8).collect() });
+    let tome = director.spawn(
+        &mut world,
+        Tome { position: Vec3::int(290, 250, 0), pages: (0..400).map(|page| page as u8).collect() },
+    );
     let pointer = director.spawn(&mut world, Token { link: Some(tome.child(1)), ..token(251, 250) });
     let before = (world.now(), world.player(viewer).client.stats().bytes_in);
     assert_comes_to_agree(&mut world, viewer, tome);
     assert_comes_to_agree(&mut world, viewer, pointer);
     world.run_for(ms(2_000));
-    let rate = (world.player(viewer).client.stats().bytes_in - before.1) as f64 / (world.now() - before.0).as_secs_f64();
+    let rate = (world.player(viewer).client.stats().bytes_in - before.1) as f64
+        / (world.now() - before.0).as_secs_f64();
     assert!(rate <= 2_000.0, "{rate} bytes a second");
 }
 
@@ -167,9 +186,17 @@ fn play_chaos(seed: u64) -> World {
     });
     world.network().set_conditions(conditions);
     for client_id in 0..10 {
-        let rates = Rates { bytes_per_s: [0, 0, 5_000][client_id % 3], update_hz: [30, 60, 20, 10][client_id % 4], ..RATES };
+        let rates = Rates {
+            bytes_per_s: [0, 0, 5_000][client_id % 3],
+            update_hz: [30, 60, 20, 10][client_id % 4],
+            ..RATES
+        };
         let player = world.connect(client_id as u64, b"", Config { rates, audit: true, ..Config::default() });
-        world.player(player).hold(Input { heading: Angle::degrees(36 * client_id as i32), speed: 6, shoot: false });
+        world.player(player).hold(Input {
+            heading: Angle::degrees(36 * client_id as i32),
+            speed: 6,
+            shoot: false,
+        });
     }
     world.run_ticks(CALM.0);
     (0..10).for_each(|player| world.player(player).hold(Input::default()));
@@ -181,14 +208,31 @@ fn play_chaos(seed: u64) -> World {
     for player in 0..10 {
         let avatar = world.id(player);
         let (centre, mirror) = (world.place(avatar), world.clients().nth(player).unwrap().mirror().unwrap());
-        for (_, record) in world.entities().filter(|(_, record)| record.id != avatar && record.role != Role::Spectator) {
-            let (track, distance) = (mirror.entities().find(|track| track.id() == record.id), centre.distance(record.state.position().unwrap()));
+        for (_, record) in
+            world.entities().filter(|(_, record)| record.id != avatar && record.role != Role::Spectator)
+        {
+            let (track, distance) = (
+                mirror.entities().find(|track| track.id() == record.id),
+                centre.distance(record.state.position().unwrap()),
+            );
             let is_hidden = matches!(record.state, Entity::Token(Token { hidden: true, .. }));
-            assert!(track.is_some() || is_hidden || distance > Fixed::int(RADIUS - 1), "seed {seed}: {record:?} is missing");
-            assert!(track.is_none() || (!is_hidden && distance < Fixed::int(RADIUS + 5)), "seed {seed}: {record:?} is known");
-            assert!(track.is_none_or(|track| *track.state() == as_seen(&record.state, track.precision_bits())), "seed {seed}: {record:?}");
+            assert!(
+                track.is_some() || is_hidden || distance > Fixed::int(RADIUS - 1),
+                "seed {seed}: {record:?} is missing"
+            );
+            assert!(
+                track.is_none() || (!is_hidden && distance < Fixed::int(RADIUS + 5)),
+                "seed {seed}: {record:?} is known"
+            );
+            assert!(
+                track.is_none_or(|track| *track.state() == as_seen(&record.state, track.precision_bits())),
+                "seed {seed}: {record:?}"
+            );
         }
-        assert!(mirror.entities().all(|track| world.entity(track.id()).is_some()), "seed {seed}: the dead live on");
+        assert!(
+            mirror.entities().all(|track| world.entity(track.id()).is_some()),
+            "seed {seed}: the dead live on"
+        );
     }
     world
 }

@@ -23,7 +23,11 @@ pub fn genesis(workload: &str, players: u32, seed: u64) -> Genesis {
     Genesis { setup, seed, tick: Tick(0), max_rewind_ms: 250 }
 }
 
-pub fn simulation<G: Game>(genesis: &Genesis, workers: usize, adjust: impl FnOnce(&mut Settings)) -> Simulation<G> {
+pub fn simulation<G: Game>(
+    genesis: &Genesis,
+    workers: usize,
+    adjust: impl FnOnce(&mut Settings),
+) -> Simulation<G> {
     let rules = genesis.rules::<G>().unwrap();
     let mut settings = Settings::new(genesis, &rules);
     adjust(&mut settings);
@@ -69,7 +73,12 @@ pub trait Rig<G: Game> {
 
 impl<G: Game> Rig<G> for Simulation<G> {
     #[track_caller]
-    fn until(&mut self, limit: Duration, what: &str, mut condition: impl FnMut(&mut Self) -> bool) -> Duration {
+    fn until(
+        &mut self,
+        limit: Duration,
+        what: &str,
+        mut condition: impl FnMut(&mut Self) -> bool,
+    ) -> Duration {
         let start = self.now();
         while !condition(self) {
             assert!(self.now() - start < limit, "not within {limit:?}: {what}");
@@ -80,7 +89,9 @@ impl<G: Game> Rig<G> for Simulation<G> {
 
     fn join_as(&mut self, client_id: u64, user_data: &str, config: Config) -> usize {
         let player = self.connect(client_id, user_data.as_bytes(), config);
-        self.until(ms(8_000), "the player joins", |world| world.player(player).client.status() == Status::Playing);
+        self.until(ms(8_000), "the player joins", |world| {
+            world.player(player).client.status() == Status::Playing
+        });
         player
     }
 
@@ -94,7 +105,8 @@ impl<G: Game> Rig<G> for Simulation<G> {
     }
 
     fn visible(&mut self, player: usize) -> Vec<EntityId> {
-        let mut ids: Vec<_> = self.player(player).client.mirror().unwrap().entities().map(|track| track.id()).collect();
+        let mut ids: Vec<_> =
+            self.player(player).client.mirror().unwrap().entities().map(|track| track.id()).collect();
         ids.sort();
         ids
     }
@@ -141,7 +153,11 @@ impl Director {
         Self { player, spawned: 0 }
     }
 
-    pub fn spawn_all(&mut self, world: &mut World, entities: impl IntoIterator<Item = Entity>) -> Vec<EntityId> {
+    pub fn spawn_all(
+        &mut self,
+        world: &mut World,
+        entities: impl IntoIterator<Item = Entity>,
+    ) -> Vec<EntityId> {
         let (me, first) = (world.id(self.player), self.spawned);
         for entity in entities {
             world.send(self.player, Message::Spawn(entity));

@@ -52,19 +52,31 @@ fn in_a_crowd_of_2_000_each_client_keeps_its_budget_its_nearest_32_and_nothing_w
     let (mut places, mut checked) = (HashMap::new(), 0);
     for _ in 0..120 {
         world.run_ticks(1);
-        places.insert(world.ticks(), world.entities().map(|(_, it)| (it.id, it.state.position().unwrap())).collect::<Vec<_>>());
-        for (client, mirror) in world.bots().filter_map(|bot| Some((bot, bot.mirror().filter(|mirror| mirror.decodes_others())?))) {
+        places.insert(
+            world.ticks(),
+            world.entities().map(|(_, it)| (it.id, it.state.position().unwrap())).collect::<Vec<_>>(),
+        );
+        for (client, mirror) in
+            world.bots().filter_map(|bot| Some((bot, bot.mirror().filter(|mirror| mirror.decodes_others())?)))
+        {
             let Some(mut others) = places.get(&mirror.tick().0).cloned() else { continue };
             let centre = others.iter().find(|(id, _)| Some(*id) == client.avatar_id()).unwrap().1;
             others.select_nth_unstable_by_key(32, |(_, place)| (*place - centre).length_squared_raw());
-            let is_current = |id| Some(id) == client.avatar_id() || mirror.entities().any(|track| track.id() == id && track.tick() == mirror.tick());
+            let is_current = |id| {
+                Some(id) == client.avatar_id()
+                    || mirror.entities().any(|track| track.id() == id && track.tick() == mirror.tick())
+            };
             assert!(others[..33].iter().all(|&(id, _)| is_current(id)));
-            assert!(mirror.entities().count() > 1_000 && mirror.entities().all(|track| mirror.tick().since(track.tick()) <= 120));
+            assert!(
+                mirror.entities().count() > 1_000
+                    && mirror.entities().all(|track| mirror.tick().since(track.tick()) <= 120)
+            );
             checked += 1;
         }
     }
     assert!(checked > 2_000);
-    let most = world.bots().zip(before).map(|(bot, before)| (bot.stats().bytes_in - before) / 2).max().unwrap();
+    let most =
+        world.bots().zip(before).map(|(bot, before)| (bot.stats().bytes_in - before) / 2).max().unwrap();
     assert!(most <= 32_000, "{most} bytes a second");
     world.assert_faithful();
 }
@@ -73,12 +85,19 @@ fn in_a_crowd_of_2_000_each_client_keeps_its_budget_its_nearest_32_and_nothing_w
 fn without_loss_nothing_is_mispredicted_across_handoffs_at_60_and_144_hz() {
     for tick_hz in [60, 144] {
         let genesis = genesis("field", 100, 1);
-        let (mut world, _) = warmed(&Genesis { setup: Setup { tick_hz, ..genesis.setup }, ..genesis }, 16, 75);
+        let (mut world, _) =
+            warmed(&Genesis { setup: Setup { tick_hz, ..genesis.setup }, ..genesis }, 16, 75);
         let before = (world.tally(), world.ticks(), world.totals().counters.session_handoffs);
         world.run_for(ms(8_000));
         let after = world.tally();
-        assert_eq!((after.mispredictions, world.ticks() - before.1), (before.0.mispredictions, 8 * u64::from(tick_hz)));
-        assert!(after.snapshots - before.0.snapshots >= 23_900 && world.totals().counters.session_handoffs > before.2 + 30);
+        assert_eq!(
+            (after.mispredictions, world.ticks() - before.1),
+            (before.0.mispredictions, 8 * u64::from(tick_hz))
+        );
+        assert!(
+            after.snapshots - before.0.snapshots >= 23_900
+                && world.totals().counters.session_handoffs > before.2 + 30
+        );
         world.assert_faithful();
     }
 }
@@ -86,12 +105,16 @@ fn without_loss_nothing_is_mispredicted_across_handoffs_at_60_and_144_hz() {
 #[test]
 fn ranges_follow_everyone_into_a_corner() {
     let busiest = |rebalance| {
-        let mut world = simulation::<Arena>(&genesis("corner", 300, 1), 7, |settings| settings.rebalance = rebalance);
+        let mut world =
+            simulation::<Arena>(&genesis("corner", 300, 1), 7, |settings| settings.rebalance = rebalance);
         world.start_bots(300, RATES);
         world.run_for(ms(18_000));
         world.assert_faithful();
         world.worker_totals().iter().map(|worker| worker.players).max().unwrap()
     };
     let (fixed, balanced) = (busiest(false), busiest(true));
-    assert!(fixed > 150 && balanced < 65, "{fixed} and {balanced} of 300 players on the busiest of 7 workers");
+    assert!(
+        fixed > 150 && balanced < 65,
+        "{fixed} and {balanced} of 300 players on the busiest of 7 workers"
+    );
 }

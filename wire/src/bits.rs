@@ -102,6 +102,27 @@ impl<'a> BitWriter<'a> {
         (self.out.len() * 8).saturating_sub(self.bits())
     }
 
+    /// Appends `fields`, each a value and its bits, until one is over [`MAX_FIELD_BITS`] or fewer than
+    /// `spare_bytes` would be left after it. Returns how many. The writer's state stays in registers meanwhile.
+    #[inline(always)]
+    pub fn put_run(&mut self, fields: impl Iterator<Item = (u64, u32)>, spare_bytes: usize) -> usize {
+        let usable = self.out.len().saturating_sub(spare_bytes + 1);
+        let (out, mut pending, mut position, mut count) =
+            (&mut self.out[..usable], self.pending, self.byte * 8 + self.pending_bits as usize, 0);
+        for (value, bits) in fields {
+            let Some(word) = out.get_mut(position / 8..position / 8 + 8).filter(|_| bits <= MAX_FIELD_BITS)
+            else {
+                break;
+            };
+            pending |= value << (position % 8);
+            word.copy_from_slice(&pending.to_le_bytes());
+            pending >>= (position % 8 + bits as usize) & 56;
+            (position, count) = (position + bits as usize, count + 1);
+        }
+        (self.pending, self.byte, self.pending_bits) = (pending, position / 8, (position % 8) as u32);
+        count
+    }
+
     /// The length in bytes, padded with zeros, or `None` if the buffer was too small.
     #[inline]
     pub fn finish(self) -> Option<usize> {

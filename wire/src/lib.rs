@@ -50,6 +50,7 @@
 //! ```
 
 pub mod bits;
+pub mod cache;
 mod connector;
 mod cursor;
 mod gate;

@@ -126,9 +126,10 @@ impl<G: Game> Replicator<G> {
                 view.members.details[member].served = view.previous;
             }
             block.overdue |= bit(member);
+            self.plan.masks[member / 64] &= !bit(member);
             deferred += 1;
         }
-        items.retain(|item| item.prefix.bits != 0);
+        self.plan.close_gaps(0);
         deferred
     }
 }

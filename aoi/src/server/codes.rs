@@ -1,7 +1,7 @@
 //! This tick's encoded updates. One depends only on its entity and its form, so it is made on first use and
 //! then appended, as ready bits, to every viewer's datagram.
 
-use tickmesh_sim::engine::{Record, Slot};
+use tickmesh_sim::engine::{Record, Slot, Store};
 use tickmesh_sim::schema::{MAX_SENT_BITS, Part};
 use tickmesh_sim::{Data, State, Tick};
 use tickmesh_wire::bits::{BitSink, BitWriter};
@@ -23,10 +23,10 @@ pub enum Form {
 
 /// Up to 55 bits, or the place of more. The low six bits are the length, or a mark.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Code(u64);
+pub struct Code(pub u64);
 
 impl Code {
-    const UNKNOWN: Self = Self(0);
+    pub const UNKNOWN: Self = Self(0);
     const INLINE_BITS: u32 = 55;
     const SPILLED: u64 = 62;
     /// No bits, for an operation without a body.
@@ -43,6 +43,18 @@ impl Code {
     #[inline]
     pub fn as_inline(self) -> Option<(u64, u32)> {
         (self.0 & 63 < Self::SPILLED).then_some((self.0 >> 7, (self.0 & 63) as u32))
+    }
+
+    /// The bits and their number. If they are spilled, the number is more than a word takes.
+    #[inline]
+    pub fn as_word(self) -> (u64, u32) {
+        (self.0 >> 7, (self.0 & 63) as u32)
+    }
+
+    /// Whether it is a delta that any viewer at its baseline can be sent.
+    #[inline]
+    pub fn is_ready(self) -> bool {
+        self != Self::UNKNOWN && self != Self::NONE
     }
 
     #[inline]
@@ -65,6 +77,8 @@ pub struct Codes {
     forms: usize,
     /// The entries made this tick, to forget them without clearing the tables.
     made: Vec<usize>,
+    /// By age: how many deltas viewers took in this tick, and whether the whole table was made in advance.
+    demand: Vec<(usize, bool)>,
     spill: Vec<u8>,
     spilled: usize,
 }
@@ -77,18 +91,46 @@ impl Codes {
             capacity,
             forms,
             made: Vec::with_capacity(16 * capacity),
+            demand: vec![(0, false); layout.ages() as usize],
             spill: vec![0; 128 * capacity + MAX_CODE_BYTES],
             spilled: 0,
         }
     }
 
-    pub fn begin_tick(&mut self, slots: usize) {
+    /// Forgets the last tick's codes, and makes in advance the deltas of each age that was then in demand. One
+    /// pass in order of slot costs a fraction of what waiting for memory in the viewers' order does.
+    pub fn begin_tick<E: State>(&mut self, source: &Source, store: &Store<E>) {
         self.made.drain(..).for_each(|entry| self.tables[entry] = Code::UNKNOWN.0);
         self.spilled = 0;
-        if slots > self.capacity {
-            self.capacity = 2 * slots;
+        if store.slots() > self.capacity {
+            self.capacity = 2 * store.slots();
             self.tables = vec![0; self.forms * self.capacity];
         }
+        for age in 0..self.demand.len() {
+            let is_wanted = self.demand[age].0 > source.replicas.busy();
+            let (_, was_made) = std::mem::replace(&mut self.demand[age], (0, is_wanted));
+            let start = (3 * PRECISIONS + age) * self.capacity;
+            if is_wanted {
+                let baseline = source.tick.back(age as u64);
+                for (slot, &changed) in (0..).map(Slot).zip(&source.replicas.changed) {
+                    let code = if changed > baseline {
+                        self.make_delta(source, age as u32, slot, store.record(slot))
+                    } else {
+                        Code::NONE
+                    };
+                    self.tables[start + slot.index()] = code.0;
+                }
+            } else if was_made {
+                self.tables[start..][..store.slots()].fill(Code::UNKNOWN.0);
+            }
+        }
+    }
+
+    /// The deltas of `age` by slot, as far as they are made, of which the caller is about to take `count`.
+    #[inline]
+    pub fn deltas(&mut self, age: u32, count: u32) -> &[u64] {
+        self.demand[age as usize].0 += count as usize;
+        &self.tables[(3 * PRECISIONS + age as usize) * self.capacity..][..self.capacity]
     }
 
     /// The code of the entity in `slot`.
@@ -125,6 +167,7 @@ impl Codes {
     }
 
     /// The delta that any viewer at this baseline is sent without further thought, or [`Code::NONE`].
+    #[inline(always)]
     fn make_delta<E: State>(&mut self, source: &Source, age: u32, slot: Slot, record: &Record<E>) -> Code {
         let Source { layout, replicas, tick } = *source;
         let (baseline, replica) = (tick.back(age.into()), &replicas.details[slot.index()]);
@@ -143,6 +186,7 @@ impl Codes {
     }
 
     /// Encodes without the tables.
+    #[inline(never)]
     pub fn encode<E: State>(&mut self, source: &Source, form: Form, slot: Slot, record: &Record<E>) -> Code {
         let Source { layout, replicas, tick } = *source;
         if self.spill.len() < self.spilled + MAX_CODE_BYTES {

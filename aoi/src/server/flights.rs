@@ -1,8 +1,10 @@
 //! What each unacknowledged datagram carried.
 
 use std::collections::VecDeque;
+use std::ops::RangeInclusive;
 
 use tickmesh_sim::Tick;
+use tickmesh_wire::cache::prefetch;
 
 /// About four seconds of snapshots. An acknowledgement that takes longer counts as a loss.
 const MAX_FLIGHTS: usize = 128;
@@ -30,14 +32,29 @@ impl Flights {
         Self { flights: VecDeque::with_capacity(32), masks: VecDeque::with_capacity(128) }
     }
 
-    /// Records a datagram, with a mask for each of its blocks.
+    /// Records a datagram that carried the members in `span` that have a bit in `masks`.
     #[inline]
-    pub fn push(&mut self, flight: Flight, masks: &[u64]) {
+    pub fn push(
+        &mut self,
+        sequence: u64,
+        tick: Tick,
+        own: bool,
+        span: Option<RangeInclusive<usize>>,
+        masks: &[u64],
+    ) {
         if self.flights.len() == MAX_FLIGHTS {
             self.pop(|_, _| {});
         }
+        let mut flight = Flight { sequence, tick, own, first_block: 0, blocks: 0 };
+        if let Some((first, last)) = span.map(RangeInclusive::into_inner) {
+            (flight.first_block, flight.blocks) = ((first / 64) as u16, (last / 64 + 1 - first / 64) as u16);
+            for (block, mask) in masks.iter().enumerate().take(last / 64 + 1).skip(first / 64) {
+                let from_first = if block == first / 64 { u64::MAX << (first % 64) } else { u64::MAX };
+                let to_last = if block == last / 64 { u64::MAX >> (63 - last % 64) } else { u64::MAX };
+                self.masks.push_back(mask & from_first & to_last);
+            }
+        }
         self.flights.push_back(flight);
-        self.masks.extend(masks);
     }
 
     /// The datagram `sequence`, if it is in flight. Earlier ones are given up, so baselines only advance.
@@ -69,6 +86,12 @@ impl Flights {
             }
             start += usize::from(flight.blocks);
         }
+    }
+
+    #[inline]
+    pub fn prefetch(&self) {
+        [self.flights.front(), self.flights.back()].into_iter().flatten().for_each(prefetch);
+        [self.masks.front(), self.masks.back()].into_iter().flatten().for_each(prefetch);
     }
 
     pub fn heap_bytes(&self) -> usize {

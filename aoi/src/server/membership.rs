@@ -5,7 +5,7 @@
 use tickmesh_sim::engine::{Cells, Grid, Point, Rules, Shard, Slot, Store};
 use tickmesh_sim::{Fixed, Game, State, Tick, Vec3};
 
-use super::members::{NEVER, bit, each};
+use super::members::{bit, each};
 use super::{Replicator, Ring, Terms, View, ViewSettings, Viewer};
 use crate::Interest;
 
@@ -83,15 +83,11 @@ impl<G: Game> Replicator<G> {
     /// Brings the members of `view` up to date, for the avatar in `slot`.
     pub fn refresh(&mut self, view: &mut View<G::Entity>, shard: &Shard<G>, slot: Slot, terms: &Terms) {
         let viewer = Viewer::new(shard, slot);
-        let teleported = shard.store().record(slot).appeared > view.previous;
-        if self.tick >= view.next_refresh || teleported || view.ringed != terms.rings {
-            // A view's first period is cut short at random, so that clients who join together do not stay in step.
-            let head_start = if view.refreshed == NEVER {
-                shard.store().record(slot).id.0 % self.search.period
-            } else {
-                0
-            };
-            view.next_refresh = self.tick + (self.search.period - head_start);
+        let teleported = self.replicas.details[slot.index()].appeared > view.previous;
+        if self.tick >= view.next_refresh || teleported {
+            // Each view has a phase of its own, so that clients who join together do not stay in step.
+            let phase = self.tick.0.wrapping_add(shard.store().record(slot).id.0) % self.search.period;
+            view.next_refresh = self.tick + (self.search.period - phase);
             self.search_anew(view, &viewer, terms.rings);
             (view.refreshed, view.ringed) = (self.tick, terms.rings);
         } else if let Some(centre) = viewer.state.position() {

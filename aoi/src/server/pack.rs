@@ -5,8 +5,6 @@ use tickmesh_sim::schema::Part;
 use tickmesh_sim::{Game, State};
 use tickmesh_wire::bits::{BitSink, BitWriter};
 
-use super::flights::Flight;
-use super::members::bit;
 use super::plan::Item;
 use super::{Replicator, View};
 use crate::codec::row::{audit_term, own_audit_term};
@@ -16,6 +14,39 @@ use crate::codec::snapshot::{Header, Operation, SKIP_ORDER, mark_last};
 const FRAME_BITS: usize = 112;
 /// The most that one skip, the end mark and an audit hash take.
 const RESERVE_BITS: usize = 2 + 26 + 7 + 32;
+
+/// The bits and the length of skipping each number of members, as far as nearly all skips go.
+static SKIPS: [(u16, u8); 64] = {
+    let (mut skips, mut gap) = ([(0, 0); 64], 1);
+    while gap < 63 {
+        let biased = gap as u16 - 1 + (1 << SKIP_ORDER);
+        let (top, zeros) = (biased.ilog2(), biased.ilog2() - SKIP_ORDER);
+        let golomb = 1 << zeros | (biased - (1 << top)) << (zeros + 1);
+        skips[gap] = (golomb << 2 | 1 << Operation::Skip as u32, (2 + zeros + 1 + top) as u8);
+        gap += 1;
+    }
+    skips[63] = (0, u8::MAX);
+    skips
+};
+
+/// Writes the leading items that each fit in one word with their skip, and returns how many they were.
+#[inline(never)]
+fn write_short_items(items: &[Item], next: &mut u16, out: &mut BitWriter) -> usize {
+    let mut expected = *next;
+    let count = out.put_run(
+        items.iter().map(|item| {
+            let (skip, skip_bits) = SKIPS[usize::from(item.member.wrapping_sub(expected).min(63))];
+            let head = u64::from(skip) | u64::from(item.prefix.value).wrapping_shl(skip_bits.into());
+            let head_bits = u32::from(skip_bits) + u32::from(item.prefix.bits);
+            let (code, code_bits) = item.code.as_word();
+            expected = item.member + 1;
+            (head | code.wrapping_shl(head_bits), head_bits + code_bits)
+        }),
+        RESERVE_BITS / 8,
+    );
+    *next = items[..count].last().map_or(*next, |item| item.member + 1);
+    count
+}
 
 /// Counts bits without storing them.
 struct Tally(usize);
@@ -74,15 +105,11 @@ impl<G: Game> Replicator<G> {
         }
         let length = writer.finish().expect("the caller leaves room for the head, and items are measured");
 
-        let first_block = items.first().map_or(0, |item| item.member / 64);
-        let blocks = items.last().map_or(0, |item| item.member / 64 + 1 - first_block);
-        self.plan.masks.clear();
-        self.plan.masks.resize(blocks.into(), 0);
-        for item in items.iter().filter(|item| !view.audited || !item.prefix.is(Operation::Confirm)) {
-            self.plan.masks[usize::from(item.member / 64 - first_block)] |= bit(item.member.into());
-        }
-        let flight = Flight { sequence, tick: self.tick, blocks, first_block, own: part == 0 };
-        view.members.flights.push(flight, &self.plan.masks);
+        let span = items
+            .first()
+            .zip(items.last())
+            .map(|(first, last)| usize::from(first.member)..=last.member.into());
+        view.members.flights.push(sequence, self.tick, part == 0, span, &self.plan.masks);
 
         self.plan.parts += 1;
         if self.is_written() {
@@ -113,25 +140,20 @@ impl<G: Game> Replicator<G> {
     /// Writes as many of `items` as fit, and returns how many.
     #[inline]
     fn write_items(&self, items: &[Item], out: &mut BitWriter) -> usize {
-        let mut next = 0;
-        for (count, item) in items.iter().enumerate() {
-            if item.bits() + RESERVE_BITS > out.room() {
+        let (mut count, mut next) = (0, 0);
+        loop {
+            count += write_short_items(&items[count..], &mut next, out);
+            let Some(item) = items.get(count).filter(|item| item.bits() + RESERVE_BITS <= out.room()) else {
                 return count;
-            }
+            };
             if item.member != next {
                 Operation::Skip.write(out);
                 out.put_golomb((item.member - next - 1).into(), SKIP_ORDER);
             }
-            next = item.member + 1;
-            match item.code.as_inline() {
-                Some((value, bits)) if item.prefix.bits == 1 => out.put(value << 1 | 1, bits + 1),
-                _ => {
-                    out.put(item.prefix.value.into(), item.prefix.bits.into());
-                    self.codes.write(item.code, out);
-                }
-            }
+            out.put(item.prefix.value.into(), item.prefix.bits.into());
+            self.codes.write(item.code, out);
+            (count, next) = (count + 1, item.member + 1);
         }
-        items.len()
     }
 
     fn audit(&self, view: &View<G::Entity>, shard: &Shard<G>, items: &[Item]) -> u32 {

@@ -14,6 +14,7 @@ const CONFIRM_PERIOD: u32 = 32;
 
 /// The few bits before a shared code: the operation, and what depends on the viewer.
 #[derive(Clone, Copy, Debug, Default)]
+#[repr(C, packed)]
 pub struct Prefix {
     pub value: u32,
     pub bits: u8,
@@ -28,7 +29,7 @@ impl Prefix {
     }
 
     pub fn is(self, operation: Operation) -> bool {
-        self.value.trailing_zeros() == operation as u32
+        { self.value }.trailing_zeros() == operation as u32
     }
 }
 
@@ -68,6 +69,7 @@ pub struct Plan {
     /// The most that the header and the avatar take.
     pub head_bits: usize,
     pub ranking: Vec<(u64, u16)>,
+    /// By block, the members whose state or removal is among the items.
     pub masks: Vec<u64>,
 }
 
@@ -84,6 +86,17 @@ impl Plan {
             ranking: Vec::with_capacity(MAX_MEMBERS),
             masks: Vec::with_capacity(MAX_MEMBERS / 64),
         }
+    }
+
+    /// Removes the items from `first` on that have lost their prefix.
+    pub fn close_gaps(&mut self, first: usize) {
+        let mut end = first;
+        for place in first..self.items.len() {
+            let item = self.items[place];
+            self.items[end] = item;
+            end += usize::from(item.prefix.bits != 0);
+        }
+        self.items.truncate(end);
     }
 }
 
@@ -105,6 +118,7 @@ impl<G: Game> Replicator<G> {
         let age = self.tick.since(view.members.baseline);
         let has_baseline = view.members.baseline != NEVER && age < self.layout.ages();
         self.plan.items.clear();
+        self.plan.masks.clear();
         (self.plan.written, self.plan.parts) = (0, 0);
         self.plan.default_age = if has_baseline { age as u32 } else { 0 };
         self.plan.own = view.own.observe(viewer.state, self.tick);
@@ -156,20 +170,57 @@ impl<G: Game> Replicator<G> {
         let routine = block.current & has_baseline & !(block.resting | block.overdue | block.paced());
         each(number, roused).for_each(|member| view.rouse(member));
 
-        let (form, prefix) = (Form::Delta { age: self.plan.default_age }, Prefix::of(Operation::Update));
-        for member in each(number, due & !block.resting | roused | confirming) {
-            let slot = view.members.slots[member];
-            if routine & bit(member) != 0 && viewer.can_see(slot) {
+        // Every member that may have news is first taken for routine, in a loop without a branch.
+        let (listed, first) = (due & !block.resting | roused | confirming, self.plan.items.len());
+        let deltas = self.codes.deltas(self.plan.default_age, (listed & routine).count_ones());
+        let slots = &view.members.slots[number * 64..][..64];
+        let (mut left, mut unready) = (listed, !routine);
+        self.plan.items.extend((0..listed.count_ones()).map(|_| {
+            let index = left.trailing_zeros() as usize % 64;
+            left &= left - 1;
+            let code = Code(deltas.get(slots[index].index()).copied().unwrap_or_default());
+            unready |= u64::from(!code.is_ready()) << index;
+            Item { code, prefix: Prefix::of(Operation::Update), member: (number * 64 + index) as u16 }
+        }));
+        let hidden = each(0, listed & routine)
+            .fold(0, |all, index| all | u64::from(!viewer.can_see(slots[index])) << index);
+        self.plan.masks.push(listed);
+        if listed & (unready | hidden) != 0 {
+            self.mend_block(view, viewer, number, first, listed & (unready | hidden), routine & !hidden);
+        }
+    }
+
+    /// Replaces or drops the items of the `unready` members of a block, whose items start at `first`.
+    fn mend_block(
+        &mut self,
+        view: &mut View<G::Entity>,
+        viewer: &Viewer<G>,
+        number: usize,
+        first: usize,
+        unready: u64,
+        routine: u64,
+    ) {
+        let (listed, mut has_gaps) = (self.plan.masks[number], false);
+        for member in each(number, unready) {
+            let place = first + (listed & (bit(member) - 1)).count_ones() as usize;
+            if routine & bit(member) != 0 {
                 let source = Source { layout: &self.layout, replicas: &self.replicas, tick: self.tick };
-                let code = self.codes.get(&source, form, slot, viewer.shard.store().record(slot));
-                if code != Code::NONE {
-                    self.plan.items.push(Item { code, prefix, member: member as u16 });
+                let (form, slot) = (Form::Delta { age: self.plan.default_age }, view.members.slots[member]);
+                self.plan.items[place].code =
+                    self.codes.get(&source, form, slot, viewer.shard.store().record(slot));
+                if self.plan.items[place].code != Code::NONE {
                     continue;
                 }
             }
-            if let Some((prefix, code)) = self.news(view, viewer, member) {
-                self.plan.items.push(Item { code, prefix, member: member as u16 });
+            let (prefix, code) = self.news(view, viewer, member).unwrap_or((Prefix::default(), Code::EMPTY));
+            self.plan.items[place] = Item { code, prefix, member: member as u16 };
+            has_gaps |= prefix.bits == 0;
+            if prefix.bits == 0 || prefix.is(Operation::Confirm) {
+                self.plan.masks[number] &= !bit(member);
             }
+        }
+        if has_gaps {
+            self.plan.close_gaps(first);
         }
     }
 
@@ -276,16 +327,8 @@ impl<G: Game> Replicator<G> {
         let (members, items) = (&mut view.members, &self.plan.items);
         let mut longest =
             if items.is_empty() || view.previous == NEVER { 0 } else { self.tick.since(view.previous) };
-        let mut rest = &items[..];
-        for (number, block) in members.blocks.iter_mut().enumerate() {
+        for (number, (block, &sent)) in members.blocks.iter_mut().zip(&self.plan.masks).enumerate() {
             let tracked = block.used & (block.overdue | block.paced());
-            if tracked == 0 {
-                continue;
-            }
-            rest = &rest[rest.partition_point(|item| usize::from(item.member) < number * 64)..];
-            let in_block =
-                rest.iter().map(|item| usize::from(item.member)).take_while(|member| member / 64 == number);
-            let sent = in_block.fold(0, |all, member| all | bit(member));
             for member in each(number, tracked & (sent | block.overdue) & !block.removing) {
                 let details = &mut members.details[member];
                 longest = longest.max(self.tick.since(details.served));

@@ -45,6 +45,11 @@ impl Replicas {
         }
     }
 
+    /// How many entities are moving.
+    pub fn busy(&self) -> usize {
+        self.moving.len()
+    }
+
     /// The row at `tick`, which is within the history and not before the entity arrived.
     #[inline]
     pub fn row(&self, slot: Slot, tick: Tick) -> &[u32] {

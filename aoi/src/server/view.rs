@@ -3,6 +3,7 @@
 use tickmesh_sim::engine::Store;
 use tickmesh_sim::schema::Part;
 use tickmesh_sim::{EntityId, Fixed, State, Tick};
+use tickmesh_wire::cache::prefetch;
 
 use super::members::{Members, NEVER, bit, each};
 use crate::Interest;
@@ -65,6 +66,16 @@ impl<E: State> View<E> {
         }
     }
 
+    /// Starts loading what a snapshot will need beyond the view itself, which should be in the cache by now.
+    #[inline]
+    pub fn prefetch(&self) {
+        // The processor follows a longer list by itself.
+        let Members { blocks, slots, flights, .. } = &self.members;
+        prefetch(&blocks[..blocks.len().min(4)]);
+        prefetch(&slots[..slots.len().min(128)]);
+        flights.prefetch();
+    }
+
     /// Narrows the view, from the next snapshot on.
     pub fn set_interest(&mut self, interest: Interest) {
         (self.interest, self.next_refresh) = (interest, NEVER);
@@ -107,6 +118,11 @@ impl<E: State> View<E> {
     /// The tick of its last snapshot.
     pub fn tick(&self) -> Tick {
         self.previous
+    }
+
+    /// How many snapshots it has had. The count wraps.
+    pub fn snapshots(&self) -> u32 {
+        self.snapshots
     }
 
     /// The tick at which its members were last searched for.

@@ -50,10 +50,18 @@ impl Mark {
         }
     }
 
+    /// The mean length of the datagrams acknowledged since `earlier`.
+    fn mean_length(&self, earlier: &Self) -> f32 {
+        (self.acked_bytes - earlier.acked_bytes) as f32 / (self.acked - earlier.acked).max(1) as f32
+    }
+
     /// Bytes a second that were acknowledged, and sent, since `earlier`.
     fn rates(&self, earlier: &Self) -> (f32, f32) {
         let seconds = self.at.saturating_sub(earlier.at).as_secs_f32().max(1e-3);
-        ((self.acked_bytes - earlier.acked_bytes) as f32 / seconds, (self.sent_bytes - earlier.sent_bytes) as f32 / seconds)
+        (
+            (self.acked_bytes - earlier.acked_bytes) as f32 / seconds,
+            (self.sent_bytes - earlier.sent_bytes) as f32 / seconds,
+        )
     }
 }
 
@@ -76,8 +84,8 @@ pub struct Congestion {
 #[derive(Debug, Default)]
 struct History {
     window: Mark,
-    /// When the present run of long round trips began.
-    streak: Mark,
+    /// When the present run of long round trips began, and its first.
+    streak: (Mark, f32),
     /// What the link delivered while it last had a queue.
     bandwidth: f32,
     calm_jitter: f32,
@@ -126,10 +134,17 @@ impl Congestion {
     fn note_long_ping(&mut self, mark: Mark, ping: f32) {
         self.long_pings = self.long_pings.saturating_add(1);
         if self.long_pings == 1 {
-            self.history.streak = mark;
-        } else if self.long_pings >= STREAK {
-            let (delivered, _) = mark.rates(&self.history.streak);
-            self.throttle(delivered, (0.75 - (ping - self.threshold) / DRAIN).max(0.2));
+            self.history.streak = (mark, ping);
+        } else if self.long_pings >= STREAK || ping > self.history.streak.1 + 2.0 * QUEUE {
+            // A delay that climbs this fast cannot wait for more proof.
+            self.long_pings = self.long_pings.max(STREAK);
+            let (began, _) = &self.history.streak;
+            // A delay may also be one long datagram on an idle link, which is then at least this fast.
+            let passage = mark.mean_length(began) / (ping - self.base_ping);
+            self.throttle(
+                mark.rates(began).0.max(passage),
+                (0.75 - (ping - self.threshold) / DRAIN).max(0.2),
+            );
         }
     }
 
@@ -147,7 +162,8 @@ impl Congestion {
             history.calm_jitter = stats.jitter.as_secs_f32();
             return;
         }
-        let (acked, lost) = ((mark.acked - before.acked) as f32, mark.lost.saturating_sub(before.lost) as f32);
+        let (acked, lost) =
+            ((mark.acked - before.acked) as f32, mark.lost.saturating_sub(before.lost) as f32);
         let ((delivered, sending), ping) = (mark.rates(&before), stats.latest_ping.as_secs_f32());
         if acked + lost > 0.0 {
             history.loss += (lost / (acked + lost) - history.loss) / 12.0;
@@ -156,26 +172,30 @@ impl Congestion {
         if self.limit.is_infinite() && self.long_pings == 0 {
             history.calm_jitter += (stats.jitter.as_secs_f32() - history.calm_jitter) / 8.0;
         }
-        let is_level = (ping - std::mem::replace(&mut history.last_ping, ping)).abs() < QUEUE / 2.0 + 3.0 * history.calm_jitter;
-        history.level_windows = if self.long_pings >= STREAK && is_level && acked > 0.0 { history.level_windows + 1 } else { 0 };
+        let is_level = (ping - std::mem::replace(&mut history.last_ping, ping)).abs()
+            < QUEUE / 2.0 + 3.0 * history.calm_jitter;
+        history.level_windows =
+            if self.long_pings >= STREAK && is_level && acked > 0.0 { history.level_windows + 1 } else { 0 };
         if history.level_windows >= NEW_ROUTE {
             (self.base_ping, history.level_windows) = (ping, 0);
         }
-        // On a narrow link even a lone datagram takes time to pass, and the next may be twice as long.
-        let own_length = (mark.acked_bytes - before.acked_bytes) as f32 / acked.max(1.0) / history.bandwidth;
+        // On a narrow link even a lone datagram takes time to pass.
+        let own_length = mark.mean_length(&before) / history.bandwidth;
         self.threshold = self.base_ping + QUEUE + 6.0 * history.calm_jitter + own_length.min(0.05);
 
         if history.silent_windows >= 4 || history.loss > POLICED {
-            let estimate = if history.bandwidth.is_finite() { history.bandwidth.midpoint(delivered) } else { delivered };
+            let estimate =
+                if history.bandwidth.is_finite() { history.bandwidth.midpoint(delivered) } else { delivered };
             self.throttle(estimate, 0.8);
         } else if self.long_pings == 0 && !history.had_queue {
-            self.probe(sending);
+            self.probe(sending, ping);
         }
         self.choose_mode();
     }
 
-    fn probe(&mut self, sending: f32) {
-        if self.limit < self.history.bandwidth * 1.2 {
+    fn probe(&mut self, sending: f32, ping: f32) {
+        let is_narrow = ping > self.base_ping + QUEUE + 6.0 * self.history.calm_jitter;
+        if self.limit < self.history.bandwidth * 1.2 || is_narrow {
             self.limit *= 1.03;
         } else if self.limit < 4.0 * sending {
             self.limit *= 1.25;

@@ -133,7 +133,8 @@ impl<I: Clone + Default> JitterBuffer<I> {
     fn trim(&mut self, counters: &mut Counters) {
         self.ticks_left -= 1;
         if self.ticks_left == 0 {
-            let (standing, scale) = (self.least_left.min(self.waiting()), u32::from(self.tick_hz).div_ceil(60).min(3));
+            let (standing, scale) =
+                (self.least_left.min(self.waiting()), u32::from(self.tick_hz).div_ceil(60).min(3));
             let excess = if standing >= STANDING.end * scale { standing - STANDING.start * scale } else { 0 };
             for _ in 0..excess {
                 self.pass((self.waiting.trailing_zeros() + 1).into());

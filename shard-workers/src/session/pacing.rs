@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use tickmesh_aoi::Pace;
-use tickmesh_sim::Tick;
 use tickmesh_sim::engine::Rewind;
 use tickmesh_wire::{LinkStats, Rates};
 
@@ -22,10 +21,6 @@ const CHOKE_MEMORY: u16 = 300;
 pub struct Pacing {
     /// Snapshots a second right now.
     pub update_hz: u32,
-    /// Spreads clients over the ticks of their interval.
-    phase: u32,
-    /// The most delay that the client can truly have had.
-    pub credible_delay: Rewind,
     /// When the client will have earned its whole burst of input packets back.
     commands_repaid: Duration,
     command_interval: Duration,
@@ -48,11 +43,9 @@ pub struct Allowance {
 }
 
 impl Pacing {
-    pub fn new(wishes: Rates, settings: &Settings, phase: u32) -> Self {
+    pub fn new(wishes: Rates, settings: &Settings) -> Self {
         let mut pacing = Self {
             update_hz: 0,
-            phase,
-            credible_delay: Rewind::NONE,
             commands_repaid: Duration::ZERO,
             command_interval: Duration::ZERO,
             granted: Pace::default(),
@@ -95,12 +88,6 @@ impl Pacing {
         self.told.current_update_hz = 0;
     }
 
-    #[inline]
-    pub fn is_due(&self, tick: Tick, tick_hz: u32) -> bool {
-        let place = ((tick.0 + u64::from(self.phase)) % u64::from(tick_hz)) as u32;
-        place * self.update_hz % tick_hz < self.update_hz
-    }
-
     /// Whether an input packet at `now` is within a quarter more than the granted rate.
     #[inline]
     pub fn admits_inputs(&mut self, now: Duration) -> bool {
@@ -117,7 +104,6 @@ impl Pacing {
         &mut self,
         now: Duration,
         stats: &LinkStats,
-        interpolation: Duration,
         (settings, governor): (&Settings, &Governor),
         counters: &mut Counters,
     ) -> Option<Pace> {
@@ -128,18 +114,20 @@ impl Pacing {
             counters.congestions += u64::from(self.congestion.observe(now, stats));
             self.update_hz = self.update_hz.min(if self.congestion.is_bad { congested_hz } else { u32::MAX });
         }
-        // An input may wait for its packet, and for one more if that is lost.
-        let delay = stats.ping + 2 * stats.jitter + interpolation + 2 * self.command_interval;
-        let steps =
-            delay.as_secs_f32() * f32::from(settings.genesis.setup.tick_hz) * f32::from(Rewind::PER_TICK);
-        self.credible_delay = Rewind(steps as u16);
-
         let pace = Pace {
             current_update_hz: self.update_hz as u16,
             current_tick_hz: governor.tick_hz,
             ..self.granted
         };
         (std::mem::replace(&mut self.told, pace) != pace).then_some(pace)
+    }
+
+    /// The most delay that a client who draws `interpolation` behind can truly have had.
+    #[inline]
+    pub fn credible_delay(&self, stats: &LinkStats, interpolation: Duration, tick_hz: u16) -> Rewind {
+        // An input may wait for its packet, and for one more if that is lost.
+        let delay = stats.ping + stats.jitter * 2 + interpolation + self.command_interval * 2;
+        Rewind((delay.as_secs_f32() * f32::from(tick_hz) * f32::from(Rewind::PER_TICK)) as u16)
     }
 
     /// Earns one snapshot's bytes. `None` means no limit.

@@ -140,7 +140,7 @@ impl<G: Game, P: Port> Worker<G, P> {
                 .region
                 .shard
                 .store()
-                .find(session.avatar)
+                .find(session.intent.avatar)
                 .expect("an avatar's handoff precedes its session");
             self.moved_in.push(session.index());
         } else if !self.arriving.contains(&session.index()) {
@@ -159,7 +159,6 @@ impl<G: Game, P: Port> Worker<G, P> {
         self.watch.lap(clock, Phase::Exchange);
         self.stage = Stage::Replicating;
         self.unpark(clock);
-        self.list_unplaced();
         self.deliver_speech();
         self.replicator.update(&self.region.shard);
         self.list_due_sessions();

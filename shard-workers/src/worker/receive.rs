@@ -11,7 +11,11 @@ use tickmesh_wire::{Class, ClientIndex, Incoming, classify};
 
 use super::exchange::Parcel;
 use super::{PARKING, Worker, transmit};
+use crate::session::Session;
 use crate::{Clock, Phase};
+
+/// How many datagrams ahead a session's memory is asked for.
+const LOOKAHEAD: usize = 4;
 
 /// A datagram whose addressee is known.
 pub struct Inbound<B> {
@@ -93,7 +97,13 @@ impl<G: Game, P: Port> Worker<G, P> {
 
     fn open_inbound(&mut self, clock: &impl Clock) {
         let mut batch = std::mem::take(&mut self.inbound);
-        for inbound in batch.drain(..) {
+        let sessions = || batch.iter().filter_map(|inbound| self.roster.get(inbound.client?));
+        sessions().take(LOOKAHEAD).for_each(Session::prefetch_for_opening);
+        let mut waiting = batch.drain(..);
+        while let Some(inbound) = waiting.next() {
+            let ahead = |places: usize| self.roster.get(waiting.as_slice().get(places)?.client?);
+            ahead(LOOKAHEAD - 1).into_iter().for_each(Session::prefetch_for_opening);
+            ahead(0).into_iter().for_each(|session| session.link.prefetch());
             match inbound.client {
                 Some(index) if self.roster.get(index).is_some() => self.open(index, inbound),
                 Some(index) if self.lobby.as_ref().is_some_and(|lobby| lobby.has_guest(index)) => {
@@ -103,6 +113,7 @@ impl<G: Game, P: Port> Worker<G, P> {
                 None => self.handle_handshake(clock, inbound.received),
             }
         }
+        drop(waiting);
         self.inbound = batch;
         self.flush_forwards();
         if self.stage != super::Stage::Replicating {

@@ -3,6 +3,7 @@
 use tickmesh_aoi::{Downstream, Terms, Welcome};
 use tickmesh_pmd::{Packet, Port};
 use tickmesh_sim::{Data, Game, Setup};
+use tickmesh_wire::cache::prefetch;
 use tickmesh_wire::{ClientIndex, Delivery, MAX_DATA_OVERHEAD_BYTES, MAX_DATAGRAM_BYTES};
 
 use super::{Worker, transmit};
@@ -14,33 +15,39 @@ const BATCH: usize = 32;
 const OVERHEAD_BYTES: usize = 25;
 /// Below this budget a snapshot would be all headers, so it is withheld.
 const LEAST_SNAPSHOT_BYTES: usize = 64;
+/// A link's dropped messages are added up once in this many snapshots, since the counts are in cold memory.
+const DROP_COUNT_PERIOD: u32 = 16;
 /// Datagrams of messages alone that may follow one snapshot.
 const MESSAGE_DATAGRAMS: usize = 16;
 /// The game is told when a client's reliable backlog passes the upper, and again when it is under the lower.
 const BACKLOG_BYTES: std::ops::Range<usize> = 16 * 1024..64 * 1024;
 
 impl<G: Game, P: Port> Worker<G, P> {
-    /// Notes the avatars that the grid leaves out: spectators, and any without a position.
-    pub(super) fn list_unplaced(&mut self) {
-        let store = self.region.shard.store();
-        self.unplaced.clear();
-        self.unplaced.extend(self.roster.slots().filter(|&slot| !store.is_placed(slot)));
+    /// Lists this tick's clients by index, which is about the order of their memory. That measures faster than
+    /// Morton order: the updates that neighbours share fit in the cache anyway, and the sessions never do.
+    pub(super) fn list_due_sessions(&mut self) {
+        let tick_hz = self.settings.genesis.setup.tick_hz;
+        let place = self.region.shard.tick().0 % u64::from(tick_hz);
+        self.due_sessions.extend(self.roster.due(place as u32, tick_hz.into()));
+        self.due_sessions.sort_unstable_by_key(|index| std::cmp::Reverse(index.0));
     }
 
-    /// Lists this tick's clients in Morton order, so that neighbours find each other's updates in the cache.
-    pub(super) fn list_due_sessions(&mut self) {
-        let (shard, tick_hz) = (&self.region.shard, self.settings.genesis.setup.tick_hz.into());
-        let slots = shard.grid().points().iter().map(|point| point.slot).chain(self.unplaced.iter().copied());
-        let is_due = |&index: &ClientIndex| {
-            self.roster.get(index).is_some_and(|session| session.pacing.is_due(shard.tick(), tick_hz))
-        };
-        self.due_sessions.extend(slots.filter_map(|slot| self.roster.at(slot)).filter(is_due));
+    /// Asks for the memory of the sessions that are served next: first each session, then what it points to.
+    #[inline]
+    fn look_ahead(&self) {
+        let ahead = |places: usize| self.roster.get(*self.due_sessions.iter().nth_back(places)?);
+        ahead(2).into_iter().for_each(prefetch);
+        if let Some(session) = ahead(0) {
+            session.link.prefetch();
+            session.view.prefetch();
+        }
     }
 
     /// Serves a batch of clients. Returns whether all have been served.
     pub(super) fn replicate_some(&mut self, clock: &impl Clock) -> bool {
         for place in 0..BATCH {
             let Some(index) = self.due_sessions.pop() else { break };
+            self.look_ahead();
             // The second is timed in detail, as the first pays for the poll before it.
             if place == 1 {
                 self.watch.lap_by_samples(clock);
@@ -60,7 +67,7 @@ impl<G: Game, P: Port> Worker<G, P> {
         self.scratch.clear();
         Welcome {
             setup,
-            avatar: session.avatar,
+            avatar: session.intent.avatar,
             tick: self.region.shard.tick(),
             pace: session.pacing.told(),
         }
@@ -85,6 +92,11 @@ impl<G: Game, P: Port> Worker<G, P> {
         } else if let Some(session) = self.roster.get_mut(index) {
             session.pacing.spend(transmit::control(&mut self.port, now, &mut session.link, &session.flow));
         }
+        if let Some((slot, update_hz)) =
+            self.roster.get(index).and_then(|it| Some((it.slot()?, it.pacing.update_hz)))
+        {
+            self.roster.set_update_hz(slot, update_hz);
+        }
     }
 
     /// Works out what the snapshot may spend on entities, and on messages. `None` withholds it.
@@ -93,21 +105,18 @@ impl<G: Game, P: Port> Worker<G, P> {
         let (session, counters, now) =
             (self.roster.get_mut(index)?, &mut self.totals.counters, self.watch.now);
         let (link, pacing) = (&mut session.link, &mut session.pacing);
-        if let Some(pace) = pacing.adapt(
-            now,
-            &link.stats(),
-            session.interpolation,
-            (&self.settings, &self.governor),
-            counters,
-        ) {
+        let stats = link.stats();
+        session.intent.credible_delay =
+            pacing.credible_delay(&stats, session.interpolation, self.settings.genesis.setup.tick_hz);
+        if let Some(pace) = pacing.adapt(now, &stats, (&self.settings, &self.governor), counters) {
             self.scratch.clear();
             Downstream::<G>::write_pace(&pace, &mut self.scratch);
             if link.send_message(Delivery::Reliable, self.scratch.bytes()).is_err() {
                 pacing.retell();
             }
         }
-        session.backlogged = link.reliable_backlog()
-            > if session.backlogged { BACKLOG_BYTES.start } else { BACKLOG_BYTES.end };
+        session.intent.backlogged = link.reliable_backlog()
+            > if session.intent.backlogged { BACKLOG_BYTES.start } else { BACKLOG_BYTES.end };
 
         let (mut budget, mut allowance, mut message_bytes) = (usize::MAX, usize::MAX, MAX_DATAGRAM_BYTES / 2);
         if let Some(earned) = pacing.earn() {
@@ -132,8 +141,8 @@ impl<G: Game, P: Port> Worker<G, P> {
                 &self.governor,
             ),
             slowdown: self.governor.slowdown(),
-            last_input: session.inputs.last_applied(),
-            input_margin: session.inputs.take_margin(),
+            last_input: session.intent.inputs.last_applied(),
+            input_margin: session.intent.inputs.take_margin(),
             choked: std::mem::take(&mut pacing.choked),
         };
         Some((terms, message_bytes))
@@ -196,7 +205,9 @@ impl<G: Game, P: Port> Worker<G, P> {
         counters.updates_deferred += u64::from(outcome.deferred);
         session.visible = outcome.visible;
         session.pacing.note_view(outcome.visible, outcome.deferred > 0);
-        session.count_message_drops(counters);
+        if view.snapshots().is_multiple_of(DROP_COUNT_PERIOD) {
+            session.count_message_drops(counters);
+        }
         self.longest_wait = self.longest_wait.max(outcome.longest_wait);
     }
 }

@@ -3,6 +3,7 @@
 use tickmesh_pmd::Port;
 use tickmesh_sim::Game;
 use tickmesh_sim::engine::Slot;
+use tickmesh_wire::cache::prefetch;
 use tickmesh_wire::{ClientIndex, FarewellReason};
 
 use super::exchange::Parcel;
@@ -10,11 +11,22 @@ use super::{Worker, transmit};
 use crate::session::{Session, Standing};
 
 const NOBODY: ClientIndex = ClientIndex(u32::MAX);
+/// How many sessions ahead a pass over all of them asks for memory.
+const LOOKAHEAD: usize = 12;
+
+/// Who has the avatar in a slot. With it, finding who is due a snapshot touches no session.
+#[derive(Clone, Copy, Debug)]
+struct Seat {
+    index: ClientIndex,
+    update_hz: u32,
+}
+
+const EMPTY: Seat = Seat { index: NOBODY, update_hz: 0 };
 
 pub struct Roster<G: Game> {
     sessions: Vec<Option<Box<Session<G>>>>,
     /// By slot of the store.
-    seats: Vec<ClientIndex>,
+    seats: Vec<Seat>,
     seated: usize,
 }
 
@@ -44,19 +56,39 @@ impl<G: Game> Roster<G> {
     /// The session whose avatar is in `slot`.
     #[inline]
     pub fn at(&self, slot: Slot) -> Option<ClientIndex> {
-        self.seats.get(slot.index()).copied().filter(|&index| index != NOBODY)
+        self.seats.get(slot.index()).map(|seat| seat.index).filter(|&index| index != NOBODY)
+    }
+
+    /// The sessions that are due a snapshot in the tick at `place` in its second. Client indices spread them over
+    /// the ticks of their interval.
+    pub fn due(&self, place: u32, tick_hz: u32) -> impl Iterator<Item = ClientIndex> {
+        let is_due = move |seat: &&Seat| {
+            seat.index != NOBODY && (place + seat.index.0) * seat.update_hz % tick_hz < seat.update_hz
+        };
+        self.seats.iter().filter(is_due).map(|seat| seat.index)
+    }
+
+    /// Notes the rate at which the session in `slot` is now served.
+    #[inline]
+    pub fn set_update_hz(&mut self, slot: Slot, update_hz: u32) {
+        self.seats[slot.index()].update_hz = update_hz;
     }
 
     /// The slots of all avatars.
     pub fn slots(&self) -> impl Iterator<Item = Slot> {
-        (0..).map(Slot).zip(&self.seats).filter(|&(_, &index)| index != NOBODY).map(|(slot, _)| slot)
+        (0..).map(Slot).zip(&self.seats).filter(|(_, seat)| seat.index != NOBODY).map(|(slot, _)| slot)
     }
 
     /// Calls `visit` with each session that has an avatar, in order of slot.
     #[inline]
     pub fn for_each_seated(&mut self, mut visit: impl FnMut(Slot, &mut Session<G>)) {
-        for (slot, index) in (0..).map(Slot).zip(&self.seats) {
-            if let Some(Some(session)) = self.sessions.get_mut(index.as_usize()) {
+        for (slot, seat) in (0..).map(Slot).zip(&self.seats) {
+            if let Some(later) =
+                self.seats.get(slot.index() + LOOKAHEAD).and_then(|later| self.get(later.index))
+            {
+                prefetch(&later.intent);
+            }
+            if let Some(Some(session)) = self.sessions.get_mut(seat.index.as_usize()) {
                 visit(slot, session);
             }
         }
@@ -69,9 +101,9 @@ impl<G: Game> Roster<G> {
     pub fn insert(&mut self, session: Box<Session<G>>) {
         if let Some(slot) = session.slot() {
             if self.seats.len() <= slot.index() {
-                self.seats.resize(slot.index() + 1, NOBODY);
+                self.seats.resize(slot.index() + 1, EMPTY);
             }
-            self.seats[slot.index()] = session.index();
+            self.seats[slot.index()] = Seat { index: session.index(), update_hz: session.pacing.update_hz };
             self.seated += 1;
         }
         let index = session.index().as_usize();
@@ -81,7 +113,7 @@ impl<G: Game> Roster<G> {
     pub fn remove(&mut self, index: ClientIndex) -> Option<Box<Session<G>>> {
         let session = self.sessions.get_mut(index.as_usize())?.take()?;
         if let Some(slot) = session.slot() {
-            self.seats[slot.index()] = NOBODY;
+            self.seats[slot.index()] = EMPTY;
             self.seated -= 1;
         }
         Some(session)
@@ -101,7 +133,7 @@ impl<G: Game, P: Port> Worker<G, P> {
     pub(super) fn end_session(&mut self, index: ClientIndex, farewell: Option<(FarewellReason, &str)>) {
         if let Some(session) = self.close_session(index, farewell).filter(|session| session.slot().is_some())
         {
-            self.leaving.push(session.avatar);
+            self.leaving.push(session.intent.avatar);
         }
     }
 

@@ -12,6 +12,11 @@ impl<G: Game, P: Port> Worker<G, P> {
     /// After the exchange each session is on exactly one worker, so each listener hears each thing once.
     pub(super) fn deliver_speech(&mut self) {
         let mut speech = std::mem::take(&mut self.region.speech);
+        if !speech.is_empty() {
+            let store = self.region.shard.store();
+            self.unplaced.clear();
+            self.unplaced.extend(self.roster.slots().filter(|&slot| !store.is_placed(slot)));
+        }
         speech.sort_unstable_by_key(|speech| (speech.source, speech.order));
         speech.drain(..).for_each(|speech| self.deliver(&speech));
         self.region.speech = speech;

@@ -63,21 +63,26 @@ impl<G: Game, P: Port> Worker<G, P> {
             if let Standing::Arriving { join, replaces: None } = &session.standing {
                 // The seed is secret, so a client cannot choose its id.
                 let cause = Random::new(settings.genesis.seed).fork(tick.0).fork(join.client_id);
-                session.avatar = EntityId(cause.fork(index.0.into()).bits());
-                intake.submit(session.avatar, None, Action::Join(join.clone()));
+                session.intent.avatar = EntityId(cause.fork(index.0.into()).bits());
+                intake.submit(session.intent.avatar, None, Action::Join(join.clone()));
             }
         }
         let longest = u64::from(settings.genesis.max_rewind_ms) * u64::from(settings.genesis.setup.tick_hz);
         let longest = Rewind((longest * u64::from(Rewind::PER_TICK) / 1000) as u16);
         self.roster.for_each_seated(|slot, session| {
             let (input, rewind) =
-                session.inputs.take(tick, session.pacing.credible_delay, longest, counters).clone();
-            intake.submit(session.avatar, Some(slot), Action::Input(input, rewind));
-            if session.has_mail {
+                session.intent.inputs.take(tick, session.intent.credible_delay, longest, counters).clone();
+            intake.submit(session.intent.avatar, Some(slot), Action::Input(input, rewind));
+            if session.intent.has_mail {
                 take_messages(session, slot, &mut intake, settings, counters);
             }
-            if session.told_backlogged.replace(session.backlogged) != Some(session.backlogged) {
-                intake.submit(session.avatar, Some(slot), Action::Backlogged(session.backlogged));
+            if session.intent.told_backlogged != session.intent.backlogged {
+                session.intent.told_backlogged = session.intent.backlogged;
+                intake.submit(
+                    session.intent.avatar,
+                    Some(slot),
+                    Action::Backlogged(session.intent.backlogged),
+                );
             }
         });
     }
@@ -122,7 +127,8 @@ impl<G: Game, P: Port> Worker<G, P> {
     fn transplant(&mut self, old_index: ClientIndex, index: ClientIndex, slot: Slot) {
         let old = self.close_session(old_index, Some((FarewellReason::Replaced, "")));
         if let Some((old, session)) = old.zip(self.roster.get_mut(index)) {
-            (session.avatar, session.told_backlogged) = (old.avatar, old.told_backlogged);
+            (session.intent.avatar, session.intent.told_backlogged) =
+                (old.intent.avatar, old.intent.told_backlogged);
         }
         self.roster.seat(index, slot);
         self.totals.counters.takeovers += 1;
@@ -137,7 +143,7 @@ impl<G: Game, P: Port> Worker<G, P> {
             if replaces.is_some() {
                 return true;
             }
-            let ((output, store), avatar) = (self.region.shard.output(), session.avatar);
+            let ((output, store), avatar) = (self.region.shard.output(), session.intent.avatar);
             if let Some(slot) = store.find(avatar) {
                 self.roster.seat(index, slot);
                 self.totals.counters.joins += 1;
@@ -172,11 +178,11 @@ fn take_messages<G: Game>(
     counters: &mut Counters,
 ) {
     for _ in 0..MESSAGES_PER_TICK {
-        let Some((_, bytes)) = session.link.poll_message() else { return session.has_mail = false };
+        let Some((_, bytes)) = session.link.poll_message() else { return session.intent.has_mail = false };
         match Upstream::<G>::read(bytes) {
             Ok(Upstream::Message(message)) => {
                 counters.messages_received += 1;
-                intake.submit(session.avatar, Some(slot), Action::Message(message));
+                intake.submit(session.intent.avatar, Some(slot), Action::Message(message));
             }
             Ok(Upstream::Rates(bytes_per_s, update_hz, command_hz)) => {
                 session.pacing.grant(Rates { bytes_per_s, update_hz, command_hz }, settings);

@@ -221,6 +221,12 @@ impl<E: State> Store<E> {
         &self.records[slot.index()]
     }
 
+    /// The state in `slot`, if there is such a slot.
+    #[inline]
+    pub fn state(&self, slot: Slot) -> Option<&E> {
+        self.records.get(slot.index()).map(|record| &record.state)
+    }
+
     /// The entities that this shard owns, in no set order.
     pub fn owned(&self) -> impl Iterator<Item = (Slot, &Record<E>)> {
         (0..).map(Slot).zip(&self.records).filter(|&(slot, _)| self.owns(slot))

@@ -26,6 +26,12 @@ proptest! {
         prop_assert_eq!(writer.finish(), Some(buffer.bytes().len()));
         prop_assert_eq!(&exact[..], buffer.bytes());
 
+        let mut roomy = vec![0xff; exact.len() + 16];
+        let mut writer = BitWriter::new(&mut roomy);
+        prop_assert_eq!(writer.put_run(fields.iter().copied().chain([(0, 57)]), 4), fields.len());
+        prop_assert_eq!(writer.finish(), Some(exact.len()));
+        prop_assert_eq!(&roomy[..exact.len()], &exact[..]);
+
         let mut reader = BitReader::new(&exact);
         for &(value, bits) in &fields {
             prop_assert_eq!(reader.take(bits), Ok(value));

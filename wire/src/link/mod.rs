@@ -203,7 +203,14 @@ impl Link {
         self.messages.set_limits(send, receive);
     }
 
+    /// Starts loading what the next packet will need beyond the link itself, which should be in the cache by now.
+    #[inline]
+    pub fn prefetch(&self) {
+        self.sent.prefetch();
+    }
+
     /// Ping, loss and traffic totals.
+    #[inline]
     pub fn stats(&self) -> LinkStats {
         LinkStats {
             packets_received: self.packets_received,

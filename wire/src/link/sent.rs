@@ -94,6 +94,13 @@ impl SentPackets {
     }
 
     /// The send counter: the nonce of the next packet, which [`Self::push`] must then record.
+    #[inline]
+    pub fn prefetch(&self) {
+        for sequence in [self.poll_from.wrapping_sub(4), self.next] {
+            crate::cache::prefetch(&self.records[sequence as usize & (self.records.len() - 1)]);
+        }
+    }
+
     pub fn next_sequence(&self) -> u64 {
         self.next
     }
@@ -140,6 +147,7 @@ impl SentPackets {
         }
     }
 
+    #[inline]
     pub fn poll_acked(&mut self) -> Option<Sequence> {
         for sequence in self.poll_from.max(self.oldest)..self.acknowledged_end {
             self.poll_from = sequence + 1;
@@ -151,6 +159,7 @@ impl SentPackets {
     }
 
     /// The figures that are known here; the rest are zero.
+    #[inline]
     pub fn stats(&self) -> LinkStats {
         let micros = |value: u32| Duration::from_micros(value.into());
         LinkStats {

@@ -1,0 +1,158 @@
+#!/usr/bin/env python3
+"""Runs every benchmark once through, and prints the tables of docs/performance.md.
+
+Each figure is the median of several runs, which are interleaved so that a noisy minute hurts all alike.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parent.parent
+PHASES = ["receive", "open", "step", "exchange", "interest", "pack", "seal", "send"]
+SNAPSHOT_HZ = 30
+
+Result = dict[str, Any]
+
+
+@dataclass
+class Case:
+    """One command, and what its runs printed."""
+
+    name: str
+    command: list[str]
+    runs: list[Result] = field(default_factory=list)
+
+    def run(self) -> None:
+        print(f"  {self.name}", file=sys.stderr, flush=True)
+        done = subprocess.run(self.command, cwd=ROOT, capture_output=True, text=True, check=False)
+        lines = done.stdout.splitlines()
+        if not lines or not lines[-1].startswith("{"):
+            sys.exit(f"{' '.join(self.command)} failed:\n{done.stderr}")
+        self.runs.append(json.loads(lines[-1]))
+        if self.runs[-1].get("state_mismatches"):
+            sys.exit(f"{' '.join(self.command)} did not verify:\n{done.stderr}")
+
+    def median(self, figure: Callable[[Result], float]) -> float:
+        return statistics.median(map(figure, self.runs))
+
+    def of(self, key: str) -> float:
+        return self.median(lambda run: float(run[key]))
+
+    def per_core(self) -> float | None:
+        """Players per core, from the runs that hold, if most do."""
+        held = [run["players_per_core"] for run in self.runs if run["holds"]]
+        return float(statistics.median(held)) if 2 * len(held) > len(self.runs) else None
+
+
+def table(heading: list[str], rows: Iterable[list[str]]) -> None:
+    for row in [heading, ["---"] * len(heading), *rows]:
+        print("| " + " | ".join(row) + " |")
+    print()
+
+
+def count(value: float | None) -> str:
+    return "–" if value is None else f"{value:,.0f}"
+
+
+def ratio(ours: float | None, theirs: float | None) -> str:
+    return "–" if ours is None or theirs is None else f"{ours / theirs:.1f}×"
+
+
+def load_row(case: Case) -> list[str]:
+    held = sum(run["holds"] for run in case.runs)
+    return [
+        case.name,
+        count(case.of("players")),
+        f"{held} of {len(case.runs)}",
+        count(case.per_core()),
+        f"{case.of('tick_p99_ms'):.1f}",
+        count(case.of("bytes_per_client_s")),
+        *(count(phase_ns(case, phase)) for phase in PHASES),
+    ]
+
+
+def phase_ns(case: Case, phase: str) -> float:
+    return case.median(lambda run: 1e9 * run["phase_s_per_s"][phase] / (SNAPSHOT_HZ * max(run["players"], 1)))
+
+
+def cpu_per_s(run: Result) -> float:
+    return float(sum(run["worker_cpu_s"]) / run["measured_s"])
+
+
+def busiest_per_s(run: Result) -> float:
+    return float(max(run["worker_cpu_s"]) / run["measured_s"])
+
+
+def load_cases(binary: str, seconds: str) -> list[Case]:
+    players = {
+        "dpdk": {"field": 8000, "swerve": 4000, "battle": 4000, "town": 4000, "crowd": 1500},
+        "socket": {"field": 2000, "swerve": 2000, "battle": 2000, "town": 2000, "crowd": 1000},
+    }
+    cases = []
+    for io, workloads in players.items():
+        for workload, bots in workloads.items():
+            for wan in [[], ["--wan"]]:
+                flags = ["--io", io, "--workload", workload, "--players", str(bots), "--duration", seconds, *wan]
+                cases.append(Case(f"{workload}{' --wan' * len(wan)}, {io}", [binary, "bench", "--json", *flags]))
+    return cases
+
+
+def simulation(binary: str, workload: str, players: int, workers: int, *more: str) -> Case:
+    flags = ["--workload", workload, "--players", str(players), "--workers", str(workers), *more]
+    return Case(f"simulate {' '.join(flags)}", [binary, "simulate", "--json", *flags])
+
+
+def peer_cases(folder: Path | None) -> list[Case]:
+    """Other servers on `field`, each at about the load that takes it one core."""
+    peers = [("hand-written UDP server", "peer-tutorial", "udp", 2000), ("bevy_replicon", "peer-replicon", "packed+renet", 500)]
+    return [Case(name, [str(folder / program), variant, str(bots)]) for name, program, variant, bots in peers if folder]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--binary", default="target/release/tickmesh")
+    parser.add_argument("--rounds", type=int, default=3, help="runs of each case")
+    parser.add_argument("--seconds", default="5", help="the measured time of each real-time run")
+    parser.add_argument("--peers", type=Path, help="a folder with peer-tutorial and peer-replicon, to run beside ours")
+    options = parser.parse_args()
+    binary = options.binary
+
+    loads, peers = load_cases(binary, options.seconds), peer_cases(options.peers)
+    small, large, spread = (simulation(binary, "field", *shape, "--ticks", "480") for shape in [(2000, 1), (20000, 1), (20000, 16)])
+    # At 40 m/s the last bots reach the corner about 25 s after they set out at 5 s.
+    corner = simulation(binary, "corner", 2000, 16, "--warm-up", "40", "--ticks", "2520")
+    bare = Case("bare loop", ["cargo", "bench", "-q", "-p", "tickmesh-pmd", "--features", "dpdk", "--bench", "bare_loop"])
+    for number in range(options.rounds):
+        print(f"round {number + 1} of {options.rounds}", file=sys.stderr)
+        for case in [*loads, *peers, small, large, spread, corner, bare]:
+            case.run()
+
+    table(["run", "players", "holds", "players per core", "tick p99, ms", "bytes/s", *PHASES], map(load_row, loads))
+    ours = loads[0].per_core()
+    others = [("our own sockets", next(case for case in loads if case.name == "field, socket").per_core())]
+    others += [(peer.name, peer.median(lambda run: run["players"] / run["server_cpu_s_per_s"])) for peer in peers]
+    table(["`field` on", "players per core", "DPDK has"], ([name, count(theirs), ratio(ours, theirs)] for name, theirs in others))
+
+    growth = large.median(cpu_per_s) / 20000 / (small.median(cpu_per_s) / 2000)
+    efficiency = large.median(cpu_per_s) / 16 / spread.median(busiest_per_s)
+    imbalance = corner.median(lambda run: busiest_per_s(run) * 16 / cpu_per_s(run))
+    testpmd = "–" if bare.runs[0]["testpmd_mpps"] is None else f"{bare.of('testpmd_mpps'):.1f}"
+    figures = [
+        ["cost per player at 20,000 players against 2,000", f"{growth:.2f}×"],
+        ["projected efficiency of 16 workers, 20,000 players", f"{efficiency:.0%}"],
+        ["busiest of 16 workers against the mean, after the migration to a corner", f"{imbalance:.2f}×"],
+        ["memory per `field` player", f"{loads[0].of('heap_bytes_per_player') / 1000:.1f} kB"],
+        ["bare loop on `net_null`, and `dpdk-testpmd`", f"{bare.of('tickmesh_mpps'):.1f} and {testpmd} Mpps"],
+    ]
+    table(["figure", "measured"], figures)
+
+
+if __name__ == "__main__":
+    main()
