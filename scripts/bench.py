@@ -6,9 +6,11 @@ Each figure is the median of several runs, which are interleaved so that a noisy
 
 import argparse
 import json
+import re
 import statistics
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -115,6 +117,24 @@ def peer_cases(folder: Path | None) -> list[Case]:
     return [Case(name, [str(folder / program), variant, str(bots)]) for name, program, variant, bots in peers if folder]
 
 
+def memory_per_player(binary: str, players: int = 4000) -> float:
+    """The peak memory of a server process in play, divided by its players. Its bots run in another."""
+    with tempfile.TemporaryDirectory() as folder:
+        shared = ["--key-file", f"{folder}/key", "--workload", "field", "--players", str(players)]
+        subprocess.run([binary, "keygen", *shared[:2]], cwd=ROOT, capture_output=True, check=True)
+        serve = [binary, "serve", "--listen", "127.0.0.1:0", "--max-clients", str(players), "--duration", "60", *shared]
+        with subprocess.Popen(serve, cwd=ROOT, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as server:
+            try:
+                address = re.findall(r"127\.0\.0\.1:\d+", server.stderr.readline() if server.stderr else "")[0]
+                load = [binary, "loadgen", "--server", address, "--duration", "5", *shared]
+                subprocess.run(load, cwd=ROOT, capture_output=True, check=True)
+                status = Path(f"/proc/{server.pid}/status").read_text(encoding="ascii")
+            finally:
+                server.terminate()
+    # The peak also counts the program's own code, so it is an upper bound.
+    return 1024 * int(re.findall(r"VmHWM:\s+(\d+)", status)[0]) / players
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", default="target/release/tickmesh")
@@ -148,7 +168,7 @@ def main() -> None:
         ["cost per player at 20,000 players against 2,000", f"{growth:.2f}×"],
         ["projected efficiency of 16 workers, 20,000 players", f"{efficiency:.0%}"],
         ["busiest of 16 workers against the mean, after the migration to a corner", f"{imbalance:.2f}×"],
-        ["memory per `field` player", f"{loads[0].of('heap_bytes_per_player') / 1000:.1f} kB"],
+        ["memory per `field` player: the whole process at 4,000, on sockets", f"{memory_per_player(binary) / 1000:.1f} kB"],
         ["bare loop on `net_null`, and `dpdk-testpmd`", f"{bare.of('tickmesh_mpps'):.1f} and {testpmd} Mpps"],
     ]
     table(["figure", "measured"], figures)

@@ -24,13 +24,6 @@ use std::process::ExitCode;
 
 pub use cli::Games;
 pub(crate) use failure::Failure;
-/// The allocator that a server should use. It keeps sessions on transparent hugepages, which spares TLB misses.
-///
-/// ```
-/// #[global_allocator]
-/// static ALLOCATOR: tickmesh::Allocator = tickmesh::Allocator;
-/// ```
-pub use mimalloc::MiMalloc as Allocator;
 pub use simulation::{Audit, Player, Simulation};
 pub use tickmesh_client as client;
 pub use tickmesh_pmd::sim as network;

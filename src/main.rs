@@ -6,9 +6,6 @@ use tickmesh::Games;
 use tickmesh_arena::Arena;
 use tickmesh_market::Market;
 
-#[global_allocator]
-static ALLOCATOR: tickmesh::Allocator = tickmesh::Allocator;
-
 fn main() -> ExitCode {
     Games::new().with::<Arena>().with::<Market>().run(std::env::args_os())
 }

@@ -13,6 +13,7 @@ mod view;
 
 use tickmesh_sim::engine::{Rules, Shard, Slot};
 use tickmesh_sim::{Game, Tick};
+use tickmesh_wire::cache::prefetch;
 
 pub use settings::{Ring, Terms, ViewSettings};
 pub use view::View;
@@ -60,6 +61,18 @@ impl<G: Game> Replicator<G> {
             plan: plan::Plan::new(),
             layout,
         }
+    }
+
+    /// Starts loading what a snapshot will need beyond `view` itself, which should be in the cache by now.
+    #[inline]
+    pub fn prefetch(&self, view: &View<G::Entity>, shard: &Shard<G>, slot: Slot) {
+        // The processor follows a longer list by itself.
+        let members::Members { blocks, slots, flights, .. } = &view.members;
+        prefetch(&blocks[..blocks.len().min(4)]);
+        prefetch(&slots[..slots.len().min(112)]);
+        flights.prefetch();
+        shard.store().state(slot).into_iter().for_each(prefetch);
+        self.replicas.details.get(slot.index()).into_iter().for_each(prefetch);
     }
 
     /// Takes in the tick that `shard` has just settled. It must see every tick.

@@ -56,6 +56,13 @@ impl<G: Game> Client<G> {
         self.known_rules = Some(rules.clone());
     }
 
+    /// Starts loading what the next call will need beyond the client itself. For a caller with thousands.
+    #[inline]
+    pub fn prefetch(&self) {
+        self.link.iter().for_each(Link::prefetch);
+        self.play.iter().for_each(Play::prefetch);
+    }
+
     /// Takes a datagram, and decrypts it in place. Returns the tick of the snapshot that it completes, if any.
     #[inline]
     pub fn handle_datagram(&mut self, now: Duration, from: SocketAddr, datagram: &mut [u8]) -> Option<Tick> {

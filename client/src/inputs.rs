@@ -6,6 +6,7 @@ use tickmesh_aoi::{INPUT_WINDOW, InputNumber, StampedInput, write_inputs};
 use tickmesh_sim::Data;
 use tickmesh_wire::Sequence;
 use tickmesh_wire::bits::BitWriter;
+use tickmesh_wire::cache::prefetch;
 
 /// The most inputs kept: a second's worth at the highest tick rate.
 const KEPT: usize = 256;
@@ -34,6 +35,12 @@ impl<I: Data> Inputs<I> {
         }
         self.kept.push_back(input);
         self.newest += 1;
+    }
+
+    #[inline]
+    pub fn prefetch(&self) {
+        [self.kept.front(), self.kept.back()].into_iter().flatten().for_each(prefetch);
+        [self.sent.front(), self.sent.back()].into_iter().flatten().for_each(prefetch);
     }
 
     /// The inputs after `number`, as far as they are kept.

@@ -56,6 +56,11 @@ impl<G: Game> Play<G> {
         }
     }
 
+    #[inline]
+    pub fn prefetch(&self) {
+        self.inputs.prefetch();
+    }
+
     /// Takes a data packet. Returns the tick of the snapshot that it completes, if it does.
     #[inline]
     pub fn handle_data(

@@ -55,11 +55,26 @@ unsigned tm_pool_available(const struct rte_mempool *pool)
 	return rte_mempool_avail_count(pool);
 }
 
+/* A free mbuf was last touched by the device or another core. Ask for the next while this one is being filled. */
+static inline void prefetch_next_free(struct rte_mempool *pool)
+{
+	const struct rte_mempool_cache *cache = rte_mempool_default_cache(pool, rte_lcore_id());
+	if (cache == NULL || cache->len == 0)
+		return;
+	const uint8_t *next = cache->objs[cache->len - 1];
+	const uint8_t *data = next + sizeof(struct rte_mbuf) + RTE_PKTMBUF_HEADROOM;
+	rte_prefetch0(next);
+	rte_prefetch0(next + RTE_CACHE_LINE_MIN_SIZE);
+	for (unsigned line = 0; line < 4; line++)
+		rte_prefetch0(data + line * RTE_CACHE_LINE_MIN_SIZE);
+}
+
 struct tm_buffer tm_buffer_alloc(struct rte_mempool *pool)
 {
 	struct rte_mbuf *mbuf = rte_pktmbuf_alloc(pool);
 	if (unlikely(mbuf == NULL))
 		return (struct tm_buffer){ NULL, NULL };
+	prefetch_next_free(pool);
 	return (struct tm_buffer){ mbuf, rte_pktmbuf_mtod(mbuf, uint8_t *) };
 }
 
@@ -99,6 +114,9 @@ uint16_t tm_rx_burst(uint16_t port, uint16_t queue, struct tm_frame *frames, uin
 
 		/* The whole burst's cache misses overlap, and are over by the time that the parser starts. */
 		rte_prefetch0(data);
+		rte_prefetch0(data + RTE_CACHE_LINE_MIN_SIZE);
+		/* Freeing reads the mbuf's second line. */
+		rte_mbuf_prefetch_part2(mbuf);
 		if ((mbuf->ol_flags & verdicts) == good)
 			flags |= TM_FRAME_CHECKSUMS_GOOD;
 		if (unlikely(mbuf->nb_segs != 1))

@@ -7,6 +7,7 @@ use tickmesh_client::{Client, Config, Status};
 use tickmesh_pmd::{BURST, Flow, Packet, Port, Received};
 use tickmesh_sim::engine::Rules;
 use tickmesh_sim::{Game, Random, Tick};
+use tickmesh_wire::cache::prefetch;
 use tickmesh_wire::{ConnectToken, PrivateKey, Rates, TokenParams};
 
 use crate::Tally;
@@ -17,6 +18,8 @@ const JOINS_PER_S: f64 = 8_000.0;
 /// One bot in this many is a full client, and at least [`LEAST_FULL`] are.
 const FULL_ONE_IN: usize = 100;
 const LEAST_FULL: usize = 8;
+/// How many bots ahead memory is asked for.
+const FAR: usize = 3;
 const TOKEN_LIFETIME_S: u64 = 120;
 const TIMEOUT_S: i32 = 5;
 
@@ -108,7 +111,14 @@ impl<G: Game, P: Port> Swarm<G, P> {
     pub fn poll(&mut self, now: Duration, mut inspect: impl FnMut(&Client<G>, Tick)) -> bool {
         let received = self.port.receive(now, &mut self.burst);
         let mut burst = std::mem::take(&mut self.burst);
-        for Received { flow, mut packet } in burst.drain(..) {
+        let mut endpoints = [usize::MAX; BURST + FAR];
+        endpoints
+            .iter_mut()
+            .zip(&burst)
+            .for_each(|(endpoint, received)| *endpoint = received.flow.endpoint.into());
+        endpoints[..FAR].iter().filter_map(|&number| self.bots.get(number)).for_each(prefetch);
+        for (place, Received { flow, mut packet }) in burst.drain(..).enumerate() {
+            self.look_ahead(endpoints[place + 1], endpoints[place + FAR]);
             let (number, is_full) = (usize::from(flow.endpoint), self.is_full(flow.endpoint.into()));
             let Some(Bot { client, .. }) = self.bots.get_mut(number) else { continue };
             match client.handle_datagram(now, flow.remote, packet.payload_mut()) {
@@ -129,6 +139,13 @@ impl<G: Game, P: Port> Swarm<G, P> {
             self.port.flush(now);
         }
         received || acted
+    }
+
+    /// Asks for the memory of the bot that is `far` ahead, and for what the `next` one points to.
+    #[inline]
+    fn look_ahead(&self, next: usize, far: usize) {
+        self.bots.get(far).into_iter().for_each(prefetch);
+        self.bots.get(next).into_iter().for_each(|bot| bot.client.prefetch());
     }
 
     fn start_bots(&mut self, now: Duration, elapsed: f64) -> bool {
@@ -192,6 +209,7 @@ impl<G: Game, P: Port> Swarm<G, P> {
         self.turns = turns.end.max(self.turns);
         for turn in turns.clone() {
             let number = (turn % bots) as usize;
+            self.look_ahead(number + 1, number + FAR);
             if let Some(bot) = self.bots.get_mut(number) {
                 bot.play(now, &mut self.scratch);
                 self.transmit(now, number);

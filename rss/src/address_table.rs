@@ -76,6 +76,27 @@ impl AddressTable {
         self.find(self.fingerprint(address)).map(|found| (found.entry & self.client_mask) as u32 - 1)
     }
 
+    /// Looks up a burst of at most 64 addresses, calling `found` for each in turn. Their cache misses overlap.
+    #[inline]
+    pub fn lookup_burst(
+        &self,
+        addresses: impl Iterator<Item = SocketAddr>,
+        mut found: impl FnMut(Option<u32>),
+    ) {
+        let mut fingerprints = [0; 64];
+        let count = fingerprints
+            .iter_mut()
+            .zip(addresses)
+            .map(|(print, address)| *print = self.fingerprint(address))
+            .count();
+        for bucket in fingerprints[..count].iter().filter_map(|&fingerprint| self.probe(fingerprint).next()) {
+            std::hint::black_box(bucket.passed.load(Relaxed));
+        }
+        for &fingerprint in &fingerprints[..count] {
+            found(self.find(fingerprint).map(|found| (found.entry & self.client_mask) as u32 - 1));
+        }
+    }
+
     /// Makes `address` name `client`, in place of any client that it named.
     ///
     /// # Errors

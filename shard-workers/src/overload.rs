@@ -9,6 +9,9 @@ const PATIENCE: std::ops::RangeInclusive<u32> = 4..=64;
 /// How far the schedule may lag before lost time is written off, while there is still something to shed.
 const CATCH_UP: Duration = Duration::from_millis(500);
 
+/// A tick that ends this late has kept datagrams waiting for long enough to look like a queue on the way.
+const LATE: Duration = Duration::from_millis(30);
+
 /// Judges a worker's load in windows of a quarter second.
 #[derive(Debug)]
 pub struct Governor {
@@ -22,6 +25,8 @@ pub struct Governor {
     patience: u32,
     windows_since_relief: u32,
     slipped: Duration,
+    /// Ticks until the worker has been on time for a second.
+    unsteady_ticks: u32,
     /// Ticks a second in the last window.
     pub tick_hz: u16,
 }
@@ -39,12 +44,18 @@ impl Governor {
             patience: *PATIENCE.start(),
             windows_since_relief: u32::MAX,
             slipped: Duration::ZERO,
+            unsteady_ticks: 0,
             tick_hz,
         }
     }
 
     pub fn is_shedding(&self) -> bool {
         self.level > 0
+    }
+
+    /// Whether the worker has lately been so late that clients' round trips tell more of it than of their links.
+    pub fn is_unsteady(&self) -> bool {
+        self.unsteady_ticks > 0
     }
 
     /// How many times the outer rings' intervals are doubled.
@@ -70,8 +81,10 @@ impl Governor {
         }
     }
 
-    /// Takes a tick's own work, and the time by which the node's schedule was put back in it.
-    pub fn observe(&mut self, busy: Duration, slipped: Duration) {
+    /// Takes a tick's own work, its latency, and the time by which the node's schedule was put back in it.
+    pub fn observe(&mut self, busy: Duration, latency: Duration, slipped: Duration) {
+        self.unsteady_ticks =
+            if latency > LATE { 4 * self.window_ticks } else { self.unsteady_ticks.saturating_sub(1) };
         self.ticks += 1;
         // One long stall is no overload.
         self.busy += busy.min(2 * self.period);

@@ -48,6 +48,7 @@ pub struct Session<G: Game> {
 }
 
 /// All that a step reads of a session.
+#[repr(C)]
 pub struct Intent<I> {
     pub avatar: EntityId,
     /// The most delay that the client can truly have had.
@@ -58,6 +59,14 @@ pub struct Intent<I> {
     pub backlogged: bool,
     pub told_backlogged: bool,
     pub inputs: JitterBuffer<I>,
+}
+
+impl<I> Intent<I> {
+    /// Starts loading all but the waiting inputs.
+    #[inline]
+    pub fn prefetch_head(&self) {
+        prefetch(&self.avatar);
+    }
 }
 
 impl<G: Game> Session<G> {
@@ -95,10 +104,20 @@ impl<G: Game> Session<G> {
     /// Starts loading what opening a datagram needs.
     #[inline]
     pub fn prefetch_for_opening(&self) {
-        prefetch(&self.intent);
+        self.intent.prefetch_head();
+        self.pacing.prefetch_for_inputs();
+        prefetch(&self.link);
+        prefetch(&self.playing);
+    }
+
+    /// Starts loading what a snapshot needs.
+    #[inline]
+    pub fn prefetch_for_serving(&self) {
+        self.intent.prefetch_head();
         prefetch(&self.pacing);
         prefetch(&self.link);
-        prefetch(&self.flow);
+        prefetch(&self.playing);
+        prefetch(&self.view);
     }
 
     pub fn index(&self) -> ClientIndex {

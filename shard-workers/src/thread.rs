@@ -10,6 +10,10 @@ use crate::{Activity, Clock, Worker};
 /// The longest nap of a worker whose port cannot wake it.
 const NAP: Duration = Duration::from_micros(500);
 
+/// How long an idle worker lets datagrams gather. A burst costs half as much per datagram as a trickle, since the
+/// memory of its sessions can be fetched side by side.
+const GATHER: Duration = Duration::from_micros(100);
+
 /// How a worker waits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Manners {
@@ -27,7 +31,13 @@ pub fn run_worker<G: Game, P: Port>(worker: &mut Worker<G, P>, clock: &impl Cloc
         match (worker.poll(clock), manners) {
             (Activity::Finished, _) => return,
             (Activity::Busy, _) => {}
-            (_, Manners::Spin) => std::hint::spin_loop(),
+            (Activity::Waiting, Manners::Spin) => std::hint::spin_loop(),
+            (Activity::IdleUntil(due), Manners::Spin) => {
+                let until = due.min(clock.now() + GATHER);
+                while clock.now() < until {
+                    std::hint::spin_loop();
+                }
+            }
             (Activity::Waiting, _) => std::thread::yield_now(),
             (Activity::IdleUntil(due), Manners::Share) => {
                 std::thread::sleep(due.saturating_sub(clock.now()).min(NAP))

@@ -273,7 +273,11 @@ impl<G: Game, P: Port> Worker<G, P> {
         self.port.flush(self.watch.now);
         self.watch.lap(clock, Phase::Send);
         let busy = self.watch.busy();
-        self.governor.observe(busy - std::mem::replace(&mut self.busy_before_tick, busy), self.verdict.slip);
+        self.governor.observe(
+            busy - std::mem::replace(&mut self.busy_before_tick, busy),
+            self.watch.now.saturating_sub(self.due),
+            self.verdict.slip,
+        );
         self.epoch = self.epoch.map(|epoch| epoch + self.verdict.slip);
         self.update_totals();
 

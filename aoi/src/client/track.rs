@@ -110,8 +110,10 @@ impl<E: State> Track<E> {
 
     /// Stores a state, and forgets those before `horizon` but the last.
     pub(super) fn insert(&mut self, sample: Sample, horizon: Tick) {
-        while self.samples.get(1).is_some_and(|second| second.tick < horizon) {
-            self.samples.pop_front();
+        // Forgetting several at once spares reading the oldest, which is long out of the cache, every time.
+        if self.samples.len() == self.samples.capacity() {
+            let old = self.samples.partition_point(|sample| sample.tick < horizon);
+            self.samples.drain(..old.saturating_sub(1));
         }
         let later = self.samples.iter().rev().take_while(|other| other.tick >= sample.tick).count();
         let place = self.samples.len() - later;

@@ -32,7 +32,7 @@ impl Code {
     /// No bits, for an operation without a body.
     pub const EMPTY: Self = Self(1 << 6);
     /// There is no such delta, or whether to send it depends on the viewer.
-    pub const NONE: Self = Self(63);
+    pub const NONE: Self = Self(1 << 6 | 63);
 
     #[inline]
     fn inline(value: u64, bits: u32) -> Self {
@@ -54,7 +54,7 @@ impl Code {
     /// Whether it is a delta that any viewer at its baseline can be sent.
     #[inline]
     pub fn is_ready(self) -> bool {
-        self != Self::UNKNOWN && self != Self::NONE
+        self.0 > Self::NONE.0
     }
 
     #[inline]

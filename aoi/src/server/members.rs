@@ -96,10 +96,11 @@ impl Members {
         Self {
             blocks: Vec::with_capacity(INITIAL_MEMBERS / 64),
             slots: Vec::with_capacity(INITIAL_MEMBERS),
-            details: Vec::with_capacity(INITIAL_MEMBERS),
+            flights: Flights::new(),
+            // Left for the first member, so that what every snapshot reads is allocated side by side.
+            details: Vec::new(),
             baseline: NEVER,
             landing: NEVER,
-            flights: Flights::new(),
         }
     }
 
@@ -217,9 +218,9 @@ impl Members {
             if first == self.slots.capacity() {
                 // A view's size is steady, so doubling would mostly waste memory.
                 self.slots.reserve_exact(128);
-                self.details.reserve_exact(128);
                 self.blocks.reserve_exact(2);
             }
+            self.details.reserve_exact(self.slots.capacity() - first);
             self.blocks.push(Block::default());
             self.slots.resize(first + 64, Slot::default());
             self.details.resize(first + 64, Member::default());

@@ -8,9 +8,24 @@ use tickmesh_sim::{Fixed, Game, State, Tick, Vec3};
 use super::members::{bit, each};
 use super::{Replicator, Ring, Terms, View, ViewSettings, Viewer};
 use crate::Interest;
+use crate::codec::snapshot::MAX_MEMBERS;
 
 /// Marks a slot that is not in the view at hand.
 const STRANGER: u16 = u16::MAX;
+
+/// A slot's number in the view of one search. Marks of earlier searches need no clearing.
+#[derive(Clone, Copy, Debug, Default)]
+struct Mark {
+    round: u16,
+    member: u16,
+}
+
+impl Mark {
+    #[inline]
+    fn member_in(self, round: u16) -> u16 {
+        std::hint::select_unpredictable(self.round == round, self.member, STRANGER)
+    }
+}
 
 /// An entity in range.
 #[derive(Clone, Copy, Debug, Default)]
@@ -43,8 +58,12 @@ fn distance_squared(from: Vec3, to: Vec3) -> u64 {
 /// Working memory, and the recent arrivals that all views share.
 pub struct Search {
     period: u64,
-    /// By slot: its number in the view at hand.
-    member_of: Vec<u16>,
+    /// By slot.
+    marks: Vec<Mark>,
+    /// The number of the search at hand.
+    round: u16,
+    /// By member: whether it stays. The last entry takes the strangers.
+    kept: Vec<bool>,
     candidates: Vec<Candidate>,
     arrivals: Vec<(Tick, Slot)>,
     arrivals_grid: Grid,
@@ -54,7 +73,9 @@ impl Search {
     pub fn new<G: Game>(rules: &Rules<G>, settings: &ViewSettings, capacity: usize) -> Self {
         Self {
             period: rules.setup.ticks(ViewSettings::REFRESH_MS).into(),
-            member_of: Vec::with_capacity(capacity),
+            marks: Vec::with_capacity(capacity),
+            round: 0,
+            kept: Vec::with_capacity(MAX_MEMBERS + 1),
             candidates: Vec::with_capacity(capacity),
             arrivals: Vec::with_capacity(capacity),
             arrivals_grid: Grid::new(Cells::new(&rules.geometry, settings.radius * 2, 64), capacity),
@@ -62,7 +83,7 @@ impl Search {
     }
 
     pub fn note_arrivals<E: State>(&mut self, store: &Store<E>, tick: Tick) {
-        self.member_of.resize(store.slots(), STRANGER);
+        self.marks.resize(store.slots(), Mark::default());
         self.candidates.resize(store.slots() + 1, Candidate::default());
         let is_listed = |&(appeared, slot): &(Tick, Slot)| {
             store.record(slot).appeared == appeared && store.is_placed(slot)
@@ -119,25 +140,27 @@ impl<G: Game> Replicator<G> {
         let mut count = viewer.state.position().map_or(0, |centre| self.find_nearest(view, viewer, centre));
         let edges = if rings { self.ring_edges(count) } else { [u64::MAX; Ring::MAX] };
         for &(_, slot) in viewer.shard.store().globals() {
-            let member = self.search.member_of[slot.index()];
+            let member = self.search.marks[slot.index()].member_in(self.search.round);
             if slot != viewer.slot && wants(&view.interest, viewer, slot, false) {
                 self.search.candidates[count] = Candidate { distance: 0, slot, member };
                 count += 1;
             }
         }
 
-        // What stays marked after this is no longer in range.
+        let kept = &mut self.search.kept;
+        kept.clear();
+        kept.resize(view.members.slots.len() + 1, false);
         for candidate in &self.search.candidates[..count] {
-            self.search.member_of[candidate.slot.index()] = STRANGER;
+            let last = kept.len() - 1;
+            kept[usize::from(candidate.member).min(last)] = true;
         }
         for number in 0..view.members.blocks.len() {
-            for member in each(number, view.members.blocks[number].present()) {
-                let mark = &mut self.search.member_of[view.members.slots[member].index()];
-                if *mark != STRANGER {
-                    *mark = STRANGER;
-                    view.members.remove(member);
-                }
-            }
+            let stays = kept[number * 64..][..64].as_chunks::<8>().0.iter().rev().fold(0, |all, eight| {
+                // The product gathers the low bit of each byte into the top byte.
+                all << 8 | u64::from_le_bytes(eight.map(u8::from)).wrapping_mul(0x0102_0408_1020_4080) >> 56
+            });
+            each(number, view.members.blocks[number].present() & !stays)
+                .for_each(|member| view.members.remove(member));
         }
         let reassign = rings || view.ringed;
         for candidate in &self.search.candidates[..count] {
@@ -152,6 +175,10 @@ impl<G: Game> Replicator<G> {
 
     /// Notes each member's number by its slot, removes those that have gone, and wakes those that have changed.
     fn mark_members(&mut self, view: &mut View<G::Entity>, store: &Store<G::Entity>) {
+        self.search.round = self.search.round.checked_add(1).unwrap_or_else(|| {
+            self.search.marks.fill(Mark::default());
+            1
+        });
         for number in 0..view.members.blocks.len() {
             let block = view.members.blocks[number];
             for member in each(number, block.present()) {
@@ -168,7 +195,7 @@ impl<G: Game> Replicator<G> {
                         view.rouse(member);
                     }
                 }
-                self.search.member_of[slot.index()] = member as u16;
+                self.search.marks[slot.index()] = Mark { round: self.search.round, member: member as u16 };
             }
         }
     }
@@ -200,7 +227,8 @@ impl<G: Game> Replicator<G> {
 
     fn collect(&mut self, view: &View<G::Entity>, viewer: &Viewer<G>, centre: Vec3, radius: Fixed) -> usize {
         let (enter, exit) = (squared(self.settings.radius.min(radius)), squared(radius));
-        let Search { candidates, member_of, .. } = &mut self.search;
+        let (candidates, marks, round) =
+            (&mut self.search.candidates[..], &self.search.marks[..], self.search.round);
         let mut near = 0;
         viewer.shard.grid().visit_runs(centre, radius, |run| {
             // Whether a point is in range cannot be predicted, so write each one and advance only past the good.
@@ -214,7 +242,7 @@ impl<G: Game> Replicator<G> {
         let mut count = 0;
         for index in 0..near {
             let Candidate { distance, slot, .. } = candidates[index];
-            let member = member_of[slot.index()];
+            let member = marks[slot.index()].member_in(round);
             let allowed = if narrowed {
                 wants(&view.interest, viewer, slot, member != STRANGER)
             } else {

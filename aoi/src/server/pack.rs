@@ -4,6 +4,7 @@ use tickmesh_sim::engine::{Shard, Slot};
 use tickmesh_sim::schema::Part;
 use tickmesh_sim::{Game, State};
 use tickmesh_wire::bits::{BitSink, BitWriter};
+use tickmesh_wire::cache::prefetch;
 
 use super::plan::Item;
 use super::{Replicator, View};
@@ -157,6 +158,9 @@ impl<G: Game> Replicator<G> {
     }
 
     fn audit(&self, view: &View<G::Entity>, shard: &Shard<G>, items: &[Item]) -> u32 {
+        for item in items {
+            prefetch(shard.store().record(view.members.slots[usize::from(item.member)]));
+        }
         let terms = items.iter().filter(|item| !item.prefix.is(Operation::Remove)).map(|item| {
             let member = usize::from(item.member);
             let record = shard.store().record(view.members.slots[member]);

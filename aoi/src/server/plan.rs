@@ -100,6 +100,23 @@ impl Plan {
     }
 }
 
+/// Appends an update for each of a block's `listed` members. Returns those whose delta was not ready.
+#[inline(never)]
+fn gather(items: &mut Vec<Item>, deltas: &[u64], slots: &[Slot; 64], block: usize, listed: u64) -> u64 {
+    let (first, mut left) = (items.len(), listed);
+    items.extend((0..listed.count_ones()).map(move |_| {
+        let index = left.trailing_zeros() as usize % 64;
+        left &= left - 1;
+        let code = Code(deltas[slots[index].index()]);
+        Item { code, prefix: Prefix::of(Operation::Update), member: (block * 64 + index) as u16 }
+    }));
+    let items = &items[first..];
+    if items.iter().fold(true, |all, item| all & item.code.is_ready()) {
+        return 0;
+    }
+    items.iter().fold(0, |all, item| all | u64::from(!item.code.is_ready()) << (item.member % 64))
+}
+
 /// One bit in every `period`, which is a power of two, moving on by one with each `turn`.
 fn wheel(period: u32, turn: u32) -> u64 {
     (u64::MAX / (u64::MAX >> (64 - period))) << (turn % period)
@@ -173,17 +190,11 @@ impl<G: Game> Replicator<G> {
         // Every member that may have news is first taken for routine, in a loop without a branch.
         let (listed, first) = (due & !block.resting | roused | confirming, self.plan.items.len());
         let deltas = self.codes.deltas(self.plan.default_age, (listed & routine).count_ones());
-        let slots = &view.members.slots[number * 64..][..64];
-        let (mut left, mut unready) = (listed, !routine);
-        self.plan.items.extend((0..listed.count_ones()).map(|_| {
-            let index = left.trailing_zeros() as usize % 64;
-            left &= left - 1;
-            let code = Code(deltas.get(slots[index].index()).copied().unwrap_or_default());
-            unready |= u64::from(!code.is_ready()) << index;
-            Item { code, prefix: Prefix::of(Operation::Update), member: (number * 64 + index) as u16 }
-        }));
-        let hidden = each(0, listed & routine)
-            .fold(0, |all, index| all | u64::from(!viewer.can_see(slots[index])) << index);
+        let slots = view.members.slots[number * 64..].first_chunk().expect("a block has 64 members");
+        let unready = !routine | gather(&mut self.plan.items, deltas, slots, number, listed);
+        // Unlike a walk over the set bits, this loop vanishes for a game that hides nothing.
+        let is_hidden = |index: usize| routine >> index & 1 == 1 && !viewer.can_see(slots[index]);
+        let hidden = (0..64).fold(0, |all, index| all | u64::from(is_hidden(index)) << index);
         self.plan.masks.push(listed);
         if listed & (unready | hidden) != 0 {
             self.mend_block(view, viewer, number, first, listed & (unready | hidden), routine & !hidden);

@@ -3,7 +3,6 @@
 use tickmesh_sim::engine::Store;
 use tickmesh_sim::schema::Part;
 use tickmesh_sim::{EntityId, Fixed, State, Tick};
-use tickmesh_wire::cache::prefetch;
 
 use super::members::{Members, NEVER, bit, each};
 use crate::Interest;
@@ -64,16 +63,6 @@ impl<E: State> View<E> {
             ringed: false,
             own: Own { state: None, changed: NEVER, cold_changed: NEVER, acked: NEVER },
         }
-    }
-
-    /// Starts loading what a snapshot will need beyond the view itself, which should be in the cache by now.
-    #[inline]
-    pub fn prefetch(&self) {
-        // The processor follows a longer list by itself.
-        let Members { blocks, slots, flights, .. } = &self.members;
-        prefetch(&blocks[..blocks.len().min(4)]);
-        prefetch(&slots[..slots.len().min(128)]);
-        flights.prefetch();
     }
 
     /// Narrows the view, from the next snapshot on.

@@ -113,12 +113,12 @@ impl Congestion {
 
     /// Takes the link's figures, at each snapshot. Returns whether it has just fallen into the bad mode.
     #[inline]
-    pub fn observe(&mut self, now: Duration, stats: &LinkStats) -> bool {
+    pub fn observe(&mut self, now: Duration, stats: &LinkStats, delay_is_ours: bool) -> bool {
         let was_bad = self.is_bad;
         if std::mem::replace(&mut self.samples, stats.ping_samples) != stats.ping_samples {
             let ping = stats.latest_ping.as_secs_f32();
             self.base_ping = self.base_ping.min(ping);
-            if ping > self.threshold {
+            if ping > self.threshold && !delay_is_ours {
                 self.note_long_ping(Mark::new(now, stats), ping);
             } else if std::mem::take(&mut self.long_pings) >= STREAK {
                 self.limit = (self.history.bandwidth * 0.8).max(FLOOR);

@@ -3,6 +3,7 @@
 use tickmesh_aoi::{INPUT_WINDOW, InputNumber, StampedInput, ViewTime};
 use tickmesh_sim::Tick;
 use tickmesh_sim::engine::Rewind;
+use tickmesh_wire::cache::prefetch;
 
 use crate::Counters;
 
@@ -19,7 +20,9 @@ struct Entry<I> {
     arrived: u16,
 }
 
+/// With a small input, all but `entries` shares a cache line with the rest of a session's intent.
 #[derive(Debug)]
+#[repr(C)]
 pub struct JitterBuffer<I> {
     /// The last number applied or given up. The next sixteen have a place.
     passed: u64,
@@ -48,6 +51,18 @@ impl<I: Clone + Default> JitterBuffer<I> {
             tick_hz,
             entries: Default::default(),
         }
+    }
+
+    /// Starts loading the next input to be taken.
+    #[inline]
+    pub fn prefetch_next(&self) {
+        prefetch(&self.entries[(self.passed + 1) as usize % INPUT_WINDOW]);
+    }
+
+    /// Starts loading the place of the next input to come.
+    #[inline]
+    pub fn prefetch_vacancy(&self) {
+        prefetch(&self.entries[(self.newest().0 + 2) as usize % INPUT_WINDOW]);
     }
 
     /// The highest number seen.

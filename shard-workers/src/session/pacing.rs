@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tickmesh_aoi::Pace;
 use tickmesh_sim::engine::Rewind;
+use tickmesh_wire::cache::prefetch;
 use tickmesh_wire::{LinkStats, Rates};
 
 use super::congestion::{Congestion, HEADER_BYTES};
@@ -88,6 +89,13 @@ impl Pacing {
         self.told.current_update_hz = 0;
     }
 
+    /// Starts loading what [`Pacing::admits_inputs`] reads.
+    #[inline]
+    pub fn prefetch_for_inputs(&self) {
+        prefetch(&self.commands_repaid);
+        prefetch(&self.command_interval);
+    }
+
     /// Whether an input packet at `now` is within a quarter more than the granted rate.
     #[inline]
     pub fn admits_inputs(&mut self, now: Duration) -> bool {
@@ -111,7 +119,7 @@ impl Pacing {
         self.update_hz =
             (granted_hz / governor.rate_divisor()).max(settings.rates.update_hz.min).min(granted_hz);
         if let Some(congested_hz) = settings.rates.congested_update_hz {
-            counters.congestions += u64::from(self.congestion.observe(now, stats));
+            counters.congestions += u64::from(self.congestion.observe(now, stats, governor.is_unsteady()));
             self.update_hz = self.update_hz.min(if self.congestion.is_bad { congested_hz } else { u32::MAX });
         }
         let pace = Pace {

@@ -15,7 +15,7 @@ use crate::session::Session;
 use crate::{Clock, Phase};
 
 /// How many datagrams ahead a session's memory is asked for.
-const LOOKAHEAD: usize = 4;
+const LOOKAHEAD: usize = 5;
 
 /// A datagram whose addressee is known.
 pub struct Inbound<B> {
@@ -31,10 +31,16 @@ impl<G: Game, P: Port> Worker<G, P> {
     #[inline]
     pub(super) fn receive(&mut self, clock: &impl Clock) -> bool {
         let polled = self.port.receive(self.watch.now, &mut self.burst);
-        let mut burst = std::mem::take(&mut self.burst);
-        burst.drain(..).for_each(|received| self.address(received));
-        self.burst = burst;
         if polled {
+            let (mut burst, mut listed) = (std::mem::take(&mut self.burst), [None; BURST]);
+            let mut places = listed.iter_mut();
+            let note = |client: Option<u32>| {
+                places.next().into_iter().for_each(|place| *place = client.map(ClientIndex))
+            };
+            self.addresses.lookup_burst(burst.iter().map(|received| received.flow.remote), note);
+            listed.iter().flatten().for_each(|&index| self.roster.prefetch_entry(index));
+            burst.drain(..).zip(listed).for_each(|(received, listed)| self.address(received, listed));
+            self.burst = burst;
             self.flush_forwards();
         }
         self.forward.collect(BURST, &mut self.inbound);
@@ -57,20 +63,22 @@ impl<G: Game, P: Port> Worker<G, P> {
     }
 
     #[inline]
-    fn address(&mut self, received: Received<P::Packet>) {
-        let listed = || self.addresses.lookup(received.flow.remote).map(ClientIndex);
+    fn address(&mut self, received: Received<P::Packet>, listed: Option<ClientIndex>) {
         let client = match classify(received.packet.payload()) {
             Ok(Class::Gate) => None,
-            Ok(Class::Disconnect) => listed(),
+            Ok(Class::Disconnect) => listed,
             Ok(Class::Rebind(index)) => Some(index),
-            Ok(Class::Session) => match listed() {
+            Ok(Class::Session) => match listed {
                 None => return self.totals.counters.no_session += 1,
                 client => client,
             },
             Err(reject) => return self.totals.rejects.count(reject),
         };
         let inbound = Inbound { received, client, arrived: self.watch.now };
-        match client.map_or(Some(0), |index| self.addresses.owner(index.0)) {
+        let owner = |index: ClientIndex| {
+            self.roster.get(index).map(|_| self.me).or_else(|| self.addresses.owner(index.0))
+        };
+        match client.map_or(Some(0), owner) {
             Some(owner) if owner == self.me => self.inbound.push(inbound),
             owner => self.pass_on(owner, inbound),
         }
@@ -103,7 +111,10 @@ impl<G: Game, P: Port> Worker<G, P> {
         while let Some(inbound) = waiting.next() {
             let ahead = |places: usize| self.roster.get(waiting.as_slice().get(places)?.client?);
             ahead(LOOKAHEAD - 1).into_iter().for_each(Session::prefetch_for_opening);
-            ahead(0).into_iter().for_each(|session| session.link.prefetch());
+            ahead(1).into_iter().for_each(|session| {
+                session.link.prefetch();
+                session.intent.inputs.prefetch_vacancy();
+            });
             match inbound.client {
                 Some(index) if self.roster.get(index).is_some() => self.open(index, inbound),
                 Some(index) if self.lobby.as_ref().is_some_and(|lobby| lobby.has_guest(index)) => {

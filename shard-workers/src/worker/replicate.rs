@@ -3,10 +3,10 @@
 use tickmesh_aoi::{Downstream, Terms, Welcome};
 use tickmesh_pmd::{Packet, Port};
 use tickmesh_sim::{Data, Game, Setup};
-use tickmesh_wire::cache::prefetch;
 use tickmesh_wire::{ClientIndex, Delivery, MAX_DATA_OVERHEAD_BYTES, MAX_DATAGRAM_BYTES};
 
 use super::{Worker, transmit};
+use crate::session::Session;
 use crate::{Clock, Phase};
 
 /// Snapshots between two polls of the port.
@@ -23,23 +23,25 @@ const MESSAGE_DATAGRAMS: usize = 16;
 const BACKLOG_BYTES: std::ops::Range<usize> = 16 * 1024..64 * 1024;
 
 impl<G: Game, P: Port> Worker<G, P> {
-    /// Lists this tick's clients by index, which is about the order of their memory. That measures faster than
-    /// Morton order: the updates that neighbours share fit in the cache anyway, and the sessions never do.
+    /// Lists this tick's clients in Morton order, so that neighbours find each other's updates in the cache.
     pub(super) fn list_due_sessions(&mut self) {
         let tick_hz = self.settings.genesis.setup.tick_hz;
         let place = self.region.shard.tick().0 % u64::from(tick_hz);
-        self.due_sessions.extend(self.roster.due(place as u32, tick_hz.into()));
-        self.due_sessions.sort_unstable_by_key(|index| std::cmp::Reverse(index.0));
+        let (shard, roster) = (&self.region.shard, &self.roster);
+        let unplaced = roster.slots().filter(|&slot| !shard.store().is_placed(slot));
+        let slots = shard.grid().points().iter().map(|point| point.slot).chain(unplaced);
+        self.due_sessions.extend(slots.filter_map(|slot| roster.due_at(slot, place as u32, tick_hz.into())));
     }
 
     /// Asks for the memory of the sessions that are served next: first each session, then what it points to.
     #[inline]
     fn look_ahead(&self) {
         let ahead = |places: usize| self.roster.get(*self.due_sessions.iter().nth_back(places)?);
-        ahead(2).into_iter().for_each(prefetch);
-        if let Some(session) = ahead(0) {
+        self.due_sessions.iter().nth_back(6).into_iter().for_each(|&index| self.roster.prefetch_entry(index));
+        ahead(3).into_iter().for_each(Session::prefetch_for_serving);
+        if let Some((session, slot)) = ahead(1).and_then(|session| Some((session, session.slot()?))) {
             session.link.prefetch();
-            session.view.prefetch();
+            self.replicator.prefetch(&session.view, &self.region.shard, slot);
         }
     }
 

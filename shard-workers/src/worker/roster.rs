@@ -12,7 +12,7 @@ use crate::session::{Session, Standing};
 
 const NOBODY: ClientIndex = ClientIndex(u32::MAX);
 /// How many sessions ahead a pass over all of them asks for memory.
-const LOOKAHEAD: usize = 12;
+const LOOKAHEAD: usize = 16;
 
 /// Who has the avatar in a slot. With it, finding who is due a snapshot touches no session.
 #[derive(Clone, Copy, Debug)]
@@ -53,19 +53,24 @@ impl<G: Game> Roster<G> {
         self.sessions.get_mut(index.as_usize())?.as_deref_mut()
     }
 
+    /// Starts loading the pointer to a session.
+    #[inline]
+    pub fn prefetch_entry(&self, index: ClientIndex) {
+        self.sessions.get(index.as_usize()).into_iter().for_each(prefetch);
+    }
+
     /// The session whose avatar is in `slot`.
     #[inline]
     pub fn at(&self, slot: Slot) -> Option<ClientIndex> {
         self.seats.get(slot.index()).map(|seat| seat.index).filter(|&index| index != NOBODY)
     }
 
-    /// The sessions that are due a snapshot in the tick at `place` in its second. Client indices spread them over
-    /// the ticks of their interval.
-    pub fn due(&self, place: u32, tick_hz: u32) -> impl Iterator<Item = ClientIndex> {
-        let is_due = move |seat: &&Seat| {
-            seat.index != NOBODY && (place + seat.index.0) * seat.update_hz % tick_hz < seat.update_hz
-        };
-        self.seats.iter().filter(is_due).map(|seat| seat.index)
+    /// The session whose avatar is in `slot`, if it is due a snapshot in the tick at `place` in its second.
+    /// Client indices spread the sessions over the ticks of their interval.
+    #[inline]
+    pub fn due_at(&self, slot: Slot, place: u32, tick_hz: u32) -> Option<ClientIndex> {
+        let &Seat { index, update_hz } = self.seats.get(slot.index()).filter(|seat| seat.index != NOBODY)?;
+        ((place + index.0) * update_hz % tick_hz < update_hz).then_some(index)
     }
 
     /// Notes the rate at which the session in `slot` is now served.
@@ -86,7 +91,12 @@ impl<G: Game> Roster<G> {
             if let Some(later) =
                 self.seats.get(slot.index() + LOOKAHEAD).and_then(|later| self.get(later.index))
             {
-                prefetch(&later.intent);
+                later.intent.prefetch_head();
+            }
+            if let Some(soon) =
+                self.seats.get(slot.index() + LOOKAHEAD / 2).and_then(|soon| self.get(soon.index))
+            {
+                soon.intent.inputs.prefetch_next();
             }
             if let Some(Some(session)) = self.sessions.get_mut(seat.index.as_usize()) {
                 visit(slot, session);
