@@ -60,7 +60,7 @@ impl Governor {
 
     /// How many times the outer rings' intervals are doubled.
     pub fn slowdown(&self) -> u32 {
-        self.level.saturating_sub(1).min(1)
+        self.level.min(2)
     }
 
     /// What the update rate is divided by.

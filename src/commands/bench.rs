@@ -19,6 +19,8 @@ use crate::summary::{Summary, bot_drops, rounded, share};
 use crate::{Failure, keys, output};
 
 const JOIN_LIMIT: Duration = Duration::from_secs(20);
+const SETTLING_STEP: Duration = Duration::from_millis(200);
+const SETTLING_STEPS: u32 = 20;
 const REPORT_PERIOD: Duration = Duration::from_millis(5);
 /// The share of their time above which the bots, not the server, may be what fell short.
 const BOTS_SATURATED: f64 = 0.95;
@@ -206,6 +208,14 @@ impl BenchArgs {
             before = rig.run(Duration::from_millis(200));
         }
         before = rig.run_while(self.warm_up, &before, goes_on, false);
+        // A rush of joins may have made the server shed load for a moment, which is part of the warm-up too.
+        for _ in 0..SETTLING_STEPS {
+            let shed = rig.ledger.sum().counters.ticks_shedding;
+            before = rig.run(SETTLING_STEP);
+            if rig.ledger.sum().counters.ticks_shedding == shed || !goes_on() {
+                break;
+            }
+        }
         rig.ledger.open_window(before.at);
         rig.busy = Duration::ZERO;
         let after =

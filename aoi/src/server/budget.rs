@@ -4,6 +4,7 @@
 //! grows with the time that an entity has waited, so nothing starves.
 
 use tickmesh_sim::{Fixed, Game, State};
+use tickmesh_wire::cache::prefetch;
 
 use super::members::bit;
 use super::plan::Item;
@@ -59,6 +60,9 @@ impl<G: Game> Replicator<G> {
     /// Sorts the items' indices, the most urgent first.
     fn rank(&mut self, view: &View<G::Entity>, viewer: &Viewer<G>) {
         let (game, store) = (&self.rules.game, viewer.shard.store());
+        for item in &self.plan.items {
+            store.state(view.members.slots[usize::from(item.member)]).into_iter().for_each(prefetch);
+        }
         let facing = game.facing(viewer.state).map(|facing| facing.direction());
         let urgency = |item: &Item| {
             if item.prefix.is(Operation::Remove) {

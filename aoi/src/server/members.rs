@@ -109,6 +109,11 @@ impl Members {
         &mut self.blocks[member / 64]
     }
 
+    #[inline]
+    pub fn slots_of(&self, block: usize) -> &[Slot; 64] {
+        self.slots[block * 64..].first_chunk().expect("a block has 64 members")
+    }
+
     /// The members that the client should have.
     pub fn present(&self) -> impl Iterator<Item = usize> {
         self.blocks.iter().enumerate().flat_map(|(number, block)| each(number, block.present()))

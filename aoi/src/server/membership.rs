@@ -180,22 +180,23 @@ impl<G: Game> Replicator<G> {
             1
         });
         for number in 0..view.members.blocks.len() {
-            let block = view.members.blocks[number];
-            for member in each(number, block.present()) {
-                let slot = view.members.slots[member];
-                let resting = block.resting & bit(member) != 0;
-                if !resting || self.replicas.changed[slot.index()] > view.refreshed {
-                    if self.replicas.since[slot.index()] > view.refreshed
-                        && !self.is_same(view, member, store)
-                    {
-                        view.members.remove(member);
-                        continue;
-                    }
-                    if resting {
-                        view.rouse(member);
-                    }
+            let (block, slots) = (view.members.blocks[number], view.members.slots_of(number));
+            let roused = self.replicas.changed_after(view.refreshed, slots, block.resting);
+            let suspect = self.replicas.turned_over_after(
+                view.refreshed,
+                slots,
+                block.present() & !block.resting | roused,
+            );
+            each(number, roused).for_each(|member| view.rouse(member));
+            for member in each(number, suspect) {
+                if !self.is_same(view, member, store) {
+                    view.members.remove(member);
                 }
-                self.search.marks[slot.index()] = Mark { round: self.search.round, member: member as u16 };
+            }
+            let (slots, marks, round) =
+                (view.members.slots_of(number), &mut self.search.marks[..], self.search.round);
+            for member in each(number, view.members.blocks[number].present()) {
+                marks[slots[member % 64].index()] = Mark { round, member: member as u16 };
             }
         }
     }

@@ -3,6 +3,7 @@
 use tickmesh_sim::engine::{Shard, Slot};
 use tickmesh_sim::{Game, State, Tick};
 use tickmesh_wire::bits::BitSink;
+use tickmesh_wire::cache::prefetch;
 
 use super::codes::{Code, Form, Source};
 use super::members::{NEVER, bit, each};
@@ -117,9 +118,14 @@ fn gather(items: &mut Vec<Item>, deltas: &[u64], slots: &[Slot; 64], block: usiz
     items.iter().fold(0, |all, item| all | u64::from(!item.code.is_ready()) << (item.member % 64))
 }
 
-/// One bit in every `period`, which is a power of two, moving on by one with each `turn`.
-fn wheel(period: u32, turn: u32) -> u64 {
-    (u64::MAX / (u64::MAX >> (64 - period))) << (turn % period)
+/// The members of a block whose `turn` it is, if each has one in every `1 << period_bits`. Neighbours take turns
+/// together, which keeps their records in few cache lines and the skips between them few.
+fn wheel(period_bits: u32, turn: u32, block: usize) -> u64 {
+    const RUN: u32 = 4;
+    let period = RUN << period_bits;
+    let offset = turn.wrapping_mul(RUN).wrapping_sub(block as u32 * 64) % period;
+    let runs = if period < 64 { u64::MAX / ((1 << period) - 1) } else { 1 } * ((1 << RUN) - 1);
+    runs.unbounded_shl(offset)
 }
 
 impl<G: Game> Replicator<G> {
@@ -141,9 +147,10 @@ impl<G: Game> Replicator<G> {
         self.plan.own = view.own.observe(viewer.state, self.tick);
         self.plan.head_bits = self.head_bits(viewer.state);
 
-        let turns = if view.ringed { self.turns(view.snapshots, terms) } else { [0; Ring::MAX - 1] };
+        let periods = view.ringed.then(|| self.periods(terms));
         for number in 0..view.members.blocks.len() {
-            self.plan_block(view, &viewer, number, &turns);
+            let turns = periods.map(|periods| periods.map(|bits| wheel(bits, view.snapshots, number)));
+            self.plan_block(view, &viewer, number, &turns.unwrap_or_default());
         }
         let deferred = self.fit_budget(view, &viewer, terms);
         let longest_wait = self.note_service(view);
@@ -154,14 +161,13 @@ impl<G: Game> Replicator<G> {
         Outcome { visible: view.members.count(), deferred, longest_wait }
     }
 
-    /// For each outer ring, the members whose turn it is.
-    fn turns(&self, snapshot: u32, terms: &Terms) -> [u64; Ring::MAX - 1] {
-        let mut turns = [0; Ring::MAX - 1];
-        for (turn, ring) in turns.iter_mut().zip(&self.settings.rings[1..]) {
-            let snapshots = (ring.interval_ms * terms.update_hz / 1000).max(1);
-            *turn = wheel(1 << (snapshots.ilog2() + terms.slowdown).min(6), snapshot);
+    /// For each outer ring, the power of two of snapshots between a member's turns.
+    fn periods(&self, terms: &Terms) -> [u32; Ring::MAX - 1] {
+        let mut periods = [0; Ring::MAX - 1];
+        for (bits, ring) in periods.iter_mut().zip(&self.settings.rings[1..]) {
+            *bits = ((ring.interval_ms * terms.update_hz / 1000).max(1).ilog2() + terms.slowdown).min(6);
         }
-        turns
+        periods
     }
 
     #[inline]
@@ -175,12 +181,9 @@ impl<G: Game> Replicator<G> {
         let block = view.members.blocks[number];
         let on_turn = block.outer.iter().zip(turns).fold(0, |all, (ring, turn)| all | ring & turn);
         let due = block.used & (!block.paced() | on_turn | block.overdue);
-        let slots: &[Slot; 64] =
-            view.members.slots[number * 64..].first_chunk().expect("a block has 64 members");
+        let slots = view.members.slots_of(number);
 
-        let roused = each(0, due & block.resting).fold(0, |all, index| {
-            all | u64::from(self.replicas.changed[slots[index].index()] > view.refreshed) << index
-        });
+        let roused = self.replicas.changed_after(view.refreshed, slots, due & block.resting);
         let confirming =
             if view.audited && view.snapshots % CONFIRM_PERIOD == 0 { due & block.resting } else { 0 };
         let has_baseline = if self.plan.default_age > 0 { u64::MAX } else { 0 };
@@ -190,7 +193,7 @@ impl<G: Game> Replicator<G> {
         // Every member that may have news is first taken for routine, in a loop without a branch.
         let (listed, first) = (due & !block.resting | roused | confirming, self.plan.items.len());
         let deltas = self.codes.deltas(self.plan.default_age, (listed & routine).count_ones());
-        let slots = view.members.slots[number * 64..].first_chunk().expect("a block has 64 members");
+        let slots = view.members.slots_of(number);
         let unready = !routine | gather(&mut self.plan.items, deltas, slots, number, listed);
         // Unlike a walk over the set bits, this loop vanishes for a game that hides nothing.
         let is_hidden = |index: usize| routine >> index & 1 == 1 && !viewer.can_see(slots[index]);
@@ -212,6 +215,10 @@ impl<G: Game> Replicator<G> {
         routine: u64,
     ) {
         let (listed, mut has_gaps) = (self.plan.masks[number], false);
+        for member in each(number, unready & !routine) {
+            prefetch(&view.members.details[member].acked);
+            self.replicas.prefetch(view.members.slots[member]);
+        }
         for member in each(number, unready) {
             let place = first + (listed & (bit(member) - 1)).count_ones() as usize;
             if routine & bit(member) != 0 {

@@ -2,7 +2,9 @@
 
 use tickmesh_sim::engine::{Rules, Slot, Store};
 use tickmesh_sim::{Game, State, Tick};
+use tickmesh_wire::cache::prefetch;
 
+use super::members::each;
 use crate::codec::row::{LANES, Layout, MAX_ROW, VELOCITY};
 
 /// What is known of the entity in a slot besides its rows.
@@ -27,6 +29,10 @@ pub struct Replicas {
     /// Since when the slot has held this entity, of this kind. Never, while it is vacant.
     pub since: Vec<Tick>,
     pub details: Vec<Replica>,
+    /// A bit for each slot whose `changed`, and whose `since`, is after `horizon`. These fit in the nearest cache.
+    stirred: Vec<u64>,
+    fresh: Vec<u64>,
+    horizon: Tick,
     /// Slots with a velocity, which must be set to zero in the first tick that leaves them alone.
     moving: Vec<Slot>,
     moved: Vec<Slot>,
@@ -40,6 +46,9 @@ impl Replicas {
             changed: Vec::with_capacity(capacity),
             since: Vec::with_capacity(capacity),
             details: Vec::with_capacity(capacity),
+            stirred: Vec::with_capacity(capacity / 64 + 1),
+            fresh: Vec::with_capacity(capacity / 64 + 1),
+            horizon: Tick::default(),
             moving: Vec::with_capacity(capacity),
             moved: Vec::with_capacity(capacity),
         }
@@ -48,6 +57,36 @@ impl Replicas {
     /// How many entities are moving.
     pub fn busy(&self) -> usize {
         self.moving.len()
+    }
+
+    /// Of the `members` of a block, those whose slot has changed after `tick`.
+    #[inline]
+    pub fn changed_after(&self, tick: Tick, slots: &[Slot; 64], members: u64) -> u64 {
+        self.after(tick, slots, members, &self.stirred, &self.changed)
+    }
+
+    /// Of the `members` of a block, those whose slot has changed hands after `tick`.
+    #[inline]
+    pub fn turned_over_after(&self, tick: Tick, slots: &[Slot; 64], members: u64) -> u64 {
+        self.after(tick, slots, members, &self.fresh, &self.since)
+    }
+
+    #[inline]
+    fn after(&self, tick: Tick, slots: &[Slot; 64], members: u64, recent: &[u64], ticks: &[Tick]) -> u64 {
+        let is_recent = |slot: usize| recent[slot / 64] >> (slot % 64) & 1;
+        let any = each(0, members).fold(0, |any, index| any | is_recent(slots[index % 64].index()));
+        if any == 0 && tick >= self.horizon {
+            return 0;
+        }
+        let is_after = |slot: usize| (is_recent(slot) == 1 || tick < self.horizon) && ticks[slot] > tick;
+        each(0, members).fold(0, |all, index| all | u64::from(is_after(slots[index % 64].index())) << index)
+    }
+
+    #[inline]
+    pub fn prefetch(&self, slot: Slot) {
+        prefetch(&self.since[slot.index()]);
+        prefetch(&self.changed[slot.index()]);
+        prefetch(&self.details[slot.index()].appeared);
     }
 
     /// The row at `tick`, which is within the history and not before the entity arrived.
@@ -81,6 +120,14 @@ impl Replicas {
         }
         for index in 0..self.moved.len() {
             self.observe(rules, layout, store, self.moved[index], tick);
+        }
+        self.horizon = tick.back(layout.ages() / 2);
+        for (bits, ticks) in [(&mut self.stirred, &self.changed), (&mut self.fresh, &self.since)] {
+            let word = |ticks: &[Tick]| {
+                ticks.iter().rev().fold(0, |word, &at| word << 1 | u64::from(at > self.horizon))
+            };
+            bits.clear();
+            bits.extend(ticks.chunks(64).map(word));
         }
     }
 
