@@ -216,7 +216,9 @@ pub(crate) fn parse_id(text: &str) -> Result<u64, &'static str> {
 
 pub(crate) fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse::<f64>().ok().filter(|seconds| *seconds > 0.0 && *seconds <= 1e9);
-    seconds.map(Duration::from_secs_f64).ok_or("expected a number of seconds above 0, such as 10 or 0.5")
+    seconds
+        .map(Duration::from_secs_f64)
+        .ok_or("expected a number of seconds above 0 and under 30 years, such as 10 or 0.5")
 }
 
 pub(crate) fn parse_fraction(text: &str) -> Result<f64, &'static str> {

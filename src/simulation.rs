@@ -218,6 +218,11 @@ impl<G: Game> Simulation<G> {
         self.ledger.sum()
     }
 
+    /// The longest that a changed, visible entity has gone unsent to any client.
+    pub fn max_update_age(&self) -> Duration {
+        self.ledger.window.max_update_age
+    }
+
     /// What each worker has counted.
     pub fn worker_totals(&self) -> &[Totals] {
         &self.ledger.totals

@@ -43,6 +43,8 @@ pub struct Session<G: Game> {
     pub visible: u32,
     pub view: View<G::Entity>,
     pub client_id: u64,
+    /// Whether the client left before it had taken over the session that it replaces.
+    pub has_left: bool,
     /// The link's counts of dropped messages, as far as they have been added to a worker's.
     counted_drops: (u64, u64),
 }
@@ -92,6 +94,7 @@ impl<G: Game> Session<G> {
             link,
             flow,
             playing: false,
+            has_left: false,
             client_id: join.client_id,
             standing: Standing::Arriving { join, replaces },
             interpolation: Duration::from_millis(interpolation_ms.into()),

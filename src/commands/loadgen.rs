@@ -187,7 +187,7 @@ pub(super) fn verdict(tally: &Tally, wanted: u64) -> Result<(), Failure> {
             .ended
             .iter()
             .max_by_key(|(_, count)| **count)
-            .map_or("they were still connecting", |(reason, _)| reason);
+            .map_or("they were still connecting, or waiting for a first snapshot (the path must carry 1,200 bytes of UDP)", |(reason, _)| reason);
         return Err(Failure::new(format!(
             "{} of {wanted} bots are not playing: {reason}",
             wanted - tally.playing

@@ -12,6 +12,7 @@ use crate::options::{BotOptions, WorldOptions, parse_fraction, parse_seconds};
 use crate::summary::{Summary, bot_drops, rounded};
 use crate::{Failure, Simulation};
 
+const JOIN_LIMIT: Duration = Duration::from_secs(9);
 const MEAN_BURST: f64 = 5.0;
 
 #[derive(clap::Args, Debug)]
@@ -83,6 +84,12 @@ impl SimulateArgs {
     pub fn run<G: Game>(self) -> Result<(), Failure> {
         let ((rules, settings), wanted) =
             (self.world.resolve::<G>(1, self.world.players)?, self.world.bots()?);
+        let length = Duration::from_secs(self.ticks) / self.world.tick_hz.into();
+        if self.warm_up.is_some_and(|warm_up| warm_up >= length) {
+            return Err(Failure::usage(format!(
+                "--warm-up leaves nothing to measure of a run of {length:?}: raise --ticks"
+            )));
+        }
         let mut simulation =
             Simulation::new(&rules, &settings, self.world.workers.into()).map_err(Failure::usage)?;
         simulation.ledger.record(self.world.record.as_deref(), &settings.genesis, false)?;
@@ -116,8 +123,9 @@ impl SimulateArgs {
         if let Some(mismatch) = &simulation.audit().first_mismatch {
             return Err(Failure::new(format!("a client differs from the server: {mismatch}")));
         }
-        // A short run over a bad network may end before all are in, which is a result and no failure.
-        stored.and(verdict(&after, if after.ended.is_empty() { 0 } else { wanted as u64 }))
+        // A short run may end before all are in, which is a result and no failure.
+        let all_should_play = !after.ended.is_empty() || after.at >= JOIN_LIMIT;
+        stored.and(verdict(&after, if all_should_play { wanted as u64 } else { 0 }))
     }
 }
 

@@ -11,9 +11,10 @@ use crate::rig::{RATES, Rig, genesis, link, ms, simulation, world};
 
 #[test]
 fn a_link_that_falls_to_5_kb_a_second_keeps_its_ping_recovers_and_costs_the_others_nothing() {
-    let mut world = simulation::<Arena>(&genesis("swerve", 200, 1), 2, |settings| settings.max_clients = 210);
+    let mut world =
+        simulation::<Arena>(&genesis("swerve", 1_000, 1), 2, |settings| settings.max_clients = 1_004);
     world.network().set_conditions(link(50, 0.0));
-    world.start_bots(200, RATES);
+    world.start_bots(1_000, RATES);
     let players: Vec<_> = (0..4).map(|client_id| world.join_as(client_id, "", Config::default())).collect();
     world.run_for(ms(3_000));
     let second = |world: &mut Simulation<Arena>| {
@@ -41,18 +42,18 @@ fn a_link_that_falls_to_5_kb_a_second_keeps_its_ping_recovers_and_costs_the_othe
     };
     players.iter().for_each(|&player| world.impair(player, Direction::Down, Some(narrow)));
     let (others, mut bytes) = (world.tally(), 0);
-    for elapsed in 1..=30 {
+    for elapsed in 1..=20 {
         let (ping, traffic) = second(&mut world);
         println!("{elapsed} s: ping {ping:?}, {traffic:?}");
         // The queue that builds before the server can know of it must drain, and the smoothed ping follow.
         assert!(ping < if elapsed > 3 { ms(200) } else { ms(500) }, "{ping:?} after {elapsed} s");
         bytes += traffic.iter().map(|it| it.1).sum::<u64>();
     }
-    assert!(bytes / 4 / 30 > 2_500, "the link is left idle: {} bytes a second", bytes / 4 / 30);
+    assert!(bytes / 4 / 20 > 2_500, "the link is left idle: {} bytes a second", bytes / 4 / 20);
     let now = world.tally();
     assert!(
         (now.snapshots - others.snapshots) as f64
-            >= 0.999 * 200.0 * 30.0 * (now.at - others.at).as_secs_f64()
+            >= 0.999 * 1_000.0 * 30.0 * (now.at - others.at).as_secs_f64()
     );
     assert!(now.pings.iter().all(|&ping| ping < ms(103)));
 
@@ -92,4 +93,19 @@ fn ordinary_loss_and_jitter_are_not_congestion_and_a_longer_route_is_only_for_a_
     world.run_for(ms(25_000));
     assert!(world.totals().counters.congestions >= 50);
     assert!(world.bots().all(|bot| bot.stats().pace.current_update_hz == 30));
+}
+
+#[test]
+fn clients_that_join_over_an_already_narrow_link_get_their_ping_down() {
+    let mut world = simulation::<Arena>(&genesis("swerve", 100, 1), 1, |_| {});
+    let bandwidth = Some(Bandwidth { bytes_per_s: 5_000, queue_bytes: 5_000 });
+    world.network().set_conditions(Conditions { bandwidth, ..link(50, 0.0) });
+    world.start_bots(100, RATES);
+    world.run_for(ms(15_000));
+    for _ in 0..15 {
+        world.run_for(ms(1_000));
+        let pings = world.tally().pings;
+        println!("ping {:?} {:?} {:?}", pings[50], pings[95], pings[99]);
+        assert!(pings[95] < ms(200) && pings[99] < ms(300), "{:?}", &pings[95..]);
+    }
 }

@@ -218,3 +218,34 @@ fn a_stopping_server_tells_every_client_and_lets_every_avatar_leave() {
     );
     assert_eq!(world.entities().count(), 0);
 }
+
+#[test]
+fn a_takeover_that_is_cancelled_at_once_leaves_no_second_avatar() {
+    let mut world = world(4, |_| {});
+    let first = world.join(7, "400 400");
+    let (mut quitter, mut port) = (
+        world.client::<Probe>(7, b"", Config::default()),
+        world.network().clients("198.18.9.9:5000".parse().unwrap(), 1),
+    );
+    let mut burst = Vec::new();
+    for _ in 0..30 {
+        loop {
+            let mut packet = port.allocate().unwrap();
+            let Some((server, length)) = quitter.poll_transmit(world.now(), packet.payload_mut()) else {
+                break;
+            };
+            if packet.payload()[0] & 0xf == 5 {
+                quitter.disconnect();
+            }
+            port.send(world.now(), packet, length, &Flow::to(server, 0));
+        }
+        world.run_ticks(1);
+        port.receive(world.now(), &mut burst);
+        for mut received in burst.drain(..) {
+            quitter.handle_datagram(world.now(), received.flow.remote, received.packet.payload_mut());
+        }
+    }
+    assert_eq!(farewell(&mut world, first).unwrap().0, FarewellReason::Replaced);
+    world.join(7, "");
+    assert_eq!((world.totals().players, world.totals().entities), (1, 1));
+}

@@ -177,3 +177,14 @@ fn a_tight_budget_favours_the_near_the_faced_and_the_weighty_and_starves_nothing
     assert!((20_000..=24_000).contains(&(stats.bytes_in - before)) && stats.choke > 0.9, "{stats:?}");
     world.assert_faithful();
 }
+
+#[test]
+fn a_resting_entity_that_comes_into_a_finer_ring_has_not_been_waiting() {
+    let mut world = world(1, |settings| settings.detail = Detail::Rings);
+    let (mut director, viewer) = (Director::new(&mut world), world.join(1, "250 250"));
+    director.spawn(&mut world, token(305, 250));
+    world.run_for(ms(5_000));
+    world.player(viewer).hold(Input { speed: 20, ..Input::default() });
+    world.run_for(ms(2_000));
+    assert!(world.max_update_age() < ms(200), "{:?}", world.max_update_age());
+}

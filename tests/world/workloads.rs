@@ -75,6 +75,7 @@ fn in_a_crowd_of_2_000_each_client_keeps_its_budget_its_nearest_32_and_nothing_w
         }
     }
     assert!(checked > 2_000);
+    assert!(world.max_update_age() < ms(2_000), "{:?}, since the joins", world.max_update_age());
     let most =
         world.bots().zip(before).map(|(bot, before)| (bot.stats().bytes_in - before) / 2).max().unwrap();
     assert!(most <= 32_000, "{most} bytes a second");
@@ -117,4 +118,27 @@ fn ranges_follow_everyone_into_a_corner() {
         fixed > 150 && balanced < 65,
         "{fixed} and {balanced} of 300 players on the busiest of 7 workers"
     );
+}
+
+#[test]
+fn views_survive_respawns_across_workers_of_unequal_size() {
+    for (seed, workers) in [(1, 16), (1, 7), (2, 4)] {
+        let mut world = simulation::<Arena>(&genesis("battle", 100, seed), workers, |_| {});
+        world.start_bots(100, RATES);
+        world.run_ticks(2_500);
+        assert!(world.totals().counters.session_handoffs > 100 && world.tally().notices > 10_000);
+        world.assert_faithful();
+    }
+}
+
+#[test]
+fn a_large_view_over_a_very_long_round_trip_stops_resending_its_spawns() {
+    let mut world = simulation::<Arena>(&genesis("town", 60, 1), 1, |_| {});
+    world.network().set_conditions(link(600, 0.0));
+    world.start_bots(60, RATES);
+    world.run_for(ms(10_000));
+    let before = world.tally();
+    world.run_for(ms(2_000));
+    let bytes = (world.tally().bytes_in - before.bytes_in) / 120;
+    assert!(bytes < 25_000, "{bytes} bytes a second");
 }

@@ -6,8 +6,8 @@ use std::ops::RangeInclusive;
 use tickmesh_sim::Tick;
 use tickmesh_wire::cache::prefetch;
 
-/// About four seconds of snapshots. An acknowledgement that takes longer counts as a loss.
-const MAX_FLIGHTS: usize = 128;
+/// Beyond this the oldest counts as lost. It is more than a connection can acknowledge.
+const MAX_FLIGHTS: usize = 1_024;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Flight {
@@ -55,6 +55,14 @@ impl Flights {
             }
         }
         self.flights.push_back(flight);
+    }
+
+    /// Gives up the datagrams from before `tick`.
+    #[inline]
+    pub fn expire(&mut self, tick: Tick) {
+        while self.flights.front().is_some_and(|flight| flight.tick < tick) {
+            self.pop(|_, _| {});
+        }
     }
 
     /// The datagram `sequence`, if it is in flight. Earlier ones are given up, so baselines only advance.

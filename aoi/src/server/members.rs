@@ -161,7 +161,7 @@ impl Members {
     /// Moves a member to `ring`, whose positions lack `dropped` bits. `previous` is the last snapshot's tick.
     pub fn set_ring(&mut self, member: usize, ring: usize, dropped: u32, previous: Tick) {
         let (block, details) = (&mut self.blocks[member / 64], &mut self.details[member]);
-        if (block.paced() | block.overdue) & bit(member) == 0 {
+        if (block.paced() | block.overdue) & !block.resting & bit(member) == 0 {
             details.served = previous;
         }
         for (number, outer) in (1..).zip(&mut block.outer) {

@@ -140,6 +140,7 @@ impl<G: Game> Replicator<G> {
         let viewer = Viewer::new(shard, slot);
         let age = self.tick.since(view.members.baseline);
         let has_baseline = view.members.baseline != NEVER && age < self.layout.ages();
+        view.members.flights.expire(self.tick.back(4 * self.layout.ages()));
         self.plan.items.clear();
         self.plan.masks.clear();
         (self.plan.written, self.plan.parts) = (0, 0);

@@ -79,6 +79,8 @@ impl ViewSettings {
             "the first ring has full detail: interval_ms = 0 and precision_bits = 6"
         } else if self.rings.iter().any(|ring| ring.interval_ms > 2_000 || ring.within_percent > 1_000) {
             "a ring's interval_ms is at most 2000, and its within_percent at most 1000"
+        } else if self.rings.iter().any(|ring| ring.precision_bits > POSITION_FRACTION_BITS) {
+            "a ring's precision_bits is at most 6"
         } else if !self.rings.is_sorted_by(|inner, outer| {
             inner.within_percent <= outer.within_percent
                 && inner.nearest <= outer.nearest

@@ -1,6 +1,6 @@
 //! One client's view.
 
-use tickmesh_sim::engine::Store;
+use tickmesh_sim::engine::{Slot, Store};
 use tickmesh_sim::schema::Part;
 use tickmesh_sim::{EntityId, Fixed, State, Tick};
 
@@ -83,6 +83,8 @@ impl<E: State> View<E> {
 
     /// Finds the members again in the store of the worker that the view has moved to.
     pub fn relocate(&mut self, store: &Store<E>) {
+        // Members that are being removed have no slot here. The first stands in, since it exists in any store.
+        self.members.slots.fill(Slot(0));
         for number in 0..self.members.blocks.len() {
             for member in each(number, self.members.blocks[number].present()) {
                 match store.find(self.members.details[member].id) {

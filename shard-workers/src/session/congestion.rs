@@ -19,6 +19,8 @@ const DRAIN: f32 = 0.4;
 /// Round trips that must be measured before any counts as long, and long ones in a row that make a queue.
 const CALIBRATION: u64 = 20;
 const STREAK: u16 = 3;
+/// The delay that counts as a queue before that.
+const EARLY_QUEUE: f32 = 0.2;
 /// The loss that means the bad mode, and the loss that no radio explains, so that the limit falls too.
 const LOSSY: f32 = 0.15;
 const POLICED: f32 = 0.4;
@@ -97,6 +99,13 @@ struct History {
     clean_windows: u16,
 }
 
+impl History {
+    /// The delay that jitter explains: generously while it is small, so that a quiet link raises no false alarm.
+    fn jitter_allowance(&self) -> f32 {
+        (6.0 * self.calm_jitter).min(0.06).max(4.0 * self.calm_jitter)
+    }
+}
+
 impl Congestion {
     pub fn new() -> Self {
         Self {
@@ -159,7 +168,8 @@ impl Congestion {
         let history = &mut *self.history;
         let before = std::mem::replace(&mut history.window, mark);
         if stats.ping_samples < CALIBRATION {
-            history.calm_jitter = stats.jitter.as_secs_f32();
+            (history.calm_jitter, self.threshold) =
+                (stats.jitter.as_secs_f32(), self.base_ping + EARLY_QUEUE);
             return;
         }
         let (acked, lost) =
@@ -169,8 +179,10 @@ impl Congestion {
             history.loss += (lost / (acked + lost) - history.loss) / 12.0;
         }
         history.silent_windows = if acked > 0.0 { 0 } else { history.silent_windows.saturating_add(1) };
-        if self.limit.is_infinite() && self.long_pings == 0 {
-            history.calm_jitter += (stats.jitter.as_secs_f32() - history.calm_jitter) / 8.0;
+        // A queue makes round trips vary too, so what is measured near one may only lower the estimate.
+        let change = (stats.jitter.as_secs_f32() - history.calm_jitter) / 8.0;
+        if change < 0.0 || (self.limit.is_infinite() && self.long_pings == 0) {
+            history.calm_jitter += change;
         }
         let is_level = (ping - std::mem::replace(&mut history.last_ping, ping)).abs()
             < QUEUE / 2.0 + 3.0 * history.calm_jitter;
@@ -181,7 +193,7 @@ impl Congestion {
         }
         // On a narrow link even a lone datagram takes time to pass.
         let own_length = mark.mean_length(&before) / history.bandwidth;
-        self.threshold = self.base_ping + QUEUE + 6.0 * history.calm_jitter + own_length.min(0.05);
+        self.threshold = self.base_ping + QUEUE + history.jitter_allowance().max(own_length.min(0.05));
 
         if history.silent_windows >= 4 || history.loss > POLICED {
             let estimate =
@@ -194,7 +206,7 @@ impl Congestion {
     }
 
     fn probe(&mut self, sending: f32, ping: f32) {
-        let is_narrow = ping > self.base_ping + QUEUE + 6.0 * self.history.calm_jitter;
+        let is_narrow = ping > self.base_ping + QUEUE + self.history.jitter_allowance();
         if self.limit < self.history.bandwidth * 1.2 || is_narrow {
             self.limit *= 1.03;
         } else if self.limit < 4.0 * sending {

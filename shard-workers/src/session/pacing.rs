@@ -13,6 +13,8 @@ use crate::{Counters, Detail, Settings};
 
 /// Input packets that may come at once, after a stall on the way.
 const COMMAND_BURST: u32 = 24;
+/// Smaller snapshots would be mostly headers, so a client with a low rate gets fewer.
+const WORTHWHILE_SNAPSHOT_BYTES: u32 = 200;
 /// With `Detail::Auto`, views of more than the upper get rings, until they are under the lower.
 const CROWDED: std::ops::Range<u32> = 96..128;
 /// And a client that has been choked keeps them for this many snapshots.
@@ -66,7 +68,8 @@ impl Pacing {
     pub fn grant(&mut self, wishes: Rates, settings: &Settings) {
         let (limits, tick_hz) = (&settings.rates, settings.genesis.setup.tick_hz);
         let rate = limits.rate.grant(if wishes.bytes_per_s == 0 { u32::MAX } else { wishes.bytes_per_s });
-        let update_hz = limits.update_hz.grant(wishes.update_hz.into()).min(tick_hz.into()) as u16;
+        let affordable_hz = (rate / WORTHWHILE_SNAPSHOT_BYTES).min(wishes.update_hz.into());
+        let update_hz = limits.update_hz.grant(affordable_hz).min(tick_hz.into()) as u16;
         // One datagram holds sixteen inputs, and should have room to repeat each once.
         let command_hz = limits
             .command_hz

@@ -11,7 +11,7 @@ use tickmesh_wire::{Class, ClientIndex, Incoming, classify};
 
 use super::exchange::Parcel;
 use super::{PARKING, Worker, transmit};
-use crate::session::Session;
+use crate::session::{Session, Standing};
 use crate::{Clock, Phase};
 
 /// How many datagrams ahead a session's memory is asked for.
@@ -158,8 +158,11 @@ impl<G: Game, P: Port> Worker<G, P> {
                 self.exchange.stage(0, Parcel::Moved(index, to));
             }
             Ok(Incoming::Disconnect | Incoming::Farewell { .. }) => {
-                counters.disconnects += 1;
-                self.end_session(index, None);
+                counters.disconnects += u64::from(!std::mem::replace(&mut session.has_left, true));
+                // The gate already counts the replaced session as gone, so this one must stay to end it.
+                if !matches!(session.standing, Standing::Arriving { replaces: Some(_), .. }) {
+                    self.end_session(index, None);
+                }
             }
             Ok(Incoming::Welcome(_)) => counters.bad_payload += 1,
             Err(reject) => self.totals.rejects.count(reject),

@@ -117,6 +117,11 @@ impl<G: Game, P: Port> Worker<G, P> {
                     }
                 }
             }
+            let is_done =
+                |it: &Session<G>| !matches!(it.standing, Standing::Arriving { replaces: Some(_), .. });
+            if self.roster.get(index).is_some_and(|session| session.has_left && is_done(session)) {
+                self.end_session(index, None);
+            }
         }
     }
 
