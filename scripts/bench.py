@@ -76,7 +76,7 @@ def load_row(case: Case) -> list[str]:
         count(case.per_core()),
         f"{case.of('tick_p99_ms'):.1f}",
         count(case.of("bytes_per_client_s")),
-        *(count(phase_ns(case, phase)) for phase in PHASES),
+        *(count(phase_ns(case, phase)) if case.per_core() else "–" for phase in PHASES),
     ]
 
 
@@ -93,16 +93,16 @@ def busiest_per_s(run: Result) -> float:
 
 
 def load_cases(binary: str, seconds: str) -> list[Case]:
-    players = {
-        "dpdk": {"field": 8000, "swerve": 4000, "battle": 4000, "town": 4000, "crowd": 1500},
-        "socket": {"field": 2000, "swerve": 2000, "battle": 2000, "town": 2000, "crowd": 1000},
-    }
+    loads = [
+        ("dpdk", {"field": 2000, "swerve": 2000, "battle": 1500, "town": 1500, "crowd": 500}),
+        ("socket", {"field": 1000, "swerve": 1000, "battle": 1000, "town": 1000, "crowd": 400}),
+    ]
+    shapes = [(io, *load, wan) for io, workloads in loads for load in workloads.items() for wan in [False, True]]
+    shapes[1:1] = [("dpdk", "field", 4000, False), ("dpdk", "field", 8000, False)]
     cases = []
-    for io, workloads in players.items():
-        for workload, bots in workloads.items():
-            for wan in [[], ["--wan"]]:
-                flags = ["--io", io, "--workload", workload, "--players", str(bots), "--duration", seconds, *wan]
-                cases.append(Case(f"{workload}{' --wan' * len(wan)}, {io}", [binary, "bench", "--json", *flags]))
+    for io, workload, players, wan in shapes:
+        flags = ["--io", io, "--workload", workload, "--players", str(players), "--duration", seconds, *["--wan"] * wan]
+        cases.append(Case(f"{workload}{' --wan' * wan}, {io}", [binary, "bench", "--json", "--warm-up", "1", *flags]))
     return cases
 
 
@@ -146,8 +146,8 @@ def main() -> None:
 
     loads, peers = load_cases(binary, options.seconds), peer_cases(options.peers)
     small, large, spread = (simulation(binary, "field", *shape, "--ticks", "480") for shape in [(2000, 1), (20000, 1), (20000, 16)])
-    # At 40 m/s the last bots reach the corner about 25 s after they set out at 5 s.
-    corner = simulation(binary, "corner", 2000, 16, "--warm-up", "40", "--ticks", "2520")
+    # At 40 m/s the last bots reach the corner 20 s after they set out at 5 s. This is 10 s later.
+    corner = simulation(binary, "corner", 2000, 16, "--warm-up", "35", "--ticks", "2280")
     bare = Case("bare loop", ["cargo", "bench", "-q", "-p", "tickmesh-pmd", "--features", "dpdk", "--bench", "bare_loop"])
     for number in range(options.rounds):
         print(f"round {number + 1} of {options.rounds}", file=sys.stderr)

@@ -67,7 +67,7 @@ impl Rig {
         let genesis = Genesis { setup, seed: 1, tick: Tick(0), max_rewind_ms: 250 };
         let rules = genesis.rules::<Arena>().unwrap();
         let settings = Settings { journal, ..Settings::new(&genesis, &rules) };
-        let access = Access { key: key(), protocol_id: 1, addresses: vec![address()], entropy: [2; 48] };
+        let access = Access { key: key(), protocol_id: 1, addresses: vec![address()], entropy: [2; 64] };
         Self {
             node: Node::new(&rules, &settings, &access, ports).unwrap(),
             swarm: None,

@@ -131,6 +131,8 @@ counters! {
         message_unreliable,
         /// Reliable messages from clients that were over the size limit.
         message_oversized,
+        /// Bytes of reliable messages that a client had not acknowledged when its session ended.
+        message_bytes_abandoned,
     }
 }
 

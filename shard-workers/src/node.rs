@@ -54,11 +54,12 @@ impl<G: Game, P: Port> Node<G, P> {
         }
         settings.check()?;
         let (stop, stop_requests) = crossbeam_channel::bounded(1);
-        let (gate_seed, table_key) = access.entropy.split_first_chunk().expect("48 bytes hold 32");
-        let lobby = Lobby::new(settings, access, *gate_seed, stop_requests);
+        let key = |start: usize| std::array::from_fn(|byte| access.entropy[start + byte]);
+        let (gate_seed, table_key, id_key) =
+            (std::array::from_fn(|byte| access.entropy[byte]), key(32), key(48));
+        let lobby = Lobby::new(settings, access, gate_seed, stop_requests);
         let indices = lobby.index_limit();
-        let addresses =
-            Arc::new(AddressTable::new(indices, table_key.try_into().expect("16 bytes are left")));
+        let addresses = Arc::new(AddressTable::new(indices, table_key));
         let mut lobby = Some(Box::new(lobby));
 
         // Room for twice an even share of the players, and for ghosts. Memory that is not used is never touched.
@@ -80,6 +81,7 @@ impl<G: Game, P: Port> Node<G, P> {
                 region: Region::new(rules, &settings.genesis, &partition, me, settings.rebalance, capacity),
                 settings: Arc::clone(&settings),
                 addresses: Arc::clone(&addresses),
+                id_key,
                 exchange,
                 forward,
                 lobby: lobby.take(),

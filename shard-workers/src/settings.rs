@@ -20,7 +20,7 @@ pub struct Access {
     /// A token must list one of these.
     pub addresses: Vec<SocketAddr>,
     /// Secret, and new at every start. The server's nonces and hash keys come from it.
-    pub entropy: [u8; 48],
+    pub entropy: [u8; 64],
 }
 
 /// The least and the most that is granted.

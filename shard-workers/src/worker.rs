@@ -14,6 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use lobby::Lobby;
+use siphasher::sip::SipHasher13;
 use tickmesh_aoi::{Replicator, View};
 use tickmesh_pmd::{BURST, Port, Received};
 use tickmesh_rss::AddressTable;
@@ -71,6 +72,7 @@ pub(crate) struct Fittings<G: Game, P: Port> {
     pub region: Region<G>,
     pub settings: Arc<Settings>,
     pub addresses: Arc<AddressTable>,
+    pub id_key: [u8; 16],
     pub exchange: Rings<Parcel<G>>,
     pub forward: Rings<Inbound<P::Packet>>,
     pub lobby: Option<Box<Lobby>>,
@@ -85,6 +87,8 @@ pub struct Worker<G: Game, P: Port> {
     port: P,
     settings: Arc<Settings>,
     addresses: Arc<AddressTable>,
+    /// Makes avatars' ids.
+    id_hasher: SipHasher13,
     region: Region<G>,
     replicator: Replicator<G>,
     roster: Roster<G>,
@@ -117,8 +121,9 @@ pub struct Worker<G: Game, P: Port> {
     arriving: Vec<ClientIndex>,
     /// Sessions that came with their avatars in this exchange.
     moved_in: Vec<ClientIndex>,
-    /// Avatars whose players have gone.
-    leaving: Vec<EntityId>,
+    /// Sessions that have ended, whose avatars have yet to leave.
+    #[expect(clippy::vec_box, reason = "sessions are large, and boxed already")]
+    leaving: Vec<Box<Session<G>>>,
     /// Sessions still to be served in this tick, the next last.
     due_sessions: Vec<ClientIndex>,
     /// Avatars that the grid leaves out: spectators, and any without a position.
@@ -137,6 +142,7 @@ impl<G: Game, P: Port> Worker<G, P> {
             region,
             settings,
             addresses,
+            id_key,
             exchange,
             forward,
             lobby,
@@ -148,6 +154,7 @@ impl<G: Game, P: Port> Worker<G, P> {
             replicator: Replicator::new(region.shard.rules(), &settings.views, capacity),
             roster: Roster::new(indices, capacity),
             governor: Governor::new(settings.shed_overload, settings.genesis.setup.tick_hz),
+            id_hasher: SipHasher13::new_with_key(&id_key),
             watch: Stopwatch::default(),
             totals: Totals::default(),
             stage: Stage::BetweenTicks,

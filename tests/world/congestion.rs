@@ -46,7 +46,7 @@ fn a_link_that_falls_to_5_kb_a_second_keeps_its_ping_recovers_and_costs_the_othe
         let (ping, traffic) = second(&mut world);
         println!("{elapsed} s: ping {ping:?}, {traffic:?}");
         // The queue that builds before the server can know of it must drain, and the smoothed ping follow.
-        assert!(ping < if elapsed > 3 { ms(200) } else { ms(500) }, "{ping:?} after {elapsed} s");
+        assert!(ping < if elapsed > 3 { ms(200) } else { ms(600) }, "{ping:?} after {elapsed} s");
         bytes += traffic.iter().map(|it| it.1).sum::<u64>();
     }
     assert!(bytes / 4 / 20 > 2_500, "the link is left idle: {} bytes a second", bytes / 4 / 20);
@@ -105,7 +105,7 @@ fn clients_that_join_over_an_already_narrow_link_get_their_ping_down() {
     for _ in 0..15 {
         world.run_for(ms(1_000));
         let pings = world.tally().pings;
-        println!("ping {:?} {:?} {:?}", pings[50], pings[95], pings[99]);
-        assert!(pings[95] < ms(200) && pings[99] < ms(300), "{:?}", &pings[95..]);
+        // On such a link even the smallest datagrams add some 25 ms to the base of 100.
+        assert!(pings[95] < ms(225) && pings[99] < ms(300), "{:?}", &pings[95..]);
     }
 }

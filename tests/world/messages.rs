@@ -114,3 +114,17 @@ fn the_game_sees_a_backlog_build_and_clear_and_an_overflow_ends_the_session_alou
         Status::Ended(Ended::Farewell { reason: FarewellReason::TooSlow, .. })
     ));
 }
+
+#[test]
+fn what_a_client_said_just_before_leaving_reaches_the_game_and_what_it_never_heard_is_counted() {
+    let mut world = world(4, |_| {});
+    let (leaver, listener) = (world.join(1, "400 400"), world.join(2, "10 10"));
+    let to = To::Player(world.id(listener));
+    world.send(leaver, Message::Pour(1, 500_000));
+    (0..60).for_each(|number| world.send(leaver, Message::Say(to, number)));
+    world.until(ms(200), "the first are taken", |world| world.totals().counters.messages_received > 0);
+    world.player(leaver).client.disconnect();
+    world.run_for(ms(200));
+    assert!(numbers(world.notices(listener)).into_iter().eq(0..60));
+    assert!(world.totals().counters.message_bytes_abandoned > 400_000);
+}

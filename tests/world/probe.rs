@@ -20,6 +20,7 @@ thread_local! {
 }
 
 #[derive(Clone, Debug, PartialEq, State)]
+#[expect(clippy::large_enum_variant, reason = "a state larger than a budget is under test")]
 pub enum Entity {
     Body(Body),
     Token(Token),
@@ -83,6 +84,7 @@ pub struct Input {
 }
 
 #[derive(Clone, Debug, PartialEq, Data)]
+#[expect(clippy::large_enum_variant, reason = "it carries any entity")]
 pub enum Effect {
     Become(Entity),
     Vanish,

@@ -21,6 +21,8 @@ const CALIBRATION: u64 = 20;
 const STREAK: u16 = 3;
 /// The delay that counts as a queue before that.
 const EARLY_QUEUE: f32 = 0.2;
+/// More jitter than this is taken for a queue that comes and goes.
+const MAX_JITTER: f32 = 0.03;
 /// The loss that means the bad mode, and the loss that no radio explains, so that the limit falls too.
 const LOSSY: f32 = 0.15;
 const POLICED: f32 = 0.4;
@@ -91,7 +93,8 @@ struct History {
     /// What the link delivered while it last had a queue.
     bandwidth: f32,
     calm_jitter: f32,
-    last_ping: f32,
+    /// The round trip when it last moved.
+    level_ping: f32,
     loss: f32,
     had_queue: bool,
     silent_windows: u16,
@@ -168,8 +171,8 @@ impl Congestion {
         let history = &mut *self.history;
         let before = std::mem::replace(&mut history.window, mark);
         if stats.ping_samples < CALIBRATION {
-            (history.calm_jitter, self.threshold) =
-                (stats.jitter.as_secs_f32(), self.base_ping + EARLY_QUEUE);
+            history.calm_jitter = stats.jitter.as_secs_f32().min(MAX_JITTER);
+            self.threshold = self.base_ping + EARLY_QUEUE;
             return;
         }
         let (acked, lost) =
@@ -180,14 +183,16 @@ impl Congestion {
         }
         history.silent_windows = if acked > 0.0 { 0 } else { history.silent_windows.saturating_add(1) };
         // A queue makes round trips vary too, so what is measured near one may only lower the estimate.
-        let change = (stats.jitter.as_secs_f32() - history.calm_jitter) / 8.0;
+        let change = (stats.jitter.as_secs_f32().min(MAX_JITTER) - history.calm_jitter) / 8.0;
         if change < 0.0 || (self.limit.is_infinite() && self.long_pings == 0) {
             history.calm_jitter += change;
         }
-        let is_level = (ping - std::mem::replace(&mut history.last_ping, ping)).abs()
-            < QUEUE / 2.0 + 3.0 * history.calm_jitter;
-        history.level_windows =
-            if self.long_pings >= STREAK && is_level && acked > 0.0 { history.level_windows + 1 } else { 0 };
+        let is_level = (ping - history.level_ping).abs() < QUEUE + history.calm_jitter * 2.0;
+        if self.long_pings >= STREAK && is_level && acked > 0.0 && lost == 0.0 {
+            history.level_windows += 1;
+        } else {
+            (history.level_windows, history.level_ping) = (0, ping);
+        }
         if history.level_windows >= NEW_ROUTE {
             (self.base_ping, history.level_windows) = (ping, 0);
         }

@@ -1,8 +1,8 @@
 //! Where inputs wait for their tick. At most one leaves per tick, so sending more buys no speed.
 
 use tickmesh_aoi::{INPUT_WINDOW, InputNumber, StampedInput, ViewTime};
-use tickmesh_sim::Tick;
 use tickmesh_sim::engine::Rewind;
+use tickmesh_sim::{Data, Tick};
 use tickmesh_wire::cache::prefetch;
 
 use crate::Counters;
@@ -38,13 +38,16 @@ pub struct JitterBuffer<I> {
     entries: [Entry<I>; INPUT_WINDOW],
 }
 
-impl<I: Clone + Default> JitterBuffer<I> {
+impl<I: Data + Default> JitterBuffer<I> {
     pub fn new(tick_hz: u16) -> Self {
+        // It is applied until the first input comes, and must be what the command log makes of it.
+        let mut idle = I::default();
+        idle.conform();
         Self {
             passed: 0,
             applied: InputNumber(0),
             waiting: 0,
-            last: Default::default(),
+            last: (idle, Rewind::NONE),
             least_left: u32::MAX,
             margin: 0,
             ticks_left: tick_hz,
@@ -206,6 +209,14 @@ mod tests {
         rig.send([3, 6]);
         assert_eq!(rig.run().0, 6);
         assert_eq!((rig.counters.inputs_repeated, rig.counters.input_lost), (2, 2));
+    }
+
+    #[test]
+    fn the_input_before_the_first_is_within_its_declared_range() {
+        #[derive(Clone, Debug, Default, PartialEq, Data)]
+        struct Weapon(#[field(range = 1..=3)] u8);
+        let mut buffer = JitterBuffer::<Weapon>::new(60);
+        assert_eq!(buffer.take(Tick(1), FOUR_TICKS, FOUR_TICKS, &mut Counters::default()).0, Weapon(1));
     }
 
     #[test]

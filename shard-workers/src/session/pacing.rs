@@ -151,9 +151,9 @@ impl Pacing {
             self.balance = 0;
             return None;
         }
-        // Nothing is saved up, since a burst is what fills a queue.
+        // Little is saved up, since a burst is what fills a queue.
         let per_snapshot = (rate / self.update_hz as f32).min(1e6) as i32;
-        self.balance = self.balance.min(0) + per_snapshot;
+        self.balance = self.balance.min(per_snapshot / 8) + per_snapshot;
         Some(Allowance { available: self.balance.max(0) as usize, per_snapshot: per_snapshot as usize })
     }
 

@@ -143,7 +143,7 @@ impl<G: Game, P: Port> Worker<G, P> {
     pub(super) fn end_session(&mut self, index: ClientIndex, farewell: Option<(FarewellReason, &str)>) {
         if let Some(session) = self.close_session(index, farewell).filter(|session| session.slot().is_some())
         {
-            self.leaving.push(session.intent.avatar);
+            self.leaving.push(session);
         }
     }
 
@@ -165,6 +165,7 @@ impl<G: Game, P: Port> Worker<G, P> {
             );
         }
         session.count_message_drops(&mut self.totals.counters);
+        self.totals.counters.message_bytes_abandoned += session.link.reliable_backlog() as u64;
         self.addresses.set_owner(index.0, None);
         self.exchange.stage(0, Parcel::Released(index));
         Some(session)

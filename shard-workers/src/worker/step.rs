@@ -1,9 +1,9 @@
 //! The first phase of a tick: turning what sessions have received into commands, and stepping the shard.
 
-use tickmesh_aoi::Upstream;
+use tickmesh_aoi::{Downstream, Upstream};
 use tickmesh_pmd::Port;
-use tickmesh_sim::engine::{Action, Command, Rewind, Shard, Slot};
-use tickmesh_sim::{EntityId, Game, Random};
+use tickmesh_sim::engine::{Action, Command, Content, Rewind, Shard, Slot};
+use tickmesh_sim::{Audience, EntityId, Game};
 use tickmesh_wire::bits::BitBuffer;
 use tickmesh_wire::{ClientIndex, FarewellReason, Rates};
 
@@ -55,15 +55,17 @@ impl<G: Game, P: Port> Worker<G, P> {
         let log =
             self.report.as_mut().filter(|_| settings.journal.is_some()).map(|report| &mut report.commands);
         let mut intake = Intake { shard: &mut self.region.shard, log };
-        for avatar in self.leaving.drain(..) {
-            intake.submit(avatar, None, Action::Leave);
+        for mut session in self.leaving.drain(..) {
+            // What the client said last may have been acknowledged already, so the game must hear it.
+            take_messages(&mut session, None, usize::MAX, &mut intake, settings, counters);
+            intake.submit(session.intent.avatar, None, Action::Leave);
         }
         for &index in &self.arriving {
             let Some(session) = self.roster.get_mut(index) else { continue };
             if let Standing::Arriving { join, replaces: None } = &session.standing {
-                // The seed is secret, so a client cannot choose its id.
-                let cause = Random::new(settings.genesis.seed).fork(tick.0).fork(join.client_id);
-                session.intent.avatar = EntityId(cause.fork(index.0.into()).bits());
+                // A client is told its id, so the id must give away nothing of the world's seed.
+                let cause = [tick.0, join.client_id, index.0.into()].map(u64::to_le_bytes);
+                session.intent.avatar = EntityId(self.id_hasher.hash(cause.as_flattened()));
                 intake.submit(session.intent.avatar, None, Action::Join(join.clone()));
             }
         }
@@ -74,7 +76,7 @@ impl<G: Game, P: Port> Worker<G, P> {
                 session.intent.inputs.take(tick, session.intent.credible_delay, longest, counters).clone();
             intake.submit(session.intent.avatar, Some(slot), Action::Input(input, rewind));
             if session.intent.has_mail {
-                take_messages(session, slot, &mut intake, settings, counters);
+                take_messages(session, Some(slot), MESSAGES_PER_TICK, &mut intake, settings, counters);
             }
             if session.intent.told_backlogged != session.intent.backlogged {
                 session.intent.told_backlogged = session.intent.backlogged;
@@ -165,10 +167,26 @@ impl<G: Game, P: Port> Worker<G, P> {
         self.region.shard.output().0.refusals.clear();
     }
 
+    /// Counts the reliable messages of this step that were for the player of `avatar`, who is being removed.
+    fn count_unheard(&mut self, avatar: EntityId) {
+        for speech in
+            self.region.shard.output().0.speech.iter().filter(|it| it.audience == Audience::Player(avatar))
+        {
+            if let Content::Reliable(message) = &speech.content {
+                self.scratch.clear();
+                Downstream::<G>::write_message(message, &mut self.scratch);
+                self.totals.counters.message_bytes_abandoned += self.scratch.bytes().len() as u64;
+            }
+        }
+    }
+
     fn kick_the_despawned(&mut self) {
         for place in 0..self.region.shard.store().removed().len() {
             if let Some(index) = self.roster.at(self.region.shard.store().removed()[place]) {
                 self.totals.counters.kicks += 1;
+                self.count_unheard(
+                    self.region.shard.store().record(self.region.shard.store().removed()[place]).id,
+                );
                 self.close_session(index, Some((FarewellReason::Refused, "the game removed this player")));
             }
         }
@@ -177,17 +195,18 @@ impl<G: Game, P: Port> Worker<G, P> {
 
 fn take_messages<G: Game>(
     session: &mut Session<G>,
-    slot: Slot,
+    slot: Option<Slot>,
+    most: usize,
     intake: &mut Intake<G>,
     settings: &Settings,
     counters: &mut Counters,
 ) {
-    for _ in 0..MESSAGES_PER_TICK {
+    for _ in 0..most {
         let Some((_, bytes)) = session.link.poll_message() else { return session.intent.has_mail = false };
         match Upstream::<G>::read(bytes) {
             Ok(Upstream::Message(message)) => {
                 counters.messages_received += 1;
-                intake.submit(session.intent.avatar, Some(slot), Action::Message(message));
+                intake.submit(session.intent.avatar, slot, Action::Message(message));
             }
             Ok(Upstream::Rates(bytes_per_s, update_hz, command_hz)) => {
                 session.pacing.grant(Rates { bytes_per_s, update_hz, command_hz }, settings);
