@@ -122,7 +122,6 @@ pub struct Worker<G: Game, P: Port> {
     /// Sessions that came with their avatars in this exchange.
     moved_in: Vec<ClientIndex>,
     /// Sessions that have ended, whose avatars have yet to leave.
-    #[expect(clippy::vec_box, reason = "sessions are large, and boxed already")]
     leaving: Vec<Box<Session<G>>>,
     /// Sessions still to be served in this tick, the next last.
     due_sessions: Vec<ClientIndex>,
