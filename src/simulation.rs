@@ -13,7 +13,7 @@ use tickmesh_loadgen::{Swarm, SwarmConfig, Tally};
 use tickmesh_pmd::cpu;
 use tickmesh_pmd::sim::{Network, SimPort};
 use tickmesh_shard_workers::{Access, Activity, Clock, Node, Settings, Stopper, Totals, Worker};
-use tickmesh_sim::engine::{Record, Rules};
+use tickmesh_sim::engine::{Envelope, Record, Rules};
 use tickmesh_sim::{EntityId, Game, Random};
 use tickmesh_wire::{ConnectToken, LinkStats, PrivateKey, Rates, TokenParams, USER_DATA_BYTES};
 
@@ -259,6 +259,11 @@ impl<G: Game> Simulation<G> {
         workers.flat_map(|(number, worker)| {
             worker.shard().store().owned().map(move |(_, record)| (number, record))
         })
+    }
+
+    /// Every effect in flight between two ticks.
+    pub fn pending_effects(&self) -> impl Iterator<Item = &Envelope<G::Effect>> {
+        self.workers.iter().flat_map(|worker| worker.shard().pending_effects())
     }
 
     /// An entity's state on the server.

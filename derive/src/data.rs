@@ -53,12 +53,17 @@ pub fn expand(input: &DeriveInput, usage: Usage) -> syn::Result<TokenStream> {
     });
     let unpacks = variants.iter().zip(tags).map(|(Variant { path, fields, .. }, tag)| {
         let (members, values) = (fields.iter().map(|field| &field.member), fields.iter().map(Field::unpack));
-        quote!(#tag => Ok(#path { #(#members: #values),* }),)
+        quote!(#tag => ::core::result::Result::Ok(#path { #(#members: #values),* }),)
     });
     let conforms = variants.iter().map(|variant| {
         let pattern = variant.pattern();
         let fields = variant.fields.iter().map(|field| field.conform(&field.binding.to_token_stream()));
         quote!(#pattern => 0 #(+ #fields)*,)
+    });
+    let heaps = variants.iter().map(|variant| {
+        let (pattern, types) = (variant.pattern(), variant.fields.iter().map(Field::as_data));
+        let bindings = variant.fields.iter().map(|field| &field.binding);
+        quote!(#pattern => 0 #(+ #types::heap_bytes(#bindings))*,)
     });
     let descriptions = variants.iter().map(|Variant { label, fields, .. }| {
         let fields = fields.iter().map(Field::describe);
@@ -84,13 +89,18 @@ pub fn expand(input: &DeriveInput, usage: Usage) -> syn::Result<TokenStream> {
             ) -> ::core::result::Result<Self, ::tickmesh_sim::schema::Malformed> {
                 match input.take(#tag_bits)? {
                     #(#unpacks)*
-                    _ => Err(::tickmesh_sim::schema::Malformed),
+                    _ => ::core::result::Result::Err(::tickmesh_sim::schema::Malformed),
                 }
             }
 
             #[inline]
             fn conform(&mut self) -> u32 {
                 match self { #(#conforms)* }
+            }
+
+            #[inline]
+            fn heap_bytes(&self) -> usize {
+                match self { #(#heaps)* }
             }
 
             #blend

@@ -42,24 +42,26 @@ pub fn expand(name: &Ident, fields: &Fields) -> syn::Result<TokenStream> {
             #[inline]
             fn kind(&self) -> usize { 0 }
 
-            fn blank(kind: usize) -> Option<Self> { (kind == 0).then(<Self as Default>::default) }
+            fn blank(kind: usize) -> ::core::option::Option<Self> {
+                (kind == 0).then(<Self as ::core::default::Default>::default)
+            }
 
-            fn layouts(out: &mut Vec<::tickmesh_sim::schema::KindLayout>) {
+            fn layouts(out: &mut ::std::vec::Vec<::tickmesh_sim::schema::KindLayout>) {
                 let mut layout = ::tickmesh_sim::schema::KindLayout {
                     name: #label,
                     has_position: #has_position,
                     has_cold: #has_cold,
-                    lanes: Vec::new(),
+                    lanes: ::std::vec::Vec::new(),
                 };
                 #(#hot.lanes(&mut layout.lanes);)*
                 out.push(layout);
             }
 
             #[inline]
-            fn position(&self) -> Option<::tickmesh_sim::Vec3> { #position }
+            fn position(&self) -> ::core::option::Option<::tickmesh_sim::Vec3> { #position }
 
             #[inline]
-            fn position_mut(&mut self) -> Option<&mut ::tickmesh_sim::Vec3> { #position_mut }
+            fn position_mut(&mut self) -> ::core::option::Option<&mut ::tickmesh_sim::Vec3> { #position_mut }
 
             #lanes
             #parts
@@ -125,9 +127,9 @@ fn lanes(fields: &[Field]) -> TokenStream {
             #(let lanes = #codecs.write(&self.#members, lanes);)*
         }
 
-        fn read_lanes(&mut self, lanes: &[u32]) -> Result<(), ::tickmesh_sim::schema::Malformed> {
+        fn read_lanes(&mut self, lanes: &[u32]) -> ::core::result::Result<(), ::tickmesh_sim::schema::Malformed> {
             #(let lanes = #codecs.read(&mut self.#members, lanes)?;)*
-            Ok(())
+            ::core::result::Result::Ok(())
         }
     }
 }
@@ -164,9 +166,9 @@ fn parts(fields: &[Field]) -> TokenStream {
             &mut self,
             part: ::tickmesh_sim::schema::Part,
             input: &mut ::tickmesh_sim::schema::BitReader,
-        ) -> Result<(), ::tickmesh_sim::schema::Malformed> {
+        ) -> ::core::result::Result<(), ::tickmesh_sim::schema::Malformed> {
             match part { #(#unpacks)* }
-            Ok(())
+            ::core::result::Result::Ok(())
         }
 
         #[inline]

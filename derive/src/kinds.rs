@@ -51,7 +51,7 @@ pub fn expand(name: &Ident, body: &DataEnum) -> syn::Result<TokenStream> {
 
         #(
             #[automatically_derived]
-            impl From<#types> for #name {
+            impl ::core::convert::From<#types> for #name {
                 fn from(kind: #types) -> Self { Self::#variants(kind) }
             }
 
@@ -59,7 +59,7 @@ pub fn expand(name: &Ident, body: &DataEnum) -> syn::Result<TokenStream> {
             #[allow(unreachable_patterns)]
             impl ::tickmesh_sim::Holds<#types> for #name {
                 #[inline]
-                fn get(&self) -> Option<&#types> {
+                fn get(&self) -> ::core::option::Option<&#types> {
                     match self { Self::#variants(kind) => Some(kind), _ => None }
                 }
             }
@@ -73,22 +73,22 @@ pub fn expand(name: &Ident, body: &DataEnum) -> syn::Result<TokenStream> {
             #[inline]
             fn kind(&self) -> usize { match self { #(Self::#variants(_) => #numbers,)* } }
 
-            fn blank(kind: usize) -> Option<Self> {
+            fn blank(kind: usize) -> ::core::option::Option<Self> {
                 match kind { #(#numbers => <#types as #state>::blank(0).map(Self::#variants),)* _ => None }
             }
 
-            fn layouts(out: &mut Vec<#schema::KindLayout>) { #(<#types as #state>::layouts(out);)* }
+            fn layouts(out: &mut ::std::vec::Vec<#schema::KindLayout>) { #(<#types as #state>::layouts(out);)* }
 
             #[inline]
-            fn position(&self) -> Option<::tickmesh_sim::Vec3> { #position }
+            fn position(&self) -> ::core::option::Option<::tickmesh_sim::Vec3> { #position }
 
             #[inline]
-            fn position_mut(&mut self) -> Option<&mut ::tickmesh_sim::Vec3> { #position_mut }
+            fn position_mut(&mut self) -> ::core::option::Option<&mut ::tickmesh_sim::Vec3> { #position_mut }
 
             #[inline]
             fn write_lanes(&self, lanes: &mut [u32]) { #write_lanes }
 
-            fn read_lanes(&mut self, lanes: &[u32]) -> Result<(), #schema::Malformed> { #read_lanes }
+            fn read_lanes(&mut self, lanes: &[u32]) -> ::core::result::Result<(), #schema::Malformed> { #read_lanes }
 
             #[inline]
             fn pack_part(&self, part: #schema::Part, out: &mut impl #schema::BitSink) { #pack_part }
@@ -98,7 +98,7 @@ pub fn expand(name: &Ident, body: &DataEnum) -> syn::Result<TokenStream> {
                 &mut self,
                 part: #schema::Part,
                 input: &mut #schema::BitReader,
-            ) -> Result<(), #schema::Malformed> { #unpack_part }
+            ) -> ::core::result::Result<(), #schema::Malformed> { #unpack_part }
 
             #[inline]
             fn same_part(&self, other: &Self, part: #schema::Part) -> bool {

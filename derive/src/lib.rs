@@ -13,6 +13,7 @@ use syn::{Data, DeriveInput, Error, parse_macro_input};
 pub fn derive_data(input: TokenStream) -> TokenStream {
     let input = parse_macro_input!(input as DeriveInput);
     refuse_generics(&input)
+        .and_then(|()| refuse_stray_options(&input))
         .and_then(|()| data::expand(&input, field::Usage::Data))
         .unwrap_or_else(Error::into_compile_error)
         .into()
@@ -27,6 +28,7 @@ pub fn derive_state(input: TokenStream) -> TokenStream {
 
 fn expand_state(input: &DeriveInput) -> syn::Result<proc_macro2::TokenStream> {
     refuse_generics(input)?;
+    refuse_stray_options(input)?;
     let mut output = match &input.data {
         Data::Struct(body) => kind::expand(&input.ident, &body.fields)?,
         Data::Enum(body) => kinds::expand(&input.ident, body)?,
@@ -41,4 +43,17 @@ fn refuse_generics(input: &DeriveInput) -> syn::Result<()> {
         return Ok(());
     }
     Err(Error::new_spanned(&input.generics, "a schema is fixed, so its types take no parameters"))
+}
+
+fn refuse_stray_options(input: &DeriveInput) -> syn::Result<()> {
+    let mut attributes: Vec<_> = input.attrs.iter().collect();
+    if let Data::Enum(body) = &input.data {
+        attributes.extend(body.variants.iter().flat_map(|variant| &variant.attrs));
+    }
+    match attributes.into_iter().find(|attribute| attribute.path().is_ident("field")) {
+        Some(stray) => {
+            Err(Error::new_spanned(stray, "options belong on a field, not on a type or a variant"))
+        }
+        None => Ok(()),
+    }
 }

@@ -2,6 +2,9 @@
 
 use std::cell::RefCell;
 
+use tickmesh_wire::bits::BitWriter;
+use tickmesh_wire::{MAX_MESSAGE_BYTES, MAX_UNRELIABLE_BYTES};
+
 use crate::engine::{Content, Envelope, Output, Past, Rewind, Role, Slot, Speech, Vitals};
 use crate::{Data, EntityId, Fixed, Game, Group, Holds, Random, Ray, State, Tick, Vec3};
 
@@ -128,7 +131,7 @@ impl<'a, G: Game> Context<'a, G> {
     }
 
     /// Ends this entity when the current call returns. Effects that it has not yet seen go back undelivered.
-    /// Despawning an avatar disconnects its player.
+    /// Despawning an avatar disconnects its player, after a call of [`Game::leave`].
     pub fn despawn(&mut self) {
         self.despawned = true;
     }
@@ -144,13 +147,21 @@ impl<'a, G: Game> Context<'a, G> {
     }
 
     /// Sends a message that arrives once, and in order with the others from this entity.
-    pub fn send(&mut self, audience: Audience, message: G::Message) {
+    ///
+    /// Returns false if it is too large: over 1 MiB, packed and with a tag of 2 bits. Nobody then gets it.
+    pub fn send(&mut self, audience: Audience, message: G::Message) -> bool {
+        let fits = fits(&message, MAX_MESSAGE_BYTES);
         self.speak(audience, Content::Reliable(message));
+        fits
     }
 
     /// Sends a message that may be lost, and must fit in one datagram.
-    pub fn send_unreliable(&mut self, audience: Audience, message: G::Message) {
+    ///
+    /// Returns false if it is too large: over 1,128 bytes, packed and with a tag of 2 bits. Nobody then gets it.
+    pub fn send_unreliable(&mut self, audience: Audience, message: G::Message) -> bool {
+        let fits = fits(&message, MAX_UNRELIABLE_BYTES);
         self.speak(audience, Content::Unreliable(message));
+        fits
     }
 
     /// Shows clients something that happened in this tick. They may miss it.
@@ -180,6 +191,18 @@ impl<'a, G: Game> Context<'a, G> {
     fn next_order(&mut self) -> u32 {
         self.emitted += 1;
         self.emitted
+    }
+}
+
+/// What precedes a message on its way to a client.
+const MESSAGE_TAG_BITS: usize = 2;
+
+fn fits<M: Data>(message: &M, limit_bytes: usize) -> bool {
+    let room = limit_bytes * 8 - MESSAGE_TAG_BITS;
+    M::MAX_BITS <= room || {
+        let mut measure = BitWriter::new(&mut []);
+        message.pack(&mut measure);
+        measure.bits() <= room
     }
 }
 

@@ -49,7 +49,8 @@ pub trait Game: Send + Sync + Sized + 'static {
     /// Makes a newcomer's avatar. Of the world, it can read only global entities.
     fn join(&self, join: &Join, context: &mut Context<Self>) -> Joined<Self::Entity>;
 
-    /// An avatar's last call: its player has gone, and it is despawned afterwards.
+    /// An avatar's last call: its player has gone, or the game has despawned it. Every avatar, a spectator's
+    /// too, gets it exactly once.
     fn leave(&self, me: &mut Self::Entity, context: &mut Context<Self>) {}
 
     /// Moves an avatar by one tick's input. A predicting client calls this too, so it reads no `unsent` field.
@@ -125,7 +126,7 @@ pub trait Game: Send + Sync + Sized + 'static {
     /// never in a replay, so it may block and do I/O.
     ///
     /// # Errors
-    /// The server logs and counts them, and plays on.
+    /// The server logs and counts them, and plays on. It does not retry, and `serve` exits with 1 in the end.
     fn persist(&self, tick: Tick, source: EntityId, item: &Self::Outbox) -> std::io::Result<()> {
         Ok(())
     }

@@ -93,6 +93,46 @@ fn a_bad_tag_number_length_or_text_is_refused() {
 }
 
 #[test]
+fn a_vector_that_is_far_larger_in_memory_than_packed_is_refused_however_it_is_nested() {
+    #[derive(Clone, Debug, PartialEq, Data)]
+    struct Page(Option<[Vec<Option<Text<200>>>; 1]>);
+    fn survives<T: Data>(value: T) -> bool {
+        from_bytes(&packed(&value)) == Ok(value)
+    }
+    let blanks = |count| vec![None::<Text<200>>; count];
+    assert!(survives(blanks(300)) && !survives(blanks(400)));
+    assert!(survives(vec![blanks(10); 10]) && !survives(vec![blanks(10); 100]));
+    assert!(!survives(vec![Page(Some([blanks(10)])); 100]));
+    assert!(survives(vec![false; 1 << 20]) && survives(vec![String::new(); 100_000]));
+}
+
+/// It is enough that this compiles.
+#[allow(dead_code)]
+mod with_the_prelude_shadowed {
+    use std::io::Result;
+
+    struct Option;
+    struct Vec;
+    struct From;
+    struct Default;
+
+    fn uses(_: Result<()>) {}
+
+    #[derive(Clone, Debug, Default, PartialEq, tickmesh_sim::State)]
+    struct Kind {
+        #[field(position)]
+        position: tickmesh_sim::Vec3,
+        #[field(range = 0..=3)]
+        level: u8,
+    }
+
+    #[derive(Clone, Debug, PartialEq, tickmesh_sim::State)]
+    enum Kinds {
+        Kind(Kind),
+    }
+}
+
+#[test]
 fn each_audience_gets_its_fields_and_nobody_the_unsent_one() {
     let (position, hot, target) = (Vec3::int(1, 2, 3), Fixed::ratio(3, 10), Some(EntityId(u64::MAX - 1)));
     let full = Kind { position, hot, target, owner: 1, cold: 2, owner_cold: 3, unsent: 4 };

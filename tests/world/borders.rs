@@ -1,5 +1,8 @@
 //! Borders are invisible.
 
+#[path = "../../games/market/tests/books/mod.rs"]
+mod books;
+
 use tickmesh_market::Market;
 use tickmesh_sim::{Angle, State};
 
@@ -78,21 +81,12 @@ fn trades_under_loss_and_handoffs_conserve_every_item() {
         let mut world = simulation::<Market>(&genesis("default", 40, seed), 7, |_| {});
         world.network().set_conditions(link(40, 0.1));
         world.start_bots(40, RATES);
+        let mut books = books::Books::default();
         for _ in 0..1_200 {
             world.run_ticks(1);
-            for good in 0..2 {
-                let purses = world.entities().filter_map(|(_, record)| record.state.purse());
-                let (held, minted) = purses.fold((0, 0), |(held, minted), it| {
-                    (held + it.bag[good] + it.escrow[good], minted + it.minted[good])
-                });
-                assert_eq!(held, minted, "seed {seed}, tick {}", world.ticks());
-            }
+            books.check(world.entities().map(|(_, record)| record), world.pending_effects());
         }
-        let trades = world.entities().find_map(|(_, record)| match &record.state {
-            tickmesh_market::Entity::Ledger(ledger) => Some(ledger.trades),
-            _ => None,
-        });
-        assert!(trades.unwrap() > 10 && world.totals().counters.session_handoffs > 40, "{trades:?}");
+        assert!(books.trades > 10 && world.totals().counters.session_handoffs > 40, "{}", books.trades);
         world.assert_faithful();
     }
 }

@@ -253,12 +253,11 @@ impl Game for Probe {
             Message::Teleport(place) => *me.position_mut().unwrap() = place,
             Message::Spawn(entity) => drop(context.spawn(entity)),
             Message::Change(target, effect) => context.effect(target, effect),
-            Message::Say(to, number) => context.send(to.audience(), Message::Number(number)),
+            Message::Say(to, number) => _ = context.send(to.audience(), Message::Number(number)),
             Message::Flash(to, number) => context.event(to.audience(), number),
-            Message::Pour(count, size) => {
-                (0..count).for_each(|_| context.send(Audience::Owner, Message::Blob(vec![7; size as usize])))
-            }
-            echo @ (Message::Blob(_) | Message::Number(_)) => context.send(Audience::Owner, echo),
+            Message::Pour(count, size) => (0..count)
+                .for_each(|_| _ = context.send(Audience::Owner, Message::Blob(vec![7; size as usize]))),
+            echo @ (Message::Blob(_) | Message::Number(_)) => _ = context.send(Audience::Owner, echo),
         }
     }
 

@@ -2,24 +2,11 @@
 
 use std::io::Write;
 
-use tickmesh_sim::{
-    Angle, Context, Data, EntityId, Fixed, Game, Geometry, Join, Joined, Setup, Sight, State, Tick, Vec3,
-};
+use tickmesh_sim::*;
 
-/// How near a trader must be to a node to gather from it.
-pub const GATHER_RANGE: Fixed = Fixed::int(2);
-/// How near two traders must be to trade.
-pub const TRADE_RANGE: Fixed = Fixed::int(20);
-
-/// What is gathered and traded. `good as usize` indexes a bag.
+/// Wood is 0 and stone is 1. The engine refuses any other number from a client.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Data)]
-pub enum Good {
-    /// The first of a bag's two amounts.
-    #[default]
-    Wood,
-    /// The second.
-    Stone,
-}
+pub struct Good(#[field(range = 0..=1)] pub u8);
 
 /// Anything in the world.
 #[derive(Clone, Debug, PartialEq, State)]
@@ -28,8 +15,6 @@ pub enum Entity {
     Trader(Trader),
     /// A tree or a rock.
     Node(Node),
-    /// The world's one record of trade.
-    Ledger(Ledger),
 }
 
 /// A player's avatar.
@@ -40,9 +25,9 @@ pub struct Trader {
     pub position: Vec3,
     /// What it accepts offers of, paying with the other good.
     pub buying: Option<Good>,
-    /// Its inventory.
+    /// How much it has of each good.
     #[field(owner, cold)]
-    pub purse: Purse,
+    pub bag: [u64; 2],
     #[field(unsent)]
     client_id: u64,
 }
@@ -58,16 +43,7 @@ pub struct Node {
     /// Whether there is an item to take.
     pub ripe: bool,
     #[field(unsent)]
-    purse: Purse,
-    #[field(unsent)]
     regrows_at: Tick,
-}
-
-/// It has no position, so it is global: every entity and every player can read it.
-#[derive(Clone, Debug, Default, PartialEq, State)]
-pub struct Ledger {
-    /// Offers accepted so far.
-    pub trades: u32,
 }
 
 /// A player's intent for one tick.
@@ -75,18 +51,15 @@ pub struct Ledger {
 pub struct Input {
     /// Where to walk, if anywhere.
     pub walk: Option<Angle>,
-    /// Whether to gather from a node in range.
+    /// Whether to gather from a node within 2 m.
     pub gather: bool,
+    /// Sets [`Trader::buying`].
+    pub buying: Option<Good>,
 }
 
-/// What a player tells the game.
+/// A player's message: it offers that trader so many of a good, for as many of the other.
 #[derive(Clone, Debug, PartialEq, Data)]
-pub enum Order {
-    /// Sets [`Trader::buying`].
-    Buy(Option<Good>),
-    /// Offers that trader so many of a good, for as many of the other.
-    Offer(EntityId, Good, u8),
-}
+pub struct Offer(pub EntityId, pub Good, pub u8);
 
 /// What one entity does to another.
 #[derive(Clone, Debug, PartialEq, Data)]
@@ -97,72 +70,30 @@ pub enum Effect {
     Offer(Good, u8),
     /// Carries goods to keep: a grant, a payment or a refused offer.
     Give(Good, u8),
-    /// Tells the ledger of a trade.
-    Traded,
 }
 
-/// What an entity holds. Each array is by [`Good`].
-#[derive(Clone, Debug, Default, PartialEq, Data)]
-pub struct Purse {
-    /// What it can spend.
-    pub bag: [u32; 2],
-    /// What its effects are carrying, until they arrive in the next tick.
-    pub escrow: [u32; 2],
-    /// What entered the world here: grown, or brought from an earlier visit.
-    pub minted: [u32; 2],
-    posting: [u32; 2],
-}
-
-impl Purse {
-    /// Takes goods out of the bag for an effect to carry, if they are there.
-    fn post(&mut self, good: Good, count: u8) -> bool {
-        let Some(left) = self.bag[good as usize].checked_sub(count.into()) else { return false };
-        self.bag[good as usize] = left;
-        self.posting[good as usize] += u32::from(count);
-        true
+impl Trader {
+    /// Takes goods out of the bag, if they are there.
+    fn take(&mut self, good: Good, count: u8) -> bool {
+        let held = &mut self.bag[good.0 as usize];
+        held.checked_sub(count.into()).map(|left| *held = left).is_some()
     }
 
     fn receive(&mut self, good: Good, count: u8) {
-        self.bag[good as usize] += u32::from(count);
-    }
-
-    /// What was posted in the last tick has now arrived, so only this tick's is in escrow.
-    fn end_tick(&mut self) {
-        self.escrow = std::mem::take(&mut self.posting);
+        self.bag[good.0 as usize] = self.bag[good.0 as usize].saturating_add(count.into());
     }
 }
 
-impl Entity {
-    /// Its goods. Summed over the world, `bag` and `escrow` equal `minted` at every tick until a player leaves.
-    pub fn purse(&self) -> Option<&Purse> {
-        match self {
-            Self::Trader(Trader { purse, .. }) | Self::Node(Node { purse, .. }) => Some(purse),
-            Self::Ledger(_) => None,
-        }
-    }
-}
-
-/// What a leaving player takes along.
+/// A leaving player's account and bag. As a token's user data, "3 4" brings back 3 wood and 4 stone.
 #[derive(Clone, Debug, PartialEq, Data)]
-pub struct Saved {
-    /// The player's account.
-    pub client_id: u64,
-    /// The bag. As a token's user data, "3 4" brings back 3 wood and 4 stone.
-    pub bag: [u32; 2],
-}
+pub struct Saved(pub u64, pub [u64; 2]);
 
 /// The game.
 #[derive(Debug)]
-pub struct Market {
-    setup: Setup,
-    geometry: Geometry,
-}
+pub struct Market(Setup);
 
-impl Market {
-    fn random_place(&self, context: &mut Context<Self>) -> Vec3 {
-        let mut coordinate = || context.random().between(Fixed::ZERO, self.geometry.side);
-        Vec3::new(coordinate(), coordinate(), Fixed::ZERO)
-    }
+fn random_place(side: Fixed, random: &mut Random) -> Vec3 {
+    Vec3::new(random.between(Fixed::ZERO, side), random.between(Fixed::ZERO, side), Fixed::ZERO)
 }
 
 impl Game for Market {
@@ -172,140 +103,112 @@ impl Game for Market {
     type Entity = Entity;
     type Input = Input;
     type Effect = Effect;
-    type Message = Order;
+    type Message = Offer;
     type Event = ();
     type Outbox = Saved;
     type Bot = ();
 
     fn new(setup: &Setup) -> Result<Self, String> {
-        let side = Fixed::int(10 + 12 * setup.players.isqrt() as i32);
-        let geometry = Geometry { side, view_radius: Fixed::int(40), reach: TRADE_RANGE };
-        Ok(Self { setup: setup.clone(), geometry })
+        Ok(Self(setup.clone()))
     }
 
     fn geometry(&self) -> Geometry {
-        self.geometry
+        let side = Fixed::int(10 + 12 * self.0.players.isqrt() as i32);
+        Geometry { side, view_radius: Fixed::int(40), reach: Fixed::int(20) }
     }
 
     fn populate(&self, context: &mut Context<Self>) {
-        context.spawn(Ledger::default());
-        for good in (0..self.setup.players).flat_map(|_| [Good::Wood, Good::Stone]) {
-            let position = self.random_place(context);
+        for good in (0..self.0.players).flat_map(|_| [Good(0), Good(1)]) {
+            let position = random_place(self.geometry().side, context.random());
             context.spawn(Node { position, good, ..Node::default() });
         }
     }
 
     fn join(&self, join: &Join, context: &mut Context<Self>) -> Joined<Entity> {
-        let amounts = join.text().split_once(' ').map(|(wood, stone)| (wood.parse(), stone.parse()));
-        let bag = if let Some((Ok(wood), Ok(stone))) = amounts { [wood, stone] } else { [0_u16; 2] };
-        let purse = Purse { bag: bag.map(u32::from), minted: bag.map(u32::from), ..Purse::default() };
-        let position = self.random_place(context);
-        Joined::Player(Trader { position, buying: None, purse, client_id: join.client_id }.into())
+        let (wood, stone) = join.text().split_once(' ').unwrap_or_default();
+        let bag = [wood, stone].map(|amount| amount.trim().parse().unwrap_or(0));
+        let position = random_place(self.geometry().side, context.random());
+        Joined::Player(Trader { position, buying: None, bag, client_id: join.client_id }.into())
     }
 
     fn leave(&self, me: &mut Entity, context: &mut Context<Self>) {
-        if let Entity::Trader(me) = me {
-            context.persist(Saved { client_id: me.client_id, bag: me.purse.bag });
-        }
+        let Entity::Trader(me) = me else { return };
+        context.persist(Saved(me.client_id, me.bag));
     }
 
-    fn persist(&self, _: Tick, _: EntityId, saved: &Saved) -> std::io::Result<()> {
+    fn persist(&self, _: Tick, _: EntityId, Saved(client_id, [wood, stone]): &Saved) -> std::io::Result<()> {
         let Some(path) = std::env::var_os("MARKET_SAVES") else { return Ok(()) };
         let mut file = std::fs::File::options().append(true).create(true).open(path)?;
-        writeln!(file, "{}: {} {}", saved.client_id, saved.bag[0], saved.bag[1])
+        writeln!(file, "{client_id}: {wood} {stone}")
     }
 
     fn movement(&self, me: &mut Entity, input: &Input) {
-        if let (Entity::Trader(me), Some(heading)) = (me, input.walk) {
-            let stride = heading.direction() * self.setup.per_tick(Fixed::int(4));
-            me.position = self.geometry.clamp(me.position + stride);
-        }
+        let Entity::Trader(me) = me else { return };
+        let heading = input.walk.map_or(Vec3::ZERO, Angle::direction);
+        me.position = self.geometry().clamp(me.position + heading * self.0.per_tick(Fixed::int(4)));
+        me.buying = input.buying;
     }
 
     fn step(&self, me: &mut Entity, context: &mut Context<Self>) {
-        match me {
-            Entity::Trader(me) => {
-                me.purse.end_tick();
-                if context.input().is_some_and(|input| input.gather)
-                    && let Some((node, _)) = context.nearby(GATHER_RANGE).of::<Node>().find(|(_, it)| it.ripe)
-                {
-                    context.effect(node, Effect::Claim);
-                }
-            }
-            Entity::Node(me) => {
-                me.purse.end_tick();
-                if me.purse.bag == [0; 2] && context.tick() >= me.regrows_at {
-                    me.purse.receive(me.good, 1);
-                    me.purse.minted[me.good as usize] += 1;
-                }
-                me.ripe = me.purse.bag != [0; 2];
-                if me.purse.escrow == [0; 2] {
-                    context.sleep_until(if me.ripe { Tick::NEVER } else { me.regrows_at });
-                }
-            }
-            Entity::Ledger(_) => context.sleep(),
+        if let Entity::Node(me) = me {
+            me.ripe |= context.tick() >= me.regrows_at;
+            context.sleep_until(if me.ripe { Tick::NEVER } else { me.regrows_at });
+        } else if context.input().is_some_and(|input| input.gather)
+            && let Some((node, _)) = context.nearby(Fixed::int(2)).of::<Node>().find(|(_, it)| it.ripe)
+        {
+            context.effect(node, Effect::Claim);
         }
     }
 
-    fn message(&self, me: &mut Entity, order: &Order, context: &mut Context<Self>) {
-        let Entity::Trader(me) = me else { return };
-        match *order {
-            Order::Buy(good) => me.buying = good,
-            Order::Offer(to, good, count) => {
-                let is_near = matches!(context.get(to), Some(Entity::Trader(_)));
-                if is_near && count > 0 && me.purse.post(good, count) {
-                    context.effect(to, Effect::Offer(good, count));
-                }
-            }
+    fn message(&self, me: &mut Entity, &Offer(to, good, count): &Offer, context: &mut Context<Self>) {
+        let (Entity::Trader(me), Some(Entity::Trader(_))) = (me, context.get(to)) else { return };
+        if count > 0 && me.take(good, count) {
+            context.effect(to, Effect::Offer(good, count));
         }
     }
 
     fn effect(&self, me: &mut Entity, source: EntityId, effect: &Effect, context: &mut Context<Self>) {
         match (me, effect) {
-            (Entity::Node(me), Effect::Claim) if me.purse.bag != [0; 2] => {
-                me.purse.post(me.good, 1);
-                me.regrows_at = context.tick() + u64::from(self.setup.ticks(5_000));
+            (Entity::Node(me), Effect::Claim) if me.ripe => {
+                (me.ripe, me.regrows_at) = (false, context.tick() + u64::from(self.0.ticks(5_000)));
                 context.effect(source, Effect::Give(me.good, 1));
             }
             (Entity::Trader(me), &Effect::Offer(good, count)) => {
-                me.purse.receive(good, count);
-                let price = if good == Good::Wood { Good::Stone } else { Good::Wood };
-                if me.buying == Some(good) && me.purse.post(price, count) {
+                let price = Good(1 - good.0);
+                if me.buying == Some(good) && me.take(price, count) {
+                    me.receive(good, count);
                     context.effect(source, Effect::Give(price, count));
-                    context.globals::<Ledger>().for_each(|(id, _)| context.effect(id, Effect::Traded));
-                } else if me.purse.post(good, count) {
+                } else {
                     context.effect(source, Effect::Give(good, count));
                 }
             }
-            (Entity::Trader(me), &Effect::Give(good, count)) => me.purse.receive(good, count),
-            (Entity::Ledger(me), Effect::Traded) => me.trades = me.trades.saturating_add(1),
+            (Entity::Trader(me), &Effect::Give(good, count)) => me.receive(good, count),
             _ => {}
         }
     }
 
     fn undelivered(&self, me: &mut Entity, _: EntityId, effect: &Effect, _: &mut Context<Self>) {
-        if let Entity::Trader(Trader { purse, .. }) | Entity::Node(Node { purse, .. }) = me
-            && let Effect::Offer(good, count) | Effect::Give(good, count) = *effect
-        {
-            purse.receive(good, count);
+        let (Effect::Offer(good, count) | Effect::Give(good, count)) = *effect else { return };
+        match me {
+            Entity::Trader(me) => me.receive(good, count),
+            Entity::Node(me) => me.ripe = true,
         }
     }
 
     fn bot(&self, _: &mut (), sight: &mut Sight<Self>) -> Input {
         let Entity::Trader(me) = sight.me else { return Input::default() };
-        let [wood, stone] = me.purse.bag;
-        let (spare, short) = if wood > stone { (Good::Wood, Good::Stone) } else { (Good::Stone, Good::Wood) };
+        let spare = Good((me.bag[1] > me.bag[0]).into());
         let nearest = |wanted: &dyn Fn(&Entity) -> bool| {
             let found = sight.others.iter().filter(|(_, other)| wanted(other));
             let offsets = found.filter_map(|(id, other)| Some((*id, other.position()? - me.position)));
             offsets.min_by_key(|&(id, offset)| (offset.length_squared_raw(), id))
         };
-        let node = nearest(&|other| matches!(other, Entity::Node(node) if node.ripe));
-        if sight.random.one_in(self.setup.tick_hz.into()) {
+        if sight.random.one_in(self.0.tick_hz.into()) {
             let buyer = nearest(&|other| matches!(other, Entity::Trader(it) if it.buying == Some(spare)));
-            sight.messages.push(Order::Buy(Some(short)));
-            sight.messages.extend(buyer.map(|(id, _)| Order::Offer(id, spare, 1)));
+            sight.messages.extend(buyer.map(|(id, _)| Offer(id, spare, 1)));
         }
-        Input { walk: node.map(|(_, offset)| Angle::toward(offset.x, offset.y)), gather: true }
+        let node = nearest(&|other| matches!(other, Entity::Node(node) if node.ripe));
+        let walk = node.map(|(_, offset)| Angle::toward(offset.x, offset.y));
+        Input { walk, gather: true, buying: Some(Good(1 - spare.0)) }
     }
 }

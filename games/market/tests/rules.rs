@@ -1,10 +1,14 @@
 //! The market's rules, on a sharded world without a network.
 
-use tickmesh_market::{Entity, Good, Input, Market, Node, Order, Purse, Saved, Trader};
+mod books;
+
+use tickmesh_market::{Effect, Entity, Good, Input, Market, Node, Offer, Saved, Trader};
 use tickmesh_shard_workers::Cluster;
-use tickmesh_sim::engine::{Action, Command, Genesis, Rewind, Rules};
+use tickmesh_sim::engine::{Action, Command, Envelope, Genesis, Rewind, Rules, Shard};
 use tickmesh_sim::{Angle, EntityId, Game, Holds, Join, Random, Setup, Sight, State, Tick};
 
+const WOOD: Good = Good(0);
+const STONE: Good = Good(1);
 const ANN: EntityId = EntityId(1);
 const BOB: EntityId = EntityId(2);
 
@@ -32,7 +36,7 @@ impl World {
     fn meeting(bob_buys: Option<Good>) -> Self {
         let mut world = Self::new(1, 7, &["5 0", "0 3"]);
         world.walk(&[ANN], world.trader(BOB).position);
-        world.step([(BOB, Action::Message(Order::Buy(bob_buys)))]);
+        world.step([(BOB, Action::Input(Input { buying: bob_buys, ..Input::default() }, Rewind::NONE))]);
         world
     }
 
@@ -68,72 +72,72 @@ impl World {
         self.all().into_iter().find(|(found, _)| *found == id).unwrap().1
     }
 
-    fn bags(&self) -> Vec<[u32; 2]> {
-        self.all::<Trader>().iter().map(|(_, trader)| trader.purse.bag).collect()
+    fn bags(&self) -> Vec<[u64; 2]> {
+        self.all::<Trader>().iter().map(|(_, trader)| trader.bag).collect()
     }
 
-    fn trades(&self) -> u32 {
-        self.all::<tickmesh_market::Ledger>()[0].1.trades
+    fn effects(&self) -> impl Iterator<Item = &Envelope<Effect>> {
+        self.cluster.shards().flat_map(Shard::pending_effects)
     }
 
-    fn total(&self, amount: impl Fn(&Purse, usize) -> u32) -> [u32; 2] {
-        let entities = self.cluster.entities();
-        [0, 1].map(|good| entities.iter().filter_map(|it| it.state.purse()).map(|it| amount(it, good)).sum())
+    fn in_flight(&self) -> Vec<Effect> {
+        self.effects().map(|envelope| envelope.effect.clone()).collect()
     }
 }
 
 fn input(walk: Option<Angle>, gather: bool) -> Action<Market> {
-    Action::Input(Input { walk, gather }, Rewind::NONE)
+    Action::Input(Input { walk, gather, buying: None }, Rewind::NONE)
 }
 
 fn offer_wood(count: u8) -> (EntityId, Action<Market>) {
-    (ANN, Action::Message(Order::Offer(BOB, Good::Wood, count)))
+    (ANN, Action::Message(Offer(BOB, WOOD, count)))
 }
 
 #[test]
-fn an_accepted_offer_passes_through_escrow_and_reaches_the_ledger() {
-    let mut world = World::meeting(Some(Good::Wood));
+fn an_accepted_offer_passes_through_escrow() {
+    let mut world = World::meeting(Some(WOOD));
     world.step([offer_wood(2)]);
-    assert_eq!((world.bags(), world.trader(ANN).purse.escrow), (vec![[3, 0], [0, 3]], [2, 0]));
+    assert_eq!((world.bags(), world.in_flight()), (vec![[3, 0], [0, 3]], vec![Effect::Offer(WOOD, 2)]));
     world.wait(2);
-    assert_eq!((world.bags(), world.trades()), (vec![[3, 2], [2, 1]], 1));
-    assert_eq!(world.total(|purse, good| purse.escrow[good]), [0, 0]);
+    assert_eq!((world.bags(), world.in_flight()), (vec![[3, 2], [2, 1]], vec![]));
 }
 
 #[test]
 fn an_offer_that_is_unwanted_unaffordable_empty_or_a_lie_changes_nothing() {
-    let wood = Some(Good::Wood);
-    for (bob_buys, count) in [(None, 1), (Some(Good::Stone), 1), (wood, 4), (wood, 0), (wood, 6)] {
+    let wood = Some(WOOD);
+    for (bob_buys, count) in [(None, 1), (Some(STONE), 1), (wood, 4), (wood, 0), (wood, 6)] {
         let mut world = World::meeting(bob_buys);
         world.step([offer_wood(count)]);
         world.wait(2);
-        assert_eq!((world.bags(), world.trades()), (vec![[5, 0], [0, 3]], 0), "{bob_buys:?} {count}");
+        assert_eq!(world.bags(), [[5, 0], [0, 3]], "{bob_buys:?} {count}");
     }
 }
 
 #[test]
 fn an_offer_to_a_leaving_player_comes_back() {
-    let mut world = World::meeting(Some(Good::Wood));
+    let mut world = World::meeting(Some(WOOD));
     world.step([offer_wood(2), (BOB, Action::Leave)]);
-    assert_eq!(world.cluster.outbox(), [(BOB, Saved { client_id: 2, bag: [0, 3] })]);
+    assert_eq!(world.cluster.outbox(), [(BOB, Saved(2, [0, 3]))]);
     assert_eq!(world.bags(), [[3, 0]]);
-    world.wait(2);
+    world.wait(1);
+    assert_eq!(world.in_flight(), [Effect::Offer(WOOD, 2)]);
+    world.wait(1);
     assert_eq!(world.bags(), [[5, 0]]);
 }
 
 #[test]
 fn leaving_in_the_middle_of_a_trade_duplicates_nothing() {
-    let mut world = World::meeting(Some(Good::Wood));
+    let mut world = World::meeting(Some(WOOD));
     world.step([offer_wood(2), (ANN, Action::Leave)]);
-    assert_eq!(world.cluster.outbox()[0].1.bag, [3, 0]);
+    assert_eq!(world.cluster.outbox()[0].1, Saved(1, [3, 0]));
     world.wait(3);
     assert_eq!(world.bags(), [[2, 3]]);
 }
 
 #[test]
-fn join_data_restores_a_bag_only_if_it_fits() {
+fn join_data_restores_a_bag_of_any_size() {
     let world = World::new(1, 2, &["3 4", "", "3", "70000 1", "-1 2", "wood stone"]);
-    assert_eq!(world.bags(), [[3, 4], [0, 0], [0, 0], [0, 0], [0, 0], [0, 0]]);
+    assert_eq!(world.bags(), [[3, 4], [0, 0], [0, 0], [70_000, 1], [0, 2], [0, 0]]);
 }
 
 #[test]
@@ -143,7 +147,7 @@ fn a_node_grants_one_claim_then_sleeps_until_it_has_regrown() {
     world.walk(&[ANN, BOB], node(&world).1.position);
     world.step([(ANN, input(None, true)), (BOB, input(None, true))]);
     world.wait(2);
-    assert_eq!(world.bags().concat().iter().sum::<u32>(), 1);
+    assert_eq!(world.bags().concat().iter().sum::<u64>(), 1);
     let wakes = world.cluster.entities().iter().find(|it| it.id == node(&world).0).unwrap().vitals.wake;
     assert_eq!(wakes, world.cluster.tick() + 299);
     world.wait(298);
@@ -153,8 +157,20 @@ fn a_node_grants_one_claim_then_sleeps_until_it_has_regrown() {
 }
 
 #[test]
+fn a_grant_to_a_leaving_player_goes_back_to_the_node() {
+    let mut world = World::new(1, 7, &[""]);
+    world.walk(&[ANN], world.all::<Node>()[0].1.position);
+    world.step([(ANN, input(None, true)), (ANN, Action::Leave)]);
+    world.wait(1);
+    assert!(!world.all::<Node>()[0].1.ripe);
+    world.wait(2);
+    assert!(world.all::<Node>()[0].1.ripe);
+}
+
+#[test]
 fn bots_gather_and_trade_and_every_item_is_accounted_for_at_every_tick() {
     let (mut world, mut random) = (World::new(3, 7, &[""; 40]), Random::new(3));
+    let mut books = books::Books::default();
     for _ in 0..1_200 {
         let all: Vec<_> = world.cluster.entities().iter().map(|it| (it.id, it.state.clone())).collect();
         let mut actions = Vec::new();
@@ -169,11 +185,10 @@ fn bots_gather_and_trade_and_every_item_is_accounted_for_at_every_tick() {
             actions.extend(messages.into_iter().map(|order| (*id, Action::Message(order))));
         }
         world.step(actions);
-        let held = world.total(|purse, good| purse.bag[good] + purse.escrow[good]);
-        assert_eq!(held, world.total(|purse, good| purse.minted[good]));
+        books.check(world.cluster.entities(), world.effects());
     }
-    assert!(world.bags().concat().iter().sum::<u32>() > 100, "{:?}", world.bags());
-    assert!(world.trades() > 50, "{} trades", world.trades());
+    assert!(world.bags().concat().iter().sum::<u64>() > 100, "{:?}", world.bags());
+    assert!(books.trades > 50, "{} trades", books.trades);
     assert!(world.cluster.counters().handoffs > 20);
     assert!(world.cluster.shards().all(|shard| shard.counters().values_clamped == 0));
 }

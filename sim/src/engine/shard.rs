@@ -144,6 +144,13 @@ impl<G: Game> Shard<G> {
         (&mut self.output, &self.past.store)
     }
 
+    /// Once settled, this shard's share of the effects in flight, be it to their targets or back to their
+    /// sources. The shares of all shards hold each exactly once.
+    pub fn pending_effects(&self) -> impl Iterator<Item = &Envelope<G::Effect>> {
+        let arrived = self.mailroom.arrived.iter().filter(|(_, broadcast)| self.lead || !broadcast);
+        arrived.map(|(envelope, _)| envelope).chain(self.mailroom.returning.iter().filter(|_| self.lead))
+    }
+
     /// This shard's share of the world hash, once settled. The world's is the wrapping sum of all shares.
     pub fn hash(&self) -> u64 {
         self.entity_hash.wrapping_add(self.mail_hash)

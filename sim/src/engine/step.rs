@@ -32,6 +32,7 @@ impl<G: Game> Shard<G> {
         for (slot, _) in (0..).map(Slot).zip(store.wake_ticks()).filter(|&(_, &wake)| wake <= tick) {
             let (record, input) = (store.record(slot), self.inputs[slot.index()].take());
             let turn = Turn {
+                is_avatar: record.role != Role::Thing,
                 deliveries: take_while(&mut deliveries, |delivery| delivery.slot == slot),
                 actions: take_while(&mut actions, |action| action.0 == slot),
             };
@@ -105,6 +106,7 @@ impl<G: Game> Shard<G> {
 
 /// What has come for one entity.
 struct Turn<'a, G: Game> {
+    is_avatar: bool,
     deliveries: &'a [Delivery<G::Effect>],
     actions: &'a [(Slot, usize, Action<G>)],
 }
@@ -131,14 +133,13 @@ impl<G: Game> Turn<'_, G> {
                 _ => {}
             }
         }
-        if context.despawned {
-            return;
+        if !context.despawned {
+            if let Some(input) = context.input() {
+                context.output.clamped += u64::from(rules.advance(me, input));
+            }
+            game.step(me, context);
         }
-        if let Some(input) = context.input() {
-            context.output.clamped += u64::from(rules.advance(me, input));
-        }
-        game.step(me, context);
-        if leaving && !context.despawned {
+        if self.is_avatar && (leaving || context.despawned) {
             game.leave(me, context);
             context.despawn();
         }

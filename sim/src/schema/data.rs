@@ -46,6 +46,11 @@ pub trait Data: Clone + Debug + PartialEq + Send + 'static {
         0
     }
 
+    /// The memory that its vectors and strings hold. It counts towards the limit of a `Vec` of such values.
+    fn heap_bytes(&self) -> usize {
+        0
+    }
+
     /// The value `fraction` of the way to `later`. What is not continuous keeps its earlier value.
     fn blend(&self, _later: &Self, _fraction: Fixed) -> Self {
         self.clone()
@@ -158,6 +163,10 @@ impl<T: Data> Data for Option<T> {
         self.as_mut().map_or(0, T::conform)
     }
 
+    fn heap_bytes(&self) -> usize {
+        self.iter().map(T::heap_bytes).sum()
+    }
+
     fn describe(out: &mut String) {
         describe_container::<T>("Option", out);
     }
@@ -182,6 +191,10 @@ impl<T: Data, const N: usize> Data for [T; N] {
 
     fn blend(&self, later: &Self, fraction: Fixed) -> Self {
         std::array::from_fn(|index| self[index].blend(&later[index], fraction))
+    }
+
+    fn heap_bytes(&self) -> usize {
+        self.iter().map(T::heap_bytes).sum()
     }
 
     fn describe(out: &mut String) {
@@ -209,6 +222,10 @@ impl<T: Data, const N: usize> Data for List<T, N> {
         self.iter_mut().map(T::conform).sum()
     }
 
+    fn heap_bytes(&self) -> usize {
+        self.iter().map(T::heap_bytes).sum()
+    }
+
     fn describe(out: &mut String) {
         describe_container::<T>(&format!("List {N}"), out);
     }
@@ -233,6 +250,8 @@ impl<const N: usize> Data for Text<N> {
 }
 
 const LENGTH_ORDER: u32 = 4;
+const VEC_BYTES_PER_BIT: usize = 8;
+const VEC_FREE_BYTES: usize = 64 << 10;
 
 impl<T: Data> Data for Vec<T> {
     const MAX_BITS: usize = usize::MAX;
@@ -243,17 +262,32 @@ impl<T: Data> Data for Vec<T> {
         self.iter().for_each(|item| item.pack(out));
     }
 
-    /// Grows with the items that are really there, so a false length allocates nothing.
+    /// Grows with the items that are really there, so a false length allocates nothing. Refuses the vector
+    /// once those items, with all that is nested in them, take over 64 KiB plus 64 times their packed size.
     fn unpack(input: &mut BitReader) -> Result<Self, Malformed> {
         let length = input.take_golomb(LENGTH_ORDER)? as usize;
         if length > input.remaining() {
             return Err(Malformed);
         }
-        (0..length).map(|_| T::unpack(input)).collect()
+        let (mut items, mut memory, start) = (Self::new(), 0, input.remaining());
+        for _ in 0..length {
+            let item = T::unpack(input)?;
+            memory += size_of::<T>() + item.heap_bytes();
+            if memory > VEC_FREE_BYTES + VEC_BYTES_PER_BIT * (start - input.remaining()) {
+                return Err(Malformed);
+            }
+            items.push(item);
+        }
+        items.shrink_to_fit();
+        Ok(items)
     }
 
     fn conform(&mut self) -> u32 {
         self.iter_mut().map(T::conform).sum()
+    }
+
+    fn heap_bytes(&self) -> usize {
+        self.iter().map(|item| size_of::<T>() + item.heap_bytes()).sum()
     }
 
     fn describe(out: &mut String) {
@@ -271,6 +305,10 @@ impl Data for String {
 
     fn unpack(input: &mut BitReader) -> Result<Self, Malformed> {
         Self::from_utf8(Vec::unpack(input)?).map_err(|_| Malformed)
+    }
+
+    fn heap_bytes(&self) -> usize {
+        self.len()
     }
 
     fn describe(out: &mut String) {
