@@ -19,6 +19,8 @@ pub struct Governor {
     period: Duration,
     window_ticks: u32,
     level: u32,
+    /// Whether the last window was overloaded with nothing left to shed.
+    is_exhausted: bool,
     ticks: u32,
     busy: Duration,
     calm_windows: u32,
@@ -38,6 +40,7 @@ impl Governor {
             period: Duration::from_secs(1) / tick_hz.into(),
             window_ticks: u32::from(tick_hz) / 4,
             level: 0,
+            is_exhausted: false,
             ticks: 0,
             busy: Duration::ZERO,
             calm_windows: 0,
@@ -70,7 +73,7 @@ impl Governor {
 
     /// How much of `lateness` to write off. Catching up without a limit would only deepen an overload.
     pub fn slip(&self, lateness: Duration) -> Duration {
-        let exhausted = self.level == TOP_LEVEL || !self.enabled;
+        let exhausted = self.is_exhausted || !self.enabled;
         let limit = if exhausted { 4 * self.period } else { CATCH_UP };
         if lateness <= limit {
             Duration::ZERO
@@ -97,8 +100,9 @@ impl Governor {
         self.tick_hz = (f64::from(self.ticks) / elapsed.as_secs_f64()).round() as u16;
         self.windows_since_relief = self.windows_since_relief.saturating_add(1);
         self.calm_windows = if load < 0.65 { self.calm_windows + 1 } else { 0 };
+        self.is_exhausted = self.level == TOP_LEVEL && load > 0.99;
         if self.enabled && load > 0.99 && self.level < TOP_LEVEL {
-            self.level += 1;
+            self.level = (self.level + if load > 1.3 { 2 } else { 1 }).min(TOP_LEVEL);
             if std::mem::replace(&mut self.windows_since_relief, u32::MAX) < 8 {
                 self.patience = (2 * self.patience).min(*PATIENCE.end());
             }

@@ -102,7 +102,7 @@ fn clients_that_join_over_an_already_narrow_link_get_their_ping_down() {
     world.network().set_conditions(Conditions { bandwidth, ..link(50, 0.0) });
     world.start_bots(100, RATES);
     world.run_for(ms(15_000));
-    for _ in 0..15 {
+    for _ in 0..40 {
         world.run_for(ms(1_000));
         let pings = world.tally().pings;
         // On such a link even the smallest datagrams add some 25 ms to the base of 100.

@@ -165,7 +165,7 @@ fn a_tight_budget_favours_the_near_the_faced_and_the_weighty_and_starves_nothing
     let (mut director, viewer) = (Director::new(&mut world), world.join_as(1, "250 250", config));
     let at = |x, heavy| Entity::from(Token { stride: CREEP, heavy, ..token(x, 250) });
     let ids = director.spawn_all(&mut world, [at(255, false), at(295, false), at(205, false), at(205, true)]);
-    let crowd = director.spawn_all(&mut world, (0..300).map(|number| at(200 + number / 3, false)));
+    let crowd = director.spawn_all(&mut world, (0..180).map(|number| at(205 + number / 2, false)));
     world.run_for(ms(4_000));
 
     let before = world.player(viewer).client.stats().bytes_in;

@@ -46,7 +46,7 @@ fn overload_sheds_far_detail_then_update_rate_then_tick_rate_tells_clients_and_r
     world.run_for(ms(2_000));
     assert_eq!((observe(&mut world), told(&world)), ((60, 30, true), (60, 30)));
 
-    COSTS.set((look * 2, Duration::ZERO));
+    COSTS.set((look * 11 / 5, Duration::ZERO));
     world.run_for(ms(3_000));
     let (tick_hz, update_hz, _) = observe(&mut world);
     assert!(

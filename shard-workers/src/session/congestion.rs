@@ -28,8 +28,9 @@ const LOSSY: f32 = 0.15;
 const POLICED: f32 = 0.4;
 /// The least limit, in bytes a second.
 const FLOOR: f32 = 1_000.0;
-/// Clean windows before the good mode returns.
+/// Clean windows before the good mode returns, and before it is tried on a link that still seems narrow.
 const PROBATION: u16 = 10;
+const LONG_PROBATION: u16 = 80;
 /// A delay that stays level for this many windows under a lowered limit is a longer route, not a queue.
 const NEW_ROUTE: u16 = 8;
 
@@ -153,10 +154,12 @@ impl Congestion {
             let (began, _) = &self.history.streak;
             // A delay may also be one long datagram on an idle link, which is then at least this fast.
             let passage = mark.mean_length(began) / (ping - self.base_ping);
-            self.throttle(
-                mark.rates(began).0.max(passage),
-                (0.75 - (ping - self.threshold) / DRAIN).max(0.2),
-            );
+            let bandwidth = mark.rates(began).0.max(passage);
+            // A delay that does not yield may mean that the base was measured behind a queue. Only an empty link
+            // shows the true one.
+            let is_stubborn = self.history.level_windows >= NEW_ROUTE / 4;
+            let share = if is_stubborn { 0.0 } else { 0.75 - (ping - self.threshold) / DRAIN };
+            self.throttle(bandwidth, share.max(0.2));
         }
     }
 
@@ -207,29 +210,40 @@ impl Congestion {
         } else if self.long_pings == 0 && !history.had_queue {
             self.probe(sending, ping);
         }
-        self.choose_mode();
+        self.choose_mode(ping);
+    }
+
+    /// Whether datagrams pass without the delay that a narrow link gives even a lone one.
+    fn is_prompt(&self, ping: f32) -> bool {
+        ping <= self.base_ping + QUEUE.max(3.0 * self.history.calm_jitter)
+    }
+
+    /// Whether the link seems wider than it was.
+    fn has_room(&self, ping: f32) -> bool {
+        self.limit.is_infinite() || (self.limit >= self.history.bandwidth * 1.2 && self.is_prompt(ping))
     }
 
     fn probe(&mut self, sending: f32, ping: f32) {
-        let is_narrow = ping > self.base_ping + QUEUE + self.history.jitter_allowance();
-        if self.limit < self.history.bandwidth * 1.2 || is_narrow {
-            self.limit *= 1.03;
-        } else if self.limit < 4.0 * sending {
-            self.limit *= 1.25;
-        } else {
+        if self.has_room(ping) && self.limit >= 4.0 * sending {
             (self.limit, self.history.bandwidth) = (f32::INFINITY, f32::INFINITY);
+        } else if self.has_room(ping) {
+            self.limit *= 1.25;
+        } else if self.is_prompt(ping) || sending > 0.85 * self.limit {
+            // A limit that is not being used has not been tested, and does not grow.
+            self.limit *= 1.03;
         }
     }
 
-    fn choose_mode(&mut self) {
+    fn choose_mode(&mut self, ping: f32) {
+        let has_room = self.has_room(ping);
         let history = &mut *self.history;
         let is_lossy = history.loss > if self.is_bad { LOSSY / 2.0 } else { LOSSY };
         if std::mem::take(&mut history.had_queue) || is_lossy {
             (self.is_bad, history.clean_windows) = (true, 0);
         } else {
             history.clean_windows = history.clean_windows.saturating_add(1);
-            // More and smaller snapshots would waste a narrow link on headers, so wait until it has room again.
-            self.is_bad &= history.clean_windows < PROBATION || self.limit < history.bandwidth * 1.2;
+            // More and smaller snapshots would waste a narrow link on headers.
+            self.is_bad &= history.clean_windows < if has_room { PROBATION } else { LONG_PROBATION };
         }
     }
 }
