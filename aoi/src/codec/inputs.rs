@@ -70,7 +70,7 @@ pub fn write_inputs<'a, I: Data>(
         if stamped.input != previous.input {
             stamped.input.pack(out);
         }
-        let unevenness = stamped.view_time.0.wrapping_sub(previous.view_time.0 + PER_TICK) as i32;
+        let unevenness = stamped.view_time.0.wrapping_sub(previous.view_time.0).wrapping_sub(PER_TICK) as i32;
         out.put_bool(unevenness != 0);
         if unevenness != 0 {
             out.put_signed(unevenness, ADVANCE_ORDER);

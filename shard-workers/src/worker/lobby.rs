@@ -23,6 +23,10 @@ const HANDSHAKES_PER_S: u32 = 40_000;
 /// Room for the gate's longest reply.
 const REPLY_BYTES: usize = 384;
 
+fn budget_per_tick(settings: &Settings) -> u32 {
+    HANDSHAKES_PER_S / u32::from(settings.genesis.setup.tick_hz)
+}
+
 /// A connected client that has not said hello.
 struct Guest {
     link: Link,
@@ -55,9 +59,9 @@ impl Lobby {
             max_clients: settings.max_clients,
             takeover: settings.takeover,
         };
-        let gate = Gate::new(config, seed);
+        let (gate, budget) = (Gate::new(config, seed), budget_per_tick(settings));
         let listed = vec![[None; 2]; gate.index_limit() as usize];
-        Self { gate, guests: BTreeMap::new(), listed, budget: 0, schema_hash: None, stop_requests }
+        Self { gate, guests: BTreeMap::new(), listed, budget, schema_hash: None, stop_requests }
     }
 
     pub fn index_limit(&self) -> usize {
@@ -127,7 +131,7 @@ impl<G: Game, P: Port> Worker<G, P> {
         let Some(lobby) = &mut self.lobby else { return false };
         let now = self.watch.now;
         lobby.gate.expire(now, clock.unix_seconds());
-        lobby.budget = HANDSHAKES_PER_S / u32::from(self.settings.genesis.setup.tick_hz);
+        lobby.budget = budget_per_tick(&self.settings);
         let mut silent = Vec::new();
         for guest in lobby.guests.values_mut() {
             transmit::control(&mut self.port, now, &mut guest.link, &guest.flow);
