@@ -1,14 +1,18 @@
 //! The server's side: from a settled shard to each client's datagrams.
 
 mod budget;
+mod code;
 mod codes;
 mod flights;
 mod members;
 mod membership;
 mod pack;
 mod plan;
+mod recency;
 mod replicas;
 mod settings;
+mod strips;
+mod unusual;
 mod view;
 
 use tickmesh_sim::engine::{Rules, Shard, Slot};
@@ -68,8 +72,8 @@ impl<G: Game> Replicator<G> {
     pub fn prefetch(&self, view: &View<G::Entity>, shard: &Shard<G>, slot: Slot) {
         // The processor follows a longer list by itself.
         let members::Members { blocks, slots, flights, .. } = &view.members;
-        prefetch(&blocks[..blocks.len().min(4)]);
-        prefetch(&slots[..slots.len().min(112)]);
+        prefetch(&blocks[..blocks.len().min(16)]);
+        prefetch(&slots[..slots.len().min(256)]);
         flights.prefetch();
         shard.store().state(slot).into_iter().for_each(prefetch);
         self.replicas.details.get(slot.index()).into_iter().for_each(prefetch);
@@ -81,7 +85,7 @@ impl<G: Game> Replicator<G> {
         self.replicas.update(&self.rules, &self.layout, shard.store(), self.tick);
         let source = codes::Source { layout: &self.layout, replicas: &self.replicas, tick: self.tick };
         self.codes.begin_tick(&source, shard.store());
-        self.search.note_arrivals(shard.store(), self.tick);
+        self.search.begin_tick(shard, &self.replicas.upset);
     }
 }
 

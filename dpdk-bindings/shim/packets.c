@@ -10,6 +10,7 @@
 #include <rte_ring.h>
 
 #define IPV4_HEADER_BYTES 20
+#define PAGES_AT_ONCE 16
 #define MBUF_ROOM (RTE_PKTMBUF_HEADROOM + TM_FRAME_ROOM)
 
 static int last_error(void)
@@ -63,6 +64,10 @@ static inline void prefetch_next_free(struct rte_mempool *pool)
 		return;
 	const uint8_t *next = cache->objs[cache->len - 1];
 	const uint8_t *data = next + sizeof(struct rte_mbuf) + RTE_PKTMBUF_HEADROOM;
+	/* Each is on a page of its own, and addresses that are asked for together are translated side by side. */
+	if (cache->len % PAGES_AT_ONCE == 0)
+		for (unsigned ahead = 1; ahead <= PAGES_AT_ONCE; ahead++)
+			rte_prefetch0(cache->objs[cache->len - ahead]);
 	rte_prefetch0(next);
 	rte_prefetch0(next + RTE_CACHE_LINE_MIN_SIZE);
 	for (unsigned line = 0; line < 4; line++)

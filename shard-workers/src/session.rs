@@ -141,7 +141,7 @@ impl<G: Game> Session<G> {
         body: &[u8],
         counters: &mut Counters,
     ) {
-        (self.playing, self.intent.has_mail) = (true, true);
+        (self.playing, self.intent.has_mail) = (true, self.link.has_mail());
         if body.is_empty() {
             return;
         }

@@ -2,6 +2,7 @@
 
 mod exchange;
 mod lobby;
+mod overheard;
 mod receive;
 mod replicate;
 mod roster;
@@ -312,6 +313,7 @@ impl<G: Game, P: Port> Worker<G, P> {
             self.slipped += self.verdict.slip;
             counters.ticks_slipped = (self.slipped * self.settings.genesis.setup.tick_hz.into()).as_secs();
         }
+        counters.messages_sent += self.roster.take_messages_passed();
         counters.values_clamped = of_shard.values_clamped;
         counters.effects = of_shard.effects;
         counters.effects_undelivered = of_shard.effects_undelivered;

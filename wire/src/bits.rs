@@ -102,31 +102,56 @@ impl<'a> BitWriter<'a> {
         (self.out.len() * 8).saturating_sub(self.bits())
     }
 
-    /// Appends `fields`, each a value and its bits, until one is over [`MAX_FIELD_BITS`] or fewer than
-    /// `spare_bytes` would be left after it. Returns how many. The writer's state stays in registers meanwhile.
+    /// Lends the stream to `write` as a [`Run`] that leaves at least `spare_bytes` free.
     #[inline(always)]
-    pub fn put_run(&mut self, fields: impl Iterator<Item = (u64, u32)>, spare_bytes: usize) -> usize {
-        let usable = self.out.len().saturating_sub(spare_bytes + 1);
-        let (out, mut pending, mut position, mut count) =
-            (&mut self.out[..usable], self.pending, self.byte * 8 + self.pending_bits as usize, 0);
-        for (value, bits) in fields {
-            let Some(word) = out.get_mut(position / 8..position / 8 + 8).filter(|_| bits <= MAX_FIELD_BITS)
-            else {
-                break;
-            };
-            pending |= value << (position % 8);
-            word.copy_from_slice(&pending.to_le_bytes());
-            pending >>= (position % 8 + bits as usize) & 56;
-            (position, count) = (position + bits as usize, count + 1);
-        }
-        (self.pending, self.byte, self.pending_bits) = (pending, position / 8, (position % 8) as u32);
-        count
+    pub fn run<T>(&mut self, spare_bytes: usize, write: impl FnOnce(&mut Run) -> T) -> T {
+        let (usable, position) = (self.out.len().saturating_sub(spare_bytes + 1), self.bits());
+        let mut run = Run { out: &mut self.out[..usable], pending: self.pending, position };
+        let result = write(&mut run);
+        (self.pending, self.byte, self.pending_bits) =
+            (run.pending, run.position / 8, (run.position % 8) as u32);
+        result
     }
 
     /// The length in bytes, padded with zeros, or `None` if the buffer was too small.
     #[inline]
     pub fn finish(self) -> Option<usize> {
         Some(self.bits().div_ceil(8)).filter(|&length| length <= self.out.len())
+    }
+}
+
+/// A stretch of a [`BitWriter`]'s stream whose state stays in registers. What does not fit is refused whole.
+#[derive(Debug)]
+pub struct Run<'a> {
+    out: &'a mut [u8],
+    pending: u64,
+    position: usize,
+}
+
+impl Run<'_> {
+    /// As [`BitSink::put`]. Returns whether there was room.
+    #[inline(always)]
+    pub fn put(&mut self, value: u64, bits: u32) -> bool {
+        let Some(word) = self.out.get_mut(self.position / 8..self.position / 8 + 8) else { return false };
+        self.pending |= value << (self.position % 8);
+        word.copy_from_slice(&self.pending.to_le_bytes());
+        self.pending >>= (self.position % 8 + bits as usize) & 56;
+        self.position += bits as usize;
+        true
+    }
+
+    /// Appends the first `bits` of `bytes`, which has eight more bytes after those. Returns whether there was room.
+    #[inline(always)]
+    pub fn put_stream(&mut self, mut bytes: &[u8], mut bits: u32) -> bool {
+        if (self.position + bits as usize) / 8 + 8 > self.out.len() {
+            return false;
+        }
+        while let Some(word) = bytes.first_chunk().filter(|_| bits > 0) {
+            let count = bits.min(MAX_FIELD_BITS);
+            self.put(u64::from_le_bytes(*word) & low_mask(count), count);
+            (bytes, bits) = (&bytes[7..], bits - count);
+        }
+        true
     }
 }
 
@@ -206,13 +231,16 @@ impl BitSink for BitBuffer {
 pub struct BitReader<'a> {
     input: &'a [u8],
     position: usize,
+    /// The last eight bytes, or as many as there are, in the top of a word. Most payloads are little else.
+    tail: u64,
 }
 
 impl<'a> BitReader<'a> {
     /// Starts at the first bit of `input`.
     #[inline]
     pub fn new(input: &'a [u8]) -> Self {
-        Self { input, position: 0 }
+        let short = || input.iter().fold(0, |tail, &byte| tail >> 8 | u64::from(byte) << 56);
+        Self { input, position: 0, tail: input.last_chunk().copied().map_or_else(short, u64::from_le_bytes) }
     }
 
     /// Bits not yet read, padding included.
@@ -224,13 +252,10 @@ impl<'a> BitReader<'a> {
     /// At least the next 57 bits, with zeros past the end.
     #[inline]
     fn peek(&self) -> u64 {
-        let rest = &self.input[self.position / 8..];
-        let word = rest.first_chunk().copied().unwrap_or_else(|| {
-            let mut word = [0; 8];
-            word[..rest.len()].copy_from_slice(rest);
-            word
-        });
-        u64::from_le_bytes(word) >> (self.position % 8)
+        match self.input.get(self.position / 8..).and_then(<[u8]>::first_chunk) {
+            Some(word) => u64::from_le_bytes(*word) >> (self.position % 8),
+            None => self.tail.unbounded_shr(64 - self.remaining() as u32),
+        }
     }
 
     /// Reads `bits`, at most [`MAX_FIELD_BITS`].

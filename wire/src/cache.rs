@@ -19,7 +19,7 @@ pub fn prefetch<T: ?Sized>(value: &T) {
 }
 
 #[inline]
-fn prefetch_line(address: *const u8) {
+pub(crate) fn prefetch_line(address: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch reads nothing and cannot fault, and every x86-64 processor has the instruction.
     unsafe {

@@ -1,15 +1,15 @@
-//! Choosing among a snapshot's items when they do not all fit.
+//! Choosing among a snapshot's members when they do not all fit.
 //!
 //! Removals go first. The innermost ring may then take most of the budget. The rest goes by priority, which
 //! grows with the time that an entity has waited, so nothing starves.
 
 use tickmesh_sim::{Fixed, Game, State};
-use tickmesh_wire::cache::prefetch;
 
-use super::members::bit;
-use super::plan::Item;
+use super::code::Code;
+use super::members::{Members, bit, each};
+use super::plan::Plan;
 use super::{Replicator, Terms, View, Viewer};
-use crate::codec::snapshot::{Operation, SKIP_ORDER};
+use crate::codec::snapshot::MAX_MEMBERS;
 
 /// The share of the budget, in percent, on which the innermost ring has first claim.
 const INNER_SHARE: usize = 70;
@@ -18,25 +18,58 @@ const PART_OVERHEAD_BITS: usize = 40 * 8;
 const PART_BITS: usize = 1_100 * 8;
 /// Distances under this all count as near.
 const NEAR: Fixed = Fixed::int(8);
-/// Marks a rank whose item is taken.
-const TAKEN: u64 = u64::MAX;
 
-/// The bits of skipping `gap` members.
-fn skip_bits(gap: usize) -> usize {
-    if gap == 0 { 0 } else { 3 + 2 * (gap - 1 + (1 << SKIP_ORDER)).ilog2() as usize - SKIP_ORDER as usize }
+/// A listed member that has not been given its bits yet. The most urgent sorts first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank(u64);
+
+impl Rank {
+    #[inline]
+    fn new(urgency: f32, member: usize) -> Self {
+        // Floats that are not negative sort as their bits do.
+        Self(u64::from(!urgency.to_bits()) << 32 | member as u64)
+    }
+
+    #[inline]
+    fn member(self) -> usize {
+        self.0 as usize % MAX_MEMBERS
+    }
 }
 
-fn exact_bits<'a>(items: impl Iterator<Item = &'a Item>) -> usize {
-    let mut next = 0;
-    let with_skip = |item: &Item| {
-        let gap = usize::from(item.member) - std::mem::replace(&mut next, usize::from(item.member) + 1);
-        item.bits() + skip_bits(gap)
-    };
-    items.map(with_skip).sum()
+/// What the listed members of a plan add up to.
+#[derive(Default)]
+struct Bill {
+    count: usize,
+    code_bits: usize,
+    skip_bits: usize,
+    /// One more than the last member.
+    end: usize,
+    /// The same for those with first claim: removals and the innermost ring.
+    inner_count: usize,
+    inner_bits: usize,
+}
+
+impl Bill {
+    fn of(plan: &Plan, members: &Members) -> Self {
+        let mut bill = Self::default();
+        for (number, ((page, codes), block)) in
+            plan.pages.iter().zip(&plan.codes).zip(&members.blocks).enumerate()
+        {
+            let inner = !block.paced();
+            for member in each(number, page.listed) {
+                let (bits, is_inner) = (codes[member % 64].bits(), (inner >> (member % 64) & 1) as usize);
+                bill.skip_bits += Code::skip_bits(member - std::mem::replace(&mut bill.end, member + 1));
+                (bill.count, bill.code_bits) = (bill.count + 1, bill.code_bits + bits);
+                (bill.inner_count, bill.inner_bits) =
+                    (bill.inner_count + is_inner, bill.inner_bits + is_inner * bits);
+            }
+        }
+        bill
+    }
 }
 
 impl<G: Game> Replicator<G> {
-    /// Drops the least urgent items until the rest fit, marks them overdue, and returns how many they were.
+    /// Drops the least urgent members until the rest fit, marks them overdue, and returns how many they were.
     #[inline]
     pub(super) fn fit_budget(
         &mut self,
@@ -49,91 +82,88 @@ impl<G: Game> Replicator<G> {
         }
         let bits = (terms.budget * 8).saturating_sub(self.plan.head_bits);
         let bits = bits - bits / PART_BITS * PART_OVERHEAD_BITS;
-        if exact_bits(self.plan.items.iter()) <= bits {
+        let bill = Bill::of(&self.plan, &view.members);
+        if bill.code_bits + bill.skip_bits <= bits {
             return 0;
         }
-        self.rank(view, viewer);
-        self.choose(view, bits, (terms.allowance * 8).saturating_sub(self.plan.head_bits));
+        // Thinning the members widens the gaps between them. Even spacing is the dearest case.
+        let gap = bill.end * (bill.code_bits / bill.count + 8) / bits.max(1);
+        let gap_bits = Code::skip_bits(gap.min(MAX_MEMBERS));
+        let (share, inner_bits) = (bits * INNER_SHARE / 100, bill.inner_bits + bill.inner_count * gap_bits);
+        self.rank(view, viewer, inner_bits > share);
+
+        let Plan { codes, ranking, head_bits, .. } = &mut self.plan;
+        let cost = |rank: &Rank| codes.as_flattened()[rank.member()].bits() + gap_bits;
+        let mut spent = if inner_bits > share { 0 } else { inner_bits };
+        if inner_bits > share {
+            let mut is_open = true;
+            ranking.retain(|rank| {
+                let has_claim = view.members.blocks[rank.member() / 64].paced() & bit(rank.member()) == 0;
+                is_open &= !has_claim || spent + cost(rank) <= share;
+                spent += if has_claim && is_open { cost(rank) } else { 0 };
+                !(has_claim && is_open)
+            });
+        }
+        // What would never fit beside the inner ring goes on credit once it is the most urgent.
+        let allowance_bits = (terms.allowance * 8).saturating_sub(*head_bits);
+        let mut credit_above = allowance_bits * (100 - INNER_SHARE) / 100;
+        ranking.retain(|rank| {
+            let is_taken =
+                cost(rank) > std::mem::replace(&mut credit_above, usize::MAX) || spent + cost(rank) <= bits;
+            spent += if is_taken { cost(rank) } else { 0 };
+            !is_taken
+        });
         self.defer_the_rest(view)
     }
 
-    /// Sorts the items' indices, the most urgent first.
-    fn rank(&mut self, view: &View<G::Entity>, viewer: &Viewer<G>) {
-        let (game, store) = (&self.rules.game, viewer.shard.store());
-        for item in &self.plan.items {
-            store.state(view.members.slots[usize::from(item.member)]).into_iter().for_each(prefetch);
-        }
-        let facing = game.facing(viewer.state).map(|facing| facing.direction());
-        let urgency = |item: &Item| {
-            if item.prefix.is(Operation::Remove) {
-                return TAKEN - 1;
-            }
-            let member = usize::from(item.member);
-            let (block, state) =
-                (&view.members.blocks[member / 64], &store.record(view.members.slots[member]).state);
-            let tracked = (block.overdue | block.paced()) & bit(member) != 0;
-            let waited =
-                self.tick.since(if tracked { view.members.details[member].served } else { view.previous });
-            let offset =
-                viewer.state.position().zip(state.position()).map(|(from, to)| to - from).unwrap_or_default();
-            // The larger of two axes is near enough to the distance, and needs no root.
-            let distance = offset.x.abs().max(offset.y.abs()).max(NEAR).floor() as u64;
-            let behind = facing.is_some_and(|facing| facing.dot(offset) < Fixed::ZERO);
-            let weight = game.priority(state).clamp(Fixed::ratio(1, 64), Fixed::int(64)).raw() as u64;
-            // Waiting counts squared, so that a far entity overtakes a near one in bounded time.
-            (waited.min(1 << 16) + 1).pow(2) * weight / (distance << u32::from(behind))
-        };
+    /// Sorts the listed members by urgency. Those with first claim need no rank if they all fit.
+    fn rank(&mut self, view: &View<G::Entity>, viewer: &Viewer<G>, with_inner: bool) {
+        let (game, store, members) = (&self.rules.game, viewer.shard.store(), &view.members);
+        let (facing, centre) =
+            (game.facing(viewer.state).map(|facing| facing.direction()), viewer.state.position());
         self.plan.ranking.clear();
-        self.plan.ranking.extend(self.plan.items.iter().map(urgency).zip(0..));
-        self.plan.ranking.sort_unstable_by(|a, b| b.cmp(a));
-    }
-
-    fn choose(&mut self, view: &View<G::Entity>, bits: usize, allowance_bits: usize) {
-        let (items, ranking) = (&self.plan.items, &mut self.plan.ranking);
-        // Thinning the items widens the gaps between them. Even spacing is the dearest case.
-        let members = items.last().map_or(0, |item| usize::from(item.member));
-        let mean_bits = items.iter().map(Item::bits).sum::<usize>() / items.len().max(1);
-        let gap_bits = skip_bits(members * (mean_bits + 8) / bits.max(1));
-        let mut spent = 0;
-        for (first_claim, limit) in [(true, bits * INNER_SHARE / 100), (false, bits)] {
-            let mut is_most_urgent = !first_claim;
-            for (urgency, index) in ranking.iter_mut().filter(|(urgency, _)| *urgency != TAKEN) {
-                let item = &items[usize::from(*index)];
-                let has_claim = item.prefix.is(Operation::Remove)
-                    || view.members.details[usize::from(item.member)].ring == 0;
-                let cost = item.bits() + gap_bits;
-                let fits = spent + cost <= limit;
-                // What would never fit beside the inner ring goes on credit once it is the most urgent.
-                let on_credit =
-                    std::mem::take(&mut is_most_urgent) && cost > allowance_bits * (100 - INNER_SHARE) / 100;
-                if (fits && (has_claim || !first_claim)) || on_credit {
-                    (*urgency, spent) = (TAKEN, spent + cost);
-                } else if first_claim && has_claim {
-                    break;
-                }
+        for (number, (page, block)) in self.plan.pages.iter().zip(&members.blocks).enumerate() {
+            let (tracked, ranked) =
+                (block.overdue | block.paced(), if with_inner { u64::MAX } else { block.paced() });
+            for member in each(number, page.listed & ranked) {
+                let state = &store.record(members.slots[member]).state;
+                let is_tracked = tracked & bit(member) != 0;
+                let waited = if is_tracked {
+                    members.waited(member, self.tick)
+                } else {
+                    self.tick.since(view.previous)
+                };
+                let offset = centre.zip(state.position()).map(|(from, to)| to - from).unwrap_or_default();
+                // The larger of two axes is near enough to the distance, and needs no root.
+                let distance = offset.x.abs().max(offset.y.abs()).max(NEAR).floor();
+                let behind = facing.is_some_and(|facing| facing.dot(offset) < Fixed::ZERO);
+                let weight = game.priority(state).clamp(Fixed::ratio(1, 64), Fixed::int(64)).raw() as f32;
+                // Waiting counts squared, so that a far entity overtakes a near one in bounded time.
+                let waited = (waited.min(1 << 16) as i32 + 1) as f32;
+                let urgency = waited * waited * weight / (distance << u32::from(behind)) as f32;
+                let is_removal = block.removing & bit(member) != 0;
+                self.plan.ranking.push(Rank::new(if is_removal { f32::INFINITY } else { urgency }, member));
             }
         }
+        self.plan.ranking.sort_unstable();
     }
 
     fn defer_the_rest(&mut self, view: &mut View<G::Entity>) -> u32 {
-        let (items, ranking) = (&mut self.plan.items, &mut self.plan.ranking);
         let mut deferred = 0;
-        for &(_, index) in ranking.iter().filter(|(urgency, _)| *urgency != TAKEN) {
-            let item = &mut items[usize::from(index)];
-            item.prefix.bits = 0;
-            if item.prefix.is(Operation::Confirm) {
+        for member in self.plan.ranking.iter().map(|rank| rank.member()) {
+            let page = &mut self.plan.pages[member / 64];
+            page.listed &= !bit(member);
+            if page.confirmed & bit(member) != 0 {
                 continue;
             }
-            let member = usize::from(item.member);
-            let block = &mut view.members.blocks[member / 64];
-            if (block.overdue | block.paced()) & bit(member) == 0 {
-                view.members.details[member].served = view.previous;
-            }
+            let block = view.members.block(member);
+            let is_tracked = (block.overdue | block.paced()) & bit(member) != 0;
             block.overdue |= bit(member);
-            self.plan.masks[member / 64] &= !bit(member);
+            if !is_tracked {
+                view.members.serve(member, view.previous);
+            }
             deferred += 1;
         }
-        self.plan.close_gaps(0);
         deferred
     }
 }

@@ -6,60 +6,56 @@ use tickmesh_sim::schema::{MAX_SENT_BITS, Part};
 use tickmesh_sim::{Data, State, Tick};
 use tickmesh_wire::bits::{BitSink, BitWriter};
 
+use super::code::Code;
 use super::replicas::Replicas;
 use crate::codec::row::{Layout, POSITION_FRACTION_BITS};
+use crate::codec::snapshot::{JUMP_ORDER, Operation};
 
 /// Room for the largest update.
 const MAX_CODE_BYTES: usize = MAX_SENT_BITS / 8 + 128;
 const PRECISIONS: usize = POSITION_FRACTION_BITS as usize + 1;
+/// The tables before those of the deltas.
+const WHOLE_TABLES: usize = 4 * PRECISIONS;
 
 /// A way to write an entity.
 #[derive(Clone, Copy, Debug)]
 pub enum Form {
-    Delta { age: u32 },
-    Whole { dropped: u32, cold: bool },
-    Spawn { dropped: u32 },
+    /// Against the default baseline, which is `age` ticks old.
+    Delta {
+        age: u32,
+    },
+    /// Against a baseline of its own.
+    Aged {
+        age: u32,
+    },
+    /// For a viewer that knows all about it but where it has moved. It has no code if there is more to tell.
+    Moved {
+        dropped: u32,
+    },
+    /// With the ticks since it `jumped`, if the client should know of that.
+    Whole {
+        dropped: u32,
+        cold: bool,
+        jumped: Option<u32>,
+    },
+    Spawn {
+        dropped: u32,
+    },
 }
 
-/// Up to 55 bits, or the place of more. The low six bits are the length, or a mark.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Code(pub u64);
-
-impl Code {
-    pub const UNKNOWN: Self = Self(0);
-    const INLINE_BITS: u32 = 55;
-    const SPILLED: u64 = 62;
-    /// No bits, for an operation without a body.
-    pub const EMPTY: Self = Self(1 << 6);
-    /// There is no such delta, or whether to send it depends on the viewer.
-    pub const NONE: Self = Self(1 << 6 | 63);
-
+impl Form {
+    /// Where its codes are kept, if they are.
     #[inline]
-    fn inline(value: u64, bits: u32) -> Self {
-        Self(value << 7 | u64::from(bits))
-    }
-
-    /// The bits and their number, unless they are spilled.
-    #[inline]
-    pub fn as_inline(self) -> Option<(u64, u32)> {
-        (self.0 & 63 < Self::SPILLED).then_some((self.0 >> 7, (self.0 & 63) as u32))
-    }
-
-    /// The bits and their number. If they are spilled, the number is more than a word takes.
-    #[inline]
-    pub fn as_word(self) -> (u64, u32) {
-        (self.0 >> 7, (self.0 & 63) as u32)
-    }
-
-    /// Whether it is a delta that any viewer at its baseline can be sent.
-    #[inline]
-    pub fn is_ready(self) -> bool {
-        self.0 > Self::NONE.0
-    }
-
-    #[inline]
-    pub fn bits(self) -> u32 {
-        self.as_inline().map_or(u32::from((self.0 >> 7) as u16), |(_, bits)| bits)
+    fn table(self) -> Option<usize> {
+        Some(match self {
+            Self::Moved { dropped } => dropped as usize,
+            Self::Spawn { dropped } => PRECISIONS + dropped as usize,
+            Self::Whole { dropped, cold, jumped: None } => {
+                (2 + usize::from(cold)) * PRECISIONS + dropped as usize
+            }
+            Self::Delta { age } => WHOLE_TABLES + age as usize,
+            Self::Whole { .. } | Self::Aged { .. } => return None,
+        })
     }
 }
 
@@ -85,7 +81,7 @@ pub struct Codes {
 
 impl Codes {
     pub fn new(layout: &Layout, capacity: usize) -> Self {
-        let forms = 3 * PRECISIONS + layout.ages() as usize;
+        let forms = WHOLE_TABLES + layout.ages() as usize;
         Self {
             tables: vec![0; forms * capacity],
             capacity,
@@ -109,7 +105,7 @@ impl Codes {
         for age in 0..self.demand.len() {
             let is_wanted = self.demand[age].0 > source.replicas.busy();
             let (_, was_made) = std::mem::replace(&mut self.demand[age], (0, is_wanted));
-            let start = (3 * PRECISIONS + age) * self.capacity;
+            let start = (WHOLE_TABLES + age) * self.capacity;
             if is_wanted {
                 let baseline = source.tick.back(age as u64);
                 for (slot, &changed) in (0..).map(Slot).zip(&source.replicas.changed) {
@@ -126,26 +122,41 @@ impl Codes {
         }
     }
 
-    /// The deltas of `age` by slot, as far as they are made, of which the caller is about to take `count`.
+    /// The codes of a routine `form` by slot, as far as they are made. The caller is about to take `count`.
     #[inline]
-    pub fn deltas(&mut self, age: u32, count: u32) -> &[u64] {
-        self.demand[age as usize].0 += count as usize;
-        &self.tables[(3 * PRECISIONS + age as usize) * self.capacity..][..self.capacity]
+    pub fn table(&mut self, form: Form, count: u32) -> &[u64] {
+        if let Form::Delta { age } = form {
+            self.demand[age as usize].0 += count as usize;
+        }
+        &self.tables[form.table().expect("a routine form has a table") * self.capacity..][..self.capacity]
     }
 
-    /// The code of the entity in `slot`.
+    /// The code of the entity in `slot`. A routine form's may be [`Code::NONE`].
     #[inline]
     pub fn get<E: State>(&mut self, source: &Source, form: Form, slot: Slot, record: &Record<E>) -> Code {
-        let table = match form {
-            Form::Spawn { dropped } => dropped as usize,
-            Form::Whole { dropped, cold } => (1 + usize::from(cold)) * PRECISIONS + dropped as usize,
-            Form::Delta { age } => 3 * PRECISIONS + age as usize,
-        };
+        let Some(table) = form.table() else { return self.encode(source, form, slot, record) };
         let entry = table * self.capacity + slot.index();
         match Code(self.tables[entry]) {
             Code::UNKNOWN => self.make(entry, source, form, slot, record),
             code => code,
         }
+    }
+
+    /// The delta against a baseline of `age`, whatever else is true of the entity.
+    #[inline]
+    pub fn delta<E: State>(
+        &mut self,
+        source: &Source,
+        (age, default_age): (u32, u32),
+        slot: Slot,
+        record: &Record<E>,
+    ) -> Code {
+        let shared = self.get(source, Form::Delta { age }, slot, record);
+        if age == default_age && shared.is_ready() {
+            return shared;
+        }
+        let form = if age == default_age { Form::Delta { age } } else { Form::Aged { age } };
+        shared.aged(age, source.layout.age_bits).unwrap_or_else(|| self.encode(source, form, slot, record))
     }
 
     #[inline(never)]
@@ -159,6 +170,7 @@ impl Codes {
     ) -> Code {
         let code = match form {
             Form::Delta { age } => self.make_delta(source, age, slot, record),
+            Form::Moved { .. } if !source.replicas.has_only_moved(slot, source.tick) => Code::NONE,
             form => self.encode(source, form, slot, record),
         };
         self.tables[entry] = code.0;
@@ -180,14 +192,14 @@ impl Codes {
             return Code::NONE;
         }
         match layout.coasting(replicas.row(slot, baseline), replicas.row(slot, tick), age) {
-            Some((value, bits)) if replica.cold_changed <= baseline => Code::inline(value, bits),
+            Some((value, bits)) if replica.cold_changed <= baseline => Code::update(value, bits),
             _ => self.encode(source, Form::Delta { age }, slot, record),
         }
     }
 
     /// Encodes without the tables.
     #[inline(never)]
-    pub fn encode<E: State>(&mut self, source: &Source, form: Form, slot: Slot, record: &Record<E>) -> Code {
+    fn encode<E: State>(&mut self, source: &Source, form: Form, slot: Slot, record: &Record<E>) -> Code {
         let Source { layout, replicas, tick } = *source;
         if self.spill.len() < self.spilled + MAX_CODE_BYTES {
             self.spill.resize(2 * self.spill.len(), 0);
@@ -197,16 +209,32 @@ impl Codes {
         let bytes = &mut self.spill[self.spilled..];
         let mut out = BitWriter::new(bytes);
         let cold = match form {
-            Form::Delta { age } => {
+            Form::Delta { age } | Form::Aged { age } => {
+                if let Form::Aged { .. } = form {
+                    Operation::Aged.write(&mut out);
+                    out.put(age.into(), layout.age_bits);
+                } else {
+                    Operation::Update.write(&mut out);
+                }
                 let baseline = tick.back(age.into());
                 layout.write_changed(kind, replicas.row(slot, baseline), row, age, &mut out);
                 replica.cold_changed > baseline
             }
-            Form::Whole { dropped, cold } => {
+            Form::Moved { dropped } => {
+                Operation::Whole.write(&mut out);
+                out.put_bool(false);
+                layout.write_whole(kind, row, dropped, &mut out);
+                false
+            }
+            Form::Whole { dropped, cold, jumped } => {
+                Operation::Whole.write(&mut out);
+                out.put_bool(jumped.is_some());
+                jumped.into_iter().for_each(|age| out.put_golomb(age, JUMP_ORDER));
                 layout.write_whole(kind, row, dropped, &mut out);
                 cold
             }
             Form::Spawn { dropped } => {
+                Operation::Spawn.write(&mut out);
                 record.id.pack(&mut out);
                 out.put(replica.kind.into(), layout.kind_bits);
                 layout.write_whole(kind, row, dropped, &mut out);
@@ -224,16 +252,13 @@ impl Codes {
             let word = u64::from_le_bytes(*bytes.first_chunk().expect("there is room for any code"));
             return Code::inline(word & ((1 << bits) - 1), bits as u32);
         }
-        let place = self.spilled as u64;
+        let place = self.spilled;
         self.spilled += bits.div_ceil(8);
-        Code((place << 16 | bits as u64) << 7 | Code::SPILLED)
+        Code::spilled(place, bits)
     }
 
-    #[inline]
-    pub fn write(&self, code: Code, out: &mut BitWriter) {
-        match code.as_inline() {
-            Some((value, bits)) => out.put(value, bits),
-            None => out.put_stream(&self.spill[(code.0 >> 23) as usize..], code.bits() as usize),
-        }
+    /// The bytes that spilled codes point into.
+    pub fn spill(&self) -> &[u8] {
+        &self.spill
     }
 }

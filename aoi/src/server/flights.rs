@@ -1,7 +1,7 @@
 //! What each unacknowledged datagram carried.
 
 use std::collections::VecDeque;
-use std::ops::RangeInclusive;
+use std::ops::Range;
 
 use tickmesh_sim::Tick;
 use tickmesh_wire::cache::prefetch;
@@ -39,16 +39,17 @@ impl Flights {
         sequence: u64,
         tick: Tick,
         own: bool,
-        span: Option<RangeInclusive<usize>>,
-        masks: &[u64],
+        span: Range<usize>,
+        masks: impl Iterator<Item = u64>,
     ) {
         if self.flights.len() == MAX_FLIGHTS {
             self.pop(|_, _| {});
         }
         let mut flight = Flight { sequence, tick, own, first_block: 0, blocks: 0 };
-        if let Some((first, last)) = span.map(RangeInclusive::into_inner) {
+        if !span.is_empty() {
+            let (first, last) = (span.start, span.end - 1);
             (flight.first_block, flight.blocks) = ((first / 64) as u16, (last / 64 + 1 - first / 64) as u16);
-            for (block, mask) in masks.iter().enumerate().take(last / 64 + 1).skip(first / 64) {
+            for (block, mask) in masks.enumerate().take(last / 64 + 1).skip(first / 64) {
                 let from_first = if block == first / 64 { u64::MAX << (first % 64) } else { u64::MAX };
                 let to_last = if block == last / 64 { u64::MAX >> (63 - last % 64) } else { u64::MAX };
                 self.masks.push_back(mask & from_first & to_last);

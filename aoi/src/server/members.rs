@@ -5,6 +5,7 @@
 
 use tickmesh_sim::engine::Slot;
 use tickmesh_sim::{EntityId, Tick};
+use tickmesh_wire::cache::prefetch;
 
 use super::Ring;
 use super::flights::{Flight, Flights};
@@ -30,10 +31,14 @@ pub struct Block {
     pub resting: u64,
     /// To be sent at the first chance, whatever its ring.
     pub overdue: u64,
+    /// In a ring without baselines, and the client has acknowledged all about it but its movement.
+    pub settled: u64,
     /// The members of each ring but the first.
     pub outer: [u64; Ring::MAX - 1],
     /// Acknowledged at a tick that is about to become the baseline.
     landing: u64,
+    /// Whether it is for things that were at rest when they came into view.
+    is_still: bool,
 }
 
 impl Block {
@@ -46,6 +51,11 @@ impl Block {
     pub fn paced(&self) -> u64 {
         self.outer.iter().fold(0, |all, ring| all | ring)
     }
+
+    #[inline]
+    pub fn ring(&self, member: usize) -> usize {
+        (1..).zip(self.outer).map(|(ring, mask)| ring * usize::from(mask & bit(member) != 0)).sum()
+    }
 }
 
 /// The rest of a member, which most snapshots do not read.
@@ -54,10 +64,7 @@ pub struct Member {
     pub id: EntityId,
     /// When it was last acknowledged, unless it is current.
     pub acked: Tick,
-    /// When it was last sent or known to need nothing. Kept only while it is paced or overdue.
-    pub served: Tick,
     pub kind: u16,
-    pub ring: u8,
     /// The most bits of position that were dropped from any state that the client may hold.
     pub dropped: u8,
     /// Whether any datagram has named it.
@@ -74,6 +81,12 @@ pub fn each(block: usize, mut mask: u64) -> impl Iterator<Item = usize> {
     })
 }
 
+/// The members of a block for whose index `test` holds. Unlike a walk over set bits, it vanishes if none can.
+#[inline(always)]
+pub fn those(test: impl Fn(usize) -> bool) -> u64 {
+    (0..64).fold(0, |all, index| all | u64::from(test(index)) << index)
+}
+
 #[inline]
 pub fn bit(member: usize) -> u64 {
     1 << (member % 64)
@@ -85,6 +98,8 @@ pub struct Members {
     /// Where each member is in this worker's store.
     pub slots: Vec<Slot>,
     pub details: Vec<Member>,
+    /// The low bits of when each was last sent or known to need nothing. Kept only while it is paced or overdue.
+    pub served: Vec<u16>,
     /// The tick of the latest acknowledged snapshot.
     pub baseline: Tick,
     landing: Tick,
@@ -99,6 +114,7 @@ impl Members {
             flights: Flights::new(),
             // Left for the first member, so that what every snapshot reads is allocated side by side.
             details: Vec::new(),
+            served: Vec::new(),
             baseline: NEVER,
             landing: NEVER,
         }
@@ -119,6 +135,13 @@ impl Members {
         self.blocks.iter().enumerate().flat_map(|(number, block)| each(number, block.present()))
     }
 
+    /// Whether the client should have the entity `id`, which is in `slot`.
+    #[inline]
+    pub fn holds(&self, slot: Slot, id: EntityId) -> bool {
+        let is_listed = self.slots.iter().fold(false, |any, &other| any | (other == slot));
+        is_listed && self.present().any(|member| self.slots[member] == slot && self.details[member].id == id)
+    }
+
     pub fn count(&self) -> u32 {
         self.blocks.iter().map(|block| block.present().count_ones()).sum()
     }
@@ -132,16 +155,40 @@ impl Members {
         }
     }
 
+    #[inline]
+    pub fn prefetch_details(&self, member: usize) {
+        prefetch(&self.details[member]);
+        prefetch(&self.served[member]);
+    }
+
+    #[inline]
+    pub fn serve(&mut self, member: usize, tick: Tick) {
+        self.served[member] = tick.0 as u16;
+    }
+
+    /// The ticks from when a paced or overdue member was last served to `tick`.
+    #[inline]
+    pub fn waited(&self, member: usize, tick: Tick) -> u64 {
+        (tick.0 as u16).wrapping_sub(self.served[member]).into()
+    }
+
     /// Adds an entity, unless every number is taken by removals that the client has not acknowledged.
-    pub fn add(&mut self, slot: Slot, id: EntityId, kind: u16, served: Tick) -> Option<usize> {
+    pub fn add(
+        &mut self,
+        slot: Slot,
+        id: EntityId,
+        kind: u16,
+        is_still: bool,
+        served: Tick,
+    ) -> Option<usize> {
         // Giving a returning entity its old number means that no client ever holds it twice.
-        let mut removing =
-            self.blocks.iter().enumerate().flat_map(|(number, block)| each(number, block.removing));
-        let returning = removing.find(|&member| self.details[member].id == id);
-        let member = returning.or_else(|| self.vacancy())?;
+        let returning = self.blocks.iter().enumerate().find_map(|(number, block)| {
+            each(number, block.removing).find(|&member| self.details[member].id == id)
+        });
+        let member = returning.or_else(|| self.vacancy(is_still))?;
         self.slots[member] = slot;
-        self.details[member] =
-            Member { id, served, kind, announced: returning.is_some(), ..Member::default() };
+        self.details[member] = Member { id, kind, announced: returning.is_some(), ..Member::default() };
+        self.serve(member, served);
         self.restart(member);
         let block = self.block(member);
         block.used |= bit(member);
@@ -162,12 +209,12 @@ impl Members {
     pub fn set_ring(&mut self, member: usize, ring: usize, dropped: u32, previous: Tick) {
         let (block, details) = (&mut self.blocks[member / 64], &mut self.details[member]);
         if (block.paced() | block.overdue) & !block.resting & bit(member) == 0 {
-            details.served = previous;
+            self.served[member] = previous.0 as u16;
         }
         for (number, outer) in (1..).zip(&mut block.outer) {
             *outer = *outer & !bit(member) | if number == ring { bit(member) } else { 0 };
         }
-        details.ring = ring as u8;
+        block.settled &= !bit(member);
         if dropped < details.dropped.into() {
             details.dropped = 0;
             self.forget_acks(member);
@@ -211,22 +258,29 @@ impl Members {
         self.blocks.capacity() * size_of::<Block>()
             + self.slots.capacity() * size_of::<Slot>()
             + self.details.capacity() * size_of::<Member>()
+            + self.served.capacity() * size_of::<u16>()
             + self.flights.heap_bytes()
     }
 
-    fn vacancy(&mut self) -> Option<usize> {
-        if let Some(number) = self.blocks.iter().position(|block| block.used != u64::MAX) {
+    /// Scenery gets blocks of its own, which a snapshot passes over whole, and leaves no gaps among what moves.
+    fn vacancy(&mut self, is_still: bool) -> Option<usize> {
+        let is_full = self.slots.len() == MAX_MEMBERS;
+        let suits = |block: &Block| block.used == 0 || block.is_still == is_still || is_full;
+        if let Some(number) = self.blocks.iter().position(|block| block.used != u64::MAX && suits(block)) {
+            self.blocks[number].is_still = is_still;
             return each(number, !self.blocks[number].used).next();
         }
         let first = self.slots.len();
-        (first < MAX_MEMBERS).then(|| {
+        (!is_full).then(|| {
             if first == self.slots.capacity() {
                 // A view's size is steady, so doubling would mostly waste memory.
                 self.slots.reserve_exact(128);
                 self.blocks.reserve_exact(2);
             }
             self.details.reserve_exact(self.slots.capacity() - first);
-            self.blocks.push(Block::default());
+            self.served.reserve_exact(self.slots.capacity() - first);
+            self.served.resize(first + 64, 0);
+            self.blocks.push(Block { is_still, ..Block::default() });
             self.slots.resize(first + 64, Slot::default());
             self.details.resize(first + 64, Member::default());
             first
@@ -246,7 +300,7 @@ impl Members {
         self.flights.disown(member);
         self.details[member].acked = NEVER;
         let block = self.block(member);
-        for mask in [&mut block.current, &mut block.resting, &mut block.landing] {
+        for mask in [&mut block.current, &mut block.resting, &mut block.settled, &mut block.landing] {
             *mask &= !bit(member);
         }
         block.overdue |= bit(member);

@@ -2,69 +2,37 @@
 //!
 //! A view is searched anew every few snapshots. In between, only what has spawned or teleported can enter.
 
-use tickmesh_sim::engine::{Cells, Grid, Point, Rules, Shard, Slot, Store};
+use std::hint::select_unpredictable;
+
+use tickmesh_sim::engine::{Cells, Grid, Point, Role, Rules, Shard, Slot, Store};
 use tickmesh_sim::{Fixed, Game, State, Tick, Vec3};
 
-use super::members::{bit, each};
+use super::members::{bit, each, those};
+use super::recency::Recency;
+use super::strips::{Nearby, Strips, squared, within};
 use super::{Replicator, Ring, Terms, View, ViewSettings, Viewer};
 use crate::Interest;
 use crate::codec::snapshot::MAX_MEMBERS;
 
-/// Marks a slot that is not in the view at hand.
-const STRANGER: u16 = u16::MAX;
+/// The distance of a member that is to leave.
+const GONE: f32 = f32::INFINITY;
+/// Members count as a tenth nearer than they are, so that the edges of a crowded view and of rings do not flicker.
+const FAVOUR: f32 = 0.8;
 
-/// A slot's number in the view of one search. Marks of earlier searches need no clearing.
-#[derive(Clone, Copy, Debug, Default)]
-struct Mark {
-    round: u16,
-    member: u16,
-}
-
-impl Mark {
-    #[inline]
-    fn member_in(self, round: u16) -> u16 {
-        std::hint::select_unpredictable(self.round == round, self.member, STRANGER)
-    }
-}
-
-/// An entity in range.
-#[derive(Clone, Copy, Debug, Default)]
-struct Candidate {
-    /// Squared, in 64ths of a metre.
-    distance: u64,
-    slot: Slot,
-    member: u16,
-}
-
-impl Candidate {
-    /// Members count as a tenth nearer, so that the edge of a crowded view does not flicker.
-    fn standing(&self) -> u64 {
-        if self.member == STRANGER { self.distance } else { self.distance - self.distance / 5 }
-    }
-}
-
-/// A length as a [`Candidate::distance`].
-fn squared(length: Fixed) -> u64 {
-    u64::from((length.raw() >> 10).unsigned_abs()).pow(2)
-}
-
-#[inline]
-fn distance_squared(from: Vec3, to: Vec3) -> u64 {
-    // Both are inside the world, so no difference overflows.
-    let axis = |from: Fixed, to: Fixed| i64::from((to.raw() - from.raw()) >> 10).pow(2).cast_unsigned();
-    axis(from.x, to.x) + axis(from.y, to.y) + axis(from.z, to.z)
-}
-
-/// Working memory, and the recent arrivals that all views share.
+/// Working memory, and the indexes that all views share. Distances are squared.
 pub struct Search {
     period: u64,
-    /// By slot.
-    marks: Vec<Mark>,
-    /// The number of the search at hand.
-    round: u16,
-    /// By member: whether it stays. The last entry takes the strangers.
-    kept: Vec<bool>,
-    candidates: Vec<Candidate>,
+    strips: Strips,
+    /// By slot: its number in the view at hand, plus `round`. Marks of earlier searches need no clearing.
+    marks: Vec<u32>,
+    round: u32,
+    /// By block and member. One more block takes what is written for strangers.
+    distances: Box<[[f32; 64]; MAX_MEMBERS / 64 + 1]>,
+    /// Entities in range that are not members. Only the first `entering` count.
+    strangers: Vec<(f32, Slot)>,
+    entering: usize,
+    /// Distances to select among, with whose they are in the low bits.
+    keys: Vec<u64>,
     arrivals: Vec<(Tick, Slot)>,
     arrivals_grid: Grid,
 }
@@ -73,23 +41,29 @@ impl Search {
     pub fn new<G: Game>(rules: &Rules<G>, settings: &ViewSettings, capacity: usize) -> Self {
         Self {
             period: rules.setup.ticks(ViewSettings::REFRESH_MS).into(),
+            strips: Strips::new(&rules.geometry, settings.radius, capacity),
             marks: Vec::with_capacity(capacity),
             round: 0,
-            kept: Vec::with_capacity(MAX_MEMBERS + 1),
-            candidates: Vec::with_capacity(capacity),
+            distances: Box::new([[GONE; 64]; MAX_MEMBERS / 64 + 1]),
+            strangers: Vec::with_capacity(capacity + 1),
+            entering: 0,
+            keys: Vec::with_capacity(capacity),
             arrivals: Vec::with_capacity(capacity),
             arrivals_grid: Grid::new(Cells::new(&rules.geometry, settings.radius * 2, 64), capacity),
         }
     }
 
-    pub fn note_arrivals<E: State>(&mut self, store: &Store<E>, tick: Tick) {
-        self.marks.resize(store.slots(), Mark::default());
-        self.candidates.resize(store.slots() + 1, Candidate::default());
+    pub fn begin_tick<G: Game>(&mut self, shard: &Shard<G>, upset: &Recency) {
+        let (store, tick) = (shard.store(), shard.tick());
+        self.strips.rebuild(shard.grid().points());
+        self.marks.resize(store.slots(), 0);
+        self.strangers.resize(store.slots() + 1, (GONE, Slot(0)));
         let is_listed = |&(appeared, slot): &(Tick, Slot)| {
             store.record(slot).appeared == appeared && store.is_placed(slot)
         };
         self.arrivals.retain(|arrival| tick.since(arrival.0) < self.period && is_listed(arrival));
-        self.arrivals.extend(store.touched().iter().map(|&slot| (tick, slot)).filter(is_listed));
+        let upset = store.touched().iter().filter(|&&slot| upset.age(slot) == 0);
+        self.arrivals.extend(upset.map(|&slot| (tick, slot)).filter(is_listed));
         if !(self.arrivals.is_empty() && self.arrivals_grid.points().is_empty()) {
             let cells = self.arrivals_grid.cells();
             self.arrivals_grid.rebuild(self.arrivals.iter().map(|&(_, slot)| {
@@ -98,6 +72,46 @@ impl Search {
             }));
         }
     }
+
+    /// Lists the members that stay, with their distances times `favour`, and the strangers that enter.
+    fn list_keys(&mut self, blocks: usize, favour: f32) {
+        // Floats that are not negative sort as their bits do.
+        let key = |distance: f32, whose: usize| u64::from(distance.to_bits()) << 32 | whose as u64;
+        self.keys.clear();
+        for (number, distances) in self.distances[..blocks].iter().enumerate() {
+            let staying = each(number, within(distances, f32::MAX));
+            self.keys.extend(staying.map(|member| key(distances[member % 64] * favour, member)));
+        }
+        let strangers = self.strangers[..self.entering].iter().zip(MAX_MEMBERS..);
+        self.keys.extend(strangers.map(|(&(distance, _), whose)| key(distance, whose)));
+    }
+
+    /// Turns away all but the `most` nearest. Returns the distance of the first that is.
+    fn cut(&mut self, blocks: usize, most: usize) -> f32 {
+        self.list_keys(blocks, FAVOUR);
+        let first_cut = *self.keys.select_nth_unstable(most).1;
+        for whose in self.keys[most..].iter().map(|&key| key as u32 as usize) {
+            match whose.checked_sub(MAX_MEMBERS) {
+                Some(stranger) => self.strangers[stranger].0 = GONE,
+                None => self.distances[whose / 64][whose % 64] = GONE,
+            }
+        }
+        self.keep_strangers(|distance, _| distance != GONE);
+        distance_of(first_cut)
+    }
+
+    #[inline]
+    fn keep_strangers(&mut self, keeps: impl Fn(f32, Slot) -> bool) {
+        for place in 0..std::mem::take(&mut self.entering) {
+            let (distance, slot) = self.strangers[place];
+            self.strangers[self.entering] = (distance, slot);
+            self.entering += usize::from(keeps(distance, slot));
+        }
+    }
+}
+
+fn distance_of(key: u64) -> f32 {
+    f32::from_bits((key >> 32) as u32)
 }
 
 impl<G: Game> Replicator<G> {
@@ -117,16 +131,12 @@ impl<G: Game> Replicator<G> {
     }
 
     fn admit_arrivals(&self, view: &mut View<G::Entity>, viewer: &Viewer<G>, centre: Vec3) {
+        let recent = self.tick.since(view.previous);
         self.search.arrivals_grid.visit(centre, self.settings.radius.min(view.horizon), |point, _| {
-            let slot = point.slot;
-            if self.replicas.details[slot.index()].appeared <= view.previous || slot == viewer.slot {
-                return;
-            }
-            let (id, members) = (viewer.shard.store().record(slot).id, &view.members);
-            let known = members
-                .present()
-                .any(|member| members.slots[member] == slot && members.details[member].id == id);
-            if !known
+            let (slot, members) = (point.slot, &view.members);
+            if u64::from(self.replicas.upset.age(slot)) < recent
+                && slot != viewer.slot
+                && !members.holds(slot, viewer.shard.store().record(slot).id)
                 && members.count() < self.settings.max_view
                 && wants(&view.interest, viewer, slot, false)
             {
@@ -136,81 +146,81 @@ impl<G: Game> Replicator<G> {
     }
 
     fn search_anew(&mut self, view: &mut View<G::Entity>, viewer: &Viewer<G>, rings: bool) {
+        let blocks = view.members.blocks.len();
         self.mark_members(view, viewer.shard.store());
-        let mut count = viewer.state.position().map_or(0, |centre| self.find_nearest(view, viewer, centre));
-        let edges = if rings { self.ring_edges(count) } else { [u64::MAX; Ring::MAX] };
+        self.search.distances[..blocks].fill([GONE; 64]);
+        self.search.entering = 0;
+        if let Some(centre) = viewer.state.position() {
+            self.find_nearest(view, viewer, centre);
+        }
+        let edges = if rings { self.ring_edges(blocks) } else { [GONE; Ring::MAX - 1] };
+        let search = &mut self.search;
         for &(_, slot) in viewer.shard.store().globals() {
-            let member = self.search.marks[slot.index()].member_in(self.search.round);
             if slot != viewer.slot && wants(&view.interest, viewer, slot, false) {
-                self.search.candidates[count] = Candidate { distance: 0, slot, member };
-                count += 1;
+                let member = search.marks[slot.index()].wrapping_sub(search.round) as usize;
+                if member < MAX_MEMBERS {
+                    search.distances[member / 64][member % 64] = 0.0;
+                } else {
+                    search.strangers[search.entering] = (0.0, slot);
+                    search.entering += 1;
+                }
             }
         }
 
-        let kept = &mut self.search.kept;
-        kept.clear();
-        kept.resize(view.members.slots.len() + 1, false);
-        for candidate in &self.search.candidates[..count] {
-            let last = kept.len() - 1;
-            kept[usize::from(candidate.member).min(last)] = true;
+        for number in 0..blocks {
+            let leaving =
+                view.members.blocks[number].present() & !within(&self.search.distances[number], f32::MAX);
+            each(number, leaving).for_each(|member| view.members.remove(member));
+            if rings || view.ringed {
+                self.assign_rings(view, number, &edges);
+            }
         }
-        for number in 0..view.members.blocks.len() {
-            let stays = kept[number * 64..][..64].as_chunks::<8>().0.iter().rev().fold(0, |all, eight| {
-                // The product gathers the low bit of each byte into the top byte.
-                all << 8 | u64::from_le_bytes(eight.map(u8::from)).wrapping_mul(0x0102_0408_1020_4080) >> 56
-            });
-            each(number, view.members.blocks[number].present() & !stays)
-                .for_each(|member| view.members.remove(member));
-        }
-        let reassign = rings || view.ringed;
-        for candidate in &self.search.candidates[..count] {
-            let is_new = candidate.member == STRANGER;
-            let member =
-                if is_new { self.add(view, viewer, candidate.slot) } else { Some(candidate.member.into()) };
-            if let Some(member) = member.filter(|_| reassign) {
-                self.assign_ring(view, member, candidate.distance, &edges, is_new);
+        for &(distance, slot) in &self.search.strangers[..self.search.entering] {
+            let ring = edges.iter().filter(|&&edge| distance > edge).count();
+            if let Some(member) = self.add(view, viewer, slot).filter(|_| ring > 0) {
+                view.members.set_ring(member, ring, self.settings.rings[ring].dropped_bits(), view.previous);
             }
         }
     }
 
     /// Notes each member's number by its slot, removes those that have gone, and wakes those that have changed.
     fn mark_members(&mut self, view: &mut View<G::Entity>, store: &Store<G::Entity>) {
-        self.search.round = self.search.round.checked_add(1).unwrap_or_else(|| {
-            self.search.marks.fill(Mark::default());
-            1
+        self.search.round = self.search.round.checked_add(MAX_MEMBERS as u32).unwrap_or_else(|| {
+            self.search.marks.fill(0);
+            MAX_MEMBERS as u32
         });
         for number in 0..view.members.blocks.len() {
             let (block, slots) = (view.members.blocks[number], view.members.slots_of(number));
-            let roused = self.replicas.changed_after(view.refreshed, slots, block.resting);
-            let suspect = self.replicas.turned_over_after(
-                view.refreshed,
-                slots,
-                block.present() & !block.resting | roused,
-            );
+            let roused = self.replicas.woken.after(view.refreshed, slots, block.resting);
+            let upset =
+                self.replicas.upset.after(view.refreshed, slots, block.present() & !block.resting | roused);
             each(number, roused).for_each(|member| view.rouse(member));
-            for member in each(number, suspect) {
+            view.members.blocks[number].settled &= !upset;
+            for member in each(number, upset) {
                 if !self.is_same(view, member, store) {
                     view.members.remove(member);
                 }
             }
-            let (slots, marks, round) =
-                (view.members.slots_of(number), &mut self.search.marks[..], self.search.round);
-            for member in each(number, view.members.blocks[number].present()) {
-                marks[slots[member % 64].index()] = Mark { round, member: member as u16 };
+            let (slots, marks) = (view.members.slots_of(number), &mut self.search.marks[..]);
+            let first = self.search.round + 64 * number as u32;
+            for index in each(0, view.members.blocks[number].present()) {
+                marks[slots[index % 64].index()] = first + index as u32;
             }
         }
     }
 
     /// Whether a member's slot still holds its entity, as the kind that the client knows.
+    #[inline]
     pub(super) fn is_same(&self, view: &View<G::Entity>, member: usize, store: &Store<G::Entity>) -> bool {
         let (slot, details) = (view.members.slots[member], &view.members.details[member]);
-        store.holds(slot)
-            && store.record(slot).id == details.id
-            && self.replicas.details[slot.index()].kind == details.kind
+        self.replicas.since[slot.index()] <= view.refreshed
+            || (store.holds(slot)
+                && store.record(slot).id == details.id
+                && self.replicas.details[slot.index()].kind == details.kind)
     }
 
-    /// Leaves at most `max_view` candidates at the start of the list, and returns how many.
-    fn find_nearest(&mut self, view: &mut View<G::Entity>, viewer: &Viewer<G>, centre: Vec3) -> usize {
+    /// Leaves at most `max_view` members and strangers with a distance.
+    fn find_nearest(&mut self, view: &mut View<G::Entity>, viewer: &Viewer<G>, centre: Vec3) {
         let (most, exit) = (self.settings.max_view as usize, self.settings.exit_radius());
         let mut count = self.collect(view, viewer, centre, view.horizon.min(exit));
         if count < most && view.horizon < exit {
@@ -218,88 +228,90 @@ impl<G: Game> Replicator<G> {
         }
         view.horizon = Fixed::MAX;
         if count > most {
-            let (_, first_cut, _) =
-                self.search.candidates[..count].select_nth_unstable_by_key(most, Candidate::standing);
-            let edge = Fixed::from_raw(i32::try_from(first_cut.standing().isqrt() << 10).unwrap_or(i32::MAX));
+            let edge = Fixed::from_raw(self.search.cut(view.members.blocks.len(), most).sqrt() as i32);
             view.horizon = edge + edge / 5 + Fixed::ONE;
         }
-        count.min(most)
     }
 
+    /// Finds the distance of all that the view may hold within `radius`, and returns how many they are.
     fn collect(&mut self, view: &View<G::Entity>, viewer: &Viewer<G>, centre: Vec3, radius: Fixed) -> usize {
         let (enter, exit) = (squared(self.settings.radius.min(radius)), squared(radius));
-        let (candidates, marks, round) =
-            (&mut self.search.candidates[..], &self.search.marks[..], self.search.round);
-        let mut near = 0;
-        viewer.shard.grid().visit_runs(centre, radius, |run| {
-            // Whether a point is in range cannot be predicted, so write each one and advance only past the good.
-            for &Point { position, slot } in run {
-                let distance = distance_squared(centre, position);
-                candidates[near] = Candidate { distance, slot, member: STRANGER };
-                near += usize::from(distance <= exit);
-            }
-        });
+        let Search { strips, marks, round, distances, strangers, entering, .. } = &mut self.search;
+        *entering = sift(strips.find(centre, radius), (marks, *round), (enter, exit), distances, strangers);
+
         let narrowed = view.interest != Interest::default();
         let mut count = 0;
-        for index in 0..near {
-            let Candidate { distance, slot, .. } = candidates[index];
-            let member = marks[slot.index()].member_in(round);
-            let allowed = if narrowed {
-                wants(&view.interest, viewer, slot, member != STRANGER)
+        for (number, distances) in distances[..view.members.blocks.len()].iter_mut().enumerate() {
+            let (near, slots) = (within(distances, f32::MAX), view.members.slots_of(number));
+            let unwanted = if narrowed {
+                those(|index| near & bit(index) != 0 && !wants(&view.interest, viewer, slots[index], true))
             } else {
-                viewer.can_see(slot)
+                those(|index| near & bit(index) != 0 && !viewer.can_see(slots[index]))
             };
-            candidates[count] = Candidate { distance, slot, member };
-            count +=
-                usize::from(allowed & (slot != viewer.slot) & ((member != STRANGER) | (distance <= enter)));
+            each(0, unwanted).for_each(|index| distances[index] = GONE);
+            count += (near & !unwanted).count_ones() as usize;
         }
-        count
+        self.search.keep_strangers(|_, slot| {
+            slot != viewer.slot
+                && if narrowed { wants(&view.interest, viewer, slot, false) } else { viewer.can_see(slot) }
+        });
+        count + self.search.entering
     }
 
     fn add(&self, view: &mut View<G::Entity>, viewer: &Viewer<G>, slot: Slot) -> Option<usize> {
-        let (id, kind) = (viewer.shard.store().record(slot).id, self.replicas.details[slot.index()].kind);
-        view.members.add(slot, id, kind, self.tick)
+        let record = viewer.shard.store().record(slot);
+        let is_still = record.role == Role::Thing && record.changed < self.tick;
+        view.members.add(slot, record.id, record.state.kind() as u16, is_still, self.tick)
     }
 
-    /// The distance at which each ring ends: at its own edge, or sooner if it is full.
-    fn ring_edges(&mut self, count: usize) -> [u64; Ring::MAX] {
-        let mut edges = [u64::MAX; Ring::MAX];
-        let mut candidates = &mut self.search.candidates[..count];
+    /// The distance at which each ring but the last ends: at its own edge, or sooner if it is full.
+    fn ring_edges(&mut self, blocks: usize) -> [f32; Ring::MAX - 1] {
+        self.search.list_keys(blocks, 1.0);
+        let (mut edges, mut keys) = ([GONE; Ring::MAX - 1], &mut self.search.keys[..]);
         let inner = &self.settings.rings[..self.settings.rings.len() - 1];
         for (edge, ring) in edges.iter_mut().zip(inner).rev() {
             *edge = squared(self.settings.radius * Fixed::ratio(ring.within_percent as i32, 100));
-            if candidates.len() > ring.nearest as usize {
-                let (nearer, first_out, _) =
-                    candidates.select_nth_unstable_by_key(ring.nearest as usize, |it| it.distance);
-                *edge = first_out.distance.min(*edge);
-                candidates = nearer;
+            if keys.len() > ring.nearest as usize {
+                let (nearer, first_out, _) = keys.select_nth_unstable(ring.nearest as usize);
+                (*edge, keys) = (distance_of(*first_out).min(*edge), nearer);
             }
         }
         edges
     }
 
-    fn assign_ring(
-        &self,
-        view: &mut View<G::Entity>,
-        member: usize,
-        distance: u64,
-        edges: &[u64; Ring::MAX],
-        is_new: bool,
-    ) {
-        let ring_at = |distance: u64| edges.iter().map(|&edge| usize::from(distance > edge)).sum::<usize>();
-        let block = view.members.block(member);
-        let before: usize =
-            (1..).zip(block.outer).map(|(ring, mask)| ring * usize::from(mask & bit(member) != 0)).sum();
-        // Moving outward takes a tenth more distance than moving inward.
-        let ring = if is_new {
-            ring_at(distance)
-        } else {
-            before.clamp(ring_at(distance - distance / 5), ring_at(distance))
-        };
-        if ring != before {
+    fn assign_rings(&self, view: &mut View<G::Entity>, number: usize, edges: &[f32; Ring::MAX - 1]) {
+        let (block, distances) = (view.members.blocks[number], &self.search.distances[number]);
+        let (mut beyond, mut were_beyond, mut moving) = ([0; Ring::MAX - 1], 0, 0);
+        for (ring, &edge) in edges.iter().enumerate().rev() {
+            were_beyond |= block.outer[ring];
+            beyond[ring] = were_beyond & !within(distances, edge) | !within(distances, edge / FAVOUR);
+            moving |= beyond[ring] ^ were_beyond;
+        }
+        for member in each(number, moving & block.present()) {
+            let ring = beyond.iter().filter(|&&mask| mask & bit(member) != 0).count();
             view.members.set_ring(member, ring, self.settings.rings[ring].dropped_bits(), view.previous);
         }
     }
+}
+
+/// Notes the distance of each member within `exit`, and lists the strangers within `enter`. Returns their number.
+#[inline(never)]
+fn sift(
+    nearby: Nearby,
+    (marks, round): (&[u32], u32),
+    (enter, exit): (f32, f32),
+    distances: &mut [[f32; 64]; MAX_MEMBERS / 64 + 1],
+    strangers: &mut [(f32, Slot)],
+) -> usize {
+    let (distances, mut count) = (distances.as_flattened_mut(), 0);
+    // Neither test can be predicted, so everything is written, and what fails is written over.
+    for (&distance, &slot) in nearby.distances.iter().zip(nearby.slots) {
+        let member = (marks[slot.index()].wrapping_sub(round) as usize).min(MAX_MEMBERS);
+        distances[select_unpredictable(distance <= exit, member, MAX_MEMBERS)] = distance;
+        strangers[count] = (distance, slot);
+        count += usize::from((member == MAX_MEMBERS) & (distance <= enter));
+    }
+    count
 }
 
 /// Whether the game lets the viewer see the entity in `slot`, and its client asks to.

@@ -1,52 +1,42 @@
 //! Writing the planned snapshot into datagrams.
 
+use std::ops::Range;
+
 use tickmesh_sim::engine::{Shard, Slot};
 use tickmesh_sim::schema::Part;
 use tickmesh_sim::{Game, State};
 use tickmesh_wire::bits::{BitSink, BitWriter};
 use tickmesh_wire::cache::prefetch;
 
-use super::plan::Item;
+use super::code::{Code, SKIPS};
+use super::members::{bit, each};
+use super::plan::Page;
 use super::{Replicator, View};
 use crate::codec::row::{audit_term, own_audit_term};
-use crate::codec::snapshot::{Header, Operation, SKIP_ORDER, mark_last};
+use crate::codec::snapshot::{Header, Operation, mark_last};
 
 /// The most that a header takes, with feedback, the avatar's flags, the end mark and an audit hash.
 const FRAME_BITS: usize = 112;
-/// The most that one skip, the end mark and an audit hash take.
-const RESERVE_BITS: usize = 2 + 26 + 7 + 32;
+/// What the end mark and an audit hash take.
+const RESERVE_BYTES: usize = 5;
 
-/// The bits and the length of skipping each number of members, as far as nearly all skips go.
-static SKIPS: [(u16, u8); 64] = {
-    let (mut skips, mut gap) = ([(0, 0); 64], 1);
-    while gap < 63 {
-        let biased = gap as u16 - 1 + (1 << SKIP_ORDER);
-        let (top, zeros) = (biased.ilog2(), biased.ilog2() - SKIP_ORDER);
-        let golomb = 1 << zeros | (biased - (1 << top)) << (zeros + 1);
-        skips[gap] = (golomb << 2 | 1 << Operation::Skip as u32, (2 + zeros + 1 + top) as u8);
-        gap += 1;
-    }
-    skips[63] = (0, u8::MAX);
-    skips
-};
-
-/// Writes the leading items that each fit in one word with their skip, and returns how many they were.
+/// Writes the codes of a block's `members`, after skipping `lead` others. Returns those that did not fit.
 #[inline(never)]
-fn write_short_items(items: &[Item], next: &mut u16, out: &mut BitWriter) -> usize {
-    let mut expected = *next;
-    let count = out.put_run(
-        items.iter().map(|item| {
-            let (skip, skip_bits) = SKIPS[usize::from(item.member.wrapping_sub(expected).min(63))];
-            let head = u64::from(skip) | u64::from(item.prefix.value).wrapping_shl(skip_bits.into());
-            let head_bits = u32::from(skip_bits) + u32::from(item.prefix.bits);
-            let (code, code_bits) = item.code.as_word();
-            expected = item.member + 1;
-            (head | code.wrapping_shl(head_bits), head_bits + code_bits)
-        }),
-        RESERVE_BITS / 8,
-    );
-    *next = items[..count].last().map_or(*next, |item| item.member + 1);
-    count
+fn write_page(codes: &mut [Code; 64], members: u64, lead: usize, spill: &[u8], out: &mut BitWriter) -> u64 {
+    // A skip is put in the place of the first member that it skips, so that one loop writes both.
+    let gaps = members << 1 & !members & u64::MAX >> members.leading_zeros();
+    for gap in each(0, gaps) {
+        codes[gap % 64] = SKIPS[(members >> gap).trailing_zeros() as usize % 64];
+    }
+    out.run(RESERVE_BYTES, |run| {
+        let mut left = members | gaps;
+        if Code::skip(lead).append(spill, run) {
+            while left != 0 && codes[left.trailing_zeros() as usize % 64].append(spill, run) {
+                left &= left - 1;
+            }
+        }
+        left & members
+    })
 }
 
 /// Counts bits without storing them.
@@ -67,7 +57,7 @@ impl<G: Game> Replicator<G> {
 
     /// Whether every datagram of the planned snapshot has been written.
     pub fn is_written(&self) -> bool {
-        self.plan.parts > 0 && self.plan.written == self.plan.items.len()
+        self.plan.unwritten.is_none()
     }
 
     /// Writes the next datagram's body, which will be sent as `sequence`, and returns its length.
@@ -96,21 +86,22 @@ impl<G: Game> Replicator<G> {
             self.write_avatar(avatar, &mut writer);
         }
 
-        let first = self.plan.written;
-        self.plan.written += self.write_items(&self.plan.items[first..], &mut writer);
-        let items = &self.plan.items[first..self.plan.written];
+        let span = self.write_members(&mut writer);
         Operation::End.write(&mut writer);
         if view.audited {
             let own = if part == 0 { own_audit_term(avatar) } else { 0 };
-            writer.put(self.audit(view, shard, items).wrapping_add(own).into(), 32);
+            writer.put(self.audit(view, shard, span.clone()).wrapping_add(own).into(), 32);
         }
-        let length = writer.finish().expect("the caller leaves room for the head, and items are measured");
+        let length =
+            writer.finish().expect("the caller leaves room for the head, and a run leaves room for the end");
 
-        let span = items
-            .first()
-            .zip(items.last())
-            .map(|(first, last)| usize::from(first.member)..=last.member.into());
-        view.members.flights.push(sequence, self.tick, part == 0, span, &self.plan.masks);
+        view.members.flights.push(
+            sequence,
+            self.tick,
+            part == 0,
+            span,
+            self.plan.pages.iter().map(Page::carried),
+        );
 
         self.plan.parts += 1;
         if self.is_written() {
@@ -138,35 +129,33 @@ impl<G: Game> Replicator<G> {
         }
     }
 
-    /// Writes as many of `items` as fit, and returns how many.
+    /// Writes as many of the unwritten members as fit, and returns the span of their numbers.
     #[inline]
-    fn write_items(&self, items: &[Item], out: &mut BitWriter) -> usize {
-        let (mut count, mut next) = (0, 0);
-        loop {
-            count += write_short_items(&items[count..], &mut next, out);
-            let Some(item) = items.get(count).filter(|item| item.bits() + RESERVE_BITS <= out.room()) else {
-                return count;
-            };
-            if item.member != next {
-                Operation::Skip.write(out);
-                out.put_golomb((item.member - next - 1).into(), SKIP_ORDER);
+    fn write_members(&mut self, out: &mut BitWriter) -> Range<usize> {
+        let (plan, spill) = (&mut self.plan, self.codes.spill());
+        let (first, mut next) = (plan.unwritten.take().expect("the snapshot is not all written"), 0);
+        for number in first / 64..plan.pages.len() {
+            let members = plan.pages[number].listed & u64::MAX << first.saturating_sub(number * 64);
+            let Some(start) = each(number, members).next() else { continue };
+            let left = write_page(&mut plan.codes[number], members, start - next, spill, out);
+            if let Some(end) = each(number, left).next() {
+                plan.unwritten = Some(end);
+                return first..end;
             }
-            out.put(item.prefix.value.into(), item.prefix.bits.into());
-            self.codes.write(item.code, out);
-            (count, next) = (count + 1, item.member + 1);
+            next = number * 64 + 64 - members.leading_zeros() as usize;
         }
+        first..next
     }
 
-    fn audit(&self, view: &View<G::Entity>, shard: &Shard<G>, items: &[Item]) -> u32 {
-        for item in items {
-            prefetch(shard.store().record(view.members.slots[usize::from(item.member)]));
-        }
-        let terms = items.iter().filter(|item| !item.prefix.is(Operation::Remove)).map(|item| {
-            let member = usize::from(item.member);
+    fn audit(&self, view: &View<G::Entity>, shard: &Shard<G>, span: Range<usize>) -> u32 {
+        let is_state = |member: &usize| view.members.blocks[member / 64].removing & bit(*member) == 0;
+        let members = || self.plan.listed().filter(|member| span.contains(member)).filter(is_state);
+        members().for_each(|member| prefetch(shard.store().record(view.members.slots[member])));
+        let terms = members().map(|member| {
             let record = shard.store().record(view.members.slots[member]);
-            let ring = &self.settings.rings[usize::from(view.members.details[member].ring)];
-            let dropped = if item.prefix.is(Operation::Confirm) { 0 } else { ring.dropped_bits() };
-            audit_term(record.id, &record.state, dropped)
+            let ring = &self.settings.rings[view.members.blocks[member / 64].ring(member)];
+            let is_confirmed = self.plan.pages[member / 64].confirmed & bit(member) != 0;
+            audit_term(record.id, &record.state, if is_confirmed { 0 } else { ring.dropped_bits() })
         });
         terms.fold(0, u32::wrapping_add)
     }

@@ -4,7 +4,7 @@ use tickmesh_sim::engine::{Rules, Slot, Store};
 use tickmesh_sim::{Game, State, Tick};
 use tickmesh_wire::cache::prefetch;
 
-use super::members::each;
+use super::recency::Recency;
 use crate::codec::row::{LANES, Layout, MAX_ROW, VELOCITY};
 
 /// What is known of the entity in a slot besides its rows.
@@ -29,10 +29,10 @@ pub struct Replicas {
     /// Since when the slot has held this entity, of this kind. Never, while it is vacant.
     pub since: Vec<Tick>,
     pub details: Vec<Replica>,
-    /// A bit for each slot whose `changed`, and whose `since`, is after `horizon`. These fit in the nearest cache.
-    stirred: Vec<u64>,
-    fresh: Vec<u64>,
-    horizon: Tick,
+    /// When each last changed after a rest, or changed hands.
+    pub woken: Recency,
+    /// When each last changed hands, jumped, or changed a cold field.
+    pub upset: Recency,
     /// Slots with a velocity, which must be set to zero in the first tick that leaves them alone.
     moving: Vec<Slot>,
     moved: Vec<Slot>,
@@ -46,9 +46,8 @@ impl Replicas {
             changed: Vec::with_capacity(capacity),
             since: Vec::with_capacity(capacity),
             details: Vec::with_capacity(capacity),
-            stirred: Vec::with_capacity(capacity / 64 + 1),
-            fresh: Vec::with_capacity(capacity / 64 + 1),
-            horizon: Tick::default(),
+            woken: Recency::new(capacity),
+            upset: Recency::new(capacity),
             moving: Vec::with_capacity(capacity),
             moved: Vec::with_capacity(capacity),
         }
@@ -59,27 +58,12 @@ impl Replicas {
         self.moving.len()
     }
 
-    /// Of the `members` of a block, those whose slot has changed after `tick`.
+    /// Whether the entity changed in `tick`, and a view that was refreshed lately need know nothing else of it.
     #[inline]
-    pub fn changed_after(&self, tick: Tick, slots: &[Slot; 64], members: u64) -> u64 {
-        self.after(tick, slots, members, &self.stirred, &self.changed)
-    }
-
-    /// Of the `members` of a block, those whose slot has changed hands after `tick`.
-    #[inline]
-    pub fn turned_over_after(&self, tick: Tick, slots: &[Slot; 64], members: u64) -> u64 {
-        self.after(tick, slots, members, &self.fresh, &self.since)
-    }
-
-    #[inline]
-    fn after(&self, tick: Tick, slots: &[Slot; 64], members: u64, recent: &[u64], ticks: &[Tick]) -> u64 {
-        let is_recent = |slot: usize| recent[slot / 64] >> (slot % 64) & 1;
-        let any = each(0, members).fold(0, |any, index| any | is_recent(slots[index % 64].index()));
-        if any == 0 && tick >= self.horizon {
-            return 0;
-        }
-        let is_after = |slot: usize| (is_recent(slot) == 1 || tick < self.horizon) && ticks[slot] > tick;
-        each(0, members).fold(0, |all, index| all | u64::from(is_after(slots[index % 64].index())) << index)
+    pub fn has_only_moved(&self, slot: Slot, tick: Tick) -> bool {
+        let Replica { interval, dormant, .. } = self.details[slot.index()];
+        let is_calm = usize::from(self.upset.age(slot)) >= self.frames.len() / 2;
+        self.changed[slot.index()] == tick && is_calm && interval == 0 && !dormant
     }
 
     #[inline]
@@ -110,8 +94,12 @@ impl Replicas {
         tick: Tick,
     ) {
         self.grow(store.slots());
+        self.woken.advance(tick, store.slots());
+        self.upset.advance(tick, store.slots());
         for &slot in store.removed() {
             (self.since[slot.index()], self.changed[slot.index()]) = (Tick::NEVER, tick);
+            self.woken.note(slot);
+            self.upset.note(slot);
         }
         std::mem::swap(&mut self.moving, &mut self.moved);
         self.moving.clear();
@@ -120,14 +108,6 @@ impl Replicas {
         }
         for index in 0..self.moved.len() {
             self.observe(rules, layout, store, self.moved[index], tick);
-        }
-        self.horizon = tick.back(layout.ages() / 2);
-        for (bits, ticks) in [(&mut self.stirred, &self.changed), (&mut self.fresh, &self.since)] {
-            let word = |ticks: &[Tick]| {
-                ticks.iter().rev().fold(0, |word, &at| word << 1 | u64::from(at > self.horizon))
-            };
-            bits.clear();
-            bits.extend(ticks.chunks(64).map(word));
         }
     }
 
@@ -159,7 +139,11 @@ impl Replicas {
         layout.quantise(&record.state, record.stride(tick), row);
 
         let kind = record.state.kind() as u16;
-        let arrived = self.since[index] == Tick::NEVER || self.details[index].kind != kind;
+        let known = self.details[index];
+        let arrived = self.since[index] == Tick::NEVER || known.kind != kind;
+        if arrived || known.appeared != record.appeared || known.cold_changed != record.cold_changed {
+            self.upset.note(slot);
+        }
         self.details[index] = Replica {
             kind,
             interval: rules.setup.ticks(game.update_interval_ms(&record.state).min(2_000)) as u16,
@@ -172,10 +156,14 @@ impl Replicas {
         }
         if arrived {
             self.since[index] = tick;
-        } else if record.cold_changed != tick && self.row(slot, tick).iter().eq(row.iter()) {
+            self.woken.note(slot);
+        } else if record.cold_changed != tick
+            && self.row(slot, tick).iter().zip(&*row).all(|(old, new)| old == new)
+        {
             return;
         } else if self.changed[index] + 1 < tick {
             self.fill_rest(slot, tick);
+            self.woken.note(slot);
         }
         self.store_row(slot, tick.0, row);
         self.changed[index] = tick;

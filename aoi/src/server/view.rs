@@ -3,6 +3,7 @@
 use tickmesh_sim::engine::{Slot, Store};
 use tickmesh_sim::schema::Part;
 use tickmesh_sim::{EntityId, Fixed, State, Tick};
+use tickmesh_wire::cache::prefetch;
 
 use super::members::{Members, NEVER, bit, each};
 use crate::Interest;
@@ -21,6 +22,8 @@ pub struct View<E> {
     /// How far the next search need go. Under the radius only in a crowd.
     pub(super) horizon: Fixed,
     pub(super) ringed: bool,
+    /// Whether the budget held anything back from the last snapshot.
+    pub(super) was_short: bool,
     pub(super) own: Own<E>,
 }
 
@@ -61,8 +64,17 @@ impl<E: State> View<E> {
             next_refresh: NEVER,
             horizon: Fixed::MAX,
             ringed: false,
+            was_short: false,
             own: Own { state: None, changed: NEVER, cold_changed: NEVER, acked: NEVER },
         }
+    }
+
+    /// Starts loading one line of each list that a snapshot reads.
+    #[inline]
+    pub fn prefetch_pages(&self) {
+        self.members.blocks.first().inspect(|block| prefetch(&block.used));
+        self.members.slots.last().inspect(|&slot| prefetch(slot));
+        self.members.flights.prefetch();
     }
 
     /// Narrows the view, from the next snapshot on.
@@ -98,7 +110,7 @@ impl<E: State> View<E> {
     /// Ends a member's rest. It changed after the last time that it was looked at.
     pub(super) fn rouse(&mut self, member: usize) {
         self.members.block(member).resting &= !bit(member);
-        self.members.details[member].served = self.refreshed;
+        self.members.serve(member, self.refreshed);
     }
 
     /// The entities that the client should have.

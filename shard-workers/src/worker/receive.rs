@@ -15,7 +15,7 @@ use crate::session::{Session, Standing};
 use crate::{Clock, Phase};
 
 /// How many datagrams ahead a session's memory is asked for.
-const LOOKAHEAD: usize = 5;
+const LOOKAHEAD: usize = 4;
 
 /// A datagram whose addressee is known.
 pub struct Inbound<B> {
@@ -106,15 +106,15 @@ impl<G: Game, P: Port> Worker<G, P> {
     fn open_inbound(&mut self, clock: &impl Clock) {
         let mut batch = std::mem::take(&mut self.inbound);
         let sessions = || batch.iter().filter_map(|inbound| self.roster.get(inbound.client?));
+        // As for serving, the pages of a whole burst are translated side by side.
+        sessions().for_each(|session| session.intent.prefetch_head());
+        sessions().for_each(|session| session.link.prefetch());
         sessions().take(LOOKAHEAD).for_each(Session::prefetch_for_opening);
         let mut waiting = batch.drain(..);
         while let Some(inbound) = waiting.next() {
             let ahead = |places: usize| self.roster.get(waiting.as_slice().get(places)?.client?);
             ahead(LOOKAHEAD - 1).into_iter().for_each(Session::prefetch_for_opening);
-            ahead(1).into_iter().for_each(|session| {
-                session.link.prefetch();
-                session.intent.inputs.prefetch_vacancy();
-            });
+            ahead(1).inspect(|session| session.intent.inputs.prefetch_vacancy());
             match inbound.client {
                 Some(index) if self.roster.get(index).is_some() => self.open(index, inbound),
                 Some(index) if self.lobby.as_ref().is_some_and(|lobby| lobby.has_guest(index)) => {

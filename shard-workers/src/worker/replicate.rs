@@ -11,6 +11,8 @@ use crate::{Clock, Phase};
 
 /// Snapshots between two polls of the port.
 const BATCH: usize = 32;
+/// How many sessions ahead their memory is asked for.
+const AHEAD: usize = 4;
 /// What encryption and acknowledgements usually add to a datagram.
 const OVERHEAD_BYTES: usize = 25;
 /// Below this budget a snapshot would be all headers, so it is withheld.
@@ -28,25 +30,50 @@ impl<G: Game, P: Port> Worker<G, P> {
         let tick_hz = self.settings.genesis.setup.tick_hz;
         let place = self.region.shard.tick().0 % u64::from(tick_hz);
         let (shard, roster) = (&self.region.shard, &self.roster);
-        let unplaced = roster.slots().filter(|&slot| !shard.store().is_placed(slot));
-        let slots = shard.grid().points().iter().map(|point| point.slot).chain(unplaced);
-        self.due_sessions.extend(slots.filter_map(|slot| roster.due_at(slot, place as u32, tick_hz.into())));
+        let (is_due, list) =
+            (|slot| roster.due_at(slot, place as u32, tick_hz.into()), &mut self.due_sessions);
+        shard
+            .grid()
+            .points()
+            .iter()
+            .filter_map(|point| is_due(point.slot))
+            .for_each(|index| list.push(index));
+        if shard.grid().points().len() < shard.store().owned_count() + shard.store().ghost_count() {
+            list.extend(roster.slots().filter(|&slot| !shard.store().is_placed(slot)).filter_map(is_due));
+        }
+    }
+
+    /// Asks for one line of each page that the next batch will read. A prefetch holds the core up until its address
+    /// is translated, and translations overlap only when they are this close together.
+    #[inline(never)]
+    fn warm_pages(&self) {
+        let sessions = || {
+            self.due_sessions.iter().rev().skip(AHEAD).take(BATCH).filter_map(|&index| self.roster.get(index))
+        };
+        sessions().for_each(|session| session.intent.prefetch_head());
+        sessions().for_each(|session| session.link.prefetch());
+        sessions().for_each(|session| session.view.prefetch_pages());
     }
 
     /// Asks for the memory of the sessions that are served next: first each session, then what it points to.
     #[inline]
     fn look_ahead(&self) {
         let ahead = |places: usize| self.roster.get(*self.due_sessions.iter().nth_back(places)?);
-        self.due_sessions.iter().nth_back(6).into_iter().for_each(|&index| self.roster.prefetch_entry(index));
-        ahead(3).into_iter().for_each(Session::prefetch_for_serving);
+        ahead(AHEAD - 1).into_iter().for_each(Session::prefetch_for_serving);
+        ahead(2)
+            .filter(|session| self.roster.has_notes(session))
+            .inspect(|session| session.link.prefetch_queues());
         if let Some((session, slot)) = ahead(1).and_then(|session| Some((session, session.slot()?))) {
-            session.link.prefetch();
             self.replicator.prefetch(&session.view, &self.region.shard, slot);
         }
+        ahead(0)
+            .filter(|session| self.roster.has_notes(session))
+            .inspect(|session| session.link.prefetch_outbox());
     }
 
     /// Serves a batch of clients. Returns whether all have been served.
     pub(super) fn replicate_some(&mut self, clock: &impl Clock) -> bool {
+        self.warm_pages();
         for place in 0..BATCH {
             let Some(index) = self.due_sessions.pop() else { break };
             self.look_ahead();
@@ -83,6 +110,7 @@ impl<G: Game, P: Port> Worker<G, P> {
 
     #[inline]
     fn serve(&mut self, index: ClientIndex, timed: Option<&impl Clock>) {
+        self.roster.pass_notes(index);
         let (Some(session), now) = (self.roster.get_mut(index), self.watch.now) else { return };
         if session.link.timed_out(now) {
             self.totals.counters.timeouts += 1;

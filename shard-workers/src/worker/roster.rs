@@ -4,9 +4,10 @@ use tickmesh_pmd::Port;
 use tickmesh_sim::Game;
 use tickmesh_sim::engine::Slot;
 use tickmesh_wire::cache::prefetch;
-use tickmesh_wire::{ClientIndex, FarewellReason};
+use tickmesh_wire::{ClientIndex, Delivery, FarewellReason};
 
 use super::exchange::Parcel;
+use super::overheard::{Note, Overheard};
 use super::{Worker, transmit};
 use crate::session::{Session, Standing};
 
@@ -28,6 +29,9 @@ pub struct Roster<G: Game> {
     /// By slot of the store.
     seats: Vec<Seat>,
     seated: usize,
+    overheard: Overheard,
+    /// Overheard messages that links have taken, and the worker has yet to count.
+    messages_passed: u64,
 }
 
 impl<G: Game> Roster<G> {
@@ -36,6 +40,8 @@ impl<G: Game> Roster<G> {
             sessions: (0..indices).map(|_| None).collect(),
             seats: Vec::with_capacity(capacity),
             seated: 0,
+            overheard: Overheard::new(capacity),
+            messages_passed: 0,
         }
     }
 
@@ -104,6 +110,44 @@ impl<G: Game> Roster<G> {
         }
     }
 
+    /// Keeps an unreliable message, for [`Roster::address`] to name its listeners.
+    pub fn store_note(&mut self, message: &[u8]) -> Note {
+        if !self.overheard.has_room(message.len(), self.seated) {
+            self.overheard.turn_over(|slot, message| {
+                let session = self.sessions[self.seats[slot.index()].index.as_usize()].as_mut();
+                self.messages_passed +=
+                    u64::from(pass(session.expect("a session leaves with its notes"), message));
+            });
+        }
+        self.overheard.store(message, self.seats.len())
+    }
+
+    /// Has the session in `slot`, if there is one, send the last note with its next snapshot.
+    #[inline]
+    pub fn address(&mut self, note: Note, slot: Slot) {
+        if self.at(slot).is_some() {
+            self.overheard.address(note, slot);
+        }
+    }
+
+    #[inline]
+    pub fn has_notes(&self, session: &Session<G>) -> bool {
+        session.slot().is_some_and(|slot| self.overheard.has_any(slot))
+    }
+
+    /// Moves a session's notes into its link.
+    #[inline]
+    pub fn pass_notes(&mut self, index: ClientIndex) {
+        let Some(Some(session)) = self.sessions.get_mut(index.as_usize()) else { return };
+        if let Some(slot) = session.slot() {
+            self.overheard.take(slot, |message| self.messages_passed += u64::from(pass(session, message)));
+        }
+    }
+
+    pub fn take_messages_passed(&mut self) -> u64 {
+        std::mem::take(&mut self.messages_passed)
+    }
+
     pub fn indices(&self) -> impl Iterator<Item = ClientIndex> {
         self.sessions.iter().flatten().map(|session| session.index())
     }
@@ -121,6 +165,7 @@ impl<G: Game> Roster<G> {
     }
 
     pub fn remove(&mut self, index: ClientIndex) -> Option<Box<Session<G>>> {
+        self.pass_notes(index);
         let session = self.sessions.get_mut(index.as_usize())?.take()?;
         if let Some(slot) = session.slot() {
             self.seats[slot.index()] = EMPTY;
@@ -136,6 +181,12 @@ impl<G: Game> Roster<G> {
             self.insert(session);
         }
     }
+}
+
+/// The link counts what it has no room for.
+#[inline]
+fn pass<G: Game>(session: &mut Session<G>, message: &[u8]) -> bool {
+    session.link.send_message(Delivery::Unreliable, message).is_ok()
 }
 
 impl<G: Game, P: Port> Worker<G, P> {

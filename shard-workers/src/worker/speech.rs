@@ -4,7 +4,7 @@ use tickmesh_aoi::Downstream;
 use tickmesh_pmd::Port;
 use tickmesh_sim::engine::{Content, Slot, Speech};
 use tickmesh_sim::{Audience, Game, State};
-use tickmesh_wire::{Delivery, FarewellReason, SendError};
+use tickmesh_wire::{Delivery, FarewellReason, MAX_UNRELIABLE_BYTES, SendError};
 
 use super::Worker;
 
@@ -38,18 +38,20 @@ impl<G: Game, P: Port> Worker<G, P> {
         let delivery =
             if let Content::Reliable(_) = speech.content { Delivery::Reliable } else { Delivery::Unreliable };
         let (game, store, counters) = (&shard.rules().game, shard.store(), &mut self.totals.counters);
+        let is_deferred = delivery == Delivery::Unreliable && out.bytes().len() <= MAX_UNRELIABLE_BYTES;
+        let note = is_deferred.then(|| self.roster.store_note(out.bytes()));
         let mut tell = |slot: Slot| {
+            if let Some(note) = note {
+                return self.roster.address(note, slot);
+            }
             let Some(session) = self.roster.at(slot).and_then(|index| self.roster.get_mut(index)) else {
                 return;
             };
             match session.link.send_message(delivery, out.bytes()) {
                 Ok(()) => counters.messages_sent += 1,
                 Err(SendError::TooLarge) => counters.message_too_large += 1,
-                // A gap in a reliable stream must not pass unnoticed. The link counts the unreliable.
-                Err(SendError::Full) if delivery == Delivery::Reliable => {
-                    self.overflowed.push(session.index())
-                }
-                Err(SendError::Full) => {}
+                // A gap in a reliable stream must not pass unnoticed.
+                Err(SendError::Full) => self.overflowed.push(session.index()),
             }
         };
         let slots = (0..store.slots() as u32).map(Slot).filter(|&slot| store.owns(slot));

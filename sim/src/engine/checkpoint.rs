@@ -69,7 +69,8 @@ impl<G: Game> Shard<G> {
             }
             for frame in self.past.history.frames_mut() {
                 while input.take_bool()? {
-                    frame.push(Target { owned: self.lead, ..Target::unpack(&mut input)? });
+                    // Sorting, below, works out the cells.
+                    frame.push(0, Target { owned: self.lead, ..Target::unpack(&mut input)? });
                 }
             }
             input.finish()?;

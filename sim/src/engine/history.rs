@@ -24,13 +24,23 @@ pub(super) struct Target {
 pub(super) struct Frame {
     /// In order of cell.
     pub targets: Vec<Target>,
+    /// The cell of each. Searching these touches far less memory.
+    codes: Vec<u32>,
     widest: Fixed,
 }
 
 impl Frame {
-    pub fn push(&mut self, target: Target) {
+    /// Adds a target that is in the cell `code`.
+    #[inline]
+    pub fn push(&mut self, code: u32, target: Target) {
+        self.codes.push(code);
         self.widest = self.widest.max(target.hitbox.half_width.abs());
         self.targets.push(target);
+    }
+
+    fn in_cell(&self, code: u32) -> &[Target] {
+        let first = self.codes.partition_point(|&other| other < code);
+        &self.targets[first..][..self.codes[first..].iter().take_while(|&&other| other == code).count()]
     }
 }
 
@@ -43,7 +53,11 @@ pub(crate) struct History {
 
 impl History {
     pub(super) fn new(cells: Cells, max_rewind_ticks: u32, capacity: usize) -> Self {
-        let frame = |_| Frame { targets: Vec::with_capacity(capacity), widest: Fixed::ZERO };
+        let frame = |_| Frame {
+            targets: Vec::with_capacity(capacity),
+            codes: Vec::with_capacity(capacity),
+            widest: Fixed::ZERO,
+        };
         Self { cells, frames: (0..=max_rewind_ticks).map(frame).collect() }
     }
 
@@ -52,6 +66,7 @@ impl History {
         self.frames.rotate_right(1);
         let frame = &mut self.frames[0];
         frame.targets.clear();
+        frame.codes.clear();
         frame.widest = Fixed::ZERO;
         frame
     }
@@ -68,6 +83,8 @@ impl History {
     pub(super) fn sort(&mut self) {
         for frame in &mut self.frames {
             frame.targets.sort_unstable_by_key(|target| self.cells.code(target.position));
+            frame.codes.clear();
+            frame.codes.extend(frame.targets.iter().map(|target| self.cells.code(target.position)));
         }
     }
 
@@ -89,7 +106,7 @@ impl History {
         let mut nearest: Option<Hit> = None;
         for row in lines(bounds.min.y, bounds.max.y, anchor.y) {
             for column in lines(bounds.min.x, bounds.max.x, anchor.x) {
-                for target in self.in_cell(frame, morton::encode(column, row)) {
+                for target in frame.in_cell(morton::encode(column, row)) {
                     let Some(distance) =
                         target.hitbox.at(target.position - target.stride * fraction).hit(ray)
                     else {
@@ -104,10 +121,5 @@ impl History {
             }
         }
         nearest
-    }
-
-    fn in_cell<'a>(&self, frame: &'a Frame, code: u32) -> impl Iterator<Item = &'a Target> {
-        let first = frame.targets.partition_point(|target| self.cells.code(target.position) < code);
-        frame.targets[first..].iter().take_while(move |target| self.cells.code(target.position) == code)
     }
 }

@@ -202,14 +202,17 @@ impl<G: Game> Shard<G> {
         for point in grid.points().iter().filter(|point| self.solid[point.slot.index()]) {
             let record = store.record(point.slot);
             if let Some(hitbox) = game.hitbox(&record.state) {
-                frame.push(Target {
-                    id: record.id,
-                    position: point.position,
-                    stride: record.stride(*tick),
-                    hitbox,
-                    group: game.group(&record.state),
-                    owned: store.owns(point.slot),
-                });
+                frame.push(
+                    grid.cells().code(point.position),
+                    Target {
+                        id: record.id,
+                        position: point.position,
+                        stride: record.stride(*tick),
+                        hitbox,
+                        group: game.group(&record.state),
+                        owned: store.owns(point.slot),
+                    },
+                );
             }
         }
     }

@@ -28,9 +28,17 @@ proptest! {
 
         let mut roomy = vec![0xff; exact.len() + 16];
         let mut writer = BitWriter::new(&mut roomy);
-        prop_assert_eq!(writer.put_run(fields.iter().copied().chain([(0, 57)]), 4), fields.len());
+        prop_assert!(writer.run(4, |run| fields.iter().all(|&(value, bits)| run.put(value, bits))));
+        prop_assert!(!writer.run(16, |run| run.put(0, 1)));
         prop_assert_eq!(writer.finish(), Some(exact.len()));
         prop_assert_eq!(&roomy[..exact.len()], &exact[..]);
+
+        let mut copy = vec![0xff; roomy.len()];
+        let mut writer = BitWriter::new(&mut copy);
+        prop_assert!(!writer.run(16, |run| run.put_stream(&roomy, buffer.bits() as u32)));
+        prop_assert!(writer.run(4, |run| run.put_stream(&roomy, buffer.bits() as u32)));
+        prop_assert_eq!(writer.finish(), Some(exact.len()));
+        prop_assert_eq!(&copy[..exact.len()], &exact[..]);
 
         let mut reader = BitReader::new(&exact);
         for &(value, bits) in &fields {

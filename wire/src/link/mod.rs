@@ -209,6 +209,24 @@ impl Link {
         self.sent.prefetch();
     }
 
+    /// Starts loading the queues of messages.
+    #[inline]
+    pub fn prefetch_queues(&self) {
+        self.messages.prefetch();
+    }
+
+    /// Starts loading where unreliable messages are put, once the queues are in the cache.
+    #[inline]
+    pub fn prefetch_outbox(&self) {
+        self.messages.prefetch_outbox();
+    }
+
+    /// Whether [`Link::poll_message`] may have anything.
+    #[inline]
+    pub fn has_mail(&self) -> bool {
+        self.messages.may_deliver()
+    }
+
     /// Ping, loss and traffic totals.
     #[inline]
     pub fn stats(&self) -> LinkStats {

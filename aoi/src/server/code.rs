@@ -1,0 +1,104 @@
+//! One operation of a snapshot, ready to be appended.
+
+use std::hint::select_unpredictable;
+
+use tickmesh_wire::bits::{MAX_FIELD_BITS, Run};
+
+use crate::codec::snapshot::{Operation, SKIP_ORDER};
+
+/// Up to 56 bits, or the place of more. The low six bits are the length, or a mark.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Code(pub u64);
+
+/// The code of skipping each number of members within a block.
+pub static SKIPS: [Code; 64] = {
+    let (mut skips, mut gap) = ([Code::UNKNOWN; 64], 1);
+    while gap < 64 {
+        skips[gap] = Code::skip(gap);
+        gap += 1;
+    }
+    skips
+};
+
+impl Code {
+    /// Not made yet.
+    pub const UNKNOWN: Self = Self(0);
+    /// There is no such code, or whether to send it depends on the viewer.
+    pub const NONE: Self = Self(63);
+    pub const INLINE_BITS: u32 = MAX_FIELD_BITS;
+    /// Set in every code but the two above, so that one AND per member tells whether a whole block is ready.
+    pub const READY: u64 = 1 << 6;
+    const SPILLED: u64 = 62;
+
+    #[inline]
+    pub const fn inline(value: u64, bits: u32) -> Self {
+        Self(value << 7 | Self::READY | bits as u64)
+    }
+
+    #[inline]
+    pub fn spilled(place: usize, bits: usize) -> Self {
+        Self(((place as u64) << 16 | bits as u64) << 7 | Self::READY | Self::SPILLED)
+    }
+
+    /// An operation without a body.
+    pub const fn bare(operation: Operation) -> Self {
+        Self::inline(1 << operation as u32, operation as u32 + 1)
+    }
+
+    /// An update with this body.
+    #[inline]
+    pub fn update(value: u64, bits: u32) -> Self {
+        Self::inline(value << 1 | 1, bits + 1)
+    }
+
+    /// This update with its baseline's age spelled out, if that fits in a word.
+    #[inline]
+    pub fn aged(self, age: u32, age_bits: u32) -> Option<Self> {
+        let (operation, operation_bits) = (1 << Operation::Aged as u32, Operation::Aged as u32 + 1);
+        let (value, bits) = self.as_inline()?;
+        let (body, bits) = (value >> 1 << age_bits | u64::from(age), bits - 1 + age_bits + operation_bits);
+        (bits <= Self::INLINE_BITS).then(|| Self::inline(body << operation_bits | operation, bits))
+    }
+
+    /// Passes over `gap` members, of which there may be none.
+    #[inline]
+    pub const fn skip(gap: usize) -> Self {
+        if gap == 0 {
+            return Self::inline(0, 0);
+        }
+        let biased = gap as u64 - 1 + (1 << SKIP_ORDER);
+        let (top, zeros) = (biased.ilog2(), biased.ilog2() - SKIP_ORDER);
+        let golomb = 1 << zeros | (biased - (1 << top)) << (zeros + 1);
+        Self::inline(golomb << 2 | 1 << Operation::Skip as u32, 2 + zeros + 1 + top)
+    }
+
+    /// The length of [`Code::skip`], without a branch.
+    #[inline]
+    pub fn skip_bits(gap: usize) -> usize {
+        usize::from(gap > 0) * (3 + 2 * (gap + (1 << SKIP_ORDER) - 1).ilog2() - SKIP_ORDER) as usize
+    }
+
+    #[inline]
+    fn as_inline(self) -> Option<(u64, u32)> {
+        (self.0 & 63 < Self::SPILLED).then_some((self.0 >> 7, (self.0 & 63) as u32))
+    }
+
+    #[inline]
+    pub fn is_ready(self) -> bool {
+        self.0 & Self::READY != 0
+    }
+
+    #[inline]
+    pub fn bits(self) -> usize {
+        select_unpredictable(self.0 & 63 < Self::SPILLED, self.0 & 63, self.0 >> 7 & 0xffff) as usize
+    }
+
+    /// Returns whether there was room.
+    #[inline(always)]
+    pub fn append(self, spill: &[u8], run: &mut Run) -> bool {
+        match self.as_inline() {
+            Some((value, bits)) => run.put(value, bits),
+            None => run.put_stream(&spill[(self.0 >> 23) as usize..], self.bits() as u32),
+        }
+    }
+}
