@@ -25,7 +25,7 @@ const BOTS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(198, 18, 0, 2)
 const PLAYERS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 3);
 const PROTOCOL_ID: u64 = 1;
 const UNIX_EPOCH: u64 = 1_800_000_000;
-/// The most that time moves at once.
+/// The most that time moves at once, unless it is set.
 const STEP: Duration = Duration::from_millis(1);
 
 struct VirtualClock {
@@ -52,6 +52,7 @@ pub struct Simulation<G: Game> {
     workers: Vec<Worker<G, SimPort>>,
     worker_cpu: Vec<Duration>,
     next_due: Duration,
+    step: Duration,
     stopper: Stopper,
     pub(crate) ledger: Ledger<G>,
     swarm: Option<Swarm<G, SimPort>>,
@@ -89,6 +90,7 @@ impl<G: Game> Simulation<G> {
             workers: node.workers,
             worker_cpu: vec![Duration::ZERO; workers],
             next_due: Duration::ZERO,
+            step: STEP,
             stopper: node.stopper,
             ledger: Ledger::new(node.monitor, &rules.game, workers),
             swarm: None,
@@ -108,6 +110,12 @@ impl<G: Game> Simulation<G> {
     /// Makes work take time, which it otherwise does not. `total` gives all the time spent so far.
     pub fn charge_work(&mut self, total: impl Fn() -> Duration + 'static) {
         self.clock.work = Box::new(total);
+    }
+
+    /// Lets time move by up to `step` at once, instead of 1 ms. A long run is then cheaper, and a datagram may be
+    /// read that much late. Ticks keep their times.
+    pub fn set_step(&mut self, step: Duration) {
+        self.step = step.max(STEP);
     }
 
     /// Starts `bots` of the game's own.
@@ -277,9 +285,9 @@ impl<G: Game> Simulation<G> {
     }
 
     fn advance(&mut self, server_runs: bool) {
-        let began = self.now();
+        let limit = self.now() + self.step;
         if server_runs {
-            self.run_workers(began + STEP);
+            self.run_workers(limit);
         }
         let now = self.now();
         if let Some(swarm) = &mut self.swarm {
@@ -288,7 +296,7 @@ impl<G: Game> Simulation<G> {
         self.players
             .iter_mut()
             .for_each(|player| player.run(now, |client, tick| self.auditor.check_client(client, tick)));
-        let next = if server_runs { self.next_due.min(began + STEP) } else { began + STEP };
+        let next = if server_runs { self.next_due.min(limit) } else { limit };
         self.clock.base += next.saturating_sub(now);
     }
 

@@ -1,5 +1,6 @@
 //! The client's side: from datagrams back to entities.
 
+mod drawing;
 mod mirror;
 mod track;
 

@@ -13,7 +13,7 @@ use tickmesh_wire::{
 };
 
 use crate::play::Play;
-use crate::{Config, Ended, Notice, Stats, Status};
+use crate::{Config, Ended, Interpolation, Notice, Stats, Status, Traffic};
 
 /// A disconnect is not acknowledged, so it is sent this many times.
 const DISCONNECTS: u8 = 3;
@@ -26,6 +26,7 @@ pub struct Client<G: Game> {
     play: Option<Play<G>>,
     config: Config,
     stats: Stats,
+    traffic: Option<Box<Traffic>>,
     said_hello: bool,
     disconnects_left: u8,
     ended: Option<Ended>,
@@ -42,6 +43,7 @@ impl<G: Game> Client<G> {
             play: None,
             config,
             stats: Stats::default(),
+            traffic: None,
             said_hello: false,
             disconnects_left: 0,
             ended: None,
@@ -77,9 +79,20 @@ impl<G: Game> Client<G> {
             }
             return None;
         };
-        match (link.handle_datagram(now, from, datagram), &mut self.play) {
+        let (length, mut traffic) = (datagram.len(), self.traffic.as_deref_mut());
+        let incoming = link.handle_datagram(now, from, datagram);
+        if let Some(traffic) = traffic.as_mut().filter(|_| incoming.is_ok()) {
+            traffic.note_received(now, length);
+        }
+        match (incoming, &mut self.play) {
             (Ok(Incoming::Data { sequence, body }), Some(play)) => {
-                return play.handle_data(now, (sequence, body), link, &self.config, &mut self.stats);
+                return play.handle_data(
+                    now,
+                    (sequence, body),
+                    link,
+                    &self.config,
+                    (&mut self.stats, traffic),
+                );
             }
             (Ok(Incoming::Welcome(bytes)), None) => self.begin_play(now, bytes),
             (Ok(Incoming::KeepAlive | Incoming::Welcome(_)), Some(play)) => play.note_keep_alive(),
@@ -101,6 +114,7 @@ impl<G: Game> Client<G> {
     #[inline]
     pub fn poll_transmit(&mut self, now: Duration, out: &mut [u8]) -> Option<(SocketAddr, usize)> {
         let Some(link) = &mut self.link else { return self.poll_handshake(now, out) };
+        let mut inputs = None;
         let length = if self.ended.is_some() {
             self.disconnects_left = self.disconnects_left.checked_sub(1)?;
             link.write_disconnect(now, out)
@@ -108,8 +122,9 @@ impl<G: Game> Client<G> {
             self.ended = Some(Ended::TimedOut);
             return None;
         } else if !std::mem::replace(&mut self.said_hello, true) {
-            let Config { rates, interpolation, audit, decode, .. } = self.config;
-            let interpolation_ms = interpolation.as_millis().min(u16::MAX.into()) as u16;
+            let Config { rates, audit, decode, .. } = self.config;
+            let interpolation_ms =
+                self.config.longest_interpolation().as_millis().min(u16::MAX.into()) as u16;
             let hello = Hello {
                 wire_version: WIRE_VERSION,
                 schema_hash: schema_hash::<G>(),
@@ -121,8 +136,10 @@ impl<G: Game> Client<G> {
         } else {
             let data =
                 self.play.as_mut().and_then(|play| play.write(now, link, self.stats.pace.command_hz, out));
-            data.or_else(|| link.write_control(now, out))?
+            inputs = data.and_then(|(_, inputs)| inputs);
+            data.map(|(length, _)| length).or_else(|| link.write_control(now, out))?
         };
+        self.traffic.iter_mut().for_each(|traffic| traffic.note_sent(now, length, inputs));
         Some((link.remote(), length))
     }
 
@@ -214,7 +231,42 @@ impl<G: Game> Client<G> {
         let link = self.link.as_mut().filter(|_| self.ended.is_none()).ok_or(SendError::Full)?;
         self.scratch.clear();
         note.write(&mut self.scratch);
-        link.send_message(delivery, self.scratch.bytes())
+        link.send_message(delivery, self.scratch.bytes())?;
+        self.traffic.iter_mut().for_each(|traffic| traffic.note_queued(self.scratch.bytes().len()));
+        Ok(())
+    }
+
+    /// The settings in force.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// Switches prediction on or off.
+    pub fn set_prediction(&mut self, now: Duration, predict: bool) {
+        self.config.predict = predict;
+        if let Some(play) = &mut self.play {
+            play.reconcile(now.as_secs_f64(), &self.config);
+        }
+    }
+
+    /// Changes how others are drawn. `delay` is held to the longest that the client was made with, since lag
+    /// compensation would credit no more.
+    pub fn set_interpolation(&mut self, now: Duration, mode: Interpolation, delay: Duration) {
+        let (before, longest) = (self.config, self.config.longest_interpolation());
+        self.config = Config {
+            interpolation_mode: mode,
+            interpolation: delay.min(longest),
+            max_interpolation: longest,
+            ..before
+        };
+        if let Some(play) = &mut self.play {
+            play.reframe(now.as_secs_f64(), &before, &self.config);
+        }
+    }
+
+    /// Starts or stops keeping a record of each datagram, for [`Client::traffic`].
+    pub fn record_traffic(&mut self, record: bool) {
+        self.traffic = record.then(|| self.traffic.take().unwrap_or_default());
     }
 
     /// The next message or event from the game.
@@ -241,17 +293,28 @@ impl<G: Game> Client<G> {
 
     /// The avatar to draw: predicted, between ticks, with corrections smoothed.
     pub fn avatar(&self, now: Duration) -> Option<G::Entity> {
-        self.play.as_ref()?.avatar_state(now, &self.config)
+        self.play.as_ref()?.avatar_state(now.as_secs_f64())
     }
 
     /// The other entities to draw, as they were at [`Client::view_time`].
     pub fn entities(&self, now: Duration) -> impl Iterator<Item = (EntityId, G::Entity)> {
-        self.play.iter().flat_map(move |play| play.entities(now, &self.config, &self.stats))
+        self.play.iter().flat_map(move |play| play.entities(now.as_secs_f64(), &self.config))
     }
 
     /// The moment of the server's world that is drawn at `now`.
     pub fn view_time(&self, now: Duration) -> Option<ViewTime> {
-        self.play.as_ref().map(|play| play.view_time(now, &self.config))
+        self.play.as_ref().map(|play| play.view_time(now.as_secs_f64(), &self.config))
+    }
+
+    /// How far behind the arriving snapshots others are drawn at `now`.
+    pub fn interpolation(&self, now: Duration) -> Duration {
+        let seconds = self.play.as_ref().map(|play| play.delay(now.as_secs_f64(), &self.config));
+        seconds.and_then(|it| Duration::try_from_secs_f64(it).ok()).unwrap_or(self.config.interpolation)
+    }
+
+    /// The recent datagrams, if [`Client::record_traffic`] has asked for them.
+    pub fn traffic(&self) -> Option<&Traffic> {
+        self.traffic.as_deref()
     }
 
     /// The states as they came, without prediction or interpolation.

@@ -12,6 +12,13 @@ const SLEW: f64 = 0.05;
 const STALL: f64 = 0.25;
 /// How long the server's feedback is watched before each correction.
 const WATCH: f64 = 0.5;
+/// For this long after the server ran dry, a little more margin is kept: a link that lost once loses again.
+const WARY: f64 = 5.0;
+/// The view's clock takes about this long to mend an error, and so averages the jitter of that time.
+const SETTLE: f64 = 1.0;
+/// How long snapshots must be far off before the view's clock believes them. A backlog that is read at once
+/// is far off too, and ends on time.
+const DOUBT: f64 = 0.15;
 
 /// Paces inputs so that each reaches the server just ahead of its tick.
 #[derive(Debug)]
@@ -22,13 +29,20 @@ pub struct InputClock {
     debt: f64,
     /// Feedback from before this does not yet show the last correction.
     watch_from: f64,
+    wary_until: f64,
     least_margin: u32,
 }
 
 impl InputClock {
     /// Starts a little ahead, so that the server's buffer need not run dry to ask for it.
     pub fn new(now: f64, tick_hz: f64) -> Self {
-        Self { next: now - 2.0 / tick_hz, debt: 0.0, watch_from: now + WATCH, least_margin: u32::MAX }
+        Self {
+            next: now - 2.0 / tick_hz,
+            debt: 0.0,
+            watch_from: now + WATCH,
+            wary_until: now,
+            least_margin: u32::MAX,
+        }
     }
 
     #[inline]
@@ -63,45 +77,69 @@ impl InputClock {
             // One input to spare, or a sixtieth of a second's worth.
             let spare = (tick_hz / 60.0).ceil();
             let margin = f64::from(std::mem::replace(&mut self.least_margin, u32::MAX));
+            self.wary_until = if margin == 0.0 { now + WARY } else { self.wary_until };
+            // With three times as many to spare, the server is about to skip some.
+            let most = if now < self.wary_until { 3.0 * spare } else { spare };
+            let wanted = (margin - 1.0).clamp(spare, most);
             // The server mends an empty buffer by repeating, and a long one by skipping. Larger steps on top of
             // that would overshoot.
-            self.debt = (1.0 + spare - margin).clamp(-spare, spare);
+            self.debt = (1.0 + wanted - margin).clamp(-spare, spare);
             self.watch_from =
                 if self.debt == 0.0 { now } else { now + self.debt.abs() / SLEW / tick_hz + round_trip() };
         }
     }
 }
 
-/// Follows the server's tick as snapshots show it on arrival, without their jitter.
+/// Follows the server's tick as snapshots show it on arrival, without their jitter. Short of a stall, it never
+/// steps: it only runs a little fast or slow.
 #[derive(Debug)]
 pub struct ServerClock {
     /// The estimate is `ticks` after `origin` at the time `at`.
     origin: Tick,
     ticks: f64,
     at: f64,
-    /// Consecutive snapshots that were far from the estimate.
+    /// How much faster it runs from then on.
+    haste: f32,
+    /// Consecutive snapshots that were far from the estimate, and when the first of them came.
     outliers: u32,
+    astray_since: f64,
 }
 
 impl ServerClock {
     pub fn new(now: f64, tick: Tick) -> Self {
-        Self { origin: tick, ticks: 0.0, at: now, outliers: 0 }
+        Self { origin: tick, ticks: 0.0, at: now, haste: 0.0, outliers: 0, astray_since: now }
     }
 
+    /// Takes a snapshot's arrival. Returns whether the clock had to leap.
     #[inline]
-    pub fn observe(&mut self, now: f64, tick: Tick, tick_hz: f64) {
-        let elapsed = (now - self.at) * tick_hz;
-        let error = tick.since(self.origin) as f64 - (self.ticks + elapsed);
-        self.outliers = if error.abs() > STALL * tick_hz { self.outliers + 1 } else { 0 };
-        let limit = SLEW * elapsed.abs();
-        let correction = if self.outliers >= 3 { error } else { (error * SLEW).clamp(-limit, limit) };
-        (self.ticks, self.at) = (self.ticks + elapsed + correction, now);
+    pub fn observe(&mut self, now: f64, tick: Tick, tick_hz: f64) -> bool {
+        (self.ticks, self.at) = (self.estimate(now, tick_hz), now);
+        let error = (tick.since(self.origin) as f64 - self.ticks) / tick_hz;
+        self.haste = (error / SETTLE).clamp(-SLEW, SLEW) as f32;
+        self.astray_since = if self.outliers == 0 { now } else { self.astray_since };
+        self.outliers = if error.abs() > STALL { self.outliers.saturating_add(1) } else { 0 };
+        let leaps = self.outliers >= 3 && now - self.astray_since >= DOUBT;
+        if leaps {
+            *self = Self::new(now, tick);
+        }
+        leaps
     }
 
-    /// The server's time, as it would be seen arriving at `moment`.
+    /// The server's time as it would be seen arriving at `now`, less `behind` ticks.
     #[inline]
-    pub fn time(&self, moment: f64, tick_hz: f64) -> ViewTime {
-        let steps = (self.ticks + (moment - self.at) * tick_hz) * f64::from(Rewind::PER_TICK);
+    pub fn time(&self, now: f64, behind: f64, tick_hz: f64) -> ViewTime {
+        let steps = (self.estimate(now, tick_hz) - behind) * f64::from(Rewind::PER_TICK);
         ViewTime(ViewTime::at(self.origin).0.saturating_add_signed(steps as i64))
+    }
+
+    /// How many ticks before `now` the snapshot of `tick` was due.
+    pub fn age(&self, now: f64, tick: Tick, tick_hz: f64) -> f64 {
+        self.estimate(now, tick_hz) - tick.0.wrapping_sub(self.origin.0).cast_signed() as f64
+    }
+
+    #[inline]
+    fn estimate(&self, now: f64, tick_hz: f64) -> f64 {
+        let elapsed = now - self.at;
+        self.ticks + (elapsed + f64::from(self.haste) * elapsed.clamp(0.0, STALL)) * tick_hz
     }
 }

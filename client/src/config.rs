@@ -3,18 +3,34 @@ use std::time::Duration;
 use tickmesh_sim::Fixed;
 use tickmesh_wire::Rates;
 
+/// How far in the past other entities are drawn.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Interpolation {
+    /// Not at all: each is drawn in its newest state, and moves in steps.
+    Off,
+    /// By [`Config::interpolation`].
+    #[default]
+    Fixed,
+    /// By as little as the link's jitter and loss allow, up to [`Config::max_interpolation`].
+    Adaptive,
+}
+
 /// How a client plays.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Config {
     /// What it asks the server for. Zero bytes a second is as many as the server allows.
     pub rates: Rates,
-    /// How far behind the newest snapshot other entities are drawn.
+    /// How far behind the newest snapshot other entities are drawn. With zero, dead reckoning does all the work.
     pub interpolation: Duration,
-    /// How long an entity goes on by dead reckoning when its updates stop.
+    /// Whether that delay is kept, or is only where an adaptive one starts.
+    pub interpolation_mode: Interpolation,
+    /// The most that the delay may grow to in play. The server is told, and compensates for no more.
+    pub max_interpolation: Duration,
+    /// How long an entity goes on by dead reckoning when an update is overdue.
     pub extrapolation: Duration,
     /// Whether the avatar moves at once, before the server confirms it.
     pub predict: bool,
-    /// The time over which a wrong prediction is blended away.
+    /// The time over which a wrong prediction, or wrong dead reckoning, is blended away.
     pub smoothing: Duration,
     /// A prediction that was wrong by more than this is corrected at once.
     pub snap_distance: Fixed,
@@ -24,11 +40,20 @@ pub struct Config {
     pub audit: bool,
 }
 
+impl Config {
+    /// The delay that the hello announces.
+    pub(crate) fn longest_interpolation(&self) -> Duration {
+        self.interpolation.max(self.max_interpolation)
+    }
+}
+
 impl Default for Config {
     fn default() -> Self {
         Self {
             rates: Rates { bytes_per_s: 0, update_hz: 30, command_hz: 30 },
             interpolation: Duration::from_millis(100),
+            interpolation_mode: Interpolation::Fixed,
+            max_interpolation: Duration::from_millis(200),
             extrapolation: Duration::from_millis(250),
             predict: true,
             smoothing: Duration::from_millis(100),

@@ -56,13 +56,16 @@
 mod client;
 mod clock;
 mod config;
+mod delay;
 mod inputs;
 mod play;
 mod prediction;
 mod status;
+mod traffic;
 
 pub use client::Client;
-pub use config::Config;
+pub use config::{Config, Interpolation};
 pub use status::{Ended, Notice, Stats, Status};
 pub use tickmesh_aoi::{Interest, Mirror, Pace, Shape, Track, ViewTime};
 pub use tickmesh_wire::{ConnectToken, Delivery, FarewellReason, MAX_DATAGRAM_BYTES, Rates, SendError};
+pub use traffic::{Contents, Datagram, Throughput, Traffic};

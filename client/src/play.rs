@@ -1,17 +1,21 @@
 //! A client's state from the welcome on.
 
+mod picture;
+
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use tickmesh_aoi::{Downstream, Mirror, Refusal, StampedInput, ViewTime, Welcome};
+use tickmesh_aoi::{Downstream, Mirror, Pace, Refusal, StampedInput, Welcome};
 use tickmesh_sim::engine::Rules;
-use tickmesh_sim::{Data, EntityId, Fixed, Game, Tick};
+use tickmesh_sim::{Data, EntityId, Game, Tick};
 use tickmesh_wire::{Link, MAX_DATA_OVERHEAD_BYTES, MAX_DATAGRAM_BYTES, Sequence};
 
 use crate::clock::{InputClock, ServerClock};
+use crate::delay::AdaptiveDelay;
 use crate::inputs::Inputs;
 use crate::prediction::Prediction;
-use crate::{Config, Notice, Stats};
+use crate::traffic::Traffic;
+use crate::{Config, Interpolation, Notice, Stats};
 
 /// Notices held for the game. Beyond this, reliable messages wait in the link and hold the server back.
 const NOTICES: usize = 1_024;
@@ -19,6 +23,8 @@ const NOTICES: usize = 1_024;
 const MESSAGE_DATAGRAMS: u32 = 8;
 /// Loss and choke are averaged over about this many datagrams.
 const SMOOTHING: f32 = 64.0;
+/// A server that has stalled tells of a very low tick rate, and takes it back within this many seconds.
+const DOUBT: f64 = 0.6;
 
 pub struct Play<G: Game> {
     pub rules: Rules<G>,
@@ -30,7 +36,13 @@ pub struct Play<G: Game> {
     awaits_avatar: bool,
     input_clock: InputClock,
     server_clock: ServerClock,
+    delay: Option<Box<AdaptiveDelay>>,
     tick_hz: f64,
+    /// The tick rate that the server last told, and from when it counts even if it is far lower.
+    told_hz: u16,
+    believe_at: f64,
+    /// Ticks between snapshots.
+    interval: u32,
     next_command: Duration,
     message_datagrams: u32,
     newest_sequence: Option<Sequence>,
@@ -39,7 +51,7 @@ pub struct Play<G: Game> {
 impl<G: Game> Play<G> {
     pub fn new(now: Duration, rules: Rules<G>, welcome: &Welcome, config: &Config) -> Self {
         let tick_hz = f64::from(welcome.setup.tick_hz);
-        Self {
+        let mut play = Self {
             avatar: welcome.avatar,
             mirror: Mirror::new(&rules, welcome.tick, config.decode),
             notices: VecDeque::new(),
@@ -48,12 +60,28 @@ impl<G: Game> Play<G> {
             awaits_avatar: true,
             input_clock: InputClock::new(now.as_secs_f64(), tick_hz),
             server_clock: ServerClock::new(now.as_secs_f64(), welcome.tick),
+            delay: AdaptiveDelay::start(now.as_secs_f64(), config),
             tick_hz,
+            told_hz: welcome.setup.tick_hz,
+            believe_at: 0.0,
+            interval: 1,
             next_command: now,
             message_datagrams: 0,
             newest_sequence: None,
             rules,
+        };
+        play.keep_pace(now.as_secs_f64(), &welcome.pace);
+        play
+    }
+
+    fn keep_pace(&mut self, now: f64, pace: &Pace) {
+        let nominal = self.rules.setup.tick_hz;
+        self.interval = nominal.div_ceil(pace.current_update_hz.max(1)).into();
+        self.told_hz = pace.current_tick_hz.clamp(1, nominal);
+        if f64::from(self.told_hz) > self.tick_hz / 2.0 {
+            self.tick_hz = self.told_hz.into();
         }
+        self.believe_at = if self.believe_at > now { self.believe_at } else { now + DOUBT };
     }
 
     #[inline]
@@ -69,14 +97,22 @@ impl<G: Game> Play<G> {
         (sequence, body): (Sequence, &[u8]),
         link: &mut Link,
         config: &Config,
-        stats: &mut Stats,
+        (stats, mut traffic): (&mut Stats, Option<&mut Traffic>),
     ) -> Option<Tick> {
-        self.measure_loss(sequence, stats);
+        let now = now.as_secs_f64();
+        let skipped = self.measure_loss(sequence, stats);
         std::iter::from_fn(|| link.poll_acked()).for_each(|acked| self.inputs.acknowledge(acked));
-        self.take_messages(link, stats);
+        let message_bytes = self.take_messages(now, link, stats);
+        if let Some(traffic) = &mut traffic {
+            traffic.note_data(skipped, body.len(), message_bytes);
+        }
         if body.is_empty() {
             return None;
         }
+        if config.decode {
+            self.watch(now, config);
+        }
+        let previous = self.mirror.tick();
         let receipt = match self.mirror.receive(body) {
             Ok(receipt) => receipt,
             Err(refusal) => {
@@ -85,16 +121,20 @@ impl<G: Game> Play<G> {
             }
         };
         link.acknowledge(sequence);
+        traffic.into_iter().for_each(|traffic| traffic.note_snapshot(&receipt));
         stats.snapshots += u64::from(receipt.completes);
         stats.verified_states += u64::from(receipt.verified);
         stats.state_mismatches += u64::from(receipt.mismatch);
         if receipt.leads {
-            let now = now.as_secs_f64();
             stats.choke += (f32::from(u8::from(receipt.choked)) - stats.choke) / SMOOTHING;
             if std::mem::take(&mut self.awaits_avatar) {
                 self.input_clock = InputClock::new(now, self.tick_hz);
+                self.server_clock = ServerClock::new(now, receipt.tick);
             }
-            self.server_clock.observe(now, receipt.tick, self.tick_hz);
+            if now >= self.believe_at {
+                self.tick_hz = self.told_hz.into();
+            }
+            self.follow_server(now, previous, receipt.tick, config);
             self.input_clock
                 .observe(now, receipt.input_margin, self.tick_hz, || link.stats().ping.as_secs_f64());
             stats.mispredictions += u64::from(self.reconcile(now, config));
@@ -102,13 +142,14 @@ impl<G: Game> Play<G> {
         receipt.completes.then_some(receipt.tick)
     }
 
-    /// Counts each gap as lost, and each late arrival as found again.
+    /// Counts each gap as lost, and each late arrival as found again. Returns the size of the gap.
     #[inline]
-    pub fn measure_loss(&mut self, sequence: Sequence, stats: &mut Stats) {
+    pub fn measure_loss(&mut self, sequence: Sequence, stats: &mut Stats) -> u64 {
         let newest = self.newest_sequence.unwrap_or(Sequence(sequence.0.saturating_sub(1)));
         let expected = sequence.0.saturating_sub(newest.0).min(SMOOTHING as u64) as f32;
         stats.loss_in += (expected - 1.0 - stats.loss_in * expected) / SMOOTHING;
         self.newest_sequence = Some(newest.max(sequence));
+        sequence.0.saturating_sub(newest.0).saturating_sub(1)
     }
 
     /// A keep-alive has used a sequence, which must not count as lost.
@@ -116,35 +157,46 @@ impl<G: Game> Play<G> {
         self.newest_sequence = self.newest_sequence.map(|newest| Sequence(newest.0 + 1));
     }
 
+    /// Returns their bytes.
     #[inline]
-    pub fn take_messages(&mut self, link: &mut Link, stats: &mut Stats) {
+    pub fn take_messages(&mut self, now: f64, link: &mut Link, stats: &mut Stats) -> usize {
+        let mut taken = 0;
         while self.notices.len() < NOTICES {
             let Some((_, bytes)) = link.poll_message() else { break };
+            taken += bytes.len();
             match Downstream::<G>::read(bytes, self.mirror.tick()) {
                 Ok(Downstream::Message(message)) => self.notices.push_back(Notice::Message(message)),
                 Ok(Downstream::Event(tick, event)) => self.notices.push_back(Notice::Event(tick, event)),
                 Ok(Downstream::Pace(pace)) => {
                     stats.pace = pace;
-                    self.tick_hz = pace.current_tick_hz.clamp(1, self.rules.setup.tick_hz).into();
+                    self.keep_pace(now, &pace);
                 }
                 Err(_) => stats.malformed += 1,
             }
         }
+        taken
     }
 
+    /// Returns whether the server's word moved a predicted avatar.
     #[inline]
-    fn reconcile(&mut self, now: f64, config: &Config) -> bool {
-        let Some((_, confirmed)) = self.mirror.avatar().filter(|_| config.predict) else {
+    pub fn reconcile(&mut self, now: f64, config: &Config) -> bool {
+        let Some((_, confirmed)) = self.mirror.avatar().filter(|_| config.predict || config.decode) else {
             self.inputs.forget(None);
             self.prediction = None;
             return false;
         };
         let applied = self.mirror.last_input();
         self.inputs.forget(Some(applied));
-        let unapplied = self.inputs.after(applied).map(|stamped| &stamped.input);
-        let was_predicting = self.prediction.is_some();
+        // Without prediction nothing is replayed, and the avatar glides from one snapshot to the next.
+        let (replayed, fade) = match config.interpolation_mode {
+            _ if config.predict => (usize::MAX, config.smoothing.as_secs_f64()),
+            Interpolation::Off => (0, 0.0),
+            _ => (0, self.interval as f64 / self.tick_hz),
+        };
+        let unapplied = self.inputs.after(applied).take(replayed).map(|stamped| &stamped.input);
+        let was_predicting = self.prediction.is_some() && config.predict;
         let prediction = self.prediction.get_or_insert_with(|| Prediction::new(confirmed.clone()));
-        prediction.reconcile(now, (&self.rules, config), confirmed, unapplied) && was_predicting
+        prediction.reconcile((now, fade), (&self.rules, config), confirmed, unapplied) && was_predicting
     }
 
     #[inline]
@@ -156,53 +208,17 @@ impl<G: Game> Play<G> {
     pub fn push_input(&mut self, now: Duration, mut input: G::Input, config: &Config) {
         input.conform();
         let moment = self.input_clock.advance(now.as_secs_f64(), self.tick_hz);
-        if let Some(prediction) = &mut self.prediction {
+        if let Some(prediction) = self.prediction.as_mut().filter(|_| config.predict) {
             prediction.advance(&self.rules, &input);
         }
         // A frame that gives several inputs saw the world once, but the server takes them a tick apart. Stamping
         // them so keeps the stream even, and the last of them, which has the frame's own time, exact.
-        let view_time = self.server_clock.time(moment - config.interpolation.as_secs_f64(), self.tick_hz);
+        let view_time = self.view_time(moment, config);
         self.inputs.push(StampedInput { input, view_time });
     }
 
-    /// The moment of the world at which others are drawn. It is the one that the next input will be stamped with.
-    pub fn view_time(&self, now: Duration, config: &Config) -> ViewTime {
-        self.server_clock.time(now.as_secs_f64() - config.interpolation.as_secs_f64(), self.tick_hz)
-    }
-
-    pub fn avatar_state(&self, now: Duration, config: &Config) -> Option<G::Entity> {
-        let now = now.as_secs_f64();
-        match &self.prediction {
-            Some(prediction) => {
-                Some(prediction.shown(now, self.input_clock.progress(now, self.tick_hz), config))
-            }
-            None => self.mirror.avatar().map(|(_, state)| state.clone()),
-        }
-    }
-
-    pub fn predicted(&self) -> Option<&G::Entity> {
-        self.prediction
-            .as_ref()
-            .map(|prediction| &prediction.state)
-            .or(self.mirror.avatar().map(|(_, state)| state))
-    }
-
-    pub fn entities(
-        &self,
-        now: Duration,
-        config: &Config,
-        stats: &Stats,
-    ) -> impl Iterator<Item = (EntityId, G::Entity)> + use<'_, G> {
-        let time = self.view_time(now, config);
-        let interval = u64::from(self.rules.setup.tick_hz.div_ceil(stats.pace.current_update_hz.max(1)));
-        let max_ahead =
-            Fixed::int(self.rules.setup.ticks(config.extrapolation.as_millis().min(60_000) as u32) as i32);
-        self.mirror
-            .entities_at(time)
-            .map(move |track| (track.id(), track.state_at(time, interval, max_ahead)))
-    }
-
-    /// Writes an input packet if one is due, or else a packet of messages that could not wait.
+    /// Writes an input packet if one is due, or else a packet of messages that could not wait. Returns its
+    /// length, and the inputs' if it has them.
     #[inline]
     pub fn write(
         &mut self,
@@ -210,7 +226,7 @@ impl<G: Game> Play<G> {
         link: &mut Link,
         command_hz: u16,
         out: &mut [u8],
-    ) -> Option<usize> {
+    ) -> Option<(usize, Option<usize>)> {
         let interval = Duration::from_secs(1) / command_hz.max(1).into();
         // A caller that comes once an interval would otherwise be just too early half the time.
         if now + interval / 4 >= self.next_command {
@@ -218,13 +234,13 @@ impl<G: Game> Play<G> {
             self.message_datagrams = MESSAGE_DATAGRAMS;
             let message_bytes =
                 MAX_DATAGRAM_BYTES - MAX_DATA_OVERHEAD_BYTES - Inputs::<G::Input>::most_bytes();
-            return Some(
-                link.write_data(now, out, message_bytes, |sequence, body| self.inputs.write(sequence, body)),
-            );
+            let mut inputs = None;
+            let write_inputs = |sequence, body: &mut [u8]| *inputs.insert(self.inputs.write(sequence, body));
+            return Some((link.write_data(now, out, message_bytes, write_inputs), inputs));
         }
         (self.message_datagrams > 0 && link.has_messages_due(now)).then(|| {
             self.message_datagrams -= 1;
-            link.write_data(now, out, usize::MAX, |_, _| 0)
+            (link.write_data(now, out, usize::MAX, |_, _| 0), None)
         })
     }
 }

@@ -89,22 +89,53 @@ fn with_no_round_trip_and_15_packets_a_second_no_input_is_late() {
 }
 
 #[test]
-fn the_views_delay_holds_through_clock_drift_and_returns_after_a_server_stall() {
-    for drift in [-0.001, 0.001] {
+fn the_views_delay_holds_through_an_hour_of_clock_drift_and_no_input_is_late() {
+    let mut world = world(1, |_| {});
+    world.network().set_conditions(link(30, 0.0));
+    world.set_step(ms(9));
+    let players = [(1, -0.001), (2, 0.001)].map(|(client_id, drift)| {
+        let player = world.connect(client_id, b"", Config::default());
+        world.player(player).drift = drift;
+        player
+    });
+    world.run_for(ms(10_000));
+    let (before, delays) = (world.totals().counters, players.map(|player| view_delay_ms(&mut world, player)));
+    // Left alone, each clock would be 3.6 s from the server's by the end.
+    for _ in 0..60 {
+        world.run_for(ms(60_000));
+        for (player, first) in players.into_iter().zip(delays) {
+            let delay = view_delay_ms(&mut world, player);
+            assert!((delay - first).abs() < 2.0 && (delay - 130.0).abs() < 9.0, "{delay} ms, from {first}");
+        }
+    }
+    let counted = world.totals().counters.since(&before);
+    assert_eq!((counted.inputs_repeated, counted.input_trimmed), (0, 0));
+    assert!(counted.inputs_applied >= 2 * 60 * 3_600);
+}
+
+#[test]
+fn the_views_delay_returns_after_the_server_stalls() {
+    for (drift, stall_ms) in [(-0.001, 2_000), (0.001, 2_000), (0.0, 400)] {
         let mut world = world(1, |_| {});
         world.network().set_conditions(link(30, 0.0));
         let player = world.connect(1, b"", Config::default());
         world.player(player).drift = drift;
         world.run_for(ms(5_000));
-        let repeated = world.totals().counters.inputs_repeated;
-        // Left alone, the clocks would be 300 ms apart by the end.
-        for _ in 0..10 {
-            world.run_for(ms(30_000));
-            assert!((view_delay_ms(&mut world, player) - 130.0).abs() < 4.0);
-        }
-        assert_eq!(world.totals().counters.inputs_repeated, repeated);
-        world.stall_server(ms(2_000));
-        world.run_for(ms(2_000));
-        assert!((view_delay_ms(&mut world, player) - 130.0).abs() < 4.0);
+        world.stall_server(ms(stall_ms));
+        world.run_for(ms(1_000));
+        let delay = view_delay_ms(&mut world, player);
+        assert!((delay - 130.0).abs() < 4.0, "{delay} ms after a stall of {stall_ms}");
+    }
+}
+
+#[test]
+fn a_backlog_that_is_read_at_once_leaves_the_views_delay_as_it_was() {
+    let (mut world, player) = one_player(30, Config::default());
+    for freeze_ms in [300, 900, 2_000] {
+        let now = world.now();
+        world.player(player).freeze(now + ms(freeze_ms));
+        world.run_for(ms(freeze_ms + 100));
+        let delay = view_delay_ms(&mut world, player);
+        assert!((delay - 130.0).abs() < 4.0, "{delay} ms after a freeze of {freeze_ms}");
     }
 }

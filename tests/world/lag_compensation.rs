@@ -1,11 +1,12 @@
 //! A shot is judged in the world that its shooter saw.
 
-use tickmesh::client::Config;
+use tickmesh::client::{Config, Interpolation, Notice, Rates};
+use tickmesh_arena::{Arena, Event, Fire};
 use tickmesh_sim::engine::Genesis;
-use tickmesh_sim::{Angle, State};
+use tickmesh_sim::{Angle, Fixed, State, Vec3};
 
 use crate::probe::{Entity, Input};
-use crate::rig::{Rig, World, genesis, link, ms, simulation};
+use crate::rig::{RATES, Rig, World, connect_bot, genesis, link, ms, simulation};
 
 /// The share of shots that hit a target which runs across the line of fire, around (`x`, `y`), from 25 m west.
 fn hit_rate(
@@ -60,4 +61,54 @@ fn a_client_cannot_claim_more_delay_than_it_has_or_than_the_server_allows() {
         let (rate, world) = hit_rate(max_rewind_ms, (100, 100), laggard, max_interpolation_ms);
         assert!(rate < 0.1 && world.totals().counters.rewinds_clamped > 1_000, "{rate}");
     }
+}
+
+#[test]
+fn shots_hit_whatever_the_interpolation_even_where_it_has_grown_past_its_setting() {
+    let slow = Rates { update_hz: 10, ..RATES };
+    let adaptive =
+        Config { interpolation_mode: Interpolation::Adaptive, interpolation: ms(0), ..Config::default() };
+    let configs = [
+        (Config { interpolation_mode: Interpolation::Off, ..Config::default() }, 0..1),
+        (Config { interpolation: ms(0), ..Config::default() }, 0..1),
+        (adaptive, 33..45),
+        (Config { rates: slow, ..adaptive }, 100..112),
+    ];
+    for (config, delay_ms) in configs {
+        let (rate, mut world) = hit_rate(300, (100, 100), config, 200);
+        let now = world.now();
+        let delay = world.player(0).client.interpolation(now).as_millis();
+        assert!(rate >= 0.98 && delay_ms.contains(&delay), "{rate} at {delay} ms with {config:?}");
+    }
+}
+
+#[test]
+fn a_tracer_shows_that_the_server_had_the_hitbox_where_the_shooter_drew_it() {
+    let mut world = simulation::<Arena>(&genesis("field", 8, 1), 4, |_| {});
+    world.network().set_conditions(link(40, 0.0));
+    let (shooter, target) = (world.join(1, ""), connect_bot(&mut world, 2, Config::default()));
+    world.run_for(ms(3_000));
+    let (target, mut answers) = (world.id(target), 0);
+    for _ in 0..40 {
+        let (seen, taken) = std::sync::mpsc::sync_channel(1);
+        let mut has_fired = false;
+        world.player(shooter).steer(move |client, now| {
+            let drawn = client.entities(now).find_map(|(_, entity)| entity.position()).unwrap();
+            let way = drawn - client.predicted().and_then(State::position).unwrap();
+            // A near miss, so that the target lives.
+            let aside = (Angle::toward(way.x, way.y) + Angle::degrees(90)).direction();
+            let (heading, fires) =
+                (Angle::toward(way.x + aside.x, way.y + aside.y), !std::mem::replace(&mut has_fired, true));
+            let fire = if fires && seen.send(drawn).is_ok() { Fire::Tracer } else { Fire::None };
+            tickmesh_arena::Input { heading, fire, ..Default::default() }
+        });
+        world.run_for(ms(400));
+        let drawn = taken.recv().unwrap();
+        for notice in world.notices(shooter) {
+            let Notice::Event(_, Event::Rewound { target: id, position }) = notice else { continue };
+            assert!(id == target && drawn.is_within(Fixed::ratio(1, 10), Vec3 { z: drawn.z, ..position }));
+            answers += 1;
+        }
+    }
+    assert_eq!(answers, 40);
 }

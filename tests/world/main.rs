@@ -3,13 +3,17 @@
 mod borders;
 mod congestion;
 mod connections;
+mod film;
 mod inputs;
 mod interest;
+mod interpolation;
 mod lag_compensation;
 mod messages;
 mod overload;
+mod prediction;
 mod probe;
 mod rates;
 mod replication;
 mod rig;
+mod traffic;
 mod workloads;

@@ -6,7 +6,7 @@ use tickmesh::client::{Config, Delivery, Notice, Rates, Status};
 use tickmesh::network::{Conditions, Direction};
 use tickmesh::{Settings, Simulation};
 use tickmesh_sim::engine::Genesis;
-use tickmesh_sim::{EntityId, Game, Setup, State, Tick, Vec3};
+use tickmesh_sim::{EntityId, Game, Random, Setup, Sight, State, Tick, Vec3};
 
 use crate::probe::{Effect, Entity, Message, Probe, Token};
 
@@ -191,4 +191,16 @@ pub fn numbers(notices: Vec<Notice<Probe>>) -> Vec<u32> {
         Notice::Message(_) => None,
     };
     notices.into_iter().filter_map(number).collect()
+}
+
+/// Connects a player who is steered by the game's own bot.
+pub fn connect_bot<G: Game>(world: &mut Simulation<G>, client_id: u64, config: Config) -> usize {
+    let (player, mut memory, mut random) =
+        (world.connect(client_id, b"", config), G::Bot::default(), Random::new(client_id));
+    world.player(player).steer(move |client, _| {
+        let (id, me) = (client.avatar_id().unwrap(), client.predicted().unwrap());
+        let mut sight = Sight { id, me, others: &[], random: &mut random, messages: &mut Vec::new() };
+        client.rules().unwrap().game.bot(&mut memory, &mut sight)
+    });
+    player
 }

@@ -5,9 +5,10 @@ use std::collections::VecDeque;
 use arrayvec::ArrayVec;
 use tickmesh_sim::engine::Rules;
 use tickmesh_sim::schema::Part;
-use tickmesh_sim::{Data, EntityId, Game, State, Tick};
+use tickmesh_sim::{Data, EntityId, Fixed, Game, State, Tick};
 use tickmesh_wire::bits::{BitReader, Malformed};
 
+use super::drawing::Framing;
 use super::track::{Sample, Track};
 use crate::codec::row::{self, Layout, audit_term, own_audit_term};
 use crate::codec::snapshot::{Feedback, Header, JUMP_ORDER, MAX_MEMBERS, Operation, SKIP_ORDER};
@@ -48,6 +49,10 @@ pub struct Receipt {
     pub verified: u32,
     /// Whether that check failed.
     pub mismatch: bool,
+    /// Its bits that were the avatar and the feedback on inputs.
+    pub avatar_bits: usize,
+    /// Its bits that were entities coming into view.
+    pub spawn_bits: usize,
 }
 
 enum News<E> {
@@ -58,7 +63,6 @@ enum News<E> {
         cold: bool,
         sample: Sample,
         is_spawn: bool,
-        jumped: Tick,
     },
     Removed,
     Confirmed,
@@ -91,6 +95,7 @@ pub struct Mirror<E> {
     departed: VecDeque<Track<E>>,
     assembling: [Assembly; ASSEMBLING],
     news: Vec<(usize, News<E>)>,
+    framing: Option<Framing>,
 }
 
 impl<E: State> Mirror<E> {
@@ -106,6 +111,7 @@ impl<E: State> Mirror<E> {
             departed: VecDeque::new(),
             assembling: [Assembly::default(); ASSEMBLING],
             news: Vec::new(),
+            framing: None,
         }
     }
 
@@ -143,6 +149,22 @@ impl<E: State> Mirror<E> {
         tracks.filter(move |track| (track.since..track.until).contains(&time.tick()))
     }
 
+    /// Says what is being drawn, in the terms of [`Track::state_at`]. Whatever the next datagram changes about
+    /// that picture is then blended in over at least `smoothing` ticks.
+    #[inline]
+    pub fn watch(&mut self, time: ViewTime, interval: u64, max_ahead: Fixed, smoothing: Fixed) {
+        self.framing = (smoothing > Fixed::ZERO).then_some(Framing { time, interval, max_ahead, smoothing });
+    }
+
+    /// The time being drawn leaps to `time`. Entities glide there from where [`Mirror::watch`] left them.
+    pub fn leap(&mut self, time: ViewTime) {
+        let Some(before) = self.framing else { return };
+        let after = self.framing.insert(Framing { time, ..before });
+        for track in self.members.iter_mut().filter_map(|member| member.track.as_mut()) {
+            track.glide_from(track.framed(&before), after, time.ticks_after(before.time.tick()).abs());
+        }
+    }
+
     /// Stores a snapshot datagram's body.
     ///
     /// # Errors
@@ -153,17 +175,19 @@ impl<E: State> Mirror<E> {
         if self.newest.since(header.tick) >= self.layout.ages() {
             return Err(Refusal::Stale);
         }
+        let after_header = input.remaining();
         let head = (header.part == 0).then(|| self.read_head(&mut input)).transpose()?;
-        let mut audit = None;
+        let (avatar_bits, mut spawn_bits, mut audit) = (after_header - input.remaining(), 0, None);
         if self.decodes_others {
-            self.read_operations(&header, &mut input)?;
+            spawn_bits = self.read_operations(&header, &mut input)?;
             audit =
                 header.audited.then(|| input.take(32)).transpose()?.filter(|_| header.tick >= self.newest);
             input.finish()?;
         }
 
+        let completes = self.assemble(&header);
         let mut receipt =
-            Receipt { tick: header.tick, completes: self.assemble(&header), ..Receipt::default() };
+            Receipt { tick: header.tick, completes, avatar_bits, spawn_bits, ..Receipt::default() };
         self.newest = self.newest.max(header.tick);
         let mut hash = 0;
         if let Some((feedback, avatar)) =
@@ -215,12 +239,13 @@ impl<E: State> Mirror<E> {
         Ok((feedback, avatar))
     }
 
-    fn read_operations(&mut self, header: &Header, input: &mut BitReader) -> Result<(), Refusal> {
+    /// Returns the bits that spawns took.
+    fn read_operations(&mut self, header: &Header, input: &mut BitReader) -> Result<usize, Refusal> {
         self.news.clear();
-        let mut member = 0;
+        let (mut member, mut spawn_bits) = (0, 0);
         loop {
             let news = match Operation::read(input)? {
-                Operation::End => return Ok(()),
+                Operation::End => return Ok(spawn_bits),
                 _ if member >= MAX_MEMBERS => return Err(Refusal::Malformed),
                 Operation::Skip => {
                     member += (input.take_golomb(SKIP_ORDER)? as usize).min(MAX_MEMBERS) + 1;
@@ -228,6 +253,12 @@ impl<E: State> Mirror<E> {
                 }
                 Operation::Remove => News::Removed,
                 Operation::Confirm => News::Confirmed,
+                Operation::Spawn => {
+                    let before = input.remaining();
+                    let spawn = self.read_state(Operation::Spawn, member, header, input)?;
+                    spawn_bits += before - input.remaining();
+                    spawn
+                }
                 operation => self.read_state(operation, member, header, input)?,
             };
             self.news.push((member, news));
@@ -274,8 +305,8 @@ impl<E: State> Mirror<E> {
             state.unpack_part(Part::Cold, input)?;
         }
         row::restore(&mut state, &row)?;
-        let sample = Sample { tick: header.tick, stride: layout.stride_of(&row), row, dropped };
-        Ok(News::State { id, state, cold, sample, is_spawn, jumped })
+        let sample = Sample { tick: header.tick, stride: layout.stride_of(&row), row, dropped, jumped };
+        Ok(News::State { id, state, cold, sample, is_spawn })
     }
 
     fn store(&mut self, number: usize, news: News<E>, tick: Tick) {
@@ -288,11 +319,13 @@ impl<E: State> Mirror<E> {
         match (news, present) {
             (News::Confirmed, _) => return,
             (News::Removed, Some(track)) if is_newest => track.until = tick,
-            (News::State { id, state, cold, sample, jumped, .. }, Some(track))
+            (News::State { id, state, cold, sample, .. }, Some(track))
                 if track.id == id && track.state.kind() == state.kind() =>
             {
-                track.jumped = track.jumped.max(jumped);
-                track.insert(sample, horizon);
+                match &self.framing {
+                    Some(framing) => track.insert_smoothly(sample, horizon, framing),
+                    None => track.insert(sample, horizon),
+                }
                 // A late datagram can still bring cold fields, if none since has.
                 if is_newest || (cold && tick > track.cold_tick) {
                     track.state = state;
@@ -302,9 +335,16 @@ impl<E: State> Mirror<E> {
                 track.cold_tick = if cold { track.cold_tick.max(tick) } else { track.cold_tick };
             }
             (News::State { id, state, sample, is_spawn: true, .. }, _) if is_newest => {
-                let (samples, jumped) = (VecDeque::from([sample]), Tick::default());
-                let track =
-                    Track { id, state, samples, since: tick, until: Tick::NEVER, cold_tick: tick, jumped };
+                let (samples, correction) = (VecDeque::from([sample]), None);
+                let track = Track {
+                    id,
+                    state,
+                    samples,
+                    since: tick,
+                    until: Tick::NEVER,
+                    cold_tick: tick,
+                    correction,
+                };
                 self.departed.extend(
                     member.track.replace(track).map(|old| Track { until: old.until.min(tick), ..old }),
                 );

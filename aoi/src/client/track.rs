@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 
 use arrayvec::ArrayVec;
-use tickmesh_sim::{EntityId, Fixed, State, Tick, Vec3};
+use tickmesh_sim::{EntityId, State, Tick, Vec3};
 
-use crate::ViewTime;
-use crate::codec::row::{self, MAX_ROW, POSITION_FRACTION_BITS};
+use super::drawing::Correction;
+use crate::codec::row::{MAX_ROW, POSITION_FRACTION_BITS};
 
 #[derive(Clone, Debug)]
 pub(super) struct Sample {
@@ -16,6 +16,8 @@ pub(super) struct Sample {
     pub stride: Vec3,
     /// Bits of position that it lacks.
     pub dropped: u32,
+    /// When it last teleported, if the server was not sure that the client knew.
+    pub jumped: Tick,
 }
 
 /// An entity in a client's view.
@@ -30,7 +32,7 @@ pub struct Track<E> {
     /// The tick of the removal that ended it.
     pub(super) until: Tick,
     pub(super) cold_tick: Tick,
-    pub(super) jumped: Tick,
+    pub(super) correction: Option<Box<Correction<E>>>,
 }
 
 impl<E: State> Track<E> {
@@ -52,47 +54,6 @@ impl<E: State> Track<E> {
     /// How many bits after the binary point its position has.
     pub fn precision_bits(&self) -> u32 {
         POSITION_FRACTION_BITS - self.newest().dropped
-    }
-
-    /// Its state at `time`: between the two nearest states, or up to `max_ahead` ticks past the newest by dead
-    /// reckoning. `interval` is the ticks between snapshots.
-    pub fn state_at(&self, time: ViewTime, interval: u64, max_ahead: Fixed) -> E {
-        let next = self.samples.partition_point(|sample| ViewTime::at(sample.tick) <= time);
-        let earlier = &self.samples[next.saturating_sub(1)];
-        let Some(later) = self.samples.get(next).filter(|_| next > 0) else {
-            return self.reckon(earlier, time.ticks_after(earlier.tick).clamp(Fixed::ZERO, max_ahead));
-        };
-        if earlier.tick < self.jumped && self.jumped <= later.tick {
-            let side = if time.tick() < self.jumped { earlier } else { later };
-            return self.reckon(side, time.ticks_after(side.tick).clamp(-max_ahead, max_ahead));
-        }
-        // Silence after a state at rest means that it stayed there until it had to leave to get where it is.
-        let gap = later.tick.since(earlier.tick);
-        let span = if earlier.stride == Vec3::ZERO {
-            self.ticks_under_way(earlier, later).max(interval).min(gap)
-        } else {
-            gap
-        };
-        let fraction = time.ticks_after(later.tick.back(span)) / Fixed::int(span.min(i16::MAX as u64) as i32);
-        self.reckon(earlier, Fixed::ZERO).blend(&self.reckon(later, Fixed::ZERO), fraction.max(Fixed::ZERO))
-    }
-
-    fn ticks_under_way(&self, earlier: &Sample, later: &Sample) -> u64 {
-        let (from, to) = (row::position_of(&earlier.row), row::position_of(&later.row));
-        if later.stride == Vec3::ZERO {
-            0
-        } else {
-            (from.distance(to) / later.stride.length()).floor() as u64
-        }
-    }
-
-    fn reckon(&self, sample: &Sample, ticks: Fixed) -> E {
-        let mut state = self.state.clone();
-        row::restore(&mut state, &sample.row).expect("a row is checked before it is stored");
-        if let Some(position) = state.position_mut() {
-            *position += sample.stride * ticks;
-        }
-        state
     }
 
     pub(super) fn newest(&self) -> &Sample {

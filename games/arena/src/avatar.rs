@@ -35,7 +35,11 @@ impl Arena {
             return self.respawn_when_due(me, context);
         }
         match context.input().map_or(Fire::None, |input| input.fire) {
-            Fire::Rifle if context.tick() >= me.ready_at => self.fire_rifle(me, context),
+            Fire::Rifle if context.tick() >= me.ready_at => _ = self.fire_rifle(me, context),
+            Fire::Tracer if context.tick() >= me.ready_at => {
+                let shot = self.fire_rifle(me, context);
+                me.report_hitboxes(&shot, context);
+            }
             Fire::Rocket if context.tick() >= me.ready_at => self.launch_rocket(me, context),
             _ => {}
         }

@@ -38,7 +38,8 @@ struct Impact {
 }
 
 impl Arena {
-    pub(crate) fn fire_rifle(&self, me: &mut Avatar, context: &mut Context<Self>) {
+    /// Returns the bullet's way.
+    pub(crate) fn fire_rifle(&self, me: &mut Avatar, context: &mut Context<Self>) -> Ray {
         me.ready_at = self.deadline(Avatar::RIFLE_RELOAD_MS, context);
         let ray =
             Ray { origin: me.position + CHEST, direction: me.yaw.direction(), length: Avatar::RIFLE_RANGE };
@@ -48,6 +49,7 @@ impl Arena {
         if let Some(victim) = victim {
             context.effect(victim, Effect::Damage { attacker: context.id(), amount: Avatar::RIFLE_DAMAGE });
         }
+        Ray { length: distance, ..ray }
     }
 
     pub(crate) fn launch_rocket(&self, me: &mut Avatar, context: &mut Context<Self>) {

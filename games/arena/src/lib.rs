@@ -9,6 +9,7 @@ mod movement;
 mod pickup;
 mod protocol;
 mod scoreboard;
+mod tracer;
 mod workload;
 
 use tickmesh_sim::{

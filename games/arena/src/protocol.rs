@@ -35,6 +35,8 @@ pub enum Fire {
     Rifle,
     /// Launches a [`Rocket`](crate::Rocket).
     Rocket,
+    /// A rifle shot that also sends its shooter [`Event::Rewound`], to check lag compensation by eye.
+    Tracer,
 }
 
 /// What one entity does to another.
@@ -105,6 +107,14 @@ pub enum Event {
         victim: EntityId,
         /// Whether it died.
         fatal: bool,
+    },
+    /// Where the server had an enemy near the line of a [`Fire::Tracer`], in the world that it judged it in.
+    Rewound {
+        /// The enemy.
+        target: EntityId,
+        /// The middle of its hitbox, at the height of the shot.
+        #[field(precision_bits = 6)]
+        position: Vec3,
     },
 }
 

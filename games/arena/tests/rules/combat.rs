@@ -18,7 +18,11 @@ fn a_ten_bit_heading_hits_at_thirty_metres_in_every_direction() {
 #[test]
 fn shots_pass_through_a_teammate_and_stop_at_the_first_enemy() {
     let row = [(RED, 10), (OTHER_RED, 28), (BLUE, 30), (OTHER_BLUE, 40)];
-    for (fire, damage) in [(Fire::Rifle, Avatar::RIFLE_DAMAGE), (Fire::Rocket, Rocket::DAMAGE)] {
+    for (fire, damage) in [
+        (Fire::Rifle, Avatar::RIFLE_DAMAGE),
+        (Fire::Tracer, Avatar::RIFLE_DAMAGE),
+        (Fire::Rocket, Rocket::DAMAGE),
+    ] {
         let mut world = World::staged(&row.map(|(id, x)| (id, Vec3::int(x, 10, 0))));
         world.shoot(RED, OTHER_BLUE, fire);
         assert_eq!(row.map(|(id, _)| world.avatar(id).health), [100, 100, 100 - damage, 100]);
