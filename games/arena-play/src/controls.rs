@@ -1,0 +1,132 @@
+//! From keys and mouse to inputs.
+
+use macroquad::input::utils::{register_input_subscriber, repeat_all_miniquad_input};
+use macroquad::miniquad::{EventHandler, KeyMods};
+use macroquad::prelude::*;
+use tickmesh_arena::{Avatar, Fire, Input, Rocket};
+use tickmesh_sim::{Angle, Setup};
+
+/// A key or a letter, in the order in which they came, however slow the frame.
+#[derive(Clone, Copy, Debug)]
+pub enum Press {
+    Key(KeyCode),
+    Letter(char),
+}
+
+pub struct Keyboard {
+    subscriber: usize,
+    presses: Vec<Press>,
+}
+
+impl Keyboard {
+    pub fn new() -> Self {
+        Self { subscriber: register_input_subscriber(), presses: Vec::new() }
+    }
+
+    pub fn take(&mut self) -> Vec<Press> {
+        repeat_all_miniquad_input(self, self.subscriber);
+        clear_input_queue();
+        std::mem::take(&mut self.presses)
+    }
+}
+
+impl EventHandler for Keyboard {
+    fn update(&mut self) {}
+
+    fn draw(&mut self) {}
+
+    fn key_down_event(&mut self, key: KeyCode, _: KeyMods, repeat: bool) {
+        self.presses.extend((!repeat || key == KeyCode::Backspace).then_some(Press::Key(key)));
+    }
+
+    fn char_event(&mut self, letter: char, _: KeyMods, _: bool) {
+        self.presses.extend((!letter.is_control()).then_some(Press::Letter(letter)));
+    }
+}
+
+/// What the player wants.
+#[derive(Debug, Default)]
+pub struct Controls {
+    pub aim: Angle,
+    /// The way to walk: one of eight.
+    course: Option<Angle>,
+    /// These wait for an input, so that a tap between two ticks is not lost.
+    jump: bool,
+    trigger: Fire,
+    reload_ticks: u32,
+}
+
+impl Controls {
+    /// Reads this frame's state. `cursor` is the way from the avatar to the mouse, in the world.
+    pub fn read(&mut self, cursor: Vec2, is_typing: bool) {
+        let key = |key| !is_typing && (is_key_down(key) || is_key_pressed(key));
+        let axis = |less, more| f32::from(i8::from(key(more)) - i8::from(key(less)));
+        let way = vec2(axis(KeyCode::A, KeyCode::D), axis(KeyCode::S, KeyCode::W));
+        let button = |button| is_mouse_button_down(button) || is_mouse_button_pressed(button);
+        (self.aim, self.course) = (angle(cursor), (way != Vec2::ZERO).then(|| angle(way)));
+        self.jump |= key(KeyCode::Space);
+        if button(MouseButton::Right) {
+            self.trigger = Fire::Rocket;
+        } else if button(MouseButton::Left) {
+            self.trigger = Fire::Rifle;
+        }
+    }
+
+    /// The next tick's input.
+    ///
+    /// The game walks in eight directions around the heading, and the keys mean eight on the screen. So a walker
+    /// faces the one that is nearest to the mouse, and faces the mouse itself only in the tick of a shot.
+    pub fn input(&mut self, setup: &Setup, traced: bool) -> Input {
+        let trigger = std::mem::take(&mut self.trigger);
+        self.reload_ticks = self.reload_ticks.saturating_sub(1);
+        let (fire, reload_ms) = match trigger {
+            Fire::Rocket if self.reload_ticks == 0 => (trigger, Rocket::RELOAD_MS),
+            Fire::Rifle if self.reload_ticks == 0 => {
+                (if traced { Fire::Tracer } else { trigger }, Avatar::RIFLE_RELOAD_MS)
+            }
+            _ => (Fire::None, 0),
+        };
+        if fire != Fire::None {
+            self.reload_ticks = setup.ticks(reload_ms) + 1;
+        }
+        let input =
+            Input { heading: self.aim, jump: std::mem::take(&mut self.jump), fire, ..Input::default() };
+        let Some(course) = self.course else { return input };
+        let eighths = (course - self.aim + Angle::from_raw(1 << 12)).raw() >> 13;
+        let (walk, strafe) =
+            [(1, 0), (1, 1), (0, 1), (-1, 1), (-1, 0), (-1, -1), (0, -1), (1, -1)][usize::from(eighths)];
+        let heading = if fire == Fire::None { course - Angle::from_raw(eighths << 13) } else { self.aim };
+        Input { heading, walk, strafe, ..input }
+    }
+}
+
+fn angle(way: Vec2) -> Angle {
+    Angle::from_raw((way.y.atan2(way.x) / std::f32::consts::TAU * 65_536.0).round() as i32 as u16)
+}
+
+#[cfg(test)]
+mod tests {
+    use tickmesh_arena::{Arena, Entity};
+    use tickmesh_sim::{Fixed, Game, State};
+
+    use super::*;
+
+    #[test]
+    fn a_key_walks_the_same_way_wherever_the_mouse_is() {
+        let setup = Setup { workload: "field".into(), players: 100, tick_hz: 60 };
+        let (arena, start) = (Arena::new(&setup).unwrap(), tickmesh_sim::Vec3::int(50, 50, 0));
+        for (course, aim) in
+            (0..8).flat_map(|eighth| (0..360).map(move |aim| (Angle::degrees(eighth * 45), aim)))
+        {
+            let mut controls =
+                Controls { aim: Angle::degrees(aim), course: Some(course), ..Controls::default() };
+            let mut me = Entity::from(Avatar { position: start, health: 1, ..Avatar::default() });
+            arena.movement(&mut me, &controls.input(&setup, false));
+            assert!(
+                me.position()
+                    .unwrap()
+                    .is_within(Fixed::ratio(1, 1_000), start + course.direction() * Fixed::ratio(1, 12))
+            );
+        }
+    }
+}

@@ -1,1 +1,0 @@
-//! tickmesh-arena-play

@@ -1,0 +1,150 @@
+//! The command line.
+
+use std::net::SocketAddr;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::PossibleValuesParser;
+use clap::{ArgGroup, Parser, ValueEnum, value_parser};
+use tickmesh::client::{Config, Interpolation, Rates};
+use tickmesh_arena::Workload;
+
+pub const TIME_SCALES: RangeInclusive<f64> = 0.0625..=8.0;
+
+/// The arena game in a window. With no flags, it starts a server with bots inside itself. F1 lists the keys.
+#[derive(Debug, Parser)]
+#[command(name = "arena-play", version, group = ArgGroup::new("remote").args(["server", "token"]))]
+#[command(group = ArgGroup::new("elsewhere").args(["server", "token", "replay"]))]
+pub struct Options {
+    /// Your name, of which the game keeps 12 bytes. "spectator" only watches
+    #[arg(long, value_name = "TEXT", default_value = "player", conflicts_with = "token", value_parser = name)]
+    pub name: String,
+    /// How fast time runs, on the listen server or in a recording
+    #[arg(long, value_name = "FACTOR", default_value_t = 1.0, conflicts_with = "remote")]
+    #[arg(value_parser = |text: &str| within(text, TIME_SCALES))]
+    pub time_scale: f64,
+    /// Play this recording back
+    #[arg(long, value_name = "FILE")]
+    pub replay: Option<PathBuf>,
+    /// On leaving, print what happened as one JSON object
+    #[arg(long)]
+    pub json: bool,
+
+    /// Other players
+    #[arg(help_heading = "Listen server", long, value_name = "N", default_value_t = 23)]
+    #[arg(conflicts_with = "elsewhere", value_parser = value_parser!(u32).range(..=500))]
+    pub bots: u32,
+    /// The world
+    #[arg(help_heading = "Listen server", long, default_value = "arena", conflicts_with = "elsewhere")]
+    #[arg(value_parser = PossibleValuesParser::new(Workload::NAMES))]
+    pub workload: String,
+    /// Workers that share it
+    #[arg(help_heading = "Listen server", long, value_name = "N", default_value_t = 7)]
+    #[arg(conflicts_with = "elsewhere", value_parser = value_parser!(u8).range(1..=16))]
+    pub workers: u8,
+    /// Decides where everyone starts, and what the bots do
+    #[arg(help_heading = "Listen server", long, value_name = "N", default_value_t = 1)]
+    #[arg(conflicts_with = "elsewhere")]
+    pub seed: u64,
+
+    /// Connect with the base64 token in this file, as `tickmesh token` prints it. "-" is standard input
+    #[arg(help_heading = "A real server", long, value_name = "FILE")]
+    pub token: Option<PathBuf>,
+    /// Connect to this server, with a token made from its key file
+    #[arg(help_heading = "A real server", long, value_name = "IP:PORT")]
+    pub server: Option<SocketAddr>,
+    /// The server's key
+    #[arg(help_heading = "A real server", long, value_name = "FILE", default_value = "tickmesh.key")]
+    #[arg(requires = "server")]
+    pub key_file: PathBuf,
+    /// The server's protocol id. Decimal, or hex after 0x
+    #[arg(help_heading = "A real server", long, value_name = "N", default_value_t = 1, requires = "server")]
+    #[arg(value_parser = id)]
+    pub protocol_id: u64,
+    /// Your account. Even is red, and odd is blue [default: random]
+    #[arg(help_heading = "A real server", long, value_name = "N", requires = "server", value_parser = id)]
+    pub client_id: Option<u64>,
+
+    /// Delay added each way
+    #[arg(
+        help_heading = "Fake lag",
+        long,
+        value_name = "MS",
+        default_value_t = 0,
+        conflicts_with = "replay"
+    )]
+    #[arg(value_parser = value_parser!(u64).range(..=2_000))]
+    pub latency_ms: u64,
+    /// The most that is added to it at random
+    #[arg(
+        help_heading = "Fake lag",
+        long,
+        value_name = "MS",
+        default_value_t = 0,
+        conflicts_with = "replay"
+    )]
+    #[arg(value_parser = value_parser!(u64).range(..=2_000))]
+    pub jitter_ms: u64,
+    /// The share of datagrams lost each way
+    #[arg(help_heading = "Fake lag", long, value_name = "FRACTION", default_value_t = 0.0)]
+    #[arg(conflicts_with = "replay", value_parser = |text: &str| within(text, 0.0..=1.0))]
+    pub loss: f64,
+
+    /// Bytes a second to ask for. 0 is as many as the server allows
+    #[arg(help_heading = "Rates", long, value_name = "BYTES", default_value_t = 0)]
+    rate: u32,
+    /// Snapshots a second to ask for
+    #[arg(help_heading = "Rates", long, value_name = "HZ", default_value_t = 30)]
+    updaterate: u16,
+    /// Input packets a second to ask for
+    #[arg(help_heading = "Rates", long, value_name = "HZ", default_value_t = 30)]
+    cmdrate: u16,
+    /// How others are drawn
+    #[arg(help_heading = "Rates", long, value_name = "MODE", default_value = "fixed")]
+    interpolation: Mode,
+    /// The fixed delay, and where an adaptive one starts
+    #[arg(help_heading = "Rates", long, value_name = "MS", default_value_t = 100)]
+    #[arg(value_parser = value_parser!(u64).range(..=750))]
+    interpolation_ms: u64,
+    /// Move only when the server says so
+    #[arg(help_heading = "Rates", long)]
+    no_prediction: bool,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Mode {
+    Off,
+    Fixed,
+    Adaptive,
+}
+
+impl Options {
+    pub fn config(&self) -> Config {
+        Config {
+            rates: Rates { bytes_per_s: self.rate, update_hz: self.updaterate, command_hz: self.cmdrate },
+            interpolation: Duration::from_millis(self.interpolation_ms),
+            interpolation_mode: match self.interpolation {
+                Mode::Off => Interpolation::Off,
+                Mode::Fixed => Interpolation::Fixed,
+                Mode::Adaptive => Interpolation::Adaptive,
+            },
+            predict: !self.no_prediction,
+            ..Config::default()
+        }
+    }
+}
+
+fn within(text: &str, range: RangeInclusive<f64>) -> Result<f64, String> {
+    let number = text.parse().ok().filter(|number| range.contains(number));
+    number.ok_or_else(|| format!("it must be a number from {} to {}", range.start(), range.end()))
+}
+
+fn name(text: &str) -> Result<String, String> {
+    let most = tickmesh_wire::USER_DATA_BYTES;
+    if text.len() <= most { Ok(text.to_owned()) } else { Err(format!("a token holds {most} bytes")) }
+}
+
+fn id(text: &str) -> Result<u64, std::num::ParseIntError> {
+    text.strip_prefix("0x").map_or_else(|| text.parse(), |digits| u64::from_str_radix(digits, 16))
+}
