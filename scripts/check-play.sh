@@ -108,8 +108,8 @@ play --server "$address" --name Grace
 xdotool keydown w keydown d sleep 1.5 keyup w keyup d
 chat Grace "hello, server"
 leave '.moved[0] > 0.5 and .moved[1] > 0.5' '.handoffs == null and .updaterate > 5'
-"$binaries/tickmesh" token --server "$address" --client-id 7 --user-data Linus >token
-play --token token
+"$binaries/tickmesh" token --server "$address" --client-id 7 --user-data Linus >linus.txt
+play --token linus.txt
 chat Linus "by token"
 leave '.moved == [0, 0]'
 kill "$server"

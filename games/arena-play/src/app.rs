@@ -18,6 +18,8 @@ use crate::player::Player;
 use crate::scene::{Scene, flat, name_of};
 
 const SEEK_S: f64 = 5.0;
+/// The most of a recording that one frame plays, however slow it is.
+const LONGEST_WIND_S: f64 = 0.5;
 /// Keeps a window without vertical sync from spinning.
 const SHORTEST_FRAME: Duration = Duration::from_millis(4);
 
@@ -106,7 +108,7 @@ impl App {
                     self.failure = (why != Ended::Left).then(|| why.to_string());
                 }
             }
-            Source::Recording(_) => self.wind(elapsed.as_secs_f64(), true),
+            Source::Recording(_) => self.wind(elapsed.as_secs_f64().min(LONGEST_WIND_S), true),
         }
         if self.scene.my_place().is_some() && !std::mem::replace(&mut self.has_begun, true) {
             self.say("In the game. F1 lists the keys".into());

@@ -61,8 +61,7 @@ impl Player {
         self.live.advance(elapsed);
         let (client, now) = (&self.live.client, self.live.now);
         (scene.now, scene.me, scene.rules) = (now.as_secs_f64(), client.avatar_id(), client.rules().cloned());
-        scene.entities.clear();
-        scene.entities.extend(client.entities(now));
+        // Shots are aimed at the last frame, which the scene still holds.
         while let Some(rules) = scene.rules.clone().filter(|_| self.live.client.input_due(now)) {
             let input = self.controls.input(&rules.setup, self.traces);
             self.live.client.push_input(now, input);
@@ -70,6 +69,8 @@ impl Player {
         }
         self.live.transmit();
 
+        scene.entities.clear();
+        scene.entities.extend(self.live.client.entities(now));
         let mut me = self.live.client.avatar(now);
         self.start = self.start.or(me.as_ref().and_then(State::position));
         if let Some(Entity::Avatar(me)) = me.as_mut().filter(|_| self.live.client.config().predict) {

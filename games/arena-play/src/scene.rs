@@ -49,7 +49,7 @@ pub enum Flash {
 impl Flash {
     pub fn seconds(&self) -> f64 {
         match self {
-            Self::Tracer { .. } | Self::Marker => 0.25,
+            Self::Tracer { .. } | Self::Marker => 0.3,
             Self::Blast(_) | Self::Wound { .. } | Self::Pain => 0.55,
             Self::Rewound { .. } => 2.5,
         }

@@ -107,7 +107,7 @@ pub fn flashes(camera: &Camera, scene: &Scene) {
             _ if left <= 0.0 => {}
             Flash::Tracer { from, to, team } => {
                 let [from, to] = [from.move_towards(to, 0.9), to].map(|end| camera.to_screen(end));
-                line(from, to, 5.0, team_colour(team).with_alpha(0.3 * left));
+                line(from, to, 5.0, team_colour(team).with_alpha(0.45 * left));
                 line(from.lerp(to, age * age), to, 1.5, WHITE.with_alpha(left));
                 glow(from, metre * 0.9, pen::WARM.with_alpha(0.9 * left * left));
                 sparks(to, metre * 0.7 * spread, 5, pen::WARM.with_alpha(left));

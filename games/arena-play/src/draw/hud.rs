@@ -30,7 +30,7 @@ pub fn minimap(camera: &Camera, scene: &Scene, level: &Level, borders: Option<&B
     }
     let [near, far] = [Vec2::ZERO, screen()].map(|pixel| at(camera.to_world(pixel)));
     fill(near, far - near, WHITE.with_alpha(0.06));
-    for (id, avatar) in scene.avatars().filter(|(_, avatar)| avatar.is_alive()) {
+    for (id, avatar) in scene.avatars().filter(|(id, avatar)| avatar.is_alive() || Some(*id) == scene.me) {
         let (radius, colour) =
             if Some(id) == scene.me { (3.0, WHITE) } else { (2.2, team_colour(avatar.team)) };
         disc(at(flat(avatar.position)), radius, colour);
@@ -81,11 +81,18 @@ fn score(pen: &Pen, scene: &Scene) {
     }
 }
 
+/// Keeps a line of text that starts at `at` legible over the game.
+fn backing(at: Vec2, width: f32, alpha: f32) {
+    fill(at - vec2(4.0, 15.0), vec2(width + 8.0, 20.0), pen::PANEL.with_alpha(0.7 * alpha));
+}
+
 fn kills(pen: &Pen, scene: &Scene) {
     for (row, kill) in scene.kills.iter().enumerate() {
         let alpha = (kill.at + KILL_SHOWN_S - scene.now).clamp(0.0, 1.0) as f32;
         let [(killer, killers), (dead, deads)] = &kill.players;
-        let end = vec2(screen().x - MARGIN, MARGIN + 14.0 + 21.0 * row as f32);
+        let end = vec2(screen().x - MARGIN, MARGIN + 14.0 + 20.0 * row as f32);
+        let width = pen.width(&format!("{killer}{dead}"), Face::Plain(15)) + pen.width(" → ", Face::Mono(13));
+        backing(end - vec2(width, 0.0), width, alpha);
         let end = pen.right(dead, end, Face::Plain(15), team_colour(*deads).with_alpha(alpha));
         let end = pen.right(" → ", end, Face::Mono(13), pen::DIM.with_alpha(alpha));
         pen.right(killer, end, Face::Plain(15), team_colour(*killers).with_alpha(alpha));
@@ -97,14 +104,11 @@ fn chat(pen: &Pen, app: &App) {
     for (row, line) in app.chat.lines.iter().rev().enumerate() {
         let left = if app.chat.draft.is_some() { 1.0 } else { line.at + CHAT_SHOWN_S - get_time() };
         let (alpha, at) = (left.clamp(0.0, 1.0) as f32, bottom - vec2(0.0, 20.0 * row as f32));
+        let colour = if line.speaker.is_empty() { pen::DIM } else { pen::INK };
+        backing(at, pen.width(&line.speaker, face) + pen.width(&line.text, face), alpha);
         let at =
             pen.write(&line.speaker, at, face, line.team.map_or(pen::DIM, team_colour).with_alpha(alpha));
-        pen.write(
-            &line.text,
-            at,
-            face,
-            if line.speaker.is_empty() { pen::DIM } else { pen::INK }.with_alpha(alpha),
-        );
+        pen.write(&line.text, at, face, colour.with_alpha(alpha));
     }
     if let Some((team_only, text)) = &app.chat.draft {
         panel(bottom + vec2(-2.0, 10.0), vec2((pen.width(text, face) + 80.0).max(360.0), 28.0));

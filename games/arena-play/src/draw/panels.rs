@@ -40,7 +40,6 @@ pub fn draw(pen: &Pen, app: &App) {
 /// Draws a panel in the middle, and returns its corner.
 fn centred_panel(size: Vec2) -> Vec2 {
     let corner = ((screen() - size) / 2.0).round();
-    fill(corner, size, pen::PANEL);
     panel(corner, size);
     corner
 }

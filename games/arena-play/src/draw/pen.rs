@@ -5,7 +5,7 @@ use macroquad::prelude::*;
 use tickmesh_arena::Team;
 
 pub const VOID: Color = Color::from_hex(0x07090f);
-pub const PANEL: Color = Color::new(0.03, 0.04, 0.07, 0.86);
+pub const PANEL: Color = Color::new(0.03, 0.04, 0.07, 0.96);
 pub const EDGE: Color = Color::from_hex(0x2b3650);
 pub const INK: Color = Color::from_hex(0xeef2fa);
 pub const DIM: Color = Color::from_hex(0x93a0bc);
