@@ -163,7 +163,7 @@ impl Player {
             "updaterate": rates.update_hz,
             "cmdrate": rates.command_hz,
             "tick_hz": rates.tick_hz,
-            "handoffs": self.live.listen_server().map(|listen| listen.handoffs()),
+            "handoffs": self.live.listen_server().map(|listen| listen.session_handoffs()),
         })
     }
 }

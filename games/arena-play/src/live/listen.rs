@@ -78,7 +78,7 @@ impl Listen {
     }
 
     /// How often a session has moved to another worker.
-    pub fn handoffs(&self) -> u64 {
+    pub fn session_handoffs(&self) -> u64 {
         self.simulation.totals().counters.session_handoffs
     }
 }
