@@ -59,6 +59,8 @@ mod config;
 mod inputs;
 mod play;
 mod prediction;
+#[cfg(feature = "socket")]
+pub mod socket;
 mod status;
 
 pub use client::Client;

@@ -1,0 +1,1 @@
+//! tickmesh-c-abi

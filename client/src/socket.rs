@@ -1,0 +1,1 @@
+//! A client on a plain UDP socket.
