@@ -71,6 +71,7 @@ pub fn expand(input: &DeriveInput, usage: Usage) -> syn::Result<TokenStream> {
     });
     let opening = format!("{name} {{\n");
     let blend = blend(input, &variants);
+    let reflection = crate::reflect::expand(input, usage)?;
 
     Ok(quote! {
         #[automatically_derived]
@@ -109,6 +110,10 @@ pub fn expand(input: &DeriveInput, usage: Usage) -> syn::Result<TokenStream> {
                 out.push_str(#opening);
                 #(#descriptions)*
                 out.push('}');
+            }
+
+            fn reflect() -> ::tickmesh_sim::schema::reflect::Type {
+                #reflection
             }
         }
     })

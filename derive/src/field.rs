@@ -151,6 +151,12 @@ impl Field {
         self.stored().map_or(quote!(#data::conform(#value)), |stored| quote!(#stored.conform::<#ty>(#value)))
     }
 
+    /// An expression for the field's reflected `Type`.
+    pub fn reflect(&self) -> TokenStream {
+        let (ty, data) = (&self.ty, self.as_data());
+        self.stored().map_or(quote!(#data::reflect()), |stored| quote!(#stored.reflect::<#ty>()))
+    }
+
     /// Appends one line about the field to the schema text `out`.
     pub fn describe(&self) -> TokenStream {
         let flags = [

@@ -4,6 +4,7 @@ mod data;
 mod field;
 mod kind;
 mod kinds;
+mod reflect;
 
 use proc_macro::TokenStream;
 use syn::{Data, DeriveInput, Error, parse_macro_input};

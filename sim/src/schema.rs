@@ -3,6 +3,7 @@
 mod data;
 mod lanes;
 mod quantiser;
+pub mod reflect;
 mod state;
 
 pub use data::{Data, List, Text};

@@ -4,6 +4,7 @@ use std::fmt::Debug;
 
 use tickmesh_wire::bits::{BitReader, BitSink, Malformed, bits_for};
 
+use super::reflect::{Count, Number, Record, Scalar, Type};
 use crate::{Angle, EntityId, Fixed, Group, Tick, Vec3};
 
 /// A list of at most `N` items, stored inline.
@@ -58,23 +59,29 @@ pub trait Data: Clone + Debug + PartialEq + Send + 'static {
 
     /// Appends the type's shape to a schema text.
     fn describe(out: &mut String);
+
+    /// The names, types and ranges of what [`Data::pack`] writes. An implementation by hand can return
+    /// those of a type that packs the same way; without that, its game cannot be exported to C.
+    fn reflect() -> Type {
+        Type::Opaque(std::any::type_name::<Self>().to_owned())
+    }
 }
 
-/// `Data` for a type that is `$bits` bits of a `u64`.
+/// `Data` for a type that is one number, in the low bits of a `u64`.
 macro_rules! word_data {
-    ($($ty:ty: $bits:literal, $to:expr, $from:expr $(, $blend:path)?;)*) => {$(
+    ($($ty:ty: $scalar:ident, $to:expr, $from:expr $(, $blend:path)?;)*) => {$(
         impl Data for $ty {
-            const MAX_BITS: usize = $bits;
+            const MAX_BITS: usize = Scalar::$scalar.bits() as usize;
 
             #[inline]
             fn pack(&self, out: &mut impl BitSink) {
                 let word: u64 = ($to as fn($ty) -> u64)(*self);
-                if $bits == 64 { out.put_u64(word) } else { out.put(word, $bits) }
+                if Self::MAX_BITS == 64 { out.put_u64(word) } else { out.put(word, Self::MAX_BITS as u32) }
             }
 
             #[inline]
             fn unpack(input: &mut BitReader) -> Result<Self, Malformed> {
-                (if $bits == 64 { input.take_u64() } else { input.take($bits) }).map($from)
+                (if Self::MAX_BITS == 64 { input.take_u64() } else { input.take(Self::MAX_BITS as u32) }).map($from)
             }
 
             $(fn blend(&self, later: &Self, fraction: Fixed) -> Self {
@@ -84,25 +91,29 @@ macro_rules! word_data {
             fn describe(out: &mut String) {
                 out.push_str(stringify!($ty));
             }
+
+            fn reflect() -> Type {
+                Type::Number(Number::plain(Scalar::$scalar))
+            }
         }
     )*};
 }
 
 word_data! {
-    bool: 1, u64::from, |word| word == 1;
-    u8: 8, u64::from, |word| word as u8;
-    u16: 16, u64::from, |word| word as u16;
-    u32: 32, u64::from, |word| word as u32;
-    u64: 64, u64::from, u64::from;
-    i8: 8, |value| value.cast_unsigned().into(), |word| word as i8;
-    i16: 16, |value| value.cast_unsigned().into(), |word| word as i16;
-    i32: 32, |value| value.cast_unsigned().into(), |word| word as i32;
-    i64: 64, i64::cast_unsigned, u64::cast_signed;
-    Fixed: 32, |value| value.raw().cast_unsigned().into(), |word| Fixed::from_raw(word as i32), Fixed::lerp;
-    Angle: 16, |value| value.raw().into(), |word| Angle::from_raw(word as u16), Angle::lerp;
-    EntityId: 64, |id| id.0, EntityId;
-    Tick: 64, |tick| tick.0, Tick;
-    Group: 32, |group| group.0.into(), |word| Group(word as u32);
+    bool: Bool, u64::from, |word| word == 1;
+    u8: U8, u64::from, |word| word as u8;
+    u16: U16, u64::from, |word| word as u16;
+    u32: U32, u64::from, |word| word as u32;
+    u64: U64, u64::from, u64::from;
+    i8: I8, |value| value.cast_unsigned().into(), |word| word as i8;
+    i16: I16, |value| value.cast_unsigned().into(), |word| word as i16;
+    i32: I32, |value| value.cast_unsigned().into(), |word| word as i32;
+    i64: I64, i64::cast_unsigned, u64::cast_signed;
+    Fixed: Fixed, |value| value.raw().cast_unsigned().into(), |word| Fixed::from_raw(word as i32), Fixed::lerp;
+    Angle: Angle, |value| value.raw().into(), |word| Angle::from_raw(word as u16), Angle::lerp;
+    EntityId: EntityId, |id| id.0, EntityId;
+    Tick: Tick, |tick| tick.0, Tick;
+    Group: Group, |group| group.0.into(), |word| Group(word as u32);
 }
 
 impl Data for () {
@@ -116,6 +127,10 @@ impl Data for () {
 
     fn describe(out: &mut String) {
         out.push_str("()");
+    }
+
+    fn reflect() -> Type {
+        Type::Struct(Record { name: "Unit".to_owned(), doc: String::new(), fields: Vec::new() })
     }
 }
 
@@ -138,6 +153,10 @@ impl Data for Vec3 {
 
     fn describe(out: &mut String) {
         out.push_str("Vec3");
+    }
+
+    fn reflect() -> Type {
+        Type::Vec3(Number::plain(Scalar::Fixed))
     }
 }
 
@@ -170,6 +189,10 @@ impl<T: Data> Data for Option<T> {
     fn describe(out: &mut String) {
         describe_container::<T>("Option", out);
     }
+
+    fn reflect() -> Type {
+        Type::Option(T::reflect().into())
+    }
 }
 
 impl<T: Data, const N: usize> Data for [T; N] {
@@ -200,6 +223,10 @@ impl<T: Data, const N: usize> Data for [T; N] {
     fn describe(out: &mut String) {
         describe_container::<T>(&format!("Array {N}"), out);
     }
+
+    fn reflect() -> Type {
+        Type::List(Count::Exactly(N), T::reflect().into())
+    }
 }
 
 impl<T: Data, const N: usize> Data for List<T, N> {
@@ -229,6 +256,10 @@ impl<T: Data, const N: usize> Data for List<T, N> {
     fn describe(out: &mut String) {
         describe_container::<T>(&format!("List {N}"), out);
     }
+
+    fn reflect() -> Type {
+        Type::List(Count::AtMost(N), T::reflect().into())
+    }
 }
 
 impl<const N: usize> Data for Text<N> {
@@ -247,9 +278,13 @@ impl<const N: usize> Data for Text<N> {
     fn describe(out: &mut String) {
         out.push_str(&format!("Text {N}"));
     }
+
+    fn reflect() -> Type {
+        Type::Text(Count::AtMost(N))
+    }
 }
 
-const LENGTH_ORDER: u32 = 4;
+pub(super) const LENGTH_ORDER: u32 = 4;
 const VEC_BYTES_PER_BIT: usize = 8;
 const VEC_FREE_BYTES: usize = 64 << 10;
 
@@ -293,6 +328,10 @@ impl<T: Data> Data for Vec<T> {
     fn describe(out: &mut String) {
         describe_container::<T>("Vec", out);
     }
+
+    fn reflect() -> Type {
+        Type::List(Count::Any, T::reflect().into())
+    }
 }
 
 impl Data for String {
@@ -313,5 +352,9 @@ impl Data for String {
 
     fn describe(out: &mut String) {
         out.push_str("String");
+    }
+
+    fn reflect() -> Type {
+        Type::Text(Count::Any)
     }
 }

@@ -2,6 +2,7 @@
 
 use tickmesh_wire::bits::{BitReader, BitSink, Malformed, bits_for};
 
+use super::reflect::{Number, Type};
 use crate::{Angle, Data, Fixed, Vec3};
 
 /// A type that can be given a `range` or `precision_bits`: one number, or three.
@@ -94,7 +95,7 @@ impl Numeric for Angle {
 }
 
 /// Maps the raw values from `min` to `max` onto the steps from zero up.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Quantiser {
     min: i64,
     max: i64,
@@ -132,6 +133,10 @@ impl Quantiser {
     /// The same range at full precision.
     pub const fn exact(self) -> Self {
         Self { dropped_bits: 0, ..self }
+    }
+
+    pub(super) const fn limits(self) -> (i64, i64) {
+        (self.min, self.max)
     }
 
     const fn last_step(self) -> u32 {
@@ -189,6 +194,15 @@ impl Quantiser {
             value.set_axis(axis, self.min + (i64::from(self.step_of(raw)) << self.dropped_bits));
         }
         clamped
+    }
+
+    /// Describes what [`Quantiser::pack`] writes.
+    pub fn reflect<T: Numeric>(self) -> Type {
+        match (T::reflect(), T::AXES) {
+            (Type::Number(number), 1) => Type::Number(Number { quantiser: Some(self), ..number }),
+            (Type::Vec3(axis), 3) => Type::Vec3(Number { quantiser: Some(self), ..axis }),
+            _ => Type::Opaque(std::any::type_name::<T>().to_owned()),
+        }
     }
 
     /// Appends the range and precision to a schema text.
