@@ -1,1 +1,3 @@
-//! tickmesh-arena-c
+//! The arena's client as a C library. `arena-header` prints its header, and `example.c` uses it.
+
+tickmesh_c_abi::export!("arena", tickmesh_arena::Arena);

@@ -1,0 +1,99 @@
+//! A game with every sort of type, names and comments that C dislikes, and a panic on request.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use tickmesh_sim::*;
+
+/// Only a client panics.
+pub static IS_SERVER: AtomicBool = AtomicBool::new(false);
+
+#[derive(Clone, Debug, Default, PartialEq, State)]
+pub struct Keeper {
+    #[field(unsent)]
+    secret: List<Option<Text<3>>, 2>,
+    #[field(position)]
+    position: Vec3,
+    /// This would end a comment: */ and this is a trigraph: ??/
+    class: u8,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Data)]
+pub struct Input {
+    #[field(range = -2..=2)]
+    speed: Fixed,
+    panic: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Data)]
+pub enum Feed {
+    Nothing,
+    Hay(#[field(range = 1..=9)] u8),
+    RawMeat(i8, u64),
+    Default { r#type: Text<3> },
+}
+
+#[derive(Clone, Debug, PartialEq, Data)]
+pub struct Parcel {
+    small: (),
+    bytes: [i8; 2],
+    wide: i64,
+    group: Group,
+    yaw: Angle,
+    #[field(range = -10..=10, precision_bits = 2)]
+    place: Vec3,
+    grid: [[u16; 3]; 2],
+    none: [u8; 0],
+    feeds: List<Option<Feed>, 3>,
+    tags: Vec<Text<4>>,
+    notes: Vec<String>,
+    last: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Data)]
+pub enum Message {
+    /// The server sends it back, and then what it read.
+    Parcel(Parcel),
+    Read(String),
+}
+
+pub struct Zoo;
+
+impl Game for Zoo {
+    const NAME: &'static str = "zoo \"2\"";
+
+    type Entity = Keeper;
+    type Input = Input;
+    type Effect = ();
+    type Message = Message;
+    type Event = Text<8>;
+    type Outbox = ();
+    type Bot = ();
+
+    fn new(_: &Setup) -> Result<Self, String> {
+        Ok(Self)
+    }
+
+    fn geometry(&self) -> Geometry {
+        Geometry { side: Fixed::int(1_000), view_radius: Fixed::int(50), reach: Fixed::ONE }
+    }
+
+    fn join(&self, _: &Join, _: &mut Context<Self>) -> Joined<Keeper> {
+        Joined::Player(Keeper { position: Vec3::int(10, 20, 3), class: 7, ..Keeper::default() })
+    }
+
+    fn movement(&self, me: &mut Keeper, input: &Input) {
+        assert!(!input.panic || IS_SERVER.load(Ordering::Relaxed), "the lion is out");
+        me.position.x += input.speed / 60;
+    }
+
+    fn step(&self, _: &mut Keeper, context: &mut Context<Self>) {
+        if context.tick().0.is_multiple_of(10) {
+            context.event(Audience::Owner, Text::from("roar").unwrap());
+        }
+    }
+
+    fn message(&self, _: &mut Keeper, message: &Message, context: &mut Context<Self>) {
+        context.send(Audience::Owner, message.clone());
+        context.send(Audience::Owner, Message::Read(format!("{message:?}")));
+    }
+}
