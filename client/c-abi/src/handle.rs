@@ -123,7 +123,7 @@ impl<G: Game> Handle<G> {
         let elapsed = moment - self.first_moment.unwrap_or(moment);
         if !moment.is_finite() || elapsed > MOST_SECONDS {
             return Err(bad_argument(format!(
-                "`now` is {moment}, which is not a time in seconds on this client's clock"
+                "`now` is {moment:?}, which is not a time in seconds on this client's clock"
             )));
         }
         self.first_moment.get_or_insert(moment);

@@ -131,6 +131,6 @@ pub fn raw_of_real(number: Number, value: f64) -> Result<i128, String> {
         Scalar::Angle => Ok((value.rem_euclid(TAU) / TAU * STEPS).round() as i128 % (max + 1)),
         _ => Some((value * STEPS).round() as i128)
             .filter(|raw| (min..=max).contains(raw))
-            .ok_or_else(|| format!("is {value}, not {}", range_text(number))),
+            .ok_or_else(|| format!("is {value:?}, not {}", range_text(number))),
     }
 }

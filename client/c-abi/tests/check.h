@@ -15,10 +15,10 @@
         frame; \
     }
 
-typedef struct token {
+typedef struct token_file {
     char bytes[4096];
     size_t size;
-} token;
+} token_file;
 
 static inline void check(int holds, const char *condition, const char *file, int line) {
     if (!holds) {
@@ -48,8 +48,8 @@ static inline void nap(void) {
     nanosleep(&pause, NULL);
 }
 
-static inline token read_token(const char *path) {
-    token read = {{0}, 0};
+static inline token_file read_token(const char *path) {
+    token_file read = {{0}, 0};
     FILE *file = fopen(path, "rb");
     if (!file) {
         perror(path);

@@ -82,7 +82,7 @@ static void play(const players *both) {
 }
 
 int main(void) {
-    const token arena_token = read_token("arena.token"), market_token = read_token("market.token");
+    const token_file arena_token = read_token("arena.token"), market_token = read_token("market.token");
     const struct sockaddr_in local = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
     players both = {NULL, NULL, socket(AF_INET, SOCK_DGRAM | SOCK_NONBLOCK, 0)};
     market_config config;

@@ -18,8 +18,8 @@ static zoo_status status_of(zoo_client *client) {
     return status;
 }
 
-static zoo_client *join(const char *token_file) {
-    const token ticket = read_token(token_file);
+static zoo_client *join(const char *path) {
+    const token_file ticket = read_token(path);
     zoo_client *client = NULL;
     CHECK(zoo_connect(ticket.bytes, ticket.size, NULL, &client) == ZOO_OK);
     UNTIL(status_of(client) == ZOO_STATUS_PLAYING, UPDATE(client))
@@ -122,7 +122,7 @@ static void values_out_of_range_are_named(zoo_client *client) {
     const zoo_interest interest = {.shape = ZOO_SHAPE_SPHERE, .radius = -1};
     REFUSED(zoo_set_interest(client, &interest), "`radius` is -1, not from 0 to 32000");
     REFUSED(zoo_update(client, INFINITY, NULL), "`now` is inf");
-    REFUSED(zoo_update(client, 1e300, NULL), "`now` is 1");
+    REFUSED(zoo_update(client, 1e300, NULL), "`now` is 1e300");
     zoo_datagram datagram;
     REFUSED(zoo_transmit(client, &datagram), "the client has a socket");
 }
@@ -153,7 +153,7 @@ static void null_pointers_are_named(zoo_client *client) {
 }
 
 static void bad_tokens_configs_and_headers_are_refused(void) {
-    const token ticket = read_token("zoo-2.token");
+    const token_file ticket = read_token("zoo-2.token");
     zoo_client *client = NULL;
     zoo_config config;
     REFUSED(zoo_connect(NULL, 0, NULL, &client), "`token` is null");
@@ -176,7 +176,7 @@ static void bad_tokens_configs_and_headers_are_refused(void) {
 }
 
 static void older_and_newer_programs_get_the_fields_that_they_know(void) {
-    const token ticket = read_token("zoo-2.token");
+    const token_file ticket = read_token("zoo-2.token");
     zoo_client *client = NULL;
     struct { zoo_config known; uint32_t later; } config = {.later = 9};
     struct { zoo_stats known; uint64_t later; } stats = {.known.loss_in = 9, .later = 9};
