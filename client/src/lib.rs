@@ -60,6 +60,8 @@ mod delay;
 mod inputs;
 mod play;
 mod prediction;
+#[cfg(feature = "socket")]
+pub mod socket;
 mod status;
 mod traffic;
 
