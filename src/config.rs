@@ -139,7 +139,7 @@ impl InForce {
         let setting = |(key, flag): (String, &Arg)| {
             let is_text = flag
                 .get_value_names()
-                .is_some_and(|names| ["FILE", "NAME", "SPEC", "ARG"].contains(&names[0].as_str()));
+                .is_some_and(|names| ["FILE", "DIR", "NAME", "SPEC", "ARG"].contains(&names[0].as_str()));
             let value = |raw: &std::ffi::OsStr| {
                 if is_text { raw.to_string_lossy().as_ref().into() } else { typed(&raw.to_string_lossy()) }
             };

@@ -11,6 +11,7 @@ use tickmesh_shard_workers::{Monitor, Totals};
 use tickmesh_sim::engine::Genesis;
 use tickmesh_sim::{EntityId, Game, Tick};
 
+use crate::desyncs::DesyncFolder;
 use crate::{Failure, cli, output};
 
 /// Outbox items that may wait for the game's storage. When it is full the world waits, since none may be lost.
@@ -43,6 +44,7 @@ pub(crate) struct Ledger<G: Game> {
     game: Arc<G>,
     recorder: Option<Recorder>,
     recording_failed: bool,
+    pub desyncs: Option<DesyncFolder>,
     outbox: Option<(crossbeam_channel::Sender<Letter<G>>, JoinHandle<u64>)>,
     pub ticks: u64,
     pub hash: u64,
@@ -61,6 +63,7 @@ impl<G: Game> Ledger<G> {
             game: Arc::clone(game),
             recorder: None,
             recording_failed: false,
+            desyncs: None,
             outbox: None,
             ticks: 0,
             hash: 0,
@@ -122,6 +125,12 @@ impl<G: Game> Ledger<G> {
                     .map(|report| report.max_update_age)
                     .fold(window.max_update_age, Duration::max);
                 window.fewest_players = window.fewest_players.min(self.players);
+            }
+            if let Some(folder) = &mut self.desyncs {
+                reports
+                    .iter()
+                    .flat_map(|report| &report.desyncs)
+                    .for_each(|desync| folder.save::<G>(tick, desync));
             }
             let first = letters.len();
             letters.extend(

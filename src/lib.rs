@@ -7,6 +7,7 @@
 mod cli;
 mod commands;
 mod config;
+mod desyncs;
 mod determinism;
 mod device;
 mod failure;

@@ -119,6 +119,9 @@ pub(crate) struct ReplicationOptions {
     /// The largest message that a client may send
     #[arg(long, value_name = "BYTES", default_value_t = MAX_MESSAGE_BYTES)]
     max_message_bytes: usize,
+    /// How many times a client whose view has gone wrong is resynced. The next time, it is sent away
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u32).range(0..=1_000))]
+    max_desyncs: u32,
 }
 
 impl WorldOptions {
@@ -184,6 +187,7 @@ impl ReplicationOptions {
             congested_update_hz: Some(self.congested_updaterate).filter(|&hz| hz > 0),
         };
         (settings.shed_overload, settings.max_message_bytes) = (self.shed_overload, self.max_message_bytes);
+        settings.max_desyncs = self.max_desyncs;
     }
 }
 

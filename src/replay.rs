@@ -10,6 +10,7 @@ mod recording;
 mod tests;
 mod text;
 mod verify;
+pub(crate) mod view;
 
 use std::path::PathBuf;
 
@@ -86,6 +87,9 @@ impl ReplayCommand {
         | Self::Info { file, .. }
         | Self::Dump { file, .. }
         | Self::Diff { a: file, .. }) = self;
+        if matches!(self, Self::Diff { .. }) && view::is_view(file) {
+            return Ok(String::new());
+        }
         Ok(Recording::open(file)?.header().game.clone())
     }
 
@@ -95,6 +99,7 @@ impl ReplayCommand {
             Self::Verify { file, workers, json } => verify::verify::<G>(&file, workers)?.conclude(json),
             Self::Info { file, json } => info::info(&file)?.conclude(json),
             Self::Dump { file, tick, entity, json } => dump::dump::<G>(&file, tick.map(Tick), entity, json),
+            Self::Diff { a, b, json } if view::is_view(&a) => view::diff(&a, &b)?.conclude(json),
             Self::Diff { a, b, json } => diff::diff::<G>(&a, &b)?.conclude(json),
         }
     }

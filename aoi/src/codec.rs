@@ -1,5 +1,6 @@
 //! The payload formats. Each file holds both directions of one.
 
+pub mod check;
 pub mod inputs;
 pub mod notes;
 pub mod row;

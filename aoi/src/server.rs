@@ -13,6 +13,7 @@ mod replicas;
 mod settings;
 mod strips;
 mod unusual;
+mod verify;
 mod view;
 
 use tickmesh_sim::engine::{Rules, Shard, Slot};
@@ -20,6 +21,7 @@ use tickmesh_sim::{Game, Tick};
 use tickmesh_wire::cache::prefetch;
 
 pub use settings::{Ring, Terms, ViewSettings};
+pub use verify::Discrepancy;
 pub use view::View;
 
 use crate::codec::row::Layout;

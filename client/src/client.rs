@@ -322,6 +322,13 @@ impl<G: Game> Client<G> {
         self.play.as_ref().map(|play| &play.mirror)
     }
 
+    /// Changes what the client holds of the entity `id`, as a fault would. It is for trying desync detection out.
+    pub fn corrupt(&mut self, id: EntityId, change: impl FnOnce(&mut G::Entity)) {
+        if let Some(play) = &mut self.play {
+            play.mirror.corrupt(Some(id).filter(|&id| id != play.avatar), change);
+        }
+    }
+
     /// Measurements and totals.
     pub fn stats(&self) -> Stats {
         let Some(link) = self.link.as_ref().map(Link::stats) else { return self.stats };

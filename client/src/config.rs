@@ -38,6 +38,9 @@ pub struct Config {
     pub decode: bool,
     /// Whether to have the server add a hash to each datagram, and check what is decoded against it.
     pub audit: bool,
+    /// The time in which the client reports all of its view to the server, which mends it if it has gone wrong.
+    /// Zero reports nothing.
+    pub check_period: Duration,
 }
 
 impl Config {
@@ -60,6 +63,7 @@ impl Default for Config {
             snap_distance: Fixed::int(2),
             decode: true,
             audit: false,
+            check_period: Duration::from_millis(800),
         }
     }
 }

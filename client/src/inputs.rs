@@ -69,17 +69,27 @@ impl<I: Data> Inputs<I> {
         (INPUT_WINDOW * (I::MAX_BITS + 64)).div_ceil(8).min(1_100)
     }
 
-    /// Writes the newest unacknowledged inputs that fit as the body of packet `sequence`.
+    /// Writes the newest unacknowledged inputs that fit as the body of packet `sequence`, and, if there are any,
+    /// what `append` adds in `extra_bytes`.
     #[inline]
-    pub fn write(&mut self, sequence: Sequence, out: &mut [u8]) -> usize {
+    pub fn write(
+        &mut self,
+        sequence: Sequence,
+        out: &mut [u8],
+        extra_bytes: usize,
+        append: impl FnOnce(&mut BitWriter),
+    ) -> usize {
         if self.sent.len() == REMEMBERED {
             self.sent.pop_front();
         }
         self.sent.push_back((sequence, self.newest));
         let room = (out.len() * 8 / (I::MAX_BITS + 64)).min(INPUT_WINDOW) as u64;
         let inputs = self.after(InputNumber(self.acked.max(self.newest.saturating_sub(room))));
-        let mut writer = BitWriter::new(out);
+        let (has_inputs, mut writer) = (inputs.len() > 0, BitWriter::new(out));
         write_inputs(InputNumber(self.newest + 1 - inputs.len() as u64), inputs, &mut writer);
+        if has_inputs && extra_bytes > 0 && writer.room() >= 8 * extra_bytes {
+            append(&mut writer);
+        }
         writer.finish().unwrap_or(0)
     }
 }

@@ -53,6 +53,7 @@
 //! # fn main() {}
 //! ```
 
+mod checks;
 mod client;
 mod clock;
 mod config;

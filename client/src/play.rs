@@ -5,11 +5,15 @@ mod picture;
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use tickmesh_aoi::{Downstream, Mirror, Pace, Refusal, StampedInput, Welcome};
+use tickmesh_aoi::{
+    Downstream, Inquiry, MAX_CHECK_BYTES, Mirror, Pace, Refusal, StampedInput, Upstream, Welcome,
+};
 use tickmesh_sim::engine::Rules;
 use tickmesh_sim::{Data, EntityId, Game, Tick};
-use tickmesh_wire::{Link, MAX_DATA_OVERHEAD_BYTES, MAX_DATAGRAM_BYTES, Sequence};
+use tickmesh_wire::bits::{BitBuffer, BitWriter};
+use tickmesh_wire::{Delivery, Link, MAX_DATA_OVERHEAD_BYTES, MAX_DATAGRAM_BYTES, Sequence};
 
+use crate::checks::Checks;
 use crate::clock::{InputClock, ServerClock};
 use crate::delay::AdaptiveDelay;
 use crate::inputs::Inputs;
@@ -37,6 +41,7 @@ pub struct Play<G: Game> {
     input_clock: InputClock,
     server_clock: ServerClock,
     delay: Option<Box<AdaptiveDelay>>,
+    checks: Option<Box<Checks<G::Entity>>>,
     tick_hz: f64,
     /// The tick rate that the server last told, and from when it counts even if it is far lower.
     told_hz: u16,
@@ -61,6 +66,8 @@ impl<G: Game> Play<G> {
             input_clock: InputClock::new(now.as_secs_f64(), tick_hz),
             server_clock: ServerClock::new(now.as_secs_f64(), welcome.tick),
             delay: AdaptiveDelay::start(now.as_secs_f64(), config),
+            checks: (config.decode && !config.check_period.is_zero())
+                .then(|| Box::new(Checks::new(now, config.check_period))),
             tick_hz,
             told_hz: welcome.setup.tick_hz,
             believe_at: 0.0,
@@ -171,10 +178,24 @@ impl<G: Game> Play<G> {
                     stats.pace = pace;
                     self.keep_pace(now, &pace);
                 }
+                Ok(Downstream::Inquiry(inquiry)) => {
+                    stats.resyncs += 1;
+                    self.testify(&inquiry, link);
+                }
                 Err(_) => stats.malformed += 1,
             }
         }
         taken
+    }
+
+    #[cold]
+    fn testify(&self, inquiry: &Inquiry, link: &mut Link) {
+        let testimony =
+            self.checks.as_ref().map(|checks| checks.witness.testify(inquiry)).unwrap_or_default();
+        let mut message = BitBuffer::default();
+        Upstream::<G>::Testimony(Box::new(testimony)).write(&mut message);
+        // With a full queue the server gets no testimony. It has counted the desync, and mends it all the same.
+        _ = link.send_message(Delivery::Reliable, message.bytes());
     }
 
     /// Returns whether the server's word moved a predicted avatar.
@@ -232,10 +253,18 @@ impl<G: Game> Play<G> {
         if now + interval / 4 >= self.next_command {
             self.next_command = (self.next_command + interval).max(now + interval / 2);
             self.message_datagrams = MESSAGE_DATAGRAMS;
+            let checks = self.checks.as_mut().filter(|checks| checks.is_due(now));
+            let check_bytes = checks.as_ref().map_or(0, |_| MAX_CHECK_BYTES);
             let message_bytes =
-                MAX_DATAGRAM_BYTES - MAX_DATA_OVERHEAD_BYTES - Inputs::<G::Input>::most_bytes();
+                (MAX_DATAGRAM_BYTES - MAX_DATA_OVERHEAD_BYTES - Inputs::<G::Input>::most_bytes())
+                    .saturating_sub(check_bytes);
+            let check = |out: &mut BitWriter| {
+                checks.into_iter().for_each(|checks| checks.write(now, &self.mirror, self.avatar, out))
+            };
             let mut inputs = None;
-            let write_inputs = |sequence, body: &mut [u8]| *inputs.insert(self.inputs.write(sequence, body));
+            let write_inputs = |sequence, body: &mut [u8]| {
+                *inputs.insert(self.inputs.write(sequence, body, check_bytes, check))
+            };
             return Some((link.write_data(now, out, message_bytes, write_inputs), inputs));
         }
         (self.message_datagrams > 0 && link.has_messages_due(now)).then(|| {

@@ -91,4 +91,6 @@ pub struct Stats {
     pub state_mismatches: u64,
     /// Snapshots that moved the predicted avatar.
     pub mispredictions: u64,
+    /// Times that the server found the view wrong, and sent it anew.
+    pub resyncs: u64,
 }

@@ -83,6 +83,10 @@ counters! {
         updates_deferred,
         /// Times that a link fell from the good mode to the bad.
         congestions,
+        /// Entity states that clients reported, and the server could judge.
+        states_checked,
+        /// Checks that showed a client's view to be wrong.
+        desyncs,
         /// Messages from clients given to the game.
         messages_received,
         /// Messages and events queued for clients.
@@ -119,6 +123,8 @@ counters! {
         bad_payload,
         /// Input packets over the client's granted rate.
         over_command_rate,
+        /// Checks of a view that came too soon after the last.
+        over_check_rate,
         /// Inputs pushed out of a full jitter buffer.
         input_overflow,
         /// Inputs skipped to shorten a standing queue.

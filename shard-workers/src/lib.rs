@@ -24,4 +24,4 @@ pub use monitor::{Monitor, Report};
 pub use node::{Node, Stopper};
 pub use settings::{Access, Bounds, Detail, MAX_WORKERS, RateLimits, Settings};
 pub use thread::{Manners, run_worker};
-pub use worker::{Activity, Worker};
+pub use worker::{Activity, Desync, Worker};

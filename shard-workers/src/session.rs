@@ -12,9 +12,11 @@ use tickmesh_aoi::{View, read_inputs};
 use tickmesh_pmd::Flow;
 use tickmesh_sim::engine::{Rewind, Slot};
 use tickmesh_sim::{EntityId, Game, Join, Tick};
+use tickmesh_wire::bits::BitReader;
 use tickmesh_wire::cache::prefetch;
 use tickmesh_wire::{ClientIndex, Hello, Link, Sequence};
 
+use crate::worker::Suspicion;
 use crate::{Counters, Settings};
 
 /// How far a session has come.
@@ -37,12 +39,14 @@ pub struct Session<G: Game> {
     pub flow: Flow,
     /// Whether the client has shown, by sending data, that it has the welcome.
     pub playing: bool,
+    newest_data: Sequence,
     pub standing: Standing,
     pub interpolation: Duration,
     /// Entities in the last snapshot's view.
     pub visible: u32,
     pub view: View<G::Entity>,
     pub client_id: u64,
+    pub suspicion: Suspicion<G::Entity>,
     /// Whether the client left before it had taken over the session that it replaces.
     pub has_left: bool,
     /// The link's counts of dropped messages, as far as they have been added to a worker's.
@@ -94,6 +98,8 @@ impl<G: Game> Session<G> {
             link,
             flow,
             playing: false,
+            newest_data: Sequence(0),
+            suspicion: Suspicion::NONE,
             has_left: false,
             client_id: join.client_id,
             standing: Standing::Arriving { join, replaces },
@@ -131,31 +137,33 @@ impl<G: Game> Session<G> {
         if let Standing::Seated(slot) = self.standing { Some(slot) } else { None }
     }
 
-    /// Takes the body of a data packet that came at `now`, during `tick`.
+    /// Takes the body of a data packet that came at `now`, during `tick`. Returns the check in it, if that
+    /// can still be judged.
     #[inline]
-    pub fn take_inputs(
+    pub fn take_inputs<'a>(
         &mut self,
         now: Duration,
         tick: Tick,
         sequence: Sequence,
-        body: &[u8],
+        body: &'a [u8],
         counters: &mut Counters,
-    ) {
+    ) -> Option<BitReader<'a>> {
+        self.newest_data = self.newest_data.max(sequence);
         (self.playing, self.intent.has_mail) = (true, self.link.has_mail());
         if body.is_empty() {
-            return;
+            return None;
         }
         if !self.pacing.admits_inputs(now) {
             counters.over_command_rate += 1;
-            return;
+            return None;
         }
         let inputs = &mut self.intent.inputs;
-        match read_inputs(body, inputs.newest(), tick, |number, input| {
+        let read = read_inputs(body, inputs.newest(), tick, |number, input| {
             inputs.insert(number, input, tick, counters)
-        }) {
-            Ok(()) => self.link.acknowledge(sequence),
-            Err(_) => counters.bad_payload += 1,
-        }
+        });
+        let check = read.inspect_err(|_| counters.bad_payload += 1).ok()?;
+        self.link.acknowledge(sequence);
+        check.filter(|_| sequence == self.newest_data)
     }
 
     /// Adds the messages that the link has dropped since the last call.

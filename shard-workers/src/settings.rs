@@ -81,6 +81,8 @@ pub struct Settings {
     pub max_interpolation_ms: u32,
     /// The largest message that a client may send.
     pub max_message_bytes: usize,
+    /// How many times a client whose view has gone wrong is resynced, before it is sent away.
+    pub max_desyncs: u32,
     /// Whether an overloaded worker sheds detail and update rate before the tick rate falls.
     pub shed_overload: bool,
     /// Whether the workers' ranges follow the work.
@@ -107,6 +109,7 @@ impl Settings {
             takeover: true,
             max_interpolation_ms: 200,
             max_message_bytes: MAX_MESSAGE_BYTES,
+            max_desyncs: 3,
             shed_overload: true,
             rebalance: true,
             journal: None,

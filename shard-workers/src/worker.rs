@@ -1,5 +1,6 @@
 //! A worker, and the order of its tick: step, exchange, replicate. Between any two pieces of work it receives.
 
+mod desync;
 mod exchange;
 mod lobby;
 mod overheard;
@@ -14,6 +15,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use desync::Desync;
+pub(crate) use desync::Suspicion;
 pub(crate) use lobby::Lobby;
 use siphasher::sip::SipHasher13;
 use tickmesh_aoi::{Replicator, View};
@@ -131,6 +134,8 @@ pub struct Worker<G: Game, P: Port> {
     /// The most ticks that an update sent in this tick had waited.
     longest_wait: u64,
     overflowed: Vec<ClientIndex>,
+    /// Desyncs whose clients have answered in this step.
+    testified: Vec<(ClientIndex, Desync<G::Entity>)>,
     scratch: BitBuffer,
 }
 
@@ -177,6 +182,7 @@ impl<G: Game, P: Port> Worker<G, P> {
             unplaced: Vec::with_capacity(capacity),
             longest_wait: 0,
             overflowed: Vec::new(),
+            testified: Vec::new(),
             scratch: BitBuffer::with_capacity(2_048),
             me,
             port,

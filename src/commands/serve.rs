@@ -12,6 +12,7 @@ use tickmesh_sim::engine::Rules;
 use tickmesh_wire::PrivateKey;
 
 use crate::config::InForce;
+use crate::desyncs::DesyncFolder;
 use crate::device::{Carrier, DeviceOptions, Io};
 use crate::keys::{self, AccessOptions};
 use crate::ledger::Ledger;
@@ -41,6 +42,9 @@ pub(crate) struct ServeArgs {
     /// Whether a new token for a connected client takes over its avatar
     #[arg(long, value_name = "BOOL", default_value_t = true, action = ArgAction::Set)]
     takeover: bool,
+    /// Where both sides' states are saved when a client's view has gone wrong, for `replay diff`
+    #[arg(long, value_name = "DIR", default_value = "desyncs")]
+    desync_dir: PathBuf,
     /// The core for each worker, as in 2,3,4 [default: the last ones]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     cores: Vec<usize>,
@@ -133,6 +137,7 @@ impl ServeArgs {
         let mut ledger = Ledger::new(monitor, &rules.game, workers.len());
         ledger.record(self.world.record.as_deref(), &settings.genesis, true)?;
         let (clock, setup) = (SystemClock::start(), &settings.genesis.setup);
+        ledger.desyncs = Some(DesyncFolder::new(&self.desync_dir, setup.tick_hz));
         let crew = Crew::start(workers, seating, plan.io, clock)?;
         output::log(&format!(
             "serving {} ({}, {} m across, {} Hz) on {address} over {}; workers on cores {:?}",
@@ -169,7 +174,8 @@ impl ServeArgs {
         summary.add_server(&ledger, now);
         summary.add_timing(&ledger, now, setup.tick_hz);
         summary.set("pmd", carrier.pmd());
-        summary.add_checks(ledger.sum().drops().chain(carrier.drops()));
+        let unsaved = ledger.desyncs.iter().map(|folder| ("desync.unsaved".to_owned(), folder.unsaved));
+        summary.add_checks(ledger.sum().drops().chain(carrier.drops()).chain(unsaved));
         summary.print(self.json);
         outcome
     }

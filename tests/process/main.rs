@@ -4,6 +4,7 @@
 mod bad_datagrams;
 mod bench;
 mod config;
+mod desyncs;
 mod keys;
 mod lifetime;
 mod loopback;

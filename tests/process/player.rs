@@ -48,7 +48,7 @@ impl Player {
         assert_eq!(self.client.status(), Status::Ended(farewell));
     }
 
-    fn play_until(&mut self, what: &str, is_done: impl Fn(&Client<Arena>) -> bool) {
+    pub fn play_until(&mut self, what: &str, is_done: impl Fn(&Client<Arena>) -> bool) {
         let mut buffer = [0; 2_048];
         until(what, || {
             let now = self.began.elapsed();

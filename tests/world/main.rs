@@ -3,6 +3,7 @@
 mod borders;
 mod congestion;
 mod connections;
+mod desyncs;
 mod film;
 mod inputs;
 mod interest;

@@ -132,6 +132,7 @@ impl<G: Game> Rig<G> for Simulation<G> {
     fn assert_faithful(&self) {
         assert_eq!(self.audit().first_mismatch, None);
         assert!(self.audit().states > 0);
+        assert_eq!(self.totals().counters.desyncs, 0);
         for stats in self.clients().map(|client| client.stats()) {
             assert_eq!((stats.state_mismatches, stats.malformed), (0, 0));
         }

@@ -5,12 +5,12 @@ use std::collections::VecDeque;
 use arrayvec::ArrayVec;
 use tickmesh_sim::engine::Rules;
 use tickmesh_sim::schema::Part;
-use tickmesh_sim::{Data, EntityId, Fixed, Game, State, Tick};
+use tickmesh_sim::{Data, EntityId, Fixed, Game, State, Tick, Vec3};
 use tickmesh_wire::bits::{BitReader, Malformed};
 
 use super::drawing::Framing;
 use super::track::{Sample, Track};
-use crate::codec::row::{self, Layout, audit_term, own_audit_term};
+use crate::codec::row::{self, Layout, MAX_ROW, audit_term, own_audit_term};
 use crate::codec::snapshot::{Feedback, Header, JUMP_ORDER, MAX_MEMBERS, Operation, SKIP_ORDER};
 use crate::{InputNumber, ViewTime};
 
@@ -141,6 +141,38 @@ impl<E: State> Mirror<E> {
             .iter()
             .filter_map(|member| member.track.as_ref())
             .filter(|track| track.until == Tick::NEVER)
+    }
+
+    pub(super) fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// One more than the highest number that a member has had.
+    pub(super) fn numbers(&self) -> usize {
+        self.members.len()
+    }
+
+    pub(super) fn present(&self, member: usize) -> Option<&Track<E>> {
+        self.members.get(member)?.track.as_ref().filter(|track| track.until == Tick::NEVER)
+    }
+
+    /// Changes what is held of the entity `id`, or of the avatar if that is `None`, as a fault would.
+    pub fn corrupt(&mut self, id: Option<EntityId>, change: impl FnOnce(&mut E)) {
+        let Some(id) = id else {
+            return self.avatar.as_mut().map_or((), |(_, avatar)| change(avatar));
+        };
+        let mut tracks = self.members.iter_mut().filter_map(|member| member.track.as_mut());
+        let Some(track) = tracks.find(|track| track.id == id && track.until == Tick::NEVER) else { return };
+        let (mut before, mut after) = ([0; MAX_ROW], [0; MAX_ROW]);
+        self.layout.quantise(&track.state, Vec3::ZERO, &mut before);
+        change(&mut track.state);
+        self.layout.quantise(&track.state, Vec3::ZERO, &mut after);
+        for sample in &mut track.samples {
+            let values = sample.row.iter_mut().zip(before.into_iter().zip(after));
+            values
+                .filter(|(_, (before, after))| before != after)
+                .for_each(|(value, (_, after))| *value = after);
+        }
     }
 
     /// The entities that were in view at `time`, a little in the past.

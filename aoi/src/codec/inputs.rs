@@ -4,6 +4,7 @@
 //! count less one (4), the first one's number (low 16 bits)
 //! the first    the input, its view time (low 16 bits of the tick, 8 of fraction)
 //! each other   changed?[the input], uneven?[view time's advance less one tick, in 256ths (signed Exp-Golomb 3)]
+//! then         perhaps a check of the client's view
 //! ```
 
 use tickmesh_sim::engine::Rewind;
@@ -80,15 +81,16 @@ pub fn write_inputs<'a, I: Data>(
 }
 
 /// Calls `accept` with each input of a payload. `near` and `tick` supply the high bits of numbers and times.
+/// Returns the check that follows them, unread.
 #[inline]
-pub fn read_inputs<I: Data>(
-    payload: &[u8],
+pub fn read_inputs<'a, I: Data>(
+    payload: &'a [u8],
     near: InputNumber,
     tick: Tick,
     mut accept: impl FnMut(InputNumber, &StampedInput<I>),
-) -> Result<(), Malformed> {
+) -> Result<Option<BitReader<'a>>, Malformed> {
     if payload.is_empty() {
-        return Ok(());
+        return Ok(None);
     }
     let mut reader = BitReader::new(payload);
     let others = reader.take(COUNT_BITS)?;
@@ -105,5 +107,8 @@ pub fn read_inputs<I: Data>(
         stamped.view_time.0 = (stamped.view_time.0 + PER_TICK).saturating_add_signed(unevenness.into());
         accept(InputNumber(number), &stamped);
     }
-    reader.finish()
+    if reader.clone().finish().is_ok() {
+        return Ok(None);
+    }
+    reader.take_bool()?.then_some(Some(reader)).ok_or(Malformed)
 }

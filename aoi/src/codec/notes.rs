@@ -3,6 +3,7 @@
 use tickmesh_sim::{Data, EntityId, Game, Setup, Tick};
 use tickmesh_wire::bits::{BitReader, BitSink, Malformed};
 
+use super::check::{Inquiry, Testimony, read_testimony, write_testimony};
 use super::expand;
 use crate::Interest;
 
@@ -45,6 +46,8 @@ pub enum Downstream<G: Game> {
     Event(Tick, G::Event),
     /// The rates have changed.
     Pace(Pace),
+    /// A check has failed. The view is being sent anew.
+    Inquiry(Inquiry),
 }
 
 impl<G: Game> Downstream<G> {
@@ -67,6 +70,12 @@ impl<G: Game> Downstream<G> {
         pace.pack(out);
     }
 
+    /// Writes a [`Downstream::Inquiry`].
+    pub fn write_inquiry(inquiry: &Inquiry, out: &mut impl BitSink) {
+        out.put(3, TAG_BITS);
+        inquiry.write(out);
+    }
+
     /// Reads one. `near` supplies the high bits of an event's tick.
     pub fn read(bytes: &[u8], near: Tick) -> Result<Self, Malformed> {
         let mut input = BitReader::new(bytes);
@@ -74,7 +83,7 @@ impl<G: Game> Downstream<G> {
             0 => Self::Message(Data::unpack(&mut input)?),
             1 => Self::Event(Tick(expand(input.take(16)?, near.0)), Data::unpack(&mut input)?),
             2 => Self::Pace(Data::unpack(&mut input)?),
-            _ => return Err(Malformed),
+            _ => Self::Inquiry(Inquiry::read(&mut input)?),
         };
         input.finish().map(|()| note)
     }
@@ -89,6 +98,8 @@ pub enum Upstream<G: Game> {
     Rates(u32, u16, u16),
     /// A new region of interest.
     Interest(Interest),
+    /// The answer to an inquiry.
+    Testimony(Box<Testimony<G::Entity>>),
 }
 
 impl<G: Game> Upstream<G> {
@@ -108,6 +119,10 @@ impl<G: Game> Upstream<G> {
                 out.put(2, TAG_BITS);
                 interest.pack(out);
             }
+            Self::Testimony(testimony) => {
+                out.put(3, TAG_BITS);
+                write_testimony(testimony, out);
+            }
         }
     }
 
@@ -119,7 +134,7 @@ impl<G: Game> Upstream<G> {
             0 => Self::Message(Data::unpack(input)?),
             1 => Self::Rates(Data::unpack(input)?, Data::unpack(input)?, Data::unpack(input)?),
             2 => Self::Interest(Data::unpack(input)?),
-            _ => return Err(Malformed),
+            _ => Self::Testimony(Box::new(read_testimony(input)?)),
         };
         reader.finish().map(|()| note)
     }

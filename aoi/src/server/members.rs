@@ -205,6 +205,30 @@ impl Members {
         }
     }
 
+    /// Takes nothing for known of any member.
+    pub fn respawn_all(&mut self, served: Tick) {
+        for number in 0..self.blocks.len() {
+            for member in each(number, self.blocks[number].present()) {
+                self.forget_acks(member);
+                self.serve(member, served);
+                self.block(member).spawning |= bit(member);
+            }
+        }
+    }
+
+    /// Has the client remove `members` of block `number`, which the view does not use.
+    pub fn disavow(&mut self, number: usize, members: u64, served: Tick) {
+        for member in each(number, members) {
+            while self.blocks.len() <= number {
+                self.grow(false);
+            }
+            self.details[member] = Member { announced: true, ..Member::default() };
+            self.serve(member, served);
+            self.block(member).used |= bit(member);
+            self.remove(member);
+        }
+    }
+
     /// Moves a member to `ring`, whose positions lack `dropped` bits. `previous` is the last snapshot's tick.
     pub fn set_ring(&mut self, member: usize, ring: usize, dropped: u32, previous: Tick) {
         let (block, details) = (&mut self.blocks[member / 64], &mut self.details[member]);
@@ -270,21 +294,24 @@ impl Members {
             self.blocks[number].is_still = is_still;
             return each(number, !self.blocks[number].used).next();
         }
+        (!is_full).then(|| self.grow(is_still))
+    }
+
+    /// Adds a block, and returns its first member.
+    fn grow(&mut self, is_still: bool) -> usize {
         let first = self.slots.len();
-        (!is_full).then(|| {
-            if first == self.slots.capacity() {
-                // A view's size is steady, so doubling would mostly waste memory.
-                self.slots.reserve_exact(128);
-                self.blocks.reserve_exact(2);
-            }
-            self.details.reserve_exact(self.slots.capacity() - first);
-            self.served.reserve_exact(self.slots.capacity() - first);
-            self.served.resize(first + 64, 0);
-            self.blocks.push(Block { is_still, ..Block::default() });
-            self.slots.resize(first + 64, Slot::default());
-            self.details.resize(first + 64, Member::default());
-            first
-        })
+        if first == self.slots.capacity() {
+            // A view's size is steady, so doubling would mostly waste memory.
+            self.slots.reserve_exact(128);
+            self.blocks.reserve_exact(2);
+        }
+        self.details.reserve_exact(self.slots.capacity() - first);
+        self.served.reserve_exact(self.slots.capacity() - first);
+        self.blocks.push(Block { is_still, ..Block::default() });
+        self.slots.resize(first + 64, Slot::default());
+        self.details.resize(first + 64, Member::default());
+        self.served.resize(first + 64, 0);
+        first
     }
 
     /// Clears a member's condition, and makes it due.

@@ -1,10 +1,12 @@
 //! The one history of quantised states that all of a worker's viewers take their baselines from.
 
 use tickmesh_sim::engine::{Rules, Slot, Store};
+use tickmesh_sim::schema::Part;
 use tickmesh_sim::{Game, State, Tick};
 use tickmesh_wire::cache::prefetch;
 
 use super::recency::Recency;
+use crate::codec::check::part_hash;
 use crate::codec::row::{LANES, Layout, MAX_ROW, VELOCITY};
 
 /// What is known of the entity in a slot besides its rows.
@@ -17,6 +19,8 @@ pub struct Replica {
     /// When it last spawned or teleported.
     pub appeared: Tick,
     pub cold_changed: Tick,
+    /// Of its kind and cold fields, for clients' checks.
+    pub cold_hash: u16,
 }
 
 /// By slot of the store.
@@ -141,7 +145,9 @@ impl Replicas {
         let kind = record.state.kind() as u16;
         let known = self.details[index];
         let arrived = self.since[index] == Tick::NEVER || known.kind != kind;
-        if arrived || known.appeared != record.appeared || known.cold_changed != record.cold_changed {
+        let is_upset =
+            arrived || known.appeared != record.appeared || known.cold_changed != record.cold_changed;
+        if is_upset {
             self.upset.note(slot);
         }
         self.details[index] = Replica {
@@ -150,6 +156,7 @@ impl Replicas {
             dormant: game.is_dormant(&record.state),
             appeared: record.appeared,
             cold_changed: record.cold_changed,
+            cold_hash: if is_upset { part_hash(&record.state, Part::Cold) } else { known.cold_hash },
         };
         if row[VELOCITY..LANES].iter().any(|&velocity| velocity != 0) {
             self.moving.push(slot);

@@ -49,6 +49,12 @@ impl<E: State> Own<E> {
         }
         (self.changed > self.acked).then_some(self.cold_changed > self.acked)
     }
+
+    /// The avatar, if its client is known to have that `part` of it.
+    pub fn acknowledged(&self, part: Part) -> Option<&E> {
+        let changed = if part == Part::OwnCold { self.cold_changed } else { self.changed };
+        self.state.as_ref().filter(|_| changed <= self.acked)
+    }
 }
 
 impl<E: State> View<E> {
@@ -105,6 +111,13 @@ impl<E: State> View<E> {
                 }
             }
         }
+    }
+
+    /// Sends everything again as if it were new, and removes the `phantoms` that the client has in block `number`.
+    pub(super) fn resync(&mut self, number: usize, phantoms: u64) {
+        self.own.state = None;
+        self.members.respawn_all(self.previous);
+        self.members.disavow(number, phantoms, self.previous);
     }
 
     /// Ends a member's rest. It changed after the last time that it was looked at.

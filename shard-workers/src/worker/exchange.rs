@@ -159,6 +159,7 @@ impl<G: Game, P: Port> Worker<G, P> {
         self.watch.lap(clock, Phase::Exchange);
         self.stage = Stage::Replicating;
         self.unpark(clock);
+        self.close_inquiries();
         self.deliver_speech();
         self.replicator.update(&self.region.shard);
         self.list_due_sessions();

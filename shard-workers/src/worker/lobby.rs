@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use tickmesh_aoi::max_testimony_bytes;
 use tickmesh_pmd::{Flow, Packet, Port, Received};
 use tickmesh_rss::AddressTable;
 use tickmesh_sim::engine::schema_hash;
@@ -179,8 +180,11 @@ impl<G: Game, P: Port> Worker<G, P> {
             Ok(Verdict::Admitted(Admission { mut link, client_index, client_id, user_data })) => {
                 self.addresses.set_owner(client_index.0, Some(self.me));
                 lobby.list(client_index, [Some(flow.remote), None], &self.addresses, counters);
-                let largest =
-                    self.settings.max_message_bytes.min((G::Message::MAX_BITS / 8).saturating_add(64));
+                let largest = self
+                    .settings
+                    .max_message_bytes
+                    .min((G::Message::MAX_BITS / 8).saturating_add(64))
+                    .max(max_testimony_bytes::<G::Entity>());
                 link.set_message_limits(
                     MessageLimits::default(),
                     MessageLimits { max_message_bytes: largest, ..MessageLimits::default() },

@@ -142,7 +142,11 @@ impl<G: Game, P: Port> Worker<G, P> {
         match session.link.handle_datagram(arrived, flow.remote, packet.payload_mut()) {
             Ok(Incoming::Data { sequence, body }) => {
                 follow(&mut session.flow, flow);
-                session.take_inputs(arrived, self.region.shard.tick(), sequence, body, counters);
+                if let Some(check) =
+                    session.take_inputs(arrived, self.region.shard.tick(), sequence, body, counters)
+                {
+                    self.judge_check(index, check);
+                }
             }
             Ok(Incoming::KeepAlive) => follow(&mut session.flow, flow),
             Ok(Incoming::Hello(_)) => self.welcome(index),

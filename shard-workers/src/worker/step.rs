@@ -7,7 +7,7 @@ use tickmesh_sim::{Audience, EntityId, Game};
 use tickmesh_wire::bits::BitBuffer;
 use tickmesh_wire::{ClientIndex, FarewellReason, Rates};
 
-use super::Worker;
+use super::{Desync, Worker};
 use crate::session::{Session, Standing};
 use crate::{Counters, Settings};
 
@@ -18,6 +18,7 @@ const MESSAGES_PER_TICK: usize = 8;
 struct Intake<'a, G: Game> {
     shard: &'a mut Shard<G>,
     log: Option<&'a mut BitBuffer>,
+    testified: &'a mut Vec<(ClientIndex, Desync<G::Entity>)>,
 }
 
 impl<G: Game> Intake<'_, G> {
@@ -54,7 +55,7 @@ impl<G: Game, P: Port> Worker<G, P> {
             (&*self.settings, &mut self.totals.counters, self.region.shard.tick());
         let log =
             self.report.as_mut().filter(|_| settings.journal.is_some()).map(|report| &mut report.commands);
-        let mut intake = Intake { shard: &mut self.region.shard, log };
+        let mut intake = Intake { shard: &mut self.region.shard, log, testified: &mut self.testified };
         for mut session in self.leaving.drain(..) {
             // What the client said last may have been acknowledged already, so the game must hear it.
             take_messages(&mut session, None, usize::MAX, &mut intake, settings, counters);
@@ -212,6 +213,12 @@ fn take_messages<G: Game>(
                 session.pacing.grant(Rates { bytes_per_s, update_hz, command_hz }, settings);
             }
             Ok(Upstream::Interest(interest)) => session.view.set_interest(interest),
+            Ok(Upstream::Testimony(testimony)) => {
+                match session.suspicion.close(session.client_id, *testimony) {
+                    Some(desync) => intake.testified.push((session.index(), desync)),
+                    None => counters.bad_payload += 1,
+                }
+            }
             Err(_) => counters.bad_payload += 1,
         }
     }

@@ -86,6 +86,8 @@ pub enum FarewellReason {
     TooSlow,
     /// The server is stopping.
     Shutdown,
+    /// The client's copy of the world went wrong too often.
+    Desynced,
     /// A code from a later version.
     Unknown(u8),
 }
@@ -100,15 +102,24 @@ impl FarewellReason {
             Self::Replaced => 4,
             Self::TooSlow => 5,
             Self::Shutdown => 6,
+            Self::Desynced => 7,
             Self::Unknown(code) => code,
         }
     }
 
     fn from_code(code: u8) -> Self {
-        [Self::WireVersion, Self::Schema, Self::Refused, Self::Replaced, Self::TooSlow, Self::Shutdown]
-            .into_iter()
-            .find(|reason| reason.code() == code)
-            .unwrap_or(Self::Unknown(code))
+        [
+            Self::WireVersion,
+            Self::Schema,
+            Self::Refused,
+            Self::Replaced,
+            Self::TooSlow,
+            Self::Shutdown,
+            Self::Desynced,
+        ]
+        .into_iter()
+        .find(|reason| reason.code() == code)
+        .unwrap_or(Self::Unknown(code))
     }
 }
 
@@ -121,6 +132,7 @@ impl fmt::Display for FarewellReason {
             Self::Replaced => "the same player connected from elsewhere",
             Self::TooSlow => "the connection could not keep up",
             Self::Shutdown => "the server is shutting down",
+            Self::Desynced => "the client's copy of the world kept going wrong",
             Self::Unknown(code) => return write!(formatter, "disconnected with reason {code}"),
         })
     }
