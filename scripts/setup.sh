@@ -73,6 +73,8 @@ if $for_tests; then
     have ping || set -- "$@" iputils-ping
 fi
 if $for_ci; then
+    have cppcheck || set -- "$@" cppcheck
+    have c++ || set -- "$@" g++
     have jq || set -- "$@" jq
     have shellcheck || set -- "$@" shellcheck
     python3 -c 'import ensurepip' 2>/dev/null || set -- "$@" python3-venv

@@ -133,6 +133,8 @@ stats! { |stats, socket|
     state_mismatches: u64 = stats.state_mismatches,
     /// Snapshots that moved the predicted avatar.
     mispredictions: u64 = stats.mispredictions,
+    /// Times that the server found the view wrong, and sent it anew.
+    resyncs: u64 = stats.resyncs,
     /// Datagrams that the library's socket could not send.
     send_errors: u64 = socket.sends,
     /// Reads of that socket that failed.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tickmesh_client::{self as client, Rates};
+use tickmesh_client::{self as client, Interpolation, Rates};
 use tickmesh_sim::schema::reflect::{Number, Scalar};
 use tickmesh_sim::{Angle, Fixed, Geometry, Vec3};
 
@@ -33,6 +33,12 @@ c_struct! {
         snap_distance_mm: u32,
         /// 1 to have every snapshot checked against a hash from the server.
         audit: u32,
+        /// 0 draws others in their newest state, 1 by `interpolation_ms`, and 2 by as little as the link allows.
+        interpolation_mode: u32,
+        /// The most that an adaptive delay may grow to.
+        max_interpolation_ms: u32,
+        /// The time in which the whole view is reported to the server, which mends it if it is wrong. 0 is never.
+        check_period_ms: u32,
     }
 }
 
@@ -50,6 +56,9 @@ impl Default for Config {
             smoothing_ms: config.smoothing.as_millis() as u32,
             snap_distance_mm: (config.snap_distance.to_f64() * 1e3).round() as u32,
             audit: config.audit.into(),
+            interpolation_mode: config.interpolation_mode as u32,
+            max_interpolation_ms: config.max_interpolation.as_millis() as u32,
+            check_period_ms: config.check_period.as_millis() as u32,
         }
     }
 }
@@ -84,6 +93,10 @@ impl TryFrom<Config> for client::Config {
             smoothing: time("smoothing_ms", config.smoothing_ms)?,
             snap_distance: Fixed::ratio(snap_mm as i32, 1_000),
             audit: flag("audit", config.audit)?,
+            interpolation_mode: [Interpolation::Off, Interpolation::Fixed, Interpolation::Adaptive]
+                [within("interpolation_mode", config.interpolation_mode, 0, 2)? as usize],
+            max_interpolation: time("max_interpolation_ms", config.max_interpolation_ms)?,
+            check_period: time("check_period_ms", config.check_period_ms)?,
             ..Self::default()
         })
     }
