@@ -59,6 +59,7 @@ mod config;
 mod inputs;
 mod play;
 mod prediction;
+pub mod rooms;
 mod status;
 
 pub use client::Client;
