@@ -54,7 +54,7 @@ pub struct Simulation<G: Game> {
     next_due: Duration,
     stopper: Stopper,
     pub(crate) ledger: Ledger<G>,
-    swarm: Option<Swarm<G, SimPort>>,
+    pub(crate) swarm: Option<Swarm<G, SimPort>>,
     players: Vec<Player<G>>,
     auditor: Auditor<G>,
     rules: Rules<G>,
