@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use tickmesh_shard_workers::{Clock, SystemClock};
+use tickmesh_sim::engine::{Entry, Ticket};
 use tickmesh_wire::{ConnectToken, PrivateKey, TokenParams, USER_DATA_BYTES};
 
 use crate::options::parse_id;
@@ -107,6 +108,21 @@ pub(crate) struct TokenArgs {
     /// Up to 256 bytes of text for the game's `join`
     #[arg(long, value_name = "TEXT", default_value = "")]
     user_data: String,
+    /// The room, on a server that runs rooms. It takes the last 16 bytes of the user data
+    #[arg(long, value_name = "N", value_parser = parse_id)]
+    room: Option<u64>,
+    /// The room's seats, if this token opens it
+    #[arg(long, value_name = "N", default_value_t = 2, requires = "room", value_parser = clap::value_parser!(u8).range(2..=16))]
+    room_players: u8,
+    /// The players that the room needs to start, if this token opens it [default: all]
+    #[arg(long, value_name = "N", requires = "room", value_parser = clap::value_parser!(u8).range(1..=16))]
+    quorum: Option<u8>,
+    /// Play only if the room is already open, as a late or a returning player
+    #[arg(long, requires = "room", conflicts_with = "spectator")]
+    late: bool,
+    /// Watch the room
+    #[arg(long, requires = "room")]
+    spectator: bool,
     /// How long the token can be used to connect
     #[arg(long, value_name = "SECONDS", default_value_t = 300, value_parser = clap::value_parser!(u32).range(1..))]
     expires_in: u32,
@@ -118,15 +134,26 @@ pub(crate) struct TokenArgs {
 }
 
 impl TokenArgs {
+    fn ticket(&self) -> Result<Option<Ticket>, Failure> {
+        let (seats, quorum) = (self.room_players, self.quorum.unwrap_or(self.room_players));
+        if quorum > seats {
+            return Err(Failure::usage(format!("--quorum is {quorum}, and the room has {seats} seats")));
+        }
+        let entry = match (self.spectator, self.late) {
+            (true, _) => Entry::Watch,
+            (false, true) => Entry::Join,
+            (false, false) => Entry::Open,
+        };
+        Ok(self.room.map(|room| Ticket { room, seats, quorum, entry }))
+    }
+
     pub fn run(self) -> Result<(), Failure> {
         let (mut user_data, text) = ([0; USER_DATA_BYTES], self.user_data.as_bytes());
-        let too_long = || {
-            Failure::usage(format!(
-                "--user-data has {} bytes, and a token holds {USER_DATA_BYTES}",
-                text.len()
-            ))
-        };
-        user_data.get_mut(..text.len()).ok_or_else(too_long)?.copy_from_slice(text);
+        let limit = if self.room.is_some() { Ticket::GAME_BYTES } else { USER_DATA_BYTES };
+        let too_long =
+            || Failure::usage(format!("--user-data has {} bytes, and a token holds {limit}", text.len()));
+        user_data[..limit].get_mut(..text.len()).ok_or_else(too_long)?.copy_from_slice(text);
+        self.ticket()?.into_iter().for_each(|ticket| ticket.write(&mut user_data));
         let created = SystemClock::start().unix_seconds();
         let params = TokenParams {
             protocol_id: self.access.protocol_id,

@@ -1,5 +1,7 @@
 //! The control plane's account of a running node. It also feeds the recording and the game's outbox.
 
+mod matches;
+
 use std::path::Path;
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -8,9 +10,11 @@ use std::time::Duration;
 use hdrhistogram::Histogram;
 use tickmesh_replay::Recorder;
 use tickmesh_shard_workers::{Monitor, Totals};
-use tickmesh_sim::engine::Genesis;
+use tickmesh_sim::engine::{Genesis, Rules};
 use tickmesh_sim::{EntityId, Game, Tick};
 
+pub(crate) use self::matches::Filing;
+use self::matches::Matches;
 use crate::{Failure, cli, output};
 
 /// Outbox items that may wait for the game's storage. When it is full the world waits, since none may be lost.
@@ -44,6 +48,8 @@ pub(crate) struct Ledger<G: Game> {
     recorder: Option<Recorder>,
     recording_failed: bool,
     outbox: Option<(crossbeam_channel::Sender<Letter<G>>, JoinHandle<u64>)>,
+    /// On a node that runs rooms.
+    pub matches: Option<Matches<G>>,
     pub ticks: u64,
     pub hash: u64,
     /// Each worker's latest totals.
@@ -62,6 +68,7 @@ impl<G: Game> Ledger<G> {
             recorder: None,
             recording_failed: false,
             outbox: None,
+            matches: None,
             ticks: 0,
             hash: 0,
             window: Window::new(Duration::ZERO, totals.clone()),
@@ -82,6 +89,16 @@ impl<G: Game> Ledger<G> {
             .map_err(|error| Failure::new(format!("cannot record to {}: {error}", path.display())))?;
         self.recorder = Some(if is_real_time { recorder } else { recorder.patient() });
         Ok(())
+    }
+
+    /// Records rooms and saves their desyncs, as `filing` says.
+    pub fn follow_rooms(
+        &mut self,
+        rules: &Rules<G>,
+        genesis: &Genesis,
+        filing: Filing,
+    ) -> Result<(), Failure> {
+        Matches::new(rules, genesis, filing).map(|matches| self.matches = Some(matches))
     }
 
     /// Starts measuring anew.
@@ -110,6 +127,12 @@ impl<G: Game> Ledger<G> {
                         reports.iter().flat_map(|report| &report.checkpoint).map(|part| part.bytes()),
                     );
                 }
+            }
+            if let Some(matches) = &mut self.matches {
+                reports
+                    .iter_mut()
+                    .flat_map(|report| report.rooms.drain(..))
+                    .for_each(|event| matches.take(event));
             }
             if !reports[0].closing {
                 let (window, latency) =
@@ -159,6 +182,8 @@ impl<G: Game> Ledger<G> {
     /// Takes the last reports, and waits until the recording and the outbox are stored.
     pub fn finish(&mut self) -> Result<(), Failure> {
         self.poll();
+        let opened = self.sum().counters.rooms_opened;
+        let rooms = self.matches.as_mut().map_or(Ok(()), |matches| matches.finish(opened));
         let recording = self.recorder.take().map(Recorder::finish).transpose();
         match self.outbox.take().map(|(sender, thread)| (drop(sender), thread.join()).1) {
             Some(Err(_)) => {
@@ -174,7 +199,7 @@ impl<G: Game> Ledger<G> {
         if let Some(summary) = recording.map_err(Failure::new)? {
             output::log(&format!("recorded {} ticks in {} bytes", summary.ticks, summary.bytes));
         }
-        Ok(())
+        rooms
     }
 }
 

@@ -4,8 +4,10 @@ use std::process::ExitCode;
 
 use tickmesh::Games;
 use tickmesh_arena::Arena;
+use tickmesh_army::Army;
+use tickmesh_duel::Duel;
 use tickmesh_market::Market;
 
 fn main() -> ExitCode {
-    Games::new().with::<Arena>().with::<Market>().run(std::env::args_os())
+    Games::new().with::<Arena>().with::<Market>().with::<Army>().with::<Duel>().run(std::env::args_os())
 }

@@ -1,5 +1,7 @@
 //! The flags that `serve`, `bench` and `simulate` share, and how they become a node's settings.
 
+mod rooms;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -10,7 +12,10 @@ use tickmesh_sim::engine::{Genesis, Rules};
 use tickmesh_sim::{Fixed, Game, Geometry, Setup, Tick};
 use tickmesh_wire::{MAX_MESSAGE_BYTES, Rates};
 
+use self::rooms::RoomOptions;
+pub(crate) use self::rooms::{Mode, ModeOptions};
 use crate::Failure;
+use crate::ledger::{Filing, Ledger};
 
 /// One port has this many UDP ports for bots.
 pub(crate) const MAX_BOTS: u32 = 64_000;
@@ -75,6 +80,8 @@ pub(crate) struct WorldOptions {
     checkpoint_every: Duration,
     #[command(flatten)]
     pub replication: ReplicationOptions,
+    #[command(flatten)]
+    pub rooms: RoomOptions,
 }
 
 #[derive(clap::Args, Clone, Debug)]
@@ -130,25 +137,50 @@ impl WorldOptions {
     ) -> Result<(Rules<G>, Settings), Failure> {
         let workload =
             self.workload.as_deref().or(G::WORKLOADS.first().copied()).unwrap_or_default().to_owned();
+        let rooms = self.rooms.settings(self.record.is_some());
+        let players = rooms.map_or(self.players, |_| self.rooms.seating.room_players.unwrap_or(2).into());
         let genesis = Genesis {
-            setup: Setup { workload, players: self.players, tick_hz: self.tick_hz },
+            setup: Setup { workload, players, tick_hz: self.tick_hz },
             seed: self.seed.unwrap_or(default_seed),
             tick: Tick(0),
             max_rewind_ms: self.max_rewind_ms,
         };
         let rules = genesis.rules::<G>().map_err(Failure::usage)?;
-        let checkpoint_ticks =
-            (self.checkpoint_every.as_secs_f64() * f64::from(self.tick_hz)).round().max(1.0) as u64;
         let mut settings = Settings {
             max_clients,
             max_interpolation_ms: self.max_interpolation_ms,
             rebalance: self.rebalance,
-            journal: self.record.as_ref().map(|_| checkpoint_ticks),
+            journal: (self.record.is_some() && rooms.is_none()).then(|| self.checkpoint_ticks()),
+            rooms,
             ..Settings::new(&genesis, &rules)
         };
         self.replication.apply(&rules.geometry, &mut settings);
         settings.check().map_err(Failure::usage)?;
         Ok((rules, settings))
+    }
+
+    fn checkpoint_ticks(&self) -> u64 {
+        (self.checkpoint_every.as_secs_f64() * f64::from(self.tick_hz)).round().max(1.0) as u64
+    }
+
+    /// Has `ledger` write the files that these flags ask for.
+    pub fn file_with<G: Game>(
+        &self,
+        ledger: &mut Ledger<G>,
+        (rules, settings): (&Rules<G>, &Settings),
+        is_real_time: bool,
+    ) -> Result<(), Failure> {
+        if settings.rooms.is_none() {
+            return ledger.record(self.record.as_deref(), &settings.genesis, is_real_time);
+        }
+        let filing = Filing {
+            record: self.record.clone(),
+            record_rooms: self.rooms.record_rooms.into(),
+            checkpoint_ticks: self.checkpoint_ticks(),
+            desync_dir: self.rooms.desync_dir.clone(),
+            is_simulated: !is_real_time,
+        };
+        ledger.follow_rooms(rules, &settings.genesis, filing)
     }
 
     /// The number of bots, for a command that runs one for each player.

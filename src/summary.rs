@@ -8,6 +8,7 @@ use tickmesh_shard_workers::{Counters, Phase, Totals};
 use tickmesh_sim::Game;
 
 use crate::ledger::Ledger;
+use crate::options::Mode;
 use crate::output;
 
 #[derive(Default)]
@@ -74,14 +75,16 @@ impl Summary {
         let (seconds, recent) =
             (now.saturating_sub(ledger.window.began).as_secs_f64(), all.counters.since(&before.counters));
         let (hash, counters) = (format!("{:016x}", ledger.hash), all.counters);
-        self.line("world", format!("{} ticks, {} entities, hash {hash}", ledger.ticks, all.entities));
-        self.line(
-            "handoffs",
-            format!(
-                "{} entities, {} of them with sessions; {} rebalances",
-                counters.handoffs, counters.session_handoffs, counters.rebalances
-            ),
-        );
+        if ledger.matches.is_none() {
+            self.line("world", format!("{} ticks, {} entities, hash {hash}", ledger.ticks, all.entities));
+            self.line(
+                "handoffs",
+                format!(
+                    "{} entities, {} of them with sessions; {} rebalances",
+                    counters.handoffs, counters.session_handoffs, counters.rebalances
+                ),
+            );
+        }
         let rate = |now: u64, then: u64| share((now - then) as f64, seconds);
         let (rx, tx) = (
             rate(all.port.rx_packets, before.port.rx_packets),
@@ -109,7 +112,11 @@ impl Summary {
             "counters",
             counters.events().map(|(name, count)| (name.to_owned(), count.into())).collect::<Map<_, _>>(),
         );
+        if let Some(matches) = &ledger.matches {
+            self.add_rooms(&counters, share(recent.turns as f64, seconds), matches.hash);
+        }
         let notable = [
+            "stallers_dropped",
             "denied",
             "refused",
             "timeouts",
@@ -126,6 +133,41 @@ impl Summary {
             self.line("of note", listed(&notable));
         }
         recent
+    }
+
+    fn add_rooms(&mut self, counters: &Counters, turns_per_s: f64, hash: Option<u64>) {
+        let Counters { rooms_opened, rooms_closed, hashes_compared, desyncs, .. } = *counters;
+        self.line(
+            "rooms",
+            format!("{rooms_opened} opened and {rooms_closed} closed; {turns_per_s:.0} turns a second"),
+        );
+        self.line("hashes", format!("{hashes_compared} compared by the server, {desyncs} desyncs"));
+        self.set("rooms", rooms_opened - rooms_closed);
+        self.set("turns_per_s", turns_per_s.round());
+        self.set("desyncs", desyncs);
+        self.set("world_hash", hash.map(|hash| format!("{hash:016x}")));
+        self.json.shift_remove("mean_visible");
+    }
+
+    /// Adds what prediction and waiting have cost the bots of rooms between two tallies.
+    pub fn add_room_bots(&mut self, mode: Mode, before: &Tally, after: &Tally) {
+        let (rollbacks, stalls) = (after.rollbacks - before.rollbacks, after.stalls - before.stalls);
+        self.set("mode", mode.name());
+        self.set("rollbacks", rollbacks);
+        if mode == Mode::World {
+            return;
+        }
+        let (again, delay) = (
+            after.resimulated_ticks - before.resimulated_ticks,
+            share(after.input_delays as f64, after.playing as f64),
+        );
+        self.line(
+            mode.name(),
+            format!("{delay:.1} ticks of input delay, {stalls} stalls, {rollbacks} rollbacks of {again} ticks in all"),
+        );
+        self.set("resimulated_ticks", again);
+        self.set("stalls", stalls);
+        self.set("input_delay_ticks", rounded(delay, 1));
     }
 
     /// Adds how the workers spent the window, in real time.

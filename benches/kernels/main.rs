@@ -7,6 +7,7 @@ mod bits;
 mod checksum;
 mod grid;
 mod link;
+mod rollback;
 mod state_hash;
 mod toeplitz;
 
@@ -31,5 +32,6 @@ fn main() {
     grid::bench(&mut criterion);
     state_hash::bench(&mut criterion);
     link::bench(&mut criterion);
+    rollback::bench(&mut criterion);
     criterion.final_summary();
 }

@@ -3,10 +3,12 @@
 mod blast;
 mod bot;
 mod echo;
+mod rooms;
 mod swarm;
 mod tally;
 
 pub use blast::{Blast, BlastConfig, BlastReport, SizeMix};
 pub use echo::Echo;
+pub use rooms::RoomPlan;
 pub use swarm::{Swarm, SwarmConfig};
 pub use tally::Tally;

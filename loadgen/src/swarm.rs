@@ -10,8 +10,9 @@ use tickmesh_sim::{Game, Random, Tick};
 use tickmesh_wire::cache::prefetch;
 use tickmesh_wire::{ConnectToken, PrivateKey, Rates, TokenParams};
 
-use crate::Tally;
 use crate::bot::{Bot, Scratch};
+use crate::rooms::{RoomBot, RoomBots};
+use crate::{RoomPlan, Tally};
 
 /// Bots that start their handshake each second.
 const JOINS_PER_S: f64 = 8_000.0;
@@ -51,12 +52,15 @@ pub struct Swarm<G: Game, P: Port> {
     config: SwarmConfig,
     port: P,
     bots: Vec<Bot<G>>,
+    /// If they play in rooms, these are the bots, and `bots` stays empty.
+    rooms: Option<Box<RoomBots<G>>>,
     rules: Option<Rules<G>>,
     scratch: Scratch<G>,
     burst: Vec<Received<P::Packet>>,
     /// A buffer that the last bot turned out not to need.
     spare: Option<P::Packet>,
     started: Option<Duration>,
+    is_leaving: bool,
     turns: u64,
     turns_skipped: u64,
     turns_per_s: f64,
@@ -71,11 +75,13 @@ impl<G: Game, P: Port> Swarm<G, P> {
         Self {
             port,
             bots: Vec::with_capacity(config.bots),
+            rooms: None,
             rules: None,
             scratch: Scratch::new(),
             burst: Vec::with_capacity(BURST),
             spare: None,
             started: None,
+            is_leaving: false,
             turns: 0,
             turns_skipped: 0,
             turns_per_s: f64::from(config.rates.command_hz.max(30)) * config.bots as f64,
@@ -84,6 +90,29 @@ impl<G: Game, P: Port> Swarm<G, P> {
             visible: 0,
             config,
         }
+    }
+
+    /// Has the bots of a new swarm play in rooms, by `plan`, if there is one.
+    pub fn seat_in_rooms(&mut self, plan: Option<RoomPlan>) {
+        self.rooms = plan.map(|plan| Box::new(RoomBots::new(plan, self.config.bots)));
+    }
+
+    /// Checks the bots of `room` against another run of its world, which has `hash` and `population` after `tick`.
+    pub fn check_room(&mut self, room: u64, tick: Tick, hash: u64, population: usize) {
+        if let Some(rooms) = &mut self.rooms {
+            rooms.check(room.wrapping_sub(rooms.first_room()) as usize, (tick, hash), population);
+        }
+    }
+
+    /// The game, once a bot has been welcomed.
+    pub fn rules(&self) -> Option<&Rules<G>> {
+        self.rooms
+            .as_ref()
+            .map_or_else(|| self.clients().find_map(Client::rules), |rooms| rooms.rules.as_ref())
+    }
+
+    fn room_bot(&mut self, number: usize) -> Option<&mut RoomBot<G>> {
+        self.rooms.as_mut()?.bots.get_mut(number)?.as_mut()
     }
 
     /// Whether bot `number` decodes, verifies and predicts. The others decrypt and acknowledge.
@@ -120,6 +149,12 @@ impl<G: Game, P: Port> Swarm<G, P> {
         for (place, Received { flow, mut packet }) in burst.drain(..).enumerate() {
             self.look_ahead(endpoints[place + 1], endpoints[place + FAR]);
             let (number, is_full) = (usize::from(flow.endpoint), self.is_full(flow.endpoint.into()));
+            if let Some(RoomBot { client, .. }) = self.room_bot(number) {
+                client.handle_datagram(now, flow.remote, packet.payload_mut());
+                if client.welcome().is_none() {
+                    self.transmit(now, number);
+                }
+            }
             let Some(Bot { client, .. }) = self.bots.get_mut(number) else { continue };
             match client.handle_datagram(now, flow.remote, packet.payload_mut()) {
                 Some(tick) if is_full => {
@@ -134,7 +169,7 @@ impl<G: Game, P: Port> Swarm<G, P> {
         self.burst = burst;
 
         let elapsed = now.saturating_sub(*self.started.get_or_insert(now)).as_secs_f64();
-        let acted = self.start_bots(now, elapsed) | self.take_turns(now, elapsed);
+        let acted = (self.rooms.is_none() && self.start_bots(now, elapsed)) | self.take_turns(now, elapsed);
         if received || acted {
             self.port.flush(now);
         }
@@ -146,6 +181,7 @@ impl<G: Game, P: Port> Swarm<G, P> {
     fn look_ahead(&self, next: usize, far: usize) {
         self.bots.get(far).into_iter().for_each(prefetch);
         self.bots.get(next).into_iter().for_each(|bot| bot.client.prefetch());
+        self.rooms.iter().filter_map(|rooms| rooms.bots.get(far)).for_each(prefetch);
     }
 
     fn start_bots(&mut self, now: Duration, elapsed: f64) -> bool {
@@ -166,8 +202,9 @@ impl<G: Game, P: Port> Swarm<G, P> {
         wanted > first
     }
 
-    fn client(&self, now: Duration, number: usize) -> Client<G> {
-        let SwarmConfig { server, protocol_id, first_client_id, unix_epoch, rates, .. } = self.config;
+    /// A token for bot `number`, and a seed for its client.
+    fn credentials(&self, now: Duration, number: usize, user_data: [u8; 256]) -> (ConnectToken, [u8; 32]) {
+        let SwarmConfig { server, protocol_id, first_client_id, unix_epoch, .. } = self.config;
         let seed = |purpose: u8| {
             let mut seed = self.config.entropy;
             seed.iter_mut()
@@ -183,19 +220,23 @@ impl<G: Game, P: Port> Swarm<G, P> {
             created,
             expires: created + TOKEN_LIFETIME_S,
             timeout_seconds: TIMEOUT_S,
-            user_data: [0; 256],
+            user_data,
         };
         let token =
             ConnectToken::issue(&self.config.key, &params, seed(0)).expect("one server, and a lifetime");
-        let is_full = self.is_full(number);
+        (token, seed(1))
+    }
+
+    fn client(&self, now: Duration, number: usize) -> Client<G> {
+        let ((token, seed), is_full) = (self.credentials(now, number, [0; 256]), self.is_full(number));
         let config = Config {
-            rates,
+            rates: self.config.rates,
             predict: is_full,
             decode: is_full || G::BOTS_SEE,
             audit: is_full,
             ..Config::default()
         };
-        let mut client = Client::new(token, seed(1), now, config);
+        let mut client = Client::new(token, seed, now, config);
         self.rules.iter().for_each(|rules| client.share_rules(rules));
         client
     }
@@ -213,16 +254,39 @@ impl<G: Game, P: Port> Swarm<G, P> {
             if let Some(bot) = self.bots.get_mut(number) {
                 bot.play(now, &mut self.scratch);
                 self.transmit(now, number);
+            } else if self.rooms.is_some() {
+                self.take_turn_in_room(now, number, elapsed);
             }
         }
         !turns.is_empty()
     }
 
+    fn take_turn_in_room(&mut self, now: Duration, number: usize, elapsed: f64) {
+        let may_start = !self.is_leaving && number as f64 <= elapsed * JOINS_PER_S;
+        let user_data = self.rooms.as_ref().filter(|_| may_start).and_then(|rooms| rooms.wants_token(number));
+        let credentials = user_data.map(|user_data| self.credentials(now, number, user_data));
+        let Some(rooms) = &mut self.rooms else { return };
+        if let Some(credentials) = credentials {
+            rooms.start(number, credentials, now, Random::new(self.config.seed).fork(number as u64));
+        }
+        rooms.play(now, number);
+        // A bot in a room has a turn each tick.
+        let turns_per_s =
+            rooms.rules.as_ref().map(|rules| f64::from(rules.setup.tick_hz) * rooms.bots.len() as f64);
+        self.turns_per_s = turns_per_s.map_or(self.turns_per_s, |rate| rate.max(self.turns_per_s));
+        self.transmit(now, number);
+    }
+
     #[inline]
     fn transmit(&mut self, now: Duration, number: usize) {
         while let Some(mut packet) = self.spare.take().or_else(|| self.port.allocate()) {
-            let Some((server, length)) = self.bots[number].client.poll_transmit(now, packet.payload_mut())
-            else {
+            let datagram = match self.bots.get_mut(number) {
+                Some(bot) => bot.client.poll_transmit(now, packet.payload_mut()),
+                None => {
+                    self.room_bot(number).and_then(|bot| bot.client.poll_transmit(now, packet.payload_mut()))
+                }
+            };
+            let Some((server, length)) = datagram else {
                 self.spare = Some(packet);
                 return;
             };
@@ -232,12 +296,19 @@ impl<G: Game, P: Port> Swarm<G, P> {
 
     /// Has every bot leave. They say so on their next turns.
     pub fn disconnect(&mut self) {
+        self.is_leaving = true;
+        if let Some(rooms) = &mut self.rooms {
+            return rooms.bots.iter_mut().flatten().for_each(|bot| bot.client.disconnect());
+        }
         self.config.bots = self.bots.len().max(1);
         self.bots.iter_mut().for_each(|bot| bot.client.disconnect());
     }
 
     /// Adds up what the bots have counted.
     pub fn tally(&self, now: Duration) -> Tally {
+        if let Some(rooms) = &self.rooms {
+            return rooms.tally(now);
+        }
         let Scratch { notices, unsent, .. } = self.scratch;
         let mut tally = Tally {
             at: now,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use tickmesh_client::rooms::RoomClient;
 use tickmesh_client::{Client, Status};
 use tickmesh_sim::Game;
 
@@ -35,6 +36,14 @@ pub struct Tally {
     pub state_mismatches: u64,
     /// Snapshots that moved a predicted avatar.
     pub mispredictions: u64,
+    /// In rooms, times that a bot's prediction was wrong.
+    pub rollbacks: u64,
+    /// The ticks that were run again for them.
+    pub resimulated_ticks: u64,
+    /// In rooms, ticks that had to wait for a turn.
+    pub stalls: u64,
+    /// The playing bots' input delays now, in ticks, summed.
+    pub input_delays: u64,
     /// Messages and events received.
     pub notices: u64,
     /// Messages that a full queue refused.
@@ -48,6 +57,30 @@ pub struct Tally {
 }
 
 impl Tally {
+    /// In a room, a turn counts as a snapshot, and one is due each tick.
+    pub(crate) fn add_room_client<G: Game>(&mut self, client: &RoomClient<G>) {
+        let stats = client.stats();
+        match client.status() {
+            Status::Connecting => {}
+            Status::Playing => {
+                self.playing += 1;
+                self.snapshots_due_per_s += client.rules().map_or(0, |rules| u64::from(rules.setup.tick_hz));
+                self.input_delays += u64::from(stats.input_delay);
+                self.pings.push(stats.ping);
+            }
+            Status::Ended(reason) => *self.ended.entry(reason.to_string()).or_default() += 1,
+        }
+        self.snapshots += stats.turns;
+        self.packets_in += stats.packets_in;
+        self.bytes_in += stats.bytes_in;
+        self.packets_out += stats.packets_out;
+        self.rejected += stats.rejected;
+        self.state_mismatches += stats.malformed;
+        self.rollbacks += stats.rollbacks;
+        self.resimulated_ticks += stats.resimulated_ticks;
+        self.stalls += stats.stalls;
+    }
+
     pub(crate) fn add<G: Game>(&mut self, client: &Client<G>) {
         let stats = client.stats();
         match client.status() {

@@ -31,7 +31,7 @@ macro_rules! counters {
                 Self { $($event: self.$event - earlier.$event,)* $($drop: self.$drop - earlier.$drop,)* }
             }
 
-            fn add(&mut self, other: &Self) {
+            pub(crate) fn add(&mut self, other: &Self) {
                 $(self.$event += other.$event;)*
                 $(self.$drop += other.$drop;)*
             }
@@ -103,6 +103,20 @@ counters! {
         effects_returned,
         /// Times that the entity store outgrew its memory.
         store_growths,
+        /// Rooms opened.
+        rooms_opened,
+        /// Rooms closed, because nobody was left.
+        rooms_closed,
+        /// Turns closed, in all rooms.
+        turns,
+        /// Players dropped for holding their room up.
+        stallers_dropped,
+        /// Clients that were sent a saved world, to join a room that had started.
+        catch_ups,
+        /// Clients' hashes that were compared with the referee's, or with each other.
+        hashes_compared,
+        /// Times that they differed.
+        desyncs,
     }
     drops {
         /// Datagrams from an address without a session.
@@ -133,6 +147,18 @@ counters! {
         message_oversized,
         /// Bytes of reliable messages that a client had not acknowledged when its session ended.
         message_bytes_abandoned,
+        /// Inputs for a tick too far ahead of their room, or of the same player's last.
+        input_too_far,
+        /// Inputs that differed from the same player's first for that tick.
+        input_conflict,
+        /// Clients whose room had no place for them.
+        room_full,
+        /// Clients whose token named no room that is open, or that it could open.
+        room_unknown,
+        /// Hashes that came after the others of their tick were forgotten.
+        hash_too_late,
+        /// Desyncs for which the two worlds could not be collected.
+        evidence_missing,
     }
 }
 

@@ -3,6 +3,7 @@
 //! [`Node::new`] makes one [`Worker`] for each port. A worker owns no thread and no clock: [`run_worker`] drives
 //! it on a core in real time, and a simulator can drive all of them on one thread. What they report each tick
 //! comes together in the [`Monitor`]. A [`Cluster`] is the same sharded world with no network, for replays.
+//! With [`Settings::rooms`], the same workers and sessions run lockstep or rollback rooms in place of the world.
 
 mod clock;
 mod cluster;
@@ -11,6 +12,7 @@ mod monitor;
 mod node;
 mod overload;
 mod rings;
+mod room;
 mod session;
 mod settings;
 mod thread;
@@ -22,6 +24,7 @@ pub use cluster::Cluster;
 pub use counters::{Counters, Totals};
 pub use monitor::{Monitor, Report};
 pub use node::{Node, Stopper};
+pub use room::{Desync, RoomEvent, RoomSettings, Testimony};
 pub use settings::{Access, Bounds, Detail, MAX_WORKERS, RateLimits, Settings};
 pub use thread::{Manners, run_worker};
 pub use worker::{Activity, Worker};

@@ -6,7 +6,7 @@ use rtrb::{Consumer, Producer, RingBuffer};
 use tickmesh_sim::{EntityId, Game, Tick};
 use tickmesh_wire::bits::BitBuffer;
 
-use crate::Totals;
+use crate::{RoomEvent, Totals};
 
 /// The reports that one worker can have unread. With none left it waits, since a report cannot be dropped.
 const REPORTS: usize = 256;
@@ -31,6 +31,8 @@ pub struct Report<G: Game> {
     pub checkpoint: Option<BitBuffer>,
     /// What the game gave to the outbox, with each item's source.
     pub outbox: Vec<(EntityId, G::Outbox)>,
+    /// What has happened in this worker's rooms since the tick before, in order.
+    pub rooms: Vec<RoomEvent<G>>,
 }
 
 /// A worker's end: it fills blank reports and gets them back once read, so reporting allocates nothing.
@@ -54,8 +56,8 @@ impl<G: Game> Monitor<G> {
         Self { workers: Vec::new(), current: Vec::new() }
     }
 
-    /// Adds a worker, whose reports start with room for `command_bytes`.
-    pub(crate) fn add_worker(&mut self, command_bytes: usize) -> Reporter<G> {
+    /// Adds a worker, whose reports start with room for `command_bytes` and `room_events`.
+    pub(crate) fn add_worker(&mut self, command_bytes: usize, room_events: usize) -> Reporter<G> {
         let ((filled, to_read), (mut read, blank)) = (RingBuffer::new(REPORTS), RingBuffer::new(REPORTS));
         for _ in 0..REPORTS {
             let report = Report {
@@ -68,6 +70,7 @@ impl<G: Game> Monitor<G> {
                 commands: BitBuffer::with_capacity(command_bytes),
                 checkpoint: None,
                 outbox: Vec::with_capacity(16),
+                rooms: Vec::with_capacity(room_events),
             };
             assert!(read.push(Box::new(report)).is_ok(), "the ring holds every report");
         }
@@ -81,6 +84,7 @@ impl<G: Game> Monitor<G> {
             report.commands.clear();
             report.checkpoint = None;
             report.outbox.clear();
+            report.rooms.clear();
             assert!(read.push(report).is_ok(), "the ring holds every report");
         }
         if self.workers.iter().any(|(to_read, _)| to_read.is_empty()) {

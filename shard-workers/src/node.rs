@@ -8,6 +8,7 @@ use tickmesh_sim::engine::Rules;
 use tickmesh_sim::{Data, Game};
 
 use crate::rings::Rings;
+use crate::room::Desk;
 use crate::worker::{Fittings, Lobby};
 use crate::world::{Partition, Region};
 use crate::{Access, MAX_WORKERS, Monitor, Settings, Worker};
@@ -67,6 +68,7 @@ impl<G: Game, P: Port> Node<G, P> {
         let capacity = 2 * players / count + 2_048;
         let command_bytes =
             if settings.journal.is_some() { capacity * (12 + G::Input::MAX_BITS / 8) } else { 0 };
+        let room_events = settings.rooms.as_ref().map_or(0, Desk::<G>::event_capacity);
         let partition =
             Partition::even(&rules.geometry, count, Region::sight(rules, settings.views.exit_radius()));
         let exchanges = Rings::mesh(count, EXCHANGE_SLOTS, capacity);
@@ -85,7 +87,7 @@ impl<G: Game, P: Port> Node<G, P> {
                 exchange,
                 forward,
                 lobby: lobby.take(),
-                reporter: monitor.add_worker(command_bytes),
+                reporter: monitor.add_worker(command_bytes, room_events),
                 capacity,
                 indices,
             })

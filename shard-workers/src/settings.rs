@@ -7,6 +7,8 @@ use tickmesh_sim::Game;
 use tickmesh_sim::engine::{Genesis, Rules};
 use tickmesh_wire::{MAX_MESSAGE_BYTES, PrivateKey};
 
+use crate::RoomSettings;
+
 /// The most workers in one node: each is a bit in a word.
 pub const MAX_WORKERS: usize = 64;
 
@@ -87,6 +89,8 @@ pub struct Settings {
     pub rebalance: bool,
     /// Whether reports carry the command log, and if so the ticks between checkpoints.
     pub journal: Option<u64>,
+    /// If set, the node runs rooms, and its shared world stays empty.
+    pub rooms: Option<RoomSettings>,
 }
 
 impl Settings {
@@ -110,6 +114,7 @@ impl Settings {
             shed_overload: true,
             rebalance: true,
             journal: None,
+            rooms: None,
         }
     }
 
@@ -141,6 +146,7 @@ impl Settings {
                 self.max_message_bytes
             ));
         }
+        self.rooms.map_or(Ok(()), |rooms| rooms.terms.check())?;
         self.views.check()
     }
 }

@@ -4,6 +4,7 @@ mod exchange;
 mod lobby;
 mod receive;
 mod replicate;
+mod rooms;
 mod roster;
 mod speech;
 mod step;
@@ -25,6 +26,7 @@ use tickmesh_wire::{ClientIndex, FarewellReason, LinkStats};
 
 use self::exchange::{Mark, Parcel};
 use self::receive::Inbound;
+use self::rooms::Rooms;
 use self::roster::Roster;
 use crate::clock::Stopwatch;
 use crate::monitor::Reporter;
@@ -93,6 +95,8 @@ pub struct Worker<G: Game, P: Port> {
     replicator: Replicator<G>,
     roster: Roster<G>,
     lobby: Option<Box<Lobby>>,
+    /// On a node that runs rooms. Its shard is then empty, and only counts the ticks.
+    rooms: Option<Box<Rooms<G>>>,
     exchange: Rings<Parcel<G>>,
     forward: Rings<Inbound<P::Packet>>,
     reporter: Reporter<G>,
@@ -138,7 +142,7 @@ impl<G: Game, P: Port> Worker<G, P> {
         let Fittings {
             me,
             port,
-            region,
+            mut region,
             settings,
             addresses,
             id_key,
@@ -149,7 +153,12 @@ impl<G: Game, P: Port> Worker<G, P> {
             capacity,
             indices,
         } = fittings;
+        let rooms = Rooms::new(&settings, region.shard.rules(), indices);
+        if rooms.is_some() {
+            region.restore(settings.genesis.tick, &[]).expect("no parts make an empty world");
+        }
         Self {
+            rooms,
             replicator: Replicator::new(region.shard.rules(), &settings.views, capacity),
             roster: Roster::new(indices, capacity),
             governor: Governor::new(settings.shed_overload, settings.genesis.setup.tick_hz),
@@ -206,7 +215,7 @@ impl<G: Game, P: Port> Worker<G, P> {
             Stage::BetweenTicks => self.begin_tick(clock, received),
             Stage::Exchanging(awaited) => self.continue_exchange(clock, awaited),
             Stage::Replicating => {
-                if self.replicate_some(clock) {
+                if self.replicate_some(clock) && self.tend_rooms(clock) {
                     self.end_tick(clock);
                 }
                 Activity::Busy
@@ -305,6 +314,7 @@ impl<G: Game, P: Port> Worker<G, P> {
     }
 
     fn update_totals(&mut self) {
+        self.totals.players = self.roster.seated() as u64 + self.room_sessions();
         let (shard, totals) = (&self.region.shard, &mut self.totals);
         let (counters, of_shard) = (&mut totals.counters, shard.counters());
         counters.ticks_shedding += u64::from(self.governor.is_shedding());
@@ -318,7 +328,6 @@ impl<G: Game, P: Port> Worker<G, P> {
         counters.effects_returned = of_shard.effects_returned;
         counters.store_growths = of_shard.store_growths;
         (totals.port, totals.spent_ns) = (self.port.counters(), self.watch.spent_ns);
-        totals.players = self.roster.seated() as u64;
         (totals.entities, totals.ghosts) =
             (shard.store().owned_count() as u64, shard.store().ghost_count() as u64);
     }

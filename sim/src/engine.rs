@@ -9,8 +9,10 @@ mod mail;
 pub mod morton;
 mod rules;
 mod shard;
+mod solo;
 mod step;
 mod store;
+mod ticket;
 
 pub use checkpoint::Residence;
 pub use command::{Action, Command, Rewind};
@@ -21,3 +23,4 @@ pub use rules::{Genesis, Rules, schema_hash, schema_text};
 pub(crate) use shard::Past;
 pub use shard::{Output, Shard, ShardCounters};
 pub use store::{IdMap, Record, Role, Slot, Store, Vitals};
+pub use ticket::{Entry, Ticket};

@@ -164,7 +164,7 @@ impl BenchArgs {
             Node::new(&rules, &settings, &access, ports).map_err(Failure::usage)?;
         seating.step_aside();
         let mut ledger = Ledger::new(monitor, &rules.game, workers.len());
-        ledger.record(self.world.record.as_deref(), &settings.genesis, true)?;
+        self.world.file_with(&mut ledger, (&rules, &settings), true)?;
         let (clock, setup) = (SystemClock::start(), &settings.genesis.setup);
         let config = SwarmConfig {
             bots: wanted,
@@ -190,14 +190,10 @@ impl BenchArgs {
                 "note: workers and bots share cores here, so the timings show less than the server can do",
             );
         }
+        let mut swarm = Swarm::new(config, bots);
+        swarm.seat_in_rooms(self.world.rooms.seating.plan(self.world.players, 1)?);
         let crew = Crew::start(workers, &seating, self.io, clock)?;
-        let mut rig = Rig {
-            swarm: Swarm::new(config, bots),
-            ledger,
-            clock,
-            naps: !seating.is_roomy(),
-            busy: Duration::ZERO,
-        };
+        let mut rig = Rig { swarm, ledger, clock, naps: !seating.is_roomy(), busy: Duration::ZERO };
         let goes_on = || !interrupt.has_come() && !crew.has_finished();
 
         let mut before = Tally::default();
@@ -230,6 +226,7 @@ impl BenchArgs {
         let recent = summary.add_server(&rig.ledger, after.at);
         summary.add_timing(&rig.ledger, after.at, setup.tick_hz);
         summary.add_bots(&before, &after, wanted);
+        summary.add_room_bots(self.world.rooms.seating.mode, &before, &after);
         summary.set(
             "bots_busy_s_per_s",
             rounded(share(rig.busy.as_secs_f64(), (after.at - before.at).as_secs_f64()), 3),

@@ -10,7 +10,7 @@ use tickmesh_sim::Game;
 
 use crate::device::{Carrier, DeviceOptions};
 use crate::keys::{self, AccessOptions};
-use crate::options::{BotOptions, MAX_BOTS, parse_id, parse_seconds};
+use crate::options::{BotOptions, MAX_BOTS, ModeOptions, parse_id, parse_seconds};
 use crate::runtime::Interrupt;
 use crate::summary::{Summary, bot_drops, share};
 use crate::{Failure, output};
@@ -55,6 +55,8 @@ pub(crate) struct LoadgenArgs {
     access: AccessOptions,
     #[command(flatten)]
     bots: BotOptions,
+    #[command(flatten)]
+    rooms: ModeOptions,
     #[command(flatten)]
     device: DeviceOptions,
     #[command(flatten)]
@@ -103,6 +105,9 @@ impl LoadgenArgs {
 
     fn play<G: Game, P: Port>(&self, mut swarm: Swarm<G, P>, carrier: &Carrier) -> Result<(), Failure> {
         let (clock, interrupt, wanted) = (SystemClock::start(), Interrupt::catch()?, u64::from(self.players));
+        // Rooms are numbered like clients, so that several generators can share a server.
+        let first_room = self.first_client_id.map_or_else(|| keys::entropy().map(u64::from_le_bytes), Ok)?;
+        swarm.seat_in_rooms(self.rooms.plan(self.players, first_room)?);
         let run = |swarm: &mut Swarm<G, P>, duration: Duration| {
             let end = clock.now() + duration;
             while clock.now() < end {
@@ -125,8 +130,7 @@ impl LoadgenArgs {
         {
             tally = run(&mut swarm, Duration::from_millis(100));
         }
-        let workload =
-            swarm.clients().find_map(|client| client.rules()).map(|rules| rules.setup.workload.clone());
+        let workload = swarm.rules().map(|rules| rules.setup.workload.clone());
         if let Some((theirs, ours)) =
             workload.as_ref().zip(self.workload.as_ref()).filter(|(theirs, ours)| theirs != ours)
         {
@@ -148,6 +152,7 @@ impl LoadgenArgs {
 
         let (mut summary, port) = (Summary::default(), swarm.port().counters());
         summary.add_bots(&before, &after, self.players as usize);
+        summary.add_room_bots(self.rooms.mode, &before, &after);
         let rate = |count: u64| share(count as f64, (after.at - before.at).as_secs_f64()).round();
         let (rx, tx) =
             (rate(after.packets_in - before.packets_in), rate(after.packets_out - before.packets_out));
@@ -178,7 +183,7 @@ pub(super) fn log_progress(before: &Tally, after: &Tally, more: &str) {
 pub(super) fn verdict(tally: &Tally, wanted: u64) -> Result<(), Failure> {
     if tally.state_mismatches > 0 {
         return Err(Failure::new(format!(
-            "{} datagrams did not decode to the server's state",
+            "{} datagrams did not decode to the server's state, or hashes of a room differed",
             tally.state_mismatches
         )));
     }

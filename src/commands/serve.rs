@@ -8,14 +8,14 @@ use clap::{ArgAction, value_parser};
 use tickmesh_pmd::{Port, socket};
 use tickmesh_shard_workers::{Access, Clock, Node, Settings, SystemClock, Totals};
 use tickmesh_sim::Game;
-use tickmesh_sim::engine::Rules;
+use tickmesh_sim::engine::{Rules, Ticket};
 use tickmesh_wire::PrivateKey;
 
 use crate::config::InForce;
 use crate::device::{Carrier, DeviceOptions, Io};
 use crate::keys::{self, AccessOptions};
 use crate::ledger::Ledger;
-use crate::options::{WorldOptions, parse_seconds};
+use crate::options::{Mode, WorldOptions, parse_seconds};
 use crate::runtime::{Crew, Interrupt, Seating};
 use crate::summary::{Summary, share};
 use crate::{Failure, output};
@@ -79,6 +79,7 @@ struct Plan<G> {
 impl ServeArgs {
     pub fn run<G: Game>(mut self) -> Result<(), Failure> {
         let max_clients = self.max_clients.unwrap_or(self.world.players.max(LEAST_DEFAULT_CLIENTS));
+        self.world.rooms.seating.room_players.get_or_insert(Ticket::MAX_SEATS as u8);
         let (rules, settings) = self.world.resolve::<G>(u64::from_le_bytes(keys::entropy()?), max_clients)?;
         let (settings, io) = (Settings { takeover: self.takeover, ..settings }, self.device.io()?);
         let default_ip = if io == Io::Socket { Ipv4Addr::LOCALHOST } else { Ipv4Addr::new(198, 18, 0, 1) };
@@ -131,14 +132,17 @@ impl ServeArgs {
             Node::new(rules, settings, &access, ports).map_err(Failure::usage)?;
         seating.step_aside();
         let mut ledger = Ledger::new(monitor, &rules.game, workers.len());
-        ledger.record(self.world.record.as_deref(), &settings.genesis, true)?;
+        self.world.file_with(&mut ledger, (rules, settings), true)?;
         let (clock, setup) = (SystemClock::start(), &settings.genesis.setup);
         let crew = Crew::start(workers, seating, plan.io, clock)?;
+        let extent = match self.world.rooms.seating.mode {
+            Mode::World => format!("{} m across", rules.geometry.side.floor()),
+            mode => format!("{} rooms", mode.name()),
+        };
         output::log(&format!(
-            "serving {} ({}, {} m across, {} Hz) on {address} over {}; workers on cores {:?}",
+            "serving {} ({}, {extent}, {} Hz) on {address} over {}; workers on cores {:?}",
             G::NAME,
             setup.workload,
-            rules.geometry.side.floor(),
             setup.tick_hz,
             carrier.describe(),
             seating.cores

@@ -3,12 +3,12 @@
 use std::time::{Duration, Instant};
 
 use clap::value_parser;
-use tickmesh_loadgen::Tally;
+use tickmesh_loadgen::{RoomPlan, Tally};
 use tickmesh_pmd::sim::{Bandwidth, BurstLoss, Conditions};
 use tickmesh_sim::Game;
 
 use super::loadgen::{log_progress, verdict};
-use crate::options::{BotOptions, WorldOptions, parse_fraction, parse_seconds};
+use crate::options::{BotOptions, Mode, WorldOptions, parse_fraction, parse_seconds};
 use crate::summary::{Summary, bot_drops, rounded};
 use crate::{Failure, Simulation};
 
@@ -82,8 +82,11 @@ impl NetworkOptions {
 
 impl SimulateArgs {
     pub fn run<G: Game>(self) -> Result<(), Failure> {
-        let ((rules, settings), wanted) =
+        let ((rules, mut settings), wanted) =
             (self.world.resolve::<G>(1, self.world.players)?, self.world.bots()?);
+        let plan = self.world.rooms.seating.plan(self.world.players, 1)?;
+        // Every room is run again from its turns, and every bot's hashes are checked against that run.
+        settings.rooms.iter_mut().for_each(|rooms| rooms.journal = usize::MAX);
         let length = Duration::from_secs(self.ticks) / self.world.tick_hz.into();
         if self.warm_up.is_some_and(|warm_up| warm_up >= length) {
             return Err(Failure::usage(format!(
@@ -92,14 +95,16 @@ impl SimulateArgs {
         }
         let mut simulation =
             Simulation::new(&rules, &settings, self.world.workers.into()).map_err(Failure::usage)?;
-        simulation.ledger.record(self.world.record.as_deref(), &settings.genesis, false)?;
+        self.world.file_with(&mut simulation.ledger, (&rules, &settings), false)?;
         simulation.network().set_conditions(self.network.conditions());
         simulation.start_bots(wanted, self.bots.rates());
+        let plan = plan.map(|plan| RoomPlan { all_simulate: true, ..plan });
+        simulation.swarm.iter_mut().for_each(|swarm| swarm.seat_in_rooms(plan));
 
         let (mut warm_at, latest_start) =
             (None, if self.warm_up.is_some() { self.ticks - 1 } else { self.ticks / 2 });
         while simulation.ticks() < latest_start && warm_at.is_none_or(|at| simulation.now() < at) {
-            simulation.run_ticks(1);
+            run_tick(&mut simulation);
             if simulation.ledger.players >= wanted as u64 {
                 warm_at.get_or_insert(simulation.now() + self.warm_up.unwrap_or(Duration::from_secs(2)));
             }
@@ -108,7 +113,7 @@ impl SimulateArgs {
         simulation.ledger.open_window(before.at);
         let mut logged = (Instant::now(), before.clone());
         while simulation.ticks() < self.ticks {
-            simulation.run_ticks(1);
+            run_tick(&mut simulation);
             if logged.0.elapsed() > Duration::from_secs(2) {
                 let (_, earlier) = std::mem::replace(&mut logged, (Instant::now(), simulation.tally()));
                 log_progress(
@@ -119,7 +124,8 @@ impl SimulateArgs {
             }
         }
         let (after, stored) = (simulation.tally(), simulation.ledger.finish());
-        summarise(&mut simulation, (&before, &after), &cpu_before, wanted).print(self.json);
+        summarise(&mut simulation, (&before, &after), &cpu_before, (wanted, self.world.rooms.seating.mode))
+            .print(self.json);
         if let Some(mismatch) = &simulation.audit().first_mismatch {
             return Err(Failure::new(format!("a client differs from the server: {mismatch}")));
         }
@@ -129,15 +135,26 @@ impl SimulateArgs {
     }
 }
 
+fn run_tick<G: Game>(simulation: &mut Simulation<G>) {
+    simulation.run_ticks(1);
+    if let (Some(matches), Some(swarm)) = (&mut simulation.ledger.matches, &mut simulation.swarm) {
+        matches
+            .hashes
+            .drain(..)
+            .for_each(|(room, tick, hash, population)| swarm.check_room(room, tick, hash, population));
+    }
+}
+
 fn summarise<G: Game>(
     simulation: &mut Simulation<G>,
     (before, after): (&Tally, &Tally),
     cpu_before: &[Duration],
-    wanted: usize,
+    (wanted, mode): (usize, Mode),
 ) -> Summary {
     let mut summary = Summary::default();
     summary.add_server(&simulation.ledger, after.at);
     summary.add_bots(before, after, wanted);
+    summary.add_room_bots(mode, before, after);
     let audit = simulation.audit();
     summary.set("verified_states", after.verified_states - before.verified_states + audit.states);
     summary.set("state_mismatches", after.state_mismatches + audit.mismatches);

@@ -10,5 +10,6 @@ mod loopback;
 #[cfg(feature = "dpdk")]
 mod namespace;
 mod player;
+mod rooms;
 mod support;
 mod usage;

@@ -10,7 +10,7 @@ use tickmesh_pmd::Port;
 use tickmesh_rss::AddressTable;
 use tickmesh_sim::Game;
 use tickmesh_sim::engine::Slot;
-use tickmesh_wire::ClientIndex;
+use tickmesh_wire::{ClientIndex, FarewellReason};
 
 use super::roster::Roster;
 use super::{Activity, Stage, Worker};
@@ -32,6 +32,10 @@ pub enum Parcel<G: Game> {
     World(Transfer<G>),
     /// A session: behind its avatar's handoff, or new.
     Session(Box<Session<G>>),
+    /// A new session for a room, and whether its client runs the world.
+    Entrant(Box<Session<G>>, bool),
+    /// The client of this session in a room has connected anew.
+    Replaced(ClientIndex),
     /// For the lobby: this session has ended.
     Released(ClientIndex),
     /// For the lobby: this session is now at that address.
@@ -118,6 +122,8 @@ impl<G: Game, P: Port> Worker<G, P> {
         match (parcel, &mut self.lobby) {
             (Parcel::World(transfer), _) => self.region.import(transfer),
             (Parcel::Session(session), _) => self.take_in(session),
+            (Parcel::Entrant(session, simulates), _) => self.enter_room(session, simulates),
+            (Parcel::Replaced(index), _) => self.end_session(index, Some((FarewellReason::Replaced, ""))),
             (Parcel::Released(index), Some(lobby)) => {
                 lobby.release(index, &self.addresses, &mut self.totals.counters)
             }

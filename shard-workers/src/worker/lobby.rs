@@ -9,8 +9,8 @@ use tickmesh_rss::AddressTable;
 use tickmesh_sim::engine::schema_hash;
 use tickmesh_sim::{Data, Game, Join};
 use tickmesh_wire::{
-    Admission, ClientIndex, FarewellReason, Gate, GateConfig, Hello, Incoming, Link, MessageLimits, Verdict,
-    WIRE_VERSION,
+    Admission, ClientIndex, FarewellReason, Gate, GateConfig, Hello, Incoming, Link, MAX_MESSAGE_BYTES,
+    MessageLimits, Verdict, WIRE_VERSION,
 };
 
 use super::exchange::Parcel;
@@ -179,8 +179,13 @@ impl<G: Game, P: Port> Worker<G, P> {
             Ok(Verdict::Admitted(Admission { mut link, client_index, client_id, user_data })) => {
                 self.addresses.set_owner(client_index.0, Some(self.me));
                 lobby.list(client_index, [Some(flow.remote), None], &self.addresses, counters);
-                let largest =
-                    self.settings.max_message_bytes.min((G::Message::MAX_BITS / 8).saturating_add(64));
+                // In a room, the one message that a client sends is its whole world.
+                let largest = match self.rooms {
+                    Some(_) => MAX_MESSAGE_BYTES,
+                    None => {
+                        self.settings.max_message_bytes.min((G::Message::MAX_BITS / 8).saturating_add(64))
+                    }
+                };
                 link.set_message_limits(
                     MessageLimits::default(),
                     MessageLimits { max_message_bytes: largest, ..MessageLimits::default() },
@@ -241,6 +246,9 @@ impl<G: Game, P: Port> Worker<G, P> {
         }
         let Some(Guest { link, flow, join, .. }) = lobby.guests.remove(&index.0) else { return };
         let session = Session::new(link, flow, join, lobby.gate.confirm(index), hello, &self.settings);
+        if self.rooms.is_some() {
+            return self.send_to_room(Box::new(session), hello.audit);
+        }
         self.send_session(self.port.home_worker(&flow), Box::new(session));
     }
 

@@ -142,9 +142,13 @@ impl<G: Game, P: Port> Worker<G, P> {
         match session.link.handle_datagram(arrived, flow.remote, packet.payload_mut()) {
             Ok(Incoming::Data { sequence, body }) => {
                 follow(&mut session.flow, flow);
+                if self.rooms.is_some() {
+                    return self.take_upload(index, arrived, sequence, body);
+                }
                 session.take_inputs(arrived, self.region.shard.tick(), sequence, body, counters);
             }
             Ok(Incoming::KeepAlive) => follow(&mut session.flow, flow),
+            Ok(Incoming::Hello(_)) if self.rooms.is_some() => self.welcome_to_room(index),
             Ok(Incoming::Hello(_)) => self.welcome(index),
             Ok(Incoming::Reply(reply)) => {
                 transmit::datagram(&mut self.port, self.watch.now, &flow, |out| {

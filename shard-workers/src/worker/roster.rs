@@ -154,6 +154,7 @@ impl<G: Game, P: Port> Worker<G, P> {
         farewell: Option<(FarewellReason, &str)>,
     ) -> Option<Box<Session<G>>> {
         let mut session = self.roster.remove(index)?;
+        self.rooms.iter_mut().for_each(|rooms| rooms.part(index));
         if let Some((reason, text)) = farewell {
             transmit::farewell(
                 &mut self.port,

@@ -87,6 +87,11 @@ impl Grid {
         Self { cells, starts: vec![0; cells.codes() + 2], points: Vec::with_capacity(capacity) }
     }
 
+    pub(super) fn copy_from(&mut self, Self { cells: _, starts, points }: &Self) {
+        self.starts.clone_from(starts);
+        self.points.clone_from(points);
+    }
+
     /// Its cells.
     pub fn cells(&self) -> Cells {
         self.cells

@@ -56,6 +56,13 @@ impl History {
         frame
     }
 
+    pub(super) fn copy_from(&mut self, Self { cells: _, frames }: &Self) {
+        for (frame, Frame { targets, widest }) in self.frames.iter_mut().zip(frames) {
+            frame.targets.clone_from(targets);
+            frame.widest = *widest;
+        }
+    }
+
     pub(super) fn frames(&self) -> impl Iterator<Item = &Frame> {
         self.frames.iter()
     }

@@ -55,7 +55,7 @@ pub enum Mail<F> {
 }
 
 /// An effect that an owned entity gets in the coming step.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Delivery<F> {
     pub slot: Slot,
     pub returned: bool,
@@ -89,6 +89,16 @@ impl<F: Data> Mailroom<F> {
             unclaimed: Vec::with_capacity(capacity),
             receipts: Vec::with_capacity(capacity),
         }
+    }
+
+    pub fn copy_from(&mut self, other: &Self) {
+        let Self { arrived, returning, deliveries, claimed, unclaimed, receipts } = other;
+        self.arrived.clone_from(arrived);
+        self.returning.clone_from(returning);
+        self.deliveries.clone_from(deliveries);
+        self.claimed.clone_from(claimed);
+        self.unclaimed.clone_from(unclaimed);
+        self.receipts.clone_from(receipts);
     }
 
     pub fn post(&mut self, mail: Mail<F>) {

@@ -70,7 +70,7 @@ pub struct Shard<G: Game> {
     pub(super) entity_hash: u64,
     pub(super) mail_hash: u64,
     pub(super) counters: ShardCounters,
-    solid: Vec<bool>,
+    pub(super) solid: Vec<bool>,
 }
 
 impl<G: Game> Shard<G> {

@@ -320,6 +320,34 @@ impl<E: State> Store<E> {
         placed.map(|(slot, &(code, position))| (code, Point { position, slot }))
     }
 
+    /// Names every field, so that a new one cannot be left out of a rollback.
+    pub(super) fn copy_from(&mut self, other: &Self) {
+        let Self {
+            cells: _,
+            records,
+            presence,
+            wake,
+            places,
+            slots,
+            globals,
+            vacant,
+            touched,
+            removed,
+            owned,
+            growths: _,
+        } = other;
+        self.records.clone_from(records);
+        self.presence.clone_from(presence);
+        self.wake.clone_from(wake);
+        self.places.clone_from(places);
+        self.slots.clone_from(slots);
+        self.globals.clone_from(globals);
+        self.vacant.clone_from(vacant);
+        self.touched.clone_from(touched);
+        self.removed.clone_from(removed);
+        self.owned = *owned;
+    }
+
     pub(super) fn growths(&self) -> u64 {
         self.growths
     }

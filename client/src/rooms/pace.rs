@@ -1,0 +1,119 @@
+//! When a client gives inputs, and which tick it shows.
+//!
+//! A *beat* gives one tick's input. The tick shown is the input delay behind it, and may be at most the prediction
+//! window past the last turn. Lockstep is a window of zero.
+
+use std::time::Duration;
+
+use tickmesh_rooms::Terms;
+use tickmesh_sim::Tick;
+
+/// The most time that missed beats are made up for, as after a slow frame.
+const MAX_DEBT: Duration = Duration::from_millis(250);
+/// The beats that are made up for after waiting for a turn.
+const DEBT_AFTER_STALL: u32 = 4;
+/// A lead of under half a tick is left alone: frames cannot be placed more finely.
+const DEAD_LEAD: i32 = 8;
+/// A lead of one tick stretches the beat by a 40th, which is slow enough for a long round trip, up to a tenth.
+const LEAD_DIVISOR: i32 = 16 * 40;
+/// The beats over which an adaptive delay looks for the worst lag, and those between two steps down.
+const LAG_BEATS: u64 = 120;
+const SHRINK_BEATS: u64 = 6;
+/// A spectator that is more ticks behind than the upper skips ahead to the lower.
+const WATCH_LAG: std::ops::Range<u64> = 4..30;
+
+pub(super) struct Pace {
+    /// The tick of the last input, or a spectator's last tick.
+    pub given: Tick,
+    pub delay: u8,
+    /// What the server last said of this client's lead, in 16ths of a tick.
+    pub lead: i8,
+    pub stalls: u64,
+    pub period: Duration,
+    terms: Terms,
+    next_beat: Duration,
+    is_stalled: bool,
+    /// The most ticks that a beat has been past the last turn, in this round of beats and in the one before.
+    worst_lags: [u64; 2],
+}
+
+impl Pace {
+    pub fn new(terms: Terms, tick_hz: u16) -> Self {
+        Self {
+            given: Tick(0),
+            delay: terms.input_delay.unwrap_or(1),
+            lead: 0,
+            stalls: 0,
+            period: Duration::from_secs(1) / tick_hz.into(),
+            terms,
+            next_beat: Duration::ZERO,
+            is_stalled: false,
+            worst_lags: [0; 2],
+        }
+    }
+
+    /// Starts the beat anew, with inputs given up to `tick` and turns `known`.
+    pub fn restart(&mut self, now: Duration, tick: Tick, known: Tick) {
+        (self.given, self.next_beat) = (tick, now + self.period);
+        if self.terms.input_delay.is_none() {
+            let needed = tick.since(known).saturating_sub(self.terms.window.into());
+            self.delay = needed.clamp(1, Terms::MAX_TICKS.into()) as u8;
+        }
+    }
+
+    /// The tick that a player is shown.
+    pub fn shown(&self, known: Tick) -> Tick {
+        self.given.back(self.delay.into()).min(known + self.terms.window.into())
+    }
+
+    /// Takes a player's next beat, if it is due and turns are `known` far enough.
+    pub fn beat(&mut self, now: Duration, known: Tick) -> bool {
+        if now < self.next_beat {
+            return false;
+        }
+        let (lag, window) = ((self.given + 1).since(known), u64::from(self.terms.window));
+        let adapts = self.terms.input_delay.is_none();
+        if lag > u64::from(self.delay) + window {
+            // With one more tick of delay the picture holds still, but the input goes out, and nobody else waits.
+            if !adapts || self.delay == Terms::MAX_TICKS {
+                return self.stall(now);
+            }
+            self.delay += 1;
+            self.stalls += 1;
+        }
+        self.tick(now);
+        if self.given.0.is_multiple_of(LAG_BEATS) {
+            self.worst_lags = [0, self.worst_lags[0]];
+        }
+        self.worst_lags[0] = self.worst_lags[0].max(lag);
+        let is_slack = u64::from(self.delay) + window > self.worst_lags[0].max(self.worst_lags[1]);
+        if adapts && is_slack && self.delay > 0 && self.given.0.is_multiple_of(SHRINK_BEATS) {
+            self.delay -= 1;
+        }
+        true
+    }
+
+    /// Moves a spectator on, at an even pace behind the turns.
+    pub fn watch(&mut self, now: Duration, known: Tick) {
+        if known.since(self.given) > WATCH_LAG.end {
+            self.given = known.back(WATCH_LAG.start);
+        }
+        while now >= self.next_beat && (self.given < known || self.stall(now)) {
+            self.tick(now);
+        }
+    }
+
+    fn stall(&mut self, now: Duration) -> bool {
+        self.stalls += u64::from(!std::mem::replace(&mut self.is_stalled, true));
+        self.next_beat = self.next_beat.max(now.saturating_sub(self.period * DEBT_AFTER_STALL));
+        false
+    }
+
+    fn tick(&mut self, now: Duration) {
+        let lead = i32::from(self.lead);
+        let excess = (lead - lead.clamp(-DEAD_LEAD, DEAD_LEAD)).clamp(-LEAD_DIVISOR / 10, LEAD_DIVISOR / 10);
+        let period = self.period * (LEAD_DIVISOR + excess) as u32 / LEAD_DIVISOR as u32;
+        self.next_beat = self.next_beat.max(now.saturating_sub(MAX_DEBT)) + period;
+        (self.given, self.is_stalled) = (self.given + 1, false);
+    }
+}

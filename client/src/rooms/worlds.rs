@@ -1,0 +1,159 @@
+//! A client's two worlds. The confirmed one runs on turns alone, so no guess can reach a hash. The predicted one
+//! runs ahead of it, and becomes a copy of it whenever a guess proves wrong.
+
+use std::collections::VecDeque;
+
+use tickmesh_rooms::{Arrival, Roll, Seats, Turn, Welcome, World};
+use tickmesh_sim::engine::Content;
+use tickmesh_sim::{Audience, EntityId, Game, Tick};
+
+use super::notices::Notices;
+use super::{Certainty, RoomNotice, RoomStats};
+
+/// An event that the game has been told of as predicted.
+struct Foretold<E> {
+    tick: Tick,
+    source: EntityId,
+    event: E,
+    /// Whether the latest run of its tick gave it too.
+    stands: bool,
+}
+
+pub(super) struct Worlds<G: Game> {
+    pub confirmed: World<G>,
+    /// Made when first needed, so never in lockstep.
+    predicted: Option<World<G>>,
+    /// The tick up to which `predicted` follows from guesses that have not proved wrong.
+    ahead: Tick,
+    /// The tick that it had reached when one last did.
+    redo_to: Tick,
+    /// Everyone is guessed to go on as in the last confirmed turn.
+    guessed: Vec<G::Input>,
+    present: Seats,
+    foretold: VecDeque<Foretold<G::Event>>,
+    seat: Option<u8>,
+}
+
+impl<G: Game> Worlds<G> {
+    pub fn new(confirmed: World<G>, welcome: &Welcome) -> Self {
+        Self {
+            confirmed,
+            predicted: None,
+            ahead: Tick(0),
+            redo_to: Tick(0),
+            guessed: vec![G::Input::default(); welcome.seats.into()],
+            present: Seats::NONE,
+            foretold: VecDeque::new(),
+            seat: welcome.seat,
+        }
+    }
+
+    pub fn shown(&self) -> &World<G> {
+        self.predicted.as_ref().filter(|_| self.ahead > self.confirmed.tick()).unwrap_or(&self.confirmed)
+    }
+
+    /// Runs the next turn.
+    pub fn confirm(
+        &mut self,
+        turn: &Turn<G::Input>,
+        arrivals: &mut VecDeque<Arrival>,
+        notices: &mut Notices<G>,
+        stats: &mut RoomStats,
+    ) {
+        let (tick, roll) = (self.confirmed.tick() + 1, turn.roll);
+        let was_right =
+            |seat: usize| Some(seat as u8) == self.seat || turn.inputs[seat] == self.guessed[seat];
+        let was_foreseen = Roll { saves: Seats::NONE, ..roll } == Roll::plain(self.present)
+            && roll.present.iter().all(was_right);
+        if tick <= self.ahead && !was_foreseen {
+            (self.redo_to, self.ahead) = (self.ahead, Tick(0));
+            stats.rollbacks += 1;
+        }
+        self.guessed.clone_from_slice(turn.inputs);
+        self.present = roll.present;
+        self.confirmed.step(turn, arrivals, None);
+
+        roll.leaves.iter().for_each(|seat| notices.push(RoomNotice::Left(tick, seat as u8)));
+        roll.joins.iter().for_each(|seat| notices.push(RoomNotice::Joined(tick, seat as u8)));
+        for (source, content) in heard(&self.confirmed, self.seat) {
+            notices.push(match content {
+                Content::Event(event) => {
+                    let told = self.foretold.iter().position(|it| it.is(tick, source, event));
+                    let was_predicted = told.and_then(|place| self.foretold.remove(place)).is_some();
+                    RoomNotice::Event(tick, event.clone(), Certainty::Confirmed { was_predicted })
+                }
+                Content::Reliable(message) | Content::Unreliable(message) => {
+                    RoomNotice::Message(tick, message.clone())
+                }
+            });
+        }
+        self.cancel(|it| it.tick <= tick, notices);
+        notices.push(RoomNotice::Confirmed(tick, self.confirmed.hash()));
+    }
+
+    /// Runs the predicted world up to `target`, with this player's `own` inputs.
+    pub fn predict(
+        &mut self,
+        target: Tick,
+        own: impl Fn(Tick) -> G::Input,
+        welcome: &Welcome,
+        notices: &mut Notices<G>,
+        stats: &mut RoomStats,
+    ) {
+        if target <= self.ahead.max(self.confirmed.tick()) {
+            return;
+        }
+        let predicted =
+            self.predicted.get_or_insert_with(|| World::new(self.confirmed.rules(), &welcome.genesis));
+        if self.ahead <= self.confirmed.tick() {
+            predicted.copy_from(&self.confirmed);
+            self.foretold.iter_mut().for_each(|it| it.stands = false);
+        }
+        while predicted.tick() < target {
+            let tick = predicted.tick() + 1;
+            self.seat.into_iter().for_each(|seat| self.guessed[usize::from(seat)] = own(tick));
+            let guess = Turn { roll: Roll::plain(self.present), inputs: &self.guessed };
+            predicted.step(&guess, &mut VecDeque::new(), None);
+            stats.resimulated_ticks += u64::from(tick <= self.redo_to);
+            for (source, content) in heard(predicted, self.seat) {
+                let Content::Event(event) = content else { continue };
+                if let Some(told) =
+                    self.foretold.iter_mut().find(|it| !it.stands && it.is(tick, source, event))
+                {
+                    told.stands = true;
+                } else {
+                    self.foretold.push_back(Foretold { tick, source, event: event.clone(), stands: true });
+                    notices.push(RoomNotice::Event(tick, event.clone(), Certainty::Predicted));
+                }
+            }
+        }
+        self.ahead = target;
+        self.cancel(|it| !it.stands && it.tick <= target, notices);
+    }
+
+    fn cancel(&mut self, is_void: impl Fn(&Foretold<G::Event>) -> bool, notices: &mut Notices<G>) {
+        self.foretold.retain(|it| {
+            if is_void(it) {
+                notices.push(RoomNotice::Event(it.tick, it.event.clone(), Certainty::Cancelled));
+            }
+            !is_void(it)
+        });
+    }
+}
+
+impl<E: PartialEq> Foretold<E> {
+    fn is(&self, tick: Tick, source: EntityId, event: &E) -> bool {
+        (self.tick, self.source) == (tick, source) && self.event == *event
+    }
+}
+
+/// What the last step said to the player in `seat`. In a room, everyone is nearby.
+fn heard<G: Game>(world: &World<G>, seat: Option<u8>) -> impl Iterator<Item = (EntityId, &Content<G>)> {
+    let avatar = seat.and_then(|seat| world.avatar(seat));
+    let is_for_us = move |audience: Audience| match audience {
+        Audience::Player(id) => avatar.is_some_and(|(own, _)| own == id),
+        Audience::Group(group) => avatar.is_some_and(|(_, own)| world.rules().game.group(own) == group),
+        Audience::Owner | Audience::Nearby | Audience::All => true,
+    };
+    world.speech().iter().filter(move |it| is_for_us(it.audience)).map(|it| (it.source, &it.content))
+}

@@ -1,0 +1,62 @@
+//! A client whose game differs from everyone else's.
+
+use tickmesh_client::rooms::RoomNotice;
+use tickmesh_duel::Duel;
+use tickmesh_rooms::{Entry, Terms, Ticket, World};
+use tickmesh_shard_workers::RoomSettings;
+use tickmesh_sim::engine::Rules;
+use tickmesh_sim::{Game, Setup};
+
+use crate::rig::{Rig, rough, strict};
+
+/// A room in which client 101 has built its game for another tick rate, and so moves fighters by other steps.
+fn play(seats: u8, referee: bool) -> Rig<Duel> {
+    let mut rig =
+        Rig::<Duel>::new("default", RoomSettings { referee, ..strict(Terms::ROLLBACK) }, rough(), 1);
+    rig.fill(1, seats);
+    let game = Duel::new(&Setup { tick_hz: 61, ..Setup::clone(&rig.rules.setup) }).unwrap().into();
+    rig.peers[1].client.share_rules(&Rules { game, ..rig.rules.clone() });
+    rig.run_ms(5_000);
+
+    let first_wrong =
+        rig.peers[1].hashes().find(|(tick, hash)| rig.rooms[&1].hashes[tick.0 as usize - 1] != *hash);
+    let ([desync], [testimonies]) = (&rig.desyncs[..], &rig.evidence[..]) else {
+        panic!("{:?}", rig.desyncs)
+    };
+    assert_eq!(Some(desync.tick), first_wrong.map(|(tick, _)| tick));
+    for testimony in testimonies {
+        let tick = testimony.genesis.tick;
+        let world = World::load(&rig.rules, &testimony.genesis, tick, &testimony.state).unwrap();
+        let is_right = world.hash() == rig.rooms[&1].hashes[tick.0 as usize - 1];
+        assert_eq!(is_right, testimony.client_id != Some(101));
+    }
+    assert!(testimonies.iter().any(|it| it.client_id == Some(101)));
+    for peer in &rig.peers {
+        let is_told =
+            |it: &RoomNotice<Duel>| matches!(it, RoomNotice::Desync(_, ids) if *ids == desync.client_ids);
+        assert!(peer.notices.iter().any(is_told));
+    }
+    rig.assert_in_step(0, 150);
+    rig
+}
+
+#[test]
+fn the_referee_or_a_majority_names_the_player() {
+    for (seats, referee) in [(2, true), (3, false), (4, true)] {
+        let rig = play(seats, referee);
+        assert_eq!((&rig.desyncs[0].client_ids[..], rig.desyncs[0].is_decided), (&[101][..], true));
+        assert_eq!(rig.evidence[0][1].client_id.is_none(), referee);
+    }
+}
+
+#[test]
+fn two_players_without_a_referee_are_both_named_and_connecting_again_mends_it() {
+    let mut rig = play(2, false);
+    assert_eq!((rig.desyncs[0].client_ids.len(), rig.desyncs[0].is_decided), (2, false));
+    let again = rig.connect(101, Ticket { entry: Entry::Join, ..Ticket::player(1, 2) });
+    rig.run_ms(3_000);
+    let compared = rig.counters().hashes_compared;
+    rig.run_ms(2_000);
+    rig.assert_in_step(again, 100);
+    assert!(rig.desyncs.len() == 1 && rig.counters().hashes_compared > compared + 60);
+}
