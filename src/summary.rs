@@ -95,7 +95,16 @@ impl Summary {
             let Totals { players, entities, ghosts, port, counters, .. } = worker;
             let (rx, tx, forwarded) = (port.rx_packets, port.tx_packets, counters.forwarded);
             let label = if number == 0 { "workers" } else { "" };
-            self.line(label, format!("{number}: {players} players, {entities} entities, {ghosts} ghosts; queue {rx} in, {tx} out, {forwarded} forwarded"));
+            let holds = match ledger.matches {
+                Some(_) => format!("{} rooms", counters.rooms_opened - counters.rooms_closed),
+                None => format!("{entities} entities, {ghosts} ghosts"),
+            };
+            self.line(
+                label,
+                format!(
+                    "{number}: {players} players, {holds}; queue {rx} in, {tx} out, {forwarded} forwarded"
+                ),
+            );
         }
         let queue = |worker: &Totals| json!({"rx_packets": worker.port.rx_packets, "tx_packets": worker.port.tx_packets, "forwarded": worker.counters.forwarded, "snapshots": worker.counters.snapshots, "players": worker.players});
         self.set("players", ledger.players);

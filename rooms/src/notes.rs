@@ -111,7 +111,6 @@ pub struct Saved {
 
 /// A message from the server.
 #[derive(Clone, Debug, PartialEq, Eq, Data)]
-#[expect(clippy::large_enum_variant, reason = "notes are rare, and never stored")]
 pub enum Note {
     /// Where to start. The turns after it follow.
     Start(Saved),

@@ -24,7 +24,7 @@ fn a_ticket_has_the_documented_bytes() {
 #[test]
 fn an_upload_has_the_documented_bits() {
     let (upload, mut out) =
-        (Upload { known: Tick(5), first_input: Tick(6), inputs: vec![0xffu8; 2], ..Upload::new() }, [0; 16]);
+        (Upload { known: Tick(5), first_input: Tick(6), inputs: vec![0xffu8; 2], ..Upload::new() }, [0; 64]);
     let length = upload.write(&mut out);
     // From the lowest bit: 1 01 is +1; 1 1 and eight ones is a new input; 1 0 is the same again; 0 ends; 1 00 is no hash.
     assert_eq!(out[..length], [5, 0, 0, 0, 0b1111_1101, 0b0011_1111, 0b0000_0001]);

@@ -79,7 +79,7 @@ pub(crate) struct RoomOptions {
     #[arg(long, value_name = "TICKS", default_value_t = Terms::ROLLBACK.hash_every, value_parser = value_parser!(u16).range(1..))]
     hash_every: u16,
     /// Where the two worlds of a desync are saved, for `replay diff`
-    #[arg(long, value_name = "FILE", default_value = "desyncs")]
+    #[arg(long, value_name = "DIR", default_value = "desyncs")]
     pub desync_dir: PathBuf,
     /// With --record, the most rooms that are recorded at once, each in a file of its own
     #[arg(long, value_name = "N", default_value_t = 32, value_parser = value_parser!(u16).range(1..=512))]

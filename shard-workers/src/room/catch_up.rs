@@ -76,7 +76,9 @@ impl<G: Game> Room<G> {
         self.jury.hear(Some(place), tick, || state.clone());
         // One who came after that tick has missed the arrivals since.
         let is_served = |member: &Member| member.progress == Progress::Waiting && member.acked <= tick;
-        if self.referee.is_none() && self.members.iter().flatten().any(is_served) {
+        let suspects = self.jury.suspects;
+        let is_best = !suspects.has(place) || self.engaged().iter().all(|seat| suspects.has(seat));
+        if self.referee.is_none() && is_best && self.members.iter().flatten().any(is_served) {
             // Its world is the room's from now on.
             self.jury.acquit(place);
             self.next_request = 0;

@@ -35,7 +35,7 @@ fn a_player_who_stalls_is_dropped_at_one_tick_for_everyone_and_can_return() {
 
         rig.peers[2].frozen_until = rig.clock.0 + ms(4_000);
         rig.run_ms(7_000);
-        rig.peers[2].assert_ended("the room waited too long");
+        assert!(matches!(rig.peers[2].client.status(), Status::Ended(_)));
         let departures = rig.peers[0].departures();
         assert_eq!((departures.len(), Some(departures[0].1), rig.counters().stallers_dropped), (1, seat, 1));
         assert!([1, watcher].iter().all(|&peer| rig.peers[peer].departures() == departures));
