@@ -7,7 +7,6 @@ mod bits;
 mod checksum;
 mod grid;
 mod link;
-mod rollback;
 mod state_hash;
 mod toeplitz;
 
@@ -32,6 +31,5 @@ fn main() {
     grid::bench(&mut criterion);
     state_hash::bench(&mut criterion);
     link::bench(&mut criterion);
-    rollback::bench(&mut criterion);
     criterion.final_summary();
 }

@@ -1,4 +1,6 @@
 //! A rollback of 8 ticks in a world of 1,000 soldiers, restored by a flat copy, against one restored from a checkpoint.
+//!
+//! `cargo bench -p tickmesh-rooms`
 
 use std::collections::VecDeque;
 
@@ -26,7 +28,7 @@ fn arrival(seat: u8) -> Arrival {
     Arrival { tick: Tick(1), seat, join }
 }
 
-pub fn bench(criterion: &mut Criterion) {
+fn bench(criterion: &mut Criterion) {
     let setup = Setup { workload: "regiment".into(), players: 2, tick_hz: 60 };
     let genesis = Genesis { setup, seed: 1, tick: Tick(0), max_rewind_ms: 0 };
     let rules = genesis.rules::<Army>().unwrap();
@@ -51,4 +53,10 @@ pub fn bench(criterion: &mut Criterion) {
         });
     });
     group.bench_function("restore_and_8_ticks/from_checkpoint", |b| b.iter(|| run(&mut load(), WINDOW)));
+}
+
+fn main() {
+    let mut criterion = Criterion::default().configure_from_args();
+    bench(&mut criterion);
+    criterion.final_summary();
 }
