@@ -55,7 +55,7 @@ pub struct Simulation<G: Game> {
     step: Duration,
     stopper: Stopper,
     pub(crate) ledger: Ledger<G>,
-    swarm: Option<Swarm<G, SimPort>>,
+    pub(crate) swarm: Option<Swarm<G, SimPort>>,
     players: Vec<Player<G>>,
     auditor: Auditor<G>,
     rules: Rules<G>,

@@ -61,6 +61,7 @@ mod delay;
 mod inputs;
 mod play;
 mod prediction;
+pub mod rooms;
 #[cfg(feature = "socket")]
 pub mod socket;
 mod status;

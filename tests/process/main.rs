@@ -11,5 +11,6 @@ mod loopback;
 #[cfg(feature = "dpdk")]
 mod namespace;
 mod player;
+mod rooms;
 mod support;
 mod usage;
