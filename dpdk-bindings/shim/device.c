@@ -17,7 +17,16 @@
 
 #define RX_CHECKSUMS (RTE_ETH_RX_OFFLOAD_IPV4_CKSUM | RTE_ETH_RX_OFFLOAD_UDP_CKSUM)
 #define TX_CHECKSUMS (RTE_ETH_TX_OFFLOAD_IPV4_CKSUM | RTE_ETH_TX_OFFLOAD_UDP_CKSUM)
-#define RSS_TYPES (RTE_ETH_RSS_IPV4 | RTE_ETH_RSS_NONFRAG_IPV4_UDP)
+
+static uint64_t rss_udp_type(bool ipv6)
+{
+	return ipv6 ? RTE_ETH_RSS_NONFRAG_IPV6_UDP : RTE_ETH_RSS_NONFRAG_IPV4_UDP;
+}
+
+static uint64_t rss_types(bool ipv6)
+{
+	return rss_udp_type(ipv6) | (ipv6 ? RTE_ETH_RSS_IPV6 : RTE_ETH_RSS_IPV4);
+}
 
 bool tm_device_recognised(const char *spec)
 {
@@ -59,7 +68,7 @@ int tm_device_from_rings(const char *name, struct rte_ring *const *rx, struct rt
 	return rte_errno > 0 ? -rte_errno : -EINVAL;
 }
 
-int tm_device_describe(uint16_t port, struct tm_device_info *out)
+int tm_device_describe(uint16_t port, bool ipv6, struct tm_device_info *out)
 {
 	struct rte_eth_dev_info info;
 	struct rte_ether_addr mac;
@@ -73,8 +82,8 @@ int tm_device_describe(uint16_t port, struct tm_device_info *out)
 		.max_queues = RTE_MIN(info.max_rx_queues, info.max_tx_queues),
 		.rss_table_size = info.reta_size,
 		.rss_key_size = info.hash_key_size,
-		.rss_addresses = (info.flow_type_rss_offloads & RSS_TYPES) != 0,
-		.rss_udp_ports = (info.flow_type_rss_offloads & RTE_ETH_RSS_NONFRAG_IPV4_UDP) != 0,
+		.rss_addresses = (info.flow_type_rss_offloads & rss_types(ipv6)) != 0,
+		.rss_udp_ports = (info.flow_type_rss_offloads & rss_udp_type(ipv6)) != 0,
 		.rx_checksums = (info.rx_offload_capa & RX_CHECKSUMS) == RX_CHECKSUMS,
 		.tx_checksums = (info.tx_offload_capa & TX_CHECKSUMS) == TX_CHECKSUMS,
 	};
@@ -97,7 +106,7 @@ int tm_device_configure(uint16_t port, const struct tm_device_config *config)
 	conf.txmode.offloads = config->tx_checksums ? TX_CHECKSUMS : 0;
 	if (config->rss) {
 		conf.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
-		conf.rx_adv_conf.rss_conf.rss_hf = info.flow_type_rss_offloads & RSS_TYPES;
+		conf.rx_adv_conf.rss_conf.rss_hf = info.flow_type_rss_offloads & rss_types(config->ipv6);
 		conf.rx_adv_conf.rss_conf.rss_key = config->rss_key;
 		conf.rx_adv_conf.rss_conf.rss_key_len = config->rss_key != NULL ? config->rss_key_size : 0;
 	}
@@ -125,6 +134,19 @@ int tm_device_start(uint16_t port, bool promiscuous)
 	return -abs(error);
 }
 
+int tm_device_join(uint16_t port, const uint8_t (*groups)[6], uint8_t count)
+{
+	struct rte_ether_addr addresses[UINT8_MAX];
+
+	memcpy(addresses, groups, count * sizeof(*groups));
+	/* The exact list first, since an untrusted virtual function is allowed nothing wider. */
+	if (rte_eth_dev_set_mc_addr_list(port, addresses, count) == 0)
+		return 0;
+	const int error = rte_eth_allmulticast_enable(port);
+	/* A device that has no such switch has no filter either. */
+	return error == -ENOTSUP ? 0 : -abs(error);
+}
+
 int tm_device_set_rss_table(uint16_t port, const uint16_t *entries, uint16_t size)
 {
 	struct rte_eth_rss_reta_entry64 *groups = calloc(size / RTE_ETH_RETA_GROUP_SIZE + 1, sizeof(*groups));
@@ -148,11 +170,13 @@ bool tm_device_rss_key_differs(uint16_t port, const uint8_t *key, uint8_t size)
 	return rte_eth_dev_rss_hash_conf_get(port, &conf) == 0 && memcmp(actual, key, size) != 0;
 }
 
-bool tm_device_link_up(uint16_t port)
+struct tm_link tm_device_link(uint16_t port)
 {
 	struct rte_eth_link link;
 
-	return rte_eth_link_get_nowait(port, &link) == 0 && link.link_status == RTE_ETH_LINK_UP;
+	if (rte_eth_link_get_nowait(port, &link) != 0 || link.link_status != RTE_ETH_LINK_UP)
+		return (struct tm_link){ 0, false };
+	return (struct tm_link){ link.link_speed == RTE_ETH_SPEED_NUM_UNKNOWN ? 0 : link.link_speed, true };
 }
 
 int tm_device_read_stats(uint16_t port, struct tm_device_stats *out)

@@ -23,6 +23,11 @@ const char *tm_version(void)
 	return rte_version();
 }
 
+const char *tm_driver_folder(void)
+{
+	return RTE_EAL_PMD_PATH;
+}
+
 int tm_eal_init(int argc, char **argv, tm_log_fn log)
 {
 	/* Both streams stay open for good: other threads may hold either. */

@@ -11,6 +11,7 @@
 
 #define IPV4_HEADER_BYTES 20
 #define PAGES_AT_ONCE 16
+#define IPV6_HEADER_BYTES 40
 #define MBUF_ROOM (RTE_PKTMBUF_HEADROOM + TM_FRAME_ROOM)
 
 static int last_error(void)
@@ -83,6 +84,11 @@ struct tm_buffer tm_buffer_alloc(struct rte_mempool *pool)
 	return (struct tm_buffer){ mbuf, rte_pktmbuf_mtod(mbuf, uint8_t *) };
 }
 
+uint8_t *tm_mbuf_start(const struct rte_mbuf *mbuf)
+{
+	return mbuf->buf_addr;
+}
+
 void tm_mbuf_free(struct rte_mbuf *mbuf)
 {
 	rte_pktmbuf_free(mbuf);
@@ -132,8 +138,10 @@ uint16_t tm_rx_burst(uint16_t port, uint16_t queue, struct tm_frame *frames, uin
 }
 
 uint16_t tm_tx_burst(uint16_t port, uint16_t queue, const struct tm_frame *frames, uint16_t count,
-		     bool tx_checksums)
+		     struct tm_tx_offload offload)
 {
+	const bool tx_checksums = offload.link_bytes != 0;
+	const uint64_t ip_flags = offload.ipv6 ? RTE_MBUF_F_TX_IPV6 : RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_IP_CKSUM;
 	struct rte_mbuf *mbufs[TM_BURST];
 
 	if (count == 0)
@@ -148,9 +156,9 @@ uint16_t tm_tx_burst(uint16_t port, uint16_t queue, const struct tm_frame *frame
 		/* A received mbuf that is sent back loses its receive flags, but not those that say who owns its data. */
 		mbuf->ol_flags &= RTE_MBUF_F_EXTERNAL | RTE_MBUF_F_INDIRECT;
 		if (tx_checksums && (frames[i].flags & TM_FRAME_DATAGRAM)) {
-			mbuf->ol_flags |= RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_IP_CKSUM | RTE_MBUF_F_TX_UDP_CKSUM;
-			mbuf->l2_len = RTE_ETHER_HDR_LEN;
-			mbuf->l3_len = IPV4_HEADER_BYTES;
+			mbuf->ol_flags |= ip_flags | RTE_MBUF_F_TX_UDP_CKSUM;
+			mbuf->l2_len = offload.link_bytes;
+			mbuf->l3_len = offload.ipv6 ? IPV6_HEADER_BYTES : IPV4_HEADER_BYTES;
 		}
 	}
 	/* Devices differ in what they want in the checksum fields beforehand; the driver knows. */

@@ -29,8 +29,16 @@ struct rte_ring;
 #define TM_FRAME_CHECKSUMS_GOOD 1
 /** Received: the frame goes on in further mbufs. */
 #define TM_FRAME_MULTI_SEGMENT 2
-/** To send: UDP over IPv4 without options, whose checksums the device fills in if it offloads them. */
+/** To send: UDP without IP options, whose checksums the device fills in if it offloads them. */
 #define TM_FRAME_DATAGRAM 4
+
+/** The headers of a queue's datagrams, for a device that fills in their checksums. */
+struct tm_tx_offload {
+	/** The length of the Ethernet header and its tag, or 0 to leave checksums alone. */
+	uint8_t link_bytes;
+	/** Whether IPv6 follows, and not IPv4. */
+	bool ipv6;
+};
 
 /** An mbuf and a window on its data, so that Rust never reads an mbuf's fields. */
 struct tm_frame {
@@ -66,9 +74,9 @@ struct tm_device_info {
 	uint16_t rss_table_size;
 	/** The bytes in the RSS key, or 0. */
 	uint8_t rss_key_size;
-	/** It can hash IPv4 addresses. */
+	/** It can hash the addresses of our version of IP. */
 	bool rss_addresses;
-	/** It can hash IPv4 addresses with UDP ports. */
+	/** It can hash them with UDP ports. */
 	bool rss_udp_ports;
 	/** It can verify IPv4 and UDP checksums. */
 	bool rx_checksums;
@@ -84,6 +92,8 @@ struct tm_device_config {
 	uint8_t *rss_key;
 	/** Its length. */
 	uint8_t rss_key_size;
+	/** Whether the flows are IPv6, and not IPv4. */
+	bool ipv6;
 	/** Whether to spread flows by RSS. */
 	bool rss;
 	/** Whether the device verifies checksums. */
@@ -94,6 +104,14 @@ struct tm_device_config {
 	uint16_t queues;
 	/** Descriptors in each queue, before the device's limits are applied. */
 	uint16_t descriptors;
+};
+
+/** The state of a device's link. */
+struct tm_link {
+	/** Its speed, or 0 if that is unknown. */
+	uint32_t megabits;
+	/** Whether it is up. */
+	bool up;
 };
 
 /** What a device dropped or failed at by itself. */
@@ -113,6 +131,8 @@ typedef void (*tm_log_fn)(const char *text, size_t length);
 
 /** DPDK's name and version, in static storage. */
 const char *tm_version(void);
+/** The folder from which the EAL loads drivers, in static storage. It is empty if there is none. */
+const char *tm_driver_folder(void);
 /** Starts the EAL, which pins the calling thread and may keep `argv`. All its logs go to `log`. */
 int tm_eal_init(int argc, char **argv, tm_log_fn log);
 /** Whether the EAL's memory is hugepages. */
@@ -131,6 +151,8 @@ int tm_pool_create_without_dma(const char *name, unsigned mbufs, unsigned cache,
 unsigned tm_pool_available(const struct rte_mempool *pool);
 /** Takes an mbuf, if the pool has one. */
 struct tm_buffer tm_buffer_alloc(struct rte_mempool *pool);
+/** The first byte of an mbuf's buffer, before its headroom. */
+uint8_t *tm_mbuf_start(const struct rte_mbuf *mbuf);
 /** Returns an mbuf and its further segments to their pool. */
 void tm_mbuf_free(struct rte_mbuf *mbuf);
 
@@ -149,17 +171,19 @@ int tm_device_find(const char *name);
 int tm_device_from_rings(const char *name, struct rte_ring *const *rx, struct rte_ring *const *tx,
 			 unsigned queues);
 /** Asks a device what it can do. */
-int tm_device_describe(uint16_t port, struct tm_device_info *info);
+int tm_device_describe(uint16_t port, bool ipv6, struct tm_device_info *info);
 /** Configures a stopped device and its queues. */
 int tm_device_configure(uint16_t port, const struct tm_device_config *config);
 /** Starts a configured device. */
 int tm_device_start(uint16_t port, bool promiscuous);
+/** Lets a started device receive `count` Ethernet groups, and perhaps others. */
+int tm_device_join(uint16_t port, const uint8_t (*groups)[6], uint8_t count);
 /** Programs the redirection table. */
 int tm_device_set_rss_table(uint16_t port, const uint16_t *entries, uint16_t size);
 /** Whether the device reports an RSS key other than `key`. Some accept a key and keep their own. */
 bool tm_device_rss_key_differs(uint16_t port, const uint8_t *key, uint8_t size);
-/** Whether the link is up, without waiting. */
-bool tm_device_link_up(uint16_t port);
+/** Reads the link's state, without waiting. */
+struct tm_link tm_device_link(uint16_t port);
 /** Reads the device's own counters. */
 int tm_device_read_stats(uint16_t port, struct tm_device_stats *stats);
 /** Stops, closes and detaches a device. */
@@ -169,6 +193,6 @@ void tm_device_close(uint16_t port);
 uint16_t tm_rx_burst(uint16_t port, uint16_t queue, struct tm_frame *frames, uint16_t most);
 /** Sends the windows of a prefix of up to TM_BURST frames, and returns its length. The device owns those. */
 uint16_t tm_tx_burst(uint16_t port, uint16_t queue, const struct tm_frame *frames, uint16_t count,
-		     bool tx_checksums);
+		     struct tm_tx_offload offload);
 
 #endif

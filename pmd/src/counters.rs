@@ -31,12 +31,16 @@ drop_reasons! {
     Malformed = "malformed",
     /// An IPv4, UDP or ICMP checksum is wrong.
     BadChecksum = "bad_checksum",
-    /// An IPv4 fragment.
+    /// An IP fragment.
     Fragmented = "fragmented",
     /// A frame that spans several mbufs.
     MultiSegment = "multi_segment",
-    /// Neither ARP, ping nor UDP over IPv4.
+    /// Not UDP, ping or a neighbour's question, in our version of IP.
     UnsupportedProtocol = "unsupported_protocol",
+    /// On another VLAN, or on none when we have one.
+    WrongVlan = "wrong_vlan",
+    /// Another station says that it has our IP address.
+    AddressConflict = "address_conflict",
     /// For another Ethernet address.
     WrongMac = "wrong_mac",
     /// For another IP address.
@@ -53,7 +57,7 @@ drop_reasons! {
     RelayFull = "relay_full",
     /// The port has no such endpoint, no next hop, or no way to that kind of address.
     NoRoute = "no_route",
-    /// It came while the port was waiting for an ARP reply.
+    /// It came while the port was waiting for its next hop's MAC.
     Resolving = "resolving",
     /// The kernel refused to send a datagram.
     SendError = "send_error",
@@ -78,7 +82,7 @@ pub struct PortCounters {
     pub tx_packets: u64,
     /// Their bytes.
     pub tx_bytes: u64,
-    /// ARP requests answered.
+    /// ARP requests, neighbour solicitations and multicast queries answered.
     pub arp_replies: u64,
     /// Pings answered.
     pub ping_replies: u64,

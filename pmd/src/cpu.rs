@@ -4,16 +4,46 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
-/// The cores that this process may use, in order.
+const ISOLATED: &str = "/sys/devices/system/cpu/isolated";
+
+/// The cores that this process may use, in order, and then those that `isolcpus` keeps for it: no process
+/// starts with these in its affinity.
 ///
 /// The first call asks the kernel about the calling thread and later ones repeat that answer, so pinning
 /// does not shrink it. [`pin_to`] and DPDK's start both make that call first.
 pub fn available_cores() -> &'static [usize] {
     static CORES: OnceLock<Vec<usize>> = OnceLock::new();
     CORES.get_or_init(|| match core_affinity::get_core_ids() {
-        Some(cores) if !cores.is_empty() => cores.into_iter().map(|core| core.id).collect(),
+        Some(cores) if !cores.is_empty() => {
+            let isolated = std::fs::read_to_string(ISOLATED).unwrap_or_default();
+            let isolated = parse_list(isolated.trim());
+            let mut cores: Vec<_> = cores.into_iter().map(|core| core.id).collect();
+            // Whoever has put us on an isolated core has chosen our cores already.
+            if !isolated.iter().any(|core| cores.contains(core)) {
+                cores.extend(isolated.into_iter().filter(|&core| admits(core)));
+            }
+            cores
+        }
         _ => vec![0],
     })
+}
+
+/// The cores in the kernel's notation, as in `0-3,8`.
+pub fn parse_list(text: &str) -> Vec<usize> {
+    let range = |part: &str| {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        Some(first.parse::<u16>().ok()?..=last.parse().ok()?)
+    };
+    text.split(',').filter_map(range).flatten().map(usize::from).collect()
+}
+
+/// Whether our cpuset lets a thread onto `core`. A thread of its own tries, so that the caller stays where it is.
+fn admits(core: usize) -> bool {
+    std::thread::Builder::new().spawn(move || move_to(core)).is_ok_and(|trial| trial.join().unwrap_or(false))
+}
+
+fn move_to(core: usize) -> bool {
+    core < libc::CPU_SETSIZE as usize && core_affinity::set_for_current(core_affinity::CoreId { id: core })
 }
 
 /// The thread could not be pinned, and runs where it did.
@@ -27,10 +57,7 @@ pub struct PinError(usize);
 /// If the core does not exist or lies outside the process's cpuset.
 pub fn pin_to(core: usize) -> Result<(), PinError> {
     available_cores();
-    let exists = core < libc::CPU_SETSIZE as usize;
-    (exists && core_affinity::set_for_current(core_affinity::CoreId { id: core }))
-        .then_some(())
-        .ok_or(PinError(core))
+    move_to(core).then_some(()).ok_or(PinError(core))
 }
 
 /// The CPU time that the calling thread has used. This is a system call.

@@ -61,10 +61,14 @@ fn main() -> Result<()> {
     cpu::pin_to(core)?;
     println!("{}, two net_null devices, core {core}, ordinary pages", dpdk::version());
 
-    let ours = |payload, work, name| Result::Ok(median(Rig::open(eal, payload)?, work, each)?.print(name));
-    let bare = ours(SMALL, Work::InPlace, "tickmesh, 64-byte frames, in place")?;
-    let game = ours(40, Work::Answer(130), "tickmesh, 40 bytes in, a new 130 out")?;
-    let large = ours(1200, Work::InPlace, "tickmesh, 1,200-byte payloads, in place")?;
+    let (v4, v6) =
+        (["198.18.0.1".parse()?, "198.18.0.2".parse()?], ["2001:2::1".parse()?, "2001:2::2".parse()?]);
+    let ours =
+        |ips, payload, work, name| Result::Ok(median(Rig::open(eal, ips, payload)?, work, each)?.print(name));
+    let bare = ours(v4, SMALL, Work::InPlace, "tickmesh, 64-byte frames, in place")?;
+    let game = ours(v4, 40, Work::Answer(130), "tickmesh, 40 bytes in, a new 130 out")?;
+    let large = ours(v4, 1200, Work::InPlace, "tickmesh, 1,200-byte payloads, in place")?;
+    let ipv6 = ours(v6, SMALL, Work::InPlace, "tickmesh, IPv6, 84-byte frames, in place")?;
     let theirs =
         testpmd::run(core, 5 * each)?.map(|run| run.print("testpmd, 64-byte frames, io (reads no byte)"));
     if theirs.is_none() {
@@ -73,13 +77,14 @@ fn main() -> Result<()> {
 
     let figure = |mpps: Option<f64>| mpps.map_or("null".to_owned(), |mpps| format!("{mpps:.2}"));
     println!(
-        r#"{{"tickmesh_mpps":{:.2},"testpmd_mpps":{},"tickmesh_wall_mpps":{:.2},"testpmd_wall_mpps":{},"game_sized_mpps":{:.2},"large_mpps":{:.2}}}"#,
+        r#"{{"tickmesh_mpps":{:.2},"testpmd_mpps":{},"tickmesh_wall_mpps":{:.2},"testpmd_wall_mpps":{},"game_sized_mpps":{:.2},"large_mpps":{:.2},"ipv6_mpps":{:.2}}}"#,
         bare.mpps(),
         figure(theirs.map(|run| run.mpps())),
         bare.wall_mpps(),
         figure(theirs.map(|run| run.wall_mpps())),
         game.mpps(),
         large.mpps(),
+        ipv6.mpps(),
     );
     Ok(())
 }

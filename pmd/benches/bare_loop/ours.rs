@@ -5,17 +5,16 @@
 //! then goes back to the first's pool holding a valid frame for it. Every packet is parsed, has both checksums
 //! verified, and gets new headers and checksums, all through `Port`. A single drop fails the run.
 
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use tickmesh_pmd::dpdk::{Device, DeviceConfig, DeviceSpec, DpdkPort, Eal};
-use tickmesh_pmd::frame::HEADERS;
+use tickmesh_pmd::frame::Interface;
 use tickmesh_pmd::{BURST, Flow, Packet, Port, Received, cpu};
 
 use crate::{Result, Run};
 
-const INLET: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(198, 18, 0, 1), 40_000);
-const OUTLET: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(198, 18, 0, 2), 1024);
+const OUTLET_PORT: u16 = 1024;
 const FLOWS: usize = 1024;
 pub const MBUFS: usize = 8191;
 const BURSTS_PER_CLOCK_READ: usize = 64;
@@ -37,18 +36,20 @@ pub struct Rig {
 
 impl Rig {
     /// Opens both devices, and leaves a datagram of `payload` bytes in every mbuf of the inlet's pool.
-    pub fn open(eal: Eal, payload: usize) -> Result<Self> {
+    pub fn open(eal: Eal, [inlet_ip, outlet_ip]: [IpAddr; 2], payload: usize) -> Result<Self> {
+        let address = SocketAddr::new(inlet_ip, 40_000);
+        let frame = Interface { mac: [0; 6], vlan: None, address, endpoints: 1 }.headers() + payload;
         let open = |name: &str, address| {
             let config = DeviceConfig { pool_mbufs: MBUFS, ..DeviceConfig::clients(address, FLOWS) };
-            Device::open(eal, &DeviceSpec::Vdev(format!("{name},size={}", HEADERS + payload)), &config)
+            Device::open(eal, &DeviceSpec::Vdev(format!("{name},size={frame}")), &config)
         };
         let ((device, mut inlets), (_, mut outlets)) =
-            (open("net_null0", INLET)?, open("net_null1", OUTLET)?);
+            (open("net_null0", address)?, open("net_null1", (outlet_ip, OUTLET_PORT).into())?);
         let (mut inlet, mut outlet) = (inlets.remove(0), outlets.remove(0));
         if device.info().rx_checksum_offload {
             return Err("this net_null claims to verify checksums, so software would not".into());
         }
-        let back = Flow { mac: device.info().mac, ..Flow::to(INLET.into(), 0) };
+        let back = Flow { mac: device.info().mac, ..Flow::to(address, 0) };
         let packets: Option<Vec<_>> = (0..MBUFS).map(|_| inlet.allocate()).collect();
         for (number, mut packet) in packets.ok_or("the pool is short of mbufs")?.into_iter().enumerate() {
             packet.payload_mut()[..payload].fill(number as u8);
@@ -67,7 +68,7 @@ impl Rig {
             for _ in 0..BURSTS_PER_CLOCK_READ {
                 inlet.receive(now, &mut burst);
                 for Received { flow, packet } in burst.drain(..) {
-                    back.endpoint = flow.remote.port() - OUTLET.port();
+                    back.endpoint = flow.remote.port() - OUTLET_PORT;
                     match work {
                         Work::InPlace => {
                             let length = packet.payload().len();

@@ -1,8 +1,9 @@
 //! Settings for the EAL and for a device.
 
-use std::net::SocketAddrV4;
+use std::net::{IpAddr, SocketAddr};
 
 use super::Error;
+use crate::frame::{Interface, Mac};
 
 /// Where DPDK's memory comes from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -44,20 +45,24 @@ impl Default for EalConfig {
     }
 }
 
-/// Which device to open. Either form may end in the driver's `,key=value` arguments.
+/// Which device to open. A DPDK device's name may end in the driver's `,key=value` arguments.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum DeviceSpec {
     /// A virtual device, such as `net_tap0,iface=game0`.
     Vdev(String),
     /// A PCI address, such as `0000:3b:00.0`, which [`EalConfig::pci`] must also list.
     Pci(String),
+    /// An interface that the kernel keeps, such as `eth0`. An XDP program takes only our UDP ports from it.
+    Xdp(String),
 }
 
 /// How to set a device up.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DeviceConfig {
-    /// The address that it answers ARP and ping for, and endpoint 0's UDP port.
-    pub address: SocketAddrV4,
+    /// The address that it answers neighbours and pings for, and endpoint 0's UDP port.
+    pub address: SocketAddr,
+    /// The VLAN, from 1 to 4,094, that it tags its frames for and takes frames from.
+    pub vlan: Option<u16>,
     /// How many consecutive UDP ports it owns.
     pub endpoints: usize,
     /// How many ports to make. Each gets a pair of queues while the device has any left.
@@ -76,9 +81,10 @@ pub struct DeviceConfig {
 
 impl DeviceConfig {
     /// A server on one UDP port.
-    pub fn server(address: SocketAddrV4, workers: usize) -> Self {
+    pub fn server(address: SocketAddr, workers: usize) -> Self {
         Self {
             address,
+            vlan: None,
             endpoints: 1,
             workers,
             max_queues: usize::MAX,
@@ -90,19 +96,28 @@ impl DeviceConfig {
     }
 
     /// One port for many bots. Endpoint `i` has `first`'s UDP port plus `i`.
-    pub fn clients(first: SocketAddrV4, endpoints: usize) -> Self {
+    pub fn clients(first: SocketAddr, endpoints: usize) -> Self {
         Self { endpoints, ..Self::server(first, 1) }
+    }
+
+    pub(super) fn interface(&self, mac: Mac) -> Interface {
+        Interface { mac, vlan: self.vlan, address: self.address, endpoints: self.endpoints as u16 }
     }
 
     pub(super) fn check(&self) -> Result<(), Error> {
         let (ip, port) = (self.address.ip(), usize::from(self.address.port()));
-        if ip.is_unspecified() || ip.is_loopback() || ip.is_multicast() || ip.is_broadcast() || port == 0 {
+        let is_special = match ip {
+            IpAddr::V4(ip) => ip.is_broadcast(),
+            IpAddr::V6(ip) => ip.to_ipv4_mapped().is_some(),
+        };
+        if ip.is_unspecified() || ip.is_loopback() || ip.is_multicast() || is_special || port == 0 {
             return Err(Error::Config(format!(
                 "a DPDK port cannot have the address {}: give it a unicast address of its own on the \
-                 device's network, and a UDP port, as in 198.18.0.1:40000",
+                 device's network, and a UDP port, as in 198.18.0.1:40000 or [2001:db8::1]:40000",
                 self.address
             )));
         }
+        check_range("the VLAN", self.vlan.unwrap_or(1).into(), 4094)?;
         check_range("the number of UDP ports", self.endpoints, 65_536 - port)?;
         check_range("the number of workers", self.workers, 1024)?;
         check_range("the number of queues", self.max_queues, usize::MAX)?;

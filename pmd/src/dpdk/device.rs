@@ -1,19 +1,24 @@
 //! Opening a device: ask what it can do, use that, and do the rest in software.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use rtrb::RingBuffer;
 use tickmesh_dpdk_sys::tm_device_info;
 use tickmesh_rss::{DEFAULT_KEY, RedirectionTable, Steering};
 
-use super::ethdev::{Ethdev, Queues, RssRequest, Setup};
+use super::ethdev::{Ethdev, RssRequest, Setup};
 use super::mbuf::Access;
-use super::port::{NextHop, Shared};
+use super::next_hop::NextHop;
+use super::port::Shared;
+use super::queue::{Queues, RxQueue, TxQueue};
 use super::transmit::{Backlog, Outlet};
-use super::{DeviceConfig, DeviceCounters, DeviceSpec, DpdkPort, Eal, Error, Pool, host};
-use crate::frame::{Checksums, Interface, Mac};
+use super::xdp::Attachment;
+use super::{DeviceConfig, DeviceSpec, DpdkPort, Eal, Error, Pool, host};
+use crate::frame::{Checksums, Interface, Mac, Plain};
 
 /// Drivers whose frames only CPUs ever touch.
 const WITHOUT_DMA: [&str; 5] = ["net_af_packet", "net_null", "net_pcap", "net_ring", "net_tap"];
@@ -32,7 +37,7 @@ pub enum Rss {
 /// What an open device is, and what of it is in use.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DeviceInfo {
-    /// DPDK's name for the driver, such as `net_ring`.
+    /// DPDK's name for the driver, such as `net_ring`. With our own XDP program it is `af_xdp`.
     pub driver: String,
     /// The Ethernet address that it answers to.
     pub mac: Mac,
@@ -48,12 +53,44 @@ pub struct DeviceInfo {
     pub tx_checksum_offload: bool,
     /// Whether its memory is hugepages.
     pub hugepages: bool,
+    /// With our own XDP program, where that runs: `driver` or, more slowly, `generic`.
+    pub xdp_mode: Option<&'static str>,
+}
+
+/// The state of a device's link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Link {
+    /// Whether it carries frames.
+    pub up: bool,
+    /// Its speed in Mbit/s, if it is up and the driver knows.
+    pub megabits: Option<u32>,
+}
+
+/// What a device dropped or failed at before any port saw the frame, or after the port let go of it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct DeviceCounters {
+    /// Frames that found a receive queue full: a worker polled too seldom.
+    pub missed: u64,
+    /// Failures to get an mbuf to receive into: the pool is too small.
+    pub no_mbuf: u64,
+    /// Frames that arrived damaged.
+    pub rx_errors: u64,
+    /// Frames that could not be sent.
+    pub tx_errors: u64,
+    /// Datagrams for our first UDP port that our XDP program did not take, and the kernel then dropped.
+    pub left_to_kernel: u64,
+}
+
+#[derive(Clone)]
+enum Backend {
+    Ethdev(Arc<Ethdev>),
+    Xdp(Arc<Attachment>),
 }
 
 /// A running device, for the control plane. It closes when this, its clones and its ports are all dropped.
 #[derive(Clone)]
 pub struct Device {
-    ethdev: Arc<Ethdev>,
+    backend: Backend,
     shared: Arc<Shared>,
     info: DeviceInfo,
 }
@@ -67,6 +104,7 @@ impl Device {
     pub fn open(eal: Eal, spec: &DeviceSpec, config: &DeviceConfig) -> Result<(Self, Vec<DpdkPort>), Error> {
         config.check()?;
         let ethdev = match spec {
+            DeviceSpec::Xdp(interface) => return Self::open_xdp(eal, interface, config),
             DeviceSpec::Vdev(spec) => {
                 host::check_vdev(spec)?;
                 Ethdev::attach(eal, host::device_name(spec), spec)?
@@ -93,12 +131,24 @@ impl Device {
 
     /// What the device itself has dropped. This takes a lock and may read registers: not for a worker.
     pub fn counters(&self) -> DeviceCounters {
-        self.ethdev.counters()
+        match &self.backend {
+            Backend::Ethdev(ethdev) => ethdev.counters(),
+            Backend::Xdp(attachment) => attachment.counters(),
+        }
     }
 
-    /// Whether the link is up. A NIC may take seconds to negotiate after it starts.
-    pub fn link_up(&self) -> bool {
-        self.ethdev.link_up()
+    /// The link's state. A NIC may take seconds to negotiate after it starts. Not for a worker either.
+    pub fn link(&self) -> Link {
+        match &self.backend {
+            Backend::Ethdev(ethdev) => ethdev.link(),
+            Backend::Xdp(attachment) => attachment.link(),
+        }
+    }
+
+    /// Has the next port that polls tell switches and neighbours that our address is here. Call it when the
+    /// link comes up. Under XDP the address is the kernel's, and this does nothing.
+    pub fn announce(&self) {
+        self.shared.announce.store(matches!(self.backend, Backend::Ethdev(_)), Ordering::Relaxed);
     }
 
     /// Sends flows without a MAC of their own to `mac`, in place of [`DpdkPort::resolve`].
@@ -113,22 +163,37 @@ impl Device {
         config: &DeviceConfig,
         wanted: usize,
     ) -> Result<(Self, Vec<Queues>), Error> {
-        let (abilities, driver) = ethdev.describe()?;
+        let (abilities, driver) = ethdev.describe(config.address.is_ipv6())?;
         let queues = wanted.min(config.max_queues).min(abilities.max_queues.into()).max(1);
         let access = if WITHOUT_DMA.contains(&driver.as_str()) { Access::CpuOnly } else { Access::Dma };
         // Besides the workers, the far end of a link and the main thread may free into the pool.
         let pool = Pool::new(eal, config.pool_mbufs, config.workers + 2, abilities.socket, access)?;
         let rx_checksums = config.checksum_offload && abilities.rx_checksums;
         let tx_checksums = config.checksum_offload && abilities.tx_checksums;
-        let descriptors = config.descriptors;
-        let setup =
-            Setup { pool: pool.clone(), queues: queues as u16, descriptors, rx_checksums, tx_checksums };
+        let (descriptors, ipv6, tagged) =
+            (config.descriptors, config.address.is_ipv6(), config.vlan.is_some());
+        let setup = Setup {
+            pool: pool.clone(),
+            queues: queues as u16,
+            descriptors,
+            rx_checksums,
+            tx_checksums,
+            ipv6,
+            tagged,
+        };
         let granted = ethdev.configure(setup, rss_requests(&abilities, queues))?;
 
         // Some virtual devices have no address. Ours is locally administered, and as unique as the IP address.
-        let [a, b, c, d] = config.address.ip().octets();
+        let [.., a, b, c, d] = match config.address.ip() {
+            IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),
+            IpAddr::V6(ip) => ip.octets(),
+        };
         let mac = if abilities.mac == [0; 6] { [2, 0, a, b, c, d] } else { abilities.mac };
         let (ethdev, handles) = ethdev.start(mac != abilities.mac)?;
+        let interface = config.interface(mac);
+        if let Some(groups) = interface.groups() {
+            ethdev.join(&groups)?;
+        }
 
         let table = (granted != RssRequest::Off).then(|| program_table(&ethdev, queues)).flatten();
         let rss = match granted {
@@ -138,17 +203,9 @@ impl Device {
             RssRequest::OurKey | RssRequest::ItsKey => Rss::Unpredictable,
             RssRequest::Off => Rss::Off,
         };
-        let shared = Shared {
-            eal,
-            interface: Interface { mac, address: config.address, endpoints: config.endpoints as u16 },
-            pool,
-            tx_checksums: if tx_checksums { Checksums::Device } else { Checksums::Software },
-            workers: match table {
-                Some(table) if queues == config.workers => Steering::new(&DEFAULT_KEY, table),
-                _ => Steering::even(config.workers),
-            },
-            queues: Steering::even(queues),
-            next_hop: NextHop::default(),
+        let workers = match table {
+            Some(table) if queues == config.workers => Steering::new(&DEFAULT_KEY, table),
+            _ => Steering::even(config.workers),
         };
         let info = DeviceInfo {
             driver,
@@ -159,8 +216,64 @@ impl Device {
             rx_checksum_offload: rx_checksums,
             tx_checksum_offload: tx_checksums,
             hugepages: eal.hugepages(),
+            xdp_mode: None,
         };
-        Ok((Self { ethdev, shared: Arc::new(shared), info }, handles))
+        let pair =
+            |(rx, tx)| Queues { inlets: vec![RxQueue::Ethdev(rx)], outlet: TxQueue::ethdev(tx, &interface) };
+        let device = Self::new(eal, Backend::Ethdev(ethdev), info, interface, pool, workers);
+        Ok((device, handles.into_iter().map(pair).collect()))
+    }
+
+    /// Opens a socket on every queue of the interface, since a flow may arrive on any, and deals them out.
+    fn open_xdp(eal: Eal, name: &str, config: &DeviceConfig) -> Result<(Self, Vec<DpdkPort>), Error> {
+        let pool = Pool::new(eal, config.pool_mbufs, config.workers + 2, -1, Access::CpuOnly)?;
+        let (attachment, sockets) = Attachment::new(name, config, &pool)?;
+        let (interface, holders) = (config.interface(attachment.mac), config.workers.min(config.max_queues));
+        let mut queues: Vec<Queues> = Vec::new();
+        for (number, (rx, tx)) in sockets.into_iter().enumerate() {
+            match queues.get_mut(number % holders) {
+                Some(holder) => holder.inlets.push(RxQueue::Xdp(rx)),
+                None => queues
+                    .push(Queues { inlets: vec![RxQueue::Xdp(rx)], outlet: TxQueue::xdp(tx, &interface) }),
+            }
+        }
+        let info = DeviceInfo {
+            driver: "af_xdp".into(),
+            mac: attachment.mac,
+            numa_node: None,
+            queues: queues.len(),
+            rss: if queues.len() > 1 { Rss::Unpredictable } else { Rss::Off },
+            rx_checksum_offload: false,
+            tx_checksum_offload: false,
+            hugepages: eal.hugepages(),
+            xdp_mode: Some(attachment.mode),
+        };
+        let device =
+            Self::new(eal, Backend::Xdp(attachment), info, interface, pool, Steering::even(config.workers));
+        let ports = device.port_for_each_worker(queues, config);
+        Ok((device, ports))
+    }
+
+    fn new(
+        eal: Eal,
+        backend: Backend,
+        info: DeviceInfo,
+        interface: Interface,
+        pool: Pool,
+        workers: Steering,
+    ) -> Self {
+        let shared = Shared {
+            eal,
+            interface,
+            plain: Plain::of(&interface),
+            pool,
+            tx_checksums: if info.tx_checksum_offload { Checksums::Device } else { Checksums::Software },
+            workers,
+            queues: Steering::even(info.queues),
+            next_hop: NextHop::default(),
+            announce: AtomicBool::new(false),
+        };
+        Self { backend, shared: Arc::new(shared), info }
     }
 
     /// Gives the first workers a pair of queues each, and the rest a ring to one of those, in turn.
@@ -172,17 +285,20 @@ impl Device {
             relayed[worker % queues.len()].push(consumer);
             without_queue.push(DpdkPort::new(Arc::clone(&self.shared), Vec::new(), Outlet::Relay(producer)));
         }
-        let holders = queues.into_iter().zip(relayed).map(|((rx, tx), relayed)| {
-            let outlet = Outlet::Queues { backlogs: vec![Backlog::new(tx, config.tx_backlog)], relayed };
-            DpdkPort::new(Arc::clone(&self.shared), vec![rx], outlet)
+        let holders = queues.into_iter().zip(relayed).map(|(Queues { inlets, outlet }, relayed)| {
+            let outlet = Outlet::Queues { backlogs: vec![Backlog::new(outlet, config.tx_backlog)], relayed };
+            DpdkPort::new(Arc::clone(&self.shared), inlets, outlet)
         });
         holders.chain(without_queue).collect()
     }
 
     /// Gives one port all the queues.
     pub(super) fn single_port(&self, queues: Vec<Queues>, config: &DeviceConfig) -> DpdkPort {
-        let (inlets, backlogs) =
-            queues.into_iter().map(|(rx, tx)| (rx, Backlog::new(tx, config.tx_backlog))).unzip();
+        let (mut inlets, mut backlogs) = (Vec::new(), Vec::new());
+        for pair in queues {
+            inlets.extend(pair.inlets);
+            backlogs.push(Backlog::new(pair.outlet, config.tx_backlog));
+        }
         DpdkPort::new(Arc::clone(&self.shared), inlets, Outlet::Queues { backlogs, relayed: Vec::new() })
     }
 }
@@ -205,7 +321,7 @@ fn rss_requests(abilities: &tm_device_info, queues: usize) -> &'static [RssReque
 /// The table that the device now has, or `None` if it keeps its own.
 fn program_table(ethdev: &Ethdev, queues: usize) -> Option<RedirectionTable> {
     // Some drivers size the table by the number of queues, so only a started device knows.
-    let size = usize::from(ethdev.describe().ok()?.0.rss_table_size);
+    let size = usize::from(ethdev.describe(false).ok()?.0.rss_table_size);
     let table = (size > 0).then(|| RedirectionTable::round_robin(size, queues as u16))?;
     ethdev.set_rss_table(&table).is_ok().then_some(table)
 }

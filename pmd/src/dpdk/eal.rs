@@ -32,6 +32,13 @@ pub fn version() -> &'static str {
     VERSION.get_or_init(|| unsafe { CStr::from_ptr(sys::tm_version()) }.to_string_lossy().into_owned())
 }
 
+/// The folder from which DPDK loads its drivers, if it has one. It needs no running EAL.
+pub fn driver_folder() -> Option<&'static Path> {
+    // SAFETY: the call returns a terminated string in static storage.
+    let folder = unsafe { CStr::from_ptr(sys::tm_driver_folder()) };
+    folder.to_str().ok().filter(|folder| !folder.is_empty()).map(Path::new)
+}
+
 /// Proof that DPDK is running. It runs until the process ends, and leaves no file or lock behind,
 /// so a restart after `kill -9` needs no cleaning up.
 #[derive(Clone, Copy, Debug)]
@@ -130,6 +137,8 @@ fn arguments(config: &EalConfig, sysfs: &Path) -> Result<Vec<String>, Error> {
     }
     for spec in &config.pci {
         host::check_pci_device(sysfs, spec)?;
+        host::check_vfio_group(sysfs, spec)?;
+        host::check_locked_memory(config.memory_mb)?;
         add(&["-a", spec]);
     }
     if config.pci.is_empty() && !given(PCI_OPTIONS) {

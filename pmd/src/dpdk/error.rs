@@ -1,6 +1,6 @@
 //! What can go wrong before the first packet, each with its remedy.
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::time::Duration;
 
 /// Why DPDK or a device could not be started.
@@ -11,7 +11,7 @@ pub enum Error {
     Config(String),
     #[error(
         "DPDK needs {needed_mb} MB of hugepages and {free_mb} MB are free: \
-         reserve them with `sudo sysctl vm.nr_hugepages={pages}`"
+         reserve them with `sudo sysctl vm.nr_hugepages={pages}`, or for good with `tickmesh-hugepages reserve`"
     )]
     NoHugepages { needed_mb: usize, free_mb: usize, pages: usize },
     #[error("DPDK did not start with `{arguments}`: {cause}. Check the EAL arguments, or use `--io socket`")]
@@ -32,12 +32,21 @@ pub enum Error {
     #[error("there is no PCI device {0}: `lspci -D` lists the addresses")]
     NoSuchPciDevice(String),
     #[error(
-        "PCI device {address} is bound to {driver}, not vfio-pci: run `sudo modprobe vfio-pci` and \
-         `sudo dpdk-devbind.py --bind=vfio-pci {address}`, which takes it from the kernel"
+        "PCI device {address} is bound to {driver}, not vfio-pci: `sudo tickmesh-nic bind {address}` \
+         (deploy/nic.sh in the source) takes it from the kernel"
     )]
     NotBound { address: String, driver: String },
-    #[error("no permission to open {0}: run as root, or `sudo chown $USER {0}`")]
-    NoVfioAccess(String),
+    #[error("no permission to open {group}: run as root, or `sudo tickmesh-nic bind {address} --user $USER`")]
+    NoVfioAccess { address: String, group: String },
+    #[error("another process has PCI device {address} open: `sudo fuser -v {group}` names it")]
+    VfioBusy { address: String, group: String },
+    #[error(
+        "the device needs {needed_mb} MB of locked memory and the limit is {limit_mb} MB: raise it with \
+         `ulimit -l unlimited`, or with LimitMEMLOCK=infinity in a systemd unit"
+    )]
+    LockedMemory { needed_mb: usize, limit_mb: usize },
+    #[error("cannot {step} on {interface}: {cause}. {remedy}")]
+    Xdp { interface: String, step: &'static str, cause: String, remedy: &'static str },
     #[error("device `{0}` is already open in this process: give the second one another name")]
     DeviceInUse(String),
     #[error("cannot {step} `{device}`: {cause}. Check the device's arguments; DPDK's verbose log says more")]
@@ -45,8 +54,8 @@ pub enum Error {
     #[error("DPDK has no memory for {what}: {cause}. Give it more memory, or make pools and rings smaller")]
     OutOfMemory { what: String, cause: String },
     #[error(
-        "{peer} did not answer ARP within {timeout:?}: check that it is running, \
-         that the link is up, and that both ends are on one Ethernet"
+        "{peer} did not answer ARP or neighbour discovery within {timeout:?}: check that it is running, \
+         that the link is up, and that both ends are on one Ethernet and VLAN, or else name a gateway"
     )]
-    NoArpReply { peer: Ipv4Addr, timeout: Duration },
+    NoNeighbour { peer: IpAddr, timeout: Duration },
 }

@@ -4,19 +4,19 @@
 //! outlive its queues' use, so every handle keeps it open.
 #![allow(unsafe_code)]
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::ffi::{CStr, CString, c_int};
+use std::ptr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::{mem, ptr};
 
 use arrayvec::ArrayVec;
 use tickmesh_dpdk_sys as sys;
 use tickmesh_rss::{DEFAULT_KEY, RedirectionTable};
 
 use super::mbuf::{Mbuf, Pool, unique_name};
-use super::{Eal, Error, log};
-use crate::frame::HEADERS;
-use crate::{BURST, PortCounters};
+use super::{DeviceCounters, Eal, Error, Link, log};
+use crate::BURST;
+use crate::frame::Mac;
 
 const _: () = assert!(BURST == sys::TM_BURST as usize);
 
@@ -34,23 +34,10 @@ fn long_rss_key() -> [u8; 256] {
     std::array::from_fn(|index| DEFAULT_KEY[index % DEFAULT_KEY.len()])
 }
 
-/// What a device dropped or failed at before any port saw the frame, or after the port let go of it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct DeviceCounters {
-    /// Frames that found a receive queue full: a worker polled too seldom.
-    pub missed: u64,
-    /// Failures to get an mbuf to receive into: the pool is too small.
-    pub no_mbuf: u64,
-    /// Frames that arrived damaged.
-    pub rx_errors: u64,
-    /// Frames that could not be sent.
-    pub tx_errors: u64,
-}
-
 /// A ring with one producer and one consumer. Dropping it frees the mbufs in it.
 struct Ring(*mut sys::rte_ring);
 
-// SAFETY: only the pointer is shared. The ring itself is used through one `TxQueue` and one `RxQueue`.
+// SAFETY: only the pointer is shared. The ring itself is used through one `Transmitter` and one `Receiver`.
 unsafe impl Send for Ring {}
 // SAFETY: as above.
 unsafe impl Sync for Ring {}
@@ -88,6 +75,8 @@ pub(super) struct Setup {
     pub descriptors: u16,
     pub rx_checksums: bool,
     pub tx_checksums: bool,
+    pub ipv6: bool,
+    pub tagged: bool,
 }
 
 /// Sole ownership of an attached device. Dropping it stops, closes and detaches the device.
@@ -155,11 +144,11 @@ impl Ethdev {
         Ok(Self { eal, port, name: name.into(), setup: None, started: false, rss_key, rings })
     }
 
-    /// The device's abilities, and its driver's name.
-    pub fn describe(&self) -> Result<(sys::tm_device_info, String), Error> {
+    /// The device's abilities for one version of IP, and its driver's name.
+    pub fn describe(&self, ipv6: bool) -> Result<(sys::tm_device_info, String), Error> {
         let mut info = sys::tm_device_info::default();
         // SAFETY: the port is ours, and `info` is live.
-        self.control("query", || unsafe { sys::tm_device_describe(self.port, &mut info) })?;
+        self.control("query", || unsafe { sys::tm_device_describe(self.port, ipv6, &mut info) })?;
         // SAFETY: on success the shim has set a terminated string in static storage.
         Ok((info, unsafe { CStr::from_ptr(info.driver) }.to_string_lossy().into_owned()))
     }
@@ -174,6 +163,7 @@ impl Ethdev {
                 pool: setup.pool.raw(),
                 rss_key: if request == RssRequest::OurKey { key } else { ptr::null_mut() },
                 rss_key_size,
+                ipv6: setup.ipv6,
                 rss: request != RssRequest::Off,
                 rx_checksums: setup.rx_checksums,
                 tx_checksums: setup.tx_checksums,
@@ -194,18 +184,28 @@ impl Ethdev {
     }
 
     /// Starts a configured device, and hands out each pair of its queues, once.
-    pub fn start(mut self, promiscuous: bool) -> Result<(Arc<Self>, Vec<Queues>), Error> {
-        let &Setup { queues, tx_checksums, .. } = self.setup.as_ref().expect("configured before it starts");
+    pub fn start(mut self, promiscuous: bool) -> Result<(Arc<Self>, Vec<(Receiver, Transmitter)>), Error> {
+        let &Setup { queues, tx_checksums, ipv6, tagged, .. } =
+            self.setup.as_ref().expect("configured before it starts");
+        let link_bytes = if tagged { 18 } else { 14 };
+        let offload = sys::tm_tx_offload { link_bytes: if tx_checksums { link_bytes } else { 0 }, ipv6 };
         // SAFETY: the port is ours and configured.
         self.control("start", || unsafe { sys::tm_device_start(self.port, promiscuous) })?;
         self.started = true;
         let device = Arc::new(self);
         let pair = |queue| {
             let handle = || Handle { port: device.port, queue, _open: Arc::clone(&device) };
-            (RxQueue(handle()), TxQueue { handle: handle(), tx_checksums })
+            (Receiver(handle()), Transmitter { handle: handle(), offload })
         };
         let pairs = (0..queues).map(pair).collect();
         Ok((device, pairs))
+    }
+
+    pub fn join(&self, groups: &[Mac]) -> Result<(), Error> {
+        // SAFETY: the port is ours, and the pointer and length describe `groups`.
+        self.control("receive multicast on", || unsafe {
+            sys::tm_device_join(self.port, groups.as_ptr(), groups.len() as _)
+        })
     }
 
     pub fn set_rss_table(&self, table: &RedirectionTable) -> Result<(), Error> {
@@ -227,14 +227,15 @@ impl Ethdev {
 
     /// A driver that names no size takes the standard one.
     fn rss_key_size(&self) -> Result<u8, Error> {
-        let size = self.describe()?.0.rss_key_size;
+        let size = self.describe(false)?.0.rss_key_size;
         Ok(if size == 0 { DEFAULT_KEY.len() as u8 } else { size })
     }
 
-    pub fn link_up(&self) -> bool {
+    pub fn link(&self) -> Link {
         let _control = self.eal.control();
         // SAFETY: the port is ours.
-        unsafe { sys::tm_device_link_up(self.port) }
+        let sys::tm_link { up, megabits } = unsafe { sys::tm_device_link(self.port) };
+        Link { up, megabits: (megabits > 0).then_some(megabits) }
     }
 
     /// Zeros if the driver keeps no counters.
@@ -244,7 +245,7 @@ impl Ethdev {
         // SAFETY: the port is ours, and `stats` is live.
         unsafe { sys::tm_device_read_stats(self.port, &mut stats) };
         let sys::tm_device_stats { missed, no_mbuf, rx_errors, tx_errors } = stats;
-        DeviceCounters { missed, no_mbuf, rx_errors, tx_errors }
+        DeviceCounters { missed, no_mbuf, rx_errors, tx_errors, left_to_kernel: 0 }
     }
 
     fn control(&self, step: &'static str, call: impl FnOnce() -> c_int) -> Result<(), Error> {
@@ -292,12 +293,10 @@ struct Handle {
     _open: Arc<Ethdev>,
 }
 
-pub(super) type Queues = (RxQueue, TxQueue);
-
 /// The only handle to a receive queue.
-pub(super) struct RxQueue(Handle);
+pub(super) struct Receiver(Handle);
 
-impl RxQueue {
+impl Receiver {
     /// Always asks for a whole burst, since vector drivers deliver nothing to a smaller request.
     #[inline]
     pub fn receive(&mut self) -> ArrayVec<Mbuf, BURST> {
@@ -307,50 +306,21 @@ impl RxQueue {
 }
 
 /// The only handle to a transmit queue.
-pub(super) struct TxQueue {
+pub(super) struct Transmitter {
     handle: Handle,
-    tx_checksums: bool,
+    offload: sys::tm_tx_offload,
 }
 
-impl TxQueue {
-    /// Offers the device one burst from the front of `frames`, and gives up exactly those that it takes.
-    /// Returns how many.
-    pub fn transmit(&mut self, frames: &mut VecDeque<Mbuf>, counters: &mut PortCounters) -> usize {
-        // SAFETY: the frames that the device takes are forgotten on the next line.
-        let taken = unsafe { self.offer(frames.as_slices().0, counters) };
-        frames.drain(..taken).for_each(mem::forget);
-        taken
-    }
-
-    /// Offers the device one burst from `frames`, and moves all that it does not take to `refused`.
-    #[inline]
-    pub fn transmit_all(
-        &mut self,
-        frames: &mut Vec<Mbuf>,
-        refused: &mut VecDeque<Mbuf>,
-        counters: &mut PortCounters,
-    ) {
-        // SAFETY: the frames that the device takes are forgotten on the next line.
-        let taken = unsafe { self.offer(frames, counters) };
-        frames.drain(..taken).for_each(mem::forget);
-        refused.extend(frames.drain(..));
-    }
-
-    /// Returns how many of the first frames the device took, and counts the datagrams among them.
+impl Transmitter {
+    /// Returns how many of the first frames the device took.
     ///
     /// # Safety
     /// The caller forgets those frames.
     #[inline]
-    unsafe fn offer(&mut self, frames: &[Mbuf], counters: &mut PortCounters) -> usize {
+    pub unsafe fn offer(&mut self, frames: &[Mbuf]) -> usize {
         let (Handle { port, queue, .. }, offered) = (&self.handle, frames.len().min(BURST) as u16);
         // SAFETY: the handle keeps the device started, and is the queue's only one. `frames` holds at least
         // `offered` transparent frames, whose windows lie within mbufs that we own.
-        let taken =
-            unsafe { sys::tm_tx_burst(*port, *queue, frames.as_ptr().cast(), offered, self.tx_checksums) };
-        // The device may already have freed these, so only our own notes on them are read.
-        for frame in frames[..taken.into()].iter().filter(|frame| frame.is_datagram()) {
-            counters.count_sent(frame.len() - HEADERS);
-        }
-        taken.into()
+        unsafe { sys::tm_tx_burst(*port, *queue, frames.as_ptr().cast(), offered, self.offload) }.into()
     }
 }

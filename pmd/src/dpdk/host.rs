@@ -10,6 +10,7 @@ const USABLE_DRIVERS: [&str; 6] =
     ["vfio-pci", "igb_uio", "uio_pci_generic", "mlx4_core", "mlx5_core", "mana"];
 const CAP_NET_ADMIN: (u32, &str) = (12, "cap_net_admin");
 const CAP_NET_RAW: (u32, &str) = (13, "cap_net_raw");
+const CAP_IPC_LOCK: u32 = 14;
 
 pub(super) const SYSFS: &str = "/sys";
 
@@ -51,19 +52,39 @@ pub(super) fn check_pci_device(sysfs: &Path, spec: &str) -> Result<(), Error> {
     if !device.join("vendor").exists() {
         return Err(Error::NoSuchPciDevice(address));
     }
-    let linked = |link: &str| Some(fs::read_link(device.join(link)).ok()?.file_name()?.to_str()?.to_owned());
-    let driver = linked("driver").unwrap_or_else(|| "no driver".into());
-    if !USABLE_DRIVERS.contains(&driver.as_str()) {
-        return Err(Error::NotBound { address, driver });
+    let driver = linked(&device, "driver").unwrap_or_else(|| "no driver".into());
+    if USABLE_DRIVERS.contains(&driver.as_str()) { Ok(()) } else { Err(Error::NotBound { address, driver }) }
+}
+
+/// Whether a device's VFIO group, if it has one, is ours to open. Once the EAL has it, it is busy.
+pub(super) fn check_vfio_group(sysfs: &Path, spec: &str) -> Result<(), Error> {
+    let address = pci_address(spec);
+    let device = sysfs.join("bus/pci/devices").join(&address);
+    let is_vfio = linked(&device, "driver").as_deref() == Some("vfio-pci");
+    let Some(number) = linked(&device, "iommu_group").filter(|_| is_vfio) else { return Ok(()) };
+    let group = format!("/dev/vfio/{number}");
+    match fs::File::options().read(true).write(true).open(&group).map_err(|error| error.kind()) {
+        Err(io::ErrorKind::PermissionDenied) => Err(Error::NoVfioAccess { address, group }),
+        Err(io::ErrorKind::ResourceBusy) => Err(Error::VfioBusy { address, group }),
+        _ => Ok(()),
     }
-    if let Some(group) = linked("iommu_group").filter(|_| driver == "vfio-pci") {
-        let path = format!("/dev/vfio/{group}");
-        let opened = fs::File::options().read(true).write(true).open(&path);
-        if opened.is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied) {
-            return Err(Error::NoVfioAccess(path));
+}
+
+fn linked(device: &Path, link: &str) -> Option<String> {
+    Some(fs::read_link(device.join(link)).ok()?.file_name()?.to_str()?.to_owned())
+}
+
+/// Whether this process may pin `needed_mb` for a device's DMA.
+pub(super) fn check_locked_memory(needed_mb: usize) -> Result<(), Error> {
+    let limits = fs::read_to_string("/proc/self/limits").unwrap_or_default();
+    let limit = limits.lines().find_map(|line| line.strip_prefix("Max locked memory"));
+    let bytes = limit.and_then(|rest| rest.split_whitespace().next()?.parse::<usize>().ok());
+    match bytes.map(|bytes| bytes >> 20) {
+        Some(limit_mb) if limit_mb < needed_mb && lacks(CAP_IPC_LOCK) => {
+            Err(Error::LockedMemory { needed_mb, limit_mb })
         }
+        _ => Ok(()),
     }
-    Ok(())
 }
 
 /// Whether this process may create a virtual device that reaches into the kernel.
@@ -77,12 +98,15 @@ pub(super) fn check_vdev(spec: &str) -> Result<(), Error> {
         false if spec.starts_with("net_af_packet") || spec.starts_with("net_af_xdp") => CAP_NET_RAW,
         false => return Ok(()),
     };
-    match effective_capabilities() {
-        Some(set) if set & 1 << bit == 0 => {
-            Err(Error::NoPermission { device: device_name(spec).into(), capability })
-        }
-        _ => Ok(()),
+    if lacks(bit) {
+        Err(Error::NoPermission { device: device_name(spec).into(), capability })
+    } else {
+        Ok(())
     }
+}
+
+fn lacks(capability: u32) -> bool {
+    effective_capabilities().is_some_and(|set| set & 1 << capability == 0)
 }
 
 fn effective_capabilities() -> Option<u64> {
@@ -127,7 +151,7 @@ mod tests {
         assert_eq!(check("3b:00.2"), Err(Error::NoSuchPciDevice("0000:3b:00.2".into())));
         let message = check("0000:3b:00.0").unwrap_err().to_string();
         assert!(
-            message.contains("bound to ixgbe") && message.contains("--bind=vfio-pci 0000:3b:00.0"),
+            message.contains("bound to ixgbe") && message.contains("tickmesh-nic bind 0000:3b:00.0"),
             "{message}"
         );
     }

@@ -123,6 +123,15 @@ impl Pool {
         self.0.0.raw
     }
 
+    /// An mbuf that holds a copy of `frame`, or of as much as fits.
+    #[inline]
+    pub(super) fn copy_of(&self, frame: &[u8]) -> Option<Mbuf> {
+        let frame = &frame[..frame.len().min(sys::TM_FRAME_ROOM as usize)];
+        let mut mbuf = self.allocate(frame.len())?;
+        mbuf.bytes_mut().copy_from_slice(frame);
+        Some(mbuf)
+    }
+
     /// An mbuf whose window is its first `length` bytes, which hold whatever was last in them.
     #[inline]
     pub(super) fn allocate(&self, length: usize) -> Option<Mbuf> {
@@ -137,7 +146,7 @@ impl Pool {
     }
 }
 
-/// Sole ownership of an mbuf, with a window on its data that can only shrink. Dropping it frees the mbuf.
+/// Sole ownership of an mbuf, with a window on its data. Dropping it frees the mbuf.
 ///
 /// An array of these is an array of the shim's frames, so a burst crosses into C without conversion.
 #[repr(transparent)]
@@ -170,6 +179,18 @@ impl Mbuf {
         let length = self.bytes()[range.clone()].len();
         self.0.data = self.0.data.wrapping_add(range.start);
         self.0.length = length as u32;
+    }
+
+    /// Takes `bytes` more into the front of the window, if the mbuf has them.
+    #[inline]
+    pub fn widen(&mut self, bytes: usize) -> bool {
+        // SAFETY: we own the mbuf.
+        let room = self.0.data.addr().saturating_sub(unsafe { sys::tm_mbuf_start(self.0.mbuf) }.addr());
+        if room >= bytes {
+            self.0.data = self.0.data.wrapping_sub(bytes);
+            self.0.length += bytes as u32;
+        }
+        room >= bytes
     }
 
     /// Whether a received frame still needs its checksums verified. Some devices call good frames bad,

@@ -1,4 +1,4 @@
-//! Ports on any DPDK poll-mode driver.
+//! Ports on any DPDK poll-mode driver, or on AF_XDP sockets beside the kernel's stack.
 //!
 //! ```no_run
 //! use tickmesh_pmd::dpdk::{Device, DeviceConfig, DeviceSpec, Eal, EalConfig};
@@ -10,7 +10,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! Only `eal`, `log`, `mbuf` and `ethdev` call DPDK; the rest is safe code over them.
+//! Only `eal`, `log`, `mbuf` and `ethdev` call DPDK, and only `xdp` the kernel; the rest is safe code over them.
 
 mod append;
 mod config;
@@ -21,15 +21,17 @@ mod ethdev;
 mod host;
 mod log;
 mod mbuf;
+mod next_hop;
 mod port;
+mod queue;
 mod ring_link;
 mod transmit;
+mod xdp;
 
 pub use config::{DeviceConfig, DeviceSpec, EalConfig, Hugepages};
-pub use device::{Device, DeviceInfo, Rss};
-pub use eal::{Eal, version};
+pub use device::{Device, DeviceCounters, DeviceInfo, Link, Rss};
+pub use eal::{Eal, driver_folder, version};
 pub use error::Error;
-pub use ethdev::DeviceCounters;
 pub use mbuf::Pool;
 pub use port::{DpdkPacket, DpdkPort};
 pub use ring_link::{RingLink, RingLinkConfig};

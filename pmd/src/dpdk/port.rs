@@ -1,27 +1,29 @@
 //! One worker's share of a device.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
 use tickmesh_rss::Steering;
 
 use super::append::append;
-use super::ethdev::RxQueue;
 use super::mbuf::Mbuf;
+use super::next_hop::{NO_MAC, NextHop};
+use super::queue::RxQueue;
 use super::transmit::Outlet;
 use super::{Eal, Error, Pool};
-use crate::frame::{ARP_FRAME, Checksums, HEADERS, Inbound, Interface, Mac};
+use crate::frame::{Checksums, HEADERS, Inbound, Interface, Mac, Plain};
 use crate::{DropReason, Flow, MAX_PAYLOAD, Packet, Port, PortCounters, Received};
 
-const NO_MAC: Mac = [0; 6];
-const ARP_RETRY: Duration = Duration::from_millis(100);
-const ARP_POLL: Duration = Duration::from_micros(200);
+const SOLICIT_EVERY: Duration = Duration::from_millis(100);
+const RESOLVE_POLL: Duration = Duration::from_micros(200);
 
 /// A datagram in an mbuf. Room for its headers comes first, so one that was received can be sent on as it is.
+///
+/// The window always starts [`HEADERS`] before the payload. Longer headers widen it as they are written.
 #[derive(Debug)]
 pub struct DpdkPacket(Mbuf);
 
@@ -37,42 +39,11 @@ impl Packet for DpdkPacket {
     }
 }
 
-/// Where flows without a MAC of their own go. It is shared, since an ARP reply may arrive on any queue.
-#[derive(Default)]
-pub(super) struct NextHop {
-    wanted: AtomicU32,
-    mac: AtomicU64,
-}
-
-impl NextHop {
-    pub fn set(&self, [a, b, c, d, e, f]: Mac) {
-        self.mac.store(u64::from_ne_bytes([a, b, c, d, e, f, 0, 0]), Relaxed);
-    }
-
-    #[inline]
-    fn get(&self) -> Option<Mac> {
-        let [mac @ .., _, _] = self.mac.load(Relaxed).to_ne_bytes();
-        (mac != NO_MAC).then_some(mac)
-    }
-
-    fn want(&self, peer: Ipv4Addr) {
-        self.set(NO_MAC);
-        self.wanted.store(peer.to_bits(), Relaxed);
-    }
-
-    /// Takes only the first answer to our own question, so that an unasked reply redirects nothing.
-    fn learn(&self, peer: Ipv4Addr, mac: Mac) {
-        if !peer.is_unspecified() && self.wanted.compare_exchange(peer.to_bits(), 0, Relaxed, Relaxed).is_ok()
-        {
-            self.set(mac);
-        }
-    }
-}
-
 /// What all ports of a device have in common.
 pub(super) struct Shared {
     pub eal: Eal,
     pub interface: Interface,
+    pub plain: Option<Plain>,
     pub pool: Pool,
     pub tx_checksums: Checksums,
     /// From a flow to its home worker.
@@ -80,6 +51,8 @@ pub(super) struct Shared {
     /// From a flow to a transmit queue, for a port that has several.
     pub queues: Steering,
     pub next_hop: NextHop,
+    /// Whether the next port to poll should announce our address.
+    pub announce: AtomicBool,
 }
 
 /// One worker's queues on a DPDK device. Move it to the worker's thread, and pin that before the first call.
@@ -98,41 +71,51 @@ impl DpdkPort {
         Self { shared, inlets, next_inlet: 0, outlet, counters: PortCounters::default() }
     }
 
-    /// Asks by ARP for `peer`, the server or the router to it, and makes it the device's next hop: where
-    /// flows made by [`Flow::to`] go. It blocks, so call it before traffic starts. On a device with several
-    /// workers the others must be polling, since the reply may come to any of them.
+    /// Asks by ARP or neighbour discovery for `peer`, the server or the router to it, and makes it the device's
+    /// next hop: where flows made by [`Flow::to`] go. It blocks, so call it before traffic starts. On a device with
+    /// several workers the others must be polling, since the reply may come to any of them.
     ///
     /// # Errors
-    /// If no reply comes within `timeout`.
-    pub fn resolve(&mut self, peer: Ipv4Addr, timeout: Duration) -> Result<Mac, Error> {
+    /// If `peer` has the other version of IP, or no reply comes within `timeout`.
+    pub fn resolve(&mut self, peer: IpAddr, timeout: Duration) -> Result<Mac, Error> {
+        let ours = self.shared.interface.address.ip();
+        let question = self.shared.interface.solicitation(peer).ok_or_else(|| {
+            Error::Config(format!("{ours} cannot reach {peer}: give both the same version of IP"))
+        })?;
         self.shared.next_hop.want(peer);
         let (start, mut next_request) = (Instant::now(), Duration::ZERO);
         let mut early = Vec::new();
         loop {
             let elapsed = start.elapsed();
             if elapsed >= next_request {
-                next_request = elapsed + ARP_RETRY;
-                self.request_mac(elapsed, peer);
+                next_request = elapsed + SOLICIT_EVERY;
+                self.send_control(elapsed, &question);
             }
             self.receive(elapsed, &mut early);
             self.counters.count_drops(DropReason::Resolving, early.drain(..).count());
             match self.shared.next_hop.get() {
                 Some(mac) => return Ok(mac),
-                None if elapsed >= timeout => return Err(Error::NoArpReply { peer, timeout }),
-                None => thread::sleep(ARP_POLL),
+                None if elapsed >= timeout => return Err(Error::NoNeighbour { peer, timeout }),
+                None => thread::sleep(RESOLVE_POLL),
             }
         }
     }
 
-    fn request_mac(&mut self, now: Duration, peer: Ipv4Addr) {
-        let Some(mut frame) = self.shared.pool.allocate(ARP_FRAME) else {
-            return self.counters.count_drop(DropReason::PoolEmpty);
-        };
-        frame.bytes_mut().copy_from_slice(&self.shared.interface.arp_request(peer));
-        self.send_at_once(now, frame);
+    fn send_control(&mut self, now: Duration, frame: &[u8]) {
+        match self.shared.pool.copy_of(frame) {
+            Some(frame) => self.send_at_once(now, frame),
+            None => self.counters.count_drop(DropReason::PoolEmpty),
+        }
     }
 
-    /// Sends ARP or a ping's reply. They have no flow to steer by, so take the first queue, as on a NIC.
+    #[cold]
+    fn announce(&mut self, now: Duration) {
+        if self.shared.announce.swap(false, Relaxed) {
+            self.shared.interface.announcements().iter().for_each(|frame| self.send_control(now, frame));
+        }
+    }
+
+    /// Sends a frame that is no datagram. It has no flow to steer by, so takes the first queue, as on a NIC.
     #[cold]
     fn send_at_once(&mut self, now: Duration, frame: Mbuf) {
         self.outlet.push(now, 0, frame, &mut self.counters);
@@ -140,8 +123,14 @@ impl DpdkPort {
     }
 
     #[inline(always)]
-    fn accept(&mut self, now: Duration, frame: Mbuf, burst: &mut Vec<Received<DpdkPacket>>) {
-        match self.shared.interface.accept_plain(frame.bytes(), frame.checksums()) {
+    fn accept_plain(
+        &mut self,
+        plain: &Plain,
+        now: Duration,
+        frame: Mbuf,
+        burst: &mut Vec<Received<DpdkPacket>>,
+    ) {
+        match plain.accept(frame.bytes(), frame.checksums()) {
             Some((flow, length)) if !frame.is_multi_segment() => {
                 self.counters.count_received(length);
                 // Narrowed after the move, which would otherwise wait for the narrowing's stores.
@@ -155,30 +144,36 @@ impl DpdkPort {
     }
 
     #[cold]
-    fn accept_unusual(&mut self, now: Duration, mut frame: Mbuf, burst: &mut Vec<Received<DpdkPacket>>) {
+    fn accept_unusual(&mut self, now: Duration, frame: Mbuf, burst: &mut Vec<Received<DpdkPacket>>) {
+        self.accept(now, frame, burst);
+    }
+
+    #[inline(never)]
+    fn accept(&mut self, now: Duration, mut frame: Mbuf, burst: &mut Vec<Received<DpdkPacket>>) {
         if frame.is_multi_segment() {
             return self.counters.count_drop(DropReason::MultiSegment);
         }
         let checksums = frame.checksums();
-        let answer = match self.shared.interface.accept(frame.bytes_mut(), checksums) {
+        match self.shared.interface.accept(frame.bytes_mut(), checksums) {
             Ok(Inbound::Datagram { flow, payload }) => {
                 self.counters.count_received(payload.len());
-                frame.narrow(payload.start - HEADERS..payload.end);
-                return burst.push(Received { flow, packet: DpdkPacket(frame) });
+                let received = append(burst, || Received { flow, packet: DpdkPacket(frame) });
+                received.packet.0.narrow(payload.start - HEADERS..payload.end);
             }
-            Ok(Inbound::ArpAnswer(answer)) => {
+            Ok(Inbound::Question(answer)) => {
                 self.counters.arp_replies += 1;
-                answer
+                // Freed first, so that even an empty pool has an mbuf for the answer.
+                drop(frame);
+                self.send_control(now, &answer);
             }
             Ok(Inbound::PingAnswer(answer)) => {
                 self.counters.ping_replies += 1;
-                answer
+                frame.narrow(answer);
+                self.send_at_once(now, frame);
             }
-            Ok(Inbound::Neighbour(peer, mac)) => return self.shared.next_hop.learn(peer, mac),
-            Err(reason) => return self.counters.count_drop(reason),
-        };
-        frame.narrow(answer);
-        self.send_at_once(now, frame);
+            Ok(Inbound::Neighbour(peer, mac)) => self.shared.next_hop.learn(peer, mac),
+            Err(reason) => self.counters.count_drop(reason),
+        }
     }
 
     /// Cuts `frame` to a payload of `length` bytes and writes its headers.
@@ -193,17 +188,27 @@ impl DpdkPort {
             flow.mac
         };
         frame.cut_to_datagram(HEADERS + length);
-        self.shared.interface.write_datagram(
-            frame.bytes_mut(),
-            &Flow { mac, ..*flow },
-            self.shared.tx_checksums,
-        )
+        match &self.shared.plain {
+            Some(plain) => {
+                plain.write_datagram(frame.bytes_mut(), &Flow { mac, ..*flow }, self.shared.tx_checksums)
+            }
+            None => self.write_long_headers(frame, flow, mac),
+        }
+    }
+
+    #[inline(never)]
+    fn write_long_headers(&self, frame: &mut Mbuf, flow: &Flow, mac: Mac) -> Result<(), DropReason> {
+        let interface = &self.shared.interface;
+        if !frame.widen(interface.headers() - HEADERS) {
+            return Err(DropReason::Oversized);
+        }
+        interface.write_datagram(frame.bytes_mut(), &Flow { mac, ..*flow }, self.shared.tx_checksums)
     }
 
     #[inline]
     fn local_address(&self, flow: &Flow) -> SocketAddr {
         let interface = &self.shared.interface;
-        interface.endpoint(flow.endpoint).unwrap_or(interface.address).into()
+        interface.endpoint(flow.endpoint).unwrap_or(interface.address)
     }
 }
 
@@ -212,13 +217,21 @@ impl Port for DpdkPort {
 
     fn receive(&mut self, now: Duration, burst: &mut Vec<Received<DpdkPacket>>) -> bool {
         self.shared.eal.register_thread();
+        if self.shared.announce.load(Relaxed) {
+            self.announce(now);
+        }
         let worked = self.outlet.poll(now, &mut self.counters);
         // One burst from the next queue that has any, so that a busy queue starves no other.
         for _ in 0..self.inlets.len() {
             let mut frames = self.inlets[self.next_inlet].receive();
             self.next_inlet = if self.next_inlet + 1 < self.inlets.len() { self.next_inlet + 1 } else { 0 };
             if !frames.is_empty() {
-                frames.drain(..).for_each(|frame| self.accept(now, frame, burst));
+                match self.shared.plain {
+                    Some(plain) => {
+                        frames.drain(..).for_each(|frame| self.accept_plain(&plain, now, frame, burst))
+                    }
+                    None => frames.drain(..).for_each(|frame| self.accept(now, frame, burst)),
+                }
                 return true;
             }
         }
@@ -284,7 +297,7 @@ mod tests {
         let (bots, server) = (&mut link.bots_port, &mut link.server_ports[0]);
         let frame = |bots: &mut DpdkPort| {
             let DpdkPacket(mut frame) = bots.allocate().unwrap();
-            bots.address(&mut frame, 10, &Flow::to(config.server.address.into(), 0)).unwrap();
+            bots.address(&mut frame, 10, &Flow::to(config.server.address, 0)).unwrap();
             frame
         };
         let (mut chained, mut damaged, mut burst) = (frame(bots), frame(bots), Vec::new());
@@ -298,17 +311,5 @@ mod tests {
         assert_eq!(server.counters.dropped(DropReason::MultiSegment), 1);
         assert_eq!(server.counters.dropped(DropReason::BadChecksum), 1);
         assert_eq!(link.bots.pool().free(), link.bots.pool().capacity());
-    }
-
-    #[test]
-    fn only_the_first_reply_to_our_own_question_sets_the_next_hop() {
-        let (next_hop, peer) = (NextHop::default(), Ipv4Addr::new(198, 18, 0, 1));
-        next_hop.learn(Ipv4Addr::UNSPECIFIED, [2; 6]);
-        assert_eq!(next_hop.get(), None);
-        next_hop.want(peer);
-        next_hop.learn(Ipv4Addr::new(198, 18, 0, 9), [4; 6]);
-        next_hop.learn(peer, [6; 6]);
-        next_hop.learn(peer, [8; 6]);
-        assert_eq!(next_hop.get(), Some([6; 6]));
     }
 }

@@ -8,8 +8,6 @@
 //!
 //! Whole Ethernet frames cross it, with real checksums, and are never copied.
 
-use std::net::{Ipv4Addr, SocketAddrV4};
-
 use super::config::check_range;
 use super::ethdev::Ethdev;
 use super::{Device, DeviceConfig, DpdkPort, Eal, Error};
@@ -32,8 +30,8 @@ impl RingLinkConfig {
     /// A server at 198.18.0.1:40000, and bots at 198.18.0.2 from UDP port 1024 up.
     pub fn new(workers: usize, bots: usize) -> Self {
         Self {
-            server: DeviceConfig::server(SocketAddrV4::new(Ipv4Addr::new(198, 18, 0, 1), 40_000), workers),
-            bots: DeviceConfig::clients(SocketAddrV4::new(Ipv4Addr::new(198, 18, 0, 2), 1024), bots),
+            server: DeviceConfig::server(([198, 18, 0, 1], 40_000).into(), workers),
+            bots: DeviceConfig::clients(([198, 18, 0, 2], 1024).into(), bots),
             ring_slots: 16_383,
         }
     }

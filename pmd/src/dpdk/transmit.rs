@@ -8,8 +8,8 @@ use std::time::Duration;
 use rtrb::{Consumer, Producer};
 
 use super::append::append;
-use super::ethdev::TxQueue;
 use super::mbuf::Mbuf;
+use super::queue::TxQueue;
 use crate::{BURST, DropReason, PortCounters};
 
 /// A device that has taken nothing for this long loses its backlog, which by then is stale and starves the pool.

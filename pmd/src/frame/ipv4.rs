@@ -5,12 +5,10 @@ use std::net::Ipv4Addr;
 use zerocopy::network_endian::U16;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::Checksums;
-use super::checksum::Sum;
+use super::{Checksums, Sum, udp};
 use crate::DropReason;
 
 pub(super) const ICMP: u8 = 1;
-pub(super) const UDP: u8 = 17;
 
 const DONT_FRAGMENT: u16 = 0x4000;
 const MORE_FRAGMENTS_AND_OFFSET: u16 = 0x3fff;
@@ -83,7 +81,7 @@ impl Header {
     #[inline(always)]
     pub fn plain_udp_length(&self, checksums: Checksums) -> Option<usize> {
         let is_plain = self.version_and_words == 0x45
-            && self.protocol == UDP
+            && self.protocol == udp::PROTOCOL
             && self.fragment.get() & MORE_FRAGMENTS_AND_OFFSET == 0
             && self.has_possible_source()
             && (checksums == Checksums::Device || self.sum().verifies());
@@ -104,7 +102,7 @@ impl Header {
     }
 
     #[inline]
-    pub fn options_length(&self) -> usize {
+    fn options_length(&self) -> usize {
         self.length() - size_of::<Self>()
     }
 
@@ -116,7 +114,7 @@ impl Header {
     }
 
     #[inline]
-    fn length(&self) -> usize {
+    pub fn length(&self) -> usize {
         usize::from(self.version_and_words & 0xf) * 4
     }
 }

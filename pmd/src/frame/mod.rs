@@ -1,38 +1,40 @@
-//! Ethernet, ARP, ping, IPv4 and UDP, read and written in place. It needs no DPDK.
+//! Ethernet, VLAN tags, IPv4, IPv6, ARP, neighbour discovery, ping and UDP, read and written in place.
+//! It needs no DPDK.
 //!
 //! ```text
-//! | Ethernet 14 | IPv4 20 | UDP 8 | payload, up to 1,472 |
+//! | Ethernet 14 | VLAN tag 0 or 4 | IPv4 20 or IPv6 40 | UDP 8 | payload, up to 1,472 or 1,452 |
 //! ```
 
 mod arp;
 mod checksum;
-mod ethernet;
+pub(crate) mod ethernet;
 mod icmp;
 mod ipv4;
-mod udp;
+mod ipv6;
+mod ndp;
+mod plain;
+pub(crate) mod udp;
 
-use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::ops::Range;
 
+use arrayvec::ArrayVec;
 pub use checksum::Sum;
+use ethernet::Envelope;
 pub use ethernet::Mac;
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+pub use plain::Plain;
+use zerocopy::{Immutable, IntoBytes};
 
-use crate::{DropReason, Flow, MAX_PAYLOAD};
+use crate::{DropReason, Flow};
 
-/// The bytes before the payload of a datagram that we send, and at least those of one that we receive.
-pub const HEADERS: usize = size_of::<DatagramHeaders>();
+/// The fewest bytes before a datagram's payload: those of untagged IPv4.
+pub const HEADERS: usize = size_of::<plain::Headers>();
 
-/// The length of an ARP frame, before the link pads it.
-pub const ARP_FRAME: usize = size_of::<ethernet::Header>() + size_of::<arp::Message>();
+/// The longest IP packet that we send.
+const MTU: usize = 1500;
 
-#[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
-#[repr(C)]
-struct IpHeaders(ethernet::Header, ipv4::Header);
-
-#[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
-#[repr(C)]
-struct DatagramHeaders(IpHeaders, udp::Header);
+/// A whole frame of ARP, neighbour discovery or multicast membership.
+pub type ControlFrame = ArrayVec<u8, 96>;
 
 /// Who sees to a frame's IPv4 and UDP checksums.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,205 +52,248 @@ pub enum Inbound {
     Datagram {
         /// Who sent it.
         flow: Flow,
-        /// Its payload, which starts no earlier than [`HEADERS`].
+        /// Its payload, which starts no earlier than [`Interface::headers`].
         payload: Range<usize>,
     },
-    /// An ARP request. The range now holds the reply.
-    ArpAnswer(Range<usize>),
+    /// An ARP request, a neighbour solicitation or a multicast query, and this is our answer.
+    Question(ControlFrame),
     /// A ping. The range now holds the reply.
     PingAnswer(Range<usize>),
-    /// An ARP reply: this address is at this MAC.
-    Neighbour(Ipv4Addr, Mac),
+    /// An ARP reply or a neighbour advertisement: this address is at this MAC.
+    Neighbour(IpAddr, Mac),
 }
 
-/// Our place on an Ethernet: one MAC, one IP address and a run of UDP ports.
+/// Our place on an Ethernet: one MAC, one VLAN, one IP address and a run of UDP ports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Interface {
     /// Our Ethernet address.
     pub mac: Mac,
+    /// The id that all our frames are tagged with.
+    pub vlan: Option<u16>,
     /// Our IP address, and endpoint 0's UDP port.
-    pub address: SocketAddrV4,
+    pub address: SocketAddr,
     /// How many consecutive UDP ports are ours.
     pub endpoints: u16,
 }
 
 impl Interface {
-    /// Reads a frame, and if it asks for an answer, writes that over it. No answer is longer than its question.
+    /// Reads a frame. A ping's reply is written over it.
     ///
     /// # Errors
     /// Why the frame is to be dropped.
+    #[inline]
     pub fn accept(&self, frame: &mut [u8], checksums: Checksums) -> Result<Inbound, DropReason> {
-        let (link, rest) = ethernet::Header::parse(frame)?;
-        let for_us = link.destination == self.mac;
-        match link.ether_type.get() {
-            ethernet::IPV4 if for_us => {}
-            ethernet::ARP if for_us || link.destination == ethernet::BROADCAST => {
-                return self.accept_arp(link, rest);
-            }
-            ethernet::IPV4 | ethernet::ARP => return Err(DropReason::WrongMac),
-            _ => return Err(DropReason::UnsupportedProtocol),
+        let whole = frame.len();
+        let (link, packet) = Envelope::parse(frame)?;
+        if link.vlan != self.vlan {
+            return Err(DropReason::WrongVlan);
         }
-        let (ip, message) = ipv4::Header::parse(rest, checksums)?;
-        if ip.destination != self.address.ip().octets() {
-            return Err(DropReason::WrongAddress);
-        }
-        if ip.source == ip.destination {
-            return Err(DropReason::Malformed);
-        }
-        match ip.protocol {
-            ipv4::UDP => {
-                let (flow, length) = self.accept_udp(link.source, ip, message, checksums)?;
-                let start = HEADERS + ip.options_length();
-                Ok(Inbound::Datagram { flow, payload: start..start + length })
-            }
-            ipv4::ICMP => {
-                icmp::answer_echo(message)?;
-                let mut headers = self.ip_headers(link.source, ip.source.into(), ipv4::ICMP, message.len());
-                headers.1.fill_checksum();
-                // The reply has no options, so it starts that much later and the message stays where it is.
-                let start = ip.options_length();
-                let end = start + size_of::<IpHeaders>() + message.len();
-                frame[start..][..size_of::<IpHeaders>()].copy_from_slice(headers.as_bytes());
-                Ok(Inbound::PingAnswer(start..end))
-            }
+        let start = whole - packet.len();
+        match (link.ether_type, self.address.ip()) {
+            (ethernet::IPV4, IpAddr::V4(ours)) => self.accept_ipv4(ours, link, frame, start, checksums),
+            (ethernet::IPV6, IpAddr::V6(ours)) => self.accept_ipv6(ours, link, frame, start, checksums),
+            (ethernet::ARP, IpAddr::V4(ours)) => arp::accept(self, ours, link, packet),
             _ => Err(DropReason::UnsupportedProtocol),
         }
     }
 
-    /// The flow and payload length of the usual frame, a sound datagram for us without IP options, whose fields
-    /// lie at fixed offsets. Whatever this passes over is for [`accept`](Self::accept) to judge.
-    #[inline(always)]
-    pub fn accept_plain(&self, frame: &[u8], checksums: Checksums) -> Option<(Flow, usize)> {
-        let (IpHeaders(link, ip), rest) = IpHeaders::ref_from_prefix(frame).ok()?;
-        let is_for_us = link.destination == self.mac
-            && link.ether_type == ethernet::IPV4
-            && !ethernet::is_group(link.source)
-            && ip.destination == self.address.ip().octets()
-            && ip.source != ip.destination;
-        if !is_for_us {
-            return None;
-        }
-        self.accept_udp(link.source, ip, rest.get(..ip.plain_udp_length(checksums)?)?, checksums).ok()
+    /// The bytes before the payload of a datagram that we send.
+    #[inline]
+    pub fn headers(&self) -> usize {
+        let ip = if self.address.is_ipv4() { size_of::<ipv4::Header>() } else { size_of::<ipv6::Header>() };
+        ethernet::length(self.vlan) + ip + size_of::<udp::Header>()
     }
 
-    /// Writes the first [`HEADERS`] bytes of `frame`, so that the rest of it goes along `flow`.
+    /// Writes the first [`headers`](Self::headers) bytes of `frame`, so that the rest of it goes along `flow`.
     ///
     /// # Errors
-    /// If the flow's endpoint is not ours, its peer is not IPv4, or the frame is too short or too long.
-    #[inline(always)]
+    /// If the flow's endpoint is not ours, its peer has the other IP version, or the frame is too short or too long.
+    #[inline]
     pub fn write_datagram(
         &self,
         frame: &mut [u8],
         flow: &Flow,
         checksums: Checksums,
     ) -> Result<(), DropReason> {
-        let (SocketAddr::V4(remote), Some(local)) = (flow.remote, self.endpoint(flow.endpoint)) else {
-            return Err(DropReason::NoRoute);
-        };
-        let (headers, payload) =
-            DatagramHeaders::mut_from_prefix(frame).map_err(|_| DropReason::Truncated)?;
-        if payload.len() > MAX_PAYLOAD {
+        let ports = (self.ports().of(flow.endpoint).ok_or(DropReason::NoRoute)?, flow.remote.port());
+        if frame.len() > ethernet::length(self.vlan) + MTU {
             return Err(DropReason::Oversized);
         }
-        let mut outer =
-            self.ip_headers(flow.mac, *remote.ip(), ipv4::UDP, size_of::<udp::Header>() + payload.len());
-        if checksums == Checksums::Software {
-            outer.1.fill_checksum();
+        let (headers, payload) = frame.split_at_mut_checked(self.headers()).ok_or(DropReason::Truncated)?;
+        let length = size_of::<udp::Header>() + payload.len();
+        match (self.address.ip(), flow.remote.ip()) {
+            (IpAddr::V4(ours), IpAddr::V4(theirs)) => {
+                let mut ip = ipv4::Header::new(ours, theirs, udp::PROTOCOL, length);
+                if checksums == Checksums::Software {
+                    ip.fill_checksum();
+                }
+                let rest = put(self.envelope(flow.mac, ethernet::IPV4).write(headers), &ip);
+                put(rest, &udp::Header::new(&ip, ports, payload, checksums));
+            }
+            (IpAddr::V6(ours), IpAddr::V6(theirs)) => {
+                let ip = ipv6::Header::new(ours, theirs, udp::PROTOCOL, length);
+                let rest = put(self.envelope(flow.mac, ethernet::IPV6).write(headers), &ip);
+                put(rest, &udp::Header::new(&ip, ports, payload, checksums));
+            }
+            _ => return Err(DropReason::NoRoute),
         }
-        let udp = udp::Header::new(&outer.1, (local.port(), remote.port()), payload, checksums);
-        *headers = DatagramHeaders(outer, udp);
         Ok(())
     }
 
-    /// A broadcast that asks who has `peer`.
-    pub fn arp_request(&self, peer: Ipv4Addr) -> [u8; ARP_FRAME] {
-        #[derive(IntoBytes)]
-        #[repr(C)]
-        struct Request(ethernet::Header, arp::Message);
+    /// A frame that asks who has `peer`, unless that has the other IP version.
+    pub fn solicitation(&self, peer: IpAddr) -> Option<ControlFrame> {
+        match (self.address.ip(), peer) {
+            (IpAddr::V4(ours), IpAddr::V4(peer)) => Some(arp::request(self, ours, peer)),
+            (IpAddr::V6(ours), IpAddr::V6(peer)) => Some(ndp::solicitation(self, ours, peer)),
+            _ => None,
+        }
+    }
 
-        zerocopy::transmute!(Request(
-            ethernet::Header::new(self.mac, ethernet::BROADCAST, ethernet::ARP),
-            arp::Message::new(arp::REQUEST, (self.mac, *self.address.ip()), ([0; 6], peer)),
-        ))
+    /// The frames that tell switches and neighbours that our address is now here.
+    pub fn announcements(&self) -> ArrayVec<ControlFrame, 2> {
+        match self.address.ip() {
+            IpAddr::V4(ours) => [arp::request(self, ours, ours)].into_iter().collect(),
+            IpAddr::V6(ours) => ndp::announcements(self, ours).into(),
+        }
+    }
+
+    /// The Ethernet groups that a device must let through, besides broadcasts.
+    pub fn groups(&self) -> Option<[Mac; 2]> {
+        let IpAddr::V6(ours) = self.address.ip() else { return None };
+        Some([ipv6::ALL_NODES, ipv6::solicited_nodes(ours)].map(ipv6::group_mac))
     }
 
     /// The address of one of our endpoints.
     #[inline]
-    pub fn endpoint(&self, endpoint: u16) -> Option<SocketAddrV4> {
-        let port = self.address.port().checked_add(endpoint)?;
-        (endpoint < self.endpoints).then(|| SocketAddrV4::new(*self.address.ip(), port))
-    }
-
-    #[inline(always)]
-    fn accept_udp(
-        &self,
-        mac: Mac,
-        ip: &ipv4::Header,
-        bytes: &[u8],
-        checksums: Checksums,
-    ) -> Result<(Flow, usize), DropReason> {
-        let (udp, payload) = udp::Header::parse(ip, bytes, checksums)?;
-        let endpoint = udp.destination_port.get().checked_sub(self.address.port());
-        let endpoint = endpoint.filter(|&endpoint| endpoint < self.endpoints).ok_or(DropReason::WrongPort)?;
-        if payload.len() > MAX_PAYLOAD {
-            return Err(DropReason::Oversized);
-        }
-        let flow = Flow { mac, ..Flow::to((ip.source, udp.source_port.get()).into(), endpoint) };
-        Ok((flow, payload.len()))
-    }
-
-    #[cold]
-    fn accept_arp(&self, link: &mut ethernet::Header, bytes: &mut [u8]) -> Result<Inbound, DropReason> {
-        let message = arp::Message::parse(bytes)?;
-        if message.target_ip != self.address.ip().octets() {
-            return Err(DropReason::WrongAddress);
-        }
-        let (mac, ip) = (message.sender_mac, Ipv4Addr::from(message.sender_ip));
-        if message.operation.get() == arp::REPLY {
-            return Ok(Inbound::Neighbour(ip, mac));
-        }
-        *link = ethernet::Header::new(self.mac, mac, ethernet::ARP);
-        *message = arp::Message::new(arp::REPLY, (self.mac, *self.address.ip()), (mac, ip));
-        Ok(Inbound::ArpAnswer(0..ARP_FRAME))
+    pub fn endpoint(&self, endpoint: u16) -> Option<SocketAddr> {
+        Some(SocketAddr::new(self.address.ip(), self.ports().of(endpoint)?))
     }
 
     #[inline]
-    fn ip_headers(&self, mac: Mac, ip: Ipv4Addr, protocol: u8, payload_length: usize) -> IpHeaders {
-        IpHeaders(
-            ethernet::Header::new(self.mac, mac, ethernet::IPV4),
-            ipv4::Header::new(*self.address.ip(), ip, protocol, payload_length),
-        )
+    fn accept_ipv4(
+        &self,
+        ours: Ipv4Addr,
+        link: Envelope,
+        frame: &mut [u8],
+        start: usize,
+        checksums: Checksums,
+    ) -> Result<Inbound, DropReason> {
+        if link.destination != self.mac {
+            return Err(DropReason::WrongMac);
+        }
+        let (ip, message) = ipv4::Header::parse(&mut frame[start..], checksums)?;
+        if ip.destination != ours.octets() {
+            return Err(DropReason::WrongAddress);
+        }
+        if ip.source == ip.destination {
+            return Err(DropReason::Malformed);
+        }
+        let (theirs, start) = (Ipv4Addr::from(ip.source), start + ip.length());
+        match ip.protocol {
+            udp::PROTOCOL => {
+                Ok(datagram(link, theirs.into(), start, self.ports().accept(ip, message, checksums)?))
+            }
+            ipv4::ICMP => {
+                icmp::ECHO_V4.answer(message, Sum::default())?;
+                let (end, mut ip) =
+                    (start + message.len(), ipv4::Header::new(ours, theirs, ipv4::ICMP, message.len()));
+                ip.fill_checksum();
+                Ok(self.ping_answer(link, &ip, frame, start..end))
+            }
+            _ => Err(DropReason::UnsupportedProtocol),
+        }
+    }
+
+    #[inline]
+    fn accept_ipv6(
+        &self,
+        ours: Ipv6Addr,
+        link: Envelope,
+        frame: &mut [u8],
+        start: usize,
+        checksums: Checksums,
+    ) -> Result<Inbound, DropReason> {
+        if link.destination != self.mac && !self.groups().is_some_and(|ours| ours.contains(&link.destination))
+        {
+            return Err(DropReason::WrongMac);
+        }
+        let (ip, protocol, message) = ipv6::Header::parse(&mut frame[start..])?;
+        if protocol == ipv6::ICMP && ndp::covers(message) {
+            return ndp::accept(self, ours, link, ip, message);
+        }
+        if link.destination != self.mac || ip.destination != ours.octets() {
+            return Err(DropReason::WrongAddress);
+        }
+        let (theirs, end) = (Ipv6Addr::from(ip.source), start + ip.total_length());
+        if theirs == ours || theirs.is_unspecified() {
+            return Err(DropReason::Malformed);
+        }
+        let (start, length) = (end - message.len(), message.len());
+        match protocol {
+            udp::PROTOCOL => {
+                Ok(datagram(link, theirs.into(), start, self.ports().accept(ip, message, checksums)?))
+            }
+            ipv6::ICMP => {
+                icmp::ECHO_V6.answer(message, ip.pseudo_header(ipv6::ICMP, (length as u16).into()))?;
+                Ok(self.ping_answer(
+                    link,
+                    &ipv6::Header::new(ours, theirs, ipv6::ICMP, length),
+                    frame,
+                    start..end,
+                ))
+            }
+            _ => Err(DropReason::UnsupportedProtocol),
+        }
+    }
+
+    /// Writes headers before a reply's `message`. They have no options, so they fit where the question's were.
+    fn ping_answer(
+        &self,
+        question: Envelope,
+        ip: &(impl IntoBytes + Immutable),
+        frame: &mut [u8],
+        message: Range<usize>,
+    ) -> Inbound {
+        let start = message.start - size_of_val(ip) - ethernet::length(self.vlan);
+        put(self.envelope(question.source, question.ether_type).write(&mut frame[start..]), ip);
+        Inbound::PingAnswer(start..message.end)
+    }
+
+    fn control_frame(&self, destination: Mac, ether_type: u16, parts: &[&[u8]]) -> ControlFrame {
+        let mut frame: ControlFrame = std::iter::repeat_n(0, ethernet::length(self.vlan)).collect();
+        self.envelope(destination, ether_type).write(&mut frame);
+        frame.extend(parts.iter().copied().flatten().copied());
+        frame
+    }
+
+    #[inline]
+    fn envelope(&self, destination: Mac, ether_type: u16) -> Envelope {
+        Envelope { destination, source: self.mac, vlan: self.vlan, ether_type }
+    }
+
+    #[inline]
+    fn ports(&self) -> udp::Ports {
+        udp::Ports { first: self.address.port(), count: self.endpoints }
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// The datagram whose UDP header is at `start`.
+#[inline]
+fn datagram(
+    link: Envelope,
+    peer: IpAddr,
+    start: usize,
+    (port, endpoint, length): (u16, u16, usize),
+) -> Inbound {
+    let start = start + size_of::<udp::Header>();
+    let flow = Flow { mac: link.source, ..Flow::to((peer, port).into(), endpoint) };
+    Inbound::Datagram { flow, payload: start..start + length }
+}
 
-    #[test]
-    fn the_short_way_agrees_with_the_long_on_every_change_of_a_byte_and_every_cut() {
-        let interface = |host| Interface {
-            mac: [2, 0, 0, 0, 0, host],
-            address: SocketAddrV4::new(Ipv4Addr::new(198, 18, 0, host), 40_000),
-            endpoints: 4,
-        };
-        let (ours, mut sound) = (interface(1), [7; HEADERS + 21]);
-        let flow = Flow { mac: ours.mac, ..Flow::to(ours.address.into(), 1) };
-        interface(2).write_datagram(&mut sound, &flow, Checksums::Software).unwrap();
-        assert!(ours.accept_plain(&sound, Checksums::Software).is_some());
-
-        let changed = |place, byte| [&sound[..place], &[byte], &sound[place + 1..]].concat();
-        let changes = (0..sound.len()).flat_map(|place| (0..=255).map(move |byte| changed(place, byte)));
-        for frame in changes.chain((0..sound.len()).map(|length| sound[..length].to_vec())) {
-            for checksums in [Checksums::Software, Checksums::Device] {
-                let long = match ours.accept(&mut frame.clone(), checksums) {
-                    Ok(Inbound::Datagram { flow, payload }) if payload.start == HEADERS => {
-                        Some((flow, payload.len()))
-                    }
-                    _ => None,
-                };
-                assert_eq!(ours.accept_plain(&frame, checksums), long, "{frame:?}");
-            }
-        }
-    }
+/// Fills the start of `bytes` with `header`, and returns the rest.
+#[inline(always)]
+fn put<'a>(bytes: &'a mut [u8], header: &(impl IntoBytes + Immutable)) -> &'a mut [u8] {
+    let (place, rest) = bytes.split_at_mut(size_of_val(header));
+    place.copy_from_slice(header.as_bytes());
+    rest
 }

@@ -1,7 +1,5 @@
 //! The protocols, with etherparse as the oracle.
 
-use std::net::{Ipv4Addr, SocketAddrV4};
-
 use etherparse::{
     ArpHardwareId, ArpOperation, ArpPacket, EtherType, IpHeaders, Ipv4Header, NetSlice, PacketBuilder,
     PacketBuilderStep, SlicedPacket,
@@ -12,12 +10,13 @@ use tickmesh_pmd::frame::Checksums::{Device, Software};
 use tickmesh_pmd::frame::{HEADERS, Inbound, Interface, Mac};
 use tickmesh_pmd::{DropReason, Flow, MAX_PAYLOAD};
 
+use crate::support::SERVER;
+
 type Host = (Mac, [u8; 4]);
 
 const WE: Host = ([2, 0, 0, 0, 0, 1], [198, 18, 0, 1]);
 const PEER: Host = ([2, 0, 0, 0, 0, 2], [198, 18, 0, 2]);
-const INTERFACE: Interface =
-    Interface { mac: WE.0, address: SocketAddrV4::new(Ipv4Addr::new(198, 18, 0, 1), 40_000), endpoints: 3 };
+const INTERFACE: Interface = Interface { mac: WE.0, vlan: None, address: SERVER, endpoints: 3 };
 
 fn ip(from: Host, to: Host, option_words: usize) -> PacketBuilderStep<IpHeaders> {
     let mut header = Ipv4Header::new(0, 64, 0.into(), from.1, to.1).unwrap();
@@ -54,7 +53,7 @@ fn datagram() -> Vec<u8> {
     udp(ip(PEER, WE, 0), (5000, 40_000), b"payload")
 }
 
-fn patched(mut frame: Vec<u8>, offset: usize, bytes: &[u8]) -> Vec<u8> {
+pub fn patched(mut frame: Vec<u8>, offset: usize, bytes: &[u8]) -> Vec<u8> {
     frame[offset..][..bytes.len()].copy_from_slice(bytes);
     frame
 }
@@ -119,7 +118,8 @@ proptest! {
                 let Some(etherparse::TransportSlice::Udp(udp)) = sliced.transport else { panic!("not UDP") };
                 prop_assert_eq!(&frame[payload], udp.payload());
             }
-            Ok(Inbound::ArpAnswer(answer) | Inbound::PingAnswer(answer)) => {
+            Ok(Inbound::Question(answer)) => prop_assert!(SlicedPacket::from_ethernet(&answer).unwrap().net.is_some()),
+            Ok(Inbound::PingAnswer(answer)) => {
                 prop_assert!(SlicedPacket::from_ethernet(&frame[answer]).unwrap().net.is_some());
             }
             Ok(Inbound::Neighbour(..)) => {
@@ -138,7 +138,7 @@ fn each_bad_frame_is_dropped_for_its_own_reason() {
         ("another MAC", patched(datagram(), 5, &[9]), WrongMac),
         ("a broadcast datagram", patched(datagram(), 0, &[0xff; 6]), WrongMac),
         ("a group as source", patched(datagram(), 6, &[1]), Malformed),
-        ("a VLAN tag", patched(datagram(), 12, &[0x81, 0]), UnsupportedProtocol),
+        ("a VLAN tag", patched(datagram(), 12, &[0x81, 0]), WrongVlan),
         ("IP version 6", patched(datagram(), 14, &[0x65]), Malformed),
         ("a 16-byte IP header", patched(datagram(), 14, &[0x44]), Malformed),
         ("an IP length under its header's", patched(datagram(), 16, &[0, 19]), Malformed),
@@ -159,6 +159,7 @@ fn each_bad_frame_is_dropped_for_its_own_reason() {
         ("a ping's reply", patched(ping(0, b"x"), 34, &[0]), UnsupportedProtocol),
         ("a damaged ping", patched(ping(0, b"x"), 42, b"y"), BadChecksum),
         ("ARP for another", arp(ArpOperation::REQUEST, PEER, ([0; 6], [198, 18, 0, 9])), WrongAddress),
+        ("ARP that claims our address", arp(ArpOperation::REQUEST, (PEER.0, WE.1), WE), AddressConflict),
         ("ARP from a group", patched(arp(ArpOperation::REQUEST, PEER, WE), 22, &[0xff]), Malformed),
     ];
     for (case, mut frame, reason) in cases {
@@ -209,12 +210,13 @@ fn a_device_that_finishes_the_checksums_arrives_at_the_oracles() {
 #[test]
 fn arp_is_asked_answered_and_learnt_from() {
     assert_eq!(
-        INTERFACE.arp_request(PEER.1.into()).to_vec(),
+        INTERFACE.solicitation(PEER.1.into()).unwrap().to_vec(),
         arp(ArpOperation::REQUEST, WE, ([0; 6], PEER.1))
     );
     let mut request = arp(ArpOperation::REQUEST, PEER, ([0; 6], WE.1));
-    assert_eq!(INTERFACE.accept(&mut request, Software), Ok(Inbound::ArpAnswer(0..42)));
-    assert_eq!(request, arp(ArpOperation::REPLY, WE, PEER));
+    let answer = arp(ArpOperation::REPLY, WE, PEER).into_iter().collect();
+    assert_eq!(INTERFACE.accept(&mut request, Software), Ok(Inbound::Question(answer)));
+    assert_eq!(INTERFACE.announcements()[0].to_vec(), arp(ArpOperation::REQUEST, WE, ([0; 6], WE.1)));
     let mut reply = arp(ArpOperation::REPLY, PEER, WE);
     assert_eq!(INTERFACE.accept(&mut reply, Software), Ok(Inbound::Neighbour(PEER.1.into(), PEER.0)));
 }

@@ -5,6 +5,7 @@ mod allocation;
 mod dpdk;
 mod frames;
 mod impaired;
+mod long_headers;
 mod sim;
 mod sockets;
 mod support;

@@ -31,7 +31,7 @@ fn net_null_leaks_no_mbuf_in_either_direction() {
 fn a_device_with_rss_takes_our_key_and_table() {
     let (device, ports) = open("net_null_rss", &server_config(4)).unwrap();
     assert_eq!((device.info().driver.as_str(), device.info().rss), ("net_null", Rss::Programmed));
-    assert!(device.link_up());
+    assert!(device.link().up);
     let steering = Steering::even(4);
     for source in (1024..1100).map(|port| (CLIENTS.ip(), port).into()) {
         assert_eq!(ports[0].home_worker(&Flow::to(source, 0)), steering.queue(source, SERVER));
@@ -72,6 +72,7 @@ fn each_wrong_device_or_setting_gets_its_own_error() {
     assert!(matches!(error("net_null_memory", huge), Error::OutOfMemory { .. }));
     for config in [
         DeviceConfig { workers: 0, ..good.clone() },
+        DeviceConfig { vlan: Some(4095), ..good.clone() },
         DeviceConfig { endpoints: 25_537, ..good.clone() },
         DeviceConfig::server("0.0.0.0:40000".parse().unwrap(), 1),
     ] {

@@ -178,7 +178,7 @@ fn all_workers_serve_when_arp_arrives_on_one_queue_only() {
 fn a_silent_peer_ends_resolution_and_leaves_no_route() {
     let mut link = ring_link(1, 1, |_| ());
     let silent = link.bots_port.resolve([198, 18, 0, 9].into(), ms(5));
-    assert!(matches!(silent, Err(Error::NoArpReply { .. })));
+    assert!(matches!(silent, Err(Error::NoNeighbour { .. })));
     send_from_each(&mut link, 1);
     assert_eq!(drops(link.bots_port.counters()), [("no_route", 1)]);
     assert!(drain(&mut link.server_ports[0], START).is_empty());
@@ -203,4 +203,31 @@ fn opening_and_closing_exhausts_neither_memory_nor_port_ids() {
         assert_all_free(link.bots.pool());
         send_from_each(&mut link, 10);
     }
+}
+
+#[test]
+fn tagged_ipv6_is_steered_by_its_own_hash_and_counted_by_its_payload() {
+    let [server, bots] = ["[2001:2::1]:40000", "[2001:2::2]:1024"].map(|text| text.parse().unwrap());
+    let mut link = ring_link(4, 100, |config| {
+        (config.server.address, config.bots.address) = (server, bots);
+        (config.server.vlan, config.bots.vlan) = (Some(7), Some(7));
+    });
+    (0..100).for_each(|bot| send(&mut link.bots_port, START, &Flow::to(server, bot), b"hello"));
+    send(&mut link.bots_port, START, &Flow::to(server, 0), &[0; MAX_PAYLOAD]);
+    send(&mut link.bots_port, START, &Flow::to(SERVER, 0), b"IPv4");
+    link.bots_port.flush(START);
+    for (worker, port) in link.server_ports.iter_mut().enumerate() {
+        echo(port, START);
+        let homes = (1024..1124).map(|source| port.home_worker(&Flow::to((bots.ip(), source).into(), 0)));
+        let expected = homes.filter(|&home| home == worker).count() as u64;
+        assert!(expected > 0);
+        assert_eq!((port.counters().rx_packets, port.counters().tx_bytes), (expected, 5 * expected));
+    }
+    let replies = drain(&mut link.bots_port, START);
+    assert!(
+        replies.len() == 100
+            && replies.iter().all(|(flow, bytes)| flow.remote == server && bytes == b"hello")
+    );
+    assert_eq!(drops(link.bots_port.counters()), [("oversized", 1), ("no_route", 1)]);
+    assert_all_free(link.bots.pool());
 }

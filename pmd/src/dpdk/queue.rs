@@ -1,0 +1,100 @@
+//! Receive and transmit queues, whether a DPDK driver or an AF_XDP socket is behind them.
+#![allow(unsafe_code)]
+
+use std::collections::VecDeque;
+use std::mem;
+
+use arrayvec::ArrayVec;
+
+use super::mbuf::Mbuf;
+use super::{ethdev, xdp};
+use crate::frame::Interface;
+use crate::{BURST, PortCounters};
+
+/// The queues that go to one worker.
+pub(super) struct Queues {
+    pub inlets: Vec<RxQueue>,
+    pub outlet: TxQueue,
+}
+
+pub(super) enum RxQueue {
+    Ethdev(ethdev::Receiver),
+    Xdp(xdp::Receiver),
+}
+
+impl RxQueue {
+    #[inline]
+    pub fn receive(&mut self) -> ArrayVec<Mbuf, BURST> {
+        match self {
+            Self::Ethdev(queue) => queue.receive(),
+            Self::Xdp(socket) => socket.receive(),
+        }
+    }
+}
+
+enum Transmitter {
+    Ethdev(ethdev::Transmitter),
+    Xdp(xdp::Transmitter),
+}
+
+pub(super) struct TxQueue {
+    transmitter: Transmitter,
+    /// The bytes of a datagram's frame that are not its payload.
+    headers: usize,
+}
+
+impl TxQueue {
+    pub fn ethdev(queue: ethdev::Transmitter, interface: &Interface) -> Self {
+        Self { transmitter: Transmitter::Ethdev(queue), headers: interface.headers() }
+    }
+
+    pub fn xdp(socket: xdp::Transmitter, interface: &Interface) -> Self {
+        Self { transmitter: Transmitter::Xdp(socket), headers: interface.headers() }
+    }
+
+    /// Offers the device one burst from the front of `frames`, and gives up exactly those that it takes.
+    /// Returns how many.
+    pub fn transmit(&mut self, frames: &mut VecDeque<Mbuf>, counters: &mut PortCounters) -> usize {
+        // SAFETY: the frames that the device takes are forgotten on the next line.
+        let taken = unsafe { self.offer(frames.as_slices().0, counters) };
+        frames.drain(..taken).for_each(mem::forget);
+        taken
+    }
+
+    /// Offers the device one burst from `frames`, and moves all that it does not take to `refused`.
+    #[inline]
+    pub fn transmit_all(
+        &mut self,
+        frames: &mut Vec<Mbuf>,
+        refused: &mut VecDeque<Mbuf>,
+        counters: &mut PortCounters,
+    ) {
+        // SAFETY: the frames that the device takes are forgotten on the next line.
+        let taken = unsafe { self.offer(frames, counters) };
+        frames.drain(..taken).for_each(mem::forget);
+        refused.extend(frames.drain(..));
+    }
+
+    /// Returns how many of the first frames the device took, and counts the datagrams among them.
+    ///
+    /// # Safety
+    /// The caller forgets those frames.
+    #[inline]
+    unsafe fn offer(&mut self, frames: &[Mbuf], counters: &mut PortCounters) -> usize {
+        let taken = match &mut self.transmitter {
+            // SAFETY: the caller's promise.
+            Transmitter::Ethdev(queue) => unsafe { queue.offer(frames) },
+            Transmitter::Xdp(socket) => {
+                let copied = socket.send(frames);
+                // SAFETY: the caller forgets these, so each is freed once.
+                frames[..copied].iter().for_each(|frame| drop(unsafe { std::ptr::read(frame) }));
+                copied
+            }
+        };
+        // These may already be freed, so only our own notes on them are read.
+        for frame in frames[..taken].iter().filter(|frame| frame.is_datagram()) {
+            counters.count_sent(frame.len() - self.headers);
+        }
+        taken
+    }
+}

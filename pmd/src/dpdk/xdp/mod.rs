@@ -1,0 +1,110 @@
+//! Sharing an interface with the kernel: an XDP program hands our UDP ports' frames to AF_XDP sockets.
+//!
+//! DPDK's `net_af_xdp` attaches its program to the interface, where it outlives a killed process. Ours is
+//! attached through a BPF link, which the kernel takes down with the last descriptor.
+
+mod kernel;
+mod program;
+mod ring;
+mod socket;
+
+use std::io::{self, ErrorKind};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kernel::Netdev;
+use socket::Socket;
+pub(super) use socket::{Receiver, Transmitter};
+
+use super::{DeviceConfig, DeviceCounters, Error, Link, Pool, host};
+use crate::frame::Mac;
+
+const PRIVILEGES: &str = "Run as root, or with CAP_NET_ADMIN, CAP_NET_RAW, CAP_BPF and CAP_PERFMON";
+const OLD_KERNEL: &str =
+    "It needs Linux 5.9 or later with AF_XDP, and an MTU that the driver allows under XDP";
+/// The kernel frees a closed socket's queue a moment later, so a restart may have to wait for it.
+const BUSY_TRIES: usize = 100;
+const BUSY_PAUSE: Duration = Duration::from_millis(20);
+
+/// Our program on an interface. Dropping this detaches it.
+pub(super) struct Attachment {
+    _link: OwnedFd,
+    pub mac: Mac,
+    pub mode: &'static str,
+    netdev: Netdev,
+    sockets: Vec<Arc<Socket>>,
+    /// Keeps others off our first UDP port, and counts what reaches it through the kernel.
+    reservation: socket2::Socket,
+}
+
+type Halves = Vec<(Receiver, Transmitter)>;
+
+impl Attachment {
+    /// Attaches to the interface `name`, with a socket on each of its receive queues.
+    pub fn new(name: &str, config: &DeviceConfig, pool: &Pool) -> Result<(Arc<Self>, Halves), Error> {
+        if config.vlan.is_some() {
+            return Err(Error::Config(
+                "under XDP the kernel tags frames: name the VLAN's own interface".into(),
+            ));
+        }
+        let failed = |step, remedy| {
+            move |error: io::Error| {
+                let remedy = if error.kind() == ErrorKind::PermissionDenied { PRIVILEGES } else { remedy };
+                Error::Xdp { interface: name.into(), step, cause: error.to_string(), remedy }
+            }
+        };
+        let unfound = failed("use XDP", "`ip link` lists the Ethernet interfaces");
+        let netdev = Netdev::find(name).map_err(unfound)?;
+        let (mac, queues) = (netdev.mac().map_err(unfound)?, netdev.receive_queues());
+        let reservation = kernel::reserve(config.address).map_err(failed(
+            "listen",
+            "Under XDP, the address is one that the interface has (`ip address`), and the UDP port a free one",
+        ))?;
+        host::check_locked_memory((queues as usize * socket::MEMORY_BYTES) >> 20)?;
+        let map = kernel::socket_map(queues).map_err(failed("make an XDP map", OLD_KERNEL))?;
+        let instructions = program::assemble(config.address, config.endpoints as u16, &map);
+        let program = kernel::load(&instructions).map_err(failed("load the XDP program", OLD_KERNEL))?;
+        // Until a queue has its socket, the program leaves its frames to the kernel.
+        let (link, mode) = kernel::attach(&program, netdev.index).map_err(|error| match error.kind() {
+            ErrorKind::ResourceBusy | ErrorKind::AlreadyExists => failed(
+                "attach the XDP program",
+                "The interface has one already, which `ip link` shows",
+            )(error),
+            _ => failed("attach the XDP program", OLD_KERNEL)(error),
+        })?;
+
+        let (mut sockets, mut halves) = (Vec::new(), Vec::new());
+        for queue in 0..queues {
+            let (socket, rx, tx) = once_free(|| Socket::open(netdev.index, queue, pool))
+                .and_then(|opened| kernel::insert(&map, queue, &opened.0.fd).map(|()| opened))
+                .map_err(failed("open an AF_XDP socket", "The interface must be up, and its queues free"))?;
+            sockets.push(socket);
+            halves.push((rx, tx));
+        }
+        let attachment = Arc::new(Self { _link: link, mac, mode, netdev, sockets, reservation });
+        halves.iter_mut().for_each(|(rx, _)| rx.keep(Arc::clone(&attachment)));
+        Ok((attachment, halves))
+    }
+
+    pub fn link(&self) -> Link {
+        Link { up: self.netdev.is_running(), megabits: None }
+    }
+
+    pub fn counters(&self) -> DeviceCounters {
+        let mut total =
+            DeviceCounters { left_to_kernel: kernel::drops(&self.reservation), ..Default::default() };
+        self.sockets.iter().for_each(|socket| socket.add_counters(&mut total));
+        total
+    }
+}
+
+fn once_free<T>(mut open: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    for _ in 0..BUSY_TRIES {
+        match open() {
+            Err(error) if error.kind() == ErrorKind::ResourceBusy => std::thread::sleep(BUSY_PAUSE),
+            outcome => return outcome,
+        }
+    }
+    open()
+}
