@@ -1,7 +1,7 @@
 //! The command line, and the choice among a program's games.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -9,6 +9,7 @@ use tickmesh_sim::Game;
 
 use crate::commands::{bench, loadgen, serve, simulate};
 use crate::determinism::DeterminismArgs;
+use crate::doctor::DoctorArgs;
 use crate::replay::ReplayCommand;
 use crate::{Failure, config, keys, output};
 
@@ -50,6 +51,13 @@ enum Command {
     /// Work with config files
     #[command(subcommand)]
     Config(ConfigCommand),
+    /// Say what this host lacks, and the command that mends it
+    Doctor(DoctorArgs),
+    /// Print a shell's completions for this program
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Subcommand)]
@@ -72,6 +80,8 @@ impl Command {
             Self::Simulate(arguments) => arguments.run::<G>(),
             Self::Replay(command) => command.run::<G>(),
             Self::CheckDeterminism(arguments) => arguments.run::<G>(),
+            Self::Doctor(arguments) => arguments.run(),
+            Self::Completions { .. } => unreachable!("completions need no game"),
             Self::Config(_) => unreachable!("`config check` is parsed as `serve`"),
         }
     }
@@ -102,7 +112,15 @@ impl Games {
 
     /// Runs a command line, whose first word is the program's name.
     pub fn run(self, arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
-        let outcome = match self.parse(arguments.into_iter().map(Into::into).collect()) {
+        let arguments: Vec<OsString> = arguments.into_iter().map(Into::into).collect();
+        let outcome = match self.parse(arguments.clone()) {
+            Ok(Cli { command: Command::Completions { shell }, .. }) => {
+                let name = Path::new(&arguments[0]).file_name().unwrap_or_default().to_string_lossy();
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut self.grammar(), name, &mut script);
+                output::print(&String::from_utf8_lossy(&script));
+                Ok(())
+            }
             Ok(cli) => self.dispatch(cli),
             Err(Refusal::Failure(failure)) => Err(failure),
             Err(Refusal::Clap(error)) => {
@@ -129,13 +147,14 @@ impl Games {
         grammar
     }
 
-    /// Parses the command line. A config file's settings become flags of `serve`, after those that were given.
+    /// Parses the command line. A config file's settings become flags, after those that were given.
     fn parse(&self, mut arguments: Vec<OsString>) -> Result<Cli, Refusal> {
         let grammar = || self.grammar();
         let mut given = grammar().try_get_matches_from(&arguments)?;
         let cli = Cli::from_arg_matches(&given)?;
         let (file, is_check) = match &cli.command {
             Command::Serve(serve) => (serve.config.as_ref(), false),
+            Command::Doctor(doctor) => (doctor.config.as_ref(), false),
             Command::Config(ConfigCommand::Check { file }) => (Some(file), true),
             _ => (None, false),
         };

@@ -42,7 +42,7 @@ fn twins(grammar: &clap::Command) -> Vec<(String, &Arg)> {
         .collect()
 }
 
-/// The flags that `file` stands for, less those already `given` on the command line.
+/// The flags that `file` stands for, less those already `given` on the command line and those that its command lacks.
 pub(crate) fn flags(
     file: &Path,
     grammar: &clap::Command,
@@ -53,7 +53,10 @@ pub(crate) fn flags(
         .map_err(|error| Failure::usage(format!("cannot read the config file {name}: {error}")))?;
     let table = DeTable::parse(&text)
         .map_err(|error| Failure::usage(format!("{name}: {}", error.to_string().trim_end())))?;
-    let (twins, given) = (twins(grammar), given.subcommand_matches("serve").expect("the command is serve"));
+    let (twins, (command, given)) = (twins(grammar), given.subcommand().expect("a command is required"));
+    let command = grammar.find_subcommand(command).expect("the grammar has matched it");
+    let takes =
+        |flag: &Arg| flag.is_global_set() || command.get_arguments().any(|own| own.get_id() == flag.get_id());
     let mut flags = Vec::new();
     for (key, value) in table.get_ref() {
         let line = text[..key.span().start].matches('\n').count() + 1;
@@ -70,7 +73,7 @@ pub(crate) fn flags(
             .clone()
             .try_get_matches_from(trial)
             .map_err(|error| at(format!("`{key}`: {}", gist(&error))))?;
-        if given.value_source(flag.get_id().as_str()) != Some(ValueSource::CommandLine) {
+        if takes(flag) && given.value_source(flag.get_id().as_str()) != Some(ValueSource::CommandLine) {
             flags.extend(words.into_iter().map(OsString::from));
         }
     }

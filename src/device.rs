@@ -7,6 +7,21 @@ use crate::Failure;
 
 #[cfg(feature = "dpdk")]
 mod dpdk;
+#[cfg(feature = "dpdk")]
+mod rss_audit;
+mod watch;
+
+#[cfg(feature = "dpdk")]
+pub(crate) use rss_audit::audit_rss;
+pub(crate) use watch::Watch;
+
+/// What one mbuf takes, and what DPDK needs besides its pools.
+const MBUF_BYTES: usize = 2_560;
+const BASE_MB: usize = 96;
+
+fn memory_mb(mbufs: usize) -> usize {
+    BASE_MB + ((mbufs * MBUF_BYTES) >> 20)
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Io {
@@ -59,15 +74,21 @@ pub(crate) struct EalOptions {
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Network")]
 pub(crate) struct DeviceOptions {
-    /// What carries the datagrams [default: dpdk with --vdev or --pci, else socket]
+    /// What carries the datagrams [default: dpdk with --vdev, --pci or --xdp, else socket]
     #[arg(long, value_name = "KIND")]
     io: Option<Io>,
     /// A virtual DPDK device, such as net_tap0,iface=game0
     #[arg(long, value_name = "SPEC", conflicts_with = "pci")]
-    vdev: Option<String>,
+    pub vdev: Option<String>,
     /// A NIC that is bound to vfio-pci, such as 0000:3b:00.0
     #[arg(long, value_name = "SPEC")]
-    pci: Option<String>,
+    pub pci: Option<String>,
+    /// An interface that the kernel keeps, such as eth0. An XDP program takes only the game's UDP port from it
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["pci", "vdev"])]
+    pub xdp: Option<String>,
+    /// With --pci or --vdev, the VLAN to tag frames for [default: none]
+    #[arg(long, value_name = "ID", conflicts_with = "xdp", value_parser = clap::value_parser!(u16).range(1..=4_094))]
+    vlan: Option<u16>,
     /// The most pairs of queues to use [default: one for each worker]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     queues: Option<u16>,
@@ -79,18 +100,34 @@ impl DeviceOptions {
     /// DPDK's own options, if it was asked for and no device was named.
     #[cfg(feature = "dpdk")]
     pub fn without_device(&self) -> Option<&EalOptions> {
-        (self.io == Some(Io::Dpdk) && self.vdev.is_none() && self.pci.is_none()).then_some(&self.eal)
+        (self.io == Some(Io::Dpdk) && !self.names_device()).then_some(&self.eal)
+    }
+
+    pub fn names_device(&self) -> bool {
+        self.vdev.is_some() || self.pci.is_some() || self.xdp.is_some()
+    }
+
+    /// The memory that DPDK takes for one device.
+    pub fn memory_mb(&self) -> usize {
+        memory_mb(self.eal.mbufs as usize)
+    }
+
+    pub fn needs_hugepages(&self) -> bool {
+        self.pci.is_some() || self.eal.hugepages == HugepageUse::Required
     }
 
     pub fn io(&self) -> Result<Io, Failure> {
-        match (self.io, self.vdev.is_some() || self.pci.is_some()) {
-            (Some(Io::Socket), true) => {
-                Err(Failure::usage("--vdev and --pci are DPDK devices: leave them out, or use --io dpdk"))
-            }
+        match (self.io, self.names_device()) {
+            (Some(Io::Socket), true) => Err(Failure::usage(
+                "--vdev, --pci and --xdp are DPDK devices: leave them out, or use --io dpdk",
+            )),
             (Some(Io::Dpdk), false) => Err(Failure::usage(
                 "--io dpdk needs a device: a NIC as --pci 0000:3b:00.0, or a virtual one as --vdev net_tap0,iface=game0",
             )),
             (_, true) => Io::Dpdk.check(),
+            (_, false) if self.vlan.is_some() => Err(Failure::usage(
+                "--vlan is for --pci and --vdev: on sockets, listen on an address of the VLAN's own interface",
+            )),
             (_, false) => Ok(Io::Socket),
         }
     }
@@ -118,6 +155,20 @@ impl Carrier {
             Self::Sockets => "kernel sockets".to_owned(),
             #[cfg(feature = "dpdk")]
             Self::Dpdk(device) => dpdk::describe(device),
+        }
+    }
+
+    /// Starts following the device's link and losses.
+    pub fn watch(&self) -> Watch<'_> {
+        Watch::new(self)
+    }
+
+    /// Whether the link is up. Sockets have none.
+    pub fn link_up(&self) -> Option<bool> {
+        match self {
+            Self::Sockets => None,
+            #[cfg(feature = "dpdk")]
+            Self::Dpdk(device) => Some(device.link().up),
         }
     }
 

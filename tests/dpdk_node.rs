@@ -43,7 +43,7 @@ fn key() -> PrivateKey {
 }
 
 fn address() -> SocketAddr {
-    RingLinkConfig::new(1, 1).server.address.into()
+    RingLinkConfig::new(1, 1).server.address
 }
 
 struct Rig {

@@ -1,6 +1,6 @@
 //! `loadgen --blast`: raw datagrams at a set rate, and what an echo returns of them.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 use std::num::{NonZeroU16, NonZeroU64};
 use std::time::Duration;
 
@@ -39,7 +39,7 @@ pub(crate) struct BlastArgs {
     /// How long to listen after the last datagram. Later echoes count as lost
     #[arg(long, value_name = "SECONDS", default_value = "0.5", value_parser = parse_seconds, requires = "blast")]
     linger: Duration,
-    /// On DPDK, the Ethernet address to send to, for a far end that answers no ARP
+    /// On DPDK, the Ethernet address to send to, for a far end that answers no ARP or solicitation
     #[arg(long, value_name = "MAC", value_parser = parse_mac, requires = "blast")]
     next_hop: Option<Mac>,
     /// Over net_ring, the echo's workers, each with a queue
@@ -53,7 +53,7 @@ pub(super) struct Route<'a> {
     pub device: &'a DeviceOptions,
     pub server: SocketAddr,
     pub source: SocketAddr,
-    pub gateway: Option<Ipv4Addr>,
+    pub gateway: Option<IpAddr>,
 }
 
 impl BlastArgs {
@@ -73,7 +73,7 @@ impl BlastArgs {
             use crate::{device::Io, runtime::Seating};
             let workers = usize::from(self.echo_workers);
             let (seating, link) = (Seating::new(workers, &[])?, eal.open_ring_link(workers, flows, 0)?);
-            let target = tickmesh_pmd::dpdk::RingLinkConfig::new(workers, flows).server.address.into();
+            let target = tickmesh_pmd::dpdk::RingLinkConfig::new(workers, flows).server.address;
             let echoes = super::echo::Echoes::start(link.server_ports, &seating, Io::Dpdk)?;
             let (config, carrier) = (BlastConfig { target, ..config }, Carrier::Dpdk(link.bots));
             let mut drops = send(config, link.bots_port, &carrier, &mut summary)?;
@@ -87,13 +87,9 @@ impl BlastArgs {
         let drops = match route.device.io()? {
             #[cfg(feature = "dpdk")]
             crate::device::Io::Dpdk => {
-                let peer = route.gateway.unwrap_or(*DeviceOptions::ipv4(route.server)?.ip());
-                let (device, mut ports) = route.device.open(route.source, 1, flows)?;
-                match self.next_hop {
-                    Some(mac) => device.set_next_hop(mac),
-                    None => _ = ports[0].resolve(peer, Duration::from_secs(10))?,
-                }
-                send(config, ports.remove(0), &Carrier::Dpdk(device), &mut summary)?
+                let &Route { device, server, source, gateway } = route;
+                let (device, port) = device.open_towards((source, flows), server, gateway, self.next_hop)?;
+                send(config, port, &Carrier::Dpdk(device), &mut summary)?
             }
             _ => {
                 let port = socket::connect(route.server, flows).map_err(Failure::new)?;

@@ -13,6 +13,7 @@ use tickmesh_pmd::{Port, PortCounters, cpu, socket};
 use tickmesh_shard_workers::{Clock, SystemClock};
 
 use crate::device::{Carrier, DeviceOptions, Io};
+use crate::notify::Supervisor;
 use crate::runtime::{Interrupt, Seating};
 use crate::summary::{Summary, rounded, share};
 use crate::{Failure, output};
@@ -40,16 +41,22 @@ pub(super) fn run(
     let serve = |address: SocketAddr, carrier: &Carrier| {
         let (over, cores, clock) = (carrier.describe(), &seating.cores, SystemClock::start());
         output::log(&format!("echoing on {address} over {over}; workers on cores {cores:?}"));
+        let (mut watch, mut supervisor) = (carrier.watch(), Supervisor::ready(address));
         while !interrupt.has_come() && duration.is_none_or(|duration| clock.now() < duration) {
+            watch.poll(clock.now());
+            supervisor.poll(clock.now(), clock.now().as_secs());
             thread::sleep(STOP_CHECK);
         }
     };
+    let mut summary = Summary::default();
     let (carrier, tally) = match device.io()? {
         #[cfg(feature = "dpdk")]
         Io::Dpdk => {
             let (device, ports) = device.open(listen, workers, 1)?;
+            let (ports, audit) = crate::device::audit_rss(&device, ports);
             let (carrier, echoes) = (Carrier::Dpdk(device), Echoes::start(ports, seating, Io::Dpdk)?);
             serve(listen, &carrier);
+            audit.add_to(&mut summary);
             (carrier, echoes.stop()?)
         }
         _ => {
@@ -60,7 +67,7 @@ pub(super) fn run(
         }
     };
 
-    let (mut summary, all, seconds) = (Summary::default(), tally.all(), tally.active.as_secs_f64());
+    let (all, seconds) = (tally.all(), tally.active.as_secs_f64());
     let mpps = share(all.tx_packets as f64, seconds) / 1e6;
     summary.line(
         "packets",
@@ -75,6 +82,7 @@ pub(super) fn run(
     summary.set("tx_packets", all.tx_packets);
     tally.add_queues(&mut summary);
     summary.set("pmd", carrier.pmd());
+    summary.set("link_up", carrier.link_up());
     summary.add_checks(all.drops().map(|(name, count)| (name.to_owned(), count)).chain(carrier.drops()));
     summary.print(json);
     Ok(())

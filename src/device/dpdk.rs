@@ -1,18 +1,18 @@
 //! The DPDK side of the device options.
 
-use std::net::{SocketAddr, SocketAddrV4};
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use tickmesh_pmd::dpdk::{
     self, Device, DeviceConfig, DeviceSpec, DpdkPort, Eal, EalConfig, Hugepages, RingLink, RingLinkConfig,
     Rss,
 };
+use tickmesh_pmd::frame::Mac;
 
-use super::{DeviceOptions, EalOptions, HugepageUse};
+use super::{DeviceOptions, EalOptions, HugepageUse, memory_mb};
 use crate::Failure;
 
-/// What one mbuf takes, and what DPDK needs besides its pools.
-const MBUF_BYTES: usize = 2_560;
-const BASE_MB: usize = 96;
+const RESOLVE_LIMIT: Duration = Duration::from_secs(10);
 
 impl From<dpdk::Error> for Failure {
     fn from(error: dpdk::Error) -> Self {
@@ -31,7 +31,7 @@ impl EalOptions {
             HugepageUse::Never => Hugepages::Never,
         };
         Ok(Eal::start(&EalConfig {
-            memory_mb: BASE_MB + ((mbufs * MBUF_BYTES) >> 20),
+            memory_mb: memory_mb(mbufs),
             hugepages,
             pci: pci.cloned().into_iter().collect(),
             verbose: !self.eal.is_empty(),
@@ -57,31 +57,48 @@ impl DeviceOptions {
         workers: usize,
         endpoints: usize,
     ) -> Result<(Device, Vec<DpdkPort>), Failure> {
-        let spec = self
-            .pci
-            .clone()
-            .map_or_else(|| DeviceSpec::Vdev(self.vdev.clone().unwrap_or_default()), DeviceSpec::Pci);
+        let spec = match (self.pci.clone(), self.xdp.clone()) {
+            (Some(address), _) => DeviceSpec::Pci(address),
+            (_, Some(interface)) => DeviceSpec::Xdp(interface),
+            _ => DeviceSpec::Vdev(self.vdev.clone().unwrap_or_default()),
+        };
         let config = DeviceConfig {
             endpoints,
+            vlan: self.vlan,
             max_queues: self.queues.map_or(usize::MAX, usize::from),
             pool_mbufs: self.eal.mbufs as usize,
-            ..DeviceConfig::server(ipv4(address)?, workers)
+            ..DeviceConfig::server(address, workers)
         };
         Ok(Device::open(self.eal.start(config.pool_mbufs, self.pci.as_ref())?, &spec, &config)?)
     }
 
-    /// The address as DPDK ports take it.
-    pub fn ipv4(address: SocketAddr) -> Result<SocketAddrV4, Failure> {
-        ipv4(address)
-    }
-}
-
-fn ipv4(address: SocketAddr) -> Result<SocketAddrV4, Failure> {
-    match address {
-        SocketAddr::V4(address) => Ok(address),
-        SocketAddr::V6(_) => {
-            Err(Failure::usage(format!("{address} is IPv6, and DPDK ports speak IPv4: use --io socket")))
+    /// Opens the device at `source` for a side that speaks first. Unless `mac` names the next hop, it is asked
+    /// for: `gateway`, or else `server` itself.
+    pub fn open_towards(
+        &self,
+        (source, endpoints): (SocketAddr, usize),
+        server: SocketAddr,
+        gateway: Option<IpAddr>,
+        mac: Option<Mac>,
+    ) -> Result<(Device, DpdkPort), Failure> {
+        if source.is_ipv4() != server.is_ipv4() {
+            return Err(Failure::usage(format!(
+                "--source {source} cannot reach --server {server}: give both the same version of IP"
+            )));
         }
+        if self.xdp.is_some() && mac.is_none() {
+            return Err(Failure::usage(
+                "with --xdp the kernel hears the neighbours, so no next hop can be found: use \
+                 --vdev net_af_packet0,iface=NAME, or --blast with --next-hop",
+            ));
+        }
+        let (device, mut ports) = self.open(source, 1, endpoints)?;
+        let mut port = ports.remove(0);
+        match mac {
+            Some(mac) => device.set_next_hop(mac),
+            None => _ = port.resolve(gateway.unwrap_or(server.ip()), RESOLVE_LIMIT)?,
+        }
+        Ok((device, port))
     }
 }
 
@@ -95,7 +112,8 @@ pub(super) fn describe(device: &Device) -> String {
     let queues = if info.queues == 1 { "1 queue".to_owned() } else { format!("{} queues", info.queues) };
     let checksums = if info.tx_checksum_offload { "checksum offload" } else { "software checksums" };
     let pages = if info.hugepages { "hugepages" } else { "ordinary pages" };
-    format!("{} {}, {queues}, {rss}, {checksums}, {pages}", dpdk::version(), info.driver)
+    let mode = info.xdp_mode.map_or(String::new(), |mode| format!(" in {mode} mode"));
+    format!("{} {}{mode}, {queues}, {rss}, {checksums}, {pages}", dpdk::version(), info.driver)
 }
 
 pub(super) fn drops(device: &Device) -> Vec<(String, u64)> {
@@ -105,6 +123,7 @@ pub(super) fn drops(device: &Device) -> Vec<(String, u64)> {
         ("no_mbuf", counters.no_mbuf),
         ("rx_errors", counters.rx_errors),
         ("tx_errors", counters.tx_errors),
+        ("left_to_kernel", counters.left_to_kernel),
     ];
     drops.map(|(name, count)| (format!("device.{name}"), count)).into()
 }

@@ -1,0 +1,61 @@
+//! Reading what the kernel publishes. A file that cannot be read is one that is not there.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use tickmesh_pmd::cpu;
+
+pub(super) struct Host(PathBuf);
+
+impl Host {
+    pub fn at(root: &Path) -> Self {
+        Self(root.to_owned())
+    }
+
+    pub fn path(&self, path: &str) -> PathBuf {
+        self.0.join(path.trim_start_matches('/'))
+    }
+
+    pub fn text(&self, path: &str) -> Option<String> {
+        fs::read_to_string(self.path(path)).ok().map(|text| text.trim().to_owned())
+    }
+
+    pub fn number(&self, path: &str) -> Option<usize> {
+        let text = self.text(path)?;
+        text.strip_prefix("0x").map_or_else(|| text.parse(), |digits| usize::from_str_radix(digits, 16)).ok()
+    }
+
+    /// The rest of the line that starts with `label`.
+    pub fn field(&self, path: &str, label: &str) -> Option<String> {
+        self.text(path)?.lines().find_map(|line| Some(line.strip_prefix(label)?.trim().to_owned()))
+    }
+
+    /// The cores in a file of the form `0-3,8`.
+    pub fn cores(&self, path: &str) -> Vec<usize> {
+        cpu::parse_list(&self.text(path).unwrap_or_default())
+    }
+
+    /// The names in a folder, in order.
+    pub fn list(&self, path: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.path(path)).into_iter().flatten().flatten();
+        let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+        names.sort();
+        names
+    }
+
+    /// The last part of a symbolic link's target.
+    pub fn link(&self, path: &str) -> Option<String> {
+        Some(fs::read_link(self.path(path)).ok()?.file_name()?.to_str()?.to_owned())
+    }
+
+    pub fn has_capability(&self, bit: u32) -> bool {
+        let set =
+            self.field("proc/self/status", "CapEff:").and_then(|set| u64::from_str_radix(&set, 16).ok());
+        set.is_some_and(|set| set >> bit & 1 == 1)
+    }
+}
+
+/// As `--cores` and the kernel's command line take them.
+pub(super) fn spell_cores(cores: &[usize]) -> String {
+    cores.iter().map(usize::to_string).collect::<Vec<_>>().join(",")
+}

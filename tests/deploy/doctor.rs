@@ -1,0 +1,143 @@
+//! `doctor`, on hosts that lack one thing each.
+
+use serde_json::Value;
+
+use crate::fake_host::{DEVICE, FakeHost, NIC, pool};
+use crate::support::Home;
+
+const FLAGS: &str = "--pci 3B:00.0 --workers 2";
+
+/// A host that lacks nothing for two workers. Its drivers are this machine's.
+fn ready_host() -> FakeHost {
+    let (host, drivers) = (FakeHost::new(), tickmesh_pmd::dpdk::driver_folder().unwrap().to_str().unwrap());
+    host.link(drivers, drivers);
+    host.add_device(NIC, "vfio-pci");
+    host.write(&pool(1, "free_hugepages"), "128");
+    host.write("sys/devices/system/cpu/isolated", "6-7");
+    host.write("proc/self/status", "CapEff:\t0\nCpus_allowed_list:\t0-5");
+    host.write("proc/self/limits", "Max locked memory  unlimited  unlimited  bytes");
+    host
+}
+
+/// Every finding that is not in order, as `status check: remedy`.
+fn faults(host: &FakeHost, home: &Home, flags: &str) -> Vec<String> {
+    let ran = home.run(&format!("doctor --json --root {} {flags}", host.path("").display()));
+    let report: Value = serde_json::from_str(&ran.stdout).unwrap_or_else(|_| panic!("{ran:?}"));
+    let faults = report["findings"].as_array().unwrap().iter().filter(|finding| finding["status"] != "ok");
+    let line = |finding: &Value| {
+        let [status, check, remedy] = ["status", "check", "remedy"].map(|key| finding[key].as_str().unwrap());
+        format!("{status} {check}: {remedy}")
+    };
+    let faults: Vec<_> = faults.map(line).collect();
+    let has_failed = faults.iter().any(|fault| fault.starts_with("fail"));
+    assert_eq!((ran.code, &report["ok"]), (Some(has_failed.into()), &(!has_failed).into()));
+    faults
+}
+
+#[track_caller]
+fn assert_only(flags: &str, spoil: impl FnOnce(&FakeHost), expected: &str) {
+    let host = ready_host();
+    spoil(&host);
+    let faults = faults(&host, &Home::new(), flags);
+    assert!(matches!(&faults[..], [fault] if fault.starts_with(expected)), "{expected} in {faults:?}");
+}
+
+#[test]
+fn each_lack_is_found_alone_with_its_remedy() {
+    assert_eq!(faults(&ready_host(), &Home::new(), FLAGS), [""; 0]);
+    let pages_on_the_other_node = |host: &FakeHost| {
+        host.write(&pool(0, "free_hugepages"), "1000");
+        host.write(&pool(1, "nr_hugepages"), "300");
+        host.write(&pool(1, "free_hugepages"), "100");
+    };
+    assert_only(
+        FLAGS,
+        pages_on_the_other_node,
+        "fail hugepages: sudo tickmesh-hugepages reserve 328 --node 1",
+    );
+    assert_only(
+        FLAGS,
+        |host| host.add_device(NIC, "e1000"),
+        "fail binding: sudo tickmesh-nic bind 0000:3b:00.0",
+    );
+    assert_only(FLAGS, |host| host.remove("sys/class/iommu/dmar0"), "fail iommu: turn on VT-d");
+    assert_only(
+        FLAGS,
+        |host| host.add_device("0000:3b:00.1", "e1000"),
+        "fail iommu: sudo tickmesh-nic bind 0000:3b:00.1",
+    );
+    assert_only(FLAGS, |host| host.write(&format!("{DEVICE}/device"), "0xfffe"), "fail drivers: install");
+    assert_only(
+        FLAGS,
+        |host| host.write("proc/self/limits", "Max locked memory 65536 65536"),
+        "fail memlock: ulimit",
+    );
+    let cpu = |file: &str| format!("sys/devices/system/cpu/{file}");
+    assert_only(
+        FLAGS,
+        |host| host.write(&cpu("isolated"), "7"),
+        "warn isolation: boot with `isolcpus=managed_irq,domain,5,7 ",
+    );
+    assert_only(
+        FLAGS,
+        |host| host.write(&cpu("cpu6/topology/thread_siblings_list"), "6-7"),
+        "warn cores: choose",
+    );
+    let slow = |host: &FakeHost| {
+        (6..8).for_each(|core| host.write(&cpu(&format!("cpu{core}/cpufreq/scaling_governor")), "powersave"))
+    };
+    assert_only(FLAGS, slow, "warn governor: sudo cpupower --cpu 6,7");
+    assert_only(
+        &format!("{FLAGS} --cores 2,7"),
+        |host| host.write(&cpu("isolated"), "2,7"),
+        "warn numa: --cores 6,7",
+    );
+}
+
+#[test]
+fn what_the_named_device_does_not_need_is_no_failure() {
+    let (host, home) = (FakeHost::new(), Home::new());
+    host.write("proc/sys/net/core/rmem_max", "212992");
+    let checks = |host, flags| {
+        faults(host, &home, flags)
+            .iter()
+            .map(|fault| fault.split(':').next().unwrap().to_owned())
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(checks(&host, ""), ["warn drivers", "warn hugepages", "warn memlock", "warn sockets"]);
+
+    let ready = ready_host();
+    ready.add_device(NIC, "mlx5_core");
+    ready.remove("sys/class/iommu/dmar0");
+    assert_eq!(checks(&ready, FLAGS), [""; 0]);
+    assert_eq!(checks(&ready, "--vdev net_nonesuch0"), ["fail drivers", "warn hugepages"]);
+    assert_eq!(checks(&ready, "--pci 3b:00.7"), ["fail hugepages", "fail binding"]);
+    ready.write("proc/self/net/dev", "  eth0: 0 0");
+    ready.write("proc/sys/kernel/osrelease", "6.1.0-9-amd64");
+    assert_eq!(checks(&ready, "--xdp eth0"), ["warn hugepages", "fail xdp"]);
+    ready.write("proc/self/status", "CapEff:\t000000c000003000\nCpus_allowed_list:\t0-5");
+    assert_eq!(checks(&ready, "--xdp eth0"), ["warn hugepages"]);
+}
+
+#[test]
+fn the_servers_config_names_the_device_and_a_flag_overrides_it() {
+    let (host, home) = (ready_host(), Home::new());
+    home.write(
+        "a.toml",
+        "game = \"arena\"\ntick_hz = 30\npci = \"3b:00.0\"\nmbufs = 500000\nworkers = 2\ncores = [6, 7]",
+    );
+    assert_eq!(
+        faults(&host, &home, "--config a.toml"),
+        ["fail hugepages: sudo tickmesh-hugepages reserve 530 --node 1 --persist"]
+    );
+    assert_eq!(faults(&host, &home, "--config a.toml --mbufs 4095"), [""; 0]);
+    home.write("a.toml", "wokers = 2");
+    home.run("doctor --config a.toml").refuses(2, &["line 1", "`workers`"]);
+    home.run("doctor --root nowhere").refuses(2, &["nowhere"]);
+}
+
+#[test]
+fn this_machine_can_serve_on_sockets_and_has_dpdk() {
+    let report = Home::new().run("doctor").output();
+    assert!(report.contains("ok    dpdk       DPDK 2") && report.contains("ok    drivers"), "{report}");
+}

@@ -1,0 +1,13 @@
+//! What an operator runs: the binary on real networks, `doctor`, and the files in deploy/.
+#![cfg(all(feature = "games", feature = "dpdk"))]
+
+mod doctor;
+mod fake_host;
+mod namespace;
+mod networks;
+mod scripts;
+mod service;
+#[path = "../process/support.rs"]
+#[allow(dead_code, reason = "it serves two test binaries")]
+mod support;
+mod xdp;
