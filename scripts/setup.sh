@@ -1,16 +1,20 @@
 #!/bin/sh
 # Installs what building tickmesh needs and is missing, on Debian or Ubuntu.
-# With `test`, also what its tests need; with `ci`, the linters too. When nothing is missing it needs no root.
+# With `test`, `deb` or `rehearse`, also what that needs; with `ci`, all of it and the linters.
+# When nothing is missing it needs no root.
 set -eu
 
 say() { echo "setup: $*" >&2; }
 
+for_tests=false for_ci=false for_deb=false for_guest=false
 case "$#:${1:-}" in
-0:) for_tests=false for_ci=false ;;
-1:test) for_tests=true for_ci=false ;;
-1:ci) for_tests=true for_ci=true ;;
+0:) ;;
+1:test) for_tests=true ;;
+1:deb) for_deb=true ;;
+1:rehearse) for_deb=true for_guest=true ;;
+1:ci) for_tests=true for_ci=true for_deb=true for_guest=true ;;
 *)
-    echo "usage: $0 [test|ci]" >&2
+    echo "usage: $0 [test|deb|rehearse|ci]" >&2
     exit 2
     ;;
 esac
@@ -36,8 +40,11 @@ have_dpdk() { have pkg-config && pkg-config --exists libdpdk; }
 missing_drivers() {
     libraries=$(pkg-config --variable=libdir libdpdk)
     abi=$(readlink "$libraries/librte_eal.so" | sed 's/^.*\.so\.\([0-9]*\).*$/\1/')
-    for driver in mempool_ring mempool_stack net_ring net_null net_tap net_af_packet; do
-        [ -e "$libraries/librte_$driver.so.$abi" ] || echo "librte-$driver$abi" | tr _ -
+    drivers="mempool_ring mempool_stack net_ring net_null net_tap net_af_packet"
+    if $for_deb; then drivers="$drivers bus_pci"; fi
+    if $for_guest || $for_tests; then drivers="$drivers net_e1000 net_virtio"; fi
+    for driver in $drivers; do
+        [ -e "$libraries/librte_$driver.so.$abi" ] || echo "librte-$driver" | sed "s/[0-9]$/&-/; s/_/-/g; s/$/$abi/"
     done
 }
 
@@ -67,13 +74,21 @@ set --
 have pkg-config || set -- "$@" pkg-config
 have_libclang || set -- "$@" libclang-dev
 have_dpdk || set -- "$@" libdpdk-dev
-if $for_tests; then
+if $for_tests || $for_guest; then
     have ip || [ -x /usr/sbin/ip ] || set -- "$@" iproute2
     have ethtool || [ -x /usr/sbin/ethtool ] || set -- "$@" ethtool
     have ping || set -- "$@" iputils-ping
 fi
-if $for_ci; then
+if $for_deb; then
+    have dpkg-shlibdeps || set -- "$@" dpkg-dev
+fi
+if $for_guest; then
     have jq || set -- "$@" jq
+    have qemu-system-x86_64 || set -- "$@" qemu-system-x86
+    { have busybox && ! ldd "$(command -v busybox)" >/dev/null 2>&1; } || set -- "$@" busybox-static
+    have systemd-analyze || set -- "$@" systemd
+fi
+if $for_ci; then
     have shellcheck || set -- "$@" shellcheck
     python3 -c 'import ensurepip' 2>/dev/null || set -- "$@" python3-venv
 fi
