@@ -206,7 +206,7 @@ impl Summary {
         let drops = nonzero(drops);
         self.line("drops", listed(&drops));
         let pmd = self.json.get("pmd").and_then(Value::as_str).unwrap_or_default();
-        if pmd.starts_with("net_af_") && drops.keys().any(|name| name.ends_with(".bad_checksum")) {
+        if pmd.contains("af_") && drops.keys().any(|name| name.ends_with(".bad_checksum")) {
             let advice = "on a veth the kernel leaves checksums unfinished: run `ethtool -K PEER tx off`";
             self.line("advice", advice.to_owned());
         }

@@ -93,7 +93,7 @@ impl BenchArgs {
             #[cfg(feature = "dpdk")]
             (Io::Dpdk, most_bots) => {
                 let link = self.eal.open_ring_link(workers, bots, most_bots)?;
-                let server = tickmesh_pmd::dpdk::RingLinkConfig::new(workers, bots).server.address.into();
+                let server = tickmesh_pmd::dpdk::RingLinkConfig::new(workers, bots).server.address;
                 self.over::<G, _, _>(
                     server,
                     &Carrier::Dpdk(link.server),

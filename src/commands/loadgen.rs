@@ -47,7 +47,7 @@ pub(crate) struct LoadgenArgs {
     source: SocketAddr,
     /// On DPDK, the router to send through, if the server is on another network
     #[arg(long, value_name = "IP")]
-    gateway: Option<std::net::Ipv4Addr>,
+    gateway: Option<std::net::IpAddr>,
     /// End with one line of JSON
     #[arg(long)]
     json: bool,
@@ -89,10 +89,9 @@ impl LoadgenArgs {
         match self.device.io()? {
             #[cfg(feature = "dpdk")]
             crate::device::Io::Dpdk => {
-                let next_hop = self.gateway.unwrap_or(*DeviceOptions::ipv4(self.server)?.ip());
-                let (device, mut ports) = self.device.open(self.source, 1, config.bots)?;
-                ports[0].resolve(next_hop, Duration::from_secs(10))?;
-                self.play(Swarm::<G, _>::new(config, ports.remove(0)), &Carrier::Dpdk(device))
+                let bots = (self.source, config.bots);
+                let (device, port) = self.device.open_towards(bots, self.server, self.gateway, None)?;
+                self.play(Swarm::<G, _>::new(config, port), &Carrier::Dpdk(device))
             }
             _ => {
                 let port = socket::connect(self.server, config.bots).map_err(Failure::new)?;

@@ -29,7 +29,7 @@ pub(crate) struct ServeArgs {
     /// A TOML file whose keys are these flags, with _ for -. A flag overrides its key
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
-    /// The address to serve on. On DPDK, the one to answer ARP for [default: 127.0.0.1:40000; on DPDK, 198.18.0.1:40000]
+    /// The address to serve on. On DPDK, the one to answer neighbours for [default: 127.0.0.1:40000; on DPDK, 198.18.0.1:40000]
     #[arg(long, value_name = "IP:PORT")]
     listen: Option<SocketAddr>,
     /// An address that tokens name this server by, if not --listen: behind NAT, or on 0.0.0.0. May be repeated
@@ -145,10 +145,13 @@ impl ServeArgs {
         ));
 
         let (mut progress, mut stopped) = ((Duration::ZERO, 0, Totals::default()), None);
+        let (mut watch, mut supervisor) = (carrier.watch(), crate::notify::Supervisor::ready(address));
         while !crew.has_finished() {
             std::thread::sleep(REPORT_PERIOD);
             ledger.poll();
             let now = clock.now();
+            watch.poll(now);
+            supervisor.poll(now, ledger.ticks);
             if plan.interrupt.has_come()
                 || self.duration.is_some_and(|duration| now >= duration)
                 || ledger.is_broken()
@@ -159,6 +162,7 @@ impl ServeArgs {
                 progress = log_progress(&ledger, now, &progress);
             }
         }
+        drop(supervisor);
         let outcome = crew.join().and(ledger.finish());
 
         let (mut summary, now) = (Summary::default(), stopped.unwrap_or_else(|| clock.now()));
@@ -169,6 +173,7 @@ impl ServeArgs {
         summary.add_server(&ledger, now);
         summary.add_timing(&ledger, now, setup.tick_hz);
         summary.set("pmd", carrier.pmd());
+        summary.set("link_up", carrier.link_up());
         summary.add_checks(ledger.sum().drops().chain(carrier.drops()));
         summary.print(self.json);
         outcome

@@ -32,7 +32,7 @@ fn a_missing_driver_or_device_is_named_with_the_remedy() {
     home.run("serve --vdev net_nul0").refuses(2, &["no driver for `net_nul0`", "librte-net"]);
     home.run("serve --pci ffff:ff:1f.7").refuses(1, &["no PCI device ffff:ff:1f.7", "lspci"]);
     home.run("serve --vdev net_af_packet0,iface=no-such-link").refuses(1, &["`net_af_packet0"]);
-    home.run("serve --vdev net_null0 --listen [::1]:4000").refuses(2, &["IPv6", "--io socket"]);
+    home.run("serve --vdev net_null0 --listen [::1]:4000").refuses(2, &["[::1]:4000", "unicast"]);
 }
 
 #[test]
