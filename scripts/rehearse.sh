@@ -36,7 +36,7 @@ answer() {
         [[ $line != '@@ '* ]] || return "${line#@@ }"
         [[ -z $line ]] || echo "$line"
     done
-    fail "the guest is silent; its console is in $image/console"
+    fail "the guest has stopped answering:"$'\n'"$(tail -n 20 "$image/qemu.log" "$image/console")"
 }
 
 try() {
@@ -82,6 +82,8 @@ play() {
 has_neighbour() { [[ $(ip neighbour show "$1") == *"$2"* ]]; }
 
 boot() {
+    # The check of the timer fails on a busy host.
+    local kernel_flags='console=ttyS0 quiet panic=-1 no_timer_check cryptomgr.notests intel_iommu=on isolcpus=1'
     ip tuntap add intel mode tap
     ip tuntap add virtio mode tap multi_queue
     ip address add 198.18.0.2/24 dev intel
@@ -91,17 +93,19 @@ boot() {
     ip link set intel up
     ip link set virtio up
     mkfifo {agent,monitor}.{in,out}
-    exec {to_guest}<>agent.in {from_guest}<>agent.out {monitor}<>monitor.in
+    exec {to_guest}<>agent.in {monitor}<>monitor.in
     timeout 900 qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 1024 -nodefaults -display none -no-reboot \
         -machine q35,kernel-irqchip=split -device intel-iommu,intremap=on,aw-bits=48 \
         -kernel "$image/vmlinuz" -initrd "$image/initramfs" \
-        -append 'console=ttyS0 quiet panic=-1 intel_iommu=on isolcpus=1 cryptomgr.notests rdinit=/usr/lib/systemd/systemd' \
+        -append "$kernel_flags rdinit=/usr/lib/systemd/systemd" \
         -serial "file:$image/console" -serial pipe:agent -monitor pipe:monitor \
         -netdev tap,id=intel,ifname=intel,script=no,downscript=no \
         -device e1000,netdev=intel,addr=3,mac=$intel_mac,romfile= \
         -netdev tap,id=virtio,ifname=virtio,queues=4,script=no,downscript=no \
-        -device virtio-net-pci,netdev=virtio,addr=4,mq=on,rss=on,hash=on,vectors=10,disable-legacy=on,iommu_platform=on,romfile= &
+        -device virtio-net-pci,netdev=virtio,addr=4,mq=on,rss=on,hash=on,vectors=10,disable-legacy=on,iommu_platform=on,romfile= \
+        >agent.out 2>"$image/qemu.log" &
     qemu=$!
+    exec {from_guest}<agent.out
     answer
     guest "modprobe -a e1000 && modprobe -a virtio_pci virtio_net && tickmesh keygen --key-file /etc/tickmesh/key" \
         "&& chgrp tickmesh /etc/tickmesh/key && chmod 640 /etc/tickmesh/key"

@@ -164,7 +164,11 @@ impl Games {
             arguments.extend(cli.game.iter().map(|game| format!("--game={game}").into()));
             given = grammar().try_get_matches_from(&arguments)?;
         }
-        arguments.extend(config::flags(file, &grammar(), &given)?);
+        let names = [
+            ("game", self.0.iter().map(|game| game.name).collect()),
+            ("workload", self.0.iter().flat_map(|game| game.workloads).copied().collect()),
+        ];
+        arguments.extend(config::flags(file, &grammar(), &given, &names)?);
         let matches =
             grammar().try_get_matches_from(&arguments).map_err(|error| config::refusal(file, &error))?;
         let mut cli = Cli::from_arg_matches(&matches)?;

@@ -43,14 +43,17 @@ fn twins(grammar: &clap::Command) -> Vec<(String, &Arg)> {
 }
 
 /// The flags that `file` stands for, less those already `given` on the command line and those that its command lacks.
+/// `names` lists what the keys that name a game or a workload may be.
 pub(crate) fn flags(
     file: &Path,
     grammar: &clap::Command,
     given: &ArgMatches,
+    names: &[(&str, Vec<&str>)],
 ) -> Result<Vec<OsString>, Failure> {
     let name = file.display();
     let text = read_text(file)
         .map_err(|error| Failure::usage(format!("cannot read the config file {name}: {error}")))?;
+    let text = plain_spaces(&text);
     let table = DeTable::parse(&text)
         .map_err(|error| Failure::usage(format!("{name}: {}", error.to_string().trim_end())))?;
     let (twins, (command, given)) = (twins(grammar), given.subcommand().expect("a command is required"));
@@ -63,10 +66,16 @@ pub(crate) fn flags(
         let (key, at) =
             (key.get_ref(), |problem: String| Failure::usage(format!("{name}, line {line}: {problem}")));
         let Some((_, flag)) = twins.iter().find(|(twin, _)| twin == key) else {
-            let likeness = |twin: &&String| (strsim::jaro_winkler(twin, &key.to_lowercase()) * 1e6) as u32;
-            let nearest = twins.iter().map(|(twin, _)| twin).max_by_key(likeness).expect("serve has flags");
+            let nearest = nearest(key, twins.iter().map(|(twin, _)| twin.as_str()));
             return Err(at(format!("there is no setting {key:?}; the nearest is `{nearest}`")));
         };
+        if let (Some((_, known)), Some(name)) =
+            (names.iter().find(|(of, _)| of == key), value.get_ref().as_str())
+            && !known.contains(&name)
+        {
+            let nearest = nearest(name, known.iter().copied());
+            return Err(at(format!("there is no {key} {name:?}; the nearest is `{nearest}`")));
+        }
         let words = words(flag, value.get_ref()).map_err(|problem| at(format!("`{key}` {problem}")))?;
         let trial = ["tickmesh", "serve"].into_iter().chain(words.iter().map(String::as_str));
         grammar
@@ -78,6 +87,23 @@ pub(crate) fn flags(
         }
     }
     Ok(flags)
+}
+
+fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> &'a str {
+    known.max_by_key(|it| (strsim::jaro_winkler(it, &word.to_lowercase()) * 1e6) as u32).unwrap_or_default()
+}
+
+/// Mends the no-break spaces of text that was pasted from a page, except where they may be inside a string.
+fn plain_spaces(text: &str) -> String {
+    if text.contains(r#"""""#) || text.contains("'''") {
+        return text.to_owned();
+    }
+    let plain = |part: &str| part.replace(|letter: char| letter.is_whitespace() && !letter.is_ascii(), " ");
+    let mend = |line: &str| match line.find(['"', '\'']).zip(line.rfind(['"', '\''])) {
+        Some((first, last)) => [&plain(&line[..first]), &line[first..last], &plain(&line[last..])].concat(),
+        None => plain(line),
+    };
+    text.split_inclusive('\n').map(mend).collect()
 }
 
 /// Why a file's settings do not go together.

@@ -54,6 +54,23 @@ fn the_example_config_is_valid_as_it_is_and_with_each_commented_setting_turned_o
 }
 
 #[test]
+fn spaces_pasted_from_a_page_are_spaces_except_inside_a_string() {
+    let home = Home::new();
+    home.write("a.toml", "\u{a0}workers\u{a0}=\u{2003}3\u{a0}\nrecord\u{a0}=\u{a0}'a\u{a0}b'\u{a0}\n");
+    let in_force = home.run("config check a.toml").output();
+    assert!(in_force.contains("workers = 3\n") && in_force.contains("record = \"a\u{a0}b\""), "{in_force}");
+}
+
+#[test]
+fn a_misspelt_game_or_workload_is_refused_with_its_line_and_the_nearest() {
+    let home = Home::new();
+    for (line, nearest) in [("workload = 'FIELD'", "`field`"), ("game = 'markt'", "`market`")] {
+        home.write("a.toml", format!("workers = 1\n{line}"));
+        home.run("config check a.toml").refuses(2, &["line 2", nearest]);
+    }
+}
+
+#[test]
 fn bash_completes_commands_flags_and_their_values() {
     let home = Home::new();
     home.write("completions", home.run("completions bash").output());

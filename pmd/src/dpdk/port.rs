@@ -18,6 +18,7 @@ use super::{Eal, Error, Pool};
 use crate::frame::{Checksums, HEADERS, Inbound, Interface, Mac, Plain};
 use crate::{DropReason, Flow, MAX_PAYLOAD, Packet, Port, PortCounters, Received};
 
+const LONGEST_FRAME: usize = u8::MAX as usize + HEADERS + MAX_PAYLOAD;
 const SOLICIT_EVERY: Duration = Duration::from_millis(100);
 const RESOLVE_POLL: Duration = Duration::from_micros(200);
 
@@ -62,13 +63,16 @@ pub struct DpdkPort {
     shared: Arc<Shared>,
     inlets: Vec<RxQueue>,
     next_inlet: usize,
+    /// By how much our headers exceed [`HEADERS`].
+    longer_headers: u8,
     outlet: Outlet,
     counters: PortCounters,
 }
 
 impl DpdkPort {
     pub(super) fn new(shared: Arc<Shared>, inlets: Vec<RxQueue>, outlet: Outlet) -> Self {
-        Self { shared, inlets, next_inlet: 0, outlet, counters: PortCounters::default() }
+        let longer_headers = (shared.interface.headers() - HEADERS) as u8;
+        Self { shared, inlets, next_inlet: 0, longer_headers, outlet, counters: PortCounters::default() }
     }
 
     /// Asks by ARP or neighbour discovery for `peer`, the server or the router to it, and makes it the device's
@@ -199,7 +203,7 @@ impl DpdkPort {
     #[inline(never)]
     fn write_long_headers(&self, frame: &mut Mbuf, flow: &Flow, mac: Mac) -> Result<(), DropReason> {
         let interface = &self.shared.interface;
-        if !frame.widen(interface.headers() - HEADERS) {
+        if !frame.widen(self.longer_headers.into()) {
             return Err(DropReason::Oversized);
         }
         interface.write_datagram(frame.bytes_mut(), &Flow { mac, ..*flow }, self.shared.tx_checksums)
@@ -241,11 +245,14 @@ impl Port for DpdkPort {
     #[inline]
     fn allocate(&mut self) -> Option<DpdkPacket> {
         self.shared.eal.register_thread();
-        let frame = self.shared.pool.allocate(HEADERS + MAX_PAYLOAD);
-        if frame.is_none() {
+        let Some(mut frame) = self.shared.pool.allocate(LONGEST_FRAME) else {
             self.counters.count_drop(DropReason::PoolEmpty);
-        }
-        frame.map(DpdkPacket)
+            return None;
+        };
+        // With its headers, the frame then starts where the mbuf's data does: on a cache line.
+        let start = usize::from(self.longer_headers);
+        frame.narrow(start..start + HEADERS + MAX_PAYLOAD);
+        Some(DpdkPacket(frame))
     }
 
     #[inline]

@@ -23,6 +23,7 @@ use crate::frame::Mac;
 const PRIVILEGES: &str = "Run as root, or with CAP_NET_ADMIN, CAP_NET_RAW, CAP_BPF and CAP_PERFMON";
 const OLD_KERNEL: &str =
     "It needs Linux 5.9 or later with AF_XDP, and an MTU that the driver allows under XDP";
+const MOST_QUEUES: u32 = 1024;
 /// The kernel frees a closed socket's queue a moment later, so a restart may have to wait for it.
 const BUSY_TRIES: usize = 100;
 const BUSY_PAUSE: Duration = Duration::from_millis(20);
@@ -56,13 +57,12 @@ impl Attachment {
         };
         let unfound = failed("use XDP", "`ip link` lists the Ethernet interfaces");
         let netdev = Netdev::find(name).map_err(unfound)?;
-        let (mac, queues) = (netdev.mac().map_err(unfound)?, netdev.receive_queues());
+        let mac = netdev.mac().map_err(unfound)?;
         let reservation = kernel::reserve(config.address).map_err(failed(
             "listen",
             "Under XDP, the address is one that the interface has (`ip address`), and the UDP port a free one",
         ))?;
-        host::check_locked_memory((queues as usize * socket::MEMORY_BYTES) >> 20)?;
-        let map = kernel::socket_map(queues).map_err(failed("make an XDP map", OLD_KERNEL))?;
+        let map = kernel::socket_map(MOST_QUEUES).map_err(failed("make an XDP map", OLD_KERNEL))?;
         let instructions = program::assemble(config.address, config.endpoints as u16, &map);
         let program = kernel::load(&instructions).map_err(failed("load the XDP program", OLD_KERNEL))?;
         // Until a queue has its socket, the program leaves its frames to the kernel.
@@ -74,6 +74,9 @@ impl Attachment {
             _ => failed("attach the XDP program", OLD_KERNEL)(error),
         })?;
 
+        // Only now, since virtio opens more queues for a program.
+        let queues = netdev.receive_queues();
+        host::check_locked_memory((queues as usize * socket::MEMORY_BYTES) >> 20)?;
         let (mut sockets, mut halves) = (Vec::new(), Vec::new());
         for queue in 0..queues {
             let (socket, rx, tx) = once_free(|| Socket::open(netdev.index, queue, pool))

@@ -101,3 +101,14 @@ fn the_kernels_fragments_are_counted_drops() {
         assert_eq!(total(ports).rx_packets, 0);
     });
 }
+
+#[test]
+fn the_device_counts_what_it_has_no_mbuf_for() {
+    with_tap(server_config(1), |device, ports| {
+        let hoard: Vec<_> = std::iter::from_fn(|| ports[0].allocate()).collect();
+        std::net::UdpSocket::bind(CLIENTS).unwrap().send_to(b"x", SERVER).unwrap();
+        until("the count", || drain(&mut ports[0], START).is_empty() && device.counters().no_mbuf > 0);
+        drop(hoard);
+        assert_eq!(collect(&mut ports[0], 1)[0].1, b"x");
+    });
+}
