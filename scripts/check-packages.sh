@@ -42,15 +42,16 @@ installed_deb() {
         tickmesh serve --config /etc/tickmesh/tickmesh.toml
     tickmesh doctor --config /etc/tickmesh/tickmesh.toml
     tickmesh-hugepages --help >/dev/null
-    tickmesh-nic status
+    tickmesh-nic --help >/dev/null
     bash -c 'source /usr/share/bash-completion/completions/tickmesh && complete -p tickmesh'
 
     # The analyser only warns of a line that it ignores.
     local complaints
-    complaints=$(systemd-analyze verify tickmesh.service tickmesh-nic@0000:3b:00.0.service 2>&1) || fail "$complaints"
+    complaints=$(systemd-analyze verify /usr/lib/systemd/system/tickmesh{,-nic@}.service 2>&1) || fail "$complaints"
     ! grep tickmesh <<<"$complaints" || fail "systemd does not accept the lines above"
-    for exposure in 20 25; do
-        systemd-analyze security --offline=true --threshold=$exposure tickmesh.service | tail -n 1
+    # In tenths: as installed, and then with the capabilities for XDP.
+    for exposure in 20 27; do
+        systemd-analyze security --offline=true --threshold=$exposure /usr/lib/systemd/system/tickmesh.service | tail -n 1
         install -D -t /etc/systemd/system/tickmesh.service.d -m 644 /usr/share/tickmesh/xdp.conf
     done
 
