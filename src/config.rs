@@ -42,39 +42,68 @@ fn twins(grammar: &clap::Command) -> Vec<(String, &Arg)> {
         .collect()
 }
 
-/// The flags that `file` stands for, less those already `given` on the command line.
+/// The flags that `file` stands for, less those already `given` on the command line and those that its command lacks.
+/// `names` lists what the keys that name a game or a workload may be.
 pub(crate) fn flags(
     file: &Path,
     grammar: &clap::Command,
     given: &ArgMatches,
+    names: &[(&str, Vec<&str>)],
 ) -> Result<Vec<OsString>, Failure> {
     let name = file.display();
     let text = read_text(file)
         .map_err(|error| Failure::usage(format!("cannot read the config file {name}: {error}")))?;
+    let text = plain_spaces(&text);
     let table = DeTable::parse(&text)
         .map_err(|error| Failure::usage(format!("{name}: {}", error.to_string().trim_end())))?;
-    let (twins, given) = (twins(grammar), given.subcommand_matches("serve").expect("the command is serve"));
+    let (twins, (command, given)) = (twins(grammar), given.subcommand().expect("a command is required"));
+    let command = grammar.find_subcommand(command).expect("the grammar has matched it");
+    let takes =
+        |flag: &Arg| flag.is_global_set() || command.get_arguments().any(|own| own.get_id() == flag.get_id());
     let mut flags = Vec::new();
     for (key, value) in table.get_ref() {
         let line = text[..key.span().start].matches('\n').count() + 1;
         let (key, at) =
             (key.get_ref(), |problem: String| Failure::usage(format!("{name}, line {line}: {problem}")));
         let Some((_, flag)) = twins.iter().find(|(twin, _)| twin == key) else {
-            let likeness = |twin: &&String| (strsim::jaro_winkler(twin, &key.to_lowercase()) * 1e6) as u32;
-            let nearest = twins.iter().map(|(twin, _)| twin).max_by_key(likeness).expect("serve has flags");
+            let nearest = nearest(key, twins.iter().map(|(twin, _)| twin.as_str()));
             return Err(at(format!("there is no setting {key:?}; the nearest is `{nearest}`")));
         };
+        if let (Some((_, known)), Some(name)) =
+            (names.iter().find(|(of, _)| of == key), value.get_ref().as_str())
+            && !known.contains(&name)
+        {
+            let nearest = nearest(name, known.iter().copied());
+            return Err(at(format!("there is no {key} {name:?}; the nearest is `{nearest}`")));
+        }
         let words = words(flag, value.get_ref()).map_err(|problem| at(format!("`{key}` {problem}")))?;
         let trial = ["tickmesh", "serve"].into_iter().chain(words.iter().map(String::as_str));
         grammar
             .clone()
             .try_get_matches_from(trial)
             .map_err(|error| at(format!("`{key}`: {}", gist(&error))))?;
-        if given.value_source(flag.get_id().as_str()) != Some(ValueSource::CommandLine) {
+        if takes(flag) && given.value_source(flag.get_id().as_str()) != Some(ValueSource::CommandLine) {
             flags.extend(words.into_iter().map(OsString::from));
         }
     }
     Ok(flags)
+}
+
+fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> &'a str {
+    known.max_by_key(|it| (strsim::jaro_winkler(it, &word.to_lowercase()) * 1e6) as u32).unwrap_or_default()
+}
+
+/// Mends the no-break spaces of text that was pasted from a page, except where they may be inside a string.
+fn plain_spaces(text: &str) -> String {
+    if text.contains(r#"""""#) || text.contains("'''") {
+        return text.to_owned();
+    }
+    let plain = |part: &str| part.replace(|letter: char| letter.is_whitespace() && !letter.is_ascii(), " ");
+    let mend = |line: &str| match line.find(['"', '\'']).zip(line.rfind(['"', '\''])) {
+        Some((first, last)) => [&plain(&line[..first]), &line[first..last], &plain(&line[last..])].concat(),
+        None => plain(line),
+    };
+    text.split_inclusive('\n').map(mend).collect()
 }
 
 /// Why a file's settings do not go together.
