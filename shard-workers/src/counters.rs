@@ -85,7 +85,7 @@ counters! {
         congestions,
         /// Entity states that clients reported, and the server could judge.
         states_checked,
-        /// Checks that showed a client's view to be wrong.
+        /// Checks that showed a client's view to be wrong; in rooms, hashes that differed.
         desyncs,
         /// Messages from clients given to the game.
         messages_received,
@@ -119,8 +119,6 @@ counters! {
         catch_ups,
         /// Clients' hashes that were compared with the referee's, or with each other.
         hashes_compared,
-        /// Times that they differed.
-        desyncs,
     }
     drops {
         /// Datagrams from an address without a session.

@@ -24,7 +24,7 @@ pub use cluster::Cluster;
 pub use counters::{Counters, Totals};
 pub use monitor::{Monitor, Report};
 pub use node::{Node, Stopper};
-pub use room::{Desync, RoomEvent, RoomSettings, Testimony};
+pub use room::{Desync as RoomDesync, RoomEvent, RoomSettings, Testimony};
 pub use settings::{Access, Bounds, Detail, MAX_WORKERS, RateLimits, Settings};
 pub use thread::{Manners, run_worker};
 pub use worker::{Activity, Desync, Worker};

@@ -42,9 +42,6 @@ pub(crate) struct ServeArgs {
     /// Whether a new token for a connected client takes over its avatar
     #[arg(long, value_name = "BOOL", default_value_t = true, action = ArgAction::Set)]
     takeover: bool,
-    /// Where both sides' states are saved when a client's view has gone wrong, for `replay diff`
-    #[arg(long, value_name = "DIR", default_value = "desyncs")]
-    desync_dir: PathBuf,
     /// The core for each worker, as in 2,3,4 [default: the last ones]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     cores: Vec<usize>,
@@ -138,7 +135,7 @@ impl ServeArgs {
         let mut ledger = Ledger::new(monitor, &rules.game, workers.len());
         self.world.file_with(&mut ledger, (rules, settings), true)?;
         let (clock, setup) = (SystemClock::start(), &settings.genesis.setup);
-        ledger.desyncs = Some(DesyncFolder::new(&self.desync_dir, setup.tick_hz));
+        ledger.desyncs = Some(DesyncFolder::new(&self.world.rooms.desync_dir, setup.tick_hz));
         let crew = Crew::start(workers, seating, plan.io, clock)?;
         let extent = match self.world.rooms.seating.mode {
             Mode::World => format!("{} m across", rules.geometry.side.floor()),

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use tickmesh_replay::Recorder;
 use tickmesh_rooms::{Arrival, Turn, World};
-use tickmesh_shard_workers::{Desync, RoomEvent, Testimony};
+use tickmesh_shard_workers::{RoomDesync, RoomEvent, Testimony};
 use tickmesh_sim::engine::{Genesis, Rules};
 use tickmesh_sim::{Game, Tick};
 use tickmesh_wire::bits::BitBuffer;
@@ -130,7 +130,7 @@ impl<G: Game> Matches<G> {
         }
     }
 
-    fn log_desync(&mut self, room: u64, Desync { tick, client_ids, is_decided }: &Desync) {
+    fn log_desync(&mut self, room: u64, RoomDesync { tick, client_ids, is_decided }: &RoomDesync) {
         self.desyncs += 1;
         let clients = client_ids.iter().map(|id| format!("client {id}")).collect::<Vec<_>>().join(" and ");
         let verdict = if *is_decided {

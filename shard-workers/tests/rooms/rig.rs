@@ -10,7 +10,7 @@ use tickmesh_pmd::sim::{Conditions, Direction, Network, SimPort};
 use tickmesh_pmd::{Flow, Packet, Port, Received};
 use tickmesh_rooms::{Arrival, Terms, Ticket, Turn, World};
 use tickmesh_shard_workers::{
-    Access, Activity, Clock, Counters, Desync, Node, RoomEvent, RoomSettings, Settings, Testimony, Totals,
+    Access, Activity, Clock, Counters, Node, RoomDesync, RoomEvent, RoomSettings, Settings, Testimony, Totals,
 };
 use tickmesh_sim::engine::{Genesis, Rules};
 use tickmesh_sim::{Game, Random, Setup, Sight, Tick};
@@ -136,7 +136,7 @@ pub struct Rig<G: Game> {
     pub clock: VirtualClock,
     pub peers: Vec<Peer<G>>,
     pub rooms: BTreeMap<u64, Straight<G>>,
-    pub desyncs: Vec<Desync>,
+    pub desyncs: Vec<RoomDesync>,
     pub evidence: Vec<[Testimony; 2]>,
     pub totals: Vec<Totals>,
     /// By the workers, so far.
