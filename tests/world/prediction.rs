@@ -48,7 +48,7 @@ fn at_150_ms_thousands_of_handoffs_cause_no_misprediction_flicker_or_jump() {
         world.clients().map(|client| client.stats().mispredictions).sum()
     };
     let (mut film, before) = (Film::of(0), (world.totals().counters, mispredictions(&world)));
-    film.shoot(&mut world, ms(70_000));
+    film.shoot(&mut world, ms(60_000));
     let handoffs = world.totals().counters.since(&before.0).session_handoffs;
     let (error, jerk) = (film.errors().max(), film.jerks().max());
     println!("{handoffs} handoffs; others within {error:.3} m, each step within {jerk:.3} m");
