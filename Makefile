@@ -1,6 +1,6 @@
 TICKMESH := $(or $(CARGO_TARGET_DIR),target)/release/tickmesh
 
-.PHONY: help release demo test bench
+.PHONY: help release demo play test bench deb rehearse
 
 help: ## List these targets
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 10
@@ -12,6 +12,10 @@ release: ## Install missing packages, and build target/release/tickmesh
 demo: release ## Play 300 bots against two workers over DPDK rings for 10 s. Needs no NIC or hugepages
 	$(TICKMESH) bench --io dpdk --workers 2 --workload arena --players 300 --warm-up 1 --duration 10
 
+play: ## Play the arena in a window, with any options in ARGS
+	@scripts/setup.sh play
+	cargo run --release --package tickmesh-arena-play -- $(ARGS)
+
 test: ## Install what the tests need, and run them. Those that need root say so when they are skipped
 	@scripts/setup.sh test
 	cargo nextest run
@@ -19,3 +23,11 @@ test: ## Install what the tests need, and run them. Those that need root say so 
 
 bench: release ## Run the benchmarks, with any options in ARGS
 	python3 scripts/bench.py $(ARGS)
+
+deb: release ## Pack the server for this release of Debian or Ubuntu
+	@scripts/setup.sh deb
+	scripts/deb.sh
+
+rehearse: release ## As root: deploy the package on an emulated machine with PCI NICs, and play on it
+	@scripts/setup.sh rehearse
+	scripts/rehearse.sh

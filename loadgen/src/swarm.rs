@@ -234,6 +234,8 @@ impl<G: Game, P: Port> Swarm<G, P> {
             predict: is_full,
             decode: is_full || G::BOTS_SEE,
             audit: is_full,
+            // Nothing draws a bot's view.
+            smoothing: Duration::ZERO,
             ..Config::default()
         };
         let mut client = Client::new(token, seed, now, config);

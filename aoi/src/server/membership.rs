@@ -259,8 +259,9 @@ impl<G: Game> Replicator<G> {
     }
 
     fn add(&self, view: &mut View<G::Entity>, viewer: &Viewer<G>, slot: Slot) -> Option<usize> {
-        let record = viewer.shard.store().record(slot);
-        let is_still = record.role == Role::Thing && record.changed < self.tick;
+        let store = viewer.shard.store();
+        let record = store.record(slot);
+        let is_still = record.role == Role::Thing && store.is_placed(slot) && record.changed < self.tick;
         view.members.add(slot, record.id, record.state.kind() as u16, is_still, self.tick)
     }
 
