@@ -27,6 +27,8 @@ use std::process::ExitCode;
 
 pub use cli::Games;
 pub(crate) use failure::Failure;
+/// A global allocator that keeps the heap on transparent hugepages, which serves more players per core.
+pub use mimalloc::MiMalloc as Allocator;
 pub use simulation::{Audit, Player, Simulation};
 pub use tickmesh_client as client;
 pub use tickmesh_pmd::sim as network;

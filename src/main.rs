@@ -8,6 +8,9 @@ use tickmesh_army::Army;
 use tickmesh_duel::Duel;
 use tickmesh_market::Market;
 
+#[global_allocator]
+static ALLOCATOR: tickmesh::Allocator = tickmesh::Allocator;
+
 fn main() -> ExitCode {
     Games::new().with::<Arena>().with::<Market>().with::<Army>().with::<Duel>().run(std::env::args_os())
 }

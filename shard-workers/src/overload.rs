@@ -12,6 +12,17 @@ const CATCH_UP: Duration = Duration::from_millis(500);
 /// A tick that ends this late has kept datagrams waiting for long enough to look like a queue on the way.
 const LATE: Duration = Duration::from_millis(30);
 
+/// Outer rings cost more than they save in a view with fewer moving members than this.
+const WORTH_THINNING: u32 = 160;
+
+/// A worker's time in one tick.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Work {
+    pub busy: Duration,
+    /// The part of it that grows with the update rate.
+    pub sending: Duration,
+}
+
 /// Judges a worker's load in windows of a quarter second.
 #[derive(Debug)]
 pub struct Governor {
@@ -22,7 +33,9 @@ pub struct Governor {
     /// Whether the last window was overloaded with nothing left to shed.
     is_exhausted: bool,
     ticks: u32,
-    busy: Duration,
+    work: Work,
+    /// Whether any view has been thinned in this window.
+    has_thinned: bool,
     calm_windows: u32,
     patience: u32,
     windows_since_relief: u32,
@@ -42,7 +55,8 @@ impl Governor {
             level: 0,
             is_exhausted: false,
             ticks: 0,
-            busy: Duration::ZERO,
+            work: Work::default(),
+            has_thinned: false,
             calm_windows: 0,
             patience: *PATIENCE.start(),
             windows_since_relief: u32::MAX,
@@ -59,6 +73,14 @@ impl Governor {
     /// Whether the worker has lately been so late that clients' round trips tell more of it than of their links.
     pub fn is_unsteady(&self) -> bool {
         self.unsteady_ticks > 0
+    }
+
+    /// Whether a view should lose its far detail, given how many of its members are `moving`.
+    #[inline]
+    pub fn thins(&mut self, moving: impl FnOnce() -> u32) -> bool {
+        let thins = self.is_shedding() && moving() >= WORTH_THINNING;
+        self.has_thinned |= thins;
+        thins
     }
 
     /// How many times the outer rings' intervals are doubled.
@@ -85,21 +107,28 @@ impl Governor {
     }
 
     /// Takes a tick's own work, its latency, and the time by which the node's schedule was put back in it.
-    pub fn observe(&mut self, busy: Duration, latency: Duration, slipped: Duration) {
+    pub fn observe(&mut self, work: Work, latency: Duration, slipped: Duration) {
         self.unsteady_ticks =
             if latency > LATE { 4 * self.window_ticks } else { self.unsteady_ticks.saturating_sub(1) };
         self.ticks += 1;
         // One long stall is no overload.
-        self.busy += busy.min(2 * self.period);
+        self.work.busy += work.busy.min(2 * self.period);
+        self.work.sending += work.sending.min(2 * self.period);
         self.slipped += slipped;
         if self.ticks < self.window_ticks {
             return;
         }
-        let load = self.busy.div_duration_f64(self.period * self.ticks);
+        let [load, sending] =
+            [self.work.busy, self.work.sending].map(|time| time.div_duration_f64(self.period * self.ticks));
+        let has_room = match self.rate_divisor() {
+            1 if self.has_thinned => load < 0.65,
+            1 => load < 0.99,
+            divisor => load + sending / f64::from(divisor - 1) < 0.99,
+        };
         let elapsed = self.period * self.ticks + self.slipped;
         self.tick_hz = (f64::from(self.ticks) / elapsed.as_secs_f64()).round() as u16;
         self.windows_since_relief = self.windows_since_relief.saturating_add(1);
-        self.calm_windows = if load < 0.65 { self.calm_windows + 1 } else { 0 };
+        self.calm_windows = if has_room { self.calm_windows + 1 } else { 0 };
         self.is_exhausted = self.level == TOP_LEVEL && load > 0.99;
         if self.enabled && load > 0.99 && self.level < TOP_LEVEL {
             self.level = (self.level + if load > 1.3 { 2 } else { 1 }).min(TOP_LEVEL);
@@ -112,6 +141,6 @@ impl Governor {
             }
             (self.level, self.calm_windows, self.windows_since_relief) = (self.level - 1, 0, 0);
         }
-        (self.ticks, self.busy, self.slipped) = (0, Duration::ZERO, Duration::ZERO);
+        (self.ticks, self.work, self.has_thinned, self.slipped) = (0, Work::default(), false, Duration::ZERO);
     }
 }

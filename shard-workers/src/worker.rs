@@ -34,7 +34,7 @@ use self::rooms::Rooms;
 use self::roster::Roster;
 use crate::clock::Stopwatch;
 use crate::monitor::Reporter;
-use crate::overload::Governor;
+use crate::overload::{Governor, Work};
 use crate::rings::Rings;
 use crate::session::Session;
 use crate::world::Region;
@@ -118,7 +118,7 @@ pub struct Worker<G: Game, P: Port> {
     verdict: Mark,
     closing: bool,
     bursts_while_due: u32,
-    busy_before_tick: Duration,
+    work_before_tick: Work,
     is_stalled: bool,
     report: Option<Box<Report<G>>>,
 
@@ -178,7 +178,7 @@ impl<G: Game, P: Port> Worker<G, P> {
             verdict: Mark::default(),
             closing: false,
             bursts_while_due: 0,
-            busy_before_tick: Duration::ZERO,
+            work_before_tick: Work::default(),
             is_stalled: false,
             report: None,
             burst: Vec::with_capacity(BURST),
@@ -294,9 +294,12 @@ impl<G: Game, P: Port> Worker<G, P> {
     fn end_tick(&mut self, clock: &impl Clock) {
         self.port.flush(self.watch.now);
         self.watch.lap(clock, Phase::Send);
-        let busy = self.watch.busy();
+        let sending =
+            [Phase::Pack, Phase::Seal, Phase::Send].map(|phase| self.watch.spent_ns[phase as usize]);
+        let work = Work { busy: self.watch.busy(), sending: Duration::from_nanos(sending.iter().sum()) };
+        let before = std::mem::replace(&mut self.work_before_tick, work);
         self.governor.observe(
-            busy - std::mem::replace(&mut self.busy_before_tick, busy),
+            Work { busy: work.busy - before.busy, sending: work.sending - before.sending },
             self.watch.now.saturating_sub(self.due),
             self.verdict.slip,
         );

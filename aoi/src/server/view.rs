@@ -131,6 +131,11 @@ impl<E: State> View<E> {
         self.members.present().map(|member| self.members.details[member].id)
     }
 
+    /// How many of its members are not at rest.
+    pub fn moving(&self) -> u32 {
+        self.members.blocks.iter().map(|block| (block.present() & !block.resting).count_ones()).sum()
+    }
+
     /// The tick of its last snapshot.
     pub fn tick(&self) -> Tick {
         self.previous

@@ -176,13 +176,11 @@ impl Pacing {
 
     /// Whether this client's detail falls with distance. `allowed` is the game's wish.
     #[inline]
-    pub fn uses_rings(&self, detail: Detail, allowed: bool, governor: &Governor) -> bool {
+    pub fn uses_rings(&self, detail: Detail, allowed: bool, is_thinned: bool) -> bool {
         match detail {
             Detail::Auto => {
                 let is_short = self.choke_memory > 0;
-                (allowed && (self.crowded || is_short))
-                    || (self.congestion.is_bad && is_short)
-                    || governor.is_shedding()
+                (allowed && (self.crowded || is_short)) || (self.congestion.is_bad && is_short) || is_thinned
             }
             Detail::Rings => true,
             Detail::Full => false,

@@ -168,7 +168,7 @@ impl<G: Game, P: Port> Worker<G, P> {
             rings: pacing.uses_rings(
                 self.settings.detail,
                 self.region.shard.rules().game.streaming().detail_rings,
-                &self.governor,
+                self.governor.thins(|| session.view.moving()),
             ),
             slowdown: self.governor.slowdown(),
             last_input: session.intent.inputs.last_applied(),
