@@ -9,13 +9,14 @@ use std::time::Duration;
 
 use hdrhistogram::Histogram;
 use tickmesh_replay::Recorder;
-use tickmesh_shard_workers::{Monitor, Totals};
+use tickmesh_shard_workers::{Monitor, Parts, Totals};
 use tickmesh_sim::engine::{Genesis, Rules};
 use tickmesh_sim::{EntityId, Game, Tick};
 
 pub(crate) use self::matches::Filing;
 use self::matches::Matches;
 use crate::desyncs::DesyncFolder;
+use crate::recovery::Keeper;
 use crate::{Failure, cli, output};
 
 /// Outbox items that may wait for the game's storage. When it is full the world waits, since none may be lost.
@@ -48,6 +49,8 @@ pub(crate) struct Ledger<G: Game> {
     game: Arc<G>,
     recorder: Option<Recorder>,
     recording_failed: bool,
+    /// On a node with a state directory.
+    pub keeper: Option<Keeper>,
     pub desyncs: Option<DesyncFolder>,
     outbox: Option<(crossbeam_channel::Sender<Letter<G>>, JoinHandle<u64>)>,
     /// On a node that runs rooms.
@@ -69,6 +72,7 @@ impl<G: Game> Ledger<G> {
             game: Arc::clone(game),
             recorder: None,
             recording_failed: false,
+            keeper: None,
             desyncs: None,
             outbox: None,
             matches: None,
@@ -90,8 +94,16 @@ impl<G: Game> Ledger<G> {
         let Some(path) = path else { return Ok(()) };
         let recorder = Recorder::create::<G>(path, genesis, cli::VERSION)
             .map_err(|error| Failure::new(format!("cannot record to {}: {error}", path.display())))?;
+        if let Some(earlier) = recorder.set_aside() {
+            output::log(&format!("the last recording was cut off, and is kept as {}", earlier.display()));
+        }
         self.recorder = Some(if is_real_time { recorder } else { recorder.patient() });
         Ok(())
+    }
+
+    /// Begins the recording, if there is one, with the world that the node was restored to.
+    pub fn record_start(&mut self, tick: Tick, parts: &[&[u8]]) {
+        self.recorder.iter_mut().for_each(|recorder| recorder.record_checkpoint(tick, parts.iter().copied()));
     }
 
     /// Records rooms and saves their desyncs, as `filing` says.
@@ -107,6 +119,7 @@ impl<G: Game> Ledger<G> {
     /// Starts measuring anew.
     pub fn open_window(&mut self, now: Duration) {
         self.window = Window::new(now, self.totals.clone());
+        self.keeper.iter_mut().for_each(Keeper::open_window);
     }
 
     /// The workers' latest totals, added up.
@@ -127,10 +140,11 @@ impl<G: Game> Ledger<G> {
                 if reports[0].checkpoint.is_some() {
                     recorder.record_checkpoint(
                         tick,
-                        reports.iter().flat_map(|report| &report.checkpoint).map(|part| part.bytes()),
+                        reports.iter().flat_map(|report| &report.checkpoint).flat_map(Parts::iter),
                     );
                 }
             }
+            self.keeper.iter_mut().for_each(|keeper| keeper.take(self.hash, reports));
             if let Some(matches) = &mut self.matches {
                 reports
                     .iter_mut()
@@ -193,6 +207,7 @@ impl<G: Game> Ledger<G> {
         self.poll();
         let opened = self.sum().counters.rooms_opened;
         let rooms = self.matches.as_mut().map_or(Ok(()), |matches| matches.finish(opened));
+        let state = self.keeper.as_mut().map_or(Ok(()), Keeper::finish);
         let recording = self.recorder.take().map(Recorder::finish).transpose();
         match self.outbox.take().map(|(sender, thread)| (drop(sender), thread.join()).1) {
             Some(Err(_)) => {
@@ -208,7 +223,7 @@ impl<G: Game> Ledger<G> {
         if let Some(summary) = recording.map_err(Failure::new)? {
             output::log(&format!("recorded {} ticks in {} bytes", summary.ticks, summary.bytes));
         }
-        rooms
+        rooms.and(state)
     }
 }
 

@@ -17,6 +17,7 @@ mod ledger;
 mod notify;
 mod options;
 mod output;
+mod recovery;
 mod replay;
 mod runtime;
 mod simulation;
@@ -29,6 +30,7 @@ pub use cli::Games;
 pub(crate) use failure::Failure;
 /// A global allocator that keeps the heap on transparent hugepages, which serves more players per core.
 pub use mimalloc::MiMalloc as Allocator;
+pub use recovery::{SavedWorld, StateError, read_state};
 pub use simulation::{Audit, Player, Simulation};
 pub use tickmesh_client as client;
 pub use tickmesh_pmd::sim as network;

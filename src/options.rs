@@ -75,7 +75,7 @@ pub(crate) struct WorldOptions {
     /// Write the command log, hashes and checkpoints to this file
     #[arg(long, value_name = "FILE")]
     pub record: Option<PathBuf>,
-    /// The time between a recording's checkpoints
+    /// The time between checkpoints, in a recording and in a state directory
     #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = parse_seconds)]
     checkpoint_every: Duration,
     #[command(flatten)]
@@ -162,7 +162,7 @@ impl WorldOptions {
         Ok((rules, settings))
     }
 
-    fn checkpoint_ticks(&self) -> u64 {
+    pub fn checkpoint_ticks(&self) -> u64 {
         (self.checkpoint_every.as_secs_f64() * f64::from(self.tick_hz)).round().max(1.0) as u64
     }
 

@@ -8,7 +8,7 @@ pub(crate) mod panics;
 mod recording;
 #[cfg(test)]
 mod tests;
-mod text;
+pub(crate) mod text;
 mod verify;
 pub(crate) mod view;
 

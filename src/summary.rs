@@ -131,6 +131,8 @@ impl Summary {
             "timeouts",
             "kicks",
             "takeovers",
+            "avatars_reclaimed",
+            "avatars_abandoned",
             "rebinds",
             "congestions",
             "snapshots_choked",
@@ -207,6 +209,7 @@ impl Summary {
         self.set("tick_p50_ms", p50);
         self.set("tick_p99_ms", p99);
         self.set("tick_max_ms", max);
+        ledger.keeper.iter().for_each(|keeper| keeper.summarise(self));
     }
 
     /// Adds what the bots counted between two tallies. Mismatches count from the very start.

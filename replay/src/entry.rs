@@ -6,7 +6,7 @@ use tickmesh_sim::{Game, Tick};
 
 use crate::fields::{Fields, put_run};
 
-/// One for each worker. The limit keeps a frame of empty parts from becoming a far larger list.
+/// Several for each worker. The limit keeps a frame of empty parts from becoming a far larger list.
 const MAX_PARTS: usize = 4_096;
 
 /// One item of a recording.

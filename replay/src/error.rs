@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::FORMAT_VERSION;
+use crate::{FORMAT_VERSION, Sidecar};
 
 /// Why a recording cannot be written or read. The caller knows the path, and adds it.
 ///
@@ -19,6 +19,15 @@ pub enum Error {
     /// Another recorder has the file.
     #[error("another recorder is writing to the file")]
     InUse,
+    /// Another process has the state directory.
+    #[error("another server is using it")]
+    Locked,
+    /// A segment's sidecar is damaged.
+    #[error("the sidecar {0}")]
+    BadSidecar(&'static str),
+    /// A segment's sidecar is of this version.
+    #[error("the sidecar has version {0}, and this build reads version {ours}", ours = Sidecar::VERSION)]
+    OtherSidecarVersion(u64),
     /// The recording stopped early, for this reason. It replays to its last whole frame.
     #[error("the recording stopped early: {0}")]
     Stopped(String),

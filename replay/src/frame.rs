@@ -9,7 +9,7 @@
 //! | 17 | 4 | CRC-32 of the stored body |
 //! | 21 | 4 | CRC-32 of the 21 bytes before, so that a damaged length is not taken for a cut-off file |
 
-use std::io::{self, Read};
+use std::io::{self, Read, Seek, SeekFrom};
 
 use tickmesh_sim::Tick;
 
@@ -121,6 +121,17 @@ pub(crate) fn encode(kind: Kind, tick: Tick, plain: &[u8]) -> io::Result<Vec<u8>
         Head { kind, tick, stored_bytes, plain_bytes, body_crc: crc32fast::hash(&stored) }.encode();
     frame.extend(stored);
     Ok(frame)
+}
+
+/// Whether `file` ends with an end frame. It reads only the last bytes.
+pub(crate) fn is_ended(file: &mut (impl Read + Seek)) -> io::Result<bool> {
+    let length = file.seek(SeekFrom::End(0))?;
+    file.seek(SeekFrom::Start(length.saturating_sub((HEAD_BYTES + MAX_END_BYTES) as u64)))?;
+    let tail = read_up_to(file, HEAD_BYTES + MAX_END_BYTES)?;
+    Ok((0..tail.len()).filter_map(|start| tail[start..].split_first_chunk()).any(|(head, body)| {
+        Head::decode(head)
+            .is_ok_and(|head| head.kind == Kind::End && head.stored_bytes as usize == body.len())
+    }))
 }
 
 /// Reads `limit` bytes, or fewer if the input ends. It never reserves more than `limit`.

@@ -1,6 +1,7 @@
 //! Recordings: a world's start, each tick's commands and hash, and checkpoints, in one file.
 //!
 //! A [`Recorder`] writes one and a [`Reader`] streams it back. `docs/recordings.md` gives the format.
+//! A [`Journal`] keeps a [`StateDirectory`] of short recordings, from which a server recovers.
 
 mod entry;
 mod error;
@@ -9,6 +10,7 @@ mod frame;
 mod header;
 mod reader;
 mod recorder;
+mod state;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -19,4 +21,5 @@ pub use frame::{FORMAT_VERSION, MAX_FRAME_BYTES};
 pub use header::Header;
 pub use reader::{Ending, Reader, read_header};
 pub use recorder::Recorder;
+pub use state::{Journal, Notice, Segment, Sidecar, Snapshot, StateDirectory};
 pub use writer::Summary;

@@ -1,22 +1,26 @@
 //! The caller's end of a recording that is being written.
 
-use std::fs::{File, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use tickmesh_sim::engine::Genesis;
 use tickmesh_sim::{Game, Tick};
 
-use crate::frame::{MAGIC, read_up_to};
-use crate::writer::{Job, QUEUE_BYTES, Writer};
+use crate::frame::{MAGIC, is_ended, read_up_to};
+use crate::writer::{Job, QUEUE_BYTES, Synced, Writer};
 use crate::{Checkpoint, Error, Header, Summary, TickEntry};
+
+/// Half the promised second, so that compressing, writing and syncing fit in the other half.
+const FLUSH_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Writes a recording from a thread of its own, so that the disk never holds up the caller.
 ///
-/// What is recorded reaches the file within a second. A full disk or a full queue stops the recording, shows in
+/// What is recorded reaches the disk within a second. A full disk or a full queue stops the recording, shows in
 /// [`Recorder::failure`], and leaves a file that replays to its last whole frame. Dropping a recorder writes
 /// what it holds, but no end frame, so the file reads as cut off.
 #[derive(Debug)]
@@ -26,13 +30,15 @@ pub struct Recorder {
     freed: Receiver<usize>,
     queued_bytes: usize,
     patient: bool,
+    set_aside: Option<PathBuf>,
     last_tick: Tick,
     failure: Arc<OnceLock<String>>,
     thread: Option<JoinHandle<Option<Summary>>>,
 }
 
 impl Recorder {
-    /// Starts a recording of `G` at `path`, in place of any earlier recording there.
+    /// Starts a recording of `G` at `path`, in place of any whole recording there. One that is cut off may be
+    /// the only account of a crash, so it is [set aside](Recorder::set_aside).
     ///
     /// # Errors
     /// If the file cannot be made, holds something other than a recording, or is being recorded to.
@@ -41,29 +47,29 @@ impl Recorder {
         genesis: &Genesis,
         writer_version: &str,
     ) -> Result<Self, Error> {
-        let file = claim(path.as_ref())?;
-        // Devices and pipes have nothing to sync.
-        let sync = |file: &File| if file.metadata()?.is_file() { file.sync_data() } else { Ok(()) };
-        Ok(Self::spawn(file, Header::new::<G>(genesis, writer_version), sync)?)
+        let (file, set_aside) = claim(path.as_ref())?;
+        let mut recorder = Self::spawn(Synced::new(file)?, Header::new::<G>(genesis, writer_version))?;
+        recorder.set_aside = set_aside;
+        Ok(recorder)
     }
 
-    pub(crate) fn spawn<W: Write + Send + 'static>(
-        mut out: W,
-        header: Header,
-        sync: fn(&W) -> io::Result<()>,
-    ) -> io::Result<Self> {
+    /// Where the cut-off recording that was at its path now is, if there was one.
+    pub fn set_aside(&self) -> Option<&Path> {
+        self.set_aside.as_deref()
+    }
+
+    pub(crate) fn spawn<W: Write + Send + 'static>(mut out: W, header: Header) -> io::Result<Self> {
         let ((jobs, queue), (free, freed)) = (channel(), channel());
         let (failure, last_tick) = (Arc::new(OnceLock::new()), header.genesis.tick);
         let reason = Arc::clone(&failure);
         let thread = thread::Builder::new().name("recorder".into()).spawn(move || {
-            Writer::start(&mut out, &header)
+            Writer::start(&mut out, &header, FLUSH_INTERVAL)
                 .and_then(|writer| writer.run(&queue, &free))
-                .and_then(|summary| sync(&out).map(|()| summary))
                 .map_err(|error| reason.set(format!("cannot write: {error}")))
                 .ok()
         })?;
         let (jobs, thread) = (Some(jobs), Some(thread));
-        Ok(Self { jobs, freed, queued_bytes: 0, patient: false, last_tick, failure, thread })
+        Ok(Self { jobs, freed, queued_bytes: 0, patient: false, set_aside: None, last_tick, failure, thread })
     }
 
     /// Makes it wait on a full queue instead of stopping, for a caller in virtual time.
@@ -151,8 +157,9 @@ impl Drop for Recorder {
     }
 }
 
-/// Opens `path` empty, once it is known that nothing but an old recording is lost.
-fn claim(path: &Path) -> Result<File, Error> {
+/// Opens `path` empty, once it is known that nothing but a whole recording is lost. Also returns where a cut-off
+/// one was moved to.
+fn claim(path: &Path) -> Result<(File, Option<PathBuf>), Error> {
     let file = File::options().write(true).create(true).truncate(false).open(path)?;
     if file.metadata()?.is_file() {
         // A file system without locks is no reason not to record.
@@ -162,7 +169,22 @@ fn claim(path: &Path) -> Result<File, Error> {
         if !MAGIC.starts_with(&read_up_to(&mut File::open(path)?, MAGIC.len())?) {
             return Err(Error::WouldDestroy);
         }
+        if file.metadata()?.len() > 0 && !is_ended(&mut File::open(path)?)? {
+            let moved = move_aside(&path.canonicalize()?)?;
+            return claim(path).map(|(file, _)| (file, Some(moved)));
+        }
         file.set_len(0)?;
     }
-    Ok(file)
+    Ok((file, None))
+}
+
+/// Renames `world.tmrec` to the first of `world.crashed-1.tmrec`, `world.crashed-2.tmrec` and so on that is free.
+fn move_aside(path: &Path) -> io::Result<PathBuf> {
+    let name = |number: u32| {
+        let renamed = path.with_extension(format!("crashed-{number}"));
+        renamed.with_added_extension(path.extension().unwrap_or_default())
+    };
+    let free = (1..=u32::MAX).map(name).find(|name| name.symlink_metadata().is_err());
+    let free = free.ok_or(io::ErrorKind::AlreadyExists)?;
+    fs::rename(path, &free).map(|()| free)
 }

@@ -1,5 +1,6 @@
 //! The recorder's thread: it gathers ticks into frames, compresses them and writes them.
 
+use std::fs::File;
 use std::io::{self, Write};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
@@ -9,8 +10,6 @@ use tickmesh_sim::Tick;
 use crate::frame::{self, Kind, MAGIC};
 use crate::{FORMAT_VERSION, Header};
 
-/// Half the promised second, so that compressing and writing fit in the other half.
-const FLUSH_INTERVAL: Duration = Duration::from_millis(500);
 const FLUSH_BYTES: usize = 1 << 20;
 
 /// The queue's size, in the units of [`Job::cost`].
@@ -43,8 +42,34 @@ impl Job {
     }
 }
 
+/// A file that is on the disk once it has been flushed.
+pub(crate) struct Synced {
+    file: File,
+    /// Devices and pipes have nothing to sync.
+    is_regular: bool,
+}
+
+impl Synced {
+    pub fn new(file: File) -> io::Result<Self> {
+        Ok(Self { is_regular: file.metadata()?.is_file(), file })
+    }
+}
+
+impl Write for Synced {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        if self.is_regular { self.file.sync_data() } else { Ok(()) }
+    }
+}
+
+/// Flushes `W` after every frame.
 pub(crate) struct Writer<W> {
     out: W,
+    /// How long a tick may wait for others to share its frame.
+    flush_interval: Duration,
     /// The last tick written.
     tick: Tick,
     written: Summary,
@@ -54,11 +79,19 @@ pub(crate) struct Writer<W> {
 }
 
 impl<W: Write> Writer<W> {
-    pub fn start(mut out: W, header: &Header) -> io::Result<Self> {
+    pub fn start(mut out: W, header: &Header, flush_interval: Duration) -> io::Result<Self> {
         let preamble = [&MAGIC[..], &FORMAT_VERSION.to_le_bytes()].concat();
         out.write_all(&preamble)?;
         let (tick, written) = (header.genesis.tick, Summary { ticks: 0, bytes: preamble.len() as u64 });
-        let mut writer = Self { out, tick, written, pending: Vec::new(), pending_ticks: 0, flush_due: None };
+        let mut writer = Self {
+            out,
+            flush_interval,
+            tick,
+            written,
+            pending: Vec::new(),
+            pending_ticks: 0,
+            flush_due: None,
+        };
         writer.write(Kind::Header, tick, &header.encode())?;
         Ok(writer)
     }
@@ -69,26 +102,33 @@ impl<W: Write> Writer<W> {
             // A recorder that has gone needs no room.
             let _ = freed.send(job.cost());
             match job {
-                Job::Tick(bytes) => {
-                    self.pending.extend(bytes);
-                    self.pending_ticks += 1;
-                    self.flush_due.get_or_insert_with(|| Instant::now() + FLUSH_INTERVAL);
-                }
-                Job::Checkpoint(body) => {
-                    self.flush()?;
-                    self.write(Kind::Checkpoint, self.tick, &body)?;
-                }
-                Job::End => {
-                    self.flush()?;
-                    self.write(Kind::End, self.tick, &[])?;
-                }
+                Job::Tick(bytes) => self.add_tick(&bytes),
+                Job::Checkpoint(body) => self.add_checkpoint(&body)?,
+                Job::End => self.end()?,
             }
         }
         self.flush()?;
         Ok(self.written)
     }
 
-    fn next_job(&mut self, jobs: &Receiver<Job>) -> io::Result<Option<Job>> {
+    pub fn add_tick(&mut self, bytes: &[u8]) {
+        self.pending.extend_from_slice(bytes);
+        self.pending_ticks += 1;
+        self.flush_due.get_or_insert_with(|| Instant::now() + self.flush_interval);
+    }
+
+    pub fn add_checkpoint(&mut self, body: &[u8]) -> io::Result<()> {
+        self.flush()?;
+        self.write(Kind::Checkpoint, self.tick, body)
+    }
+
+    pub fn end(&mut self) -> io::Result<()> {
+        self.flush()?;
+        self.write(Kind::End, self.tick, &[])
+    }
+
+    /// Waits for a job, and meanwhile writes the ticks that have waited long enough.
+    pub fn next_job<J>(&mut self, jobs: &Receiver<J>) -> io::Result<Option<J>> {
         let wait = self.flush_due.and_then(|due| due.checked_duration_since(Instant::now()));
         if let Some(wait) = wait.filter(|_| self.pending.len() < FLUSH_BYTES) {
             match jobs.recv_timeout(wait) {
@@ -114,6 +154,6 @@ impl<W: Write> Writer<W> {
         let frame = frame::encode(kind, tick, body)?;
         self.out.write_all(&frame)?;
         self.written.bytes += frame.len() as u64;
-        Ok(())
+        self.out.flush()
     }
 }

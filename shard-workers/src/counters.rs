@@ -55,6 +55,10 @@ counters! {
         joins,
         /// Sessions that took over an earlier one's avatar.
         takeovers,
+        /// Players who got back an avatar that was waiting for them.
+        avatars_reclaimed,
+        /// Avatars that left because their players did not come in time.
+        avatars_abandoned,
         /// Sessions that moved to another address.
         rebinds,
         /// Clients turned away because the server was full.

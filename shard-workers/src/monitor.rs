@@ -1,14 +1,15 @@
 //! What workers report each tick, and where their reports come together.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rtrb::{Consumer, Producer, RingBuffer};
+use tickmesh_sim::engine::Owner;
 use tickmesh_sim::{EntityId, Game, Tick};
 use tickmesh_wire::bits::BitBuffer;
 
-use crate::{Desync, RoomEvent, Totals};
+use crate::{Desync, Parts, RoomEvent, Totals};
 
 /// The reports that one worker can have unread. With none left it waits, since a report cannot be dropped.
 const REPORTS: usize = 256;
@@ -29,8 +30,14 @@ pub struct Report<G: Game> {
     pub closing: bool,
     /// The commands applied here, each padded to whole bytes. Empty unless the node keeps a journal.
     pub commands: BitBuffer,
-    /// This worker's part of a checkpoint, in the ticks that have one.
-    pub checkpoint: Option<BitBuffer>,
+    /// This worker's parts of a checkpoint, in the ticks that have one.
+    pub checkpoint: Option<Parts>,
+    /// With a checkpoint, whose this worker's avatars are.
+    pub owners: Vec<Owner>,
+    /// With a checkpoint, how much of `latency` it took.
+    pub checkpoint_took: Duration,
+    /// The bytes to have ready for the next checkpoint.
+    pub(crate) checkpoint_estimate: usize,
     /// What the game gave to the outbox, with each item's source.
     pub outbox: Vec<(EntityId, G::Outbox)>,
     /// Clients whose views had gone wrong.
@@ -44,12 +51,38 @@ pub(crate) struct Reporter<G: Game> {
     pub blank: Consumer<Box<Report<G>>>,
     pub filled: Producer<Box<Report<G>>>,
     checkpoint_request: Arc<AtomicBool>,
+    spare: Arc<Mutex<Parts>>,
 }
 
 impl<G: Game> Reporter<G> {
+    /// Memory for a checkpoint. It never waits: if the monitor has the buffer just now, a new one will do.
+    pub fn take_spare(&self) -> Parts {
+        self.spare.try_lock().map(|mut spare| std::mem::take(&mut *spare)).unwrap_or_default()
+    }
+
     /// Whether a checkpoint has been asked for. One worker gets each request, and tells the others in its mark.
     pub fn take_checkpoint_request(&self) -> bool {
         self.checkpoint_request.swap(false, Ordering::Relaxed)
+    }
+}
+
+/// The buffer for one worker's next checkpoint. The monitor grows it, since the page faults of fresh memory
+/// would cost the worker more than the checkpoint does.
+#[derive(Default)]
+struct Spare {
+    buffer: Arc<Mutex<Parts>>,
+    bytes: usize,
+}
+
+impl Spare {
+    fn tend(&mut self, returned: Option<Parts>, estimate: usize) {
+        if (returned.is_some() || estimate > self.bytes)
+            && let Ok(mut buffer) = self.buffer.lock()
+        {
+            returned.into_iter().for_each(|returned| *buffer = returned);
+            self.bytes = estimate + estimate / 4;
+            buffer.reset(self.bytes);
+        }
     }
 }
 
@@ -59,6 +92,7 @@ type Inbox<G> = (Consumer<Box<Report<G>>>, Producer<Box<Report<G>>>);
 /// The control plane's end of every worker's reports.
 pub struct Monitor<G: Game> {
     workers: Vec<Inbox<G>>,
+    spares: Vec<Spare>,
     #[expect(clippy::vec_box, reason = "the boxes go back through the rings")]
     current: Vec<Box<Report<G>>>,
     checkpoint_request: Arc<AtomicBool>,
@@ -66,7 +100,12 @@ pub struct Monitor<G: Game> {
 
 impl<G: Game> Monitor<G> {
     pub(crate) fn new() -> Self {
-        Self { workers: Vec::new(), current: Vec::new(), checkpoint_request: Arc::default() }
+        Self {
+            workers: Vec::new(),
+            spares: Vec::new(),
+            current: Vec::new(),
+            checkpoint_request: Arc::default(),
+        }
     }
 
     /// Has every worker report its part of a checkpoint, all at the end of one tick: the next to begin.
@@ -88,6 +127,9 @@ impl<G: Game> Monitor<G> {
                 closing: false,
                 commands: BitBuffer::with_capacity(command_bytes),
                 checkpoint: None,
+                owners: Vec::new(),
+                checkpoint_took: Duration::ZERO,
+                checkpoint_estimate: 0,
                 outbox: Vec::with_capacity(16),
                 desyncs: Vec::new(),
                 rooms: Vec::with_capacity(room_events),
@@ -95,14 +137,18 @@ impl<G: Game> Monitor<G> {
             assert!(read.push(Box::new(report)).is_ok(), "the ring holds every report");
         }
         self.workers.push((to_read, read));
-        Reporter { blank, filled, checkpoint_request: Arc::clone(&self.checkpoint_request) }
+        let spare = Arc::clone(&self.spares.push_mut(Spare::default()).buffer);
+        Reporter { blank, filled, checkpoint_request: Arc::clone(&self.checkpoint_request), spare }
     }
 
     /// The reports of the next tick, one for each worker, once all are in.
     pub fn poll(&mut self) -> Option<&mut [Box<Report<G>>]> {
+        for (report, spare) in self.current.iter_mut().zip(&mut self.spares) {
+            spare.tend(report.checkpoint.take(), report.checkpoint_estimate);
+        }
         for (mut report, (_, read)) in self.current.drain(..).zip(&mut self.workers) {
             report.commands.clear();
-            report.checkpoint = None;
+            report.owners = Vec::new();
             report.outbox.clear();
             report.desyncs.clear();
             report.rooms.clear();

@@ -1,6 +1,7 @@
 //! What a node is told.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use tickmesh_aoi::ViewSettings;
 use tickmesh_sim::Game;
@@ -91,6 +92,9 @@ pub struct Settings {
     pub rebalance: bool,
     /// Whether reports carry the command log, and if so the ticks between checkpoints.
     pub journal: Option<u64>,
+    /// If set, the world outlives the process. A restored avatar waits this long for its player, and a stop ends
+    /// with a checkpoint, for which the avatars stay unless this is zero.
+    pub rejoin_grace: Option<Duration>,
     /// If set, the node runs rooms, and its shared world stays empty.
     pub rooms: Option<RoomSettings>,
 }
@@ -117,6 +121,7 @@ impl Settings {
             shed_overload: true,
             rebalance: true,
             journal: None,
+            rejoin_grace: None,
             rooms: None,
         }
     }

@@ -1,5 +1,6 @@
 //! A worker, and the order of its tick: step, exchange, replicate. Between any two pieces of work it receives.
 
+mod checkpoint;
 mod desync;
 mod exchange;
 mod lobby;
@@ -11,6 +12,7 @@ mod roster;
 mod speech;
 mod step;
 mod transmit;
+mod unclaimed;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -28,10 +30,12 @@ use tickmesh_sim::{EntityId, Game};
 use tickmesh_wire::bits::BitBuffer;
 use tickmesh_wire::{ClientIndex, FarewellReason, LinkStats};
 
+use self::checkpoint::Draft;
 use self::exchange::{Mark, Parcel};
 use self::receive::Inbound;
 use self::rooms::Rooms;
 use self::roster::Roster;
+use self::unclaimed::Unclaimed;
 use crate::clock::Stopwatch;
 use crate::monitor::Reporter;
 use crate::overload::{Governor, Work};
@@ -98,6 +102,7 @@ pub struct Worker<G: Game, P: Port> {
     region: Region<G>,
     replicator: Replicator<G>,
     roster: Roster<G>,
+    unclaimed: Unclaimed,
     lobby: Option<Box<Lobby>>,
     /// On a node that runs rooms. Its shard is then empty, and only counts the ticks.
     rooms: Option<Box<Rooms<G>>>,
@@ -121,6 +126,7 @@ pub struct Worker<G: Game, P: Port> {
     work_before_tick: Work,
     is_stalled: bool,
     report: Option<Box<Report<G>>>,
+    draft: Option<Draft>,
 
     burst: Vec<Received<P::Packet>>,
     inbound: Vec<Inbound<P::Packet>>,
@@ -167,6 +173,7 @@ impl<G: Game, P: Port> Worker<G, P> {
             rooms,
             replicator: Replicator::new(region.shard.rules(), &settings.views, capacity),
             roster: Roster::new(indices, capacity),
+            unclaimed: Unclaimed::default(),
             governor: Governor::new(settings.shed_overload, settings.genesis.setup.tick_hz),
             id_hasher: SipHasher13::new_with_key(&id_key),
             watch: Stopwatch::default(),
@@ -181,6 +188,7 @@ impl<G: Game, P: Port> Worker<G, P> {
             work_before_tick: Work::default(),
             is_stalled: false,
             report: None,
+            draft: None,
             burst: Vec::with_capacity(BURST),
             inbound: Vec::with_capacity(BURST * (exchange.workers() + 1)),
             parked: VecDeque::with_capacity(PARKING),
@@ -307,13 +315,9 @@ impl<G: Game, P: Port> Worker<G, P> {
         self.epoch = self.epoch.map(|epoch| epoch + self.verdict.slip);
         self.update_totals();
 
-        let (shard, mut report) =
-            (&self.region.shard, self.report.take().expect("a tick begins with a blank report"));
-        let ticks_run = shard.tick().since(self.settings.genesis.tick);
-        if self.verdict.checkpoint || self.settings.journal.is_some_and(|period| ticks_run % period == 0) {
-            shard.save(report.checkpoint.insert(BitBuffer::default()));
-            self.watch.lap(clock, Phase::Exchange);
-        }
+        let mut report = self.report.take().expect("a tick begins with a blank report");
+        self.save_if_due(clock, &mut report);
+        let shard = &self.region.shard;
         (report.tick, report.hash, report.totals) = (shard.tick(), shard.hash(), self.totals);
         (report.latency, report.closing) = (self.watch.now.saturating_sub(self.due), self.closing);
         // The oldest change was made one tick after the snapshot before, and went out no later than now.

@@ -13,8 +13,9 @@ mod solo;
 mod step;
 mod store;
 mod ticket;
+mod upgrade;
 
-pub use checkpoint::Residence;
+pub use checkpoint::{Owner, Residence};
 pub use command::{Action, Command, Rewind};
 pub use grid::{Cells, Grid, Point};
 pub use hash::{BitHasher, hash_of};
@@ -24,3 +25,4 @@ pub(crate) use shard::Past;
 pub use shard::{Output, Shard, ShardCounters};
 pub use store::{IdMap, Record, Role, Slot, Store, Vitals};
 pub use ticket::{Entry, Ticket};
+pub use upgrade::{Schema, Shape, Upgrade};

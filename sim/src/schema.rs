@@ -2,6 +2,7 @@
 
 mod data;
 mod lanes;
+pub(crate) mod migrate;
 mod quantiser;
 pub mod reflect;
 mod state;

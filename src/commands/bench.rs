@@ -1,6 +1,7 @@
 //! `bench`: a server and its bots in one process, on separate cores, in real time.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde_json::Value;
@@ -14,6 +15,7 @@ use super::loadgen::{log_progress, verdict};
 use crate::device::{Carrier, EalOptions, Io};
 use crate::ledger::Ledger;
 use crate::options::{BotOptions, MAX_BOTS, WorldOptions, parse_seconds};
+use crate::recovery::StateOptions;
 use crate::runtime::{Crew, Interrupt, Seating};
 use crate::summary::{Summary, bot_drops, rounded, share};
 use crate::{Failure, keys, output};
@@ -48,6 +50,9 @@ pub(crate) struct BenchArgs {
     /// The core for each worker, as in 2,3,4 [default: the last ones]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     cores: Vec<usize>,
+    /// Keep the world in this empty directory, as serve does, and measure its checkpoints
+    #[arg(long, value_name = "DIR", conflicts_with = "search")]
+    state_dir: Option<PathBuf>,
     /// End with one line of JSON
     #[arg(long)]
     json: bool,
@@ -152,7 +157,10 @@ impl BenchArgs {
         P: Port<Packet: Send> + Send + 'static,
         B: Port,
     {
-        let (rules, settings) = self.world.resolve::<G>(1, self.world.players)?;
+        let (rules, mut settings) = self.world.resolve::<G>(1, self.world.players)?;
+        let state = StateOptions::for_new_world(self.state_dir.as_deref())?;
+        state.apply(&self.world, &mut settings)?;
+        let recovery = state.open::<G>(&self.world, &mut settings)?;
         let (seating, key, wanted) = (
             Seating::new(ports.len(), &self.cores)?,
             PrivateKey::from_bytes(keys::entropy()?),
@@ -160,11 +168,12 @@ impl BenchArgs {
         );
         let access =
             Access { key: key.clone(), protocol_id: 1, addresses: vec![server], entropy: keys::entropy()? };
-        let Node { workers, monitor, stopper } =
+        let Node { mut workers, monitor, stopper } =
             Node::new(&rules, &settings, &access, ports).map_err(Failure::usage)?;
         seating.step_aside();
         let mut ledger = Ledger::new(monitor, &rules.game, workers.len());
         self.world.file_with(&mut ledger, (&rules, &settings), true)?;
+        recovery.map_or(Ok(()), |it| it.start(&settings.genesis, &mut workers, &mut ledger))?;
         let (clock, setup) = (SystemClock::start(), &settings.genesis.setup);
         let config = SwarmConfig {
             bots: wanted,

@@ -17,6 +17,7 @@ use crate::device::{Carrier, DeviceOptions, Io};
 use crate::keys::{self, AccessOptions};
 use crate::ledger::Ledger;
 use crate::options::{Mode, WorldOptions, parse_seconds};
+use crate::recovery::{Recovery, StateOptions};
 use crate::runtime::{Crew, Interrupt, Seating};
 use crate::summary::{Summary, share};
 use crate::{Failure, output};
@@ -62,6 +63,8 @@ pub(crate) struct ServeArgs {
     device: DeviceOptions,
     #[command(flatten)]
     world: WorldOptions,
+    #[command(flatten)]
+    state: StateOptions,
     /// Set by `config check`, which prints these in place of serving.
     #[arg(skip)]
     pub check_only: Option<InForce>,
@@ -82,7 +85,8 @@ impl ServeArgs {
         let max_clients = self.max_clients.unwrap_or(self.world.players.max(LEAST_DEFAULT_CLIENTS));
         self.world.rooms.seating.room_players.get_or_insert(Ticket::MAX_SEATS as u8);
         let (rules, settings) = self.world.resolve::<G>(u64::from_le_bytes(keys::entropy()?), max_clients)?;
-        let (settings, io) = (Settings { takeover: self.takeover, ..settings }, self.device.io()?);
+        let (mut settings, io) = (Settings { takeover: self.takeover, ..settings }, self.device.io()?);
+        self.state.apply(&self.world, &mut settings)?;
         let default_ip = if io == Io::Socket { Ipv4Addr::LOCALHOST } else { Ipv4Addr::new(198, 18, 0, 1) };
         let listen = self.listen.unwrap_or((default_ip, 40_000).into());
         let workers = usize::from(self.world.workers);
@@ -94,6 +98,7 @@ impl ServeArgs {
         if self.echo.echo {
             return super::echo::run(&self.device, listen, &seating, self.duration, self.json);
         }
+        let recovery = self.state.open::<G>(&self.world, &mut settings)?;
         let plan = Plan {
             rules,
             settings,
@@ -105,10 +110,10 @@ impl ServeArgs {
         #[cfg(feature = "dpdk")]
         if io == Io::Dpdk {
             let (device, ports) = self.device.open(listen, workers, 1)?;
-            return self.serve(&plan, listen, &Carrier::Dpdk(device), ports);
+            return self.serve(&plan, listen, &Carrier::Dpdk(device), ports, recovery);
         }
         let ports = socket::listen(listen, workers).map_err(Failure::new)?;
-        self.serve(&plan, ports[0].local_addr(), &Carrier::Sockets, ports)
+        self.serve(&plan, ports[0].local_addr(), &Carrier::Sockets, ports, recovery)
     }
 
     fn serve<G: Game, P>(
@@ -117,6 +122,7 @@ impl ServeArgs {
         address: SocketAddr,
         carrier: &Carrier,
         ports: Vec<P>,
+        recovery: Option<Recovery>,
     ) -> Result<(), Failure>
     where
         P: Port<Packet: Send> + Send + 'static,
@@ -129,11 +135,12 @@ impl ServeArgs {
             addresses,
             entropy: keys::entropy()?,
         };
-        let Node { workers, monitor, stopper } =
+        let Node { mut workers, monitor, stopper } =
             Node::new(rules, settings, &access, ports).map_err(Failure::usage)?;
         seating.step_aside();
         let mut ledger = Ledger::new(monitor, &rules.game, workers.len());
         self.world.file_with(&mut ledger, (rules, settings), true)?;
+        recovery.map_or(Ok(()), |it| it.start(&settings.genesis, &mut workers, &mut ledger))?;
         let (clock, setup) = (SystemClock::start(), &settings.genesis.setup);
         ledger.desyncs = Some(DesyncFolder::new(&self.world.rooms.desync_dir, setup.tick_hz));
         let crew = Crew::start(workers, seating, plan.io, clock)?;

@@ -6,7 +6,7 @@ use tickmesh_sim::engine::Action;
 use tickmesh_sim::{Game, State};
 
 /// `text` with control characters, and others that a terminal would act on or hide, escaped.
-pub(super) fn printable(text: &str) -> String {
+pub(crate) fn printable(text: &str) -> String {
     let mut out = String::with_capacity(text.len());
     for character in text.chars() {
         match character {

@@ -11,6 +11,8 @@ mod loopback;
 #[cfg(feature = "dpdk")]
 mod namespace;
 mod player;
+mod recovery;
 mod rooms;
 mod support;
+mod upgrade;
 mod usage;

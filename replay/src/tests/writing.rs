@@ -31,7 +31,7 @@ impl Write for Disk {
 fn recorder_on_disk(room: usize, backlog: usize) -> (Recorder, Receiver<Vec<u8>>) {
     let (written, writes) = sync_channel(backlog);
     let header = Header::new::<Walk>(&game::genesis(), "test");
-    (Recorder::spawn(Disk { room, written }, header, |_| Ok(())).unwrap(), writes)
+    (Recorder::spawn(Disk { room, written }, header).unwrap(), writes)
 }
 
 fn contents(writes: &Receiver<Vec<u8>>) -> (Vec<Entry>, Ending) {

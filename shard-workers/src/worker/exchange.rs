@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use tickmesh_pmd::Port;
 use tickmesh_rss::AddressTable;
-use tickmesh_sim::Game;
-use tickmesh_sim::engine::Slot;
+use tickmesh_sim::engine::{Owner, Slot};
+use tickmesh_sim::{EntityId, Game, Tick};
 use tickmesh_wire::{ClientIndex, FarewellReason};
 
 use super::roster::Roster;
@@ -42,6 +42,10 @@ pub enum Parcel<G: Game> {
     Released(ClientIndex),
     /// For the lobby: this session is now at that address.
     Moved(ClientIndex, SocketAddr),
+    /// This avatar waits for its player, until that tick.
+    Unclaimed(Owner, Tick),
+    /// This avatar waits no longer.
+    Claimed(EntityId),
     Mark(Mark),
 }
 
@@ -133,6 +137,8 @@ impl<G: Game, P: Port> Worker<G, P> {
                 lobby.relist(index, to, &self.addresses, &mut self.totals.counters)
             }
             (Parcel::Released(_) | Parcel::Moved(..), None) => unreachable!("these go to the first worker"),
+            (Parcel::Unclaimed(owner, deadline), _) => self.unclaimed.insert(owner, deadline),
+            (Parcel::Claimed(avatar), _) => _ = self.unclaimed.remove(avatar),
             (Parcel::Mark(mark), _) => {
                 self.verdict = Mark {
                     stop: self.verdict.stop | mark.stop,

@@ -2,8 +2,8 @@
 
 use tickmesh_aoi::{Downstream, Upstream};
 use tickmesh_pmd::Port;
-use tickmesh_sim::engine::{Action, Command, Content, Rewind, Shard, Slot};
-use tickmesh_sim::{Audience, EntityId, Game};
+use tickmesh_sim::engine::{Action, Command, Content, Owner, Rewind, Shard, Slot};
+use tickmesh_sim::{Audience, EntityId, Game, Tick};
 use tickmesh_wire::bits::BitBuffer;
 use tickmesh_wire::{ClientIndex, FarewellReason, Rates};
 
@@ -41,6 +41,7 @@ impl<G: Game> Intake<'_, G> {
 impl<G: Game, P: Port> Worker<G, P> {
     pub(super) fn step(&mut self) {
         self.take_over_avatars();
+        self.claim_avatars();
         self.submit_commands();
         self.region.shard.step();
         self.seat_newcomers();
@@ -56,10 +57,23 @@ impl<G: Game, P: Port> Worker<G, P> {
         let log =
             self.report.as_mut().filter(|_| settings.journal.is_some()).map(|report| &mut report.commands);
         let mut intake = Intake { shard: &mut self.region.shard, log, testified: &mut self.testified };
+        let avatars_stay = self.closing && settings.rejoin_grace.is_some_and(|grace| !grace.is_zero());
+        let mut staying = Vec::new();
         for mut session in self.leaving.drain(..) {
             // What the client said last may have been acknowledged already, so the game must hear it.
             take_messages(&mut session, None, usize::MAX, &mut intake, settings, counters);
-            intake.submit(session.intent.avatar, None, Action::Leave);
+            if avatars_stay && !session.has_left {
+                staying.push(Owner { client_id: session.client_id, avatar: session.intent.avatar });
+            } else {
+                intake.submit(session.intent.avatar, None, Action::Leave);
+            }
+        }
+        let deadline = if self.closing && !avatars_stay { Tick::NEVER } else { tick + 1 };
+        while let Some(avatar) = self.unclaimed.pop_due(deadline) {
+            if let Some(slot) = intake.shard.store().find_owned(avatar) {
+                counters.avatars_abandoned += 1;
+                intake.submit(avatar, Some(slot), Action::Leave);
+            }
         }
         for &index in &self.arriving {
             let Some(session) = self.roster.get_mut(index) else { continue };
@@ -88,6 +102,7 @@ impl<G: Game, P: Port> Worker<G, P> {
                 );
             }
         });
+        staying.into_iter().for_each(|owner| self.await_player(owner, Tick::NEVER));
     }
 
     /// Gives each arriving session that replaces another the other's avatar, or sends it after it.
@@ -183,6 +198,8 @@ impl<G: Game, P: Port> Worker<G, P> {
 
     fn kick_the_despawned(&mut self) {
         for place in 0..self.region.shard.store().removed().len() {
+            let store = self.region.shard.store();
+            self.stop_awaiting(store.record(store.removed()[place]).id);
             if let Some(index) = self.roster.at(self.region.shard.store().removed()[place]) {
                 self.totals.counters.kicks += 1;
                 self.count_unheard(

@@ -9,11 +9,13 @@
 //! | effects going back | the same |
 //! | one per frame of history, newest first | id, position, stride, hitbox, group, a one |
 
+use std::ops::Range;
+
 use tickmesh_wire::bits::{BitReader, BitSink, Malformed};
 
 use super::history::Target;
-use super::{Envelope, Mail, Record, Shard};
-use crate::{Data, Game, Tick};
+use super::{Envelope, Mail, Record, Shard, Vitals};
+use crate::{Data, EntityId, Game, Tick};
 
 /// Where a restored entity belongs, as one shard sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,9 +28,33 @@ pub enum Residence {
     Elsewhere,
 }
 
+/// Whose an avatar is. The world does not know, so this is saved beside a checkpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Owner {
+    /// The player's account.
+    pub client_id: u64,
+    /// The avatar.
+    pub avatar: EntityId,
+}
+
 impl<G: Game> Shard<G> {
+    /// About how many bytes [`Shard::save`] writes: rather more, unless the game's vectors and strings are long.
+    pub fn estimate_saved_bytes(&self) -> usize {
+        let entity = 9 + Vitals::MAX_BITS.div_ceil(8) + size_of::<G::Entity>();
+        let effects = self.mailroom.arrived.len() + self.mailroom.returning.len();
+        let targets: usize = self.past.history.frames().map(|frame| frame.targets.len()).sum();
+        64 + self.past.store.owned_count() * entity
+            + effects * size_of::<Envelope<G::Effect>>()
+            + targets * (Target::MAX_BITS + 1).div_ceil(8)
+    }
+
     /// Writes this shard's part of a checkpoint. The parts of all shards hold everything exactly once.
     pub fn save<S: BitSink>(&self, out: &mut S) {
+        self.save_recent(usize::MAX, out);
+    }
+
+    /// Like [`Shard::save`], with only the newest `frames` of history. [`Shard::save_ahead`] gives the others.
+    pub fn save_recent<S: BitSink>(&self, frames: usize, out: &mut S) {
         put_list(out, self.past.store.owned(), |(_, record), out| {
             record.id.pack(out);
             record.role.pack(out);
@@ -38,8 +64,23 @@ impl<G: Game> Shard<G> {
         let arrived = self.mailroom.arrived.iter().filter(|(_, broadcast)| self.lead || !broadcast);
         put_list(out, arrived, |(envelope, _), out| envelope.pack(out));
         put_list(out, self.mailroom.returning.iter().filter(|_| self.lead), Envelope::pack);
-        for frame in self.past.history.frames() {
-            put_list(out, frame.targets.iter().filter(|target| target.owned), Target::pack);
+        self.save_history(0..frames, out);
+    }
+
+    /// Writes a part for a checkpoint that is `ages.start` ticks away. It holds only the frames of history that will
+    /// then have these `ages`, which no tick can change any more.
+    pub fn save_ahead(&self, ages: Range<usize>, out: &mut impl BitSink) {
+        // No entities, and neither kind of effect.
+        out.put(0, 3);
+        self.save_history(ages, out);
+    }
+
+    fn save_history(&self, ages: Range<usize>, out: &mut impl BitSink) {
+        let mut frames = self.past.history.frames();
+        for age in 0..self.past.history.frames().count() {
+            let targets =
+                ages.contains(&age).then(|| frames.next()).flatten().map_or(&[][..], |it| &it.targets);
+            put_list(out, targets.iter().filter(|target| target.owned), Target::pack);
         }
     }
 

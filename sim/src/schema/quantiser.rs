@@ -2,7 +2,7 @@
 
 use tickmesh_wire::bits::{BitReader, BitSink, Malformed, bits_for};
 
-use super::reflect::{Number, Type};
+use super::reflect::{Number, Scalar, Type};
 use crate::{Angle, Data, Fixed, Vec3};
 
 /// A type that can be given a `range` or `precision_bits`: one number, or three.
@@ -128,6 +128,23 @@ impl Quantiser {
             None => 0,
         };
         Self { min, max, dropped_bits, wraps: T::WRAPS }
+    }
+
+    /// The least and the greatest raw value, and the low bits that packing drops.
+    pub const fn steps(self) -> (i64, i64, u32) {
+        (self.min, self.max, self.dropped_bits)
+    }
+
+    /// From what [`Quantiser::steps`] gave, if that suits `scalar`.
+    pub fn from_steps(scalar: Scalar, (min, max, dropped_bits): (i64, i64, u32)) -> Option<Self> {
+        let (least, most) = Number::plain(scalar).limits();
+        let fits = scalar.bits() <= 32 && least <= min.into() && min <= max && most >= max.into();
+        (fits && dropped_bits <= 16).then_some(Self {
+            min,
+            max,
+            dropped_bits,
+            wraps: scalar == Scalar::Angle,
+        })
     }
 
     /// The same range at full precision.

@@ -1,0 +1,258 @@
+//! Writing a state directory: ticks go to the newest segment, and each checkpoint begins another.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use tickmesh_sim::engine::{Genesis, Owner, Schema};
+use tickmesh_sim::{Game, Tick};
+
+use super::{Segment, Sidecar, StateDirectory};
+use crate::writer::{QUEUE_BYTES, Synced, Writer};
+use crate::{Checkpoint, Error, Header, TickEntry};
+
+/// A quarter of the promised second, which leaves the rest for a large checkpoint and a slow sync.
+const FLUSH_INTERVAL: Duration = Duration::from_millis(250);
+
+/// The world at the end of a tick, for a segment to start from.
+#[derive(Debug)]
+pub struct Snapshot {
+    tick: Tick,
+    hash: u64,
+    body: Vec<u8>,
+    owners: Vec<Owner>,
+}
+
+impl Snapshot {
+    /// From the world hash, each worker's part, and whose the avatars are.
+    pub fn new<'a>(tick: Tick, hash: u64, parts: impl Iterator<Item = &'a [u8]>, owners: Vec<Owner>) -> Self {
+        Self { tick, hash, body: Checkpoint::encode(parts), owners }
+    }
+}
+
+/// A change in whether the world is being saved.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Notice {
+    /// Nothing is saved until a later checkpoint is, for this reason.
+    Stopped(String),
+    /// The checkpoint of this tick has been saved, and ends a stop.
+    Resumed(Tick),
+}
+
+enum Job {
+    Tick(Vec<u8>),
+    Checkpoint(Snapshot),
+    /// The queue was full, and ticks are missing here.
+    Gap,
+}
+
+impl Job {
+    fn cost(&self) -> usize {
+        match self {
+            Self::Tick(bytes) => bytes.len() + 64,
+            Self::Checkpoint(_) => QUEUE_BYTES / 4,
+            Self::Gap => 0,
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+struct Gauges {
+    queued_bytes: AtomicUsize,
+    unsaved_ticks: AtomicU64,
+}
+
+/// Keeps a state directory current from a thread of its own, so that the disk never holds up the caller.
+///
+/// A failed write or a full queue stops the saving, and the next checkpoint starts it again.
+#[derive(Debug)]
+pub struct Journal {
+    jobs: Sender<Job>,
+    notices: Receiver<Notice>,
+    gauges: Arc<Gauges>,
+    is_skipping: bool,
+    thread: JoinHandle<Result<(), String>>,
+}
+
+impl Journal {
+    /// Returns once a new segment is on the disk. It starts from `genesis`, or from a world that was `restored`
+    /// at that tick from the segment with the given number.
+    ///
+    /// # Errors
+    /// The system's refusal.
+    pub fn start<G: Game>(
+        directory: StateDirectory,
+        genesis: &Genesis,
+        writer_version: &str,
+        restored: Option<(u64, Snapshot)>,
+    ) -> io::Result<Self> {
+        let ((jobs, queue), (notify, notices), gauges) = (channel(), channel(), Arc::default());
+        let (newest, snapshot) = restored.unzip();
+        let mut scribe = Scribe {
+            directory,
+            header: Header::new::<G>(genesis, writer_version),
+            sidecar: Sidecar {
+                tick: genesis.tick,
+                hash: None,
+                owners: Vec::new(),
+                schema: Schema::of::<G>(),
+            },
+            newest,
+            writer: None,
+            failure: None,
+            gauges: Arc::clone(&gauges),
+            notify,
+        };
+        scribe.begin_segment(snapshot)?;
+        let thread = thread::Builder::new().name("journal".into()).spawn(move || scribe.run(&queue))?;
+        Ok(Self { jobs, notices, gauges, is_skipping: false, thread })
+    }
+
+    /// Saves the next tick: the world hash after it, and each worker's packed commands.
+    pub fn save_tick<'a>(&mut self, hash: u64, commands: impl Iterator<Item = &'a [u8]>) {
+        if !self.is_skipping && self.has_room() {
+            return self.send(Job::Tick(TickEntry::encode(hash, commands)));
+        }
+        self.gauges.unsaved_ticks.fetch_add(1, Ordering::Relaxed);
+        if !std::mem::replace(&mut self.is_skipping, true) {
+            self.send(Job::Gap);
+        }
+    }
+
+    /// Begins a segment with the world after the last tick. With the queue full, it does not.
+    pub fn save_checkpoint(&mut self, snapshot: Snapshot) {
+        if self.has_room() {
+            self.is_skipping = false;
+            self.send(Job::Checkpoint(snapshot));
+        }
+    }
+
+    /// What the operator should be told, if anything.
+    pub fn poll_notice(&self) -> Option<Notice> {
+        self.notices.try_recv().ok()
+    }
+
+    /// Ticks that came while the saving had stopped.
+    pub fn unsaved_ticks(&self) -> u64 {
+        self.gauges.unsaved_ticks.load(Ordering::Relaxed)
+    }
+
+    /// Waits until everything is on the disk, and unlocks the directory.
+    ///
+    /// # Errors
+    /// [`Error::Stopped`], if the last ticks were not saved.
+    pub fn finish(self) -> Result<(), Error> {
+        drop(self.jobs);
+        self.thread.join().unwrap_or_else(|_| Err("its thread panicked".into())).map_err(Error::Stopped)
+    }
+
+    fn has_room(&self) -> bool {
+        self.gauges.queued_bytes.load(Ordering::Relaxed) < QUEUE_BYTES
+    }
+
+    fn send(&self, job: Job) {
+        self.gauges.queued_bytes.fetch_add(job.cost(), Ordering::Relaxed);
+        // The thread goes only by a panic, which `finish` reports.
+        let _ = self.jobs.send(job);
+    }
+}
+
+/// The journal's thread.
+struct Scribe {
+    directory: StateDirectory,
+    header: Header,
+    sidecar: Sidecar,
+    /// The last segment that is known to be sound.
+    newest: Option<u64>,
+    writer: Option<Writer<Synced>>,
+    failure: Option<String>,
+    gauges: Arc<Gauges>,
+    notify: Sender<Notice>,
+}
+
+impl Scribe {
+    fn run(mut self, jobs: &Receiver<Job>) -> Result<(), String> {
+        loop {
+            let next = self.writer.as_mut().map_or_else(|| Ok(jobs.recv().ok()), |it| it.next_job(jobs));
+            match next {
+                Ok(Some(job)) => self.work(job),
+                Ok(None) => break,
+                Err(error) => self.stop(format!("cannot write: {error}")),
+            }
+        }
+        self.end_segment();
+        self.failure.map_or(Ok(()), Err)
+    }
+
+    fn work(&mut self, job: Job) {
+        self.gauges.queued_bytes.fetch_sub(job.cost(), Ordering::Relaxed);
+        match (job, &mut self.writer) {
+            (Job::Tick(bytes), Some(writer)) => writer.add_tick(&bytes),
+            (Job::Tick(_), None) => _ = self.gauges.unsaved_ticks.fetch_add(1, Ordering::Relaxed),
+            (Job::Gap, _) => {
+                self.end_segment();
+                self.stop("the disk is too slow: the queue was full".into());
+            }
+            (Job::Checkpoint(snapshot), _) => {
+                self.end_segment();
+                match self.begin_segment(Some(snapshot)) {
+                    Err(error) => self.stop(format!("cannot write a checkpoint: {error}")),
+                    Ok(()) if self.failure.take().is_some() => self.tell(Notice::Resumed(self.sidecar.tick)),
+                    Ok(()) => {}
+                }
+            }
+        }
+    }
+
+    fn end_segment(&mut self) {
+        if let Some(Err(error)) = self.writer.take().map(|mut writer| writer.end()) {
+            self.stop(format!("cannot write: {error}"));
+        }
+    }
+
+    fn begin_segment(&mut self, snapshot: Option<Snapshot>) -> io::Result<()> {
+        let segment = self.directory.next_segment()?;
+        let writer = self.draft(&segment, snapshot).inspect_err(|_| {
+            // On a full disk, it holds room that others need.
+            let _ = fs::remove_file(segment.draft());
+        })?;
+        self.directory.sync()?;
+        fs::rename(segment.draft(), &segment.recording)?;
+        self.directory.sync()?;
+        self.writer = Some(writer);
+        let before = self.newest.replace(segment.number);
+        // A file that will not go is no reason to stop saving, and the next segment tries again.
+        let _ = self.directory.prune([before, self.newest]);
+        Ok(())
+    }
+
+    fn draft(&mut self, segment: &Segment, snapshot: Option<Snapshot>) -> io::Result<Writer<Synced>> {
+        let checkpoint = snapshot.map(|Snapshot { tick, hash, body, owners }| {
+            (self.sidecar.tick, self.sidecar.hash, self.sidecar.owners) = (tick, Some(hash), owners);
+            body
+        });
+        let mut file = File::create(&segment.sidecar)?;
+        file.write_all(self.sidecar.encode().as_bytes())?;
+        file.sync_data()?;
+        self.header.genesis.tick = self.sidecar.tick;
+        let file = Synced::new(File::create(segment.draft())?)?;
+        let mut writer = Writer::start(file, &self.header, FLUSH_INTERVAL)?;
+        checkpoint.map_or(Ok(()), |body| writer.add_checkpoint(&body)).map(|()| writer)
+    }
+
+    fn stop(&mut self, reason: String) {
+        self.writer = None;
+        if self.failure.replace(reason.clone()).is_none() {
+            self.tell(Notice::Stopped(reason));
+        }
+    }
+
+    fn tell(&self, notice: Notice) {
+        // A journal that has gone has nobody to tell.
+        let _ = self.notify.send(notice);
+    }
+}

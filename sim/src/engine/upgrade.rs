@@ -1,0 +1,205 @@
+//! Reading checkpoints and commands that were saved by a build of the game with other types.
+
+use std::collections::BTreeSet;
+use std::marker::PhantomData;
+
+use tickmesh_wire::bits::{BitBuffer, BitReader, BitSink, Malformed};
+
+use super::history::Target;
+use super::{Action, Command, Envelope, Genesis, Rewind, Role, Rules, Vitals};
+use crate::schema::from_bytes;
+use crate::schema::migrate::{Plan, Value, opaque_part};
+use crate::schema::reflect::Type;
+use crate::{Data, EntityId, Game, State};
+
+/// One type of a game.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Shape {
+    /// What [`Data::describe`] says, which tells whether the type has changed.
+    pub text: String,
+    /// What [`Data::reflect`] says, which is enough to read its values if it has.
+    pub ty: Type,
+}
+
+impl Shape {
+    fn of<T: Data>() -> Self {
+        let mut text = String::new();
+        T::describe(&mut text);
+        Self { text, ty: T::reflect() }
+    }
+}
+
+/// The types that a game's checkpoints and commands hold.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Schema {
+    /// [`Game::Entity`].
+    pub entity: Shape,
+    /// [`Game::Input`].
+    pub input: Shape,
+    /// [`Game::Effect`].
+    pub effect: Shape,
+    /// [`Game::Message`].
+    pub message: Shape,
+}
+
+impl Schema {
+    /// This build's.
+    pub fn of<G: Game>() -> Self {
+        Self {
+            entity: Shape::of::<G::Entity>(),
+            input: Shape::of::<G::Input>(),
+            effect: Shape::of::<G::Effect>(),
+            message: Shape::of::<G::Message>(),
+        }
+    }
+}
+
+struct Change {
+    old: Type,
+    new: Type,
+    plan: Plan,
+    defaults: Vec<Value>,
+}
+
+/// Reads a `T` as it was saved.
+struct Converter<T>(Option<Change>, PhantomData<T>);
+
+impl<T: Data> Converter<T> {
+    fn new(name: &str, old: &Shape, defaults: &[T], losses: &mut BTreeSet<String>) -> Result<Self, String> {
+        let Shape { text, ty: new } = Shape::of::<T>();
+        if text == old.text {
+            return Ok(Self(None, PhantomData));
+        }
+        if let Some(part) = opaque_part(&old.ty).or(opaque_part(&new)) {
+            return Err(format!("the game's {name} has changed, and {part} in it has no `Data::reflect`"));
+        }
+        let default = |value: &T| {
+            let mut packed = BitBuffer::default();
+            value.pack(&mut packed);
+            Value::read(&new, &mut BitReader::new(packed.bytes()))
+        };
+        let defaults = defaults.iter().map(default).collect::<Result<_, _>>();
+        let defaults =
+            defaults.map_err(|_| format!("the game's {name} is not packed as `Data::reflect` says"))?;
+        let plan = Plan::new(&old.ty, &new, name, losses);
+        Ok(Self(Some(Change { old: old.ty.clone(), new, plan, defaults }), PhantomData))
+    }
+
+    /// `None` for a value that `T` has no place for.
+    fn read(&self, input: &mut BitReader) -> Result<Option<T>, Malformed> {
+        let Some(Change { old, new, plan, defaults }) = &self.0 else { return T::unpack(input).map(Some) };
+        let Some(value) = plan.apply(&Value::read(old, input)?, defaults) else { return Ok(None) };
+        let mut packed = BitBuffer::default();
+        value.write(new, &mut packed);
+        from_bytes(packed.bytes()).map(Some)
+    }
+}
+
+/// Turns what was saved with one [`Schema`] into what `G` reads.
+///
+/// A new field takes its value from its kind's or the input's `Default`, and is otherwise zero or empty. An entity,
+/// effect or message of a variant that is gone is dropped.
+pub struct Upgrade<G: Game> {
+    entity: Converter<G::Entity>,
+    input: Converter<G::Input>,
+    effect: Converter<G::Effect>,
+    message: Converter<G::Message>,
+    losses: BTreeSet<String>,
+}
+
+impl<G: Game> Upgrade<G> {
+    /// From the `saved` types, which may be this build's own.
+    ///
+    /// # Errors
+    /// A sentence that names a type which has changed, and does not say how it is packed.
+    pub fn new(saved: &Schema) -> Result<Self, String> {
+        let blanks: Vec<_> = (0..G::Entity::KINDS).filter_map(G::Entity::blank).collect();
+        let mut losses = BTreeSet::new();
+        Ok(Self {
+            entity: Converter::new("Entity", &saved.entity, &blanks, &mut losses)?,
+            input: Converter::new("Input", &saved.input, &[G::Input::default()], &mut losses)?,
+            effect: Converter::new("Effect", &saved.effect, &[], &mut losses)?,
+            message: Converter::new("Message", &saved.message, &[], &mut losses)?,
+            losses,
+        })
+    }
+
+    /// Whether any of the types has changed.
+    pub fn is_needed(&self) -> bool {
+        [&self.entity.0, &self.input.0, &self.effect.0, &self.message.0].iter().any(|change| change.is_some())
+    }
+
+    /// A sentence for each saved field or variant that this build cannot hold in full.
+    pub fn losses(&self) -> impl Iterator<Item = &str> {
+        self.losses.iter().map(String::as_str)
+    }
+
+    /// One part of a checkpoint, as this build would have saved it.
+    ///
+    /// # Errors
+    /// If it is not a part with the saved types and this genesis.
+    pub fn part(&self, part: &[u8], rules: &Rules<G>, genesis: &Genesis) -> Result<Vec<u8>, Malformed> {
+        let (input, mut out) = (&mut BitReader::new(part), BitBuffer::with_capacity(part.len()));
+        while input.take_bool()? {
+            let (id, role, vitals) = (EntityId::unpack(input)?, Role::unpack(input)?, Vitals::unpack(input)?);
+            if let Some(mut state) = self.entity.read(input)? {
+                rules.conform(&mut state);
+                out.put_bool(true);
+                id.pack(&mut out);
+                role.pack(&mut out);
+                vitals.pack(&mut out);
+                state.pack(&mut out);
+            }
+        }
+        out.put_bool(false);
+        for _list_of_effects in 0..2 {
+            while input.take_bool()? {
+                let Envelope { source, order, target, effect: () } = Envelope::unpack(input)?;
+                if let Some(effect) = self.effect.read(input)? {
+                    out.put_bool(true);
+                    Envelope { source, order, target, effect }.pack(&mut out);
+                }
+            }
+            out.put_bool(false);
+        }
+        for _frame_of_history in 0..=genesis.max_rewind_ticks() {
+            while input.take_bool()? {
+                out.put_bool(true);
+                Target::unpack(input)?.pack(&mut out);
+            }
+            out.put_bool(false);
+        }
+        input.clone().finish().map(|()| out.bytes().to_vec())
+    }
+
+    /// One tick's commands, each padded to whole bytes.
+    ///
+    /// # Errors
+    /// If they are not commands with the saved types.
+    pub fn commands(&self, bytes: &[u8]) -> Result<Vec<Command<G>>, Malformed> {
+        let (mut input, mut commands) = (BitReader::new(bytes), Vec::new());
+        while input.remaining() > 0 {
+            commands.extend(self.command(&mut input)?);
+            input.take((input.remaining() % 8) as u32)?;
+        }
+        Ok(commands)
+    }
+
+    /// Every action that holds one of the game's types needs an arm here.
+    fn command(&self, input: &mut BitReader) -> Result<Option<Command<G>>, Malformed> {
+        let start = input.clone();
+        let entity = EntityId::unpack(input)?;
+        let action = match input.take(8)? {
+            0 => {
+                let rewind = Rewind(u16::unpack(input)?);
+                Some(Action::Input(self.input.read(input)?.unwrap_or_default(), rewind))
+            }
+            3 => self.message.read(input)?.map(Action::Message),
+            _ => {
+                *input = start;
+                return Command::unpack(input).map(Some);
+            }
+        };
+        Ok(action.map(|action| Command { entity, action }))
+    }
+}

@@ -1,0 +1,178 @@
+//! Crash recovery: starting a node from its state directory, and keeping that current.
+
+mod keeper;
+mod saved;
+
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::value_parser;
+use tickmesh_pmd::Port;
+use tickmesh_replay::{Journal, Segment, Snapshot, StateDirectory};
+use tickmesh_shard_workers::{Settings, Worker};
+use tickmesh_sim::Game;
+use tickmesh_sim::engine::{Genesis, Owner};
+
+pub(crate) use self::keeper::Keeper;
+pub use self::saved::{SavedWorld, StateError, read_state};
+use crate::ledger::Ledger;
+use crate::options::WorldOptions;
+use crate::{Failure, cli, output};
+
+const DEFAULT_GRACE_S: u32 = 60;
+
+#[derive(clap::Args, Clone, Debug)]
+#[command(next_help_heading = "Recovery")]
+pub(crate) struct StateOptions {
+    /// Keep the world in this directory, and go on from what is there
+    #[arg(long, value_name = "DIR")]
+    pub state_dir: Option<PathBuf>,
+    /// Fail, in place of starting a new world, if --state-dir holds none
+    #[arg(long)]
+    resume: bool,
+    /// How long after a restart an avatar waits for its player. With 0, avatars also leave when the server stops
+    #[arg(long, value_name = "SECONDS", default_value_t = DEFAULT_GRACE_S, value_parser = value_parser!(u32).range(0..=2_592_000))]
+    rejoin_grace: u32,
+}
+
+/// A locked state directory, and the world in it.
+pub(crate) struct Recovery {
+    directory: StateDirectory,
+    restored: Option<Restored>,
+}
+
+struct Restored {
+    segment: u64,
+    hash: u64,
+    parts: Vec<Vec<u8>>,
+    owners: Vec<Owner>,
+}
+
+impl StateOptions {
+    /// For a benchmark, which must not play in a world that someone wants to keep.
+    pub fn for_new_world(state_dir: Option<&Path>) -> Result<Self, Failure> {
+        if let Some(path) = state_dir
+            && !Segment::list(path).map_err(|error| unusable(path, error))?.is_empty()
+        {
+            let path = path.display();
+            return Err(Failure::usage(format!("{path} holds a world: give a benchmark an empty directory")));
+        }
+        Ok(Self { state_dir: state_dir.map(Path::to_owned), resume: false, rejoin_grace: DEFAULT_GRACE_S })
+    }
+
+    /// Checks the flags and adds them to `settings`. It touches no file.
+    pub fn apply(&self, world: &WorldOptions, settings: &mut Settings) -> Result<(), Failure> {
+        match self.state_dir {
+            None if self.resume => Err(Failure::usage("--resume needs --state-dir, to resume from")),
+            None => Ok(()),
+            Some(_) if settings.rooms.is_some() => {
+                Err(Failure::usage("--state-dir keeps a shared world, and cannot keep rooms: leave it out"))
+            }
+            Some(_) => {
+                settings.journal = Some(world.checkpoint_ticks());
+                settings.rejoin_grace = Some(Duration::from_secs(self.rejoin_grace.into()));
+                Ok(())
+            }
+        }
+    }
+
+    /// Locks the directory, if there is one. If it holds a world, `settings` then start from its seed and tick.
+    pub fn open<G: Game>(
+        &self,
+        world: &WorldOptions,
+        settings: &mut Settings,
+    ) -> Result<Option<Recovery>, Failure> {
+        let Some(path) = &self.state_dir else { return Ok(None) };
+        let nothing = || Failure::new(format!("--resume was given, and {} holds no world", path.display()));
+        if self.resume && !path.exists() {
+            return Err(nothing());
+        }
+        let directory = StateDirectory::lock(path).map_err(|error| unusable(path, error))?;
+        let saved = read_state::<G>(path).map_err(|error| match error {
+            StateError::Incompatible(_) => Failure::usage(error),
+            StateError::Unreadable(_) => Failure::new(error),
+        })?;
+        let Some(saved) = saved else {
+            return if self.resume {
+                Err(nothing())
+            } else {
+                Ok(Some(Recovery { directory, restored: None }))
+            };
+        };
+        let seed = world.seed.unwrap_or(saved.genesis.seed);
+        check_same_world(path, &saved.genesis, &Genesis { seed, ..settings.genesis.clone() })?;
+        saved.warnings.iter().for_each(|warning| output::log(&format!("warning: {warning}")));
+        if !saved.warnings.is_empty() {
+            let copy = directory.keep_copy().map_err(|error| unusable(path, error))?;
+            output::log(&format!("the state as it was is kept in {}", copy.display()));
+        }
+        output::log(&format!(
+            "resumed {} at tick {} with hash {:016x}: {} entities, of which {} wait for their players",
+            path.display(),
+            saved.tick(),
+            saved.hash(),
+            saved.entities().count(),
+            saved.owners.len(),
+        ));
+        settings.genesis = saved.genesis.clone();
+        // A world that has not had its first tick has yet to be populated.
+        let restored = (saved.tick().0 > 0).then(|| Restored {
+            segment: saved.segment,
+            hash: saved.hash(),
+            parts: saved.parts(),
+            owners: saved.owners,
+        });
+        Ok(Some(Recovery { directory, restored }))
+    }
+}
+
+impl Recovery {
+    /// Gives the workers the saved world, and has `ledger` save what becomes of it.
+    pub fn start<G: Game, P: Port>(
+        self,
+        genesis: &Genesis,
+        workers: &mut [Worker<G, P>],
+        ledger: &mut Ledger<G>,
+    ) -> Result<(), Failure> {
+        let (path, mut start) = (self.directory.path().to_owned(), None);
+        if let Some(Restored { segment, hash, parts, owners }) = self.restored {
+            let parts: Vec<_> = parts.iter().map(Vec::as_slice).collect();
+            for worker in workers {
+                worker.restore(&parts, &owners).map_err(|error| unusable(&path, error))?;
+            }
+            ledger.record_start(genesis.tick, &parts);
+            start = Some((segment, Snapshot::new(genesis.tick, hash, parts.into_iter(), owners)));
+        }
+        let journal = Journal::start::<G>(self.directory, genesis, cli::VERSION, start);
+        ledger.keeper = Some(Keeper::new(journal.map_err(|error| unusable(&path, error))?, path, genesis));
+        Ok(())
+    }
+}
+
+fn unusable(path: &Path, error: impl Display) -> Failure {
+    Failure::new(format!("cannot use the state directory {}: {error}", path.display()))
+}
+
+fn check_same_world(path: &Path, saved: &Genesis, wanted: &Genesis) -> Result<(), Failure> {
+    let flags = |Genesis { setup, seed, tick: _, max_rewind_ms }: &Genesis| {
+        [
+            format!("--workload {}", setup.workload),
+            format!("--players {}", setup.players),
+            format!("--tick-hz {}", setup.tick_hz),
+            format!("--max-rewind-ms {max_rewind_ms}"),
+            format!("--seed {seed}"),
+        ]
+    };
+    let pairs = flags(saved).into_iter().zip(flags(wanted));
+    let (saved, wanted): (Vec<_>, Vec<_>) = pairs.filter(|(saved, wanted)| saved != wanted).unzip();
+    if saved.is_empty() {
+        return Ok(());
+    }
+    Err(Failure::usage(format!(
+        "the world in {} was set up with {}, not {}: use the same, or an empty directory for a new world",
+        path.display(),
+        saved.join(" "),
+        wanted.join(" "),
+    )))
+}

@@ -1,0 +1,204 @@
+//! Reading a state directory: the newest sound checkpoint, and then its log.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+use std::path::Path;
+
+use tickmesh_replay::{Entry, Error, Reader, Segment, Sidecar};
+use tickmesh_shard_workers::Cluster;
+use tickmesh_sim::engine::{Action, Envelope, Genesis, Owner, Record, Shard, Upgrade};
+use tickmesh_sim::{Game, Tick};
+
+use crate::replay::panics::guard;
+use crate::replay::text::printable;
+
+/// A world at the last tick that reached its state directory.
+pub struct SavedWorld<G: Game> {
+    /// What it was set up with. The tick is the last that was saved.
+    pub genesis: Genesis,
+    /// Whose the avatars are, in order of avatar.
+    pub owners: Vec<Owner>,
+    /// A sentence for each way in which it is not the world that was saved: by damage, or a changed game.
+    pub warnings: Vec<String>,
+    pub(super) segment: u64,
+    world: Cluster<G>,
+}
+
+impl<G: Game> SavedWorld<G> {
+    /// The last tick that was saved.
+    pub fn tick(&self) -> Tick {
+        self.genesis.tick
+    }
+
+    /// The world hash.
+    pub fn hash(&self) -> u64 {
+        self.world.hash()
+    }
+
+    /// Every entity, in order of id.
+    pub fn entities(&self) -> impl Iterator<Item = &Record<G::Entity>> {
+        self.world.entities().into_iter()
+    }
+
+    /// Every effect in flight, be it to its target or back to its source.
+    pub fn pending_effects(&self) -> impl Iterator<Item = &Envelope<G::Effect>> {
+        self.world.shards().flat_map(Shard::pending_effects)
+    }
+
+    /// The world as the parts of a checkpoint.
+    pub fn parts(&self) -> Vec<Vec<u8>> {
+        self.world.save()
+    }
+}
+
+/// Why a state directory gives no world. Each holds a sentence that names the file and the cause.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum StateError {
+    /// It is of another game or format, or of types that cannot be converted.
+    Incompatible(String),
+    /// It cannot be read, or no segment is sound.
+    Unreadable(String),
+}
+
+impl Display for StateError {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::Incompatible(message) | Self::Unreadable(message)) = self;
+        formatter.write_str(message)
+    }
+}
+
+impl std::error::Error for StateError {}
+
+/// Reads the world in a state directory, if there is one. It locks and changes nothing, and calls no
+/// [`Game::persist`], so a server may be using the directory meanwhile.
+///
+/// # Errors
+/// If the directory holds a world that cannot be rebuilt.
+pub fn read_state<G: Game>(directory: &Path) -> Result<Option<SavedWorld<G>>, StateError> {
+    let mut faults = Vec::new();
+    for segment in Segment::list(directory).map_err(|error| unreadable(directory, error))? {
+        match read_segment(&segment) {
+            Ok(mut saved) => {
+                let fallback = |fault| format!("{fault}; going on from the segment before it");
+                saved.warnings.splice(..0, faults.into_iter().map(fallback));
+                return Ok(Some(saved));
+            }
+            Err(StateError::Unreadable(fault)) => faults.push(fault),
+            // An older segment would put the world back for no fault of the newer.
+            Err(incompatible) => return Err(incompatible),
+        }
+    }
+    if faults.is_empty() {
+        return Ok(None);
+    }
+    Err(StateError::Unreadable(format!(
+        "no world can be restored from {}: {}. Put a backup there, or use an empty directory for a new world",
+        directory.display(),
+        faults.join("; ")
+    )))
+}
+
+fn describe(path: &Path, what: impl Display) -> String {
+    format!("{}: {}", path.display(), printable(&what.to_string()))
+}
+
+fn unreadable(path: &Path, error: impl Display) -> StateError {
+    StateError::Unreadable(describe(path, error))
+}
+
+fn classify(path: &Path, error: Error) -> StateError {
+    match error {
+        Error::OtherVersion(_) | Error::OtherSidecarVersion(_) | Error::OtherGame { .. } => {
+            StateError::Incompatible(format!("{}: {error}", path.display()))
+        }
+        _ => unreadable(path, error),
+    }
+}
+
+fn read_segment<G: Game>(segment: &Segment) -> Result<SavedWorld<G>, StateError> {
+    let path = &segment.recording;
+    let incompatible = |reason: String| StateError::Incompatible(describe(path, reason));
+    let mut reader = Reader::open(path).map_err(|error| classify(path, error))?;
+    if let Err(error @ Error::OtherGame { .. }) = reader.header().check::<G>() {
+        return Err(classify(path, error));
+    }
+    let sidecar = Sidecar::read(&segment.sidecar).map_err(|error| classify(&segment.sidecar, error))?;
+    let genesis = reader.header().genesis.clone();
+    if sidecar.tick != genesis.tick {
+        return Err(unreadable(&segment.sidecar, "it belongs to another recording"));
+    }
+    let rules = guard(genesis.tick, || genesis.rules::<G>()).flatten().map_err(incompatible)?;
+    let upgrade = Upgrade::<G>::new(&sidecar.schema).map_err(incompatible)?;
+
+    let world = match sidecar.hash.and_then(|_| reader.next()) {
+        None if sidecar.hash.is_none() => Cluster::new(&rules, &genesis, 1),
+        Some(Ok(Entry::Checkpoint(checkpoint))) => {
+            let restore = || {
+                let parts = checkpoint.parts().into_iter().map(|part| upgrade.part(part, &rules, &genesis));
+                let parts = parts.collect::<Result<Vec<_>, _>>()?;
+                let parts: Vec<_> = parts.iter().map(Vec::as_slice).collect();
+                Cluster::restore(&rules, &genesis, 1, genesis.tick, &parts)
+            };
+            let restored = guard(genesis.tick, restore).map_err(incompatible)?;
+            restored.map_err(|error| unreadable(path, format!("its checkpoint does not restore: {error}")))?
+        }
+        Some(Err(error)) => return Err(unreadable(path, error)),
+        _ => return Err(unreadable(path, "it does not begin with its checkpoint")),
+    };
+    let mut saved =
+        SavedWorld { genesis, owners: Vec::new(), warnings: Vec::new(), segment: segment.number, world };
+    if upgrade.is_needed() {
+        saved.warnings.push(describe(path, "the game's types have changed, and what is new has its default"));
+        saved.warnings.extend(upgrade.losses().map(printable));
+    }
+    saved.run_log(path, reader, &sidecar, &upgrade).map(|()| saved)
+}
+
+impl<G: Game> SavedWorld<G> {
+    /// Runs every tick up to the end, or to the first that is damaged.
+    fn run_log(
+        &mut self,
+        path: &Path,
+        reader: Reader,
+        sidecar: &Sidecar,
+        upgrade: &Upgrade<G>,
+    ) -> Result<(), StateError> {
+        let world = &mut self.world;
+        let mut owners: BTreeMap<_, _> = sidecar.owners.iter().map(|it| (it.avatar, it.client_id)).collect();
+        let mut diverged = sidecar.hash.filter(|&hash| hash != world.hash()).map(|_| world.tick());
+        for entry in reader {
+            let tick = match entry {
+                Ok(Entry::Tick(entry)) => upgrade.commands(entry.command_bytes()).map(|it| (entry, it)),
+                Ok(Entry::Checkpoint(_)) => continue,
+                Err(Error::Io(error)) => return Err(unreadable(path, error)),
+                Err(damage) => {
+                    self.warnings.push(describe(
+                        path,
+                        format!("{damage}; what follows tick {} is lost", world.tick()),
+                    ));
+                    break;
+                }
+            };
+            let (entry, commands) =
+                tick.map_err(|error| unreadable(path, format!("a command cannot be read: {error}")))?;
+            for command in &commands {
+                if let Action::Join(join) = &command.action {
+                    owners.insert(command.entity, join.client_id);
+                }
+            }
+            let fits = guard(entry.tick, || world.step(commands).is_ok())
+                .map_err(|panic| StateError::Incompatible(describe(path, panic)))?;
+            diverged = diverged.or((!fits || world.hash() != entry.hash).then_some(entry.tick));
+        }
+        // To refuse would keep out the very build that mends a crash.
+        if let Some(tick) = diverged.filter(|_| !upgrade.is_needed()) {
+            let cause = "the game's rules have changed, or it is not deterministic";
+            self.warnings
+                .push(describe(path, format!("from tick {tick} on, the world is not as it was: {cause}")));
+        }
+        owners.retain(|&avatar, _| world.shards().any(|shard| shard.store().find_owned(avatar).is_some()));
+        self.owners = owners.into_iter().map(|(avatar, client_id)| Owner { client_id, avatar }).collect();
+        self.genesis.tick = world.tick();
+        Ok(())
+    }
+}

@@ -1,0 +1,247 @@
+//! A server with a state directory: killed, stopped, damaged and misused.
+
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use tickmesh::{SavedWorld, read_state};
+use tickmesh_arena::Arena;
+use tickmesh_replay::Segment;
+use tickmesh_sim::engine::Role;
+use tickmesh_sim::{Random, Tick};
+
+use crate::player::Player;
+use crate::support::{Home, Process, count, until};
+
+const WORLD: &str = "--workload battle --players 200 --max-clients 100 --state-dir state";
+const BOTS: usize = 20;
+const TICKS_PER_S: u64 = 60;
+
+fn saved(home: &Home) -> SavedWorld<Arena> {
+    read_state(&home.path("state")).unwrap().unwrap()
+}
+
+fn segments(home: &Home) -> Vec<Segment> {
+    Segment::list(&home.path("state")).unwrap()
+}
+
+fn start_bots(home: &Home, server: SocketAddr) -> Process {
+    home.start(&format!("loadgen --server {server} --players {BOTS} --first-client-id 100 --duration 100"))
+}
+
+fn await_owners(home: &Home, owners: usize) {
+    until("the avatars to be saved", || (saved(home).owners.len() == owners).then_some(()));
+}
+
+#[track_caller]
+fn kill(server: Process) {
+    server.signal(libc::SIGKILL);
+    let ran = server.finish();
+    assert_eq!(ran.code, None, "{}", ran.stderr);
+}
+
+#[test]
+fn fifty_kills_at_random_moments_each_lose_at_most_a_second_and_no_avatar() {
+    let (home, mut random) = (Home::new(), Random::new(8));
+    let (server, address) = home.serve(WORLD);
+    let (bots, player) = (start_bots(&home, address), Player::join(&home, address, "--client-id 7"));
+    await_owners(&home, BOTS + 1);
+    kill(server);
+    drop(bots);
+    let (mut before, mut most_lost) = (saved(&home), 0);
+
+    for round in 0..50 {
+        // Close checkpoints put kills inside their writing. Far ones leave the promise to the log alone.
+        let (checkpoint_every, least_ms) = if round % 16 == 1 { (10.0, 1_200) } else { (0.03, 0) };
+        let workers = 1 + random.below(3);
+        let flags = format!("{WORLD} --resume --workers {workers} --checkpoint-every {checkpoint_every}");
+        let mut seen = before.tick();
+        if round % 4 == 0 {
+            let server = home.start(&format!("serve --listen 127.0.0.1:0 --duration 100 {flags}"));
+            thread::sleep(Duration::from_micros(random.below(60_000).into()));
+            kill(server);
+        } else {
+            let (mut server, address) = home.serve(&flags);
+            let line = server.await_line("resumed ");
+            assert!(
+                line.contains(&format!("tick {} with hash {:016x}", before.tick(), before.hash())),
+                "{line}"
+            );
+            let (_bots, mut back) =
+                (start_bots(&home, address), Player::join(&home, address, "--client-id 7"));
+            assert_eq!(back.client.avatar_id(), player.client.avatar_id(), "round {round}");
+            let end = Instant::now() + Duration::from_millis((least_ms + random.below(100)).into());
+            back.play_until("the kill", |_| Instant::now() >= end);
+            kill(server);
+            seen = back.client.mirror().unwrap().tick();
+            assert!(seen > before.tick());
+        }
+        // Without warnings, every tick of the log gave the hash that the killed server had.
+        let after = saved(&home);
+        assert_eq!((&after.warnings[..], &after.owners), (&[][..], &before.owners), "round {round}");
+        assert!(after.tick() >= before.tick() && segments(&home).len() <= 3, "round {round}");
+        most_lost = most_lost.max(seen.since(after.tick()));
+        before = after;
+    }
+    println!("at most {most_lost} ticks were lost");
+    assert!(most_lost <= TICKS_PER_S, "{most_lost} ticks were lost");
+}
+
+#[test]
+fn a_stop_keeps_the_avatars_for_their_players_on_any_number_of_workers() {
+    let home = Home::new();
+    let (server, address) = home.serve(&format!("{WORLD} --workers 2"));
+    let _bots = start_bots(&home, address);
+    await_owners(&home, BOTS);
+    let first = server.stop().json(0);
+    let stopped = saved(&home);
+    assert_eq!((stopped.tick().0, stopped.owners.len()), (count(&first["ticks"]), BOTS));
+    assert_eq!(format!("{:016x}", stopped.hash()), first["world_hash"]);
+
+    let (server, address) =
+        home.serve(&format!("{WORLD} --workers 5 --checkpoint-every 0.4 --record resumed.tmrec"));
+    let _newcomer = Player::join(&home, address, "--client-id 7");
+    home.play(address, BOTS as u64, "--first-client-id 100 --duration 0.5");
+    let second = server.stop().json(0);
+    assert_eq!(second["resumed_tick"], first["ticks"]);
+    assert_eq!(["avatars_reclaimed", "joins"].map(|name| count(&second["counters"][name])), [BOTS as u64, 1]);
+
+    assert_eq!(fs::read_dir(home.path("state")).unwrap().count(), 5, "a lock, and two segments");
+    for file in segments(&home).into_iter().map(|it| it.recording).chain([home.path("resumed.tmrec")]) {
+        let verdict = home.run(&format!("replay verify {} --workers 3 --json", file.display())).json(0);
+        assert_eq!((&verdict["world_hash"], &verdict["cut_off"]), (&second["world_hash"], &false.into()));
+    }
+}
+
+#[test]
+fn an_avatar_whose_player_stays_away_leaves_after_the_grace() {
+    let home = Home::new();
+    let (server, address) = home.serve(WORLD);
+    let (_bots, player) = (start_bots(&home, address), Player::join(&home, address, "--client-id 7"));
+    await_owners(&home, BOTS + 1);
+    kill(server);
+    let killed = saved(&home).tick();
+
+    let (server, address) = home.serve(&format!("{WORLD} --workers 3 --rejoin-grace 1"));
+    await_owners(&home, 0);
+    let emptied = saved(&home);
+    assert!(emptied.tick() >= killed + TICKS_PER_S && emptied.warnings.is_empty());
+    assert!(emptied.entities().all(|record| record.role == Role::Thing));
+    assert_ne!(Player::join(&home, address, "--client-id 7").client.avatar_id(), player.client.avatar_id());
+    assert_eq!(server.stop().json(0)["counters"]["avatars_abandoned"], BOTS + 1);
+
+    assert_eq!(saved(&home).owners.len(), 1);
+    let (server, address) = home.serve(&format!("{WORLD} --rejoin-grace 0"));
+    let _player = Player::join(&home, address, "--client-id 8");
+    server.stop().json(0);
+    assert_eq!(saved(&home).owners, []);
+}
+
+#[test]
+fn damage_costs_only_what_it_touches_and_the_damaged_files_are_kept() {
+    let home = Home::new();
+    let (server, address) = home.serve(WORLD);
+    let _player = Player::join(&home, address, "--client-id 7");
+    until("three frames of ticks", || (saved(&home).tick() > Tick(45)).then_some(()));
+    server.stop().json(0);
+    let (whole, [newest, older]) = (saved(&home), <[_; 2]>::try_from(segments(&home)).unwrap());
+    let flip = |path, from_end: usize| {
+        let mut bytes = fs::read(path).unwrap();
+        *bytes.iter_mut().nth_back(from_end).unwrap() ^= 1;
+        fs::write(path, bytes).unwrap();
+    };
+    // An end frame is 34 bytes.
+    for (file, fault) in [(&newest.sidecar, "fails its checksum"), (&newest.recording, "corrupt in frame 1")]
+    {
+        flip(file, 40);
+        let fallback = saved(&home);
+        assert_eq!((fallback.hash(), &fallback.owners), (whole.hash(), &whole.owners));
+        assert!(fallback.warnings[0].contains(fault), "{:?}", fallback.warnings);
+        flip(file, 40);
+    }
+    flip(&newest.recording, 40);
+    let log = fs::read(&older.recording).unwrap();
+    fs::write(&older.recording, &log[..log.len() - 40]).unwrap();
+    let torn = saved(&home);
+    assert!(torn.tick() < whole.tick() && torn.tick() > Tick(0) && torn.warnings.len() == 1);
+    fs::write(&older.recording, &log).unwrap();
+    flip(&older.recording, 40);
+    assert_eq!((saved(&home).tick(), saved(&home).warnings.len()), (torn.tick(), 2));
+
+    flip(&older.sidecar, 40);
+    home.run(&format!("serve {WORLD}"))
+        .refuses(1, &["no world can be restored", "00002.tmrec", "00001.jsonl"]);
+    flip(&older.sidecar, 40);
+    let damaged = fs::read(&newest.recording).unwrap();
+    let ran = home.serve(WORLD).0.stop();
+    assert_eq!(ran.json(0)["resumed_tick"], torn.tick().0);
+    assert!(ran.stderr.contains("warning: state/segment-00000002.tmrec"), "{}", ran.stderr);
+    assert_eq!(fs::read(home.path("state/before-00000003/segment-00000002.tmrec")).unwrap(), damaged);
+}
+
+#[test]
+fn a_directory_that_does_not_fit_is_refused_and_left_as_it_is() {
+    let home = Home::new();
+    let refuses = |flags: &str, code, words: &[&str]| {
+        home.run(&format!("serve --listen 127.0.0.1:0 --duration 1 {flags}")).refuses(code, words);
+    };
+    refuses("--resume", 2, &["--resume needs --state-dir"]);
+    refuses("--resume --state-dir state", 1, &["state holds no world"]);
+    refuses("--resume --state-dir .", 1, &["holds no world"]);
+    refuses("--game duel --mode rollback --state-dir state", 2, &["cannot keep rooms"]);
+    home.write("file", "");
+    refuses("--state-dir file", 1, &["cannot use the state directory file"]);
+
+    let (server, _) = home.serve(&format!("{WORLD} --seed 5"));
+    refuses(WORLD, 1, &["another server is using it"]);
+    server.stop().json(0);
+    let before = segments(&home);
+    refuses(
+        "--state-dir state",
+        2,
+        &["--workload battle --players 200, not --workload arena --players 1000"],
+    );
+    refuses(&format!("{WORLD} --seed 6"), 2, &["--seed 5, not --seed 6"]);
+    refuses("--game market --state-dir state", 2, &["\"arena\", not \"market\""]);
+    home.run("bench --io socket --players 2 --state-dir state").refuses(2, &["holds a world"]);
+    let sidecar = fs::read_to_string(&before[0].sidecar).unwrap();
+    fs::write(&before[0].sidecar, sidecar.replacen("\"version\":1", "\"version\":2", 1)).unwrap();
+    refuses(WORLD, 2, &["has version 2"]);
+    assert_eq!(segments(&home), before);
+}
+
+#[test]
+fn a_failed_checkpoint_is_reported_and_the_next_mends_it() {
+    let home = Home::new();
+    let obstacle = home.path("state/segment-00000002.jsonl");
+    fs::create_dir_all(&obstacle).unwrap();
+    let (mut server, _) = home.serve(&format!("{WORLD} --checkpoint-every 0.1"));
+    server.await_line("error: the world is not being saved in state");
+    fs::remove_dir(obstacle).unwrap();
+    server.await_line("being saved in state again");
+    let summary = server.stop().json(0);
+    assert!(count(&summary["ticks_unsaved"]) > 0, "{summary}");
+    assert_eq!(saved(&home).tick().0, count(&summary["ticks"]));
+}
+
+#[test]
+fn a_restart_keeps_the_recording_of_a_crash_and_replaces_a_whole_one() {
+    let home = Home::new();
+    let (server, _) = home.serve("--record world.tmrec");
+    until("the header", || tickmesh_replay::read_header(home.path("world.tmrec")).ok());
+    kill(server);
+    let crashed = fs::read(home.path("world.tmrec")).unwrap();
+    for is_after_crash in [true, false] {
+        let ran = home.serve("--record world.tmrec").0.stop();
+        assert_eq!(ran.stderr.contains("world.crashed-"), is_after_crash, "{}", ran.stderr);
+    }
+    assert_eq!(fs::read(home.path("world.crashed-1.tmrec")).unwrap(), crashed);
+}
+
+#[test]
+fn a_benchmark_measures_its_checkpoints() {
+    let flags = "--workload town --players 10 --warm-up 0.1 --duration 0.5 --checkpoint-every 0.1";
+    let summary = Home::new().run(&format!("bench --io socket {flags} --state-dir state --json")).json(0);
+    assert!(count(&summary["checkpoints"]) > 0 && summary["checkpoint_max_ms"].is_number(), "{summary}");
+    assert_eq!((count(&summary["checkpoint_entities"]), count(&summary["ticks_unsaved"])), (60, 0));
+}
