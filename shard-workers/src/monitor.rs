@@ -1,5 +1,7 @@
 //! What workers report each tick, and where their reports come together.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use rtrb::{Consumer, Producer, RingBuffer};
@@ -41,6 +43,14 @@ pub struct Report<G: Game> {
 pub(crate) struct Reporter<G: Game> {
     pub blank: Consumer<Box<Report<G>>>,
     pub filled: Producer<Box<Report<G>>>,
+    checkpoint_request: Arc<AtomicBool>,
+}
+
+impl<G: Game> Reporter<G> {
+    /// Whether a checkpoint has been asked for. One worker gets each request, and tells the others in its mark.
+    pub fn take_checkpoint_request(&self) -> bool {
+        self.checkpoint_request.swap(false, Ordering::Relaxed)
+    }
 }
 
 /// One worker's reports to be read, and their way back.
@@ -51,11 +61,18 @@ pub struct Monitor<G: Game> {
     workers: Vec<Inbox<G>>,
     #[expect(clippy::vec_box, reason = "the boxes go back through the rings")]
     current: Vec<Box<Report<G>>>,
+    checkpoint_request: Arc<AtomicBool>,
 }
 
 impl<G: Game> Monitor<G> {
     pub(crate) fn new() -> Self {
-        Self { workers: Vec::new(), current: Vec::new() }
+        Self { workers: Vec::new(), current: Vec::new(), checkpoint_request: Arc::default() }
+    }
+
+    /// Has every worker report its part of a checkpoint, all at the end of one tick: the next to begin.
+    /// Requests that come before that tick count as one.
+    pub fn request_checkpoint(&self) {
+        self.checkpoint_request.store(true, Ordering::Relaxed);
     }
 
     /// Adds a worker, whose reports start with room for `command_bytes` and `room_events`.
@@ -78,7 +95,7 @@ impl<G: Game> Monitor<G> {
             assert!(read.push(Box::new(report)).is_ok(), "the ring holds every report");
         }
         self.workers.push((to_read, read));
-        Reporter { blank, filled }
+        Reporter { blank, filled, checkpoint_request: Arc::clone(&self.checkpoint_request) }
     }
 
     /// The reports of the next tick, one for each worker, once all are in.

@@ -286,7 +286,8 @@ impl<G: Game, P: Port> Worker<G, P> {
         let stop = self.tend_lobby(clock);
         self.step();
         self.watch.lap(clock, Phase::Step);
-        self.begin_exchange(Mark { stop, slip: self.governor.slip(now - self.due) });
+        let checkpoint = self.reporter.take_checkpoint_request();
+        self.begin_exchange(Mark { stop, checkpoint, slip: self.governor.slip(now - self.due) });
         self.watch.lap(clock, Phase::Exchange);
         Activity::Busy
     }
@@ -309,7 +310,7 @@ impl<G: Game, P: Port> Worker<G, P> {
         let (shard, mut report) =
             (&self.region.shard, self.report.take().expect("a tick begins with a blank report"));
         let ticks_run = shard.tick().since(self.settings.genesis.tick);
-        if self.settings.journal.is_some_and(|period| ticks_run % period == 0) {
+        if self.verdict.checkpoint || self.settings.journal.is_some_and(|period| ticks_run % period == 0) {
             shard.save(report.checkpoint.insert(BitBuffer::default()));
             self.watch.lap(clock, Phase::Exchange);
         }

@@ -23,6 +23,8 @@ use crate::{Clock, Phase};
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Mark {
     pub stop: bool,
+    /// Whether this tick ends with a checkpoint that was asked for.
+    pub checkpoint: bool,
     /// How far to put the schedule back.
     pub slip: Duration,
 }
@@ -132,8 +134,11 @@ impl<G: Game, P: Port> Worker<G, P> {
             }
             (Parcel::Released(_) | Parcel::Moved(..), None) => unreachable!("these go to the first worker"),
             (Parcel::Mark(mark), _) => {
-                self.verdict =
-                    Mark { stop: self.verdict.stop | mark.stop, slip: self.verdict.slip.max(mark.slip) };
+                self.verdict = Mark {
+                    stop: self.verdict.stop | mark.stop,
+                    checkpoint: self.verdict.checkpoint | mark.checkpoint,
+                    slip: self.verdict.slip.max(mark.slip),
+                };
                 return true;
             }
         }
