@@ -99,6 +99,10 @@ if $for_ci; then
     have xdotool || set -- "$@" xdotool
     have cppcheck || set -- "$@" cppcheck
     have c++ || set -- "$@" g++
+    have chromium || set -- "$@" chromium
+    have promtool || set -- "$@" prometheus
+    have tcpdump || set -- "$@" tcpdump
+    have npm || set -- "$@" npm
     have shellcheck || set -- "$@" shellcheck
     python3 -c 'import ensurepip' 2>/dev/null || set -- "$@" python3-venv
 fi

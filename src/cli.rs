@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tickmesh_sim::Game;
 
-use crate::commands::{bench, loadgen, serve, simulate};
+use crate::commands::{bench, loadgen, serve, simulate, top};
 use crate::determinism::DeterminismArgs;
 use crate::doctor::DoctorArgs;
 use crate::replay::ReplayCommand;
@@ -33,6 +33,8 @@ const EXIT_STATUS: &str =
 enum Command {
     /// Run the server
     Serve(Box<serve::ServeArgs>),
+    /// Watch a running server in the terminal
+    Top(top::TopArgs),
     /// Make the key that a server and its backend share
     Keygen(keys::KeygenArgs),
     /// Issue one connect token, in base64
@@ -73,6 +75,7 @@ impl Command {
     fn run<G: Game>(self) -> Result<(), Failure> {
         match self {
             Self::Serve(arguments) => arguments.run::<G>(),
+            Self::Top(arguments) => arguments.run(),
             Self::Keygen(arguments) => arguments.run(),
             Self::Token(arguments) => arguments.run(),
             Self::Loadgen(arguments) => arguments.run::<G>(),

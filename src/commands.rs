@@ -1,4 +1,4 @@
-//! The commands that run a world, one to a file.
+//! The commands that run or watch a world, one to a file.
 
 pub mod bench;
 pub mod blast;
@@ -7,3 +7,4 @@ pub mod loadgen;
 pub mod search;
 pub mod serve;
 pub mod simulate;
+pub mod top;

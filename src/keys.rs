@@ -53,9 +53,7 @@ impl AccessOptions {
         })?;
         let key = PrivateKey::from_hex(&text)
             .map_err(|error| Failure::usage(format!("{name}: {error}. `tickmesh keygen` makes one")))?;
-        if path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o004 != 0) {
-            output::log(&format!("warning: every user can read {name}; run `chmod 600 {name}`"));
-        }
+        warn_if_public(path);
         Ok(key)
     }
 
@@ -69,7 +67,13 @@ impl AccessOptions {
     }
 }
 
-fn make_key(path: &Path) -> Result<(), Failure> {
+pub(crate) fn warn_if_public(path: &Path) {
+    if path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o004 != 0) {
+        output::log(&format!("warning: every user can read {0}; run `chmod 600 {0}`", path.display()));
+    }
+}
+
+pub(crate) fn make_key(path: &Path) -> Result<(), Failure> {
     let (key, name) = (PrivateKey::from_bytes(entropy()?), path.display());
     let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path).map_err(|error| {
         Failure::new(match error.kind() {

@@ -44,7 +44,7 @@ impl Window {
 type Letter<G> = (Tick, EntityId, <G as Game>::Outbox);
 
 pub(crate) struct Ledger<G: Game> {
-    monitor: Monitor<G>,
+    pub monitor: Monitor<G>,
     game: Arc<G>,
     recorder: Option<Recorder>,
     recording_failed: bool,
@@ -54,6 +54,13 @@ pub(crate) struct Ledger<G: Game> {
     pub matches: Option<Matches<G>>,
     pub ticks: u64,
     pub hash: u64,
+    /// The last tick, and the last that had a checkpoint.
+    pub tick: Tick,
+    pub checkpoint: Option<Tick>,
+    /// Whether the node is sending its players away.
+    pub is_closing: bool,
+    /// Each tick's latency, if someone keeps taking them.
+    pub latencies: Option<Vec<Duration>>,
     /// Each worker's latest totals.
     pub totals: Vec<Totals>,
     /// Players before the node began to send them away.
@@ -74,6 +81,10 @@ impl<G: Game> Ledger<G> {
             matches: None,
             ticks: 0,
             hash: 0,
+            tick: Tick::default(),
+            checkpoint: None,
+            is_closing: false,
+            latencies: None,
             window: Window::new(Duration::ZERO, totals.clone()),
             totals,
             players: 0,
@@ -120,6 +131,8 @@ impl<G: Game> Ledger<G> {
         while let Some(reports) = self.monitor.poll() {
             let tick = reports[0].tick;
             self.ticks += 1;
+            (self.tick, self.is_closing) = (tick, reports[0].closing);
+            self.checkpoint = reports[0].checkpoint.as_ref().map(|_| tick).or(self.checkpoint);
             self.hash = reports.iter().map(|report| report.hash).fold(0, u64::wrapping_add);
             self.totals.iter_mut().zip(&*reports).for_each(|(totals, report)| *totals = report.totals);
             if let Some(recorder) = &mut self.recorder {
@@ -142,6 +155,7 @@ impl<G: Game> Ledger<G> {
                     (&mut self.window, reports.iter().map(|report| report.latency).max().unwrap_or_default());
                 self.players = self.totals.iter().map(|totals| totals.players).sum();
                 window.ticks += 1;
+                self.latencies.iter_mut().for_each(|latencies| latencies.push(latency));
                 window.latency_us.saturating_record(latency.as_micros() as u64);
                 window.max_update_age = reports
                     .iter()

@@ -4,6 +4,7 @@
 //! `serve`, `loadgen`, `bench`, `simulate`, `replay` and the rest. [`Simulation`] runs the same server and real
 //! clients inside a test.
 
+mod admin;
 mod cli;
 mod commands;
 mod config;

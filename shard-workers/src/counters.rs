@@ -8,15 +8,18 @@ use tickmesh_wire::Reject;
 use crate::Phase;
 
 macro_rules! counters {
-    (events { $($(#[$event_doc:meta])* $event:ident,)* } drops { $($(#[$drop_doc:meta])* $drop:ident,)* }) => {
+    (events { $($(#[doc = $event_doc:literal])* $event:ident,)* } drops { $($(#[$drop_doc:meta])* $drop:ident,)* }) => {
         /// A worker's own totals since it started.
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
         pub struct Counters {
-            $($(#[$event_doc])* pub $event: u64,)*
+            $($(#[doc = $event_doc])* pub $event: u64,)*
             $($(#[$drop_doc])* pub $drop: u64,)*
         }
 
         impl Counters {
+            /// What each of [`Counters::events`] means, in the same order.
+            pub const MEANINGS: &[&str] = &[$(concat!($($event_doc),*).trim_ascii()),*];
+
             /// Each count of something other than a drop, with its name.
             pub fn events(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
                 [$((stringify!($event), self.$event)),*].into_iter()
@@ -57,7 +60,7 @@ counters! {
         takeovers,
         /// Sessions that moved to another address.
         rebinds,
-        /// Clients turned away because the server was full.
+        /// Clients turned away because the server was full, or draining.
         denied,
         /// Clients refused for their version or schema, or by the game.
         refused,
@@ -65,7 +68,7 @@ counters! {
         disconnects,
         /// Sessions that ended in silence.
         timeouts,
-        /// Sessions ended because the game despawned the avatar, or reliable messages overflowed.
+        /// Sessions ended because the game despawned the avatar, reliable messages overflowed, or an operator said so.
         kicks,
         /// Inputs applied as they came.
         inputs_applied,

@@ -7,6 +7,7 @@
 
 mod clock;
 mod cluster;
+mod console;
 mod counters;
 mod monitor;
 mod node;
@@ -15,16 +16,20 @@ mod rings;
 mod room;
 mod session;
 mod settings;
+mod tap;
 mod thread;
 mod worker;
 mod world;
 
 pub use clock::{Clock, Phase, SystemClock};
 pub use cluster::Cluster;
+pub use console::{ClientState, Console, Drain, Errand, Label, Receipt, RoomPlace};
 pub use counters::{Counters, Totals};
 pub use monitor::{Monitor, Report};
 pub use node::{Node, Stopper};
 pub use room::{Desync as RoomDesync, RoomEvent, RoomSettings, Testimony};
 pub use settings::{Access, Bounds, Detail, MAX_WORKERS, RateLimits, Settings};
+pub use tap::{Sighting, Tap};
 pub use thread::{Manners, run_worker};
 pub use worker::{Activity, Desync, Worker};
+pub use world::{Atlas, Chart, Crossings, Dot};

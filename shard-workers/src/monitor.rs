@@ -8,7 +8,8 @@ use rtrb::{Consumer, Producer, RingBuffer};
 use tickmesh_sim::{EntityId, Game, Tick};
 use tickmesh_wire::bits::BitBuffer;
 
-use crate::{Desync, RoomEvent, Totals};
+use crate::console::Hatch;
+use crate::{Console, Desync, Drain, RoomEvent, Totals};
 
 /// The reports that one worker can have unread. With none left it waits, since a report cannot be dropped.
 const REPORTS: usize = 256;
@@ -43,6 +44,7 @@ pub struct Report<G: Game> {
 pub(crate) struct Reporter<G: Game> {
     pub blank: Consumer<Box<Report<G>>>,
     pub filled: Producer<Box<Report<G>>>,
+    pub hatch: Hatch,
     checkpoint_request: Arc<AtomicBool>,
 }
 
@@ -61,12 +63,20 @@ pub struct Monitor<G: Game> {
     workers: Vec<Inbox<G>>,
     #[expect(clippy::vec_box, reason = "the boxes go back through the rings")]
     current: Vec<Box<Report<G>>>,
+    console: Option<Console>,
+    drain: Drain,
     checkpoint_request: Arc<AtomicBool>,
 }
 
 impl<G: Game> Monitor<G> {
     pub(crate) fn new() -> Self {
-        Self { workers: Vec::new(), current: Vec::new(), checkpoint_request: Arc::default() }
+        Self {
+            workers: Vec::new(),
+            current: Vec::new(),
+            console: Some(Console::default()),
+            drain: Drain::default(),
+            checkpoint_request: Arc::default(),
+        }
     }
 
     /// Has every worker report its part of a checkpoint, all at the end of one tick: the next to begin.
@@ -95,7 +105,18 @@ impl<G: Game> Monitor<G> {
             assert!(read.push(Box::new(report)).is_ok(), "the ring holds every report");
         }
         self.workers.push((to_read, read));
-        Reporter { blank, filled, checkpoint_request: Arc::clone(&self.checkpoint_request) }
+        let hatch = self.console.as_mut().expect("workers are added first").add_worker(&self.drain);
+        Reporter { hatch, blank, filled, checkpoint_request: Arc::clone(&self.checkpoint_request) }
+    }
+
+    /// The way to send the workers errands. There is only one.
+    pub fn take_console(&mut self) -> Option<Console> {
+        self.console.take()
+    }
+
+    /// The node's one flag for draining.
+    pub fn drain(&self) -> &Drain {
+        &self.drain
     }
 
     /// The reports of the next tick, one for each worker, once all are in.

@@ -14,10 +14,10 @@ use tickmesh_sim::engine::{Rewind, Slot};
 use tickmesh_sim::{EntityId, Game, Join, Tick};
 use tickmesh_wire::bits::BitReader;
 use tickmesh_wire::cache::prefetch;
-use tickmesh_wire::{ClientIndex, Hello, Link, Sequence};
+use tickmesh_wire::{ClientIndex, Hello, Link, Rates, Sequence};
 
 use crate::worker::Suspicion;
-use crate::{Counters, Settings};
+use crate::{Counters, Label, Settings};
 
 /// How far a session has come.
 pub enum Standing {
@@ -51,6 +51,9 @@ pub struct Session<G: Game> {
     pub has_left: bool,
     /// The link's counts of dropped messages, as far as they have been added to a worker's.
     counted_drops: (u64, u64),
+    /// What the client last asked for, to be granted anew when the limits change.
+    pub wishes: Rates,
+    pub label: Label,
 }
 
 /// All that a step reads of a session.
@@ -102,6 +105,8 @@ impl<G: Game> Session<G> {
             suspicion: Suspicion::NONE,
             has_left: false,
             client_id: join.client_id,
+            wishes: hello.rates,
+            label: Label::of(&join),
             standing: Standing::Arriving { join, replaces },
             interpolation: Duration::from_millis(interpolation_ms.into()),
             visible: 0,

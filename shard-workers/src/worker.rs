@@ -1,6 +1,7 @@
 //! A worker, and the order of its tick: step, exchange, replicate. Between any two pieces of work it receives.
 
 mod desync;
+mod errands;
 mod exchange;
 mod lobby;
 mod overheard;
@@ -37,6 +38,7 @@ use crate::monitor::Reporter;
 use crate::overload::{Governor, Work};
 use crate::rings::Rings;
 use crate::session::Session;
+use crate::tap::Tapped;
 use crate::world::Region;
 use crate::{Clock, Phase, Report, Settings, Totals};
 
@@ -90,7 +92,7 @@ pub(crate) struct Fittings<G: Game, P: Port> {
 /// One core's share of the server: a pair of queues, a shard, and the sessions whose avatars are in it.
 pub struct Worker<G: Game, P: Port> {
     me: usize,
-    port: P,
+    port: Tapped<P>,
     settings: Arc<Settings>,
     addresses: Arc<AddressTable>,
     /// Makes avatars' ids.
@@ -194,7 +196,7 @@ impl<G: Game, P: Port> Worker<G, P> {
             testified: Vec::new(),
             scratch: BitBuffer::with_capacity(2_048),
             me,
-            port,
+            port: Tapped { port, tap: None },
             settings,
             addresses,
             region,
@@ -284,15 +286,17 @@ impl<G: Game, P: Port> Worker<G, P> {
         (self.report, self.bursts_while_due, self.is_stalled) = (Some(report), 0, false);
 
         let stop = self.tend_lobby(clock);
+        let errands = self.take_orders();
         self.step();
         self.watch.lap(clock, Phase::Step);
         let checkpoint = self.reporter.take_checkpoint_request();
-        self.begin_exchange(Mark { stop, checkpoint, slip: self.governor.slip(now - self.due) });
+        self.begin_exchange(Mark { stop, checkpoint, errands, slip: self.governor.slip(now - self.due) });
         self.watch.lap(clock, Phase::Exchange);
         Activity::Busy
     }
 
     fn end_tick(&mut self, clock: &impl Clock) {
+        self.run_errands(clock);
         self.port.flush(self.watch.now);
         self.watch.lap(clock, Phase::Send);
         let sending =

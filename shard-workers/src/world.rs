@@ -1,9 +1,11 @@
 //! The sharded world, with no network: who owns what, and what crosses between shards.
 
 mod balance;
+mod chart;
 mod partition;
 mod region;
 
+pub use chart::{Atlas, Chart, Crossings, Dot};
 pub use partition::Partition;
 pub use region::{Post, Region, Transfer};
 

@@ -6,11 +6,12 @@ use std::time::Duration;
 use serde_json::Value;
 use tickmesh_loadgen::{Swarm, SwarmConfig, Tally};
 use tickmesh_pmd::{Impaired, Impairment, Port, socket};
-use tickmesh_shard_workers::{Access, Clock, Counters, Node, SystemClock};
+use tickmesh_shard_workers::{Access, Clock, Counters, Node, Stopper, SystemClock};
 use tickmesh_sim::Game;
 use tickmesh_wire::PrivateKey;
 
 use super::loadgen::{log_progress, verdict};
+use crate::admin::{Admin, AdminOptions, Subject};
 use crate::device::{Carrier, EalOptions, Io};
 use crate::ledger::Ledger;
 use crate::options::{BotOptions, MAX_BOTS, WorldOptions, parse_seconds};
@@ -40,7 +41,7 @@ pub(crate) struct BenchArgs {
     #[arg(long)]
     wan: bool,
     /// Find the most players at which three of five runs hold, starting from --players
-    #[arg(long, conflicts_with = "record")]
+    #[arg(long, conflicts_with_all = ["record", "admin"])]
     search: bool,
     /// The most players that --search tries [default: 64000, the most bots that one process runs]
     #[arg(long, value_name = "N", requires = "search", value_parser = clap::value_parser!(u32).range(1..=MAX_BOTS as i64))]
@@ -55,6 +56,8 @@ pub(crate) struct BenchArgs {
     pub world: WorldOptions,
     #[command(flatten)]
     bots: BotOptions,
+    #[command(flatten)]
+    admin: AdminOptions,
     #[command(flatten)]
     eal: EalOptions,
 }
@@ -163,6 +166,7 @@ impl BenchArgs {
         let Node { workers, monitor, stopper } =
             Node::new(&rules, &settings, &access, ports).map_err(Failure::usage)?;
         seating.step_aside();
+        let admin = self.admin.bind()?;
         let mut ledger = Ledger::new(monitor, &rules.game, workers.len());
         self.world.file_with(&mut ledger, (&rules, &settings), true)?;
         let (clock, setup) = (SystemClock::start(), &settings.genesis.setup);
@@ -192,8 +196,17 @@ impl BenchArgs {
         }
         let mut swarm = Swarm::new(config, bots);
         swarm.seat_in_rooms(self.world.rooms.seating.plan(self.world.players, 1)?);
+        let subject = Subject {
+            rules: &rules,
+            settings: &settings,
+            mode: self.world.rooms.seating.mode,
+            address: server,
+            clock,
+        };
+        let admin = admin.map(|admin| admin.start(&subject, &mut ledger)).transpose()?;
+        let admin = admin.map(|admin| (admin, carrier, &stopper));
         let crew = Crew::start(workers, &seating, self.io, clock)?;
-        let mut rig = Rig { swarm, ledger, clock, naps: !seating.is_roomy(), busy: Duration::ZERO };
+        let mut rig = Rig { swarm, ledger, admin, clock, naps: !seating.is_roomy(), busy: Duration::ZERO };
         let goes_on = || !interrupt.has_come() && !crew.has_finished();
 
         let mut before = Tally::default();
@@ -286,16 +299,17 @@ impl BenchArgs {
 }
 
 /// The main thread's two jobs: the bots, and the workers' reports.
-struct Rig<G: Game, B: Port> {
+struct Rig<'a, G: Game, B: Port> {
     swarm: Swarm<G, B>,
     ledger: Ledger<G>,
+    admin: Option<(Admin, &'a Carrier, &'a Stopper)>,
     clock: SystemClock,
     /// Whether to give the core away when idle.
     naps: bool,
     busy: Duration,
 }
 
-impl<G: Game, B: Port> Rig<G, B> {
+impl<G: Game, B: Port> Rig<'_, G, B> {
     fn run(&mut self, duration: Duration) -> Tally {
         let mut now = self.clock.now();
         let (end, mut next_report) = (now + duration, now);
@@ -303,6 +317,11 @@ impl<G: Game, B: Port> Rig<G, B> {
             let worked = self.swarm.poll(now, |_, _| {});
             if now >= next_report {
                 self.ledger.poll();
+                if let Some((admin, carrier, stopper)) = &mut self.admin
+                    && admin.poll(&mut self.ledger, carrier)
+                {
+                    stopper.stop();
+                }
                 next_report = now + REPORT_PERIOD;
             }
             if !worked && self.naps {

@@ -11,6 +11,7 @@ use tickmesh_sim::Game;
 use tickmesh_sim::engine::{Rules, Ticket};
 use tickmesh_wire::PrivateKey;
 
+use crate::admin::{AdminOptions, Subject};
 use crate::config::InForce;
 use crate::desyncs::DesyncFolder;
 use crate::device::{Carrier, DeviceOptions, Io};
@@ -60,6 +61,8 @@ pub(crate) struct ServeArgs {
     access: AccessOptions,
     #[command(flatten)]
     device: DeviceOptions,
+    #[command(flatten)]
+    admin: AdminOptions,
     #[command(flatten)]
     world: WorldOptions,
     /// Set by `config check`, which prints these in place of serving.
@@ -132,10 +135,13 @@ impl ServeArgs {
         let Node { workers, monitor, stopper } =
             Node::new(rules, settings, &access, ports).map_err(Failure::usage)?;
         seating.step_aside();
+        let admin = self.admin.bind()?;
         let mut ledger = Ledger::new(monitor, &rules.game, workers.len());
         self.world.file_with(&mut ledger, (rules, settings), true)?;
         let (clock, setup) = (SystemClock::start(), &settings.genesis.setup);
         ledger.desyncs = Some(DesyncFolder::new(&self.world.rooms.desync_dir, setup.tick_hz));
+        let subject = Subject { rules, settings, mode: self.world.rooms.seating.mode, address, clock };
+        let mut admin = admin.map(|admin| admin.start(&subject, &mut ledger)).transpose()?;
         let crew = Crew::start(workers, seating, plan.io, clock)?;
         let extent = match self.world.rooms.seating.mode {
             Mode::World => format!("{} m across", rules.geometry.side.floor()),
@@ -158,7 +164,9 @@ impl ServeArgs {
             let now = clock.now();
             watch.poll(now);
             supervisor.poll(now, ledger.ticks);
+            let is_drained = admin.as_mut().is_some_and(|admin| admin.poll(&mut ledger, carrier));
             if plan.interrupt.has_come()
+                || is_drained
                 || self.duration.is_some_and(|duration| now >= duration)
                 || ledger.is_broken()
             {

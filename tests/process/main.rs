@@ -1,6 +1,7 @@
 //! The real binary, in real time. Machines are noisy, so these tests check counts and never timings.
 #![cfg(feature = "games")]
 
+mod admin;
 mod bad_datagrams;
 mod bench;
 mod config;

@@ -117,3 +117,17 @@ fn a_dpdk_server_restarts_on_its_tap_after_kill_9() {
         }
     });
 }
+
+#[test]
+fn an_admin_server_that_is_open_to_a_network_lists_players_only_to_its_token() {
+    in_namespace(|home| {
+        configure("ip link set lo up");
+        let (mut server, _) = home.serve("--admin 0.0.0.0:0");
+        server.await_line("the token travels unencrypted");
+        let admin = crate::admin::Admin::of(home, &mut server);
+        admin.get("/api/v1/clients").refuses(401, "admin token");
+        assert_eq!((admin.call("GET", "clients", "").status, admin.get("/metrics").status), (200, 200));
+        let top = format!("top --json --admin {} --admin-token-file tickmesh-admin.key", admin.address);
+        assert_eq!(home.run(&top).json(0)["clients"]["total"], 0);
+    });
+}

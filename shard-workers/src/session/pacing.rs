@@ -34,6 +34,8 @@ pub struct Pacing {
     balance: i32,
     pub choked: bool,
     choke_memory: u16,
+    /// A running mean of whether snapshots were withheld or cut short, in 1/65,536.
+    choke: u16,
     crowded: bool,
     congestion: Congestion,
 }
@@ -56,6 +58,7 @@ impl Pacing {
             balance: 0,
             choked: false,
             choke_memory: 0,
+            choke: 0,
             crowded: false,
             congestion: Congestion::new(),
         };
@@ -172,6 +175,18 @@ impl Pacing {
     pub fn note_view(&mut self, visible: u32, deferred: bool) {
         self.crowded = visible > if self.crowded { CROWDED.start } else { CROWDED.end };
         self.choke_memory = if deferred { CHOKE_MEMORY } else { self.choke_memory.saturating_sub(1) };
+        self.note_choke(deferred);
+    }
+
+    #[inline]
+    pub fn note_choke(&mut self, choked: bool) {
+        let step = if choked { u16::MAX.div_ceil(32) } else { 0 };
+        self.choke = (self.choke - self.choke.div_ceil(32)).saturating_add(step);
+    }
+
+    /// The share of about the last 32 snapshots that were withheld or cut short.
+    pub fn choke(&self) -> f32 {
+        f32::from(self.choke) / f32::from(u16::MAX)
     }
 
     /// Whether this client's detail falls with distance. `allowed` is the game's wish.

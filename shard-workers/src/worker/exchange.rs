@@ -23,6 +23,8 @@ use crate::{Clock, Phase};
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Mark {
     pub stop: bool,
+    /// How many of an operator's errands every worker runs at the end of this tick.
+    pub errands: u8,
     /// Whether this tick ends with a checkpoint that was asked for.
     pub checkpoint: bool,
     /// How far to put the schedule back.
@@ -136,6 +138,7 @@ impl<G: Game, P: Port> Worker<G, P> {
             (Parcel::Mark(mark), _) => {
                 self.verdict = Mark {
                     stop: self.verdict.stop | mark.stop,
+                    errands: self.verdict.errands | mark.errands,
                     checkpoint: self.verdict.checkpoint | mark.checkpoint,
                     slip: self.verdict.slip.max(mark.slip),
                 };

@@ -69,6 +69,10 @@ impl Lobby {
         self.listed.len()
     }
 
+    pub fn close(&mut self) {
+        self.gate.close();
+    }
+
     pub fn has_guest(&self, index: ClientIndex) -> bool {
         self.guests.contains_key(&index.0)
     }

@@ -153,6 +153,7 @@ impl<G: Game, P: Port> Worker<G, P> {
             if earned.available < LEAST_SNAPSHOT_BYTES.min(earned.per_snapshot).max(1) {
                 counters.snapshots_choked += 1;
                 pacing.choked = true;
+                pacing.note_choke(true);
                 return None;
             }
             // Messages may take a third, and afterwards whatever the entities leave.

@@ -19,7 +19,7 @@ use super::roster::Roster;
 use super::{Worker, transmit};
 use crate::room::{Desk, Room};
 use crate::session::{Session, Standing};
-use crate::{Clock, Phase, Settings};
+use crate::{Clock, Phase, RoomPlace, Settings};
 
 /// Rooms that are tended between two polls of the port. Fewer if they are refereed, which takes longer.
 const BATCH: usize = 64;
@@ -69,6 +69,12 @@ impl<G: Game> Rooms<G> {
     fn find(&mut self, index: ClientIndex) -> Option<(&mut Room<G>, usize, &mut Desk<G>)> {
         let Place { slot, member } = (*self.places.get(index.as_usize())?)?;
         Some((self.slots[slot as usize].as_mut()?, member as usize, &mut self.desk))
+    }
+
+    pub fn place_of(&self, index: ClientIndex) -> Option<RoomPlace> {
+        let Place { slot, member } = (*self.places.get(index.as_usize())?)?;
+        let room = self.slots[slot as usize].as_ref()?;
+        Some(RoomPlace { id: room.id(), seats: room.seats(), place: member as usize, turn: room.closed() })
     }
 
     /// Notes that a session has ended.

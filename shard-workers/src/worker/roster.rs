@@ -29,6 +29,8 @@ pub struct Roster<G: Game> {
     /// By slot of the store.
     seats: Vec<Seat>,
     seated: usize,
+    /// Above every client index that has been here.
+    end: u32,
     overheard: Overheard,
     /// Overheard messages that links have taken, and the worker has yet to count.
     messages_passed: u64,
@@ -40,9 +42,14 @@ impl<G: Game> Roster<G> {
             sessions: (0..indices).map(|_| None).collect(),
             seats: Vec::with_capacity(capacity),
             seated: 0,
+            end: 0,
             overheard: Overheard::new(capacity),
             messages_passed: 0,
         }
+    }
+
+    pub fn end(&self) -> u32 {
+        self.end
     }
 
     pub fn seated(&self) -> usize {
@@ -161,6 +168,7 @@ impl<G: Game> Roster<G> {
             self.seated += 1;
         }
         let index = session.index().as_usize();
+        self.end = self.end.max(index as u32 + 1);
         self.sessions[index] = Some(session);
     }
 

@@ -210,7 +210,8 @@ fn take_messages<G: Game>(
                 intake.submit(session.intent.avatar, slot, Action::Message(message));
             }
             Ok(Upstream::Rates(bytes_per_s, update_hz, command_hz)) => {
-                session.pacing.grant(Rates { bytes_per_s, update_hz, command_hz }, settings);
+                session.wishes = Rates { bytes_per_s, update_hz, command_hz };
+                session.pacing.grant(session.wishes, settings);
             }
             Ok(Upstream::Interest(interest)) => session.view.set_interest(interest),
             Ok(Upstream::Testimony(testimony)) => {

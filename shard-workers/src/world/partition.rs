@@ -49,6 +49,10 @@ impl Partition {
         self.starts.len()
     }
 
+    pub fn starts(&self) -> &[u32] {
+        &self.starts
+    }
+
     pub fn everyone(&self) -> u64 {
         u64::MAX >> (64 - self.workers())
     }

@@ -5,7 +5,7 @@ use tickmesh_sim::{Audience, EntityId, Fixed, Game, State, Tick};
 use tickmesh_wire::bits::Malformed;
 
 use super::balance::{self, Sample};
-use super::{Partition, workers_in};
+use super::{Crossings, Partition, workers_in};
 use crate::Counters;
 
 /// A new partition is announced at least this long ahead, so that its owners also hold the baselines in use.
@@ -43,6 +43,7 @@ pub struct Region<G: Game> {
     pub shard: Shard<G>,
     /// This tick's speech that may have listeners here.
     pub speech: Vec<Speech<G>>,
+    pub crossings: Crossings,
     me: usize,
     partition: Partition,
     /// The partition that takes over at `switch`. Until then its watchers get ghosts too.
@@ -76,6 +77,7 @@ impl<G: Game> Region<G> {
         Self {
             shard: Shard::new(rules, genesis, me == 0, capacity),
             speech: Vec::with_capacity(capacity),
+            crossings: Crossings::NONE,
             me,
             partition: partition.clone(),
             next: partition.clone(),
@@ -94,6 +96,10 @@ impl<G: Game> Region<G> {
     /// How far a region must see: as far as a view or a step reaches.
     pub fn sight(rules: &Rules<G>, view_exit_radius: Fixed) -> Fixed {
         view_exit_radius.max(rules.geometry.reach)
+    }
+
+    pub fn partition(&self) -> &Partition {
+        &self.partition
     }
 
     /// Fills a new region from the parts of a checkpoint.
@@ -222,6 +228,7 @@ impl<G: Game> Region<G> {
             post.send(owner, Transfer::Handoff(record.clone()));
             post.handed_off(slot, owner);
             counters.handoffs += 1;
+            self.crossings.note(record.state.position(), owner);
             self.shard.store_mut().demote(slot);
             if watchers & mine == 0 {
                 self.leaving.push(slot);

@@ -192,6 +192,11 @@ impl Gate {
         self.previous_key = None;
     }
 
+    /// From now on denies new clients, as if full. One that is connected may still take its session over.
+    pub fn close(&mut self) {
+        self.roster.close();
+    }
+
     /// Every client index is below this: `max_clients`, or a little over twice that with takeover.
     pub fn index_limit(&self) -> u32 {
         self.roster.index_limit()

@@ -59,6 +59,10 @@ impl Roster {
         self.sessions.len() as u32
     }
 
+    pub fn close(&mut self) {
+        self.max_clients = 0;
+    }
+
     pub fn clients(&self) -> usize {
         self.by_id.0.len()
     }

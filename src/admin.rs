@@ -1,0 +1,146 @@
+//! The admin server: health, metrics, a JSON API and the live page.
+//!
+//! It runs on threads of its own. What the workers count reaches it through the ledger and a board; what it asks
+//! of them goes as errands. Its locks are shared with the control thread, never with a worker.
+
+mod board;
+mod capture;
+mod clients;
+mod fetch;
+mod guard;
+mod http;
+mod map;
+mod metrics;
+mod node;
+mod rates;
+mod routes;
+mod status;
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tickmesh_shard_workers::{Clock, Settings, SystemClock};
+use tickmesh_sim::Game;
+use tickmesh_sim::engine::Rules;
+
+use self::board::Reading;
+pub(crate) use self::fetch::get;
+use self::guard::Guard;
+pub(crate) use self::guard::read_token;
+use self::node::Node;
+use crate::device::Carrier;
+use crate::ledger::Ledger;
+use crate::options::Mode;
+use crate::{Failure, output};
+
+pub(crate) const DEFAULT_ADDRESS: &str = "127.0.0.1:40080";
+/// How often the board is brought up to date.
+const READING_PERIOD: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args, Clone, Debug)]
+#[command(next_help_heading = "Admin")]
+pub(crate) struct AdminOptions {
+    /// Serve health, metrics, the API and the live page here. A port alone is on loopback; no value is 127.0.0.1:40080
+    #[arg(long, value_name = "IP:PORT", num_args = 0..=1, default_missing_value = DEFAULT_ADDRESS, value_parser = parse_address)]
+    admin: Option<SocketAddr>,
+    /// The bearer token for changing anything [default: tickmesh-admin.key, made on first use]
+    #[arg(long, value_name = "FILE")]
+    admin_token_file: Option<PathBuf>,
+    /// A name that the admin server is reached by, besides localhost and its own address. May be repeated
+    #[arg(long, value_name = "NAME", value_parser = guard::parse_host)]
+    admin_host: Vec<String>,
+}
+
+pub(crate) fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let on_loopback = |port: u16| (Ipv4Addr::LOCALHOST, port).into();
+    text.parse().or_else(|_| text.parse().map(on_loopback)).map_err(|_| "expected IP:PORT, or a port alone")
+}
+
+/// An admin server that has its address and its token, and does not answer yet.
+pub(crate) struct Bound(TcpListener, Guard);
+
+impl AdminOptions {
+    /// Does all that can fail for a wrong setting, so call it before any file is made.
+    pub fn bind(&self) -> Result<Option<Bound>, Failure> {
+        let Some(address) = self.admin else { return Ok(None) };
+        let listener = TcpListener::bind(address).map_err(|error| {
+            Failure::new(format!(
+                "the admin server cannot listen on {address}: {error}; choose another --admin"
+            ))
+        })?;
+        if !address.ip().is_loopback() {
+            output::log(&format!(
+                "warning: whoever reaches {address} can read the map and the metrics, and the token travels unencrypted"
+            ));
+        }
+        let guard =
+            Guard::new(self.admin_token_file.as_deref(), &self.admin_host, address.ip().is_loopback())?;
+        Ok(Some(Bound(listener, guard)))
+    }
+}
+
+/// The node that an admin server is for.
+pub(crate) struct Subject<'a, G> {
+    pub rules: &'a Rules<G>,
+    pub settings: &'a Settings,
+    pub mode: Mode,
+    /// Where the game is served.
+    pub address: SocketAddr,
+    /// The workers' clock.
+    pub clock: SystemClock,
+}
+
+impl Bound {
+    pub fn start<G: Game>(self, subject: &Subject<G>, ledger: &mut Ledger<G>) -> Result<Admin, Failure> {
+        ledger.latencies = Some(Vec::new());
+        let node = Arc::new(Node::new(subject, &mut ledger.monitor, ledger.totals.len()));
+        self.serve(node)
+    }
+
+    fn serve(self, node: Arc<Node>) -> Result<Admin, Failure> {
+        let (Self(listener, guard), served) = (self, Arc::clone(&node));
+        let answer = move |request: &http::Request| routes::answer(&served, &guard, request);
+        let server = http::Server::start(listener, &node.answers, Arc::new(answer))
+            .map_err(|error| Failure::new(format!("cannot start the admin server: {error}")))?;
+        output::log(&format!("live page at http://{}/", server.address));
+        Ok(Admin { node, _server: server, next_reading: Duration::ZERO })
+    }
+}
+
+/// The control thread's hold on a running admin server, which stops when this is dropped.
+pub(crate) struct Admin {
+    node: Arc<Node>,
+    _server: http::Server,
+    next_reading: Duration,
+}
+
+impl Admin {
+    /// Call it after each poll of the ledger. Returns whether a drain has ended, so that the node should stop.
+    pub fn poll<G: Game>(&mut self, ledger: &mut Ledger<G>, carrier: &Carrier) -> bool {
+        let now = self.node.clock.now();
+        if now < self.next_reading {
+            return false;
+        }
+        self.next_reading = now + READING_PERIOD;
+        let (link_up, device_drops) = (carrier.link_up(), carrier.drops());
+        self.set_section("device", json!({"pmd": carrier.pmd(), "link_up": link_up}));
+        let reading = Reading { at: now, ticks: ledger.ticks, workers: ledger.totals.clone(), device_drops };
+        let mut board = self.node.board();
+        board.post(reading, ledger.latencies.iter_mut().flat_map(|list| list.drain(..)));
+        (board.tick, board.hash, board.checkpoint) = (ledger.tick, ledger.hash, ledger.checkpoint);
+        (board.link_up, board.is_stopping) = (link_up, ledger.is_closing);
+        if std::mem::take(&mut board.wants_checkpoint) {
+            ledger.monitor.request_checkpoint();
+        }
+        // A drain that began elsewhere has no deadline here, and is for its beginner to end.
+        board.drain_deadline.is_some_and(|deadline| ledger.players == 0 || now >= deadline)
+    }
+
+    /// Adds a key to the status document, or replaces it.
+    pub fn set_section(&self, name: &str, value: Value) {
+        self.node.board().sections.insert(name.to_owned(), value);
+    }
+}

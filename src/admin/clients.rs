@@ -1,0 +1,172 @@
+//! Listing clients and rooms, and kicking.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tickmesh_shard_workers::{ClientState, Errand};
+
+use super::http::{Request, Response};
+use super::node::{Node, lock};
+use crate::options::{Mode, parse_id};
+use crate::output;
+use crate::summary::{milliseconds, rounded};
+
+/// Client indices that one tick describes, so that a listing holds no tick up.
+const INDICES_PER_TICK: u32 = 1_024;
+/// However many ask, the workers list their clients no more often.
+const FRESH_FOR: Duration = Duration::from_secs(1);
+const MAX_LIMIT: usize = 10_000;
+const MAX_REASON_BYTES: usize = 400;
+
+pub struct Listing {
+    finished: Instant,
+    clients: Arc<Vec<ClientState>>,
+}
+
+/// Every client, in order of id, from a listing that finished after `since`.
+fn everyone(node: &Node, since: Option<Instant>) -> Result<Arc<Vec<ClientState>>, Response> {
+    let mut listing = lock(&node.listing);
+    if let Some(listing) = listing.as_ref().filter(|it| Some(it.finished) > since) {
+        return Ok(Arc::clone(&listing.clients));
+    }
+    let (mut all, mut first, mut highest) = (Vec::new(), 0, 1);
+    while first < highest {
+        let indices = first..first + INDICES_PER_TICK;
+        let errand =
+            |_| Errand::List { indices: indices.clone(), clients: Vec::with_capacity(indices.len()), end: 0 };
+        for answer in node.run(errand)? {
+            if let Errand::List { clients, end, .. } = answer {
+                all.extend(clients);
+                highest = highest.max(end);
+            }
+        }
+        first = indices.end;
+    }
+    all.sort_unstable_by_key(|client| client.client_id);
+    Ok(Arc::clone(&listing.insert(Listing { finished: Instant::now(), clients: Arc::new(all) }).clients))
+}
+
+fn lately(node: &Node) -> Result<Arc<Vec<ClientState>>, Response> {
+    everyone(node, Instant::now().checked_sub(FRESH_FOR))
+}
+
+/// Which part of a list is wanted.
+struct Selection {
+    /// Higher is worse, and comes first.
+    badness: fn(&ClientState) -> f32,
+    offset: usize,
+    limit: usize,
+}
+
+impl Selection {
+    fn parse(query: &str) -> Result<Self, Response> {
+        let mut selection = Self { badness: |_| 0.0, offset: 0, limit: 100 };
+        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+            let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+            match (key, value, value.parse()) {
+                ("sort", "id", _) => selection.badness = |_| 0.0,
+                ("sort", "ping", _) => selection.badness = |it| it.link.ping.as_secs_f32(),
+                ("sort", "loss", _) => selection.badness = |it| it.link.loss,
+                ("sort", "choke", _) => selection.badness = |it| it.choke,
+                ("offset", _, Ok(offset)) => selection.offset = offset,
+                ("limit", _, Ok(limit @ ..=MAX_LIMIT)) => selection.limit = limit,
+                _ => {
+                    let known = format!("sort=id|ping|loss|choke, offset=N and limit=N up to {MAX_LIMIT}");
+                    return Err(Response::error(400, format!("{pair:?} is not among {known}")));
+                }
+            }
+        }
+        Ok(selection)
+    }
+
+    fn of<T>(&self, mut items: Vec<T>, badness: impl Fn(&T) -> f32) -> impl Iterator<Item = T> {
+        items.sort_by(|a, b| badness(b).total_cmp(&badness(a)));
+        items.into_iter().skip(self.offset).take(self.limit)
+    }
+}
+
+pub fn list(node: &Node, query: &str) -> Result<Response, Response> {
+    let (selection, all) = (Selection::parse(query)?, lately(node)?);
+    let clients = selection.of(all.iter().collect(), |it| (selection.badness)(it)).map(describe);
+    Ok(Response::json(&json!({"total": all.len(), "clients": clients.collect::<Vec<_>>()})))
+}
+
+/// Ids are strings, since JavaScript's numbers cannot hold 64 bits.
+fn describe(client: &ClientState) -> Value {
+    let ClientState { link, pace, room, .. } = client;
+    let mut row = json!({
+        "id": client.client_id.to_string(),
+        "name": client.label.text(),
+        "address": client.address,
+        "worker": client.worker,
+        "ping_ms": rounded(milliseconds(link.ping), 2),
+        "jitter_ms": rounded(milliseconds(link.jitter), 2),
+        "loss": rounded(link.loss.into(), 3),
+        "choke": rounded(client.choke.into(), 3),
+        "bytes_sent": link.bytes_sent,
+        "bytes_received": link.bytes_received,
+    });
+    if let Some(room) = room {
+        row["room"] = room.id.to_string().into();
+        row["seat"] = (room.place < room.seats).then_some(room.place).into();
+    } else {
+        row["visible"] = client.visible.into();
+        row["rate"] = pace.rate.into();
+        row["updaterate"] = pace.current_update_hz.into();
+        row["cmdrate"] = pace.command_hz.into();
+    }
+    row
+}
+
+pub fn rooms(node: &Node, query: &str) -> Result<Response, Response> {
+    if node.mode == Mode::World {
+        return Err(Response::error(409, "this server runs one shared world, not rooms"));
+    }
+    let (selection, all, mut rooms) = (Selection::parse(query)?, lately(node)?, BTreeMap::new());
+    for (client, room) in all.iter().filter_map(|client| Some((client, client.room?))) {
+        rooms.entry(room.id).or_insert_with(|| (room, Vec::new())).1.push(client);
+    }
+    let total = rooms.len();
+    let worst =
+        |members: &[&ClientState]| members.iter().map(|it| (selection.badness)(it)).fold(0.0, f32::max);
+    let rooms = selection.of(rooms.into_values().collect(), |(_, members)| worst(members)).map(|(room, members)| {
+        let members: Vec<_> = members.into_iter().map(describe).collect();
+        let worker = members[0]["worker"].clone();
+        json!({"id": room.id.to_string(), "worker": worker, "seats": room.seats, "turn": room.turn.0, "members": members})
+    });
+    Ok(Response::json(&json!({"total": total, "rooms": rooms.collect::<Vec<_>>()})))
+}
+
+pub fn kick(node: &Node, id: &str, request: &Request) -> Result<Response, Response> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Wish {
+        reason: Option<String>,
+    }
+    let client_id =
+        parse_id(id).map_err(|cause| Response::error(400, format!("client id {id:?}: {cause}")))?;
+    let text = request.json::<Wish>()?.reason.unwrap_or_else(|| "an operator removed this player".to_owned());
+    if text.len() > MAX_REASON_BYTES {
+        return Err(Response::error(400, format!("a reason has at most {MAX_REASON_BYTES} bytes")));
+    }
+    // The kept listing will do, unless the client has come, or come back, since.
+    for is_fresh in [false, true] {
+        let all = if is_fresh { everyone(node, Some(Instant::now())) } else { lately(node) }?;
+        let Some(&ClientState { index, .. }) = all.iter().find(|it| it.client_id == client_id) else {
+            continue;
+        };
+        let answers = node.run(|_| Errand::Kick { index, client_id, text: text.clone(), found: false })?;
+        if answers.iter().any(|answer| matches!(answer, Errand::Kick { found: true, .. })) {
+            if let Some(listing) = &mut *lock(&node.listing) {
+                Arc::make_mut(&mut listing.clients)
+                    .retain(|it| (it.index, it.client_id) != (index, client_id));
+            }
+            output::log(&format!("admin: kicked client {client_id}: {text:?}"));
+            return Ok(Response::json(&json!({"kicked": client_id.to_string()})));
+        }
+    }
+    Err(Response::error(404, format!("client {client_id} is not playing here")))
+}

@@ -1,0 +1,113 @@
+//! `/metrics`, in Prometheus's text format.
+
+use std::fmt::{Display, Write};
+
+use tickmesh_shard_workers::{Clock, Counters, Phase, Totals};
+
+use super::board::{Board, LATENCY_BOUNDS_S, State};
+use super::http::Response;
+use super::node::Node;
+use crate::cli::VERSION;
+
+type Figure = fn(&Totals) -> u64;
+
+const PER_WORKER: [(&str, &str, Figure); 8] = [
+    ("players", "Sessions with an avatar, or in a room.", |it| it.players),
+    ("entities", "Entities owned.", |it| it.entities),
+    ("ghosts", "Copies held of other workers' entities.", |it| it.ghosts),
+    ("rooms", "Rooms that are open.", |it| it.counters.rooms_opened - it.counters.rooms_closed),
+    ("received_packets_total", "Datagrams received.", |it| it.port.rx_packets),
+    ("received_bytes_total", "UDP payload received.", |it| it.port.rx_bytes),
+    ("sent_packets_total", "Datagrams sent.", |it| it.port.tx_packets),
+    ("sent_bytes_total", "UDP payload sent.", |it| it.port.tx_bytes),
+];
+
+#[derive(Default)]
+struct Exposition {
+    text: String,
+    family: String,
+}
+
+impl Exposition {
+    /// Starts a counter, if `name` ends as one does, or else a gauge.
+    fn family(&mut self, name: &str, help: &str) -> &mut Self {
+        self.family_of(if name.ends_with("_total") { "counter" } else { "gauge" }, name, help)
+    }
+
+    fn family_of(&mut self, kind: &str, name: &str, help: &str) -> &mut Self {
+        self.family = format!("tickmesh_{name}");
+        let _ = writeln!(self.text, "# HELP {0} {help}\n# TYPE {0} {kind}", self.family);
+        self
+    }
+
+    fn sample(&mut self, labels: &[(&str, &dyn Display)], value: impl Display) {
+        self.part("", labels, value);
+    }
+
+    fn part(&mut self, suffix: &str, labels: &[(&str, &dyn Display)], value: impl Display) {
+        let quote = |text: String| text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+        let pairs: Vec<_> =
+            labels.iter().map(|(name, it)| format!("{name}=\"{}\"", quote(it.to_string()))).collect();
+        let labels = if pairs.is_empty() { String::new() } else { format!("{{{}}}", pairs.join(",")) };
+        let _ = writeln!(self.text, "{}{suffix}{labels} {value}", self.family);
+    }
+}
+
+pub fn expose(node: &Node) -> Response {
+    let (board, settings, mut out) = (node.board().clone(), node.settings(), Exposition::default());
+    let (workers, setup) = (&board.latest.workers, &settings.genesis.setup);
+    out.family("info", "What this server is.").sample(
+        &[
+            ("version", &VERSION),
+            ("game", &node.game),
+            ("workload", &setup.workload),
+            ("mode", &node.mode.name()),
+        ],
+        1,
+    );
+    out.family("uptime_seconds", "Time since the workers started.")
+        .sample(&[], node.clock.now().as_secs_f64());
+    out.family("ready", "Whether /readyz passes.").sample(&[], u8::from(node.state() == State::Ready));
+    out.family("draining", "Whether new players are denied.").sample(&[], u8::from(node.drain.has_begun()));
+    if let Some(is_up) = board.link_up {
+        out.family("link_up", "Whether the device has a link.").sample(&[], u8::from(is_up));
+    }
+    out.family("max_clients", "How many may be connected.").sample(&[], settings.max_clients);
+    out.family("tick_period_seconds", "The time that a tick has.")
+        .sample(&[], 1.0 / f64::from(setup.tick_hz));
+    out.family("ticks_total", "Ticks run.").sample(&[], board.latest.ticks);
+    latency(&mut out, &board);
+
+    out.family("busy_seconds_total", "Worker time outside empty polls and waits.");
+    for (worker, totals) in workers.iter().enumerate() {
+        for phase in Phase::ALL {
+            out.sample(&[("worker", &worker), ("phase", &phase.name())], totals.spent(phase).as_secs_f64());
+        }
+    }
+    for (name, help, figure) in PER_WORKER {
+        out.family(name, help);
+        workers.iter().enumerate().for_each(|(worker, it)| out.sample(&[("worker", &worker)], figure(it)));
+    }
+    for ((name, count), help) in board.latest.sum().counters.events().zip(Counters::MEANINGS) {
+        out.family(&format!("{name}_total"), help).sample(&[], count);
+    }
+    out.family("drops_total", "Everything dropped, by where and why.");
+    for (name, count) in board.latest.drops() {
+        let (layer, reason) = name.split_once('.').unwrap_or(("", &name));
+        out.sample(&[("layer", &layer), ("reason", &reason)], count);
+    }
+    out.family("admin_responses_total", "Responses of the admin server.");
+    node.answers.by_status().into_iter().for_each(|(status, count)| out.sample(&[("code", &status)], count));
+    Response::new("text/plain; version=0.0.4; charset=utf-8", out.text.into_bytes())
+}
+
+fn latency(out: &mut Exposition, board: &Board) {
+    out.family_of("histogram", "tick_latency_seconds", "From a tick's due time to its last snapshot sent.");
+    let (bounds, mut within) = (LATENCY_BOUNDS_S.iter().map(f64::to_string).chain(["+Inf".to_owned()]), 0);
+    for (bound, count) in bounds.zip(board.latency_counts) {
+        within += count;
+        out.part("_bucket", &[("le", &bound)], within);
+    }
+    out.part("_sum", &[], board.latency_sum.as_secs_f64());
+    out.part("_count", &[], within);
+}

@@ -1,0 +1,109 @@
+//! The node, as the admin server's threads see it.
+
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use tickmesh_shard_workers::{Atlas, Clock, Console, Drain, Errand, Monitor, Settings, SystemClock};
+use tickmesh_sim::{Game, Geometry};
+
+use super::Subject;
+use super::board::{Board, State};
+use super::clients::Listing;
+use super::http::{Answers, Response};
+use super::map::Map;
+use crate::options::Mode;
+
+/// How long the workers get for anything that they are asked.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+pub struct Node {
+    pub game: &'static str,
+    pub geometry: Geometry,
+    pub mode: Mode,
+    pub address: SocketAddr,
+    pub workers: usize,
+    pub clock: SystemClock,
+    pub drain: Drain,
+    pub answers: Answers,
+    /// Held while the limits change, so that changes happen one after another.
+    pub limiting: Mutex<()>,
+    /// Held for as long as a capture runs.
+    pub capturing: Mutex<()>,
+    pub listing: Mutex<Option<Listing>>,
+    pub map: Mutex<Map>,
+    settings: Mutex<Arc<Settings>>,
+    board: Mutex<Board>,
+    console: Mutex<Console>,
+}
+
+/// A handler's panic must not take the control thread with it.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Waits until `ready` gives something, for as long as the workers may take.
+pub fn wait_for<T>(mut ready: impl FnMut() -> Option<T>) -> Result<T, Response> {
+    let began = Instant::now();
+    loop {
+        match ready() {
+            Some(value) => return Ok(value),
+            None if began.elapsed() < PATIENCE => std::thread::sleep(Duration::from_millis(4)),
+            None => return Err(Response::error(503, "the workers have not answered, and may yet do it")),
+        }
+    }
+}
+
+impl Node {
+    pub fn new<G: Game>(subject: &Subject<G>, monitor: &mut Monitor<G>, workers: usize) -> Self {
+        let &Subject { rules, settings, mode, address, clock } = subject;
+        Self {
+            game: G::NAME,
+            geometry: rules.geometry,
+            mode,
+            address,
+            workers,
+            clock,
+            drain: monitor.drain().clone(),
+            answers: Answers::default(),
+            limiting: Mutex::default(),
+            capturing: Mutex::default(),
+            listing: Mutex::default(),
+            map: Mutex::new(Map::new(Atlas::new(rules, settings, workers))),
+            settings: Mutex::new(Arc::new(settings.clone())),
+            board: Mutex::new(Board::new(workers)),
+            console: Mutex::new(monitor.take_console().expect("a node has one admin server")),
+        }
+    }
+
+    pub fn board(&self) -> MutexGuard<'_, Board> {
+        lock(&self.board)
+    }
+
+    pub fn state(&self) -> State {
+        self.board().state(self.clock.now(), self.drain.has_begun())
+    }
+
+    pub fn settings(&self) -> Arc<Settings> {
+        Arc::clone(&lock(&self.settings))
+    }
+
+    /// Refuses on a node that runs rooms.
+    pub fn need_world(&self, cause: &str) -> Result<(), Response> {
+        let refusal = || Response::error(409, format!("this server runs rooms, which {cause}"));
+        (self.mode == Mode::World).then_some(()).ok_or_else(refusal)
+    }
+
+    /// Has each worker run the errand that `make` gives for its number, all in one tick. Returns the answers.
+    pub fn run(&self, make: impl FnMut(usize) -> Errand) -> Result<Vec<Errand>, Response> {
+        let errands: Vec<_> = (0..self.workers).map(make).collect();
+        let limits =
+            if let Errand::Limit(settings) = &errands[0] { Some(Arc::clone(settings)) } else { None };
+        let receipt = lock(&self.console).send(errands);
+        let receipt =
+            receipt.ok_or_else(|| Response::error(503, "the workers have too much to answer already"))?;
+        // Once sent they will be in force, even if the answer is late.
+        limits.into_iter().for_each(|settings| *lock(&self.settings) = settings);
+        wait_for(|| lock(&self.console).take(receipt))
+    }
+}

@@ -1,0 +1,75 @@
+// Asks the server, and hands each answer to its panel. A page that is hidden asks nothing.
+
+/** @import { Status } from "./api" */
+import { find, onChoice } from "./kit.js";
+import { MapView } from "./map.js";
+import { showClients, showState, showStatus } from "./panels.js";
+import { showRooms } from "./rooms.js";
+
+const token = /** @type {HTMLInputElement} */ (find("token"));
+const map = new MapView();
+/** @type {Status | undefined} */
+let status;
+let sort = "ping";
+
+/** @param {string} path @param {HeadersInit} headers */
+async function ask(path, headers = {}) {
+  const response = await fetch(`api/v1/${path}`, { headers, signal: AbortSignal.timeout(8_000) });
+  const answer = await response.json();
+  if (response.status === 401) token.hidden = false;
+  if (!response.ok) throw new Error(answer.error);
+  return answer;
+}
+
+/** Asks for something about players, which a server that is not on loopback tells only to its token. @param {string} path */
+const askPrivately = (path) =>
+  ask(path, token.value ? { Authorization: `Bearer ${token.value.trim()}` } : {});
+
+/** Writes why a panel has no news in its heading. @param {string} id */
+const explainIn = (id) => (/** @type {Error} */ error) => {
+  find(id).textContent = error.message;
+};
+
+async function refreshStatus() {
+  /** @type {Status | undefined} */
+  const next = await ask("status").catch(() => undefined);
+  if (!next || next.uptime_s < (status?.uptime_s ?? 0)) map.reset();
+  status = next;
+  if (!status) return showState("unreachable");
+  find("world").hidden = status.mode !== "world";
+  find("rooms").hidden = status.mode === "world";
+  showStatus(status);
+}
+
+async function refreshMap() {
+  if (status?.mode === "world") await ask("map").then((sample) => map.show(sample), explainIn("map-note"));
+}
+
+async function refreshPlayers() {
+  if (!status) return;
+  const isWorld = status.mode === "world";
+  await askPrivately(`clients?sort=${sort}&limit=50`).then(
+    (list) => showClients(list, isWorld),
+    explainIn("clients-note"),
+  );
+  if (!isWorld) await askPrivately("rooms?sort=ping&limit=240").then(showRooms, explainIn("rooms-note"));
+}
+
+/** Runs `refresh` at most once in `period` ms, and never twice at a time. @param {number} period @param {() => Promise<void>} refresh */
+async function repeat(period, refresh) {
+  for (;;) {
+    const pause = new Promise((resume) => setTimeout(resume, period));
+    if (!document.hidden) await refresh().catch(reportError);
+    await pause;
+  }
+}
+
+onChoice(find("sort"), (key) => {
+  sort = key;
+  refreshPlayers();
+});
+token.addEventListener("change", refreshPlayers);
+await refreshStatus();
+repeat(500, refreshStatus);
+repeat(250, refreshMap);
+repeat(2_000, refreshPlayers);

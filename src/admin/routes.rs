@@ -1,0 +1,115 @@
+//! Which request goes where, and the routes that are too small for a file.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::json;
+use tickmesh_shard_workers::Clock;
+
+use super::board::State;
+use super::guard::Guard;
+use super::http::{Request, Response};
+use super::node::{Node, wait_for};
+use super::{capture, clients, map, metrics, rates, status};
+use crate::output;
+
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+const PAGE: [(&str, &str, &str); 10] = [
+    ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
+    ("/icon.svg", "image/svg+xml", include_str!("page/icon.svg")),
+    ("/live.css", "text/css; charset=utf-8", include_str!("page/live.css")),
+    ("/live.js", SCRIPT, include_str!("page/live.js")),
+    ("/charts.js", SCRIPT, include_str!("page/charts.js")),
+    ("/kit.js", SCRIPT, include_str!("page/kit.js")),
+    ("/map.js", SCRIPT, include_str!("page/map.js")),
+    ("/panels.js", SCRIPT, include_str!("page/panels.js")),
+    ("/rooms.js", SCRIPT, include_str!("page/rooms.js")),
+    ("/territory.js", SCRIPT, include_str!("page/territory.js")),
+];
+
+type Outcome = Result<Response, Response>;
+
+pub fn answer(node: &Node, guard: &Guard, request: &Request) -> Response {
+    route(node, guard, request).unwrap_or_else(|refusal| refusal)
+}
+
+fn route(node: &Node, guard: &Guard, request: &Request) -> Outcome {
+    guard.check_place(request)?;
+    let (method, path) = (request.method.as_str(), request.path.as_str());
+    let allow = |methods: &str| match methods.split(", ").any(|allowed| allowed == method) {
+        true => Ok(()),
+        false => Err(Response::error(405, format!("{path} takes {methods}")).with("Allow", methods)),
+    };
+    let read = || allow("GET, HEAD");
+    let change = || allow("POST").and_then(|()| guard.check_token(request));
+    // Players' names and addresses are not for a whole network.
+    let read_players =
+        || read().and_then(|()| if guard.is_private { Ok(()) } else { guard.check_token(request) });
+
+    if let Some((_, kind, text)) = PAGE.iter().find(|(name, ..)| *name == path) {
+        return read().map(|()| Response::new(kind, text.as_bytes()));
+    }
+    match path.split('/').skip(1).collect::<Vec<_>>()[..] {
+        ["healthz"] => read().map(|()| probe(node, |state| state != State::Stalled)),
+        ["readyz"] => read().map(|()| probe(node, |state| state == State::Ready)),
+        ["metrics"] => read().map(|()| metrics::expose(node)),
+        ["api", "v1", "status"] => read().map(|()| Response::json(&status::document(node))),
+        ["api", "v1", "map"] => read().and_then(|()| map::draw(node)),
+        ["api", "v1", "clients"] => read_players().and_then(|()| clients::list(node, &request.query)),
+        ["api", "v1", "rooms"] => read_players().and_then(|()| clients::rooms(node, &request.query)),
+        ["api", "v1", "clients", id, "kick"] => change().and_then(|()| clients::kick(node, id, request)),
+        ["api", "v1", "rates"] if method == "POST" => change().and_then(|()| rates::change(node, request)),
+        ["api", "v1", "rates"] => allow("GET, HEAD, POST").and_then(|()| rates::show(node)),
+        ["api", "v1", "drain"] => change().and_then(|()| drain(node, request)),
+        ["api", "v1", "checkpoint"] => change().and_then(|()| checkpoint(node, request)),
+        ["api", "v1", "capture"] => change().and_then(|()| capture::take(node, request)),
+        _ => Err(Response::error(404, format!("there is nothing at {path}"))),
+    }
+}
+
+fn probe(node: &Node, passes: fn(State) -> bool) -> Response {
+    let state = node.state();
+    let response = Response::new("text/plain; charset=utf-8", format!("{}\n", state.name()).into_bytes());
+    response.with_status(if passes(state) { 200 } else { 503 })
+}
+
+fn drain(node: &Node, request: &Request) -> Outcome {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Wish {
+        deadline_s: Option<f64>,
+    }
+    let seconds = request.json::<Wish>()?.deadline_s.unwrap_or(300.0);
+    if !(0.0..=604_800.0).contains(&seconds) {
+        return Err(Response::error(400, format!("deadline_s is {seconds}, not from 0 to 604800")));
+    }
+    node.drain.begin();
+    let mut board = node.board();
+    board.drain_deadline = Some(node.clock.now() + Duration::from_secs_f64(seconds));
+    let players = board.latest.sum().players;
+    drop(board);
+    output::log(&format!("admin: draining {players} players, for at most {seconds} s"));
+    Ok(Response::json(&json!({"players": players, "deadline_s": seconds})).with_status(202))
+}
+
+fn checkpoint(node: &Node, request: &Request) -> Outcome {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Wish {}
+    request.json::<Wish>()?;
+    node.need_world("have no shared world to save")?;
+    if node.settings().journal.is_none() {
+        return Err(Response::error(
+            409,
+            "this server has nowhere to put a checkpoint: start it with --record",
+        ));
+    }
+    let asked = {
+        let mut board = node.board();
+        board.wants_checkpoint = true;
+        board.tick
+    };
+    let tick = wait_for(|| node.board().checkpoint.filter(|&tick| tick > asked))?;
+    output::log(&format!("admin: checkpoint at tick {tick}"));
+    Ok(Response::json(&json!({"tick": tick.0})).with_status(202))
+}

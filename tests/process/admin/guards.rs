@@ -1,0 +1,119 @@
+//! What the admin server refuses, and that it serves on afterwards.
+
+use std::io::Write;
+use std::net::TcpStream;
+use std::os::unix::fs::PermissionsExt;
+use std::time::Duration;
+
+use super::{Admin, Reply, serve};
+use crate::support::{Home, until};
+
+#[test]
+fn nothing_changes_without_the_token_or_for_a_foreign_host_or_origin() {
+    let home = Home::new();
+    let (_server, _, admin) = serve(&home, "--admin-host game.example");
+    assert_eq!(home.path("tickmesh-admin.key").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    let (token, rates) = (&admin.token, admin.read("rates"));
+    let ask = |line: &str, headers: &str| admin.send(format!("{line} HTTP/1.1\r\n{headers}\r\n\r\n"));
+    for route in ["clients/1/kick", "rates", "drain", "checkpoint", "capture"] {
+        let post = |headers: &str| ask(&format!("POST /api/v1/{route}"), headers);
+        post("Host: localhost").refuses(401, "needs the admin token");
+        for wrong in [&token[1..], &token[..63], &format!("{token}0"), &"0".repeat(64)] {
+            post(&format!("Host: localhost\r\nAuthorization: Bearer {wrong}")).refuses(401, "is wrong");
+        }
+        let right = format!("Authorization: Bearer {token}");
+        post(&format!("Host: other.example\r\n{right}")).refuses(403, "--admin-host");
+        post(&format!("Host: localhost\r\nOrigin: http://other.example\r\n{right}"))
+            .refuses(403, "other.example");
+    }
+    for host in ["localhost.other.example", "127.0.0.1.other.example:80", "192.0.2.1", ""] {
+        ask("GET /metrics", &format!("Host: {host}")).refuses(403, "--admin-host");
+    }
+    for origin in ["null", "http://localhost:2", "http://localhost:1.other.example"] {
+        ask("GET /api/v1/clients", &format!("Host: localhost:1\r\nOrigin: {origin}")).refuses(403, "may not");
+    }
+    for host in ["LOCALHOST:9", "[::1]:9", "[::1]", "game.example"] {
+        assert_eq!(
+            ask("GET /readyz", &format!("Host: {host}\r\nOrigin: https://{host}")).status,
+            200,
+            "{host}"
+        );
+    }
+    admin.call("GET", "drain", "").refuses(405, "takes POST");
+    assert_eq!((admin.read("rates"), admin.get("/readyz").status), (rates, 200));
+}
+
+#[test]
+fn a_bad_request_gets_its_cause() {
+    let home = Home::new();
+    let (_server, _, admin) = serve(&home, "");
+    let get = |headers: &str| admin.send(format!("GET / HTTP/1.1\r\n{headers}\r\n\r\n"));
+    let refusals = [
+        (admin.send(b"\x16\x03\x01\x02\x00"), 400, "not HTTP"),
+        (get("Accept: */*"), 400, "no Host"),
+        (get("Host: localhost\r\nHost: other.example"), 400, "more than one Host"),
+        (get(&format!("Cookie: {}", "a".repeat(20_000))), 431, "16384 bytes"),
+        (get(&["A: b"; 65].join("\r\n")), 431, "64 headers"),
+        (get("Content-Length: -1"), 400, "not a number"),
+        (get("Transfer-Encoding: chunked"), 411, "Content-Length"),
+        (admin.post("drain", &" ".repeat(5_000)), 413, "4096 bytes"),
+        (admin.get("/../tickmesh-admin.key"), 404, "nothing at"),
+        (admin.get("/api/v1/clients?sort=name"), 400, "sort=id|ping|loss|choke"),
+        (admin.get("/api/v1/clients?limit=10001"), 400, "up to 10000"),
+        (admin.get("/api/v1/rooms"), 409, "not rooms"),
+        (admin.post("drain", "[1]"), 400, "not a JSON object"),
+        (admin.post("drain", r#"{"deadline": 1}"#), 400, "`deadline_s`"),
+        (admin.post("drain", r#"{"deadline_s": -1}"#), 400, "from 0"),
+        (admin.post("drain", r#"{"deadline_s": 1e300}"#), 400, "from 0"),
+        (admin.post("clients/bob/kick", ""), 400, "\"bob\""),
+        (admin.post("clients/1/kick", &format!(r#"{{"reason": "{}"}}"#, "é".repeat(201))), 400, "400 bytes"),
+        (admin.post("capture", r#"{"packets": 100001}"#), 400, "100000"),
+        (admin.post("capture", r#"{"seconds": 0}"#), 400, "above 0"),
+        (admin.post("capture", r#"{"peer": "me"}"#), 400, "IP:PORT"),
+        (admin.post("checkpoint", ""), 409, "--record"),
+    ];
+    refusals.iter().for_each(|(reply, status, words)| reply.refuses(*status, words));
+    let head = admin.send("HEAD /readyz HTTP/1.0\r\nHost: localhost\r\n\r\n");
+    assert_eq!((head.status, head.text()), (200, ""));
+}
+
+#[test]
+fn silent_and_slow_connections_are_turned_away_and_counted() {
+    let home = Home::new();
+    let (_server, _, admin) = serve(&home, "");
+    let mut slow = TcpStream::connect(admin.address).unwrap();
+    slow.write_all(b"GET /healthz HTTP/1.1\r\n").unwrap();
+    let mut silent: Vec<_> = (0..100).map(|_| TcpStream::connect(admin.address).unwrap()).collect();
+    Reply::read(silent.pop().unwrap()).refuses(503, "too many connections");
+    Reply::read(slow).refuses(408, "too long");
+    // The silent ones are still open at this end.
+    until("the server to hang up", || {
+        silent[70].set_read_timeout(Some(Duration::from_millis(50))).unwrap();
+        silent[70].peek(&mut [0]).ok()
+    });
+    let metrics = admin.get("/metrics");
+    assert!(metrics.text().contains("admin_responses_total{code=\"408\"} 1\n"), "{}", metrics.text());
+}
+
+#[test]
+fn the_settings_have_config_twins_and_a_wrong_one_is_named() {
+    let home = Home::new();
+    home.write(
+        "a.toml",
+        "admin = 0\nadmin_token_file = \"tickmesh-admin.key\"\nadmin_host = [\"game.example\"]",
+    );
+    let start = |flags: &str| home.run(&format!("serve --listen 127.0.0.1:0 --duration 1 {flags}"));
+    start("--config a.toml").refuses(2, &["tickmesh-admin.key", "keygen"]);
+    home.write("tickmesh-admin.key", "short\n");
+    start("--config a.toml").refuses(2, &["tickmesh-admin.key", "16 characters"]);
+    start("--admin localhost").refuses(2, &["--admin", "IP:PORT"]);
+    start("--admin 0 --admin-host a:80").refuses(2, &["--admin-host", "without a scheme or a port"]);
+
+    home.write("tickmesh-admin.key", "\u{feff}a-token-saved-on-windows\r\n");
+    let (mut server, _) = home.serve("--config a.toml");
+    assert!(server.await_line("live page").contains("http://127.0.0.1:"));
+    let admin = Admin { token: "a-token-saved-on-windows".into(), ..Admin::of(&home, &mut server) };
+    admin.post("rates", "").json(200);
+    start(&format!("--admin {} --record a.tmrec", admin.address)).refuses(1, &["admin server", "in use"]);
+    assert!(!home.path("a.tmrec").exists());
+}

@@ -1,0 +1,79 @@
+//! The live page, in a real browser.
+
+use serde_json::json;
+
+use super::browser::Browser;
+use super::{have, serve};
+use crate::player::Player;
+use crate::support::Home;
+
+const MARKUP: &str = "<img/src=x/onerror=document.title='run'>&amp;";
+
+/// An expression: whether the canvas `id` has a pixel of about that colour.
+fn shows(id: &str, [red, green, blue]: [u8; 3]) -> String {
+    format!(
+        "(({{width, height}} = {id}) => {id}.getContext('2d').getImageData(0, 0, width, height).data)()
+            .some((it, at, all) => at % 4 == 0 && all[at + 3] > 200
+                && Math.hypot(it - {red}, all[at + 1] - {green}, all[at + 2] - {blue}) < 30)"
+    )
+}
+
+#[test]
+fn the_page_draws_a_world_keeps_a_name_as_text_and_says_when_the_server_has_gone() {
+    if !have("chromium") {
+        return;
+    }
+    let home = Home::new();
+    let (server, address, admin) = serve(&home, "--workers 2 --workload field --players 40");
+    let origin = format!("http://{}/", admin.address);
+    let mut page = Browser::open(&home, &origin);
+    page.await_truth(
+        "state.textContent == 'ready' && document.querySelector('#figures b').textContent == '0'",
+    );
+
+    let _bots =
+        home.start(&format!("loadgen --server {address} --players 40 --first-client-id 2 --duration 60"));
+    let player = Player::join(&home, address, &format!("--user-data {MARKUP}"));
+    player.socket.send_to(b"noise", address).unwrap();
+    page.await_truth("document.querySelectorAll('#clients tbody tr').length == 41");
+    page.await_truth("document.getElementById('map-note').textContent.endsWith('41 entities')");
+    assert_eq!(page.value("document.querySelector('#clients .name').textContent"), MARKUP);
+    assert_eq!(page.value("[document.title, document.images.length]"), json!(["arena · tickmesh", 1]));
+
+    let (first_worker, second_worker, median, heat) =
+        ([90, 169, 255], [255, 180, 84], [83, 213, 232], [255, 250, 205]);
+    page.await_truth(
+        &[shows("map", first_worker), shows("map", second_worker), shows("latency", median)].join(" && "),
+    );
+    page.await_truth("document.querySelectorAll('#workers .load i').length == 16 && drops.textContent.includes('connection.')");
+    assert_eq!(page.value(&shows("map", heat)), false);
+    page.value("document.querySelector('[value=density]').click()");
+    page.await_truth(&shows("map", heat));
+    page.call("Input.dispatchMouseEvent", json!({"type": "mouseMoved", "x": 300, "y": 450}));
+    page.await_truth("pointer.textContent.includes('worker')");
+    admin.post("drain", "").json(202);
+    page.await_truth("state.textContent.startsWith('draining, 4 min')");
+    page.assert_clean(&origin);
+
+    server.stop().json(0);
+    page.await_truth("state.textContent == 'unreachable'");
+}
+
+#[test]
+fn the_page_shows_rooms_in_place_of_the_map() {
+    if !have("chromium") {
+        return;
+    }
+    let (home, flags) = (Home::new(), "--game duel --mode lockstep");
+    let (_server, address, admin) = serve(&home, &format!("{flags} --workers 2 --stall-limit-ms 60000"));
+    let _bots = home.start(&format!("loadgen --server {address} {flags} --players 12 --duration 60"));
+    admin.await_players(12);
+    let origin = format!("http://{}/", admin.address);
+    let mut page = Browser::open(&home, &origin);
+    page.await_truth("document.querySelectorAll('.room').length == 6 && document.querySelectorAll('.room .dot').length == 12");
+    assert_eq!(
+        page.value("[map.checkVisibility(), figures.textContent.includes('in 6 rooms')]"),
+        json!([false, true])
+    );
+    page.assert_clean(&origin);
+}
