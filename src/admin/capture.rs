@@ -46,7 +46,7 @@ fn parse_peer(text: &str) -> Result<(IpAddr, Option<u16>), Response> {
 
 pub fn take(node: &Node, request: &Request) -> Result<Response, Response> {
     let Wish { packets, seconds, peer } = request.json()?;
-    if !(1..=MAX_PACKETS).contains(&packets) || !(seconds > 0.0 && seconds <= MAX_SECONDS) {
+    if !(1..=MAX_PACKETS).contains(&packets) || seconds <= 0.0 || seconds > MAX_SECONDS {
         let limits =
             format!("packets is from 1 to {MAX_PACKETS}, and seconds above 0 and up to {MAX_SECONDS}");
         return Err(Response::error(400, limits));

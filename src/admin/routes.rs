@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::json;
-use tickmesh_shard_workers::Clock;
+use tickmesh_shard_workers::{Clock, Errand};
 
 use super::board::State;
 use super::guard::Guard;
@@ -84,6 +84,8 @@ fn drain(node: &Node, request: &Request) -> Outcome {
         return Err(Response::error(400, format!("deadline_s is {seconds}, not from 0 to 604800")));
     }
     node.drain.begin();
+    // An empty errand, so that nobody gets in after the answer. Workers too slow for it drain all the same.
+    let _ = node.run(|_| Errand::List { indices: 0..0, clients: Vec::new(), end: 0 });
     let mut board = node.board();
     board.drain_deadline = Some(node.clock.now() + Duration::from_secs_f64(seconds));
     let players = board.latest.sum().players;

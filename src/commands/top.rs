@@ -1,6 +1,5 @@
 //! `top`: a running server's status, in a terminal.
 
-use std::fmt::Write as _;
 use std::io::{IsTerminal, Write};
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -150,7 +149,7 @@ fn screen(seen: &Value, has_colour: bool) -> String {
     let (status, mut out) = (&seen["status"], String::new());
     let styled =
         |style: &str, text: String| if has_colour { format!("\x1b[{style}m{text}\x1b[0m") } else { text };
-    let mut line = |text: String| drop(writeln!(out, "{text}"));
+    let mut line = |text: String| out.extend([text.as_str(), "\n"]);
     let (of, figure, total) =
         (|key: &str| text(&status[key]), |key: &str| number(&status[key]), &status["total"]);
     let (holds, moves, place) = match status["mode"] == "world" {

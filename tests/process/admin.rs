@@ -115,8 +115,8 @@ fn have(program: &str) -> bool {
     if !found {
         assert!(std::env::var("CI").as_deref() != Ok("true"), "{program} is missing, and CI skips nothing");
         // Unlike `eprintln!`, this gets past the harness's capture.
-        writeln!(std::io::stderr(), "SKIPPED the checks with {program}: `scripts/setup.sh ci` installs it")
-            .unwrap();
+        let notice = format!("SKIPPED the checks with {program}: `scripts/setup.sh ci` installs it\n");
+        std::io::stderr().write_all(notice.as_bytes()).unwrap();
     }
     found
 }

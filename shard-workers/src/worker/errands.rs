@@ -14,10 +14,12 @@ impl<G: Game, P: Port> Worker<G, P> {
     /// On the first worker, closes the door of a draining node, and says how many errands this tick runs.
     pub(super) fn take_orders(&mut self) -> u8 {
         let Some(lobby) = &mut self.lobby else { return 0 };
+        // Counted first, so that whoever sends an errand after beginning to drain finds the door shut on its return.
+        let errands = self.reporter.hatch.waiting.slots().min(ERRANDS_PER_TICK) as u8;
         if self.reporter.hatch.drain.has_begun() {
             lobby.close();
         }
-        self.reporter.hatch.waiting.slots().min(ERRANDS_PER_TICK) as u8
+        errands
     }
 
     #[inline]

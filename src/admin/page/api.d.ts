@@ -79,9 +79,11 @@ export interface Client {
   address: string;
   worker: number;
   ping_ms: number;
+  jitter_ms: number;
   loss: number;
   choke: number;
   visible?: number;
+  updaterate?: number;
   room?: string;
   seat?: number | null;
 }

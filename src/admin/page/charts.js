@@ -1,7 +1,7 @@
 // Charts of the last minute. The newest point is at the right edge.
 
 /** @import { Status } from "./api" */
-import { blank, DIM, roundUp } from "./kit.js";
+import { blank, DIM } from "./kit.js";
 
 /**
  * Draws a line, and fills the area under it.
@@ -46,18 +46,22 @@ export function drawSparkline(canvas, values, most) {
  */
 export function drawLatency(canvas, { history, tick_hz }) {
   const { pen, width, height } = blank(canvas);
-  const [left, right, ceiling, floor, budget] = [46, width - 12, 6, height - 24, 1_000 / tick_hz];
-  // The scale follows a slow tick only so far, lest one stall flatten a whole minute.
-  const top = 1.18 * Math.min(Math.max(budget, ...history.tick_max_ms), 3 * budget);
-  const y = (/** @type {number} */ ms) => floor - ((floor - ceiling) * Math.min(ms, top)) / top;
+  const [left, right, ceiling, floor, budget] = [54, width - 12, 6, height - 24, 1_000 / tick_hz];
+  // The scale is logarithmic, so that one stall does not flatten a whole minute.
+  const top = 2.5 * Math.max(budget, ...history.tick_max_ms);
+  const least = Math.min(1, ...history.tick_p50_ms.filter((ms) => ms > 0));
+  const lowest = Math.max(-2, Math.floor(Math.log10(least)));
+  const y = (/** @type {number} */ ms) =>
+    floor - ((floor - ceiling) * Math.max(Math.log10(ms) - lowest, 0)) / (Math.log10(top) - lowest);
   const x = (/** @type {number} */ age) => right - ((right - left) * age) / (history.most - 1);
 
   [pen.textAlign, pen.textBaseline] = ["right", "middle"];
-  for (let ms = 0; ms < top; ms += roundUp(top / 4.5)) {
+  for (let decade = lowest; 10 ** decade < top; decade++) {
+    const ms = Number(`1e${decade}`);
     pen.fillStyle = "#212834";
     pen.fillRect(left, Math.round(y(ms)), right - left, 1);
     pen.fillStyle = DIM;
-    pen.fillText(`${ms} ms`, left - 6, y(ms));
+    pen.fillText(ms < 1_000 ? `${ms} ms` : `${ms / 1_000} s`, left - 6, y(ms));
   }
   pen.fillText("now", right, height - 11);
   pen.textAlign = "left";

@@ -8,7 +8,16 @@ import { Territory } from "./territory.js";
 
 const RIPPLE_MS = 1_400;
 const FRAME_MS = 30;
-const DENSITY_BINS = 64;
+const DENSITY_BINS = 48;
+/** From no entities to the most. */
+const HEAT = [
+  [12, 14, 24],
+  [59, 22, 104],
+  [150, 44, 127],
+  [232, 88, 96],
+  [253, 170, 116],
+  [252, 250, 200],
+];
 const TURN = 2 * Math.PI;
 
 export class MapView {
@@ -139,8 +148,10 @@ export class MapView {
     }
     const [peak, image] = [Math.max(...bins), new ImageData(DENSITY_BINS, DENSITY_BINS)];
     bins.forEach((count, bin) => {
-      const heat = count / (peak || 1);
-      image.data.set([255, 90 + 165 * heat, 40 + 170 * heat ** 2, 240 * heat ** 0.9], 4 * bin);
+      const heat = (count / (peak || 1)) * (HEAT.length - 1);
+      const [cold = [], hot = cold] = HEAT.slice(Math.floor(heat));
+      const mixed = cold.map((from, channel) => from + ((hot[channel] ?? from) - from) * (heat % 1));
+      image.data.set([...mixed, 255], 4 * bin);
     });
     penOf(this.#heat).putImageData(image, 0, 0);
     return (peak * map.stride * 10_000) / (map.side_m / DENSITY_BINS) ** 2;
@@ -165,12 +176,20 @@ export class MapView {
       width / 2 - this.#view.x * size,
       height / 2 - this.#view.y * size,
     ]);
-    const key = `${territory.edition} ${toScreen} ${this.#canvas.width} ${this.#canvas.height}`;
-    if (key !== this.#groundKey) drawGround(blank(this.#ground, this.#canvas).pen, territory, toScreen, size);
+    const key = `${territory.edition} ${toScreen} ${this.#canvas.width} ${this.#canvas.height} ${this.#layer}`;
+    if (key !== this.#groundKey)
+      drawGround(
+        blank(this.#ground, this.#canvas).pen,
+        territory,
+        toScreen,
+        size,
+        this.#layer === "entities",
+      );
     this.#groundKey = key;
-    pen.drawImage(this.#ground, 0, 0, width, height);
+    pen.imageSmoothingQuality = "high";
     if (this.#layer === "density") pen.drawImage(this.#heat, toScreen.e, toScreen.f, size, size);
-    else this.#drawDots(pen, toScreen, this.#progress(now));
+    pen.drawImage(this.#ground, 0, 0, width, height);
+    if (this.#layer === "entities") this.#drawDots(pen, toScreen, this.#progress(now));
     this.#drawRipples(pen, toScreen, now);
     drawLabels(pen, territory, toScreen);
     drawScale(pen, scale, Math.max(toScreen.e, 0) + 10, Math.min(toScreen.f + size, height) - 10);
@@ -217,7 +236,7 @@ export class MapView {
     const { x, y } = toScreen.inverse().transformPoint(pointer);
     const isInside = pointer && Math.min(x, y) >= 0 && Math.max(x, y) <= map.side_m;
     const text = isInside
-      ? `x ${whole(x)}, y ${whole(y)} · worker ${territory.ownerAt(x, y)}`
+      ? `${Math.floor(x)}, ${Math.floor(y)} · worker ${territory.ownerAt(x, y)}`
       : "scroll to zoom";
     if (note.textContent !== text) note.textContent = text;
     if (!isInside) return;
@@ -236,8 +255,11 @@ function between({ x, y, fromX, fromY }, progress) {
   return [fromX + (x - fromX) * progress, fromY + (y - fromY) * progress];
 }
 
-/** @param {CanvasRenderingContext2D} pen @param {Territory} territory @param {DOMMatrix} toScreen @param {number} size */
-function drawGround(pen, territory, toScreen, size) {
+/**
+ * @param {CanvasRenderingContext2D} pen @param {Territory} territory @param {DOMMatrix} toScreen
+ * @param {number} size @param {boolean} isTinted
+ */
+function drawGround(pen, territory, toScreen, size, isTinted) {
   const placed = (/** @type {Path2D} */ shape) => {
     const path = new Path2D();
     path.addPath(shape, toScreen);
@@ -253,9 +275,9 @@ function drawGround(pen, territory, toScreen, size) {
   for (const [worker, { land, band }] of territory.shards) {
     pen.save();
     [pen.fillStyle, pen.strokeStyle, pen.globalAlpha] = [workerColour(worker), workerColour(worker), 0.11];
-    pen.fill(placed(land));
+    if (isTinted) pen.fill(placed(land));
     pen.clip(placed(band));
-    pen.globalAlpha = 0.16;
+    pen.globalAlpha = 0.2;
     pen.stroke(hatching);
     pen.restore();
   }

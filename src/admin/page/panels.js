@@ -100,6 +100,7 @@ function showFigures({ total, history, mode, workers, ...status }) {
       make("small", "", note),
     );
   });
+  row.children[1]?.classList.toggle("bad", status.tick_p99_ms > 1_000 / status.tick_hz);
   row.querySelectorAll("canvas").forEach((canvas, place) => {
     drawSparkline(canvas, figures[place]?.[3] ?? [], history.most);
   });
@@ -176,14 +177,23 @@ export function showClients({ total, clients }, isWorld) {
     make("span", share >= 0.1 ? "warn" : share > 0 ? "" : "dim", percent(share));
   find("clients-note").textContent =
     total > clients.length ? `the worst ${clients.length} of ${whole(total)}` : `${total} connected`;
+  const hasNames = clients.some((client) => client.name);
   tabulate(find("clients"), clients, [
-    ["id", "left", (client) => client.id],
     // A <bdi> keeps a name's direction marks from reordering what is around it.
-    ["name", "wide", (client) => (client.name ? make("bdi", "name", client.name) : make("span", "dim", "–"))],
+    [
+      hasNames ? "id and name" : "id",
+      "wide",
+      (client) => make("span", "", `${client.id} `, make("bdi", "name", client.name)),
+    ],
     ["address", "left dim", (client) => client.address],
     ["worker", "left", (client) => workerName(client.worker)],
     [isWorld ? "in view" : "room", "", (client) => client.room ?? whole(client.visible ?? 0)],
-    ["ping", "", (client) => `${millis(client.ping_ms)} ms`],
+    [
+      isWorld ? "snapshots" : "seat",
+      "",
+      (client) => (isWorld ? `${client.updaterate}/s` : String(client.seat ?? "watches")),
+    ],
+    ["ping", "", (client) => `${millis(client.ping_ms)} ± ${client.jitter_ms.toFixed(0)} ms`],
     ["loss", "", (client) => graded(client.loss)],
     ["choke", "", (client) => graded(client.choke)],
   ]);

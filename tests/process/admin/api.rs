@@ -226,7 +226,7 @@ fn a_capture_holds_exactly_what_crossed_the_wire_for_one_peer() {
         let (inbound, outbound) = (among(&player.sent), among(&player.received));
         assert!(inbound > 0 && outbound > 0 && inbound + outbound == 25, "{inbound} and {outbound}");
         if have("tcpdump") {
-            let lines = filter(&home, "tcpdump -n -vv -T rtp -r -", &capture.body);
+            let lines = filter(&home, "tcpdump -n -vv -r -", &capture.body);
             let way =
                 format!("{}.{} > {}.{}: [udp sum ok]", peer.ip(), peer.port(), address.ip(), address.port());
             assert_eq!(

@@ -41,7 +41,7 @@ fn the_page_draws_a_world_keeps_a_name_as_text_and_says_when_the_server_has_gone
     assert_eq!(page.value("[document.title, document.images.length]"), json!(["arena · tickmesh", 1]));
 
     let (first_worker, second_worker, median, heat) =
-        ([90, 169, 255], [255, 180, 84], [83, 213, 232], [255, 250, 205]);
+        ([90, 169, 255], [255, 180, 84], [83, 213, 232], [232, 88, 96]);
     page.await_truth(
         &[shows("map", first_worker), shows("map", second_worker), shows("latency", median)].join(" && "),
     );
