@@ -9,7 +9,8 @@ use tickmesh_sim::engine::Owner;
 use tickmesh_sim::{EntityId, Game, Tick};
 use tickmesh_wire::bits::BitBuffer;
 
-use crate::{Desync, Parts, RoomEvent, Totals};
+use crate::console::Hatch;
+use crate::{Console, Desync, Drain, Parts, RoomEvent, Totals};
 
 /// The reports that one worker can have unread. With none left it waits, since a report cannot be dropped.
 const REPORTS: usize = 256;
@@ -52,6 +53,7 @@ pub(crate) struct Reporter<G: Game> {
     pub filled: Producer<Box<Report<G>>>,
     checkpoint_request: Arc<AtomicBool>,
     spare: Arc<Mutex<Parts>>,
+    pub hatch: Hatch,
 }
 
 impl<G: Game> Reporter<G> {
@@ -95,6 +97,8 @@ pub struct Monitor<G: Game> {
     spares: Vec<Spare>,
     #[expect(clippy::vec_box, reason = "the boxes go back through the rings")]
     current: Vec<Box<Report<G>>>,
+    console: Option<Console>,
+    drain: Drain,
     checkpoint_request: Arc<AtomicBool>,
 }
 
@@ -102,8 +106,10 @@ impl<G: Game> Monitor<G> {
     pub(crate) fn new() -> Self {
         Self {
             workers: Vec::new(),
-            spares: Vec::new(),
             current: Vec::new(),
+            spares: Vec::new(),
+            console: Some(Console::default()),
+            drain: Drain::default(),
             checkpoint_request: Arc::default(),
         }
     }
@@ -137,8 +143,19 @@ impl<G: Game> Monitor<G> {
             assert!(read.push(Box::new(report)).is_ok(), "the ring holds every report");
         }
         self.workers.push((to_read, read));
+        let hatch = self.console.as_mut().expect("workers are added first").add_worker(&self.drain);
         let spare = Arc::clone(&self.spares.push_mut(Spare::default()).buffer);
-        Reporter { blank, filled, checkpoint_request: Arc::clone(&self.checkpoint_request), spare }
+        Reporter { hatch, spare, blank, filled, checkpoint_request: Arc::clone(&self.checkpoint_request) }
+    }
+
+    /// The way to send the workers errands. There is only one.
+    pub fn take_console(&mut self) -> Option<Console> {
+        self.console.take()
+    }
+
+    /// The node's one flag for draining.
+    pub fn drain(&self) -> &Drain {
+        &self.drain
     }
 
     /// The reports of the next tick, one for each worker, once all are in.

@@ -45,6 +45,7 @@ impl<G: Game> Replicator<G> {
     ///
     /// # Errors
     /// If it cannot be read.
+    #[expect(clippy::type_complexity, reason = "a pair that its one caller takes apart")]
     pub fn verify(
         &self,
         view: &mut View<G::Entity>,
