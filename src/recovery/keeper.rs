@@ -29,6 +29,7 @@ pub(crate) struct Keeper {
     first_tick: Tick,
     period: Duration,
     unsaved_ticks: u64,
+    skipped_checkpoints: u64,
     costs: Costs,
 }
 
@@ -41,6 +42,7 @@ impl Keeper {
             first_tick: genesis.tick,
             period,
             unsaved_ticks: 0,
+            skipped_checkpoints: 0,
             costs: Costs::default(),
         }
     }
@@ -52,7 +54,8 @@ impl Keeper {
         if reports[0].checkpoint.is_some() {
             let parts = reports.iter().flat_map(|report| &report.checkpoint).flat_map(Parts::iter);
             let owners = reports.iter().flat_map(|report| &report.owners).copied().collect();
-            journal.save_checkpoint(Snapshot::new(reports[0].tick, hash, parts, owners));
+            let snapshot = Snapshot::new(reports[0].tick, hash, parts, owners);
+            self.skipped_checkpoints += u64::from(!journal.save_checkpoint(snapshot));
             // The last tick is late by the time that it took to send the players away.
             if !reports[0].closing {
                 let (costs, latency) =
@@ -108,6 +111,7 @@ impl Keeper {
         summary.set("checkpoint_max_ms", rounded(longest, 2));
         summary.set("checkpoint_tick_max_ms", rounded(worst_latency, 2));
         summary.set("checkpoint_overruns", overruns);
+        summary.set("checkpoints_skipped", self.skipped_checkpoints);
         summary.set("ticks_unsaved", self.unsaved_ticks);
     }
 }

@@ -6,7 +6,8 @@ use std::{fs, thread};
 
 use tickmesh::{SavedWorld, read_state};
 use tickmesh_arena::Arena;
-use tickmesh_replay::Segment;
+use tickmesh_replay::{Entry, Reader, Segment};
+use tickmesh_shard_workers::Cluster;
 use tickmesh_sim::engine::Role;
 use tickmesh_sim::{Random, Tick};
 
@@ -244,4 +245,33 @@ fn a_benchmark_measures_its_checkpoints() {
     let summary = Home::new().run(&format!("bench --io socket {flags} --state-dir state --json")).json(0);
     assert!(count(&summary["checkpoints"]) > 0 && summary["checkpoint_max_ms"].is_number(), "{summary}");
     assert_eq!((count(&summary["checkpoint_entities"]), count(&summary["ticks_unsaved"])), (60, 0));
+}
+
+/// No hash covers history. With one entity, though, equal worlds save equal bytes.
+#[test]
+fn history_that_was_written_ahead_is_that_of_the_checkpoints_tick() {
+    let home = Home::new();
+    let flags = "--workload field --players 1 --tick-hz 120 --checkpoint-every 0.2 --record world.tmrec";
+    let (server, address) = home.serve(&format!("{flags} --state-dir state"));
+    let _bot = home.start(&format!("loadgen --server {address} --players 1 --duration 100"));
+    await_owners(&home, 1);
+    let joined = saved(&home).tick();
+    until("a history of moves", || (saved(&home).tick() > joined + 80).then_some(()));
+    server.stop().json(0);
+
+    let reader = Reader::open(home.path("world.tmrec")).unwrap();
+    let genesis = reader.header().genesis.clone();
+    let rules = genesis.rules::<Arena>().unwrap();
+    let (mut world, mut most_parts) = (Cluster::new(&rules, &genesis, 1), 0);
+    for entry in reader {
+        match entry.unwrap() {
+            Entry::Tick(entry) => world.step(entry.commands().map(Result::unwrap)).unwrap(),
+            Entry::Checkpoint(checkpoint) => {
+                let restored = Cluster::restore(&rules, &genesis, 1, checkpoint.tick, &checkpoint.parts());
+                assert_eq!(restored.unwrap().save(), world.save(), "tick {}", checkpoint.tick);
+                most_parts = most_parts.max(checkpoint.parts().len());
+            }
+        }
+    }
+    assert_eq!(most_parts, 12);
 }

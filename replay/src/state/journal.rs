@@ -114,7 +114,7 @@ impl Journal {
 
     /// Saves the next tick: the world hash after it, and each worker's packed commands.
     pub fn save_tick<'a>(&mut self, hash: u64, commands: impl Iterator<Item = &'a [u8]>) {
-        if !self.is_skipping && self.has_room() {
+        if !self.is_skipping && self.queued_bytes() < QUEUE_BYTES {
             return self.send(Job::Tick(TickEntry::encode(hash, commands)));
         }
         self.gauges.unsaved_ticks.fetch_add(1, Ordering::Relaxed);
@@ -123,12 +123,15 @@ impl Journal {
         }
     }
 
-    /// Begins a segment with the world after the last tick. With the queue full, it does not.
-    pub fn save_checkpoint(&mut self, snapshot: Snapshot) {
-        if self.has_room() {
+    /// Begins a segment with the world after the last tick. Returns whether it does: if the queue is half full,
+    /// the ticks need the room more, and the last segment grows longer.
+    pub fn save_checkpoint(&mut self, snapshot: Snapshot) -> bool {
+        let has_room = self.queued_bytes() < QUEUE_BYTES / 2;
+        if has_room {
             self.is_skipping = false;
             self.send(Job::Checkpoint(snapshot));
         }
+        has_room
     }
 
     /// What the operator should be told, if anything.
@@ -150,8 +153,8 @@ impl Journal {
         self.thread.join().unwrap_or_else(|_| Err("its thread panicked".into())).map_err(Error::Stopped)
     }
 
-    fn has_room(&self) -> bool {
-        self.gauges.queued_bytes.load(Ordering::Relaxed) < QUEUE_BYTES
+    fn queued_bytes(&self) -> usize {
+        self.gauges.queued_bytes.load(Ordering::Relaxed)
     }
 
     fn send(&self, job: Job) {
