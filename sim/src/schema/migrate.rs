@@ -216,13 +216,13 @@ impl Plan {
             Self::Keep => value.clone(),
             Self::Lose => return None,
             Self::Fields(fields) => {
-                let field = |(place, (source, zero)): (usize, &(Option<(usize, Self)>, Value))| {
+                let values = fields.iter().enumerate().map(|(place, (source, zero))| {
                     let kept = source
                         .as_ref()
                         .and_then(|(old, plan)| plan.apply(&value.items()[*old], within(place)));
                     kept.unwrap_or_else(|| within(place).first().unwrap_or(zero).clone())
-                };
-                Value::Items(fields.iter().enumerate().map(field).collect())
+                });
+                Value::Items(values.collect())
             }
             Self::Variants(variants) => {
                 let (place, plan) = variants[value.place()].as_ref()?;
