@@ -54,6 +54,9 @@ pub(crate) struct BenchArgs {
     /// Keep the world in this empty directory, as serve does, and measure its checkpoints
     #[arg(long, value_name = "DIR", conflicts_with = "search")]
     state_dir: Option<PathBuf>,
+    /// Size the world for this many players, however many bots play [default: --players]
+    #[arg(long, value_name = "N", conflicts_with = "search", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    world_players: Option<u32>,
     /// End with one line of JSON
     #[arg(long)]
     json: bool,
@@ -160,7 +163,9 @@ impl BenchArgs {
         P: Port<Packet: Send> + Send + 'static,
         B: Port,
     {
-        let (rules, mut settings) = self.world.resolve::<G>(1, self.world.players)?;
+        let mut world = self.world.clone();
+        world.players = self.world_players.unwrap_or(world.players);
+        let (rules, mut settings) = world.resolve::<G>(1, self.world.players)?;
         let state = StateOptions::for_new_world(self.state_dir.as_deref())?;
         state.apply(&self.world, &mut settings)?;
         let recovery = state.open::<G>(&self.world, &mut settings)?;

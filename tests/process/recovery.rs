@@ -241,10 +241,11 @@ fn a_restart_keeps_the_recording_of_a_crash_and_replaces_a_whole_one() {
 
 #[test]
 fn a_benchmark_measures_its_checkpoints() {
-    let flags = "--workload town --players 10 --warm-up 0.1 --duration 0.5 --checkpoint-every 0.1";
+    let flags =
+        "--workload town --players 10 --world-players 20 --warm-up 0.1 --duration 0.5 --checkpoint-every 0.1";
     let summary = Home::new().run(&format!("bench --io socket {flags} --state-dir state --json")).json(0);
     assert!(count(&summary["checkpoints"]) > 0 && summary["checkpoint_max_ms"].is_number(), "{summary}");
-    assert_eq!((count(&summary["checkpoint_entities"]), count(&summary["ticks_unsaved"])), (60, 0));
+    assert_eq!((count(&summary["checkpoint_entities"]), count(&summary["ticks_unsaved"])), (110, 0));
 }
 
 /// No hash covers history. With one entity, though, equal worlds save equal bytes.
