@@ -1,0 +1,130 @@
+#!/usr/bin/env python3
+"""Measures what scraping and an open live page cost the workers, and fails if that is 2% or more.
+
+Two runs differ by more than that, so one run is watched and left alone by turns. In a watched turn this makes the
+page's requests at the page's rates, and scrapes once a second. A browser would measure the sharing of cores instead.
+"""
+
+import argparse
+import http.client
+import math
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+TURN_S = 2.0
+PERIODS_S = {"/api/v1/map": 0.25, "/api/v1/status": 0.5, "/api/v1/clients?sort=ping&limit=50": 2.0, "/metrics": 1.0}
+LIMIT_PERCENT = 2.0
+
+
+@dataclass
+class Cost:
+    """Worker time per tick, in microseconds. Errands are charged to the exchange phase."""
+
+    busy: float
+    exchange: float
+
+
+def get(address: str, path: str) -> str:
+    connection = http.client.HTTPConnection(address, timeout=10)
+    try:
+        connection.request("GET", path)
+        response = connection.getresponse()
+        text = response.read().decode()
+    finally:
+        connection.close()
+    if response.status != 200:
+        sys.exit(f"{path}: {response.status} {text}")
+    return text
+
+
+def total(metrics: str, name: str, label: str = "") -> float:
+    lines = (line for line in metrics.splitlines() if line.startswith(f"tickmesh_{name}") and label in line)
+    return sum(float(line.rsplit(" ", 1)[1]) for line in lines)
+
+
+def poll(address: str, path: str) -> None:
+    began = time.monotonic()
+    for count in range(round(TURN_S / PERIODS_S[path])):
+        time.sleep(max(0.0, began + count * PERIODS_S[path] - time.monotonic()))
+        get(address, path)
+
+
+def turn(address: str, players: int, is_watched: bool) -> Cost:
+    before, end = get(address, "/metrics"), time.monotonic() + TURN_S
+    with ThreadPoolExecutor(len(PERIODS_S)) as pool:
+        list(pool.map(lambda path: poll(address, path), PERIODS_S if is_watched else []))
+    time.sleep(max(0.0, end - time.monotonic()))
+    after = get(address, "/metrics")
+
+    def grown(name: str, label: str = "") -> float:
+        return total(after, name, label) - total(before, name, label)
+
+    if total(after, "players{") != players:
+        sys.exit("players are missing")
+    scale = 1e6 / grown("ticks_total")
+    return Cost(scale * grown("busy_seconds_total"), scale * grown("busy_seconds_total", '"exchange"'))
+
+
+def measure(address: str, players: int, pairs: int) -> list[tuple[Cost, Cost]]:
+    """Pairs of turns, alone and watched. They take turns to go first, so that a drift cancels."""
+    time.sleep(8)
+    results = []
+    for pair in range(pairs):
+        costs = {is_watched: turn(address, players, is_watched) for is_watched in (pair % 2 == 1, pair % 2 == 0)}
+        results.append((costs[False], costs[True]))
+    return results
+
+
+def report(name: str, alone: list[float], watched: list[float], whole: float) -> float:
+    extra = [100 * (more - less) / whole for less, more in zip(alone, watched, strict=True)]
+    mean, margin = statistics.mean(extra), 2 * statistics.stdev(extra) / math.sqrt(len(extra))
+    print(f"| {name} | {statistics.mean(alone):,.0f} | {statistics.mean(watched):,.0f} | {mean:+.2f}% ± {margin:.2f} |")
+    return mean
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--binary", type=Path, default=ROOT / "target/release/tickmesh")
+    parser.add_argument("--players", type=int, default=5_000)
+    parser.add_argument("--pairs", type=int, default=45, choices=range(2, 1_000), metavar="N")
+    options = parser.parse_args()
+    flags = f"bench --workload field --players {options.players} --shed-overload false --admin 0"
+    command = [options.binary.resolve(), *flags.split(), f"--duration={3 * TURN_S * options.pairs + 30}"]
+    with (
+        tempfile.TemporaryDirectory() as home,
+        subprocess.Popen(command, cwd=home, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as server,
+    ):
+        try:
+            assert server.stderr is not None
+            log = ""
+            for line in server.stderr:
+                log += line
+                if line.startswith("live page at "):
+                    break
+            else:
+                sys.exit(log)
+            threading.Thread(target=server.stderr.read, daemon=True).start()
+            # The worker has the last core.
+            os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+            alone, watched = zip(*measure(line.split("/")[2], options.players, options.pairs), strict=True)
+        finally:
+            server.terminate()
+    whole = statistics.mean(cost.busy for cost in alone)
+    print("| µs a tick | alone | watched | added, of all worker time, ± two standard errors |\n|---|---|---|---|")
+    added = report("all phases", [it.busy for it in alone], [it.busy for it in watched], whole)
+    report("exchange, with errands", [it.exchange for it in alone], [it.exchange for it in watched], whole)
+    if added >= LIMIT_PERCENT:
+        sys.exit(f"watching costs {LIMIT_PERCENT}% or more")
+
+
+if __name__ == "__main__":
+    main()
