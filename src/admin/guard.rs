@@ -12,7 +12,7 @@ const LEAST_TOKEN_BYTES: usize = 16;
 pub struct Guard {
     token: String,
     hosts: Vec<String>,
-    /// Whether only this machine can connect.
+    /// Whether only this machine can ask. Another name suggests a proxy.
     pub is_private: bool,
 }
 
@@ -47,13 +47,17 @@ fn host_of(authority: &str) -> &str {
 }
 
 impl Guard {
-    pub fn new(token_file: Option<&Path>, hosts: &[String], is_private: bool) -> Result<Self, Failure> {
+    pub fn new(token_file: Option<&Path>, hosts: &[String], is_loopback: bool) -> Result<Self, Failure> {
         let path = token_file.unwrap_or(Path::new(DEFAULT_TOKEN_FILE));
         if token_file.is_none() && !path.exists() {
             keys::make_key(path)?;
             output::log(&format!("made a new admin token in {DEFAULT_TOKEN_FILE}"));
         }
-        Ok(Self { token: read_token(path)?, hosts: hosts.to_vec(), is_private })
+        Ok(Self {
+            token: read_token(path)?,
+            hosts: hosts.to_vec(),
+            is_private: is_loopback && hosts.is_empty(),
+        })
     }
 
     /// Refuses a request that was meant for another name, or that another site's page has made.

@@ -22,7 +22,7 @@ pub(crate) struct TopArgs {
     /// The server's --admin address
     #[arg(long, value_name = "IP:PORT", default_value = admin::DEFAULT_ADDRESS, value_parser = admin::parse_address)]
     admin: SocketAddr,
-    /// The admin token, which a server that is not on loopback wants before it lists clients
+    /// The admin token, which a server that others can reach wants before it lists clients
     #[arg(long, value_name = "FILE")]
     admin_token_file: Option<PathBuf>,
     /// Which clients come first

@@ -21,7 +21,7 @@ async function ask(path, headers = {}) {
   return answer;
 }
 
-/** Asks for something about players, which a server that is not on loopback tells only to its token. @param {string} path */
+/** Asks for something about players, which a server that others can reach tells only to its token. @param {string} path */
 const askPrivately = (path) =>
   ask(path, token.value ? { Authorization: `Bearer ${token.value.trim()}` } : {});
 

@@ -39,6 +39,7 @@ fn nothing_changes_without_the_token_or_for_a_foreign_host_or_origin() {
             "{host}"
         );
     }
+    admin.get("/api/v1/clients").refuses(401, "needs the admin token");
     admin.call("GET", "drain", "").refuses(405, "takes POST");
     assert_eq!((admin.read("rates"), admin.get("/readyz").status), (rates, 200));
 }
