@@ -125,9 +125,11 @@ impl Admin {
             return false;
         }
         self.next_reading = now + READING_PERIOD;
-        let (link_up, device_drops) = (carrier.link_up(), carrier.drops());
+        let (link_up, mut other_drops) = (carrier.link_up(), carrier.drops());
+        other_drops
+            .extend(ledger.keeper.iter().map(|it| ("state.unsaved_ticks".to_owned(), it.unsaved_ticks)));
         self.set_section("device", json!({"pmd": carrier.pmd(), "link_up": link_up}));
-        let reading = Reading { at: now, ticks: ledger.ticks, workers: ledger.totals.clone(), device_drops };
+        let reading = Reading { at: now, ticks: ledger.ticks, workers: ledger.totals.clone(), other_drops };
         let mut board = self.node.board();
         board.post(reading, ledger.latencies.iter_mut().flat_map(|list| list.drain(..)));
         (board.tick, board.hash, board.checkpoint) = (ledger.tick, ledger.hash, ledger.checkpoint);

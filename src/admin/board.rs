@@ -26,7 +26,8 @@ pub struct Reading {
     pub at: Duration,
     pub ticks: u64,
     pub workers: Vec<Totals>,
-    pub device_drops: Vec<(String, u64)>,
+    /// Those that no worker counts.
+    pub other_drops: Vec<(String, u64)>,
 }
 
 impl Reading {
@@ -35,7 +36,7 @@ impl Reading {
     }
 
     pub fn drops(&self) -> impl Iterator<Item = (String, u64)> {
-        self.sum().drops().chain(self.device_drops.iter().cloned())
+        self.sum().drops().chain(self.other_drops.iter().cloned())
     }
 }
 

@@ -103,7 +103,7 @@ fn checkpoint(node: &Node, request: &Request) -> Outcome {
     if node.settings().journal.is_none() {
         return Err(Response::error(
             409,
-            "this server has nowhere to put a checkpoint: start it with --record",
+            "this server has nowhere to put a checkpoint: start it with --state-dir or --record",
         ));
     }
     let asked = {

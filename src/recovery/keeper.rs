@@ -28,7 +28,7 @@ pub(crate) struct Keeper {
     path: PathBuf,
     first_tick: Tick,
     period: Duration,
-    unsaved_ticks: u64,
+    pub unsaved_ticks: u64,
     costs: Costs,
 }
 

@@ -123,6 +123,22 @@ fn a_kick_is_a_recorded_leave_and_a_checkpoint_lands_in_the_recording() {
 }
 
 #[test]
+fn a_checkpoint_lands_in_the_state_directory() {
+    let home = Home::new();
+    let (_server, _, admin) = serve(&home, "--workers 2 --state-dir state --checkpoint-every 1000");
+    let newest = || {
+        let names = std::fs::read_dir(home.path("state")).unwrap().map(|file| file.unwrap().path());
+        names
+            .filter_map(|path| path.file_stem()?.to_str()?.strip_prefix("segment-")?.parse::<u64>().ok())
+            .max()
+    };
+    let first = until("the first segment", newest);
+    admin.post("checkpoint", "").json(202);
+    until("another segment", || newest().filter(|&number| number > first));
+    assert!(admin.get("/metrics").text().contains("{layer=\"state\",reason=\"unsaved_ticks\"} 0"));
+}
+
+#[test]
 fn new_limits_hold_players_who_are_in_and_lifting_them_restores_their_wishes() {
     let home = Home::new();
     let (_server, address, admin) = serve(&home, "--workers 2 --workload field --players 100");
