@@ -1,5 +1,7 @@
 //! A client from its token to the end of its session.
 
+mod passage;
+
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -9,9 +11,10 @@ use tickmesh_sim::schema::from_bytes;
 use tickmesh_sim::{Data, EntityId, Game, Tick};
 use tickmesh_wire::bits::BitBuffer;
 use tickmesh_wire::{
-    ConnectToken, Connector, Delivery, Hello, Incoming, Link, Rates, SendError, WIRE_VERSION,
+    ConnectToken, Connector, Delivery, Hello, Incoming, Link, LinkStats, Rates, SendError, WIRE_VERSION,
 };
 
+use self::passage::Passage;
 use crate::play::Play;
 use crate::{Config, Ended, Interpolation, Notice, Stats, Status, Traffic};
 
@@ -24,6 +27,8 @@ const DISCONNECTS: u8 = 3;
 pub struct Client<G: Game> {
     link: Option<Link>,
     play: Option<Play<G>>,
+    /// From when a node of a mesh first speaks of others.
+    passage: Option<Box<Passage>>,
     config: Config,
     stats: Stats,
     traffic: Option<Box<Traffic>>,
@@ -33,6 +38,8 @@ pub struct Client<G: Game> {
     connector: Option<Box<Connector>>,
     known_rules: Option<Rules<G>>,
     scratch: BitBuffer,
+    interest: Option<Interest>,
+    seed: [u8; 32],
 }
 
 impl<G: Game> Client<G> {
@@ -41,6 +48,9 @@ impl<G: Game> Client<G> {
         Self {
             link: None,
             play: None,
+            passage: None,
+            interest: None,
+            seed,
             config,
             stats: Stats::default(),
             traffic: None,
@@ -71,6 +81,9 @@ impl<G: Game> Client<G> {
         if self.ended.is_some() {
             return None;
         }
+        if self.passage.is_some() && self.is_from_another_node(now, from) {
+            return self.handle_other_node(now, from, datagram);
+        }
         let Some(link) = &mut self.link else {
             match self.connector.as_mut()?.handle_datagram(now, from, datagram) {
                 Ok(Some(link)) => (self.link, self.connector) = (Some(link), None),
@@ -86,16 +99,16 @@ impl<G: Game> Client<G> {
         }
         match (incoming, &mut self.play) {
             (Ok(Incoming::Data { sequence, body }), Some(play)) => {
-                return play.handle_data(
-                    now,
-                    (sequence, body),
-                    link,
-                    &self.config,
-                    (&mut self.stats, traffic),
-                );
+                let completed = play.handle_data(now, (sequence, body), link, &self.config, (&mut self.stats, traffic));
+                if !play.directions.is_empty() {
+                    self.follow_directions(now);
+                }
+                return completed;
             }
             (Ok(Incoming::Welcome(bytes)), None) => self.begin_play(now, bytes),
             (Ok(Incoming::KeepAlive | Incoming::Welcome(_)), Some(play)) => play.note_keep_alive(),
+            (Ok(Incoming::Farewell { .. } | Incoming::Disconnect), _)
+                if self.passage.as_ref().is_some_and(|passage| passage.has_parted) => {}
             (Ok(Incoming::Farewell { reason, text }), _) => {
                 self.ended = Some(Ended::Farewell { reason, text: text.to_owned() })
             }
@@ -113,25 +126,24 @@ impl<G: Game> Client<G> {
     /// If `out` is shorter than [`MAX_DATAGRAM_BYTES`](crate::MAX_DATAGRAM_BYTES).
     #[inline]
     pub fn poll_transmit(&mut self, now: Duration, out: &mut [u8]) -> Option<(SocketAddr, usize)> {
+        if self.passage.is_some()
+            && let Some(datagram) = self.poll_other_nodes(now, out)
+        {
+            return Some(datagram);
+        }
+        let hello = (!self.said_hello && self.link.is_some()).then(|| self.hello());
         let Some(link) = &mut self.link else { return self.poll_handshake(now, out) };
         let mut inputs = None;
         let length = if self.ended.is_some() {
             self.disconnects_left = self.disconnects_left.checked_sub(1)?;
             link.write_disconnect(now, out)
         } else if link.timed_out(now) {
-            self.ended = Some(Ended::TimedOut);
+            if !self.passage.as_ref().is_some_and(|passage| passage.is_returning()) {
+                self.ended = Some(Ended::TimedOut);
+            }
             return None;
-        } else if !std::mem::replace(&mut self.said_hello, true) {
-            let Config { rates, audit, decode, .. } = self.config;
-            let interpolation_ms =
-                self.config.longest_interpolation().as_millis().min(u16::MAX.into()) as u16;
-            let hello = Hello {
-                wire_version: WIRE_VERSION,
-                schema_hash: schema_hash::<G>(),
-                rates,
-                interpolation_ms,
-                audit: audit && decode,
-            };
+        } else if let Some(hello) = hello {
+            self.said_hello = true;
             link.write_hello(now, out, &hello)
         } else {
             let data =
@@ -141,6 +153,18 @@ impl<G: Game> Client<G> {
         };
         self.traffic.iter_mut().for_each(|traffic| traffic.note_sent(now, length, inputs));
         Some((link.remote(), length))
+    }
+
+    #[cold]
+    fn hello(&self) -> Hello {
+        let Config { rates, audit, decode, .. } = self.config;
+        Hello {
+            wire_version: WIRE_VERSION,
+            schema_hash: schema_hash::<G>(),
+            rates,
+            interpolation_ms: self.config.longest_interpolation().as_millis().min(u16::MAX.into()) as u16,
+            audit: audit && decode,
+        }
     }
 
     fn poll_handshake(&mut self, now: Duration, out: &mut [u8]) -> Option<(SocketAddr, usize)> {
@@ -180,8 +204,8 @@ impl<G: Game> Client<G> {
     pub fn status(&self) -> Status {
         match (&self.ended, self.predicted()) {
             (Some(ended), _) => Status::Ended(ended.clone()),
-            (None, Some(_)) => Status::Playing,
-            (None, None) => Status::Connecting,
+            (None, Some(_)) if !self.passage.as_ref().is_some_and(|it| it.is_returning()) => Status::Playing,
+            (None, _) => Status::Connecting,
         }
     }
 
@@ -213,6 +237,7 @@ impl<G: Game> Client<G> {
     /// # Errors
     /// As for [`Client::send`].
     pub fn set_rates(&mut self, rates: Rates) -> Result<(), SendError> {
+        self.config.rates = rates;
         self.send_note(
             Delivery::Reliable,
             &Upstream::Rates(rates.bytes_per_s, rates.update_hz, rates.command_hz),
@@ -224,6 +249,7 @@ impl<G: Game> Client<G> {
     /// # Errors
     /// As for [`Client::send`].
     pub fn set_interest(&mut self, interest: Interest) -> Result<(), SendError> {
+        self.interest = Some(interest);
         self.send_note(Delivery::Reliable, &Upstream::Interest(interest))
     }
 
@@ -231,7 +257,10 @@ impl<G: Game> Client<G> {
         let link = self.link.as_mut().filter(|_| self.ended.is_none()).ok_or(SendError::Full)?;
         self.scratch.clear();
         note.write(&mut self.scratch);
-        link.send_message(delivery, self.scratch.bytes())?;
+        match self.passage.as_mut().filter(|passage| delivery == Delivery::Reliable && passage.holds_messages()) {
+            Some(passage) => passage.hold(self.scratch.bytes())?,
+            None => link.send_message(delivery, self.scratch.bytes())?,
+        }
         self.traffic.iter_mut().for_each(|traffic| traffic.note_queued(self.scratch.bytes().len()));
         Ok(())
     }
@@ -337,11 +366,17 @@ impl<G: Game> Client<G> {
             jitter: link.jitter,
             loss_in: self.stats.loss_in.max(0.0),
             loss_out: link.loss,
-            packets_in: link.packets_received,
-            bytes_in: link.bytes_received,
-            packets_out: link.packets_sent,
-            bytes_out: link.bytes_sent,
-            ..self.stats
+            ..with_traffic(self.stats, &link)
         }
+    }
+}
+
+fn with_traffic(stats: Stats, link: &LinkStats) -> Stats {
+    Stats {
+        packets_in: stats.packets_in + link.packets_received,
+        bytes_in: stats.bytes_in + link.bytes_received,
+        packets_out: stats.packets_out + link.packets_sent,
+        bytes_out: stats.bytes_out + link.bytes_sent,
+        ..stats
     }
 }

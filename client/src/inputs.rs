@@ -50,10 +50,10 @@ impl<I: Data> Inputs<I> {
         self.kept.range(self.kept.len() - count as usize..)
     }
 
-    /// Forgets the inputs up to `number`, or up to the last acknowledged if that is `None`.
+    /// Forgets the inputs up to `number`.
     #[inline]
-    pub fn forget(&mut self, number: Option<InputNumber>) {
-        let needed = self.after(number.unwrap_or(InputNumber(self.acked))).len();
+    pub fn forget(&mut self, number: InputNumber) {
+        let needed = self.after(number).len();
         self.kept.drain(..self.kept.len() - needed);
     }
 
@@ -62,6 +62,12 @@ impl<I: Data> Inputs<I> {
         while let Some((sent, newest)) = self.sent.pop_front_if(|(sent, _)| *sent <= sequence) {
             self.acked = if sent == sequence { newest } else { self.acked };
         }
+    }
+
+    /// Forgets what was sent and acknowledged: another node is to have the inputs from now on.
+    pub fn change_node(&mut self) {
+        self.acked = 0;
+        self.sent.clear();
     }
 
     /// The most bytes that [`Inputs::write`] needs.
@@ -83,13 +89,27 @@ impl<I: Data> Inputs<I> {
             self.sent.pop_front();
         }
         self.sent.push_back((sequence, self.newest));
-        let room = (out.len() * 8 / (I::MAX_BITS + 64)).min(INPUT_WINDOW) as u64;
-        let inputs = self.after(InputNumber(self.acked.max(self.newest.saturating_sub(room))));
-        let (has_inputs, mut writer) = (inputs.len() > 0, BitWriter::new(out));
-        write_inputs(InputNumber(self.newest + 1 - inputs.len() as u64), inputs, &mut writer);
-        if has_inputs && extra_bytes > 0 && writer.room() >= 8 * extra_bytes {
+        let mut writer = BitWriter::new(out);
+        if self.write_after(self.acked, &mut writer) && extra_bytes > 0 && writer.room() >= 8 * extra_bytes {
             append(&mut writer);
         }
         writer.finish().unwrap_or(0)
+    }
+
+    /// Writes the newest inputs that fit, acknowledged or not, for a node that is about to have the avatar.
+    pub fn write_unapplied(&self, out: &mut [u8]) -> usize {
+        let mut writer = BitWriter::new(out);
+        self.write_after(0, &mut writer);
+        writer.finish().unwrap_or(0)
+    }
+
+    /// Returns whether there were any.
+    #[inline]
+    fn write_after(&self, number: u64, out: &mut BitWriter) -> bool {
+        let room = (out.room() / (I::MAX_BITS + 64)).min(INPUT_WINDOW) as u64;
+        let inputs = self.after(InputNumber(number.max(self.newest.saturating_sub(room))));
+        let count = inputs.len() as u64;
+        write_inputs(InputNumber(self.newest + 1 - count), inputs, out);
+        count > 0
     }
 }

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use tickmesh_aoi::{
-    Downstream, Inquiry, MAX_CHECK_BYTES, Mirror, Pace, Refusal, StampedInput, Upstream, Welcome,
+    Direction, Downstream, Inquiry, MAX_CHECK_BYTES, Mirror, Pace, Refusal, StampedInput, Upstream, Welcome,
 };
 use tickmesh_sim::engine::Rules;
 use tickmesh_sim::{Data, EntityId, Game, Tick};
@@ -30,13 +30,22 @@ const SMOOTHING: f32 = 64.0;
 /// A server that has stalled tells of a very low tick rate, and takes it back within this many seconds.
 const DOUBT: f64 = 0.6;
 
+/// How long the last node's entities are shown while the next has yet to send them.
+const INHERITANCE_MS: u32 = 300;
+
 pub struct Play<G: Game> {
     pub rules: Rules<G>,
     pub avatar: EntityId,
     pub mirror: Mirror<G::Entity>,
     pub notices: VecDeque<Notice<G>>,
+    /// What the node has said of other nodes, for the client to act on.
+    pub directions: Vec<Direction>,
+    /// Whether this node's messages must wait for the last node's.
+    pub awaits_messages: bool,
+    /// When the last snapshot came.
+    pub served_at: f64,
     prediction: Option<Prediction<G::Entity>>,
-    inputs: Inputs<G::Input>,
+    pub inputs: Inputs<G::Input>,
     awaits_avatar: bool,
     input_clock: InputClock,
     server_clock: ServerClock,
@@ -60,6 +69,9 @@ impl<G: Game> Play<G> {
             avatar: welcome.avatar,
             mirror: Mirror::new(&rules, welcome.tick, config.decode),
             notices: VecDeque::new(),
+            directions: Vec::new(),
+            awaits_messages: false,
+            served_at: now.as_secs_f64(),
             prediction: None,
             inputs: Inputs::new(),
             awaits_avatar: true,
@@ -79,6 +91,17 @@ impl<G: Game> Play<G> {
         };
         play.keep_pace(now.as_secs_f64(), &welcome.pace);
         play
+    }
+
+    /// Goes over to the node that sent `welcome`, with the same avatar, inputs and clocks.
+    pub fn change_node(&mut self, now: Duration, welcome: &Welcome, config: &Config) {
+        let mirror = Mirror::new(&self.rules, welcome.tick, config.decode);
+        let earlier = std::mem::replace(&mut self.mirror, mirror);
+        self.mirror.inherit(earlier, self.rules.setup.ticks(INHERITANCE_MS).into());
+        self.inputs.change_node();
+        self.checks.iter_mut().for_each(|checks| **checks = Checks::new(now, config.check_period));
+        self.newest_sequence = None;
+        self.keep_pace(now.as_secs_f64(), &welcome.pace);
     }
 
     fn keep_pace(&mut self, now: f64, pace: &Pace) {
@@ -109,7 +132,7 @@ impl<G: Game> Play<G> {
         let now = now.as_secs_f64();
         let skipped = self.measure_loss(sequence, stats);
         std::iter::from_fn(|| link.poll_acked()).for_each(|acked| self.inputs.acknowledge(acked));
-        let message_bytes = self.take_messages(now, link, stats);
+        let message_bytes = if self.awaits_messages { 0 } else { self.take_messages(now, link, stats) };
         if let Some(traffic) = &mut traffic {
             traffic.note_data(skipped, body.len(), message_bytes);
         }
@@ -133,6 +156,7 @@ impl<G: Game> Play<G> {
         stats.verified_states += u64::from(receipt.verified);
         stats.state_mismatches += u64::from(receipt.mismatch);
         if receipt.leads {
+            self.served_at = now;
             stats.choke += (f32::from(u8::from(receipt.choked)) - stats.choke) / SMOOTHING;
             if std::mem::take(&mut self.awaits_avatar) {
                 self.input_clock = InputClock::new(now, self.tick_hz);
@@ -182,6 +206,7 @@ impl<G: Game> Play<G> {
                     stats.resyncs += 1;
                     self.testify(&inquiry, link);
                 }
+                Ok(Downstream::Direction(direction)) => self.directions.push(direction),
                 Err(_) => stats.malformed += 1,
             }
         }
@@ -201,13 +226,12 @@ impl<G: Game> Play<G> {
     /// Returns whether the server's word moved a predicted avatar.
     #[inline]
     pub fn reconcile(&mut self, now: f64, config: &Config) -> bool {
+        let applied = self.mirror.last_input();
+        self.inputs.forget(applied);
         let Some((_, confirmed)) = self.mirror.avatar().filter(|_| config.predict || config.decode) else {
-            self.inputs.forget(None);
             self.prediction = None;
             return false;
         };
-        let applied = self.mirror.last_input();
-        self.inputs.forget(Some(applied));
         // Without prediction nothing is replayed, and the avatar glides from one snapshot to the next.
         let (replayed, fade) = match config.interpolation_mode {
             _ if config.predict => (usize::MAX, config.smoothing.as_secs_f64()),

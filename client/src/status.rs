@@ -9,7 +9,7 @@ use tickmesh_wire::{ConnectError, FarewellReason};
 /// How far a client has come.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Status {
-    /// It has no avatar yet.
+    /// It has no avatar yet, or its node of a mesh has fallen silent and it is asking another.
     Connecting,
     /// It is in the world.
     Playing,
@@ -93,4 +93,10 @@ pub struct Stats {
     pub mispredictions: u64,
     /// Times that the server found the view wrong, and sent it anew.
     pub resyncs: u64,
+    /// Times that it went on to another node of a mesh.
+    pub crossings: u64,
+    /// The longest time from one node's last snapshot to the next's first.
+    pub longest_crossing: Duration,
+    /// Times that it got its avatar back from another node, after its own fell silent.
+    pub returns: u64,
 }

@@ -81,6 +81,11 @@ impl<G: Game> Cluster<G> {
     pub fn step(&mut self, commands: impl IntoIterator<Item = Command<G>>) -> Result<(), EntityId> {
         let (mut outcome, mut joins) = (Ok(()), BTreeSet::new());
         for command in commands {
+            if command.action.is_import() || matches!(command.action, Action::Mesh(_)) {
+                let regions = if command.action.is_import() { 1 } else { self.regions.len() };
+                self.regions[..regions].iter_mut().for_each(|region| _ = region.shard.command(command.clone()));
+                continue;
+            }
             let owner = self
                 .regions
                 .iter()
@@ -99,6 +104,8 @@ impl<G: Game> Cluster<G> {
             region.shard.step();
             let (output, _) = region.shard.output();
             output.refusals.clear();
+            output.departed.clear();
+            output.strays.clear();
             self.outbox.append(&mut output.outbox);
             region.export(&mut self.queue, &mut self.counters);
         }

@@ -50,6 +50,8 @@ counters! {
         handoffs,
         /// Sessions that went with them.
         session_handoffs,
+        /// Entities handed to another node.
+        node_handoffs,
         /// Ghosts created or updated on other workers.
         ghost_updates,
         /// Times that the partition changed. The first worker counts them.
@@ -128,6 +130,8 @@ counters! {
         hashes_compared,
     }
     drops {
+        /// Datagrams from another node's address that its link rejected.
+        bad_node_datagram,
         /// Datagrams from an address without a session.
         no_session,
         /// Datagrams for another worker, whose ring was full.

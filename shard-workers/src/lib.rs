@@ -5,6 +5,7 @@
 //! comes together in the [`Monitor`]. A [`Cluster`] is the same sharded world with no network, for replays.
 //! With [`Settings::rooms`], the same workers and sessions run lockstep or rollback rooms in place of the world.
 
+pub mod abroad;
 mod clock;
 mod cluster;
 mod console;

@@ -16,6 +16,9 @@ use crate::{Access, MAX_WORKERS, Monitor, Settings, Worker};
 /// Slots in each ring of simulation traffic. What does not fit waits with its sender.
 const EXCHANGE_SLOTS: usize = 512;
 
+/// Room in the address table for the other nodes of a mesh, under the first index that no client has.
+const EMBASSY_ENTRIES: usize = 64;
+
 /// Asks a node to send its players away and stop.
 #[derive(Clone, Debug)]
 pub struct Stopper(crossbeam_channel::Sender<()>);
@@ -60,7 +63,7 @@ impl<G: Game, P: Port> Node<G, P> {
             (std::array::from_fn(|byte| access.entropy[byte]), key(32), key(48));
         let lobby = Lobby::new(settings, access, gate_seed, stop_requests);
         let indices = lobby.index_limit();
-        let addresses = Arc::new(AddressTable::new(indices, table_key));
+        let addresses = Arc::new(AddressTable::new(indices + EMBASSY_ENTRIES, table_key));
         let mut lobby = Some(Box::new(lobby));
 
         // Room for twice an even share of the players, and for ghosts. Memory that is not used is never touched.

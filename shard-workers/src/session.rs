@@ -3,12 +3,14 @@
 mod congestion;
 mod jitter;
 mod pacing;
+mod passport;
 
 use std::time::Duration;
 
 pub use jitter::JitterBuffer;
 pub use pacing::Pacing;
-use tickmesh_aoi::{View, read_inputs};
+pub use passport::{Issuer, Passport, Purpose};
+use tickmesh_aoi::{InputNumber, View, read_inputs};
 use tickmesh_pmd::Flow;
 use tickmesh_sim::engine::{Rewind, Slot};
 use tickmesh_sim::{EntityId, Game, Join, Tick};
@@ -25,6 +27,10 @@ pub enum Standing {
     Arriving { join: Box<Join>, replaces: Option<ClientIndex> },
     /// Its avatar is in this slot of its worker's store.
     Seated(Slot),
+    /// Its avatar may be on another node.
+    Waiting,
+    /// Its avatar has gone to another node, and it has messages left to send.
+    Parting,
 }
 
 /// Not `Clone`, so that no two cores can seal with one nonce.
@@ -54,6 +60,7 @@ pub struct Session<G: Game> {
     /// What the client last asked for, to be granted anew when the limits change.
     pub wishes: Rates,
     pub label: Label,
+    pub passport: Option<Box<Passport>>,
 }
 
 /// All that a step reads of a session.
@@ -107,6 +114,7 @@ impl<G: Game> Session<G> {
             client_id: join.client_id,
             wishes: hello.rates,
             label: Label::of(&join),
+            passport: None,
             standing: Standing::Arriving { join, replaces },
             interpolation: Duration::from_millis(interpolation_ms.into()),
             visible: 0,
@@ -158,6 +166,13 @@ impl<G: Game> Session<G> {
         if body.is_empty() {
             return None;
         }
+        if let (Standing::Waiting | Standing::Parting, Some(passport)) = (&self.standing, &mut self.passport) {
+            if sequence == self.newest_data {
+                body.clone_into(&mut passport.early_inputs);
+            }
+            self.link.acknowledge(sequence);
+            return None;
+        }
         if !self.pacing.admits_inputs(now) {
             counters.over_command_rate += 1;
             return None;
@@ -169,6 +184,15 @@ impl<G: Game> Session<G> {
         let check = read.inspect_err(|_| counters.bad_payload += 1).ok()?;
         self.link.acknowledge(sequence);
         check.filter(|_| sequence == self.newest_data)
+    }
+
+    /// Goes on from another node's session, which had `applied` an input last, with the `body` that came meanwhile.
+    pub fn resume(&mut self, applied: InputNumber, body: &[u8], tick: Tick, counters: &mut Counters) {
+        let inputs = &mut self.intent.inputs;
+        inputs.resume(applied);
+        let read = read_inputs(body, applied, tick, |number, input| inputs.insert(number, input, tick, counters));
+        counters.bad_payload += u64::from(read.is_err());
+        self.playing = true;
     }
 
     /// Adds the messages that the link has dropped since the last call.

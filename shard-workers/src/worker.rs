@@ -1,6 +1,8 @@
 //! A worker, and the order of its tick: step, exchange, replicate. Between any two pieces of work it receives.
 
+mod border;
 mod checkpoint;
+mod crossing;
 mod desync;
 mod errands;
 mod exchange;
@@ -32,6 +34,7 @@ use tickmesh_wire::bits::BitBuffer;
 use tickmesh_wire::{ClientIndex, FarewellReason, LinkStats};
 
 use self::checkpoint::Draft;
+use self::border::Border;
 use self::exchange::{Mark, Parcel};
 use self::receive::Inbound;
 use self::rooms::Rooms;
@@ -105,6 +108,8 @@ pub struct Worker<G: Game, P: Port> {
     replicator: Replicator<G>,
     roster: Roster<G>,
     unclaimed: Unclaimed,
+    /// On a node of a mesh.
+    border: Option<Box<Border<G>>>,
     lobby: Option<Box<Lobby>>,
     /// On a node that runs rooms. Its shard is then empty, and only counts the ticks.
     rooms: Option<Box<Rooms<G>>>,
@@ -119,6 +124,8 @@ pub struct Worker<G: Game, P: Port> {
     /// When the first tick was due, moved later by every slip. Unknown before the first poll.
     epoch: Option<Duration>,
     slipped: Duration,
+    /// How far the schedule has been brought forward, to keep up with a mesh.
+    hastened: Duration,
     /// When the tick at hand was due.
     due: Duration,
     /// What the workers' marks of this tick said, taken together.
@@ -148,6 +155,8 @@ pub struct Worker<G: Game, P: Port> {
     overflowed: Vec<ClientIndex>,
     /// Desyncs whose clients have answered in this step.
     testified: Vec<(ClientIndex, Desync<G::Entity>)>,
+    /// Sessions whose clients have accepted an invitation in this step, with its number.
+    ready: Vec<(ClientIndex, u8)>,
     scratch: BitBuffer,
 }
 
@@ -176,6 +185,7 @@ impl<G: Game, P: Port> Worker<G, P> {
             replicator: Replicator::new(region.shard.rules(), &settings.views, capacity),
             roster: Roster::new(indices, capacity),
             unclaimed: Unclaimed::default(),
+            border: None,
             governor: Governor::new(settings.shed_overload, settings.genesis.setup.tick_hz),
             id_hasher: SipHasher13::new_with_key(&id_key),
             watch: Stopwatch::default(),
@@ -183,6 +193,7 @@ impl<G: Game, P: Port> Worker<G, P> {
             stage: Stage::BetweenTicks,
             epoch: None,
             slipped: Duration::ZERO,
+            hastened: Duration::ZERO,
             due: Duration::ZERO,
             verdict: Mark::default(),
             closing: false,
@@ -202,6 +213,7 @@ impl<G: Game, P: Port> Worker<G, P> {
             longest_wait: 0,
             overflowed: Vec::new(),
             testified: Vec::new(),
+            ready: Vec::new(),
             scratch: BitBuffer::with_capacity(2_048),
             me,
             port: Tapped { port, tap: None },
@@ -221,6 +233,10 @@ impl<G: Game, P: Port> Worker<G, P> {
             return Activity::Finished;
         }
         self.watch.start(clock);
+        if self.border.as_ref().is_some_and(|border| !border.lease.holds(self.watch.now)) {
+            self.stage = Stage::Finished;
+            return Activity::Finished;
+        }
         let received = self.receive(clock);
         // Clients keep sending at their own rate when snapshots are shed, so receiving must be able to outrun serving.
         for _ in 1..if received && self.stage == Stage::Replicating { BURSTS_PER_BATCH } else { 0 } {
@@ -279,7 +295,7 @@ impl<G: Game, P: Port> Worker<G, P> {
             (self.region.shard.tick().since(genesis.tick), u64::from(genesis.setup.tick_hz));
         let elapsed =
             Duration::new(ticks_run / tick_hz, (ticks_run % tick_hz * 1_000_000_000 / tick_hz) as u32);
-        self.due = *self.epoch.get_or_insert(now) + elapsed;
+        self.due = (*self.epoch.get_or_insert(now) + elapsed).saturating_sub(self.hastened);
         if now < self.due {
             return Activity::IdleUntil(self.due);
         }
@@ -295,10 +311,10 @@ impl<G: Game, P: Port> Worker<G, P> {
 
         let stop = self.tend_lobby(clock);
         let errands = self.take_orders();
-        self.step();
+        self.step(clock);
         self.watch.lap(clock, Phase::Step);
         let checkpoint = self.reporter.take_checkpoint_request();
-        self.begin_exchange(Mark { stop, checkpoint, errands, slip: self.governor.slip(now - self.due) });
+        self.begin_exchange(Mark { stop, checkpoint, errands, slip: self.governor.slip(now - self.due), haste: self.haste() });
         self.watch.lap(clock, Phase::Exchange);
         Activity::Busy
     }
@@ -317,6 +333,7 @@ impl<G: Game, P: Port> Worker<G, P> {
             self.verdict.slip,
         );
         self.epoch = self.epoch.map(|epoch| epoch + self.verdict.slip);
+        self.hastened += self.verdict.haste;
         self.update_totals();
 
         let mut report = self.report.take().expect("a tick begins with a blank report");

@@ -2,10 +2,12 @@
 
 mod balance;
 mod chart;
+mod frontier;
 mod partition;
 mod region;
 
 pub use chart::{Atlas, Chart, Crossings, Dot};
+pub use frontier::{Frontier, Ranges};
 pub use partition::Partition;
 pub use region::{Post, Region, Transfer};
 

@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod command;
+mod custody;
 mod grid;
 mod hash;
 mod history;
@@ -17,6 +18,7 @@ mod upgrade;
 
 pub use checkpoint::{Owner, Residence};
 pub use command::{Action, Command, Rewind};
+pub use custody::{Custody, Traveller};
 pub use grid::{Cells, Grid, Point};
 pub use hash::{BitHasher, hash_of};
 pub use mail::{Content, Envelope, Mail, Speech};

@@ -182,9 +182,12 @@ impl<G: Game> SavedWorld<G> {
             let (entry, commands) =
                 tick.map_err(|error| unreadable(path, format!("a command cannot be read: {error}")))?;
             for command in &commands {
-                if let Action::Join(join) = &command.action {
-                    owners.insert(command.entity, join.client_id);
-                }
+                let client_id = match &command.action {
+                    Action::Join(join) => Some(join.client_id),
+                    Action::Arrive(traveller) => traveller.client_id,
+                    _ => None,
+                };
+                owners.extend(client_id.map(|client_id| (command.entity, client_id)));
             }
             let fits = guard(entry.tick, || world.step(commands).is_ok())
                 .map_err(|panic| StateError::Incompatible(describe(path, panic)))?;

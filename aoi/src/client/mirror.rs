@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use arrayvec::ArrayVec;
-use tickmesh_sim::engine::Rules;
+use tickmesh_sim::engine::{IdMap, Rules};
 use tickmesh_sim::schema::Part;
 use tickmesh_sim::{Data, EntityId, Fixed, Game, State, Tick, Vec3};
 use tickmesh_wire::bits::{BitReader, Malformed};
@@ -93,6 +93,8 @@ pub struct Mirror<E> {
     members: Vec<Member<E>>,
     /// Tracks whose number was reused while an interpolating client could still be showing them.
     departed: VecDeque<Track<E>>,
+    /// Tracks from the last node's mirror, which are shown until this node sends them or their time is up.
+    inherited: IdMap<Track<E>>,
     assembling: [Assembly; ASSEMBLING],
     news: Vec<(usize, News<E>)>,
     framing: Option<Framing>,
@@ -109,9 +111,23 @@ impl<E: State> Mirror<E> {
             last_input: InputNumber::default(),
             members: Vec::new(),
             departed: VecDeque::new(),
+            inherited: IdMap::default(),
             assembling: [Assembly::default(); ASSEMBLING],
             news: Vec::new(),
             framing: None,
+        }
+    }
+
+    /// Goes on showing what `earlier`, the mirror of another node, held: each entity for `ticks` more, and without
+    /// a break if it is in this view by then.
+    pub fn inherit(&mut self, earlier: Self, ticks: u64) {
+        (self.last_input, self.departed, self.framing) = (earlier.last_input, earlier.departed, earlier.framing);
+        for track in earlier.members.into_iter().filter_map(|member| member.track) {
+            if track.until == Tick::NEVER {
+                self.inherited.insert(track.id, Track { until: earlier.newest + ticks, ..track });
+            } else {
+                self.departed.push_back(track);
+            }
         }
     }
 
@@ -178,7 +194,7 @@ impl<E: State> Mirror<E> {
     /// The entities that were in view at `time`, a little in the past.
     pub fn entities_at(&self, time: ViewTime) -> impl Iterator<Item = &Track<E>> {
         let tracks = self.members.iter().filter_map(|member| member.track.as_ref()).chain(&self.departed);
-        tracks.filter(move |track| (track.since..track.until).contains(&time.tick()))
+        tracks.chain(self.inherited.values()).filter(move |track| (track.since..track.until).contains(&time.tick()))
     }
 
     /// Says what is being drawn, in the terms of [`Track::state_at`]. Whatever the next datagram changes about
@@ -245,6 +261,9 @@ impl<E: State> Mirror<E> {
             }
         }
         self.news = news;
+        if self.inherited.values().next().is_some_and(|track| self.newest.since(track.until) > self.layout.ages()) {
+            self.inherited = IdMap::default();
+        }
         Ok(audit.map_or(receipt, |expected| Receipt {
             verified: states,
             mismatch: expected != hash.into(),
@@ -367,15 +386,18 @@ impl<E: State> Mirror<E> {
                 track.cold_tick = if cold { track.cold_tick.max(tick) } else { track.cold_tick };
             }
             (News::State { id, state, sample, is_spawn: true, .. }, _) if is_newest => {
-                let (samples, correction) = (VecDeque::from([sample]), None);
-                let track = Track {
-                    id,
-                    state,
-                    samples,
-                    since: tick,
-                    until: Tick::NEVER,
-                    cold_tick: tick,
-                    correction,
+                let (until, cold_tick) = (Tick::NEVER, tick);
+                let goes_on = |old: &Track<E>| old.state.kind() == state.kind() && old.samples[0].tick < tick;
+                let track = match self.inherited.remove(&id).filter(goes_on) {
+                    Some(mut old) => {
+                        old.samples.retain(|sample| sample.tick < tick);
+                        match &self.framing {
+                            Some(framing) => old.insert_smoothly(sample, horizon, framing),
+                            None => old.insert(sample, horizon),
+                        }
+                        Track { state, until, cold_tick, ..old }
+                    }
+                    None => Track { id, state, samples: [sample].into(), since: tick, until, cold_tick, correction: None },
                 };
                 self.departed.extend(
                     member.track.replace(track).map(|old| Track { until: old.until.min(tick), ..old }),

@@ -78,8 +78,9 @@ impl<E: State> Track<E> {
         }
         let later = self.samples.iter().rev().take_while(|other| other.tick >= sample.tick).count();
         let place = self.samples.len() - later;
-        if self.samples.get(place).is_none_or(|other| other.tick != sample.tick) {
-            self.samples.insert(place, sample);
+        match self.samples.get_mut(place).filter(|other| other.tick == sample.tick) {
+            Some(same_tick) => *same_tick = sample,
+            None => self.samples.insert(place, sample),
         }
     }
 }

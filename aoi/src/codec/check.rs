@@ -150,7 +150,7 @@ pub type Testimony<E> = ArrayVec<Sighting<E>, MAX_SUSPECTS>;
 
 /// The most bytes that a client's testimony takes as a message.
 pub const fn max_testimony_bytes<E: State>() -> usize {
-    (E::MAX_BITS / 8).saturating_add(24).saturating_mul(MAX_SUSPECTS).saturating_add(2)
+    (E::MAX_BITS / 8).saturating_add(24).saturating_mul(MAX_SUSPECTS).saturating_add(3)
 }
 
 pub fn write_testimony<E: State>(testimony: &Testimony<E>, out: &mut impl BitSink) {

@@ -1,4 +1,5 @@
-//! The welcome, and what travels as messages. A message starts with two bits that say which of these it is.
+//! The welcome, and what travels as messages. A message starts with two bits that say which of these it is,
+//! and with a third if both are set.
 
 use tickmesh_sim::{Data, EntityId, Game, Setup, Tick};
 use tickmesh_wire::bits::{BitReader, BitSink, Malformed};
@@ -37,6 +38,19 @@ pub struct Welcome {
     pub pace: Pace,
 }
 
+/// What a node of a mesh tells a client about other nodes. A token lacks its trailing zeros.
+#[derive(Clone, Debug, PartialEq, Eq, Data)]
+pub enum Direction {
+    /// Connect with this token, keep this connection, and answer [`Upstream::Ready`] with this number.
+    Invitation(u8, Vec<u8>),
+    /// The crossing of this number is off.
+    Stay(u8),
+    /// The avatar has gone to the next node. No message follows.
+    Parted,
+    /// If this node falls silent, connect with this token.
+    Lifeboat(Vec<u8>),
+}
+
 /// A message from the server.
 #[derive(Debug)]
 pub enum Downstream<G: Game> {
@@ -48,6 +62,8 @@ pub enum Downstream<G: Game> {
     Pace(Pace),
     /// A check has failed. The view is being sent anew.
     Inquiry(Inquiry),
+    /// About other nodes.
+    Direction(Direction),
 }
 
 impl<G: Game> Downstream<G> {
@@ -72,8 +88,14 @@ impl<G: Game> Downstream<G> {
 
     /// Writes a [`Downstream::Inquiry`].
     pub fn write_inquiry(inquiry: &Inquiry, out: &mut impl BitSink) {
-        out.put(3, TAG_BITS);
+        out.put(3, TAG_BITS + 1);
         inquiry.write(out);
+    }
+
+    /// Writes a [`Downstream::Direction`].
+    pub fn write_direction(direction: &Direction, out: &mut impl BitSink) {
+        out.put(7, TAG_BITS + 1);
+        direction.pack(out);
     }
 
     /// Reads one. `near` supplies the high bits of an event's tick.
@@ -83,6 +105,7 @@ impl<G: Game> Downstream<G> {
             0 => Self::Message(Data::unpack(&mut input)?),
             1 => Self::Event(Tick(expand(input.take(16)?, near.0)), Data::unpack(&mut input)?),
             2 => Self::Pace(Data::unpack(&mut input)?),
+            _ if input.take_bool()? => Self::Direction(Data::unpack(&mut input)?),
             _ => Self::Inquiry(Inquiry::read(&mut input)?),
         };
         input.finish().map(|()| note)
@@ -100,6 +123,8 @@ pub enum Upstream<G: Game> {
     Interest(Interest),
     /// The answer to an inquiry.
     Testimony(Box<Testimony<G::Entity>>),
+    /// The next node has welcomed the client, which sends no more reliable messages here.
+    Ready(u8),
 }
 
 impl<G: Game> Upstream<G> {
@@ -120,8 +145,12 @@ impl<G: Game> Upstream<G> {
                 interest.pack(out);
             }
             Self::Testimony(testimony) => {
-                out.put(3, TAG_BITS);
+                out.put(3, TAG_BITS + 1);
                 write_testimony(testimony, out);
+            }
+            Self::Ready(invitation) => {
+                out.put(7, TAG_BITS + 1);
+                invitation.pack(out);
             }
         }
     }
@@ -134,6 +163,7 @@ impl<G: Game> Upstream<G> {
             0 => Self::Message(Data::unpack(input)?),
             1 => Self::Rates(Data::unpack(input)?, Data::unpack(input)?, Data::unpack(input)?),
             2 => Self::Interest(Data::unpack(input)?),
+            _ if input.take_bool()? => Self::Ready(Data::unpack(input)?),
             _ => Self::Testimony(Box::new(read_testimony(input)?)),
         };
         reader.finish().map(|()| note)

@@ -56,6 +56,11 @@ impl<I: Data + Default> JitterBuffer<I> {
         }
     }
 
+    /// Takes over from another node. The way here has lengthened the queue, which the client gets time to mend.
+    pub fn resume(&mut self, applied: InputNumber) {
+        (self.passed, self.applied, self.ticks_left) = (applied.0, applied, 5 * self.tick_hz);
+    }
+
     /// Starts loading the next input to be taken.
     #[inline]
     pub fn prefetch_next(&self) {

@@ -69,6 +69,9 @@ impl<G: Game, P: Port> Worker<G, P> {
         report.owners.extend(sessions.map(|it| Owner { client_id: it.client_id, avatar: it.intent.avatar }));
         let is_here = |owner: &Owner| shard.store().find_owned(owner.avatar).is_some();
         report.owners.extend(self.unclaimed.owners().filter(is_here));
+        if let Some(embassy) = self.border.as_ref().and_then(|border| border.embassy.as_ref()) {
+            embassy.list_departed(&mut report.owners);
+        }
         self.watch.lap(clock, Phase::Exchange);
         report.checkpoint_took = self.watch.now.saturating_sub(began);
     }

@@ -14,6 +14,7 @@ use tickmesh_wire::{ClientIndex, FarewellReason};
 
 use super::roster::Roster;
 use super::{Activity, Stage, Worker};
+use crate::abroad::Decree;
 use crate::rings::Rings;
 use crate::session::{Session, Standing};
 use crate::world::{Post, Transfer, workers_in};
@@ -29,6 +30,8 @@ pub struct Mark {
     pub checkpoint: bool,
     /// How far to put the schedule back.
     pub slip: Duration,
+    /// How far to bring it forward.
+    pub haste: Duration,
 }
 
 /// What crosses a ring of the exchange.
@@ -48,6 +51,7 @@ pub enum Parcel<G: Game> {
     Unclaimed(Owner, Tick),
     /// This avatar waits no longer.
     Claimed(EntityId),
+    Decree(Decree<G>),
     Mark(Mark),
 }
 
@@ -141,12 +145,14 @@ impl<G: Game, P: Port> Worker<G, P> {
             (Parcel::Released(_) | Parcel::Moved(..), None) => unreachable!("these go to the first worker"),
             (Parcel::Unclaimed(owner, deadline), _) => self.unclaimed.insert(owner, deadline),
             (Parcel::Claimed(avatar), _) => _ = self.unclaimed.remove(avatar),
+            (Parcel::Decree(decree), _) => self.take_decree(decree),
             (Parcel::Mark(mark), _) => {
                 self.verdict = Mark {
                     stop: self.verdict.stop | mark.stop,
                     errands: self.verdict.errands | mark.errands,
                     checkpoint: self.verdict.checkpoint | mark.checkpoint,
                     slip: self.verdict.slip.max(mark.slip),
+                    haste: self.verdict.haste.max(mark.haste),
                 };
                 return true;
             }
@@ -171,6 +177,7 @@ impl<G: Game, P: Port> Worker<G, P> {
 
     fn finish_exchange(&mut self, clock: &impl Clock) {
         self.region.settle();
+        self.conclude_border();
         for index in self.moved_in.drain(..) {
             if let Some(session) = self.roster.get_mut(index) {
                 session.view.relocate(self.region.shard.store());

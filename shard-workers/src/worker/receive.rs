@@ -65,8 +65,10 @@ impl<G: Game, P: Port> Worker<G, P> {
     #[inline]
     fn address(&mut self, received: Received<P::Packet>, listed: Option<ClientIndex>) {
         let client = match classify(received.packet.payload()) {
+            _ if self.is_embassy(listed) => listed,
             Ok(Class::Gate) => None,
             Ok(Class::Disconnect) => listed,
+            Ok(Class::Rebind(index)) if self.is_embassy(Some(index)) => return self.totals.counters.no_session += 1,
             Ok(Class::Rebind(index)) => Some(index),
             Ok(Class::Session) => match listed {
                 None => return self.totals.counters.no_session += 1,
@@ -120,6 +122,7 @@ impl<G: Game, P: Port> Worker<G, P> {
                 Some(index) if self.lobby.as_ref().is_some_and(|lobby| lobby.has_guest(index)) => {
                     self.handle_guest(index, inbound.received);
                 }
+                client if self.is_embassy(client) => self.pass_to_embassy(inbound.arrived, inbound.received),
                 Some(index) => self.pass_on(self.addresses.owner(index.0), inbound),
                 None => self.handle_handshake(clock, inbound.received),
             }

@@ -6,7 +6,7 @@ use tickmesh_sim::{Data, Game, Setup};
 use tickmesh_wire::{ClientIndex, Delivery, MAX_DATA_OVERHEAD_BYTES, MAX_DATAGRAM_BYTES};
 
 use super::{Worker, transmit};
-use crate::session::Session;
+use crate::session::{Purpose, Session};
 use crate::{Clock, Phase};
 
 /// Snapshots between two polls of the port.
@@ -89,7 +89,9 @@ impl<G: Game, P: Port> Worker<G, P> {
 
     /// Answers a hello, once there is an avatar to tell of.
     pub(super) fn welcome(&mut self, index: ClientIndex) {
-        let Some(session) = self.roster.get_mut(index).filter(|session| session.slot().is_some()) else {
+        // A client that is crossing has its avatar already.
+        let is_crossing = |session: &Session<G>| session.passport.as_ref().is_some_and(|it| it.purpose == Purpose::Cross);
+        let Some(session) = self.roster.get_mut(index).filter(|session| session.slot().is_some() || is_crossing(session)) else {
             return;
         };
         let (now, setup) = (self.watch.now, Setup::clone(&self.settings.genesis.setup));

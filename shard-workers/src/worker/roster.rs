@@ -48,6 +48,11 @@ impl<G: Game> Roster<G> {
         }
     }
 
+    /// Above every client index.
+    pub fn capacity(&self) -> usize {
+        self.sessions.len()
+    }
+
     pub fn end(&self) -> u32 {
         self.end
     }

@@ -3,30 +3,35 @@
 use tickmesh_aoi::Downstream;
 use tickmesh_pmd::Port;
 use tickmesh_sim::engine::{Content, Slot, Speech};
-use tickmesh_sim::{Audience, Game, State};
+use tickmesh_sim::{Audience, EntityId, Game, State};
 use tickmesh_wire::{Delivery, FarewellReason, MAX_UNRELIABLE_BYTES, SendError};
 
 use super::Worker;
+use crate::abroad::Hearsay;
 
 impl<G: Game, P: Port> Worker<G, P> {
     /// After the exchange each session is on exactly one worker, so each listener hears each thing once.
     pub(super) fn deliver_speech(&mut self) {
         let mut speech = std::mem::take(&mut self.region.speech);
-        if !speech.is_empty() {
+        let mut hearsay = std::mem::take(&mut self.region.hearsay);
+        if !(speech.is_empty() && hearsay.is_empty()) {
             let store = self.region.shard.store();
             self.unplaced.clear();
             self.unplaced.extend(self.roster.slots().filter(|&slot| !store.is_placed(slot)));
         }
         speech.sort_unstable_by_key(|speech| (speech.source, speech.order));
-        speech.drain(..).for_each(|speech| self.deliver(&speech));
-        self.region.speech = speech;
+        for Hearsay { speech, only, except } in hearsay.drain(..) {
+            self.deliver(&speech, only, &except);
+        }
+        speech.drain(..).for_each(|speech| self.deliver(&speech, None, &[]));
+        (self.region.speech, self.region.hearsay) = (speech, hearsay);
         while let Some(index) = self.overflowed.pop() {
             self.totals.counters.kicks += u64::from(self.roster.get(index).is_some());
             self.end_session(index, Some((FarewellReason::TooSlow, "")));
         }
     }
 
-    fn deliver(&mut self, speech: &Speech<G>) {
+    fn deliver(&mut self, speech: &Speech<G>, only: Option<EntityId>, except: &[EntityId]) {
         let (shard, out) = (&self.region.shard, &mut self.scratch);
         out.clear();
         match &speech.content {
@@ -44,7 +49,9 @@ impl<G: Game, P: Port> Worker<G, P> {
             if let Some(note) = note {
                 return self.roster.address(note, slot);
             }
-            let Some(session) = self.roster.at(slot).and_then(|index| self.roster.get_mut(index)) else {
+            let is_meant = |avatar| only.is_none_or(|only| only == avatar) && !except.contains(&avatar);
+            let session = self.roster.at(slot).and_then(|index| self.roster.get_mut(index));
+            let Some(session) = session.filter(|session| is_meant(session.intent.avatar)) else {
                 return;
             };
             match session.link.send_message(delivery, out.bytes()) {

@@ -9,7 +9,8 @@ use tickmesh_wire::{ClientIndex, FarewellReason, Rates};
 
 use super::{Desync, Worker};
 use crate::session::{Session, Standing};
-use crate::{Counters, Settings};
+use crate::abroad::Dispatch;
+use crate::{Clock, Counters, Settings};
 
 /// Messages taken from one client in one tick. The rest wait, and in the end hold the client back.
 const MESSAGES_PER_TICK: usize = 8;
@@ -19,6 +20,7 @@ struct Intake<'a, G: Game> {
     shard: &'a mut Shard<G>,
     log: Option<&'a mut BitBuffer>,
     testified: &'a mut Vec<(ClientIndex, Desync<G::Entity>)>,
+    ready: &'a mut Vec<(ClientIndex, u8)>,
 }
 
 impl<G: Game> Intake<'_, G> {
@@ -39,11 +41,14 @@ impl<G: Game> Intake<'_, G> {
 }
 
 impl<G: Game, P: Port> Worker<G, P> {
-    pub(super) fn step(&mut self) {
+    pub(super) fn step(&mut self, clock: &impl Clock) {
         self.take_over_avatars();
+        self.hold_newcomers();
         self.claim_avatars();
         self.submit_commands();
+        self.submit_border(clock);
         self.region.shard.step();
+        self.clear_border();
         self.seat_newcomers();
         self.kick_the_despawned();
         if let Some(report) = &mut self.report {
@@ -51,12 +56,19 @@ impl<G: Game, P: Port> Worker<G, P> {
         }
     }
 
+    /// Applies and logs one command, besides the sessions'.
+    pub(super) fn submit(&mut self, entity: EntityId, action: Action<G>) {
+        let log = self.report.as_mut().filter(|_| self.settings.journal.is_some()).map(|it| &mut it.commands);
+        Intake { shard: &mut self.region.shard, log, testified: &mut self.testified, ready: &mut self.ready }
+            .submit(entity, None, action);
+    }
+
     fn submit_commands(&mut self) {
         let (settings, counters, tick) =
             (&*self.settings, &mut self.totals.counters, self.region.shard.tick());
         let log =
             self.report.as_mut().filter(|_| settings.journal.is_some()).map(|report| &mut report.commands);
-        let mut intake = Intake { shard: &mut self.region.shard, log, testified: &mut self.testified };
+        let mut intake = Intake { shard: &mut self.region.shard, log, testified: &mut self.testified, ready: &mut self.ready };
         let avatars_stay = self.closing && settings.rejoin_grace.is_some_and(|grace| !grace.is_zero());
         let mut staying = Vec::new();
         for mut session in self.leaving.drain(..) {
@@ -116,6 +128,9 @@ impl<G: Game, P: Port> Worker<G, P> {
                 .get(old_index)
                 .filter(|old| old.client_id == session.client_id && old_index != index);
             match (old.map(Session::slot), self.addresses.owner(old_index.0)) {
+                _ if old.is_some_and(|old| matches!(old.standing, Standing::Waiting | Standing::Parting)) => {
+                    self.end_session(old_index, None)
+                }
                 (Some(Some(slot)), _) => self.transplant(old_index, index, slot),
                 // The old session is itself still arriving, or on its way here.
                 (Some(None), _) => {}
@@ -163,11 +178,15 @@ impl<G: Game, P: Port> Worker<G, P> {
         arriving.retain(|&index| {
             let Some(session) = self.roster.get(index) else { return false };
             let Standing::Arriving { replaces, .. } = session.standing else { return false };
-            if replaces.is_some() {
+            // One that the embassy has cleared in this step joins in the next.
+            if replaces.is_some() || session.intent.avatar == EntityId::default() {
                 return true;
             }
             let ((output, store), avatar) = (self.region.shard.output(), session.intent.avatar);
             if let Some(slot) = store.find(avatar) {
+                if self.border.is_some() {
+                    self.dispatch(Dispatch::Joined(Owner { client_id: session.client_id, avatar }));
+                }
                 self.roster.seat(index, slot);
                 self.totals.counters.joins += 1;
                 self.welcome(index);
@@ -237,7 +256,8 @@ fn take_messages<G: Game>(
                     None => counters.bad_payload += 1,
                 }
             }
-            Err(_) => counters.bad_payload += 1,
+            Ok(Upstream::Ready(number)) if session.passport.is_some() => intake.ready.push((session.index(), number)),
+            Ok(Upstream::Ready(_)) | Err(_) => counters.bad_payload += 1,
         }
     }
 }

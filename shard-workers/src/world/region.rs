@@ -1,12 +1,15 @@
 //! One worker's shard, and its dealings with the others: ghosts, handoffs, effects and new ranges.
 
+use std::sync::Arc;
+
 use tickmesh_sim::engine::{Genesis, Mail, Record, Residence, Role, Rules, Shard, Slot, Speech};
-use tickmesh_sim::{Audience, EntityId, Fixed, Game, State, Tick};
+use tickmesh_sim::{Audience, EntityId, Fixed, Game, State, Tick, Vec3};
 use tickmesh_wire::bits::Malformed;
 
 use super::balance::{self, Sample};
-use super::{Crossings, Partition, workers_in};
+use super::{Crossings, Frontier, Partition, workers_in};
 use crate::Counters;
+use crate::abroad::{Dispatch, Hearsay};
 
 /// A new partition is announced at least this long ahead, so that its owners also hold the baselines in use.
 const NOTICE_MS: u32 = 300;
@@ -23,6 +26,9 @@ pub enum Transfer<G: Game> {
     Census(Sample),
     /// Where that worker's range will start.
     Boundary(usize, u32),
+    /// For the first worker's embassy.
+    Dispatch(Dispatch<G>),
+    Hearsay(Hearsay<G>),
 }
 
 /// What carries transfers to other workers, and knows what else belongs to an entity.
@@ -39,11 +45,23 @@ pub trait Post<G: Game> {
     }
 }
 
+/// The place that decides which worker owns an entity. A proxy is the first worker's, as a global entity is.
+#[inline]
+fn seat<E: State>(record: &Record<E>) -> Option<Vec3> {
+    record.state.position().filter(|_| !record.is_proxy())
+}
+
 pub struct Region<G: Game> {
     pub shard: Shard<G>,
     /// This tick's speech that may have listeners here.
     pub speech: Vec<Speech<G>>,
     pub crossings: Crossings,
+    /// On a node of a mesh: this tick's speech from other nodes, and on the first worker its news for the embassy.
+    pub hearsay: Vec<Hearsay<G>>,
+    pub dispatches: Vec<Dispatch<G>>,
+    is_meshed: bool,
+    frontier: Option<Arc<Frontier>>,
+    next_frontier: Option<Arc<Frontier>>,
     me: usize,
     partition: Partition,
     /// The partition that takes over at `switch`. Until then its watchers get ghosts too.
@@ -53,8 +71,8 @@ pub struct Region<G: Game> {
     /// Whether every entity's owner and watchers must be looked at, not only those that changed.
     review: bool,
     notice_ticks: u64,
-    /// Ticks between censuses, if ranges follow the work.
-    census_period: Option<u64>,
+    rebalances: bool,
+    census_period: u64,
     census: Vec<Sample>,
     workload: Vec<(u32, u32)>,
     /// By slot of an owned entity: the other workers that hold a ghost of it.
@@ -78,6 +96,11 @@ impl<G: Game> Region<G> {
             shard: Shard::new(rules, genesis, me == 0, capacity),
             speech: Vec::with_capacity(capacity),
             crossings: Crossings::NONE,
+            hearsay: Vec::new(),
+            dispatches: Vec::new(),
+            is_meshed: false,
+            frontier: None,
+            next_frontier: None,
             me,
             partition: partition.clone(),
             next: partition.clone(),
@@ -85,7 +108,8 @@ impl<G: Game> Region<G> {
             announced: false,
             review: false,
             notice_ticks,
-            census_period: (rebalance && partition.workers() > 1).then_some(period),
+            rebalances: rebalance && partition.workers() > 1,
+            census_period: period,
             census: Vec::with_capacity(if me == 0 { 66 * partition.workers() } else { 0 }),
             workload: Vec::with_capacity(capacity),
             ghosted: Vec::with_capacity(capacity),
@@ -98,6 +122,20 @@ impl<G: Game> Region<G> {
         view_exit_radius.max(rules.geometry.reach)
     }
 
+    /// Has it report to an embassy.
+    pub fn enlist(&mut self) {
+        self.is_meshed = true;
+    }
+
+    pub fn frontier(&self) -> Option<&Frontier> {
+        self.frontier.as_deref()
+    }
+
+    /// Puts `frontier` in force once this tick is settled.
+    pub fn announce_frontier(&mut self, frontier: Arc<Frontier>) {
+        self.next_frontier = Some(frontier).filter(|new| !self.frontier.as_ref().is_some_and(|old| Arc::ptr_eq(old, new)));
+    }
+
     pub fn partition(&self) -> &Partition {
         &self.partition
     }
@@ -106,7 +144,7 @@ impl<G: Game> Region<G> {
     pub fn restore(&mut self, tick: Tick, parts: &[&[u8]]) -> Result<(), Malformed> {
         let (me, partition) = (self.me, &self.partition);
         self.shard.restore(tick, parts.iter().copied(), |record| {
-            match partition.owner(record.state.position()) {
+            match partition.owner(seat(record)) {
                 owner if owner == me => Residence::Owned,
                 _ if record.role != Role::Spectator
                     && partition.watchers(record.state.position()) & 1 << me != 0 =>
@@ -153,6 +191,8 @@ impl<G: Game> Region<G> {
             }
             Transfer::Mail(mail) => self.shard.post(mail),
             Transfer::Speech(speech) => self.speech.push(speech),
+            Transfer::Dispatch(dispatch) => self.dispatches.push(dispatch),
+            Transfer::Hearsay(hearsay) => self.hearsay.push(hearsay),
             Transfer::Census(sample) => self.census.push(sample),
             Transfer::Boundary(worker, code) => {
                 self.next.set_start(worker, code);
@@ -164,6 +204,9 @@ impl<G: Game> Region<G> {
     /// Ends the tick, once every transfer is in.
     pub fn settle(&mut self) {
         self.shard.settle();
+        if self.next_frontier.is_some() {
+            (self.frontier, self.review) = (self.next_frontier.take(), true);
+        }
         if std::mem::take(&mut self.announced) {
             self.next.survey();
             (self.switch, self.review) = (Some(self.shard.tick() + self.notice_ticks), true);
@@ -173,10 +216,11 @@ impl<G: Game> Region<G> {
     #[inline]
     fn watchers(&self, record: &Record<G::Entity>) -> u64 {
         let position = record.state.position();
+        let is_abroad = record.is_proxy() || self.frontier.as_ref().is_some_and(|it| it.is_watched(position));
         match self.switch {
             _ if record.role == Role::Spectator => 0,
-            Some(_) => self.partition.watchers(position) | self.next.watchers(position),
-            None => self.partition.watchers(position),
+            Some(_) => self.partition.watchers(position) | self.next.watchers(position) | u64::from(is_abroad),
+            None => self.partition.watchers(position) | u64::from(is_abroad),
         }
     }
 
@@ -214,7 +258,7 @@ impl<G: Game> Region<G> {
         if watchers == mine && holders == 0 {
             return;
         }
-        let owner = self.partition.next_owner(self.me, record.state.position());
+        let owner = self.partition.next_owner(self.me, seat(record));
         let others = !(mine | 1 << owner);
         let outdated = if record.changed == self.shard.tick() { watchers } else { watchers & !holders };
         for worker in workers_in(outdated & others) {
@@ -243,7 +287,7 @@ impl<G: Game> Region<G> {
         let destination = |id: EntityId| {
             let record = store.record(store.find_owned(id)?);
             Some(if review || record.changed == tick {
-                partition.next_owner(me, record.state.position())
+                partition.next_owner(me, seat(record))
             } else {
                 me
             })
@@ -259,6 +303,17 @@ impl<G: Game> Region<G> {
                 .for_each(|worker| post.send(worker, Transfer::Mail(mail.clone())));
         }
         for speech in output.speech.drain(..) {
+            let may_carry = || match speech.audience {
+                Audience::Player(id) => store.find_owned(id).is_none_or(|slot| store.record(slot).is_proxy()),
+                Audience::Nearby => {
+                    let position = speech.speaker.as_ref().and_then(State::position);
+                    self.frontier.as_ref().is_some_and(|frontier| frontier.is_watched(position))
+                }
+                _ => true,
+            };
+            if self.is_meshed && may_carry() {
+                post.send(0, Transfer::Dispatch(Dispatch::Speech(speech.clone())));
+            }
             let listeners = match speech.audience {
                 Audience::Player(id) => destination(id).map_or(partition.everyone(), |worker| 1 << worker),
                 Audience::Nearby => partition.watchers(speech.speaker.as_ref().and_then(State::position)),
@@ -273,16 +328,20 @@ impl<G: Game> Region<G> {
     /// Takes a census in one tick; in the next, the first worker announces new ranges if they are worth it.
     fn export_balance(&mut self, post: &mut impl Post<G>, counters: &mut Counters) {
         let (tick, workers) = (self.shard.tick(), self.partition.workers());
-        if !self.census.is_empty() {
+        if self.is_meshed && self.me == 0 && tick.0 % self.census_period == 1 {
+            self.dispatches.extend(self.census.iter().map(|sample| Dispatch::Load(sample.code, sample.work)));
+            self.dispatches.push(Dispatch::Counted);
+        }
+        if self.rebalances && !self.census.is_empty() {
             let announce = |owner, code| {
                 (0..workers).for_each(|worker| post.send(worker, Transfer::Boundary(owner, code)))
             };
             counters.rebalances += u64::from(balance::redraw(&mut self.census, workers, announce));
-            self.census.clear();
         }
-        if self.census_period.is_some_and(|period| tick.0 % period == 0) {
+        self.census.clear();
+        if (self.rebalances || self.is_meshed) && tick.0 % self.census_period == 0 {
             self.workload.clear();
-            self.workload.extend(self.shard.store().owned().map(|(slot, record)| {
+            self.workload.extend(self.shard.store().owned().filter(|(_, record)| !record.is_proxy()).map(|(slot, record)| {
                 let code = record.state.position().map_or(0, |position| self.partition.code(position));
                 (code, 1 + 7 * u32::from(record.vitals.wake <= tick) + 8 * post.session_work(slot))
             }));

@@ -4,7 +4,7 @@
 //!
 //! | list | item |
 //! |---|---|
-//! | entities | id, role, vitals, state |
+//! | entities | id, role, vitals, state. If it has changed node, a 3, its custody and its generation precede the role |
 //! | effects for the next tick | source, order, target, effect |
 //! | effects going back | the same |
 //! | one per frame of history, newest first | id, position, stride, hitbox, group, a one |
@@ -13,6 +13,7 @@ use std::ops::Range;
 
 use tickmesh_wire::bits::{BitReader, BitSink, Malformed};
 
+use super::custody::Papers;
 use super::history::Target;
 use super::{Envelope, Mail, Record, Shard, Vitals};
 use crate::{Data, EntityId, Game, Tick};
@@ -40,7 +41,7 @@ pub struct Owner {
 impl<G: Game> Shard<G> {
     /// About how many bytes [`Shard::save`] writes: rather more, unless the game's vectors and strings are long.
     pub fn estimate_saved_bytes(&self) -> usize {
-        let entity = 9 + Vitals::MAX_BITS.div_ceil(8) + size_of::<G::Entity>();
+        let entity = 18 + Vitals::MAX_BITS.div_ceil(8) + size_of::<G::Entity>();
         let effects = self.mailroom.arrived.len() + self.mailroom.returning.len();
         let targets: usize = self.past.history.frames().map(|frame| frame.targets.len()).sum();
         64 + self.past.store.owned_count() * entity
@@ -56,9 +57,7 @@ impl<G: Game> Shard<G> {
     /// Like [`Shard::save`], with only the newest `frames` of history. [`Shard::save_ahead`] gives the others.
     pub fn save_recent<S: BitSink>(&self, frames: usize, out: &mut S) {
         put_list(out, self.past.store.owned(), |(_, record), out| {
-            record.id.pack(out);
-            record.role.pack(out);
-            record.vitals.pack(out);
+            Papers::of(record).pack(out);
             record.state.pack(out);
         });
         let arrived = self.mailroom.arrived.iter().filter(|(_, broadcast)| self.lead || !broadcast);
@@ -127,12 +126,12 @@ impl<G: Game> Shard<G> {
         residence: impl Fn(&Record<G::Entity>) -> Residence,
     ) -> Result<(), Malformed> {
         while input.take_bool()? {
-            let (id, role, vitals) = (Data::unpack(input)?, Data::unpack(input)?, Data::unpack(input)?);
+            let papers = Papers::unpack(input)?;
             let mut state = Data::unpack(input)?;
-            if self.rules.conform(&mut state) > 0 || self.past.store.find(id).is_some() {
+            if self.rules.conform(&mut state) > 0 || self.past.store.find(papers.id).is_some() {
                 return Err(Malformed);
             }
-            let record = Record::new(id, state, role, vitals, self.past.tick);
+            let record = papers.record(state, self.past.tick);
             match residence(&record) {
                 Residence::Owned => {
                     self.entity_hash = self.entity_hash.wrapping_add(record.hash);

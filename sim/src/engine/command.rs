@@ -2,6 +2,7 @@
 
 use tickmesh_wire::bits::{BitReader, BitSink, Malformed};
 
+use super::{Envelope, Role, Traveller};
 use crate::{Data, EntityId, Fixed, Game, Join};
 
 /// How long before the previous tick a player's view was, in 256ths of a tick.
@@ -21,10 +22,10 @@ impl Rewind {
     }
 }
 
-/// Something that happens to an avatar in a tick.
+/// Something that happens to an entity in a tick.
 #[derive(Debug)]
 pub struct Command<G: Game> {
-    /// The avatar. For a join, the id that it will have.
+    /// The entity. For a join, the id that it will have.
     pub entity: EntityId,
     /// What happens.
     pub action: Action<G>,
@@ -43,6 +44,26 @@ pub enum Action<G: Game> {
     Message(G::Message),
     /// Reliable messages to the player began or ceased to pile up.
     Backlogged(bool),
+    /// For no entity, and in every tick of a node that shares its world: an effect that finds no target here
+    /// goes in search of it. If the flag is not set, another node has populated the world.
+    Mesh(bool),
+    /// Another node's entity is in this state. The first such command makes its proxy.
+    Shadow(Role, G::Entity),
+    /// A proxy goes.
+    Vanish,
+    /// An entity becomes this node's. It first steps in the next tick.
+    Arrive(Box<Traveller<G::Entity>>),
+    /// After this turn the entity is another node's.
+    Depart,
+    /// An effect from another node. With the flag set, it is the entity's own, undelivered.
+    Deliver(Envelope<G::Effect>, bool),
+}
+
+impl<G: Game> Action<G> {
+    /// Whether it is about a proxy. Those all belong to the lead shard.
+    pub fn is_import(&self) -> bool {
+        matches!(self, Self::Shadow(..) | Self::Vanish | Self::Arrive(_))
+    }
 }
 
 impl<G: Game> Clone for Command<G> {
@@ -53,6 +74,12 @@ impl<G: Game> Clone for Command<G> {
             Action::Leave => Action::Leave,
             Action::Message(message) => Action::Message(message.clone()),
             Action::Backlogged(backlogged) => Action::Backlogged(*backlogged),
+            Action::Mesh(populates) => Action::Mesh(*populates),
+            Action::Shadow(role, state) => Action::Shadow(*role, state.clone()),
+            Action::Vanish => Action::Vanish,
+            Action::Arrive(traveller) => Action::Arrive(traveller.clone()),
+            Action::Depart => Action::Depart,
+            Action::Deliver(envelope, returned) => Action::Deliver(envelope.clone(), *returned),
         };
         Self { entity: self.entity, action }
     }
@@ -81,6 +108,26 @@ impl<G: Game> Command<G> {
                 out.put(4, 8);
                 backlogged.pack(out);
             }
+            Action::Mesh(populates) => {
+                out.put(5, 8);
+                populates.pack(out);
+            }
+            Action::Shadow(role, state) => {
+                out.put(6, 8);
+                role.pack(out);
+                state.pack(out);
+            }
+            Action::Vanish => out.put(7, 8),
+            Action::Arrive(traveller) => {
+                out.put(8, 8);
+                traveller.pack(out);
+            }
+            Action::Depart => out.put(9, 8),
+            Action::Deliver(envelope, returned) => {
+                out.put(10, 8);
+                envelope.pack(out);
+                returned.pack(out);
+            }
         }
     }
 
@@ -96,6 +143,12 @@ impl<G: Game> Command<G> {
             2 => Action::Leave,
             3 => Action::Message(Data::unpack(input)?),
             4 => Action::Backlogged(input.take_bool()?),
+            5 => Action::Mesh(input.take_bool()?),
+            6 => Action::Shadow(Data::unpack(input)?, Data::unpack(input)?),
+            7 => Action::Vanish,
+            8 => Action::Arrive(Box::new(Traveller::unpack(input)?)),
+            9 => Action::Depart,
+            10 => Action::Deliver(Envelope::unpack(input)?, input.take_bool()?),
             _ => return Err(Malformed),
         };
         Ok(Self { entity, action })

@@ -28,14 +28,16 @@ impl<F: Data> Envelope<F> {
         hash_of(label.0, &self.effect)
     }
 
-    pub(super) fn pack(&self, out: &mut impl BitSink) {
+    /// Writes it, with the effect last.
+    pub fn pack(&self, out: &mut impl BitSink) {
         self.source.pack(out);
         self.order.pack(out);
         self.target.pack(out);
         self.effect.pack(out);
     }
 
-    pub(super) fn unpack(input: &mut BitReader) -> Result<Self, Malformed> {
+    /// Reads what [`Envelope::pack`] wrote.
+    pub fn unpack(input: &mut BitReader) -> Result<Self, Malformed> {
         let (source, order) = (Data::unpack(input)?, Data::unpack(input)?);
         Ok(Self { source, order, target: Data::unpack(input)?, effect: Data::unpack(input)? })
     }

@@ -3,7 +3,7 @@
 use super::history::{History, Target};
 use super::mail::Mailroom;
 use super::{
-    Action, Cells, Command, Envelope, Genesis, Grid, Mail, Rewind, Role, Rules, Slot, Speech, Store, Vitals,
+    Action, Cells, Command, Envelope, Genesis, Grid, Mail, Rewind, Role, Rules, Slot, Speech, Store, Traveller, Vitals,
 };
 use crate::context::SpareLists;
 use crate::{EntityId, Game, Geometry, Join, Random, Tick};
@@ -30,6 +30,10 @@ pub struct Output<G: Game> {
     pub outbox: Vec<(EntityId, G::Outbox)>,
     /// Joins that the game refused, and why.
     pub refusals: Vec<(EntityId, &'static str)>,
+    /// Entities that have gone to another node.
+    pub departed: Vec<Traveller<G::Entity>>,
+    /// Effects whose targets may be on another node.
+    pub strays: Vec<Envelope<G::Effect>>,
     pub(crate) spawns: Vec<(EntityId, G::Entity, Role, Vitals)>,
     pub(crate) clamped: u64,
 }
@@ -64,6 +68,10 @@ pub struct Shard<G: Game> {
     /// Rarer commands, each with its place in the log.
     pub(super) actions: Vec<(Slot, usize, Action<G>)>,
     pub(super) joins: Vec<(EntityId, Box<Join>)>,
+    /// Whether the coming tick has an [`Action::Mesh`].
+    pub(super) is_meshed: bool,
+    pub(super) imports: Vec<(EntityId, Action<G>)>,
+    pub(super) departing: Vec<Slot>,
     pub(super) stepped: Vec<(Slot, Option<G::Entity>, Vitals)>,
     pub(super) despawned: Vec<Slot>,
     /// Only the sum over all shards means anything, so a handoff need not move a share of it.
@@ -91,6 +99,8 @@ impl<G: Game> Shard<G> {
             speech: Vec::with_capacity(capacity),
             outbox: Vec::with_capacity(capacity),
             refusals: Vec::new(),
+            departed: Vec::new(),
+            strays: Vec::new(),
             spawns: Vec::with_capacity(capacity),
             clamped: 0,
         };
@@ -105,6 +115,9 @@ impl<G: Game> Shard<G> {
             inputs: Vec::with_capacity(capacity),
             actions: Vec::with_capacity(capacity),
             joins: Vec::new(),
+            is_meshed: false,
+            imports: Vec::new(),
+            departing: Vec::new(),
             stepped: Vec::with_capacity(capacity),
             despawned: Vec::with_capacity(capacity),
             entity_hash: 0,
@@ -165,13 +178,16 @@ impl<G: Game> Shard<G> {
         }
     }
 
-    /// Queues a command for the coming step. Any shard takes a join.
+    /// Queues a command for the coming step. Any shard takes a join, and every shard must be given an
+    /// [`Action::Mesh`].
     ///
     /// # Errors
     /// Gives the command back if this shard does not own its entity.
     pub fn command(&mut self, command: Command<G>) -> Result<(), Command<G>> {
         match (self.past.store.find_owned(command.entity), command.action) {
             (_, Action::Join(join)) => self.joins.push((command.entity, join)),
+            (_, Action::Mesh(populates)) => (self.is_meshed, self.populated) = (true, self.populated || !populates),
+            (_, action) if action.is_import() && self.lead => self.imports.push((command.entity, action)),
             (Some(slot), action) => self.command_at(slot, action),
             (None, action) => return Err(Command { entity: command.entity, action }),
         }

@@ -28,14 +28,25 @@ impl<G: Game> Shard<G> {
     fn step_entities(&mut self, tick: Tick, random: &Random) {
         self.actions.sort_unstable_by_key(|&(slot, place, _)| (slot, place));
         let (mut deliveries, mut actions) = (&self.mailroom.deliveries[..], &self.actions[..]);
-        let store = &self.past.store;
+        let (store, is_meshed) = (&self.past.store, std::mem::take(&mut self.is_meshed));
+        if is_meshed && self.lead {
+            self.output.strays.extend_from_slice(&self.mailroom.returning);
+        }
         for (slot, _) in (0..).map(Slot).zip(store.wake_ticks()).filter(|&(_, &wake)| wake <= tick) {
             let (record, input) = (store.record(slot), self.inputs[slot.index()].take());
-            let turn = Turn {
+            let mut turn = Turn {
                 is_avatar: record.role != Role::Thing,
                 deliveries: take_while(&mut deliveries, |delivery| delivery.slot == slot),
                 actions: take_while(&mut actions, |action| action.0 == slot),
             };
+            if is_meshed {
+                take_while(&mut turn.deliveries, |delivery| delivery.returned);
+            }
+            if record.is_proxy() {
+                self.output.strays.extend(turn.deliveries.iter().map(|delivery| delivery.envelope.clone()));
+                self.stepped.extend((record.vitals.wake > tick).then_some((slot, None, record.vitals)));
+                continue;
+            }
             self.counters.effects_returned +=
                 turn.deliveries.iter().filter(|delivery| delivery.returned).count() as u64;
 
@@ -57,6 +68,9 @@ impl<G: Game> Shard<G> {
                 self.despawned.push(slot);
             } else if changed || vitals != record.vitals || vitals.wake > tick {
                 self.stepped.push((slot, changed.then_some(state), vitals));
+            }
+            if !despawned && turn.actions.iter().any(|(_, _, action)| matches!(action, Action::Depart)) {
+                self.departing.push(slot);
             }
         }
         self.actions.clear();
@@ -97,6 +111,7 @@ impl<G: Game> Shard<G> {
             self.entity_hash = self.entity_hash.wrapping_add(record.hash);
             store.put(record, true);
         }
+        self.cross_borders(tick);
         self.mail_hash =
             self.output.effects.iter().map(|envelope| envelope.hash(false)).fold(0, u64::wrapping_add);
         self.counters.effects += self.output.effects.len() as u64;
@@ -115,7 +130,12 @@ impl<G: Game> Turn<'_, G> {
     #[inline]
     fn play(&self, rules: &Rules<G>, me: &mut G::Entity, context: &mut Context<G>) {
         let game = &*rules.game;
-        for Delivery { returned, envelope, .. } in self.deliveries {
+        let local = self.deliveries.iter().map(|delivery| (&delivery.envelope, delivery.returned));
+        let foreign = self.actions.iter().filter_map(|(_, _, action)| match action {
+            Action::Deliver(envelope, returned) => Some((envelope, *returned)),
+            _ => None,
+        });
+        for (envelope, returned) in local.chain(foreign) {
             match (returned, context.despawned) {
                 (false, false) => game.effect(me, envelope.source, &envelope.effect, context),
                 (false, true) => context.output.notices.push(Mail::Refused(envelope.clone())),

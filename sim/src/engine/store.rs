@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hasher};
 
-use super::{Cells, Point, hash_of};
+use super::{Cells, Custody, Point, hash_of};
 use crate::{Data, EntityId, Geometry, State, Tick, Vec3};
 
 /// Where an entity is in one store. A slot is reused, at the earliest, in the tick after its entity went.
@@ -49,6 +49,10 @@ pub struct Record<E> {
     pub state: E,
     /// What it is to the engine.
     pub role: Role,
+    /// Which node it belongs to.
+    pub custody: Custody,
+    /// Zero, unless it has come from another node.
+    pub generation: u64,
     /// The engine's state for it. Not kept current in a ghost.
     pub vitals: Vitals,
     /// Its part of the world hash. Not kept current in a ghost.
@@ -68,7 +72,7 @@ impl<E: State> Record<E> {
     pub(super) fn new(id: EntityId, state: E, role: Role, vitals: Vitals, tick: Tick) -> Self {
         let (changed, cold_changed, appeared) = (tick, tick, tick);
         let mut record =
-            Self { id, state, role, vitals, hash: 0, changed, cold_changed, appeared, moved: Vec3::ZERO };
+            Self { id, state, role, custody: Custody::Ours, generation: 0, vitals, hash: 0, changed, cold_changed, appeared, moved: Vec3::ZERO };
         record.hash = record.compute_hash();
         record
     }
@@ -98,7 +102,8 @@ impl<E: State> Record<E> {
     pub(super) fn compute_hash(&self) -> u64 {
         let Vitals { wake, spawned, backlogged } = self.vitals;
         let flags = (self.role as u64) << 1 | u64::from(backlogged);
-        hash_of(self.id.child(wake.0).0 ^ (spawned << 3 | flags), &self.state)
+        let travels = (self.generation << 2 | self.custody as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        hash_of(self.id.child(wake.0).0 ^ (spawned << 3 | flags) ^ travels, &self.state)
     }
 }
 

@@ -5,8 +5,9 @@ use std::marker::PhantomData;
 
 use tickmesh_wire::bits::{BitBuffer, BitReader, BitSink, Malformed};
 
+use super::custody::Papers;
 use super::history::Target;
-use super::{Action, Command, Envelope, Genesis, Rewind, Role, Rules, Vitals};
+use super::{Action, Command, Envelope, Genesis, Rewind, Role, Rules, Traveller};
 use crate::schema::from_bytes;
 use crate::schema::migrate::{Plan, Value, opaque_part};
 use crate::schema::reflect::Type;
@@ -141,13 +142,11 @@ impl<G: Game> Upgrade<G> {
     pub fn part(&self, part: &[u8], rules: &Rules<G>, genesis: &Genesis) -> Result<Vec<u8>, Malformed> {
         let (input, mut out) = (&mut BitReader::new(part), BitBuffer::with_capacity(part.len()));
         while input.take_bool()? {
-            let (id, role, vitals) = (EntityId::unpack(input)?, Role::unpack(input)?, Vitals::unpack(input)?);
+            let papers = Papers::unpack(input)?;
             if let Some(mut state) = self.entity.read(input)? {
                 rules.conform(&mut state);
                 out.put_bool(true);
-                id.pack(&mut out);
-                role.pack(&mut out);
-                vitals.pack(&mut out);
+                papers.pack(&mut out);
                 state.pack(&mut out);
             }
         }
@@ -195,6 +194,20 @@ impl<G: Game> Upgrade<G> {
                 Some(Action::Input(self.input.read(input)?.unwrap_or_default(), rewind))
             }
             3 => self.message.read(input)?.map(Action::Message),
+            6 => {
+                let role = Role::unpack(input)?;
+                self.entity.read(input)?.map(|state| Action::Shadow(role, state))
+            }
+            8 => {
+                let Traveller { id, role, vitals, generation, client_id, state: () } = Traveller::unpack(input)?;
+                let traveller = |state| Traveller { id, role, vitals, generation, client_id, state };
+                self.entity.read(input)?.map(|state| Action::Arrive(Box::new(traveller(state))))
+            }
+            10 => {
+                let Envelope { source, order, target, effect: () } = Envelope::unpack(input)?;
+                let (effect, returned) = (self.effect.read(input)?, input.take_bool()?);
+                effect.map(|effect| Action::Deliver(Envelope { source, order, target, effect }, returned))
+            }
             _ => {
                 *input = start;
                 return Command::unpack(input).map(Some);

@@ -157,6 +157,11 @@ impl Link {
         self.last_heard
     }
 
+    /// The silence that ends the session, if any does.
+    pub fn timeout(&self) -> Option<Duration> {
+        self.timeout
+    }
+
     /// Whether the peer has been silent for the token's timeout. If so, drop the link.
     pub fn timed_out(&self, now: Duration) -> bool {
         self.timeout.is_some_and(|timeout| now >= self.last_heard + timeout)

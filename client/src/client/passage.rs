@@ -1,0 +1,279 @@
+//! Going from one node of a mesh to another: by invitation at a border, or by lifeboat when a node falls silent.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use tickmesh_aoi::{Direction, Upstream, Welcome};
+use tickmesh_sim::schema::from_bytes;
+use tickmesh_sim::{Game, Tick};
+use tickmesh_wire::{
+    CONNECT_TOKEN_BYTES, ConnectToken, Connector, Delivery, Incoming, Link, MAX_MESSAGE_BYTES, SendError,
+};
+
+use super::{Client, DISCONNECTS, with_traffic};
+use crate::Ended;
+
+/// A node that has been silent for this long may be dead.
+const SILENCE: Duration = Duration::from_secs(2);
+/// For how long after its node's last word a client asks the others.
+const PATIENCE: Duration = Duration::from_secs(45);
+const INPUT_INTERVAL: Duration = Duration::from_millis(15);
+
+enum Way {
+    Connecting(Box<Connector>),
+    Linked(Box<Link>),
+}
+
+/// The node that the client is going to.
+struct Next {
+    way: Way,
+    /// The number of the invitation, unless it came by lifeboat.
+    invitation: Option<u8>,
+    said_hello: bool,
+    /// Once an invited client has it, it has told its node that it is ready.
+    welcome: Option<Welcome>,
+    next_inputs: Duration,
+}
+
+impl Next {
+    fn server(&self) -> SocketAddr {
+        match &self.way {
+            Way::Connecting(connector) => connector.server(),
+            Way::Linked(link) => link.remote(),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Passage {
+    lifeboat: Option<ConnectToken>,
+    next: Option<Next>,
+    /// Whether the present node has sent the avatar on.
+    pub has_parted: bool,
+    /// The last node, until its last message is in.
+    former: Option<Link>,
+    /// Links that are done with, each with the disconnects still to send.
+    closing: Vec<(Link, u8)>,
+    /// Reliable messages that wait for the crossing's outcome.
+    held: Vec<Vec<u8>>,
+    held_bytes: usize,
+    attempts: u64,
+}
+
+impl Passage {
+    pub fn is_returning(&self) -> bool {
+        self.next.as_ref().is_some_and(|next| next.invitation.is_none())
+    }
+
+    pub fn holds_messages(&self) -> bool {
+        self.has_parted || self.next.as_ref().is_some_and(|next| next.welcome.is_some() || self.is_returning())
+    }
+
+    pub fn hold(&mut self, message: &[u8]) -> Result<(), SendError> {
+        if message.len() > MAX_MESSAGE_BYTES {
+            return Err(SendError::TooLarge);
+        }
+        if self.held_bytes + message.len() > MAX_MESSAGE_BYTES {
+            return Err(SendError::Full);
+        }
+        // With its length, so that a new link's queue has room for all.
+        self.held_bytes += message.len() + 3;
+        self.held.push(message.to_vec());
+        Ok(())
+    }
+
+    /// Sends what was held, as far as `link` has room, unless it must still be.
+    fn release(&mut self, link: &mut Link) {
+        if !self.held.is_empty() && !self.holds_messages() {
+            let sent = self.held.iter().take_while(|it| link.send_message(Delivery::Reliable, it).is_ok()).count();
+            self.held_bytes -= self.held.drain(..sent).map(|message| message.len() + 3).sum::<usize>();
+        }
+    }
+
+    fn set_out(&mut self, now: Duration, token: ConnectToken, mut seed: [u8; 32], invitation: Option<u8>) {
+        self.turn_back();
+        self.attempts += 1;
+        seed.iter_mut().rev().zip(self.attempts.to_le_bytes()).for_each(|(byte, label)| *byte ^= label);
+        let way = Way::Connecting(Box::new(Connector::new(token, seed, now)));
+        self.next = Some(Next { way, invitation, said_hello: false, welcome: None, next_inputs: now });
+    }
+
+    fn turn_back(&mut self) {
+        if let Some(Next { way: Way::Linked(link), .. }) = self.next.take() {
+            self.closing.push((*link, DISCONNECTS));
+        }
+    }
+}
+
+fn read_token(mut bytes: Vec<u8>) -> Option<ConnectToken> {
+    bytes.resize(CONNECT_TOKEN_BYTES, 0);
+    ConnectToken::from_bytes(&bytes).ok()
+}
+
+impl<G: Game> Client<G> {
+    pub(super) fn is_from_another_node(&self, now: Duration, from: SocketAddr) -> bool {
+        self.link.as_ref().is_some_and(|link| link.remote() != from || link.timed_out(now))
+    }
+
+    #[cold]
+    pub(super) fn follow_directions(&mut self, now: Duration) {
+        let (Some(play), Some(link)) = (&mut self.play, &mut self.link) else { return };
+        let passage = self.passage.get_or_insert_default();
+        for direction in play.directions.drain(..) {
+            match direction {
+                // The last node's are out of date, but for the end of its messages.
+                Direction::Parted if play.awaits_messages => {
+                    passage.closing.extend(passage.former.take().map(|link| (link, DISCONNECTS)));
+                    play.awaits_messages = false;
+                }
+                Direction::Invitation(..) | Direction::Stay(_) if play.awaits_messages => {}
+                Direction::Parted => passage.has_parted = true,
+                Direction::Invitation(number, token) => match read_token(token) {
+                    Some(token) => passage.set_out(now, token, self.seed, Some(number)),
+                    None => self.stats.malformed += 1,
+                },
+                Direction::Stay(number) => {
+                    if passage.next.as_ref().is_some_and(|next| next.invitation == Some(number)) {
+                        passage.turn_back();
+                    }
+                }
+                Direction::Lifeboat(token) => match read_token(token) {
+                    Some(token) => passage.lifeboat = Some(token),
+                    None => self.stats.malformed += 1,
+                },
+            }
+        }
+        passage.release(link);
+    }
+
+    /// Returns the tick of the snapshot that the datagram completes, if any.
+    pub(super) fn handle_other_node(&mut self, now: Duration, from: SocketAddr, datagram: &mut [u8]) -> Option<Tick> {
+        let (passage, play) = self.passage.as_mut().zip(self.play.as_mut())?;
+        if let Some(former) = passage.former.as_mut().filter(|former| former.remote() == from) {
+            self.stats.rejected += u64::from(former.handle_datagram(now, from, datagram).is_err());
+            play.take_messages(now.as_secs_f64(), former, &mut self.stats);
+            self.follow_directions(now);
+            return None;
+        }
+        // What a node sends until it hears that the client has gone is no fault.
+        let next = passage.next.as_mut().filter(|next| next.server() == from)?;
+        let link = match &mut next.way {
+            Way::Linked(link) => link,
+            Way::Connecting(connector) => {
+                match connector.handle_datagram(now, from, datagram) {
+                    Ok(Some(link)) => next.way = Way::Linked(Box::new(link)),
+                    Ok(None) => {}
+                    Err(_) => self.stats.rejected += 1,
+                }
+                return None;
+            }
+        };
+        match (link.handle_datagram(now, from, datagram), next.invitation, &next.welcome) {
+            (Ok(Incoming::Welcome(bytes)), Some(number), None) => {
+                let welcome = from_bytes(bytes).inspect_err(|_| self.stats.malformed += 1).ok()?;
+                self.send_note(Delivery::Reliable, &Upstream::Ready(number)).ok()?;
+                self.passage.as_mut()?.next.as_mut()?.welcome = Some(welcome);
+            }
+            (Ok(Incoming::Welcome(bytes)), None, _) => {
+                let (notices, rules) = (std::mem::take(&mut play.notices), play.rules.clone());
+                self.known_rules = Some(rules);
+                self.begin_play(now, bytes);
+                self.play.as_mut()?.notices = notices;
+                self.stats.returns += 1;
+                self.take_next_link()?;
+            }
+            (Ok(Incoming::Data { sequence, body: body @ [_, ..] }), _, Some(welcome)) => {
+                let gap = Duration::try_from_secs_f64(now.as_secs_f64() - play.served_at).unwrap_or_default();
+                self.stats.longest_crossing = self.stats.longest_crossing.max(gap);
+                (self.stats.crossings, self.stats.pace) = (self.stats.crossings + 1, welcome.pace);
+                play.change_node(now, welcome, &self.config);
+                play.awaits_messages = !passage.has_parted;
+                let former = self.take_next_link()?;
+                let (passage, play) = self.passage.as_mut().zip(self.play.as_mut())?;
+                if play.awaits_messages {
+                    passage.former = Some(former);
+                } else {
+                    passage.closing.push((former, DISCONNECTS));
+                }
+                let counts = (&mut self.stats, None);
+                let completed = play.handle_data(now, (sequence, body), self.link.as_mut()?, &self.config, counts);
+                self.follow_directions(now);
+                return completed;
+            }
+            (Ok(Incoming::Farewell { reason, text }), None, _) => {
+                self.ended = Some(Ended::Farewell { reason, text: text.to_owned() })
+            }
+            (Ok(Incoming::Farewell { .. } | Incoming::Disconnect), _, _) => passage.next = None,
+            (Ok(_), _, _) => {}
+            (Err(_), _, _) => self.stats.rejected += 1,
+        }
+        None
+    }
+
+    /// Makes the next node's link the one in use, and returns the one that was.
+    fn take_next_link(&mut self) -> Option<Link> {
+        let passage = self.passage.as_mut()?;
+        let Way::Linked(mut link) = passage.next.take()?.way else { return None };
+        (passage.has_parted, passage.former) = (false, None);
+        passage.release(&mut link);
+        let former = self.link.replace(*link)?;
+        self.stats = with_traffic(self.stats, &former.stats());
+        // The queue has room: what was held takes half of it at most.
+        _ = self.set_rates(self.config.rates);
+        _ = self.interest.map(|interest| self.set_interest(interest));
+        Some(former)
+    }
+
+    /// Starts and ends attempts as their times come.
+    fn tend_passage(&mut self, now: Duration) -> Option<()> {
+        let (passage, link, play) = (self.passage.as_mut()?, self.link.as_mut()?, self.play.as_mut()?);
+        let has_failed = |next: &mut Next| match &next.way {
+            Way::Connecting(connector) => connector.error().is_some(),
+            Way::Linked(link) => link.timed_out(now),
+        };
+        passage.next.take_if(has_failed);
+        if passage.former.take_if(|former| now >= former.last_heard() + SILENCE).is_some() {
+            play.awaits_messages = false;
+        }
+        let silence = now.saturating_sub(link.last_heard());
+        let should_return = (SILENCE.min(link.timeout().unwrap_or(SILENCE))..PATIENCE).contains(&silence);
+        if self.ended.is_some() || (passage.is_returning() && !should_return) {
+            passage.turn_back();
+        } else if let Some(token) = passage.lifeboat.as_ref().filter(|_| should_return && !passage.is_returning()) {
+            passage.set_out(now, token.clone(), self.seed, None);
+        }
+        passage.release(link);
+        Some(())
+    }
+
+    /// Writes the next datagram for a node other than the present one.
+    pub(super) fn poll_other_nodes(&mut self, now: Duration, out: &mut [u8]) -> Option<(SocketAddr, usize)> {
+        self.tend_passage(now)?;
+        let hello = self.passage.as_ref()?.next.as_ref().filter(|next| !next.said_hello).map(|_| self.hello());
+        let (passage, play) = self.passage.as_mut().zip(self.play.as_ref())?;
+        if let Some((link, left)) = passage.closing.last_mut() {
+            let datagram = (link.remote(), link.write_disconnect(now, out));
+            *left -= 1;
+            passage.closing.pop_if(|(_, left)| *left == 0);
+            return Some(datagram);
+        }
+        if let Some(former) = passage.former.as_mut().filter(|former| former.has_messages_due(now)) {
+            return Some((former.remote(), former.write_data(now, out, usize::MAX, |_, _| 0)));
+        }
+        let next = passage.next.as_mut()?;
+        let link = match &mut next.way {
+            Way::Connecting(connector) => return connector.poll_transmit(now, out),
+            Way::Linked(link) => link,
+        };
+        let length = if let Some(hello) = hello {
+            next.said_hello = true;
+            link.write_hello(now, out, &hello)
+        } else if next.welcome.is_some() && now >= next.next_inputs {
+            next.next_inputs = now + INPUT_INTERVAL;
+            link.write_data(now, out, 0, |_, body| play.inputs.write_unapplied(body))
+        } else {
+            link.write_control(now, out)?
+        };
+        Some((link.remote(), length))
+    }
+}

@@ -1,0 +1,176 @@
+//! What the registry holds: one charter for the mesh, and a report from each node under its lease. Both are JSON.
+
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+use tickmesh_sim::engine::{Genesis, schema_hash};
+use tickmesh_sim::Game;
+use tickmesh_wire::WIRE_VERSION;
+
+use crate::{MESH_VERSION, NodeId};
+
+/// The most nodes in one mesh: each is a bit in a word.
+pub const MAX_NODES: usize = 64;
+
+/// Ids are written as etcd shows its leases, in hex, which also keeps all their digits in any JSON reader.
+mod hex {
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+
+    use crate::NodeId;
+
+    pub fn serialize<S: Serializer>(id: &NodeId, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(id)
+    }
+
+    pub fn deserialize<'a, D: Deserializer<'a>>(deserializer: D) -> Result<NodeId, D::Error> {
+        u64::from_str_radix(&String::deserialize(deserializer)?, 16).map(NodeId).map_err(D::Error::custom)
+    }
+}
+
+/// What all nodes of a mesh must agree on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct World {
+    game: String,
+    schema: String,
+    wire_version: u16,
+    /// Tells keys apart, and gives none away.
+    key: String,
+    protocol_id: u64,
+    workload: String,
+    players: u32,
+    tick_hz: u16,
+    max_rewind_ms: u16,
+    /// The source of the world's randomness. The founder's counts.
+    pub seed: u64,
+}
+
+impl World {
+    /// The world that a node would found.
+    pub fn new<G: Game>(genesis: &Genesis, access: &tickmesh_shard_workers::Access) -> Self {
+        Self {
+            game: G::NAME.to_owned(),
+            schema: format!("{:016x}", schema_hash::<G>()),
+            wire_version: WIRE_VERSION,
+            key: format!("{:016x}", access.key.fingerprint()),
+            protocol_id: access.protocol_id,
+            workload: genesis.setup.workload.clone(),
+            players: genesis.setup.players,
+            tick_hz: genesis.setup.tick_hz,
+            max_rewind_ms: genesis.max_rewind_ms,
+            seed: genesis.seed,
+        }
+    }
+
+    /// Names what `ours` has otherwise. A build and its keys may change while no node is `running`.
+    pub(crate) fn differences(&self, ours: &Self, is_running: bool) -> Vec<String> {
+        let facts = |world: &Self| {
+            [
+                ("game", world.game.clone(), true),
+                ("schema", world.schema.clone(), is_running),
+                ("wire version", world.wire_version.to_string(), is_running),
+                ("key fingerprint", world.key.clone(), is_running),
+                ("--protocol-id", world.protocol_id.to_string(), is_running),
+                ("--workload", world.workload.clone(), true),
+                ("--players", world.players.to_string(), true),
+                ("--tick-hz", world.tick_hz.to_string(), true),
+                ("--max-rewind-ms", world.max_rewind_ms.to_string(), true),
+            ]
+        };
+        let pairs = facts(self).into_iter().zip(facts(ours));
+        pairs
+            .filter(|((_, theirs, matters), (_, ours, _))| *matters && theirs != ours)
+            .map(|((name, theirs, _), (_, ours, _))| format!("its {name} is {}, and this node's {ours}", theirs.escape_debug()))
+            .collect()
+    }
+}
+
+/// A node that has been admitted.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Citizen {
+    /// Its lease.
+    #[serde(with = "hex")]
+    pub id: NodeId,
+    /// What the operator calls it.
+    pub name: String,
+    /// Where the other nodes reach it.
+    pub address: SocketAddr,
+    /// Where clients reach it.
+    pub door: SocketAddr,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Range {
+    #[serde(with = "hex")]
+    pub node: NodeId,
+    /// Its first Morton code.
+    pub start: u32,
+}
+
+/// Who is in the mesh, and who owns what. It changes only by compare-and-swap, from a node whose lease holds.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Charter {
+    version: u32,
+    /// One more with every change. A restored entity carries it, and so outranks every older copy.
+    pub epoch: u64,
+    /// What the nodes agree on.
+    pub world: World,
+    /// The Unix time of the first tick, in milliseconds.
+    pub(crate) origin_ms: u64,
+    /// Whether the founder's first tick is on the disk. Until then nobody joins.
+    pub(crate) is_founded: bool,
+    /// In order of admission. The first that is alive amends the charter, and restores the dead.
+    pub nodes: Vec<Citizen>,
+    pub(crate) ranges: Vec<Range>,
+    /// Dead nodes whose entities have yet to be restored.
+    pub estates: Vec<Citizen>,
+}
+
+impl Charter {
+    pub(crate) fn new(world: World, origin_ms: u64) -> Self {
+        let (nodes, ranges, estates) = Default::default();
+        Self { version: MESH_VERSION, epoch: 0, world, origin_ms, is_founded: false, nodes, ranges, estates }
+    }
+
+    /// Reads one, and checks all that its users rely on.
+    pub(crate) fn read(bytes: &[u8]) -> Result<Self, String> {
+        let unreadable = |error| format!("its charter cannot be read: {error}");
+        let document: serde_json::Value = serde_json::from_slice(bytes).map_err(unreadable)?;
+        if document["version"] != MESH_VERSION {
+            return Err(format!("its mesh version is {}, and this node's {MESH_VERSION}", document["version"]));
+        }
+        let charter: Self = serde_json::from_value(document).map_err(unreadable)?;
+        let is_sound = (1..=MAX_NODES).contains(&charter.ranges.len())
+            && charter.nodes.len() <= MAX_NODES
+            && charter.epoch < 1 << 30
+            && charter.ranges.is_sorted_by_key(|range| range.start)
+            && charter.ranges.iter().all(|range| charter.has(range.node));
+        is_sound.then_some(charter).ok_or_else(|| "its charter has impossible ranges or nodes".to_owned())
+    }
+
+    pub(crate) fn write(&self) -> Vec<u8> {
+        serde_json::to_vec(self).expect("it has no map, so JSON holds it")
+    }
+
+    pub(crate) fn has(&self, node: NodeId) -> bool {
+        self.nodes.iter().any(|citizen| citizen.id == node)
+    }
+
+    /// Each range's node and first code, in order.
+    pub fn starts(&self) -> Vec<(NodeId, u32)> {
+        self.ranges.iter().map(|range| (range.node, range.start)).collect()
+    }
+}
+
+/// What a node says of itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Report {
+    pub is_draining: bool,
+    /// Codes, each with the work on the stretch of the Morton curve that ends there.
+    pub load: Vec<(u32, u32)>,
+}
+
+impl Report {
+    pub fn work(&self) -> u64 {
+        self.load.iter().map(|&(_, work)| u64::from(work)).sum()
+    }
+}

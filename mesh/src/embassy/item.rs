@@ -1,0 +1,215 @@
+//! What one node sends another. A message is a list of items, each behind a tag of three bits, and ends with a zero.
+
+use tickmesh_sim::engine::{Content, Envelope, Speech, Traveller};
+use tickmesh_sim::{Audience, Data, EntityId, Game, Group, Tick};
+use tickmesh_wire::bits::{BitReader, BitSink, Malformed};
+
+pub const TAG_BITS: u32 = 3;
+const HANDLE_ORDER: u32 = 8;
+
+/// What has become of a ghost. The first two are followed by its state, as `ghosts` writes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Data)]
+pub enum GhostNews {
+    Whole,
+    Changed,
+    Gone,
+    /// It has gone to another node, which may go on from here.
+    Passed,
+}
+
+/// The last speech of one node that has been passed on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Data)]
+pub struct Heard {
+    pub node: u64,
+    pub serial: u64,
+}
+
+/// An entity that changes node.
+#[derive(Debug)]
+pub struct Arrival<E> {
+    pub traveller: Traveller<E>,
+    /// If its player is crossing with it: the last input applied, and what the player has heard.
+    pub last_input: Option<u64>,
+    pub heard: Vec<Heard>,
+}
+
+/// An effect in search of its addressee.
+#[derive(Debug)]
+pub struct Letter<F> {
+    pub envelope: Envelope<F>,
+    /// Whether it has found no target, and is going back to its source.
+    pub returned: bool,
+    /// The addressee's generations up to here have been followed.
+    pub followed: Option<u64>,
+    /// The nodes that have been searched.
+    pub visited: Vec<u64>,
+}
+
+/// The end of a node's tick.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Data)]
+pub struct Beat {
+    pub tick: Tick,
+    /// The tick of the last beat that the sender has had from the receiver.
+    pub echo: Tick,
+    /// How many of the receiver's entities the sender has on its disk.
+    pub confirmed: u64,
+    /// The serial of the sender's last speech.
+    pub spoken: u64,
+    pub avatars: u32,
+    /// Whether the sender has long been waiting for some node to confirm an entity.
+    pub is_in_doubt: bool,
+    /// Whether the sender is leaving, and owns nothing.
+    pub is_vacant: bool,
+    /// Whether the sender knows that of the receiver, and so sends it nothing new.
+    pub knows_vacant: bool,
+}
+
+/// What does the receiver know of entities that the dead node `estate` may have saved?
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Data)]
+pub struct Question {
+    pub serial: u64,
+    pub estate: u64,
+    /// The receiver answers once its charter is this new.
+    pub epoch: u64,
+}
+
+/// The highest generation that a node knows an entity to have reached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Data)]
+pub struct Claim {
+    pub id: EntityId,
+    pub generation: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Data)]
+pub enum Note {
+    Beat(Beat),
+    /// Has the receiver an avatar of this client, which may have come by lifeboat?
+    Seek(u64, bool),
+    Sought(u64, bool),
+    Inquest(Question),
+    /// A part of the answer to the question of this serial, and whether it is the last.
+    Claims(u64, Vec<Claim>, bool),
+}
+
+pub enum Item<G: Game> {
+    /// With the sender's handle for it.
+    Ghost(GhostNews, u32),
+    Arrival(Arrival<G::Entity>),
+    Letter(Letter<G::Effect>),
+    /// With its serial.
+    Speech(u64, Speech<G>),
+    /// For the question of this serial: an entity that was sent to the dead node, which never confirmed it.
+    Orphan(u64, Traveller<G::Entity>),
+    Note(Note),
+}
+
+impl<G: Game> Item<G> {
+    pub fn write(&self, out: &mut impl BitSink) {
+        match self {
+            Self::Ghost(news, handle) => {
+                out.put(1, TAG_BITS);
+                news.pack(out);
+                out.put_golomb(*handle, HANDLE_ORDER);
+            }
+            Self::Arrival(Arrival { traveller, last_input, heard }) => {
+                out.put(2, TAG_BITS);
+                traveller.pack(out);
+                last_input.pack(out);
+                heard.pack(out);
+            }
+            Self::Letter(Letter { envelope, returned, followed, visited }) => {
+                out.put(3, TAG_BITS);
+                envelope.pack(out);
+                returned.pack(out);
+                followed.pack(out);
+                visited.pack(out);
+            }
+            Self::Speech(serial, speech) => {
+                out.put(4, TAG_BITS);
+                serial.pack(out);
+                write_speech(speech, out);
+            }
+            Self::Orphan(serial, traveller) => {
+                out.put(5, TAG_BITS);
+                serial.pack(out);
+                traveller.pack(out);
+            }
+            Self::Note(note) => {
+                out.put(6, TAG_BITS);
+                note.pack(out);
+            }
+        }
+    }
+
+    /// Reads the next item, if the message has one.
+    pub fn read(input: &mut BitReader) -> Result<Option<Self>, Malformed> {
+        Ok(Some(match input.take(TAG_BITS)? {
+            0 => return Ok(None),
+            1 => Self::Ghost(Data::unpack(input)?, input.take_golomb(HANDLE_ORDER)?),
+            2 => Self::Arrival(Arrival {
+                traveller: Traveller::unpack(input)?,
+                last_input: Data::unpack(input)?,
+                heard: Data::unpack(input)?,
+            }),
+            3 => Self::Letter(Letter {
+                envelope: Envelope::unpack(input)?,
+                returned: Data::unpack(input)?,
+                followed: Data::unpack(input)?,
+                visited: Data::unpack(input)?,
+            }),
+            4 => Self::Speech(Data::unpack(input)?, read_speech(input)?),
+            5 => Self::Orphan(Data::unpack(input)?, Traveller::unpack(input)?),
+            6 => Self::Note(Data::unpack(input)?),
+            _ => return Err(Malformed),
+        }))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Data)]
+enum Listeners {
+    Player(EntityId),
+    Group(u32),
+    Nearby,
+    All,
+}
+
+fn write_speech<G: Game>(speech: &Speech<G>, out: &mut impl BitSink) {
+    let listeners = match speech.audience {
+        Audience::Owner => Listeners::Player(speech.source),
+        Audience::Player(id) => Listeners::Player(id),
+        Audience::Group(group) => Listeners::Group(group.0),
+        Audience::Nearby => Listeners::Nearby,
+        Audience::All => Listeners::All,
+    };
+    speech.source.pack(out);
+    listeners.pack(out);
+    speech.speaker.pack(out);
+    match &speech.content {
+        Content::Reliable(message) | Content::Unreliable(message) => {
+            out.put(matches!(speech.content, Content::Unreliable(_)).into(), 2);
+            message.pack(out);
+        }
+        Content::Event(event) => {
+            out.put(2, 2);
+            event.pack(out);
+        }
+    }
+}
+
+fn read_speech<G: Game>(input: &mut BitReader) -> Result<Speech<G>, Malformed> {
+    let source = Data::unpack(input)?;
+    let audience = match Data::unpack(input)? {
+        Listeners::Player(id) => Audience::Player(id),
+        Listeners::Group(group) => Audience::Group(Group(group)),
+        Listeners::Nearby => Audience::Nearby,
+        Listeners::All => Audience::All,
+    };
+    let speaker = Data::unpack(input)?;
+    let content = match input.take(2)? {
+        0 => Content::Reliable(Data::unpack(input)?),
+        1 => Content::Unreliable(Data::unpack(input)?),
+        2 => Content::Event(Data::unpack(input)?),
+        _ => return Err(Malformed),
+    };
+    Ok(Speech { source, order: 0, audience, speaker, content })
+}

@@ -1,0 +1,87 @@
+//! What this node knows of entities that have changed node. It finds effects their targets, keeps old news out, and
+//! tells an inquest what has outlived a dead node.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use tickmesh_sim::EntityId;
+use tickmesh_sim::engine::IdMap;
+
+use super::item::Claim;
+use crate::NodeId;
+
+/// How long an entity's move is remembered: longer than a dead node's log can be behind, plus the longest lease.
+const MEMORY: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    Here,
+    /// It despawned here.
+    Ended,
+    /// It was sent to that node, which has yet to confirm it.
+    Sending(NodeId),
+    Sent(NodeId),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Trace {
+    pub place: Place,
+    pub generation: u64,
+    noted: Duration,
+}
+
+#[derive(Default)]
+pub struct Whereabouts {
+    traces: IdMap<Trace>,
+    /// The changes that are remembered, oldest first.
+    recent: VecDeque<(Duration, EntityId)>,
+    /// It stands still while the mesh is in doubt.
+    clock: Duration,
+}
+
+impl Whereabouts {
+    pub fn get(&self, id: EntityId) -> Option<Trace> {
+        self.traces.get(&id).copied()
+    }
+
+    pub fn place(&self, id: EntityId) -> Option<Place> {
+        self.get(id).map(|trace| trace.place)
+    }
+
+    pub fn note(&mut self, id: EntityId, generation: u64, place: Place) {
+        let before = self.traces.insert(id, Trace { place, generation, noted: self.clock });
+        if before.is_none_or(|trace| trace.noted != self.clock) {
+            self.recent.push_back((self.clock, id));
+        }
+    }
+
+    pub fn end(&mut self, id: EntityId) {
+        if let Some(trace) = self.get(id).filter(|trace| trace.place == Place::Here) {
+            self.note(id, trace.generation, Place::Ended);
+        }
+    }
+
+    /// Notes that the entity is safe with the node that it was sent to, unless there has been news of it since.
+    pub fn confirm(&mut self, id: EntityId, generation: u64) {
+        if let Some(Trace { place: Place::Sending(node), .. }) = self.get(id).filter(|it| it.generation == generation) {
+            self.note(id, generation, Place::Sent(node));
+        }
+    }
+
+    pub fn age(&mut self, passed: Duration) {
+        self.clock += passed;
+        while let Some((noted, id)) = self.recent.pop_front_if(|(noted, _)| *noted + MEMORY <= self.clock) {
+            match self.get(id).filter(|trace| trace.noted == noted) {
+                Some(Trace { place: Place::Ended | Place::Sent(_), .. }) => _ = self.traces.remove(&id),
+                Some(Trace { place: place @ Place::Sending(_), generation, .. }) => self.note(id, generation, place),
+                _ => {}
+            }
+        }
+    }
+
+    pub fn claims(&self) -> impl Iterator<Item = Claim> {
+        self.recent.iter().filter_map(|&(noted, id)| {
+            self.get(id).filter(|trace| trace.noted == noted).map(|trace| Claim { id, generation: trace.generation })
+        })
+    }
+}

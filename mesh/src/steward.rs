@@ -1,0 +1,381 @@
+//! A node's dealings with the registry: joining, the lease, its report, and amending the charter.
+
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::{Sender, channel};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::task::Poll;
+use std::time::Duration;
+
+use tickmesh_shard_workers::abroad::{Frontier, Lease, Membership, Ranges};
+use tickmesh_shard_workers::{Access, Settings};
+use tickmesh_sim::engine::{Rules, Traveller};
+use tickmesh_sim::{Fixed, Game, Geometry, Tick};
+
+use crate::charter::{MAX_NODES, Report};
+use crate::embassy::{Bulletin, Embassy, Survey};
+use crate::plan::{self, Living};
+use crate::{Charter, Citizen, Listing, NodeId, Registry, RegistryError, Status, World};
+
+/// The time between readings of the registry.
+const PERIOD: Duration = Duration::from_millis(200);
+/// The least time between two reports of the load, and the most while it changes at all.
+const REPORT_PERIOD: std::ops::Range<Duration> = Duration::from_secs(2)..Duration::from_secs(10);
+/// How long ranges stay as they are before they follow the load, and how long the last ones' watchers count.
+const CALM: Duration = Duration::from_secs(15);
+const OVERLAP: Duration = Duration::from_secs(8);
+/// A node whose log has not advanced for this long lets its lease run out: it has hung, or its disk has.
+const STALL: Duration = Duration::from_secs(10);
+
+/// Where dead nodes' entities are read from.
+pub trait Vault<G: Game> {
+    /// What `node` last saved as its own, or as leaving. It is asked until it is ready, and must not block.
+    ///
+    /// # Errors
+    /// A sentence for the operator. It is asked again later.
+    fn fetch(&mut self, node: NodeId) -> Poll<Result<Vec<Traveller<G::Entity>>, String>>;
+
+    /// Deletes what `node` saved.
+    fn discard(&mut self, node: NodeId);
+}
+
+/// What a node's threads share.
+#[derive(Debug, Default)]
+pub struct Gauges {
+    pub(crate) lease: Lease,
+    durable: AtomicU64,
+    pub(crate) status: Mutex<Status>,
+}
+
+impl Gauges {
+    /// Notes that the node's log is on the disk up to `tick`.
+    pub fn set_durable(&self, tick: Tick) {
+        self.durable.store(tick.0, Ordering::Relaxed);
+    }
+
+    pub(crate) fn durable(&self) -> Tick {
+        Tick(self.durable.load(Ordering::Relaxed))
+    }
+
+    /// The embassy's last word.
+    pub fn status(&self) -> Status {
+        self.status.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Whether the node may still act as an owner.
+    pub fn lease_holds(&self, now: Duration) -> bool {
+        self.lease.holds(now)
+    }
+}
+
+/// A node that wants to join.
+#[derive(Clone, Debug)]
+pub struct Application {
+    /// What the operator calls it.
+    pub name: String,
+    /// Where the other nodes reach it.
+    pub address: SocketAddr,
+    /// Where clients reach it.
+    pub door: SocketAddr,
+    /// How long it goes on without the registry, and so how long the others wait for it.
+    pub lease: Duration,
+}
+
+/// Why a node is not in.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum JoinError {
+    /// It may be, if it tries again.
+    #[error("{0}")]
+    NotYet(String),
+    /// It will not be, with this build and these settings.
+    #[error("{0}")]
+    Refused(String),
+}
+
+impl From<RegistryError> for JoinError {
+    fn from(error: RegistryError) -> Self {
+        match error {
+            RegistryError::Unreachable(reason) => Self::NotYet(reason),
+            RegistryError::Refused(reason) => Self::Refused(reason),
+        }
+    }
+}
+
+/// Keeps a node in its mesh. Its calls block for as long as the registry's do, so it needs a thread of its own.
+pub struct Steward<G: Game> {
+    id: NodeId,
+    gauges: Arc<Gauges>,
+    bulletins: Sender<Bulletin<G>>,
+    charter: Charter,
+    geometry: Geometry,
+    sight: Fixed,
+    areas: Vec<u32>,
+    lease: Duration,
+    first_tick: Tick,
+    renewed: Duration,
+    next_poll: Duration,
+    /// The last tick known to be on the disk, and since when.
+    progress: (Tick, Duration),
+    reported: (Report, Duration),
+    is_draining: bool,
+    has_successor: bool,
+    /// When the ranges last changed, and for a while what they were before.
+    shifted: Duration,
+    former: Option<Ranges>,
+    /// The estate that the embassy has been given.
+    executing: Option<NodeId>,
+    next_fetch: Duration,
+}
+
+fn living(listing: &Listing) -> Living {
+    listing.reports.iter().map(|(&node, report)| (node, serde_json::from_slice(report).unwrap_or_default())).collect()
+}
+
+fn write(report: &Report) -> Vec<u8> {
+    serde_json::to_vec(report).expect("it has no map, so JSON holds it")
+}
+
+impl<G: Game> Steward<G> {
+    /// Tries once to join, or to found the mesh. `unix` is the Unix time at `now` on the workers' clock. On success
+    /// `settings` start from the mesh's seed and tick, and the workers should be enlisted and started soon.
+    ///
+    /// # Errors
+    /// A [`JoinError`].
+    pub fn join(
+        registry: &mut dyn Registry,
+        (now, unix): (Duration, Duration),
+        application: &Application,
+        (rules, access): (&Rules<G>, &Access),
+        settings: &mut Settings,
+    ) -> Result<(Self, Membership<G>), JoinError> {
+        let listing = registry.read()?;
+        let world = World::new::<G>(&settings.genesis, access);
+        let mut charter = admit(&listing, world, application, unix)?;
+        let id = registry.grant(application.lease)?;
+        let Application { name, address, door, lease } = application.clone();
+        charter.nodes.push(Citizen { id, name, address, door });
+        let mut living = living(&listing);
+        living.insert(id, Report::default());
+        plan::bury(&mut charter, &living);
+        charter.epoch += 1;
+        registry.report(id, &write(&Report::default()))?;
+        if !registry.amend(id, listing.revision, &charter.write())? {
+            registry.revoke(id)?;
+            return Err(JoinError::NotYet("another node changed the charter meanwhile".to_owned()));
+        }
+
+        let age = unix.saturating_sub(Duration::from_millis(charter.origin_ms));
+        let first_tick = Tick((age.as_nanos() * u128::from(rules.setup.tick_hz) / 1_000_000_000) as u64);
+        (settings.genesis.seed, settings.genesis.tick) = (charter.world.seed, first_tick);
+        let (gauges, (bulletins, inbox)) = (Arc::<Gauges>::default(), channel());
+        let embassy = Embassy::new((id, address), (now, age), rules, access, Arc::clone(&gauges), inbox);
+        let membership =
+            Membership { embassy: Box::new(embassy), lease: gauges.lease.clone(), is_founder: !charter.is_founded };
+        let mut steward = Self {
+            id,
+            gauges,
+            bulletins,
+            charter,
+            geometry: rules.geometry,
+            sight: Ranges::sight(rules, settings),
+            areas: Ranges::even_starts(&rules.geometry, 64),
+            lease,
+            first_tick,
+            renewed: now,
+            next_poll: now,
+            progress: (Tick(0), now),
+            reported: (Report::default(), now),
+            is_draining: false,
+            has_successor: true,
+            shifted: now,
+            former: None,
+            executing: None,
+            next_fetch: now,
+        };
+        steward.extend_lease(now);
+        steward.publish();
+        Ok((steward, membership))
+    }
+
+    /// This node.
+    pub fn id(&self) -> NodeId {
+        self.id
+    }
+
+    /// What it shares with the node's other threads.
+    pub fn gauges(&self) -> &Arc<Gauges> {
+        &self.gauges
+    }
+
+    /// The charter as last read.
+    pub fn charter(&self) -> &Charter {
+        &self.charter
+    }
+
+    /// Asks the others to take this node's range. There is no way back.
+    pub fn drain(&mut self) {
+        self.is_draining = true;
+    }
+
+    /// Whether another node is there to take over.
+    pub fn has_successor(&self) -> bool {
+        self.has_successor
+    }
+
+    /// Gives up the lease, once the workers have stopped and their log is on the disk.
+    ///
+    /// # Errors
+    /// If the registry does not answer. The lease then runs out by itself.
+    pub fn resign(&self, registry: &mut dyn Registry) -> Result<(), RegistryError> {
+        self.gauges.lease.end();
+        registry.revoke(self.id)
+    }
+
+    /// Does what is due. Call it at least five times a second.
+    ///
+    /// # Errors
+    /// A sentence for the operator. It is tried again, and the node plays on for as long as its lease holds.
+    pub fn poll(&mut self, now: Duration, registry: &mut dyn Registry, vault: &mut dyn Vault<G>) -> Result<(), String> {
+        if now < self.next_poll || !self.gauges.lease.holds(now) {
+            return Ok(());
+        }
+        self.next_poll = now + PERIOD;
+        self.renew(now, registry)?;
+        let status = self.gauges.status();
+        self.report(now, &status, registry).map_err(|error| error.to_string())?;
+        let listing = registry.read().map_err(|error| error.to_string())?;
+        let charter = Charter::read(listing.charter.as_deref().unwrap_or_default());
+        let (charter, living) = (charter.map_err(|problem| format!("the mesh: {problem}"))?, living(&listing));
+        self.has_successor = living.iter().any(|(&node, it)| node != self.id && charter.has(node) && !it.is_draining);
+        self.adopt(now, charter);
+        if self.charter.nodes.iter().map(|node| node.id).find(|node| living.contains_key(node)) != Some(self.id) {
+            return Ok(());
+        }
+
+        let mut charter = self.charter.clone();
+        charter.is_founded |= self.gauges.durable() > self.first_tick;
+        charter.estates.retain(|estate| Some(estate.id) != status.settled);
+        let is_settled = charter.estates.len() < self.charter.estates.len();
+        plan::bury(&mut charter, &living);
+        let may_shift = now >= self.shifted + CALM && charter.estates.is_empty();
+        plan::share(&mut charter, &living, &self.areas, may_shift);
+        if charter != self.charter {
+            charter.epoch += 1;
+            if registry.amend(self.id, listing.revision, &charter.write()).map_err(|error| error.to_string())? {
+                status.settled.filter(|_| is_settled).into_iter().for_each(|node| vault.discard(node));
+                self.adopt(now, charter);
+            }
+        }
+        self.execute(now, vault)
+    }
+
+    /// The registry counts from when it got the request, which is after `sent`. The margin is for clocks' rates, and
+    /// for the work in hand.
+    fn extend_lease(&mut self, sent: Duration) {
+        self.renewed = sent;
+        self.gauges.lease.extend(sent + self.lease - self.lease / 16);
+    }
+
+    fn renew(&mut self, now: Duration, registry: &mut dyn Registry) -> Result<(), String> {
+        let durable = self.gauges.durable();
+        self.progress = if durable > self.progress.0 { (durable, now) } else { self.progress };
+        if now >= self.progress.1 + STALL {
+            return Err(format!("no tick has reached the disk for {} s, so the lease is not renewed", STALL.as_secs()));
+        }
+        if now >= self.renewed + self.lease / 16 {
+            if !registry.renew(self.id).map_err(|error| error.to_string())? {
+                self.gauges.lease.end();
+                return Err("the lease has been revoked".to_owned());
+            }
+            self.extend_lease(now);
+        }
+        Ok(())
+    }
+
+    /// Each report is a revision that etcd keeps until it is compacted, so one goes only when it has news.
+    fn report(&mut self, now: Duration, status: &Status, registry: &mut dyn Registry) -> Result<(), RegistryError> {
+        let (report, (last, at)) = (Report { is_draining: self.is_draining, load: status.load.clone() }, &self.reported);
+        let has_swung = report.work().abs_diff(last.work()) * 10 > last.work();
+        let wait = if has_swung { REPORT_PERIOD.start } else { REPORT_PERIOD.end };
+        if report.is_draining != last.is_draining || (report != *last && now >= *at + wait) {
+            registry.report(self.id, &write(&report))?;
+            self.reported = (report, now);
+        }
+        Ok(())
+    }
+
+    fn adopt(&mut self, now: Duration, charter: Charter) {
+        let is_stale = self.former.take_if(|_| now >= self.shifted + OVERLAP).is_some();
+        if !charter.has(self.id) {
+            self.gauges.lease.end();
+        } else if charter != self.charter || is_stale {
+            if charter.ranges != self.charter.ranges {
+                (self.former, self.shifted) = (Some(self.ranges()), now);
+            }
+            self.charter = charter;
+            self.publish();
+        }
+    }
+
+    fn ranges(&self) -> Ranges {
+        Ranges::new(&self.geometry, self.sight, &self.charter.starts())
+    }
+
+    fn publish(&self) {
+        let (charter, ranges) = (&self.charter, self.ranges());
+        let holders = charter.nodes.iter().filter(|node| ranges.nodes().contains(&node.id));
+        let doors = holders.map(|node| (node.id, node.door)).collect();
+        let survey = Survey {
+            epoch: charter.epoch,
+            nodes: charter.nodes.iter().map(|node| (node.id, node.address)).collect(),
+            estates: charter.estates.iter().map(|estate| estate.id).collect(),
+            is_leaving: self.is_draining && !ranges.nodes().contains(&self.id),
+            frontier: Arc::new(Frontier::new(self.id, ranges, self.former.clone(), doors)),
+        };
+        // The embassy goes only with the workers.
+        _ = self.bulletins.send(Bulletin::Survey(survey));
+    }
+
+    /// Gives the embassy the first estate, once it has been read.
+    fn execute(&mut self, now: Duration, vault: &mut dyn Vault<G>) -> Result<(), String> {
+        let is_due = |estate: &&Citizen| self.executing != Some(estate.id) && now >= self.next_fetch;
+        let Some(estate) = self.charter.estates.first().filter(is_due) else { return Ok(()) };
+        let Poll::Ready(entities) = vault.fetch(estate.id) else { return Ok(()) };
+        let entities = entities.map_err(|problem| {
+            self.next_fetch = now + CALM;
+            format!("the entities of {} cannot be restored: {problem}", estate.name.escape_debug())
+        })?;
+        self.executing = Some(estate.id);
+        _ = self.bulletins.send(Bulletin::Estate(estate.id, entities));
+        Ok(())
+    }
+}
+
+/// The charter that a node of this `world` can add itself to.
+fn admit(listing: &Listing, world: World, application: &Application, unix: Duration) -> Result<Charter, JoinError> {
+    let refused = |reason: String| JoinError::Refused(format!("the mesh refuses this node: {reason}"));
+    let new = |world| Ok(Charter::new(world, unix.as_millis() as u64));
+    let Some(bytes) = &listing.charter else { return new(world) };
+    let mut charter = Charter::read(bytes).map_err(refused)?;
+    let running: Vec<_> = charter.nodes.iter().filter(|node| listing.reports.contains_key(&node.id)).collect();
+    if running.is_empty() && !charter.is_founded {
+        return new(world);
+    }
+    let differences = charter.world.differences(&world, !running.is_empty());
+    if !differences.is_empty() {
+        return Err(refused(differences.join("; ")));
+    }
+    if let Some(twin) = running.iter().find(|node| node.address == application.address) {
+        let name = twin.name.escape_debug();
+        return Err(JoinError::NotYet(format!("the node {name} has this address, until its lease runs out")));
+    }
+    if !charter.is_founded {
+        return Err(JoinError::NotYet("the first node is still starting".to_owned()));
+    }
+    if running.len() == MAX_NODES {
+        return Err(refused(format!("it has {MAX_NODES} nodes, which is the limit")));
+    }
+    let seed = std::mem::replace(&mut charter.world, world).seed;
+    charter.world.seed = seed;
+    Ok(charter)
+}

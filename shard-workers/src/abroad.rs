@@ -1,0 +1,181 @@
+//! The workers' side of a world that several nodes share.
+//!
+//! The first worker keeps an [`Embassy`], which deals with the other nodes. It owns every proxy and has a ghost of
+//! all that is near another node, so the embassy reads one shard and needs no thread.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use tickmesh_pmd::Flow;
+use tickmesh_sim::engine::{Command, Envelope, Owner, Shard, Speech, Traveller};
+use tickmesh_sim::{EntityId, Game, Tick};
+
+pub use crate::world::{Frontier, Ranges};
+
+/// One run of one node. A node that starts again has a new id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct NodeId(pub u64);
+
+impl std::fmt::Display for NodeId {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{:016x}", self.0)
+    }
+}
+
+/// Until when, by the workers' clock, the node may act as an owner. Then each worker stops where it is.
+#[derive(Clone, Debug, Default)]
+pub struct Lease(Arc<AtomicU64>);
+
+impl Lease {
+    const ENDED: u64 = u64::MAX;
+
+    /// Moves the end to `until`, unless the lease has been seen to run out.
+    pub fn extend(&self, until: Duration) {
+        let later = |end| (end != Self::ENDED).then_some(until.as_nanos() as u64);
+        _ = self.0.try_update(Ordering::Relaxed, Ordering::Relaxed, later);
+    }
+
+    /// Ends it for good.
+    pub fn end(&self) {
+        self.0.store(Self::ENDED, Ordering::Relaxed);
+    }
+
+    /// Whether it holds at `now`. Once it does not, it never will.
+    #[inline]
+    pub fn holds(&self, now: Duration) -> bool {
+        let end = self.0.load(Ordering::Relaxed);
+        if end <= now.as_nanos() as u64 {
+            self.end();
+            return false;
+        }
+        end != Self::ENDED
+    }
+}
+
+/// An entity that goes from one node to another.
+#[derive(Debug)]
+pub struct Passage<E> {
+    /// The entity.
+    pub traveller: Traveller<E>,
+    /// If its player is crossing with it, the number of the last input applied.
+    pub last_input: Option<u64>,
+}
+
+/// Speech from another node.
+#[derive(Debug)]
+pub struct Hearsay<G: Game> {
+    /// What was said.
+    pub speech: Speech<G>,
+    /// The one avatar that missed it on its way here, if it is said again for that one alone.
+    pub only: Option<EntityId>,
+    /// Avatars that heard it before they came.
+    pub except: Vec<EntityId>,
+}
+
+/// An avatar is wanted on the node where its client has connected.
+#[derive(Clone, Copy, Debug)]
+pub struct Summons {
+    /// The avatar.
+    pub avatar: EntityId,
+    /// That node, which may be this one.
+    pub to: NodeId,
+    /// Whether the client came by lifeboat, and so replaces only a session that has fallen silent.
+    pub is_return: bool,
+}
+
+/// What every worker is told, for the next tick.
+#[derive(Debug)]
+pub enum Decree<G: Game> {
+    /// The nodes' ranges, and as a bit for each of those whether it can be sent entities.
+    Frontier(Arc<Frontier>, u64),
+    /// Whoever owns the addressee applies this effect, which may be going back, and names its number.
+    Offer(u64, Envelope<G::Effect>, bool),
+    /// Whoever owns the avatar sends it.
+    Summons(Summons),
+}
+
+impl<G: Game> Clone for Decree<G> {
+    fn clone(&self) -> Self {
+        match self {
+            Self::Frontier(frontier, open) => Self::Frontier(Arc::clone(frontier), *open),
+            Self::Offer(number, envelope, returned) => Self::Offer(*number, envelope.clone(), *returned),
+            Self::Summons(summons) => Self::Summons(*summons),
+        }
+    }
+}
+
+/// What the embassy has the first worker do.
+#[derive(Debug)]
+pub enum Order<G: Game> {
+    /// Apply this in the coming step.
+    Command(Command<G>),
+    /// Take the entity in, and seat its player or wait for them.
+    Admit(Box<Passage<G::Entity>>),
+    /// Tell every worker.
+    Decree(Decree<G>),
+    /// Tell the listeners, before this tick's own speech.
+    Hearsay(Hearsay<G>),
+    /// Whether any node has an avatar of this client.
+    Found(u64, bool),
+    /// Whether datagrams from this address are for the embassy.
+    Listen(SocketAddr, bool),
+}
+
+/// What any worker tells the embassy, in the exchange of the tick in which it happened.
+#[derive(Debug)]
+pub enum Dispatch<G: Game> {
+    /// An entity has left for that node.
+    Departed(Box<Passage<G::Entity>>, NodeId),
+    /// A player has joined here.
+    Joined(Owner),
+    /// An avatar, or an entity from another node, has despawned.
+    Ended(EntityId),
+    /// An effect found no target here.
+    Stray(Envelope<G::Effect>),
+    /// The offer of this number was applied.
+    Taken(u64),
+    /// It may have listeners on other nodes.
+    Speech(Speech<G>),
+    /// A client has connected, perhaps by lifeboat, and its avatar may be anywhere.
+    Seek(u64, bool),
+    /// The work on a stretch of the Morton curve that ends at this code.
+    Load(u32, u64),
+    /// Every [`Dispatch::Load`] of a census is in.
+    Counted,
+}
+
+/// A node's dealings with the others. Only the first worker calls it, and no call may block.
+pub trait Embassy<G: Game>: Send {
+    /// Takes a datagram from an address that it listens to. Returns whether it was sound.
+    fn handle_datagram(&mut self, now: Duration, flow: Flow, datagram: &mut [u8]) -> bool;
+
+    /// Writes the next datagram that is due, and returns where it goes and its length.
+    fn poll_transmit(&mut self, now: Duration, out: &mut [u8]) -> Option<(Flow, usize)>;
+
+    /// When the mesh runs `tick`.
+    fn due(&self, tick: Tick) -> Duration;
+
+    /// Says what is to be done in the step of `tick`.
+    fn instruct(&mut self, now: Duration, tick: Tick, orders: &mut Vec<Order<G>>);
+
+    /// Takes news from the exchange.
+    fn hear(&mut self, now: Duration, dispatch: Dispatch<G>);
+
+    /// Ends the tick, given the first worker's settled shard.
+    fn conclude(&mut self, now: Duration, shard: &Shard<G>);
+
+    /// Adds whose the avatars are that have left, and are not known to be safe elsewhere.
+    fn list_departed(&self, owners: &mut Vec<Owner>);
+}
+
+/// What makes a node a part of a mesh.
+pub struct Membership<G: Game> {
+    /// Its dealings with the others.
+    pub embassy: Box<dyn Embassy<G>>,
+    /// Its right to act.
+    pub lease: Lease,
+    /// Whether it populates the world.
+    pub is_founder: bool,
+}
