@@ -184,6 +184,7 @@ impl Ethdev {
     }
 
     /// Starts a configured device, and hands out each pair of its queues, once.
+    #[expect(clippy::type_complexity, reason = "a pair that its one caller takes apart")]
     pub fn start(mut self, promiscuous: bool) -> Result<(Arc<Self>, Vec<(Receiver, Transmitter)>), Error> {
         let &Setup { queues, tx_checksums, ipv6, tagged, .. } =
             self.setup.as_ref().expect("configured before it starts");
