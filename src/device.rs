@@ -158,6 +158,16 @@ impl Carrier {
         }
     }
 
+    /// Lets the ports start conversations with other hosts, as the kernel does for sockets.
+    #[cfg_attr(not(feature = "dpdk"), expect(unused_variables))]
+    pub fn find_neighbours(&self, gateway: Option<std::net::IpAddr>) {
+        match self {
+            Self::Sockets => {}
+            #[cfg(feature = "dpdk")]
+            Self::Dpdk(device) => device.find_neighbours(gateway),
+        }
+    }
+
     /// Starts following the device's link and losses.
     pub fn watch(&self) -> Watch<'_> {
         Watch::new(self)

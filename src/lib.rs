@@ -15,6 +15,7 @@ mod doctor;
 mod failure;
 mod keys;
 mod ledger;
+mod mesh;
 mod notify;
 mod options;
 mod output;
@@ -32,7 +33,7 @@ pub(crate) use failure::Failure;
 /// A global allocator that keeps the heap on transparent hugepages, which serves more players per core.
 pub use mimalloc::MiMalloc as Allocator;
 pub use recovery::{SavedWorld, StateError, read_state};
-pub use simulation::{Audit, Player, Simulation};
+pub use simulation::{Audit, Fault, MeshSimulation, Player, Simulation};
 pub use tickmesh_client as client;
 pub use tickmesh_pmd::sim as network;
 pub use tickmesh_shard_workers::{Bounds, Counters, Detail, RateLimits, Settings, Totals};

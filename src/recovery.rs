@@ -61,6 +61,11 @@ impl StateOptions {
         Ok(Self { state_dir: state_dir.map(Path::to_owned), resume: false, rejoin_grace: DEFAULT_GRACE_S })
     }
 
+    /// For one run of a node of a mesh, which starts empty in a `directory` of its own.
+    pub fn for_node(&self, directory: &Path) -> Self {
+        Self { state_dir: Some(directory.to_owned()), resume: false, ..self.clone() }
+    }
+
     /// Checks the flags and adds them to `settings`. It touches no file.
     pub fn apply(&self, world: &WorldOptions, settings: &mut Settings) -> Result<(), Failure> {
         match self.state_dir {

@@ -1,29 +1,31 @@
 //! A whole node and its clients on one thread, in virtual time, from one seed.
 
 mod audit;
+mod crowd;
+mod mesh;
 mod player;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 pub use audit::Audit;
+pub(crate) use mesh::Account;
+pub use mesh::{Fault, MeshSimulation};
 pub use player::Player;
 use tickmesh_client::{Client, Config};
-use tickmesh_loadgen::{Swarm, SwarmConfig, Tally};
+use tickmesh_loadgen::Tally;
 use tickmesh_pmd::cpu;
 use tickmesh_pmd::sim::{Network, SimPort};
-use tickmesh_shard_workers::{Access, Activity, Clock, Node, Settings, Stopper, Totals, Worker};
+use tickmesh_shard_workers::{Activity, Clock, Node, Settings, Stopper, Totals, Worker};
 use tickmesh_sim::engine::{Envelope, Record, Rules};
-use tickmesh_sim::{EntityId, Game, Random};
-use tickmesh_wire::{ConnectToken, LinkStats, PrivateKey, Rates, TokenParams, USER_DATA_BYTES};
+use tickmesh_sim::{EntityId, Game};
+use tickmesh_wire::{LinkStats, Rates};
 
 use self::audit::Auditor;
+use self::crowd::Crowd;
 use crate::ledger::Ledger;
 
 const SERVER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(198, 18, 0, 1)), 40_000);
-const BOTS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(198, 18, 0, 2)), 1_024);
-const PLAYERS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 3);
-const PROTOCOL_ID: u64 = 1;
 const UNIX_EPOCH: u64 = 1_800_000_000;
 /// The most that time moves at once, unless it is set.
 const STEP: Duration = Duration::from_millis(1);
@@ -47,7 +49,7 @@ impl Clock for VirtualClock {
 ///
 /// Every client that decodes is checked against the server as it goes: see [`Simulation::audit`].
 pub struct Simulation<G: Game> {
-    network: Network,
+    pub(crate) crowd: Crowd<G>,
     clock: VirtualClock,
     workers: Vec<Worker<G, SimPort>>,
     worker_cpu: Vec<Duration>,
@@ -55,17 +57,7 @@ pub struct Simulation<G: Game> {
     step: Duration,
     stopper: Stopper,
     pub(crate) ledger: Ledger<G>,
-    pub(crate) swarm: Option<Swarm<G, SimPort>>,
-    players: Vec<Player<G>>,
     auditor: Auditor<G>,
-    rules: Rules<G>,
-    key: PrivateKey,
-    random: Random,
-}
-
-/// Nothing in a simulation is secret, so its keys may come from its seed.
-fn bytes<const N: usize>(random: &mut Random) -> [u8; N] {
-    std::array::from_fn(|_| random.bits() as u8)
 }
 
 impl<G: Game> Simulation<G> {
@@ -74,18 +66,12 @@ impl<G: Game> Simulation<G> {
     /// # Errors
     /// A sentence that names the setting at fault.
     pub fn new(rules: &Rules<G>, settings: &Settings, workers: usize) -> Result<Self, String> {
-        let mut random = Random::new(!settings.genesis.seed);
-        let (network, key) = (Network::new(random.bits()), PrivateKey::from_bytes(bytes(&mut random)));
-        let access = Access {
-            key: key.clone(),
-            protocol_id: PROTOCOL_ID,
-            addresses: vec![SERVER],
-            entropy: bytes(&mut random),
-        };
-        let ports = if workers == 0 { Vec::new() } else { network.server(SERVER, workers) };
+        let mut crowd = Crowd::new(rules, settings.genesis.seed);
+        let access = crowd.access(SERVER);
+        let ports = if workers == 0 { Vec::new() } else { crowd.network.server(SERVER, workers) };
         let node = Node::new(rules, settings, &access, ports)?;
         Ok(Self {
-            network,
+            crowd,
             clock: VirtualClock { base: Duration::ZERO, work: Box::new(Duration::default) },
             workers: node.workers,
             worker_cpu: vec![Duration::ZERO; workers],
@@ -93,18 +79,13 @@ impl<G: Game> Simulation<G> {
             step: STEP,
             stopper: node.stopper,
             ledger: Ledger::new(node.monitor, &rules.game, workers),
-            swarm: None,
-            players: Vec::new(),
             auditor: Auditor::new(rules, &settings.views),
-            rules: rules.clone(),
-            key,
-            random,
         })
     }
 
     /// The network, to impair it.
     pub fn network(&self) -> &Network {
-        &self.network
+        &self.crowd.network
     }
 
     /// Makes work take time, which it otherwise does not. `total` gives all the time spent so far.
@@ -123,18 +104,7 @@ impl<G: Game> Simulation<G> {
     /// # Panics
     /// If bots have been started before, or there are none or more than 64,000.
     pub fn start_bots(&mut self, bots: usize, rates: Rates) {
-        let config = SwarmConfig {
-            bots,
-            server: SERVER,
-            key: self.key.clone(),
-            protocol_id: PROTOCOL_ID,
-            first_client_id: 1 << 32,
-            unix_epoch: UNIX_EPOCH,
-            rates,
-            seed: self.random.bits(),
-            entropy: bytes(&mut self.random),
-        };
-        self.swarm = Some(Swarm::new(config, self.network.clients(BOTS, bots)));
+        self.crowd.start_bots(SERVER, bots, rates);
     }
 
     /// A new client with a fresh token for this server, which times out after ten seconds of silence.
@@ -142,35 +112,19 @@ impl<G: Game> Simulation<G> {
     /// # Panics
     /// If `user_data` is over 256 bytes.
     pub fn client<H: Game>(&mut self, client_id: u64, user_data: &[u8], config: Config) -> Client<H> {
-        let (created, mut padded) = (self.clock.unix_seconds(), [0; USER_DATA_BYTES]);
-        padded[..user_data.len()].copy_from_slice(user_data);
-        let params = TokenParams {
-            protocol_id: PROTOCOL_ID,
-            client_id,
-            servers: &[SERVER],
-            created,
-            expires: created + 30,
-            timeout_seconds: 10,
-            user_data: padded,
-        };
-        let token = ConnectToken::issue(&self.key, &params, bytes(&mut self.random))
-            .expect("one server, and a lifetime");
-        Client::new(token, bytes(&mut self.random), self.now(), config)
+        self.crowd.client((SERVER, self.now()), client_id, user_data, config)
     }
 
     /// Starts a client that the caller steers, at an address of its own. Returns its number for
     /// [`Simulation::player`].
     pub fn connect(&mut self, client_id: u64, user_data: &[u8], config: Config) -> usize {
-        let mut client = self.client(client_id, user_data, config);
-        client.share_rules(&self.rules);
-        let port = self.network.clients((PLAYERS, 1_024 + self.players.len() as u16).into(), 1);
-        self.players.push(Player::new(client, port));
-        self.players.len() - 1
+        let client = self.client(client_id, user_data, config);
+        self.crowd.add_player(client)
     }
 
     /// A client that [`Simulation::connect`] started.
     pub fn player(&mut self, number: usize) -> &mut Player<G> {
-        &mut self.players[number]
+        &mut self.crowd.players[number]
     }
 
     /// Runs for `duration` of virtual time.
@@ -238,17 +192,17 @@ impl<G: Game> Simulation<G> {
 
     /// What the bots have counted.
     pub fn tally(&self) -> Tally {
-        self.swarm.as_ref().map(|swarm| swarm.tally(self.now())).unwrap_or_default()
+        self.crowd.tally(self.now())
     }
 
     /// The bots' clients.
     pub fn bots(&self) -> impl Iterator<Item = &Client<G>> {
-        self.swarm.iter().flat_map(Swarm::clients)
+        self.crowd.bots()
     }
 
     /// The clients that [`Simulation::connect`] started, then the bots'.
     pub fn clients(&self) -> impl Iterator<Item = &Client<G>> {
-        self.players.iter().map(|player| &player.client).chain(self.bots())
+        self.crowd.clients()
     }
 
     /// What the server measures of the link to the player of `avatar`.
@@ -290,12 +244,7 @@ impl<G: Game> Simulation<G> {
             self.run_workers(limit);
         }
         let now = self.now();
-        if let Some(swarm) = &mut self.swarm {
-            while swarm.poll(now, |client, tick| self.auditor.check_client(client, tick)) {}
-        }
-        self.players
-            .iter_mut()
-            .for_each(|player| player.run(now, |client, tick| self.auditor.check_client(client, tick)));
+        self.crowd.run(now, |client, tick| self.auditor.check_client(client, tick));
         let next = if server_runs { self.next_due.min(limit) } else { limit };
         self.clock.base += next.saturating_sub(now);
     }
@@ -327,12 +276,12 @@ impl<G: Game> Simulation<G> {
             self.ledger.poll();
         }
         if is_settled && self.ledger.ticks > ticks_before && self.next_due > self.clock.now() {
-            let bots = self
-                .swarm
-                .iter()
-                .flat_map(|swarm| swarm.clients().enumerate().filter(|(number, _)| swarm.is_full(*number)));
+            let bots =
+                self.crowd.swarm.iter().flat_map(|swarm| {
+                    swarm.clients().enumerate().filter(|(number, _)| swarm.is_full(*number))
+                });
             let clients =
-                bots.map(|(_, client)| client).chain(self.players.iter().map(|player| &player.client));
+                bots.map(|(_, client)| client).chain(self.crowd.players.iter().map(|player| &player.client));
             self.auditor.check_server(&self.workers, clients.filter_map(Client::avatar_id));
         }
     }

@@ -111,6 +111,7 @@ impl Summary {
         self.set("workers", ledger.totals.len());
         self.set("ticks", ledger.ticks);
         self.set("handoffs", counters.handoffs);
+        self.set("node_handoffs", counters.node_handoffs);
         self.set("world_hash", hash);
         self.set("mean_visible", rounded(share(recent.visible as f64, recent.snapshots as f64), 1));
         self.set("max_update_age_ms", rounded(milliseconds(ledger.window.max_update_age), 1));
@@ -238,6 +239,13 @@ impl Summary {
                 .map_or(0.0, |&ping| milliseconds(ping))
         };
         self.line("ping", format!("{:.2} ms median, {:.2} ms p99", ping(0.5), ping(0.99)));
+        if after.crossings + after.returns > 0 {
+            let (Tally { crossings, returns, .. }, gap) = (after, milliseconds(after.longest_crossing));
+            self.line("crossings", format!("{crossings} between nodes, with gaps of up to {gap:.0} ms; {returns} returns after a failure"));
+            self.set("crossings", *crossings);
+            self.set("crossing_gap_max_ms", rounded(gap, 1));
+            self.set("returns", *returns);
+        }
         self.set("players", after.playing);
         self.set("ended", nonzero(after.ended.iter().map(|(reason, &count)| (reason, count))));
         self.set("bytes_per_client_s", bytes.round());

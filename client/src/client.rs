@@ -99,7 +99,8 @@ impl<G: Game> Client<G> {
         }
         match (incoming, &mut self.play) {
             (Ok(Incoming::Data { sequence, body }), Some(play)) => {
-                let completed = play.handle_data(now, (sequence, body), link, &self.config, (&mut self.stats, traffic));
+                let completed =
+                    play.handle_data(now, (sequence, body), link, &self.config, (&mut self.stats, traffic));
                 if !play.directions.is_empty() {
                     self.follow_directions(now);
                 }
@@ -138,7 +139,7 @@ impl<G: Game> Client<G> {
             self.disconnects_left = self.disconnects_left.checked_sub(1)?;
             link.write_disconnect(now, out)
         } else if link.timed_out(now) {
-            if !self.passage.as_ref().is_some_and(|passage| passage.is_returning()) {
+            if !self.passage.as_ref().is_some_and(|passage| passage.is_under_way()) {
                 self.ended = Some(Ended::TimedOut);
             }
             return None;
@@ -257,7 +258,11 @@ impl<G: Game> Client<G> {
         let link = self.link.as_mut().filter(|_| self.ended.is_none()).ok_or(SendError::Full)?;
         self.scratch.clear();
         note.write(&mut self.scratch);
-        match self.passage.as_mut().filter(|passage| delivery == Delivery::Reliable && passage.holds_messages()) {
+        match self
+            .passage
+            .as_mut()
+            .filter(|passage| delivery == Delivery::Reliable && passage.holds_messages())
+        {
             Some(passage) => passage.hold(self.scratch.bytes())?,
             None => link.send_message(delivery, self.scratch.bytes())?,
         }

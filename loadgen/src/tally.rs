@@ -36,6 +36,12 @@ pub struct Tally {
     pub state_mismatches: u64,
     /// Snapshots that moved a predicted avatar.
     pub mispredictions: u64,
+    /// Times that a bot went on to another node of a mesh.
+    pub crossings: u64,
+    /// The longest time between snapshots at any of them.
+    pub longest_crossing: Duration,
+    /// Times that a bot got its avatar back from another node.
+    pub returns: u64,
     /// In rooms, times that a bot's prediction was wrong.
     pub rollbacks: u64,
     /// The ticks that were run again for them.
@@ -101,5 +107,8 @@ impl Tally {
         self.verified_states += stats.verified_states;
         self.state_mismatches += stats.state_mismatches + stats.malformed;
         self.mispredictions += stats.mispredictions;
+        self.crossings += stats.crossings;
+        self.longest_crossing = self.longest_crossing.max(stats.longest_crossing);
+        self.returns += stats.returns;
     }
 }

@@ -3,8 +3,8 @@
 use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
-use tickmesh_sim::engine::{Genesis, schema_hash};
 use tickmesh_sim::Game;
+use tickmesh_sim::engine::{Genesis, schema_hash};
 use tickmesh_wire::WIRE_VERSION;
 
 use crate::{MESH_VERSION, NodeId};
@@ -79,7 +79,9 @@ impl World {
         let pairs = facts(self).into_iter().zip(facts(ours));
         pairs
             .filter(|((_, theirs, matters), (_, ours, _))| *matters && theirs != ours)
-            .map(|((name, theirs, _), (_, ours, _))| format!("its {name} is {}, and this node's {ours}", theirs.escape_debug()))
+            .map(|((name, theirs, _), (_, ours, _))| {
+                format!("its {name} is {}, and this node's {ours}", theirs.escape_debug())
+            })
             .collect()
     }
 }
@@ -136,7 +138,10 @@ impl Charter {
         let unreadable = |error| format!("its charter cannot be read: {error}");
         let document: serde_json::Value = serde_json::from_slice(bytes).map_err(unreadable)?;
         if document["version"] != MESH_VERSION {
-            return Err(format!("its mesh version is {}, and this node's {MESH_VERSION}", document["version"]));
+            return Err(format!(
+                "its mesh version is {}, and this node's {MESH_VERSION}",
+                document["version"]
+            ));
         }
         let charter: Self = serde_json::from_value(document).map_err(unreadable)?;
         let is_sound = (1..=MAX_NODES).contains(&charter.ranges.len())

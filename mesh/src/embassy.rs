@@ -18,8 +18,8 @@ use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
 use tickmesh_pmd::Flow;
-use tickmesh_shard_workers::abroad::{self, Decree, Dispatch, Frontier, Order};
 use tickmesh_shard_workers::Access;
+use tickmesh_shard_workers::abroad::{self, Decree, Dispatch, Frontier, Order};
 use tickmesh_sim::engine::{Owner, Rules, Shard, Traveller};
 use tickmesh_sim::{Game, Tick};
 use tickmesh_wire::bits::{BitReader, Malformed};
@@ -137,7 +137,9 @@ impl<G: Game> Embassy<G> {
 
     fn take_survey(&mut self, survey: Survey) {
         let mut has_changed = false;
-        while let Some((seat, peer)) = self.peers.take(|peer| survey.nodes.iter().all(|&(node, _)| node != peer.id)) {
+        while let Some((seat, peer)) =
+            self.peers.take(|peer| survey.nodes.iter().all(|&(node, _)| node != peer.id))
+        {
             self.orders.push(Order::Listen(peer.address, false));
             self.forget_ghosts(seat, &peer);
             self.talk.forget(peer.id);
@@ -192,7 +194,9 @@ impl<G: Game> Embassy<G> {
                 Item::Note(Note::Seek(client_id, is_return)) => self.answer_seek(from, client_id, is_return),
                 Item::Note(Note::Sought(client_id, is_known)) => self.take_answer(from, client_id, is_known),
                 Item::Note(Note::Inquest(question)) => self.inquests.asked.push((from, question)),
-                Item::Note(Note::Claims(serial, claims, is_last)) => self.inquests.take_claims(from, serial, &claims, is_last),
+                Item::Note(Note::Claims(serial, claims, is_last)) => {
+                    self.inquests.take_claims(from, serial, &claims, is_last)
+                }
                 Item::Note(Note::Beat(beat)) => {
                     self.talk.note(from, beat.spoken);
                     self.peers.get_mut(seat).ok_or(Malformed)?.beat = beat;
@@ -208,8 +212,10 @@ impl<G: Game> Embassy<G> {
 
     fn decree_frontier(&mut self) {
         let Some(Survey { frontier, .. }) = &self.survey else { return };
-        let takes = |node: &NodeId| self.peers.find(*node).is_some_and(|peer| peer.is_open && !peer.beat.is_vacant);
-        let open = frontier.now().nodes().iter().rev().fold(0, |open, node| open << 1 | u64::from(takes(node)));
+        let takes =
+            |node: &NodeId| self.peers.find(*node).is_some_and(|peer| peer.is_open && !peer.beat.is_vacant);
+        let open =
+            frontier.now().nodes().iter().rev().fold(0, |open, node| open << 1 | u64::from(takes(node)));
         if self.decreed.replace(open) != Some(open) {
             self.orders.push(Order::Decree(Decree::Frontier(Arc::clone(frontier), open)));
         }
@@ -238,9 +244,19 @@ impl<G: Game> Embassy<G> {
         for peer in self.peers.iter_mut() {
             let (echo, confirmed) = (peer.beat.tick, peer.durable_arrivals(durable));
             let knows_vacant = peer.beat.is_vacant;
-            let beat = Beat { tick, echo, confirmed, spoken, avatars, is_in_doubt, is_vacant: self.is_vacant, knows_vacant };
+            let beat = Beat {
+                tick,
+                echo,
+                confirmed,
+                spoken,
+                avatars,
+                is_in_doubt,
+                is_vacant: self.is_vacant,
+                knows_vacant,
+            };
             if !peer.end_tick(self.now, beat) {
-                self.status.failure = Some(format!("too much waits for the node at {}, which does not answer", peer.address));
+                self.status.failure =
+                    Some(format!("too much waits for the node at {}, which does not answer", peer.address));
                 self.next_status = Duration::ZERO;
             }
         }
@@ -261,10 +277,18 @@ impl<G: Game> Embassy<G> {
         links.extend(self.peers.iter().map(|peer| {
             let stats = peer.line.stats();
             let (ghosts, avatars) = (peer.exported.len(), peer.beat.avatars);
-            LinkStatus { node: peer.id, is_open: peer.is_open, ping: stats.ping, avatars, ghosts, bytes_sent: stats.bytes_sent }
+            LinkStatus {
+                node: peer.id,
+                is_open: peer.is_open,
+                ping: stats.ping,
+                avatars,
+                ghosts,
+                bytes_sent: stats.bytes_sent,
+            }
         }));
         load.clone_from(&self.status.load);
-        let (avatars, proxies, failure) = (self.players.count(), self.ghosts.proxies(), self.status.failure.clone());
+        let (avatars, proxies, failure) =
+            (self.players.count(), self.ghosts.proxies(), self.status.failure.clone());
         if failure.is_some() {
             self.gauges.lease.end();
         }

@@ -26,9 +26,9 @@ pub struct EtcdConfig {
     /// The mesh's name. Its keys are under `tickmesh/NAME/`.
     pub name: String,
     /// The authorities to trust, as PEM, in place of the public ones.
-    pub authorities: Option<Vec<u8>>,
+    pub authorities: Option<String>,
     /// This node's certificates and their key, as PEM.
-    pub identity: Option<(Vec<u8>, Vec<u8>)>,
+    pub identity: Option<(String, String)>,
     /// A user and a password.
     pub login: Option<(String, String)>,
 }
@@ -41,10 +41,13 @@ pub struct Etcd {
     token: Option<String>,
 }
 
-fn certificates(pem: &[u8], what: &str) -> Result<Vec<Certificate<'static>>, String> {
-    let items: Result<Vec<_>, _> = parse_pem(pem).collect();
+fn certificates(pem: &str, what: &str) -> Result<Vec<Certificate<'static>>, String> {
+    let items: Result<Vec<_>, _> = parse_pem(pem.as_bytes()).collect();
     let items = items.map_err(|error| format!("{what} is not PEM: {error}"))?;
-    let found: Vec<_> = items.into_iter().filter_map(|item| if let PemItem::Certificate(it) = item { Some(it) } else { None }).collect();
+    let found: Vec<_> = items
+        .into_iter()
+        .filter_map(|item| if let PemItem::Certificate(it) = item { Some(it) } else { None })
+        .collect();
     if found.is_empty() { Err(format!("{what} holds no certificate")) } else { Ok(found) }
 }
 
@@ -75,8 +78,12 @@ impl Etcd {
             tls = tls.root_certs(RootCerts::new_with_certs(&certificates(pem, "etcd's authority")?));
         }
         if let Some((chain, key)) = &config.identity {
-            let key = PrivateKey::from_pem(key).map_err(|error| format!("the key for etcd cannot be read: {error}"))?;
-            tls = tls.client_cert(Some(ClientCert::new_with_certs(&certificates(chain, "the certificate for etcd")?, key)));
+            let key = PrivateKey::from_pem(key.as_bytes())
+                .map_err(|error| format!("the key for etcd cannot be read: {error}"))?;
+            tls = tls.client_cert(Some(ClientCert::new_with_certs(
+                &certificates(chain, "the certificate for etcd")?,
+                key,
+            )));
         }
         let agent = ureq::Agent::config_builder().tls_config(tls.build()).proxy(None).max_redirects(0);
         Ok(Self { agent: agent.http_status_as_error(false).build().into(), config, endpoint: 0, token: None })
@@ -89,32 +96,39 @@ impl Etcd {
     fn call(&mut self, method: &str, request: &Value) -> Result<Value, RegistryError> {
         if let Some((name, password)) = self.config.login.as_ref().filter(|_| self.token.is_none()) {
             let login = json!({"name": name, "password": password});
-            self.token = self.post("auth/authenticate", &login, LOGIN_TIMEOUT)?["token"].as_str().map(str::to_owned);
+            self.token =
+                self.post("auth/authenticate", &login, LOGIN_TIMEOUT)?["token"].as_str().map(str::to_owned);
         }
         self.post(method, request, TIMEOUT)
     }
 
     fn post(&mut self, method: &str, request: &Value, timeout: Duration) -> Result<Value, RegistryError> {
         let endpoint = self.config.endpoints[self.endpoint].trim_end_matches('/').to_owned();
-        let mut post = self.agent.post(format!("{endpoint}/v3/{method}")).config().timeout_global(Some(timeout)).build();
+        let mut post =
+            self.agent.post(format!("{endpoint}/v3/{method}")).config().timeout_global(Some(timeout)).build();
         if let Some(token) = &self.token {
             post = post.header("Authorization", token);
         }
         let body = post.send(request.to_string()).and_then(|mut response| response.body_mut().read_to_vec());
-        let (problem, code) = match body.map(|body| serde_json::from_slice::<Value>(&body).map_err(|_| body)) {
+        let (problem, code) = match body.map(|body| serde_json::from_slice::<Value>(&body).map_err(|_| body))
+        {
             Ok(Ok(answer)) if answer["header"].is_object() => return Ok(answer),
             // A method that streams wraps each answer.
             Ok(Ok(mut answer)) if answer["result"].is_object() => return Ok(answer["result"].take()),
             Ok(Ok(answer)) => {
                 let error = if answer["error"].is_object() { &answer["error"] } else { &answer };
-                (error["message"].as_str().unwrap_or("an answer that is not etcd's").to_owned(), error["code"].as_u64())
+                (
+                    error["message"].as_str().unwrap_or("an answer that is not etcd's").to_owned(),
+                    error["code"].as_u64(),
+                )
             }
             Ok(Err(body)) => (String::from_utf8_lossy(&body[..body.len().min(200)]).trim().to_owned(), None),
             Err(error) => (error.to_string(), None),
         };
         let problem = format!("etcd at {endpoint}: {}", problem.escape_debug());
         // A token runs out, and does not outlive etcd.
-        let had_token = code.is_some_and(|code| [INVALID, UNAUTHENTICATED].contains(&code)) && self.token.take().is_some();
+        let had_token = code.is_some_and(|code| [INVALID, UNAUTHENTICATED].contains(&code))
+            && self.token.take().is_some();
         if !had_token && code.is_some_and(|code| [INVALID, DENIED, UNAUTHENTICATED].contains(&code)) {
             return Err(RegistryError::Refused(problem));
         }
@@ -139,7 +153,11 @@ impl Registry for Etcd {
 
     fn report(&mut self, node: NodeId, report: &[u8]) -> Result<(), RegistryError> {
         let key = self.key(&format!("/nodes/{node}"));
-        self.call("kv/put", &json!({"key": key, "value": BASE64_STANDARD.encode(report), "lease": lease(node)})).map(drop)
+        self.call(
+            "kv/put",
+            &json!({"key": key, "value": BASE64_STANDARD.encode(report), "lease": lease(node)}),
+        )
+        .map(drop)
     }
 
     fn read(&mut self) -> Result<Listing, RegistryError> {
@@ -147,7 +165,8 @@ impl Registry for Etcd {
         let answer = self.call("kv/range", &json!({"key": self.key("/"), "range_end": self.key("0")}))?;
         let mut listing = Listing::default();
         for pair in answer["kvs"].as_array().into_iter().flatten() {
-            let value = pair["value"].as_str().and_then(|text| BASE64_STANDARD.decode(text).ok()).unwrap_or_default();
+            let value =
+                pair["value"].as_str().and_then(|text| BASE64_STANDARD.decode(text).ok()).unwrap_or_default();
             let node = NodeId(number(&pair["lease"]));
             if pair["key"] == self.key("/charter") {
                 (listing.charter, listing.revision) = (Some(value), number(&pair["mod_revision"]));

@@ -31,14 +31,17 @@ pub fn share(charter: &mut Charter, living: &Living, areas: &[u32], may_shift: b
     let work = |node: &NodeId| living.get(node).map_or(0, Report::work);
     let holders: Vec<_> = charter.ranges.iter().map(|range| range.node).collect();
     let mut nodes: Vec<_> = holders.iter().copied().filter(stays).collect();
-    for newcomer in charter.nodes.iter().map(|node| node.id).filter(|node| stays(node) && !holders.contains(node)) {
+    for newcomer in
+        charter.nodes.iter().map(|node| node.id).filter(|node| stays(node) && !holders.contains(node))
+    {
         let busiest = (0..nodes.len()).max_by_key(|&place| work(&nodes[place]));
         nodes.insert(busiest.map_or(0, |place| place + 1), newcomer);
     }
     if nodes.is_empty() || (nodes == holders && !may_shift) {
         return;
     }
-    let reported = living.values().flat_map(|report| &report.load).map(|&(code, work)| (code, u64::from(work)));
+    let reported =
+        living.values().flat_map(|report| &report.load).map(|&(code, work)| (code, u64::from(work)));
     let mut samples: Vec<_> = reported.chain(areas.iter().map(|&code| (code, WORK_OF_AREA))).collect();
     samples.sort_unstable();
     let (ranges, total) = (cut(&nodes, &samples), samples.iter().map(|&(_, work)| work).sum::<u64>());
@@ -80,13 +83,18 @@ mod tests {
             "tick_hz":60,"max_rewind_ms":0,"seed":0}"#;
         let mut charter = Charter::new(serde_json::from_str(world).unwrap(), 0);
         let address = "192.0.2.1:1".parse().unwrap();
-        charter.nodes = (1..=nodes).map(|id| crate::Citizen { id: NodeId(id), name: String::new(), address, door: address }).collect();
+        charter.nodes = (1..=nodes)
+            .map(|id| crate::Citizen { id: NodeId(id), name: String::new(), address, door: address })
+            .collect();
         charter.ranges = starts.iter().map(|&(node, start)| Range { node: NodeId(node), start }).collect();
         charter
     }
 
     fn living(loads: &[(u64, &[(u32, u32)])]) -> Living {
-        loads.iter().map(|&(id, load)| (NodeId(id), Report { is_draining: false, load: load.to_vec() })).collect()
+        loads
+            .iter()
+            .map(|&(id, load)| (NodeId(id), Report { is_draining: false, load: load.to_vec() }))
+            .collect()
     }
 
     fn starts(charter: &Charter) -> Vec<(u64, u32)> {
@@ -112,7 +120,10 @@ mod tests {
     fn a_dead_node_leaves_an_estate_and_its_range_to_a_neighbour() {
         let mut mesh = charter(3, &[(1, 0), (2, 10), (3, 20)]);
         bury(&mut mesh, &living(&[(2, &[]), (3, &[])]));
-        assert_eq!((starts(&mesh), mesh.estates[0].id, mesh.nodes.len()), (vec![(2, 0), (3, 20)], NodeId(1), 2));
+        assert_eq!(
+            (starts(&mesh), mesh.estates[0].id, mesh.nodes.len()),
+            (vec![(2, 0), (3, 20)], NodeId(1), 2)
+        );
     }
 
     #[test]

@@ -69,7 +69,11 @@ impl MemoryRegistry {
     }
 
     fn reach(&self) -> Result<(), RegistryError> {
-        if self.is_unreachable { Err(RegistryError::Unreachable("the registry is out of reach".to_owned())) } else { Ok(()) }
+        if self.is_unreachable {
+            Err(RegistryError::Unreachable("the registry is out of reach".to_owned()))
+        } else {
+            Ok(())
+        }
     }
 }
 

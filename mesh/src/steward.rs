@@ -124,11 +124,15 @@ pub struct Steward<G: Game> {
     former: Option<Ranges>,
     /// The estate that the embassy has been given.
     executing: Option<NodeId>,
-    next_fetch: Duration,
+    failed_fetch: Option<(Duration, String)>,
 }
 
 fn living(listing: &Listing) -> Living {
-    listing.reports.iter().map(|(&node, report)| (node, serde_json::from_slice(report).unwrap_or_default())).collect()
+    listing
+        .reports
+        .iter()
+        .map(|(&node, report)| (node, serde_json::from_slice(report).unwrap_or_default()))
+        .collect()
 }
 
 fn write(report: &Report) -> Vec<u8> {
@@ -169,8 +173,11 @@ impl<G: Game> Steward<G> {
         (settings.genesis.seed, settings.genesis.tick) = (charter.world.seed, first_tick);
         let (gauges, (bulletins, inbox)) = (Arc::<Gauges>::default(), channel());
         let embassy = Embassy::new((id, address), (now, age), rules, access, Arc::clone(&gauges), inbox);
-        let membership =
-            Membership { embassy: Box::new(embassy), lease: gauges.lease.clone(), is_founder: !charter.is_founded };
+        let membership = Membership {
+            embassy: Box::new(embassy),
+            lease: gauges.lease.clone(),
+            is_founder: !charter.is_founded,
+        };
         let mut steward = Self {
             id,
             gauges,
@@ -190,7 +197,7 @@ impl<G: Game> Steward<G> {
             shifted: now,
             former: None,
             executing: None,
-            next_fetch: now,
+            failed_fetch: None,
         };
         steward.extend_lease(now);
         steward.publish();
@@ -231,24 +238,38 @@ impl<G: Game> Steward<G> {
         registry.revoke(self.id)
     }
 
-    /// Does what is due. Call it at least five times a second.
+    /// Deals with the registry, if that is due. Call it at least five times a second.
     ///
-    /// # Errors
-    /// A sentence for the operator. It is tried again, and the node plays on for as long as its lease holds.
-    pub fn poll(&mut self, now: Duration, registry: &mut dyn Registry, vault: &mut dyn Vault<G>) -> Result<(), String> {
-        if now < self.next_poll || !self.gauges.lease.holds(now) {
-            return Ok(());
-        }
+    /// An error is a sentence for the operator. The node plays on for as long as its lease holds.
+    pub fn poll(
+        &mut self,
+        now: Duration,
+        registry: &mut dyn Registry,
+        vault: &mut dyn Vault<G>,
+    ) -> Option<Result<(), String>> {
+        (now >= self.next_poll && self.gauges.lease.holds(now)).then(|| self.attend(now, registry, vault))
+    }
+
+    fn attend(
+        &mut self,
+        now: Duration,
+        registry: &mut dyn Registry,
+        vault: &mut dyn Vault<G>,
+    ) -> Result<(), String> {
         self.next_poll = now + PERIOD;
         self.renew(now, registry)?;
         let status = self.gauges.status();
         self.report(now, &status, registry).map_err(|error| error.to_string())?;
         let listing = registry.read().map_err(|error| error.to_string())?;
         let charter = Charter::read(listing.charter.as_deref().unwrap_or_default());
-        let (charter, living) = (charter.map_err(|problem| format!("the mesh: {problem}"))?, living(&listing));
-        self.has_successor = living.iter().any(|(&node, it)| node != self.id && charter.has(node) && !it.is_draining);
+        let (charter, living) =
+            (charter.map_err(|problem| format!("the mesh: {problem}"))?, living(&listing));
+        self.has_successor =
+            living.iter().any(|(&node, it)| node != self.id && charter.has(node) && !it.is_draining);
         self.adopt(now, charter);
-        if self.charter.nodes.iter().map(|node| node.id).find(|node| living.contains_key(node)) != Some(self.id) {
+        if self.charter.nodes.iter().map(|node| node.id).find(|node| living.contains_key(node))
+            != Some(self.id)
+        {
             return Ok(());
         }
 
@@ -261,7 +282,10 @@ impl<G: Game> Steward<G> {
         plan::share(&mut charter, &living, &self.areas, may_shift);
         if charter != self.charter {
             charter.epoch += 1;
-            if registry.amend(self.id, listing.revision, &charter.write()).map_err(|error| error.to_string())? {
+            if registry
+                .amend(self.id, listing.revision, &charter.write())
+                .map_err(|error| error.to_string())?
+            {
                 status.settled.filter(|_| is_settled).into_iter().for_each(|node| vault.discard(node));
                 self.adopt(now, charter);
             }
@@ -280,7 +304,10 @@ impl<G: Game> Steward<G> {
         let durable = self.gauges.durable();
         self.progress = if durable > self.progress.0 { (durable, now) } else { self.progress };
         if now >= self.progress.1 + STALL {
-            return Err(format!("no tick has reached the disk for {} s, so the lease is not renewed", STALL.as_secs()));
+            return Err(format!(
+                "no tick has reached the disk for {} s, so the lease is not renewed",
+                STALL.as_secs()
+            ));
         }
         if now >= self.renewed + self.lease / 16 {
             if !registry.renew(self.id).map_err(|error| error.to_string())? {
@@ -293,8 +320,14 @@ impl<G: Game> Steward<G> {
     }
 
     /// Each report is a revision that etcd keeps until it is compacted, so one goes only when it has news.
-    fn report(&mut self, now: Duration, status: &Status, registry: &mut dyn Registry) -> Result<(), RegistryError> {
-        let (report, (last, at)) = (Report { is_draining: self.is_draining, load: status.load.clone() }, &self.reported);
+    fn report(
+        &mut self,
+        now: Duration,
+        status: &Status,
+        registry: &mut dyn Registry,
+    ) -> Result<(), RegistryError> {
+        let (report, (last, at)) =
+            (Report { is_draining: self.is_draining, load: status.load.clone() }, &self.reported);
         let has_swung = report.work().abs_diff(last.work()) * 10 > last.work();
         let wait = if has_swung { REPORT_PERIOD.start } else { REPORT_PERIOD.end };
         if report.is_draining != last.is_draining || (report != *last && now >= *at + wait) {
@@ -338,12 +371,17 @@ impl<G: Game> Steward<G> {
 
     /// Gives the embassy the first estate, once it has been read.
     fn execute(&mut self, now: Duration, vault: &mut dyn Vault<G>) -> Result<(), String> {
-        let is_due = |estate: &&Citizen| self.executing != Some(estate.id) && now >= self.next_fetch;
-        let Some(estate) = self.charter.estates.first().filter(is_due) else { return Ok(()) };
+        let Some(estate) = self.charter.estates.first().filter(|it| self.executing != Some(it.id)) else {
+            return Ok(());
+        };
+        if let Some((_, problem)) = self.failed_fetch.as_ref().filter(|(at, _)| now < *at + CALM) {
+            return Err(problem.clone());
+        }
         let Poll::Ready(entities) = vault.fetch(estate.id) else { return Ok(()) };
         let entities = entities.map_err(|problem| {
-            self.next_fetch = now + CALM;
-            format!("the entities of {} cannot be restored: {problem}", estate.name.escape_debug())
+            let problem =
+                format!("the entities of {} cannot be restored: {problem}", estate.name.escape_debug());
+            self.failed_fetch.insert((now, problem)).1.clone()
         })?;
         self.executing = Some(estate.id);
         _ = self.bulletins.send(Bulletin::Estate(estate.id, entities));
@@ -352,12 +390,18 @@ impl<G: Game> Steward<G> {
 }
 
 /// The charter that a node of this `world` can add itself to.
-fn admit(listing: &Listing, world: World, application: &Application, unix: Duration) -> Result<Charter, JoinError> {
+fn admit(
+    listing: &Listing,
+    world: World,
+    application: &Application,
+    unix: Duration,
+) -> Result<Charter, JoinError> {
     let refused = |reason: String| JoinError::Refused(format!("the mesh refuses this node: {reason}"));
     let new = |world| Ok(Charter::new(world, unix.as_millis() as u64));
     let Some(bytes) = &listing.charter else { return new(world) };
     let mut charter = Charter::read(bytes).map_err(refused)?;
-    let running: Vec<_> = charter.nodes.iter().filter(|node| listing.reports.contains_key(&node.id)).collect();
+    let running: Vec<_> =
+        charter.nodes.iter().filter(|node| listing.reports.contains_key(&node.id)).collect();
     if running.is_empty() && !charter.is_founded {
         return new(world);
     }

@@ -111,6 +111,10 @@ impl<W: Write> Writer<W> {
         Ok(self.written)
     }
 
+    pub fn last_written(&self) -> Tick {
+        self.tick
+    }
+
     pub fn add_tick(&mut self, bytes: &[u8]) {
         self.pending.extend_from_slice(bytes);
         self.pending_ticks += 1;

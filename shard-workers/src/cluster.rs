@@ -83,7 +83,9 @@ impl<G: Game> Cluster<G> {
         for command in commands {
             if command.action.is_import() || matches!(command.action, Action::Mesh(_)) {
                 let regions = if command.action.is_import() { 1 } else { self.regions.len() };
-                self.regions[..regions].iter_mut().for_each(|region| _ = region.shard.command(command.clone()));
+                self.regions[..regions]
+                    .iter_mut()
+                    .for_each(|region| _ = region.shard.command(command.clone()));
                 continue;
             }
             let owner = self

@@ -166,7 +166,8 @@ impl<G: Game> Session<G> {
         if body.is_empty() {
             return None;
         }
-        if let (Standing::Waiting | Standing::Parting, Some(passport)) = (&self.standing, &mut self.passport) {
+        if let (Standing::Waiting | Standing::Parting, Some(passport)) = (&self.standing, &mut self.passport)
+        {
             if sequence == self.newest_data {
                 body.clone_into(&mut passport.early_inputs);
             }
@@ -190,7 +191,8 @@ impl<G: Game> Session<G> {
     pub fn resume(&mut self, applied: InputNumber, body: &[u8], tick: Tick, counters: &mut Counters) {
         let inputs = &mut self.intent.inputs;
         inputs.resume(applied);
-        let read = read_inputs(body, applied, tick, |number, input| inputs.insert(number, input, tick, counters));
+        let read =
+            read_inputs(body, applied, tick, |number, input| inputs.insert(number, input, tick, counters));
         counters.bad_payload += u64::from(read.is_err());
         self.playing = true;
     }

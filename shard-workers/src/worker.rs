@@ -33,8 +33,8 @@ use tickmesh_sim::{EntityId, Game};
 use tickmesh_wire::bits::BitBuffer;
 use tickmesh_wire::{ClientIndex, FarewellReason, LinkStats};
 
-use self::checkpoint::Draft;
 use self::border::Border;
+use self::checkpoint::Draft;
 use self::exchange::{Mark, Parcel};
 use self::receive::Inbound;
 use self::rooms::Rooms;
@@ -314,7 +314,13 @@ impl<G: Game, P: Port> Worker<G, P> {
         self.step(clock);
         self.watch.lap(clock, Phase::Step);
         let checkpoint = self.reporter.take_checkpoint_request();
-        self.begin_exchange(Mark { stop, checkpoint, errands, slip: self.governor.slip(now - self.due), haste: self.haste() });
+        self.begin_exchange(Mark {
+            stop,
+            checkpoint,
+            errands,
+            slip: self.governor.slip(now - self.due),
+            haste: self.haste(),
+        });
         self.watch.lap(clock, Phase::Exchange);
         Activity::Busy
     }

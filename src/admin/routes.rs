@@ -22,6 +22,7 @@ const PAGE: [(&str, &str, &str); 10] = [
     ("/charts.js", SCRIPT, include_str!("page/charts.js")),
     ("/kit.js", SCRIPT, include_str!("page/kit.js")),
     ("/map.js", SCRIPT, include_str!("page/map.js")),
+    ("/nodes.js", SCRIPT, include_str!("page/nodes.js")),
     ("/panels.js", SCRIPT, include_str!("page/panels.js")),
     ("/rooms.js", SCRIPT, include_str!("page/rooms.js")),
     ("/territory.js", SCRIPT, include_str!("page/territory.js")),

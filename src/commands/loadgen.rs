@@ -140,7 +140,8 @@ impl LoadgenArgs {
 
         let before = if tally.playing > 0 { run(&mut swarm, SETTLE) } else { tally };
         let (mut after, mut logged) = (before.clone(), before.clone());
-        while after.playing > 0 && after.at < before.at + self.duration && !interrupt.has_come() {
+        let has_bots = |tally: &Tally| before.playing > 0 && tally.ended.values().sum::<u64>() < wanted;
+        while has_bots(&after) && after.at < before.at + self.duration && !interrupt.has_come() {
             after = run(&mut swarm, (before.at + self.duration - after.at).min(Duration::from_millis(250)));
             if after.at >= logged.at + Duration::from_secs(1) {
                 log_progress(&std::mem::replace(&mut logged, after.clone()), &after, "");

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::{ArgAction, value_parser};
 use tickmesh_pmd::{Port, socket};
-use tickmesh_shard_workers::{Access, Clock, Node, Settings, SystemClock, Totals};
+use tickmesh_shard_workers::{Access, Clock, Node, Settings, SystemClock, Totals, Worker};
 use tickmesh_sim::Game;
 use tickmesh_sim::engine::{Rules, Ticket};
 use tickmesh_wire::PrivateKey;
@@ -17,6 +17,7 @@ use crate::desyncs::DesyncFolder;
 use crate::device::{Carrier, DeviceOptions, Io};
 use crate::keys::{self, AccessOptions};
 use crate::ledger::Ledger;
+use crate::mesh::{Applicant, MeshNode, MeshOptions};
 use crate::options::{Mode, WorldOptions, parse_seconds};
 use crate::recovery::{Recovery, StateOptions};
 use crate::runtime::{Crew, Interrupt, Seating};
@@ -68,6 +69,8 @@ pub(crate) struct ServeArgs {
     world: WorldOptions,
     #[command(flatten)]
     state: StateOptions,
+    #[command(flatten)]
+    mesh: MeshOptions,
     /// Set by `config check`, which prints these in place of serving.
     #[arg(skip)]
     pub check_only: Option<InForce>,
@@ -81,6 +84,8 @@ struct Plan<G> {
     seating: Seating,
     io: Io,
     interrupt: Interrupt,
+    /// For a node of a mesh, the directory that all share.
+    shared: Option<PathBuf>,
 }
 
 impl ServeArgs {
@@ -90,6 +95,7 @@ impl ServeArgs {
         let (rules, settings) = self.world.resolve::<G>(u64::from_le_bytes(keys::entropy()?), max_clients)?;
         let (mut settings, io) = (Settings { takeover: self.takeover, ..settings }, self.device.io()?);
         self.state.apply(&self.world, &mut settings)?;
+        let shared = self.mesh.check(self.state.state_dir.as_deref(), &self.device)?.map(PathBuf::from);
         let default_ip = if io == Io::Socket { Ipv4Addr::LOCALHOST } else { Ipv4Addr::new(198, 18, 0, 1) };
         let listen = self.listen.unwrap_or((default_ip, 40_000).into());
         let workers = usize::from(self.world.workers);
@@ -101,7 +107,8 @@ impl ServeArgs {
         if self.echo.echo {
             return super::echo::run(&self.device, listen, &seating, self.duration, self.json);
         }
-        let recovery = self.state.open::<G>(&self.world, &mut settings)?;
+        let recovery =
+            if shared.is_some() { None } else { self.state.open::<G>(&self.world, &mut settings)? };
         let plan = Plan {
             rules,
             settings,
@@ -109,6 +116,7 @@ impl ServeArgs {
             seating,
             io,
             interrupt: Interrupt::catch()?,
+            shared,
         };
         #[cfg(feature = "dpdk")]
         if io == Io::Dpdk {
@@ -125,12 +133,12 @@ impl ServeArgs {
         address: SocketAddr,
         carrier: &Carrier,
         ports: Vec<P>,
-        recovery: Option<Recovery>,
+        mut recovery: Option<Recovery>,
     ) -> Result<(), Failure>
     where
         P: Port<Packet: Send> + Send + 'static,
     {
-        let Plan { rules, settings, seating, .. } = plan;
+        let (Plan { rules, seating, interrupt, .. }, mut settings) = (plan, plan.settings.clone());
         let addresses = self.token_addresses(address);
         let access = Access {
             key: plan.key.clone(),
@@ -138,17 +146,30 @@ impl ServeArgs {
             addresses,
             entropy: keys::entropy()?,
         };
+        seating.step_aside();
+        let (admin, clock) = (self.admin.bind()?, SystemClock::start());
+        let (mut mesh, mut membership) = (None, None);
+        if let Some(state_dir) = &plan.shared {
+            let applicant =
+                Applicant { rules, access: &access, listen: address, state_dir, clock, interrupt };
+            let (node, joined) = MeshNode::join(&self.mesh, applicant, &mut settings)?;
+            recovery = self.state.for_node(&node.directory).open::<G>(&self.world, &mut settings)?;
+            carrier.find_neighbours(self.mesh.gateway);
+            (mesh, membership) = (Some(node), Some(joined));
+        }
+        let settings = &settings;
         let Node { mut workers, monitor, stopper } =
             Node::new(rules, settings, &access, ports).map_err(Failure::usage)?;
-        seating.step_aside();
-        let admin = self.admin.bind()?;
+        membership.into_iter().for_each(|membership| Worker::enlist(&mut workers, &access, membership));
         let mut ledger = Ledger::new(monitor, &rules.game, workers.len());
         self.world.file_with(&mut ledger, (rules, settings), true)?;
         recovery.map_or(Ok(()), |it| it.start(&settings.genesis, &mut workers, &mut ledger))?;
-        let (clock, setup) = (SystemClock::start(), &settings.genesis.setup);
+        let setup = &settings.genesis.setup;
         ledger.desyncs = Some(DesyncFolder::new(&self.world.rooms.desync_dir, setup.tick_hz));
         let subject = Subject { rules, settings, mode: self.world.rooms.seating.mode, address, clock };
         let mut admin = admin.map(|admin| admin.start(&subject, &mut ledger)).transpose()?;
+        let began = clock.now();
+        ledger.open_window(began);
         let crew = Crew::start(workers, seating, plan.io, clock)?;
         let extent = match self.world.rooms.seating.mode {
             Mode::World => format!("{} m across", rules.geometry.side.floor()),
@@ -163,7 +184,7 @@ impl ServeArgs {
             seating.cores
         ));
 
-        let (mut progress, mut stopped) = ((Duration::ZERO, 0, Totals::default()), None);
+        let (mut progress, mut stopped) = ((began, 0, Totals::default()), None);
         let (mut watch, mut supervisor) = (carrier.watch(), crate::notify::Supervisor::ready(address));
         while !crew.has_finished() {
             std::thread::sleep(REPORT_PERIOD);
@@ -172,10 +193,12 @@ impl ServeArgs {
             watch.poll(now);
             supervisor.poll(now, ledger.ticks);
             let is_drained = admin.as_mut().is_some_and(|admin| admin.poll(&mut ledger, carrier));
-            if plan.interrupt.has_come()
-                || is_drained
-                || self.duration.is_some_and(|duration| now >= duration)
-                || ledger.is_broken()
+            let is_asked =
+                interrupt.has_come() || is_drained || self.duration.is_some_and(|it| now >= began + it);
+            if let Some((admin, mesh)) = admin.as_ref().zip(mesh.as_ref()) {
+                admin.set_section("mesh", mesh.section());
+            }
+            if mesh.as_mut().map_or(is_asked, |mesh| mesh.poll(now, &ledger, is_asked)) || ledger.is_broken()
             {
                 stopped.get_or_insert(now);
                 stopper.stop();
@@ -184,7 +207,8 @@ impl ServeArgs {
             }
         }
         drop(supervisor);
-        let outcome = crew.join().and(ledger.finish());
+        let standing = mesh.as_ref().map_or(Ok(()), |mesh| mesh.verdict(clock.now()));
+        let outcome = crew.join().and(standing).and(ledger.finish());
 
         let (mut summary, now) = (Summary::default(), stopped.unwrap_or_else(|| clock.now()));
         summary.line(
@@ -196,7 +220,8 @@ impl ServeArgs {
         summary.set("pmd", carrier.pmd());
         summary.set("link_up", carrier.link_up());
         let unsaved = ledger.desyncs.iter().map(|folder| ("desync.unsaved".to_owned(), folder.unsaved));
-        summary.add_checks(ledger.sum().drops().chain(carrier.drops()).chain(unsaved));
+        let of_mesh = mesh.map(|mesh| mesh.summarise(&mut summary));
+        summary.add_checks(ledger.sum().drops().chain(carrier.drops()).chain(unsaved).chain(of_mesh));
         summary.print(self.json);
         outcome
     }

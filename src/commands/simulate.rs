@@ -1,5 +1,7 @@
 //! `simulate`: the real server and real clients on one thread, in virtual time.
 
+mod mesh;
+
 use std::time::{Duration, Instant};
 
 use clap::value_parser;
@@ -32,6 +34,8 @@ pub(crate) struct SimulateArgs {
     world: WorldOptions,
     #[command(flatten)]
     bots: BotOptions,
+    #[command(flatten)]
+    mesh: mesh::MeshFaults,
 }
 
 /// Each applies to each direction of each client's link.
@@ -84,6 +88,9 @@ impl SimulateArgs {
     pub fn run<G: Game>(self) -> Result<(), Failure> {
         let ((rules, mut settings), wanted) =
             (self.world.resolve::<G>(1, self.world.players)?, self.world.bots()?);
+        if self.mesh.is_wanted() {
+            return self.run_mesh(&rules, &settings, wanted);
+        }
         let plan = self.world.rooms.seating.plan(self.world.players, 1)?;
         // Every room is run again from its turns, and every bot's hashes are checked against that run.
         settings.rooms.iter_mut().for_each(|rooms| rooms.journal = usize::MAX);
@@ -99,7 +106,7 @@ impl SimulateArgs {
         simulation.network().set_conditions(self.network.conditions());
         simulation.start_bots(wanted, self.bots.rates());
         let plan = plan.map(|plan| RoomPlan { all_simulate: true, ..plan });
-        simulation.swarm.iter_mut().for_each(|swarm| swarm.seat_in_rooms(plan));
+        simulation.crowd.swarm.iter_mut().for_each(|swarm| swarm.seat_in_rooms(plan));
 
         let (mut warm_at, latest_start) =
             (None, if self.warm_up.is_some() { self.ticks - 1 } else { self.ticks / 2 });
@@ -137,7 +144,7 @@ impl SimulateArgs {
 
 fn run_tick<G: Game>(simulation: &mut Simulation<G>) {
     simulation.run_ticks(1);
-    if let (Some(matches), Some(swarm)) = (&mut simulation.ledger.matches, &mut simulation.swarm) {
+    if let (Some(matches), Some(swarm)) = (&mut simulation.ledger.matches, &mut simulation.crowd.swarm) {
         matches
             .hashes
             .drain(..)

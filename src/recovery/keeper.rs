@@ -81,6 +81,11 @@ impl Keeper {
         }
     }
 
+    /// The last tick that is on the disk.
+    pub fn durable(&self) -> Tick {
+        self.journal.as_ref().map(Journal::durable).unwrap_or_default()
+    }
+
     /// Starts measuring anew.
     pub fn open_window(&mut self) {
         self.costs = Costs::default();

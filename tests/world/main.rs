@@ -9,6 +9,7 @@ mod inputs;
 mod interest;
 mod interpolation;
 mod lag_compensation;
+mod mesh;
 mod messages;
 mod overload;
 mod prediction;

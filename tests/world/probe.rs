@@ -44,6 +44,8 @@ pub struct Body {
     #[field(unsent)]
     pub wounds: u32,
     #[field(unsent)]
+    pub undelivered: u32,
+    #[field(unsent)]
     pub backlogged: bool,
 }
 
@@ -245,6 +247,12 @@ impl Game for Probe {
             (Effect::Vanish, _) => context.despawn(),
             (Effect::Wound, Entity::Body(body)) => body.wounds += 1,
             (Effect::Wound, _) => {}
+        }
+    }
+
+    fn undelivered(&self, me: &mut Entity, _: EntityId, _: &Effect, _: &mut Context<Self>) {
+        if let Entity::Body(body) = me {
+            body.undelivered += 1;
         }
     }
 

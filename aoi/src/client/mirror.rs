@@ -121,7 +121,8 @@ impl<E: State> Mirror<E> {
     /// Goes on showing what `earlier`, the mirror of another node, held: each entity for `ticks` more, and without
     /// a break if it is in this view by then.
     pub fn inherit(&mut self, earlier: Self, ticks: u64) {
-        (self.last_input, self.departed, self.framing) = (earlier.last_input, earlier.departed, earlier.framing);
+        (self.last_input, self.departed, self.framing) =
+            (earlier.last_input, earlier.departed, earlier.framing);
         for track in earlier.members.into_iter().filter_map(|member| member.track) {
             if track.until == Tick::NEVER {
                 self.inherited.insert(track.id, Track { until: earlier.newest + ticks, ..track });
@@ -194,7 +195,9 @@ impl<E: State> Mirror<E> {
     /// The entities that were in view at `time`, a little in the past.
     pub fn entities_at(&self, time: ViewTime) -> impl Iterator<Item = &Track<E>> {
         let tracks = self.members.iter().filter_map(|member| member.track.as_ref()).chain(&self.departed);
-        tracks.chain(self.inherited.values()).filter(move |track| (track.since..track.until).contains(&time.tick()))
+        tracks
+            .chain(self.inherited.values())
+            .filter(move |track| (track.since..track.until).contains(&time.tick()))
     }
 
     /// Says what is being drawn, in the terms of [`Track::state_at`]. Whatever the next datagram changes about
@@ -261,7 +264,12 @@ impl<E: State> Mirror<E> {
             }
         }
         self.news = news;
-        if self.inherited.values().next().is_some_and(|track| self.newest.since(track.until) > self.layout.ages()) {
+        if self
+            .inherited
+            .values()
+            .next()
+            .is_some_and(|track| self.newest.since(track.until) > self.layout.ages())
+        {
             self.inherited = IdMap::default();
         }
         Ok(audit.map_or(receipt, |expected| Receipt {
@@ -397,7 +405,15 @@ impl<E: State> Mirror<E> {
                         }
                         Track { state, until, cold_tick, ..old }
                     }
-                    None => Track { id, state, samples: [sample].into(), since: tick, until, cold_tick, correction: None },
+                    None => Track {
+                        id,
+                        state,
+                        samples: [sample].into(),
+                        since: tick,
+                        until,
+                        cold_tick,
+                        correction: None,
+                    },
                 };
                 self.departed.extend(
                     member.track.replace(track).map(|old| Track { until: old.until.min(tick), ..old }),

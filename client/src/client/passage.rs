@@ -65,8 +65,14 @@ impl Passage {
         self.next.as_ref().is_some_and(|next| next.invitation.is_none())
     }
 
+    /// Whether the client has hope of another node, should its own time out.
+    pub fn is_under_way(&self) -> bool {
+        self.is_returning() || (self.has_parted && self.next.is_some())
+    }
+
     pub fn holds_messages(&self) -> bool {
-        self.has_parted || self.next.as_ref().is_some_and(|next| next.welcome.is_some() || self.is_returning())
+        self.has_parted
+            || self.next.as_ref().is_some_and(|next| next.welcome.is_some() || self.is_returning())
     }
 
     pub fn hold(&mut self, message: &[u8]) -> Result<(), SendError> {
@@ -85,7 +91,8 @@ impl Passage {
     /// Sends what was held, as far as `link` has room, unless it must still be.
     fn release(&mut self, link: &mut Link) {
         if !self.held.is_empty() && !self.holds_messages() {
-            let sent = self.held.iter().take_while(|it| link.send_message(Delivery::Reliable, it).is_ok()).count();
+            let sent =
+                self.held.iter().take_while(|it| link.send_message(Delivery::Reliable, it).is_ok()).count();
             self.held_bytes -= self.held.drain(..sent).map(|message| message.len() + 3).sum::<usize>();
         }
     }
@@ -147,7 +154,12 @@ impl<G: Game> Client<G> {
     }
 
     /// Returns the tick of the snapshot that the datagram completes, if any.
-    pub(super) fn handle_other_node(&mut self, now: Duration, from: SocketAddr, datagram: &mut [u8]) -> Option<Tick> {
+    pub(super) fn handle_other_node(
+        &mut self,
+        now: Duration,
+        from: SocketAddr,
+        datagram: &mut [u8],
+    ) -> Option<Tick> {
         let (passage, play) = self.passage.as_mut().zip(self.play.as_mut())?;
         if let Some(former) = passage.former.as_mut().filter(|former| former.remote() == from) {
             self.stats.rejected += u64::from(former.handle_datagram(now, from, datagram).is_err());
@@ -196,7 +208,8 @@ impl<G: Game> Client<G> {
                     passage.closing.push((former, DISCONNECTS));
                 }
                 let counts = (&mut self.stats, None);
-                let completed = play.handle_data(now, (sequence, body), self.link.as_mut()?, &self.config, counts);
+                let completed =
+                    play.handle_data(now, (sequence, body), self.link.as_mut()?, &self.config, counts);
                 self.follow_directions(now);
                 return completed;
             }
@@ -237,9 +250,15 @@ impl<G: Game> Client<G> {
         }
         let silence = now.saturating_sub(link.last_heard());
         let should_return = (SILENCE.min(link.timeout().unwrap_or(SILENCE))..PATIENCE).contains(&silence);
+        // A node that has sent the avatar on has no more to say.
+        let is_alive =
+            |next: &Next| matches!(&next.way, Way::Linked(link) if now < link.last_heard() + SILENCE);
+        let is_expected = passage.has_parted && passage.next.as_ref().is_some_and(is_alive);
         if self.ended.is_some() || (passage.is_returning() && !should_return) {
             passage.turn_back();
-        } else if let Some(token) = passage.lifeboat.as_ref().filter(|_| should_return && !passage.is_returning()) {
+        } else if let Some(token) =
+            passage.lifeboat.as_ref().filter(|_| should_return && !is_expected && !passage.is_returning())
+        {
             passage.set_out(now, token.clone(), self.seed, None);
         }
         passage.release(link);
@@ -249,7 +268,8 @@ impl<G: Game> Client<G> {
     /// Writes the next datagram for a node other than the present one.
     pub(super) fn poll_other_nodes(&mut self, now: Duration, out: &mut [u8]) -> Option<(SocketAddr, usize)> {
         self.tend_passage(now)?;
-        let hello = self.passage.as_ref()?.next.as_ref().filter(|next| !next.said_hello).map(|_| self.hello());
+        let hello =
+            self.passage.as_ref()?.next.as_ref().filter(|next| !next.said_hello).map(|_| self.hello());
         let (passage, play) = self.passage.as_mut().zip(self.play.as_ref())?;
         if let Some((link, left)) = passage.closing.last_mut() {
             let datagram = (link.remote(), link.write_disconnect(now, out));

@@ -93,7 +93,11 @@ impl Ghosts {
 
     /// The node that keeps a proxy current, and the generation that it has.
     pub fn source(&self, id: EntityId) -> Option<(u64, NodeId)> {
-        if let &(generation, Source::Node(node)) = self.proxies.get(&id)? { Some((generation, node)) } else { None }
+        if let &(generation, Source::Node(node)) = self.proxies.get(&id)? {
+            Some((generation, node))
+        } else {
+            None
+        }
     }
 
     pub fn resurvey<G: Game>(&mut self, frontier: &Frontier, peers: &Peers<G>) {
@@ -109,7 +113,8 @@ impl Ghosts {
     /// The seats of the nodes that must know of an entity at `position`.
     pub fn watchers(&self, frontier: &Frontier, position: Option<Vec3>) -> u64 {
         let sets = frontier.all().zip(&self.seats);
-        sets.flat_map(|(ranges, seats)| bits(ranges.watchers(position)).map(|place| seats[place])).fold(0, |all, seat| all | seat)
+        sets.flat_map(|(ranges, seats)| bits(ranges.watchers(position)).map(|place| seats[place]))
+            .fold(0, |all, seat| all | seat)
     }
 
     pub fn let_fade(&mut self, id: EntityId, generation: u64, now: Duration) {
@@ -123,10 +128,25 @@ impl Ghosts {
     }
 
     /// Brings one node's ghost of a slot up to date. `record` is what it should have. Returns whether it has one.
-    fn export<G: Game>(&mut self, peer: &mut Peer<G>, handle: u32, record: Option<&Record<G::Entity>>, in_slot: &Record<G::Entity>) -> bool {
-        let is_same = |ghost: &Ghost<_>| record.is_some_and(|it| (it.id, it.generation) == (ghost.id, ghost.generation));
+    fn export<G: Game>(
+        &mut self,
+        peer: &mut Peer<G>,
+        handle: u32,
+        record: Option<&Record<G::Entity>>,
+        in_slot: &Record<G::Entity>,
+    ) -> bool {
+        let is_same = |ghost: &Ghost<_>| {
+            record.is_some_and(|it| (it.id, it.generation) == (ghost.id, ghost.generation))
+        };
         if let Some(ghost) = peer.exported.get(&handle).filter(|ghost| !is_same(ghost)) {
-            peer.send_ghost(if ghost.id == in_slot.id && (in_slot.is_proxy() || record.is_some()) { GhostNews::Passed } else { GhostNews::Gone }, handle);
+            peer.send_ghost(
+                if ghost.id == in_slot.id && (in_slot.is_proxy() || record.is_some()) {
+                    GhostNews::Passed
+                } else {
+                    GhostNews::Gone
+                },
+                handle,
+            );
             peer.exported.remove(&handle);
         }
         let Some(&Record { id, generation, role, ref state, .. }) = record else { return false };
@@ -153,28 +173,41 @@ impl Ghosts {
 
 impl<G: Game> Embassy<G> {
     pub(super) fn export_ghosts(&mut self, store: &Store<G::Entity>) {
-        let open = self.peers.seated_mut().fold(0, |open, (seat, peer)| open | u64::from(peer.is_open) << seat);
+        let open =
+            self.peers.seated_mut().fold(0, |open, (seat, peer)| open | u64::from(peer.is_open) << seat);
         self.ghosts.holders.resize(store.slots(), 0);
         if std::mem::take(&mut self.ghosts.behind) & open != 0 {
             (0..store.slots() as u32).for_each(|slot| self.export_slot(store, Slot(slot), open));
         } else {
-            store.removed().iter().chain(store.touched()).for_each(|&slot| self.export_slot(store, slot, open));
+            store
+                .removed()
+                .iter()
+                .chain(store.touched())
+                .for_each(|&slot| self.export_slot(store, slot, open));
         }
     }
 
     fn export_slot(&mut self, store: &Store<G::Entity>, slot: Slot, open: u64) {
         let (Some(survey), record) = (&self.survey, store.record(slot)) else { return };
         let is_shown = store.holds(slot) && !record.is_proxy() && record.role != Role::Spectator;
-        let watchers = if is_shown { self.ghosts.watchers(&survey.frontier, record.state.position()) } else { 0 };
+        let watchers =
+            if is_shown { self.ghosts.watchers(&survey.frontier, record.state.position()) } else { 0 };
         for seat in bits((watchers | self.ghosts.holders[slot.index()]) & open) {
             let Some(peer) = self.peers.get_mut(seat) else { continue };
-            let holds = self.ghosts.export(peer, slot.0, (watchers >> seat & 1 == 1).then_some(record), record);
+            let holds =
+                self.ghosts.export(peer, slot.0, (watchers >> seat & 1 == 1).then_some(record), record);
             let holders = &mut self.ghosts.holders[slot.index()];
             *holders = *holders & !(1 << seat) | u64::from(holds) << seat;
         }
     }
 
-    pub(super) fn read_ghost(&mut self, seat: usize, news: GhostNews, handle: u32, input: &mut BitReader) -> Result<(), Malformed> {
+    pub(super) fn read_ghost(
+        &mut self,
+        seat: usize,
+        news: GhostNews,
+        handle: u32,
+        input: &mut BitReader,
+    ) -> Result<(), Malformed> {
         let (peer, ghosts) = (self.peers.get_mut(seat).ok_or(Malformed)?, &mut self.ghosts);
         let ghost = match news {
             GhostNews::Whole => {
@@ -190,7 +223,8 @@ impl<G: Game> Embassy<G> {
                 ghost
             }
             GhostNews::Gone | GhostNews::Passed => {
-                let (node, Ghost { id, generation, .. }) = (peer.id, peer.imported.remove(&handle).ok_or(Malformed)?);
+                let (node, Ghost { id, generation, .. }) =
+                    (peer.id, peer.imported.remove(&handle).ok_or(Malformed)?);
                 match news {
                     _ if ghosts.source(id) != Some((generation, node)) => {}
                     GhostNews::Passed => ghosts.let_fade(id, generation, self.now),
@@ -200,7 +234,10 @@ impl<G: Game> Embassy<G> {
             }
         };
         // Two nodes' streams pass each other, so the last owner's word can come after the next one's.
-        let is_old = self.whereabouts.get(ghost.id).is_some_and(|it| it.place == Place::Here || it.generation > ghost.generation)
+        let is_old = self
+            .whereabouts
+            .get(ghost.id)
+            .is_some_and(|it| it.place == Place::Here || it.generation > ghost.generation)
             || ghosts.proxies.get(&ghost.id).is_some_and(|&(generation, _)| generation > ghost.generation);
         if !is_old {
             ghosts.proxies.insert(ghost.id, (ghost.generation, Source::Node(peer.id)));
@@ -217,7 +254,10 @@ impl<G: Game> Embassy<G> {
 
     pub(super) fn fade_proxies(&mut self) {
         while let Some((at, id)) = self.ghosts.fading.pop_front_if(|(at, _)| *at <= self.now) {
-            let Some(&(generation, _)) = self.ghosts.proxies.get(&id).filter(|it| it.1 == Source::Fading(at)) else { continue };
+            let Some(&(generation, _)) = self.ghosts.proxies.get(&id).filter(|it| it.1 == Source::Fading(at))
+            else {
+                continue;
+            };
             // Should this node die, its log must hold an entity that has not arrived.
             if let Some(Place::Sending(_)) = self.whereabouts.place(id) {
                 self.ghosts.let_fade(id, generation, self.now);

@@ -71,14 +71,20 @@ impl<E> Execution<E> {
             let id: EntityId = *self.orphans.keys().next()?;
             return self.orphans.remove(&id);
         };
-        Some(self.orphans.remove(&saved.id).filter(|orphan| orphan.generation > saved.generation).unwrap_or(saved))
+        Some(
+            self.orphans
+                .remove(&saved.id)
+                .filter(|orphan| orphan.generation > saved.generation)
+                .unwrap_or(saved),
+        )
     }
 }
 
 impl<G: Game> Embassy<G> {
     pub(super) fn open_inquest(&mut self, estate: NodeId, saved: Vec<Traveller<G::Entity>>) {
         let (orphans, claims, awaited) = Default::default();
-        self.inquests.execution = Some(Execution { estate, saved, orphans, claims, awaited, has_begun: false, ended: None });
+        self.inquests.execution =
+            Some(Execution { estate, saved, orphans, claims, awaited, has_begun: false, ended: None });
         self.reopen_inquest();
     }
 
@@ -89,7 +95,8 @@ impl<G: Game> Embassy<G> {
             return;
         }
         self.inquests.serial += 1;
-        let question = Question { serial: self.inquests.serial, estate: execution.estate.0, epoch: survey.epoch };
+        let question =
+            Question { serial: self.inquests.serial, estate: execution.estate.0, epoch: survey.epoch };
         self.peers.iter_mut().for_each(|peer| peer.send(&Item::Note(Note::Inquest(question))));
         execution.awaited = self.peers.iter().map(|peer| peer.id).collect();
         for orphan in self.orphans.get(&NodeId(question.estate)).into_iter().flatten() {
@@ -99,7 +106,9 @@ impl<G: Game> Embassy<G> {
 
     pub(super) fn answer_inquests(&mut self) {
         let epoch = self.survey.as_ref().map_or(0, |survey| survey.epoch);
-        for (asker, Question { serial, estate, .. }) in self.inquests.asked.extract_if(.., |(_, it)| it.epoch <= epoch) {
+        for (asker, Question { serial, estate, .. }) in
+            self.inquests.asked.extract_if(.., |(_, it)| it.epoch <= epoch)
+        {
             let Some(peer) = self.peers.find_mut(asker) else { continue };
             for orphan in self.orphans.get(&NodeId(estate)).into_iter().flatten() {
                 peer.send(&Item::Orphan(serial, orphan.clone()));
@@ -126,8 +135,11 @@ impl<G: Game> Embassy<G> {
                 break;
             };
             let known_here = self.whereabouts.get(traveller.id);
-            let highest = known_here.map(|trace| trace.generation).max(execution.claims.get(&traveller.id).copied());
-            if highest > Some(traveller.generation) || known_here.is_some_and(|trace| trace.place == Place::Here) {
+            let highest =
+                known_here.map(|trace| trace.generation).max(execution.claims.get(&traveller.id).copied());
+            if highest > Some(traveller.generation)
+                || known_here.is_some_and(|trace| trace.place == Place::Here)
+            {
                 self.status.outlived += 1;
                 continue;
             }

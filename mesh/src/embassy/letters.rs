@@ -64,7 +64,8 @@ impl<G: Game> Embassy<G> {
             None => None,
         };
         // On a tie, the stream that carried the addressee is the one on which the letter cannot overtake it.
-        let trail = self.ghosts.source(addressee).into_iter().chain(sent).max_by_key(|&(generation, _)| generation);
+        let trail =
+            self.ghosts.source(addressee).into_iter().chain(sent).max_by_key(|&(generation, _)| generation);
         if let Some((generation, node)) = trail.filter(|&(generation, _)| Some(generation) > letter.followed)
             && let Some(peer) = self.peers.tenants().find(|peer| peer.id == node)
         {
@@ -86,7 +87,11 @@ impl<G: Game> Embassy<G> {
             letter.visited.push(self.me.0);
         }
         self.letters.offers += 1;
-        self.orders.push(Order::Decree(Decree::Offer(self.letters.offers, letter.envelope.clone(), letter.returned)));
+        self.orders.push(Order::Decree(Decree::Offer(
+            self.letters.offers,
+            letter.envelope.clone(),
+            letter.returned,
+        )));
         self.letters.offered.insert(self.letters.offers, (self.tick, letter));
     }
 

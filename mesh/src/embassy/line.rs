@@ -9,8 +9,8 @@ use tickmesh_pmd::Flow;
 use tickmesh_shard_workers::Access;
 use tickmesh_sim::EntityId;
 use tickmesh_wire::{
-    ConnectToken, Connector, Delivery, Gate, GateConfig, Incoming, Link, LinkStats, MAX_DATAGRAM_BYTES, MAX_MESSAGE_BYTES,
-    MessageLimits, PrivateKey, TokenParams, Verdict,
+    ConnectToken, Connector, Delivery, Gate, GateConfig, Incoming, Link, LinkStats, MAX_DATAGRAM_BYTES,
+    MAX_MESSAGE_BYTES, MessageLimits, PrivateKey, TokenParams, Verdict,
 };
 
 use crate::NodeId;
@@ -70,7 +70,13 @@ impl Keys {
             self.dial(node, address, now)
         } else {
             let (key, protocol_id) = (self.key.clone(), self.protocol_id(node));
-            let config = GateConfig { key, protocol_id, public_addresses: vec![self.me.1], max_clients: 1, takeover: true };
+            let config = GateConfig {
+                key,
+                protocol_id,
+                public_addresses: vec![self.me.1],
+                max_clients: 1,
+                takeover: true,
+            };
             Stage::Answering(Box::new(Gate::new(config, self.seed())))
         };
         let (early, reply, piece, partial) = Default::default();
@@ -105,9 +111,10 @@ impl Line {
     /// Returns whether the datagram was sound.
     pub fn handle_datagram(&mut self, now: Duration, flow: Flow, datagram: &mut [u8]) -> bool {
         let is_sound = match &mut self.stage {
-            Stage::Dialling(connector) => {
-                connector.handle_datagram(now, flow.remote, datagram).map(|link| link.map(|link| self.go_up(link))).is_ok()
-            }
+            Stage::Dialling(connector) => connector
+                .handle_datagram(now, flow.remote, datagram)
+                .map(|link| link.map(|link| self.go_up(link)))
+                .is_ok(),
             Stage::Answering(gate) => {
                 let mut reply = [0; MAX_DATAGRAM_BYTES];
                 match gate.handle_datagram(Duration::ZERO, 0, flow.remote, datagram, &mut reply) {

@@ -99,7 +99,8 @@ impl<G: Game> Peer<G> {
     pub fn end_tick(&mut self, now: Duration, beat: Beat) -> bool {
         let is_owed = std::mem::take(&mut self.is_owed);
         if self.is_open || is_owed || (self.line.is_up() && now >= self.next_probe) {
-            (self.next_probe, self.owed) = (now + PROBE_INTERVAL, if is_owed { beat.tick } else { self.owed });
+            (self.next_probe, self.owed) =
+                (now + PROBE_INTERVAL, if is_owed { beat.tick } else { self.owed });
             self.begin(&Item::Note(Note::Beat(beat)));
             self.flush();
         }
@@ -112,7 +113,8 @@ impl<G: Game> Peer<G> {
 
     /// Decides whether it is open at `tick`. Returns whether it has just become so.
     pub fn judge(&mut self, tick: Tick, tick_hz: u32) -> bool {
-        let is_open = self.beat.echo.0 > 0 && tick.since(self.beat.echo) * 1_000 <= OPEN_MS * u64::from(tick_hz);
+        let is_open =
+            self.beat.echo.0 > 0 && tick.since(self.beat.echo) * 1_000 <= OPEN_MS * u64::from(tick_hz);
         !std::mem::replace(&mut self.is_open, is_open) && is_open
     }
 
@@ -168,7 +170,10 @@ impl<G: Game> Peers<G> {
 
     /// Removes one that `has_gone`, and returns it with its seat.
     pub fn take(&mut self, has_gone: impl Fn(&Peer<G>) -> bool) -> Option<(usize, Peer<G>)> {
-        self.0.iter_mut().enumerate().find_map(|(seat, peer)| Some((seat, peer.take_if(|peer| has_gone(peer))?)))
+        self.0
+            .iter_mut()
+            .enumerate()
+            .find_map(|(seat, peer)| Some((seat, peer.take_if(|peer| has_gone(peer))?)))
     }
 
     pub fn seat(&self, node: NodeId) -> Option<usize> {

@@ -95,7 +95,9 @@ impl<G: Game> Embassy<G> {
             peer.send(&Item::Note(Note::Seek(client_id, is_return)));
             peer.id
         };
-        self.players.searches.insert(client_id, Search { awaited: self.peers.tenants().map(ask).collect(), is_known });
+        self.players
+            .searches
+            .insert(client_id, Search { awaited: self.peers.tenants().map(ask).collect(), is_known });
         self.take_answer(self.me, client_id, is_known);
     }
 

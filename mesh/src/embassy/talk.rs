@@ -44,7 +44,16 @@ fn is_reliable<G: Game>(speech: &Speech<G>) -> bool {
 impl<G: Game> Talk<G> {
     pub fn new(me: NodeId) -> Self {
         let (fresh, overheard, heard_before, history, ahead) = Default::default();
-        Self { me, spoken: 0, fresh, overheard, heard: vec![Heard { node: me.0, serial: 0 }], heard_before, history, ahead }
+        Self {
+            me,
+            spoken: 0,
+            fresh,
+            overheard,
+            heard: vec![Heard { node: me.0, serial: 0 }],
+            heard_before,
+            history,
+            ahead,
+        }
     }
 
     pub fn note(&mut self, node: NodeId, serial: u64) {
@@ -81,11 +90,21 @@ impl<G: Game> Talk<G> {
     }
 
     /// Tells the player of an avatar that arrives in this tick what they have missed.
-    pub fn catch_up(&mut self, now: Duration, avatar: EntityId, heard: Vec<Heard>, orders: &mut Vec<Order<G>>) {
+    pub fn catch_up(
+        &mut self,
+        now: Duration,
+        avatar: EntityId,
+        heard: Vec<Heard>,
+        orders: &mut Vec<Order<G>>,
+    ) {
         for (_, origin, speech) in &self.history {
             let is_for_another = matches!(speech.audience, Audience::Player(id) if id != avatar);
             if !is_for_another && origin.serial > serial_of(&heard, origin.node).unwrap_or(0) {
-                orders.push(Order::Hearsay(Hearsay { speech: speech.clone(), only: Some(avatar), except: Vec::new() }));
+                orders.push(Order::Hearsay(Hearsay {
+                    speech: speech.clone(),
+                    only: Some(avatar),
+                    except: Vec::new(),
+                }));
             }
         }
         if heard.iter().any(|it| it.serial > serial_of(&self.heard_before, it.node).unwrap_or(0)) {
@@ -99,7 +118,9 @@ impl<G: Game> Talk<G> {
             let mut except = Vec::new();
             if is_reliable(&speech) {
                 let has_heard = |heard: &[Heard]| serial_of(heard, origin.node) >= Some(origin.serial);
-                except.extend(self.ahead.iter().filter(|(_, _, heard)| has_heard(heard)).map(|&(_, avatar, _)| avatar));
+                except.extend(
+                    self.ahead.iter().filter(|(_, _, heard)| has_heard(heard)).map(|&(_, avatar, _)| avatar),
+                );
                 self.history.push_back((now, origin, speech.clone()));
             }
             orders.push(Order::Hearsay(Hearsay { speech, only: None, except }));
@@ -113,13 +134,19 @@ impl<G: Game> Embassy<G> {
         talk.fresh.sort_unstable_by_key(|speech| (speech.source, speech.order));
         for speech in talk.fresh.drain(..) {
             let seats = match speech.audience {
-                Audience::Nearby => self.ghosts.watchers(&survey.frontier, speech.speaker.as_ref().and_then(State::position)),
+                Audience::Nearby => {
+                    self.ghosts.watchers(&survey.frontier, speech.speaker.as_ref().and_then(State::position))
+                }
                 _ => u64::MAX,
             };
             let must_arrive = is_reliable(&speech);
             if must_arrive {
                 talk.spoken += 1;
-                talk.history.push_back((self.now, Heard { node: talk.me.0, serial: talk.spoken }, speech.clone()));
+                talk.history.push_back((
+                    self.now,
+                    Heard { node: talk.me.0, serial: talk.spoken },
+                    speech.clone(),
+                ));
             }
             let item = Item::Speech(talk.spoken, speech);
             for (seat, peer) in self.peers.seated_mut() {

@@ -10,7 +10,11 @@ use super::whereabouts::Place;
 use crate::NodeId;
 
 impl<G: Game> Embassy<G> {
-    pub(super) fn send_off(&mut self, Passage { mut traveller, last_input }: Passage<G::Entity>, node: NodeId) {
+    pub(super) fn send_off(
+        &mut self,
+        Passage { mut traveller, last_input }: Passage<G::Entity>,
+        node: NodeId,
+    ) {
         traveller.generation += 1;
         traveller.client_id = self.players.depart(traveller.id);
         let heard = last_input.map(|_| self.talk.heard_by(traveller.id)).unwrap_or_default();

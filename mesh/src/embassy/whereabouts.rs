@@ -63,7 +63,9 @@ impl Whereabouts {
 
     /// Notes that the entity is safe with the node that it was sent to, unless there has been news of it since.
     pub fn confirm(&mut self, id: EntityId, generation: u64) {
-        if let Some(Trace { place: Place::Sending(node), .. }) = self.get(id).filter(|it| it.generation == generation) {
+        if let Some(Trace { place: Place::Sending(node), .. }) =
+            self.get(id).filter(|it| it.generation == generation)
+        {
             self.note(id, generation, Place::Sent(node));
         }
     }
@@ -73,7 +75,9 @@ impl Whereabouts {
         while let Some((noted, id)) = self.recent.pop_front_if(|(noted, _)| *noted + MEMORY <= self.clock) {
             match self.get(id).filter(|trace| trace.noted == noted) {
                 Some(Trace { place: Place::Ended | Place::Sent(_), .. }) => _ = self.traces.remove(&id),
-                Some(Trace { place: place @ Place::Sending(_), generation, .. }) => self.note(id, generation, place),
+                Some(Trace { place: place @ Place::Sending(_), generation, .. }) => {
+                    self.note(id, generation, place)
+                }
                 _ => {}
             }
         }
@@ -81,7 +85,9 @@ impl Whereabouts {
 
     pub fn claims(&self) -> impl Iterator<Item = Claim> {
         self.recent.iter().filter_map(|&(noted, id)| {
-            self.get(id).filter(|trace| trace.noted == noted).map(|trace| Claim { id, generation: trace.generation })
+            self.get(id)
+                .filter(|trace| trace.noted == noted)
+                .map(|trace| Claim { id, generation: trace.generation })
         })
     }
 }

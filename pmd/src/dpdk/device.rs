@@ -12,6 +12,7 @@ use tickmesh_rss::{DEFAULT_KEY, RedirectionTable, Steering};
 
 use super::ethdev::{Ethdev, RssRequest, Setup};
 use super::mbuf::Access;
+use super::neighbours::Neighbours;
 use super::next_hop::NextHop;
 use super::port::Shared;
 use super::queue::{Queues, RxQueue, TxQueue};
@@ -156,6 +157,12 @@ impl Device {
         self.shared.next_hop.set(mac);
     }
 
+    /// Has the ports ask, by ARP or neighbour discovery, for each host that a flow without a MAC goes to, and for
+    /// `gateway` in case that host does not answer. Until one does, datagrams to it are dropped and counted.
+    pub fn find_neighbours(&self, gateway: Option<std::net::IpAddr>) {
+        self.shared.neighbours.enable(gateway);
+    }
+
     /// Starts `ethdev` with as many of the `wanted` pairs of queues as it has.
     pub(super) fn start(
         eal: Eal,
@@ -271,6 +278,7 @@ impl Device {
             workers,
             queues: Steering::even(info.queues),
             next_hop: NextHop::default(),
+            neighbours: Neighbours::default(),
             announce: AtomicBool::new(false),
         };
         Self { backend, shared: Arc::new(shared), info }

@@ -21,6 +21,7 @@ mod ethdev;
 mod host;
 mod log;
 mod mbuf;
+mod neighbours;
 mod next_hop;
 mod port;
 mod queue;

@@ -11,6 +11,7 @@ use tickmesh_rss::Steering;
 
 use super::append::append;
 use super::mbuf::Mbuf;
+use super::neighbours::Neighbours;
 use super::next_hop::{NO_MAC, NextHop};
 use super::queue::RxQueue;
 use super::transmit::Outlet;
@@ -52,6 +53,7 @@ pub(super) struct Shared {
     /// From a flow to a transmit queue, for a port that has several.
     pub queues: Steering,
     pub next_hop: NextHop,
+    pub neighbours: Neighbours,
     /// Whether the next port to poll should announce our address.
     pub announce: AtomicBool,
 }
@@ -175,8 +177,30 @@ impl DpdkPort {
                 frame.narrow(answer);
                 self.send_at_once(now, frame);
             }
-            Ok(Inbound::Neighbour(peer, mac)) => self.shared.next_hop.learn(peer, mac),
+            Ok(Inbound::Neighbour(peer, mac)) => {
+                self.shared.next_hop.learn(peer, mac);
+                self.shared.neighbours.learn(peer, mac);
+            }
             Err(reason) => self.counters.count_drop(reason),
+        }
+    }
+
+    /// Sends a datagram that could not be addressed, if all that it lacked was a neighbour's MAC.
+    #[cold]
+    fn send_to_stranger(
+        &mut self,
+        now: Duration,
+        (frame, length): (Mbuf, usize),
+        flow: &Flow,
+        reason: DropReason,
+    ) {
+        let shared = Arc::clone(&self.shared);
+        let ask =
+            |host| shared.interface.solicitation(host).into_iter().for_each(|it| self.send_control(now, &it));
+        let is_stranger = reason == DropReason::NoRoute && flow.mac == NO_MAC;
+        match is_stranger.then(|| shared.neighbours.find(now, flow.remote.ip(), ask)).flatten() {
+            Some(mac) if mac != NO_MAC => self.send(now, DpdkPacket(frame), length, &Flow { mac, ..*flow }),
+            _ => self.counters.count_drop(reason),
         }
     }
 
@@ -258,7 +282,7 @@ impl Port for DpdkPort {
     #[inline]
     fn send(&mut self, now: Duration, DpdkPacket(mut frame): DpdkPacket, length: usize, flow: &Flow) {
         if let Err(reason) = self.address(&mut frame, length, flow) {
-            return self.counters.count_drop(reason);
+            return self.send_to_stranger(now, (frame, length), flow, reason);
         }
         let queue = match self.outlet.queues() {
             1 => 0,

@@ -40,7 +40,7 @@ pub struct NetworkCounters {
     pub queue_full: u64,
     /// Larger than [`Conditions::mtu`].
     pub over_mtu: u64,
-    /// Sent to an address that nobody has.
+    /// Sent to an address that nobody has, or that is cut off from the sender.
     pub unroutable: u64,
 }
 
@@ -75,6 +75,7 @@ impl Network {
             conditions: Conditions::default(),
             endpoints: Vec::new(),
             routes: FnvHashMap::default(),
+            severed: Vec::new(),
             inboxes: Vec::new(),
             counters: NetworkCounters::default(),
         };
@@ -135,6 +136,20 @@ impl Network {
         state.endpoints[index].address = new;
     }
 
+    /// Frees the address of a server that has died. What is sent to it is unroutable until another has it.
+    pub fn unplug(&self, address: SocketAddr) {
+        self.state.borrow_mut().routes.remove(&address);
+    }
+
+    /// Makes datagrams between two addresses unroutable, or undoes one such call.
+    pub fn sever(&self, one: SocketAddr, other: SocketAddr, is_severed: bool) {
+        let (severed, pair) = (&mut self.state.borrow_mut().severed, [one.min(other), one.max(other)]);
+        match severed.iter().position(|it| *it == pair) {
+            Some(place) if !is_severed => drop(severed.swap_remove(place)),
+            _ => severed.extend(is_severed.then_some(pair)),
+        }
+    }
+
     /// Totals since the network was made.
     pub fn counters(&self) -> NetworkCounters {
         self.state.borrow().counters
@@ -169,6 +184,7 @@ pub(super) struct State {
     conditions: Conditions,
     endpoints: Vec<Endpoint>,
     routes: FnvHashMap<SocketAddr, usize>,
+    severed: Vec<[SocketAddr; 2]>,
     pub inboxes: Vec<DelayQueue<Received<SimPacket>>>,
     counters: NetworkCounters,
 }
@@ -186,7 +202,10 @@ impl State {
 
     pub fn transmit(&mut self, now: Duration, sender: usize, destination: SocketAddr, packet: SimPacket) {
         self.counters.sent += 1;
-        let Some(&receiver) = self.routes.get(&destination) else {
+        let source = self.address(sender);
+        let is_severed =
+            self.severed.iter().any(|pair| *pair == [source.min(destination), source.max(destination)]);
+        let Some(&receiver) = self.routes.get(&destination).filter(|_| !is_severed) else {
             self.counters.unroutable += 1;
             return;
         };

@@ -64,6 +64,7 @@ impl Job {
 struct Gauges {
     queued_bytes: AtomicUsize,
     unsaved_ticks: AtomicU64,
+    durable: AtomicU64,
 }
 
 /// Keeps a state directory current from a thread of its own, so that the disk never holds up the caller.
@@ -139,6 +140,11 @@ impl Journal {
         self.notices.try_recv().ok()
     }
 
+    /// The last tick that is on the disk.
+    pub fn durable(&self) -> Tick {
+        Tick(self.gauges.durable.load(Ordering::Relaxed))
+    }
+
     /// Ticks that came while the saving had stopped.
     pub fn unsaved_ticks(&self) -> u64 {
         self.gauges.unsaved_ticks.load(Ordering::Relaxed)
@@ -181,6 +187,9 @@ impl Scribe {
     fn run(mut self, jobs: &Receiver<Job>) -> Result<(), String> {
         loop {
             let next = self.writer.as_mut().map_or_else(|| Ok(jobs.recv().ok()), |it| it.next_job(jobs));
+            self.writer
+                .iter()
+                .for_each(|it| self.gauges.durable.store(it.last_written().0, Ordering::Relaxed));
             match next {
                 Ok(Some(job)) => self.work(job),
                 Ok(None) => break,

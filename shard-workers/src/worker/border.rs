@@ -79,9 +79,14 @@ impl<G: Game, P: Port> Worker<G, P> {
         self.border.as_ref().is_some_and(|border| Some(border.index) == index)
     }
 
-    pub(super) fn pass_to_embassy(&mut self, arrived: Duration, Received { flow, mut packet }: Received<P::Packet>) {
+    pub(super) fn pass_to_embassy(
+        &mut self,
+        arrived: Duration,
+        Received { flow, mut packet }: Received<P::Packet>,
+    ) {
         let embassy = self.border.as_mut().and_then(|border| border.embassy.as_mut());
-        let is_sound = embassy.is_some_and(|embassy| embassy.handle_datagram(arrived, flow, packet.payload_mut()));
+        let is_sound =
+            embassy.is_some_and(|embassy| embassy.handle_datagram(arrived, flow, packet.payload_mut()));
         self.totals.counters.bad_node_datagram += u64::from(!is_sound);
         self.send_for_embassy();
     }
@@ -89,7 +94,9 @@ impl<G: Game, P: Port> Worker<G, P> {
     fn send_for_embassy(&mut self) {
         let Some(embassy) = self.border.as_mut().and_then(|border| border.embassy.as_mut()) else { return };
         while let Some(mut packet) = self.port.allocate() {
-            let Some((flow, length)) = embassy.poll_transmit(self.watch.now, packet.payload_mut()) else { break };
+            let Some((flow, length)) = embassy.poll_transmit(self.watch.now, packet.payload_mut()) else {
+                break;
+            };
             self.port.send(self.watch.now, packet, length, &flow);
         }
     }
@@ -118,7 +125,8 @@ impl<G: Game, P: Port> Worker<G, P> {
         } else {
             _ = self.region.shard.command(Command { entity: EntityId(0), action });
         }
-        let (mut orders, mut decrees) = (std::mem::take(&mut border.orders), std::mem::take(&mut border.decrees));
+        let (mut orders, mut decrees) =
+            (std::mem::take(&mut border.orders), std::mem::take(&mut border.decrees));
         decrees.drain(..).for_each(|decree| self.obey(&mut border, decree));
         if let Some(embassy) = &mut border.embassy {
             embassy.instruct(self.watch.now, self.region.shard.tick() + 1, &mut orders);
@@ -144,13 +152,18 @@ impl<G: Game, P: Port> Worker<G, P> {
                 .for_each(|worker| self.exchange.stage(worker, Parcel::Decree(decree.clone()))),
             Order::Hearsay(hearsay) => {
                 for worker in 0..self.exchange.workers() {
-                    let copy = crate::abroad::Hearsay { speech: hearsay.speech.clone(), except: hearsay.except.clone(), ..hearsay };
+                    let copy = crate::abroad::Hearsay {
+                        speech: hearsay.speech.clone(),
+                        except: hearsay.except.clone(),
+                        ..hearsay
+                    };
                     self.exchange.stage(worker, Parcel::World(Transfer::Hearsay(copy)));
                 }
             }
             Order::Found(client_id, is_known) => self.end_search(border, client_id, is_known),
             Order::Listen(address, true) => {
-                self.totals.counters.address_table_full += u64::from(self.addresses.insert(address, border.index.0).is_err())
+                self.totals.counters.address_table_full +=
+                    u64::from(self.addresses.insert(address, border.index.0).is_err())
             }
             Order::Listen(address, false) => self.addresses.remove(address, border.index.0),
         }
@@ -199,7 +212,13 @@ impl<G: Game, P: Port> Worker<G, P> {
         }
     }
 
-    pub(super) fn depart(&mut self, border: &mut Border<G>, id: EntityId, to: NodeId, session: Option<ClientIndex>) {
+    pub(super) fn depart(
+        &mut self,
+        border: &mut Border<G>,
+        id: EntityId,
+        to: NodeId,
+        session: Option<ClientIndex>,
+    ) {
         if !border.departing.contains_key(&id) {
             border.departing.insert(id, (to, session));
             self.submit(id, Action::Depart);
@@ -221,7 +240,9 @@ impl<G: Game, P: Port> Worker<G, P> {
             match (frontier.destination(record.state.position(), border.open), self.roster.at(slot)) {
                 (Ok(None), _) => {}
                 (Ok(Some(node)), Some(index)) => self.invite(border, clock, index, node),
-                (Ok(Some(_)), None) if border.departing.len() >= DEPARTURES_PER_TICK => border.review_in = Some(0),
+                (Ok(Some(_)), None) if border.departing.len() >= DEPARTURES_PER_TICK => {
+                    border.review_in = Some(0)
+                }
                 (Ok(Some(node)), None) => self.depart(border, record.id, node, None),
                 (Err(()), _) => _ = border.review_in.get_or_insert(RETRY_TICKS),
             }
@@ -247,7 +268,8 @@ impl<G: Game, P: Port> Worker<G, P> {
             let record = store.record(**slot);
             !record.is_proxy() && (record.generation > 0 || record.role != Role::Thing)
         };
-        let ended = store.removed().iter().filter(is_noted).map(|&slot| Dispatch::Ended(store.record(slot).id));
+        let ended =
+            store.removed().iter().filter(is_noted).map(|&slot| Dispatch::Ended(store.record(slot).id));
         for dispatch in ended.chain(output.strays.drain(..).map(Dispatch::Stray)) {
             self.exchange.stage(0, Parcel::World(Transfer::Dispatch(dispatch)));
         }

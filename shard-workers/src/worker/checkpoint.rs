@@ -62,17 +62,21 @@ impl<G: Game, P: Port> Worker<G, P> {
         }
         draft.parts.add(|out| shard.save_recent(draft.frames_left, out));
         report.checkpoint = Some(draft.parts);
-
-        let seated = self.roster.slots().filter_map(|slot| self.roster.get(self.roster.at(slot)?));
-        let sessions = seated.chain(self.leaving.iter().map(|session| &**session));
-        report.owners.reserve(self.roster.seated());
-        report.owners.extend(sessions.map(|it| Owner { client_id: it.client_id, avatar: it.intent.avatar }));
-        let is_here = |owner: &Owner| shard.store().find_owned(owner.avatar).is_some();
-        report.owners.extend(self.unclaimed.owners().filter(is_here));
-        if let Some(embassy) = self.border.as_ref().and_then(|border| border.embassy.as_ref()) {
-            embassy.list_departed(&mut report.owners);
-        }
+        self.list_owners(&mut report.owners);
         self.watch.lap(clock, Phase::Exchange);
         report.checkpoint_took = self.watch.now.saturating_sub(began);
+    }
+
+    /// Adds whose this worker's avatars are. Between ticks, each is on one worker's list.
+    pub fn list_owners(&self, owners: &mut Vec<Owner>) {
+        let seated = self.roster.slots().filter_map(|slot| self.roster.get(self.roster.at(slot)?));
+        let sessions = seated.chain(self.leaving.iter().map(|session| &**session));
+        owners.reserve(self.roster.seated());
+        owners.extend(sessions.map(|it| Owner { client_id: it.client_id, avatar: it.intent.avatar }));
+        let is_here = |owner: &Owner| self.region.shard.store().find_owned(owner.avatar).is_some();
+        owners.extend(self.unclaimed.owners().filter(is_here));
+        if let Some(embassy) = self.border.as_ref().and_then(|border| border.embassy.as_ref()) {
+            embassy.list_departed(owners);
+        }
     }
 }

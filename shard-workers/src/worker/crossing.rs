@@ -67,7 +67,10 @@ impl<G: Game, P: Port> Worker<G, P> {
     fn waiting(&mut self, border: &Border<G>, client_id: u64) -> Option<(ClientIndex, &mut Passport)> {
         let index = *border.waiting.get(&client_id)?;
         let session = self.roster.get_mut(index).filter(|it| it.client_id == client_id)?;
-        Some((index, session.passport.as_deref_mut().filter(|_| matches!(session.standing, Standing::Waiting))?))
+        Some((
+            index,
+            session.passport.as_deref_mut().filter(|_| matches!(session.standing, Standing::Waiting))?,
+        ))
     }
 
     /// No avatar is coming. A session from the backend joins anew, unless its client is playing elsewhere.
@@ -92,15 +95,19 @@ impl<G: Game, P: Port> Worker<G, P> {
         let (store, tick) = (self.region.shard.store(), self.region.shard.tick());
         let Some(slot) = store.find_owned(owner.avatar) else { return };
         let backlogged = store.record(slot).vitals.backlogged;
-        let fits = |(_, passport): &(_, &mut Passport)| passport.purpose != Purpose::Cross || last_input.is_some();
+        let fits =
+            |(_, passport): &(_, &mut Passport)| passport.purpose != Purpose::Cross || last_input.is_some();
         let Some((index, passport)) = self.waiting(border, owner.client_id).filter(fits) else {
             let grace = self.settings.rejoin_grace.unwrap_or_default().max(RETURN_WAIT);
-            return self.await_player(owner, tick + (grace * self.settings.genesis.setup.tick_hz.into()).as_secs());
+            return self
+                .await_player(owner, tick + (grace * self.settings.genesis.setup.tick_hz.into()).as_secs());
         };
         let (purpose, early_inputs) = (passport.purpose, std::mem::take(&mut passport.early_inputs));
         passport.join = None;
         self.roster.seat(index, slot);
-        let (Some(session), counters) = (self.roster.get_mut(index), &mut self.totals.counters) else { return };
+        let (Some(session), counters) = (self.roster.get_mut(index), &mut self.totals.counters) else {
+            return;
+        };
         (session.intent.avatar, session.intent.told_backlogged) = (owner.avatar, backlogged);
         if let Some(number) = last_input.filter(|_| purpose == Purpose::Cross) {
             session.resume(InputNumber(number), &early_inputs, tick, counters);
@@ -111,11 +118,21 @@ impl<G: Game, P: Port> Worker<G, P> {
     }
 
     /// Asks the client of a seated session to connect to `node`, unless it has just been asked.
-    pub(super) fn invite(&mut self, border: &mut Border<G>, clock: &impl Clock, index: ClientIndex, node: NodeId) {
-        let (Some(session), Some(frontier)) = (self.roster.get_mut(index), self.region.frontier()) else { return };
+    pub(super) fn invite(
+        &mut self,
+        border: &mut Border<G>,
+        clock: &impl Clock,
+        index: ClientIndex,
+        node: NodeId,
+    ) {
+        let (Some(session), Some(frontier)) = (self.roster.get_mut(index), self.region.frontier()) else {
+            return;
+        };
         let (number, open) = session.passport.get_or_insert_with(|| Passport::new(Purpose::Join)).invitation;
         let stands = |(to, until)| self.watch.now < until && frontier.is_open(to, border.open);
-        let Some(door) = frontier.door(node).filter(|_| session.playing && !open.is_some_and(stands)) else { return };
+        let Some(door) = frontier.door(node).filter(|_| session.playing && !open.is_some_and(stands)) else {
+            return;
+        };
         let validity = (clock.unix_seconds(), INVITATION_TOKEN);
         let Some(token) = border.issuer.issue(session, Purpose::Cross, &[door], validity) else { return };
         let invitation = (number.wrapping_add(1), Some((node, self.watch.now + INVITATION)));
@@ -126,11 +143,14 @@ impl<G: Game, P: Port> Worker<G, P> {
     /// Sends off the avatars whose clients have said in this tick that they are ready.
     pub(super) fn answer_the_ready(&mut self, border: &mut Border<G>) {
         while let Some((index, number)) = self.ready.pop() {
-            let Some(session) = self.roster.get_mut(index).filter(|session| session.slot().is_some()) else { continue };
+            let Some(session) = self.roster.get_mut(index).filter(|session| session.slot().is_some()) else {
+                continue;
+            };
             let invitation = session.passport.as_mut().filter(|passport| passport.invitation.0 == number);
             let node = invitation.and_then(|passport| passport.invitation.1.take()).map(|(node, _)| node);
             let avatar = session.intent.avatar;
-            match node.filter(|&node| self.region.frontier().is_some_and(|it| it.is_open(node, border.open))) {
+            match node.filter(|&node| self.region.frontier().is_some_and(|it| it.is_open(node, border.open)))
+            {
                 Some(node) => self.depart(border, avatar, node, Some(index)),
                 None => self.direct(index, &Direction::Stay(number)),
             }
@@ -152,7 +172,9 @@ impl<G: Game, P: Port> Worker<G, P> {
     fn direct(&mut self, index: ClientIndex, direction: &Direction) {
         self.scratch.clear();
         Downstream::<G>::write_direction(direction, &mut self.scratch);
-        let send = |session: &mut crate::session::Session<G>| session.link.send_message(Delivery::Reliable, self.scratch.bytes());
+        let send = |session: &mut crate::session::Session<G>| {
+            session.link.send_message(Delivery::Reliable, self.scratch.bytes())
+        };
         if let Some(Err(_)) = self.roster.get_mut(index).map(send) {
             self.overflowed.push(index);
         }
@@ -165,16 +187,22 @@ impl<G: Game, P: Port> Worker<G, P> {
         let tick_hz = self.settings.genesis.setup.tick_hz;
         let first = (self.region.shard.tick().0 % u64::from(tick_hz)) as u32;
         for index in (first..self.roster.end()).step_by(tick_hz.into()).map(ClientIndex) {
-            let (Some(session), Some(frontier)) = (self.roster.get_mut(index), self.region.frontier()) else { continue };
-            let Some(slot) = session.slot().filter(|_| !border.departing.contains_key(&session.intent.avatar)) else {
+            let (Some(session), Some(frontier)) = (self.roster.get_mut(index), self.region.frontier()) else {
+                continue;
+            };
+            let Some(slot) =
+                session.slot().filter(|_| !border.departing.contains_key(&session.intent.avatar))
+            else {
                 continue;
             };
             let position = self.region.shard.store().record(slot).state.position();
-            let (destination, doors) = (frontier.destination(position, border.open), frontier.doors_version());
+            let (destination, doors) =
+                (frontier.destination(position, border.open), frontier.doors_version());
             let lifeboat = &mut session.passport.get_or_insert_with(|| Passport::new(Purpose::Join)).lifeboat;
             if lifeboat.0 != doors || self.watch.now >= lifeboat.1 {
                 *lifeboat = (doors, self.watch.now + LIFEBOAT);
-                let (refuges, validity) = (frontier.refuges(session.client_id), (clock.unix_seconds(), 3 * LIFEBOAT));
+                let (refuges, validity) =
+                    (frontier.refuges(session.client_id), (clock.unix_seconds(), 3 * LIFEBOAT));
                 if let Some(token) = border.issuer.issue(session, Purpose::Return, &refuges, validity) {
                     self.direct(index, &Direction::Lifeboat(token));
                 }
@@ -188,8 +216,12 @@ impl<G: Game, P: Port> Worker<G, P> {
     /// Returns whether the session still waits.
     fn keep_waiting(&mut self, client_id: u64, index: ClientIndex) -> bool {
         let now = self.watch.now;
-        let Some(session) = self.roster.get_mut(index).filter(|it| it.client_id == client_id) else { return false };
-        let (Standing::Waiting, Some(passport)) = (&session.standing, &mut session.passport) else { return false };
+        let Some(session) = self.roster.get_mut(index).filter(|it| it.client_id == client_id) else {
+            return false;
+        };
+        let (Standing::Waiting, Some(passport)) = (&session.standing, &mut session.passport) else {
+            return false;
+        };
         transmit::control(&mut self.port, now, &mut session.link, &session.flow);
         let patience = match passport.purpose {
             Purpose::Join => JOIN_WAIT,
@@ -213,7 +245,9 @@ impl<G: Game, P: Port> Worker<G, P> {
     fn keep_parting(&mut self, index: ClientIndex) -> bool {
         let now = self.watch.now;
         let Some(session) = self.roster.get_mut(index) else { return false };
-        let (Standing::Parting, Some(passport)) = (&session.standing, &session.passport) else { return false };
+        let (Standing::Parting, Some(passport)) = (&session.standing, &session.passport) else {
+            return false;
+        };
         let link = &mut session.link;
         if link.reliable_backlog() == 0 || link.timed_out(now) || now >= passport.since + PARTING_WAIT {
             self.close_session(index, None);

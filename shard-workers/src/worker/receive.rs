@@ -68,7 +68,9 @@ impl<G: Game, P: Port> Worker<G, P> {
             _ if self.is_embassy(listed) => listed,
             Ok(Class::Gate) => None,
             Ok(Class::Disconnect) => listed,
-            Ok(Class::Rebind(index)) if self.is_embassy(Some(index)) => return self.totals.counters.no_session += 1,
+            Ok(Class::Rebind(index)) if self.is_embassy(Some(index)) => {
+                return self.totals.counters.no_session += 1;
+            }
             Ok(Class::Rebind(index)) => Some(index),
             Ok(Class::Session) => match listed {
                 None => return self.totals.counters.no_session += 1,

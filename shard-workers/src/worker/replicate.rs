@@ -90,8 +90,11 @@ impl<G: Game, P: Port> Worker<G, P> {
     /// Answers a hello, once there is an avatar to tell of.
     pub(super) fn welcome(&mut self, index: ClientIndex) {
         // A client that is crossing has its avatar already.
-        let is_crossing = |session: &Session<G>| session.passport.as_ref().is_some_and(|it| it.purpose == Purpose::Cross);
-        let Some(session) = self.roster.get_mut(index).filter(|session| session.slot().is_some() || is_crossing(session)) else {
+        let is_crossing =
+            |session: &Session<G>| session.passport.as_ref().is_some_and(|it| it.purpose == Purpose::Cross);
+        let Some(session) =
+            self.roster.get_mut(index).filter(|session| session.slot().is_some() || is_crossing(session))
+        else {
             return;
         };
         let (now, setup) = (self.watch.now, Setup::clone(&self.settings.genesis.setup));

@@ -8,8 +8,8 @@ use tickmesh_wire::bits::BitBuffer;
 use tickmesh_wire::{ClientIndex, FarewellReason, Rates};
 
 use super::{Desync, Worker};
-use crate::session::{Session, Standing};
 use crate::abroad::Dispatch;
+use crate::session::{Session, Standing};
 use crate::{Clock, Counters, Settings};
 
 /// Messages taken from one client in one tick. The rest wait, and in the end hold the client back.
@@ -68,7 +68,12 @@ impl<G: Game, P: Port> Worker<G, P> {
             (&*self.settings, &mut self.totals.counters, self.region.shard.tick());
         let log =
             self.report.as_mut().filter(|_| settings.journal.is_some()).map(|report| &mut report.commands);
-        let mut intake = Intake { shard: &mut self.region.shard, log, testified: &mut self.testified, ready: &mut self.ready };
+        let mut intake = Intake {
+            shard: &mut self.region.shard,
+            log,
+            testified: &mut self.testified,
+            ready: &mut self.ready,
+        };
         let avatars_stay = self.closing && settings.rejoin_grace.is_some_and(|grace| !grace.is_zero());
         let mut staying = Vec::new();
         for mut session in self.leaving.drain(..) {
@@ -256,7 +261,9 @@ fn take_messages<G: Game>(
                     None => counters.bad_payload += 1,
                 }
             }
-            Ok(Upstream::Ready(number)) if session.passport.is_some() => intake.ready.push((session.index(), number)),
+            Ok(Upstream::Ready(number)) if session.passport.is_some() => {
+                intake.ready.push((session.index(), number))
+            }
             Ok(Upstream::Ready(_)) | Err(_) => counters.bad_payload += 1,
         }
     }

@@ -92,7 +92,9 @@ impl Frontier {
     /// Whether another node must know of an entity at `position`.
     #[inline]
     pub(crate) fn is_watched(&self, position: Option<Vec3>) -> bool {
-        self.ranges.iter().any(|(ranges, mine)| ranges.watchers(position) != mine.map_or(0, |place| 1 << place))
+        self.ranges
+            .iter()
+            .any(|(ranges, mine)| ranges.watchers(position) != mine.map_or(0, |place| 1 << place))
     }
 
     /// The node that should have an entity of ours at `position`, if that is another one and its bit is in `open`.
@@ -117,7 +119,8 @@ impl Frontier {
 
     /// Where a client should ask if this node dies: the others, in an order that spreads clients, then its successor.
     pub(crate) fn refuges(&self, client_id: u64) -> Vec<SocketAddr> {
-        let mut doors: Vec<_> = self.doors.iter().filter(|(node, _)| *node != self.me).map(|it| it.1).collect();
+        let mut doors: Vec<_> =
+            self.doors.iter().filter(|(node, _)| *node != self.me).map(|it| it.1).collect();
         let turn = client_id.checked_rem(doors.len() as u64).unwrap_or(0);
         doors.rotate_left(turn as usize);
         doors.truncate(31);

@@ -133,7 +133,8 @@ impl<G: Game> Region<G> {
 
     /// Puts `frontier` in force once this tick is settled.
     pub fn announce_frontier(&mut self, frontier: Arc<Frontier>) {
-        self.next_frontier = Some(frontier).filter(|new| !self.frontier.as_ref().is_some_and(|old| Arc::ptr_eq(old, new)));
+        self.next_frontier =
+            Some(frontier).filter(|new| !self.frontier.as_ref().is_some_and(|old| Arc::ptr_eq(old, new)));
     }
 
     pub fn partition(&self) -> &Partition {
@@ -143,16 +144,14 @@ impl<G: Game> Region<G> {
     /// Fills a new region from the parts of a checkpoint.
     pub fn restore(&mut self, tick: Tick, parts: &[&[u8]]) -> Result<(), Malformed> {
         let (me, partition) = (self.me, &self.partition);
-        self.shard.restore(tick, parts.iter().copied(), |record| {
-            match partition.owner(seat(record)) {
-                owner if owner == me => Residence::Owned,
-                _ if record.role != Role::Spectator
-                    && partition.watchers(record.state.position()) & 1 << me != 0 =>
-                {
-                    Residence::Ghost
-                }
-                _ => Residence::Elsewhere,
+        self.shard.restore(tick, parts.iter().copied(), |record| match partition.owner(seat(record)) {
+            owner if owner == me => Residence::Owned,
+            _ if record.role != Role::Spectator
+                && partition.watchers(record.state.position()) & 1 << me != 0 =>
+            {
+                Residence::Ghost
             }
+            _ => Residence::Elsewhere,
         })?;
         self.ghosted.resize(self.shard.store().slots(), 0);
         for (slot, record) in self.shard.store().owned() {
@@ -219,7 +218,9 @@ impl<G: Game> Region<G> {
         let is_abroad = record.is_proxy() || self.frontier.as_ref().is_some_and(|it| it.is_watched(position));
         match self.switch {
             _ if record.role == Role::Spectator => 0,
-            Some(_) => self.partition.watchers(position) | self.next.watchers(position) | u64::from(is_abroad),
+            Some(_) => {
+                self.partition.watchers(position) | self.next.watchers(position) | u64::from(is_abroad)
+            }
             None => self.partition.watchers(position) | u64::from(is_abroad),
         }
     }
@@ -286,11 +287,7 @@ impl<G: Game> Region<G> {
         // Where an entity that is owned here will be once this exchange is over.
         let destination = |id: EntityId| {
             let record = store.record(store.find_owned(id)?);
-            Some(if review || record.changed == tick {
-                partition.next_owner(me, seat(record))
-            } else {
-                me
-            })
+            Some(if review || record.changed == tick { partition.next_owner(me, seat(record)) } else { me })
         };
         for envelope in output.effects.drain(..) {
             match destination(envelope.target) {
@@ -341,10 +338,12 @@ impl<G: Game> Region<G> {
         self.census.clear();
         if (self.rebalances || self.is_meshed) && tick.0 % self.census_period == 0 {
             self.workload.clear();
-            self.workload.extend(self.shard.store().owned().filter(|(_, record)| !record.is_proxy()).map(|(slot, record)| {
-                let code = record.state.position().map_or(0, |position| self.partition.code(position));
-                (code, 1 + 7 * u32::from(record.vitals.wake <= tick) + 8 * post.session_work(slot))
-            }));
+            self.workload.extend(self.shard.store().owned().filter(|(_, record)| !record.is_proxy()).map(
+                |(slot, record)| {
+                    let code = record.state.position().map_or(0, |position| self.partition.code(position));
+                    (code, 1 + 7 * u32::from(record.vitals.wake <= tick) + 8 * post.session_work(slot))
+                },
+            ));
             balance::summarise(self.me, &mut self.workload, |sample| post.send(0, Transfer::Census(sample)));
         }
     }

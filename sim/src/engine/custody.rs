@@ -141,7 +141,11 @@ impl<G: Game> Shard<G> {
                 }
                 (Action::Arrive(traveller), _) => {
                     let Traveller { role, vitals, generation, state, .. } = *traveller;
-                    self.refile(Papers { id, role, custody: Custody::Ours, generation, vitals }, Some(state), tick);
+                    self.refile(
+                        Papers { id, role, custody: Custody::Ours, generation, vitals },
+                        Some(state),
+                        tick,
+                    );
                 }
                 (Action::Vanish, Some(slot)) => {
                     self.entity_hash = self.entity_hash.wrapping_sub(self.past.store.record(slot).hash);
@@ -161,7 +165,8 @@ impl<G: Game> Shard<G> {
             (Some(slot), state) => {
                 let mut record = store.record(slot).clone();
                 self.entity_hash = self.entity_hash.wrapping_sub(record.hash);
-                if let Some(state) = state.or_else(|| (record.changed != tick).then(|| record.state.clone())) {
+                if let Some(state) = state.or_else(|| (record.changed != tick).then(|| record.state.clone()))
+                {
                     record.change(state, tick);
                 }
                 Papers {

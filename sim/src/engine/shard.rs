@@ -3,7 +3,8 @@
 use super::history::{History, Target};
 use super::mail::Mailroom;
 use super::{
-    Action, Cells, Command, Envelope, Genesis, Grid, Mail, Rewind, Role, Rules, Slot, Speech, Store, Traveller, Vitals,
+    Action, Cells, Command, Envelope, Genesis, Grid, Mail, Rewind, Role, Rules, Slot, Speech, Store,
+    Traveller, Vitals,
 };
 use crate::context::SpareLists;
 use crate::{EntityId, Game, Geometry, Join, Random, Tick};
@@ -186,7 +187,9 @@ impl<G: Game> Shard<G> {
     pub fn command(&mut self, command: Command<G>) -> Result<(), Command<G>> {
         match (self.past.store.find_owned(command.entity), command.action) {
             (_, Action::Join(join)) => self.joins.push((command.entity, join)),
-            (_, Action::Mesh(populates)) => (self.is_meshed, self.populated) = (true, self.populated || !populates),
+            (_, Action::Mesh(populates)) => {
+                (self.is_meshed, self.populated) = (true, self.populated || !populates)
+            }
             (_, action) if action.is_import() && self.lead => self.imports.push((command.entity, action)),
             (Some(slot), action) => self.command_at(slot, action),
             (None, action) => return Err(Command { entity: command.entity, action }),

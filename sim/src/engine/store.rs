@@ -71,8 +71,19 @@ impl<E: State> Record<E> {
     /// An entity that appears at `tick`.
     pub(super) fn new(id: EntityId, state: E, role: Role, vitals: Vitals, tick: Tick) -> Self {
         let (changed, cold_changed, appeared) = (tick, tick, tick);
-        let mut record =
-            Self { id, state, role, custody: Custody::Ours, generation: 0, vitals, hash: 0, changed, cold_changed, appeared, moved: Vec3::ZERO };
+        let mut record = Self {
+            id,
+            state,
+            role,
+            custody: Custody::Ours,
+            generation: 0,
+            vitals,
+            hash: 0,
+            changed,
+            cold_changed,
+            appeared,
+            moved: Vec3::ZERO,
+        };
         record.hash = record.compute_hash();
         record
     }

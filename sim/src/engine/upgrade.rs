@@ -199,7 +199,8 @@ impl<G: Game> Upgrade<G> {
                 self.entity.read(input)?.map(|state| Action::Shadow(role, state))
             }
             8 => {
-                let Traveller { id, role, vitals, generation, client_id, state: () } = Traveller::unpack(input)?;
+                let Traveller { id, role, vitals, generation, client_id, state: () } =
+                    Traveller::unpack(input)?;
                 let traveller = |state| Traveller { id, role, vitals, generation, client_id, state };
                 self.entity.read(input)?.map(|state| Action::Arrive(Box::new(traveller(state))))
             }

@@ -51,6 +51,24 @@ export interface Status {
   drops: { reason: string; total: number; per_s: number }[];
   history: History;
   device?: { pmd: string | null };
+  mesh?: Mesh;
+}
+
+export interface Mesh {
+  epoch: number;
+  nodes: {
+    name: string;
+    address: string;
+    link: "self" | "up" | "down";
+    players: number;
+    area: number;
+    ping_ms: number | null;
+    ghosts: number | null;
+  }[];
+  restoring: string[];
+  across: number;
+  /** Row by row, each square's node by its place in `nodes`. */
+  territory: number[];
 }
 
 export interface Ranges {

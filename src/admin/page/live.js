@@ -3,6 +3,7 @@
 /** @import { Status } from "./api" */
 import { find, onChoice } from "./kit.js";
 import { MapView } from "./map.js";
+import { showNodes } from "./nodes.js";
 import { showClients, showState, showStatus } from "./panels.js";
 import { showRooms } from "./rooms.js";
 
@@ -39,6 +40,7 @@ async function refreshStatus() {
   find("world").hidden = status.mode !== "world";
   find("rooms").hidden = status.mode === "world";
   showStatus(status);
+  showNodes(status.mesh);
 }
 
 async function refreshMap() {

@@ -59,7 +59,10 @@ impl PrivateKey {
 
     /// A number that tells keys apart, and gives nothing of one away.
     pub fn fingerprint(&self) -> u64 {
-        let tag = ring::hmac::sign(&ring::hmac::Key::new(ring::hmac::HMAC_SHA256, &self.0), b"tickmesh key fingerprint");
+        let tag = ring::hmac::sign(
+            &ring::hmac::Key::new(ring::hmac::HMAC_SHA256, &self.0),
+            b"tickmesh key fingerprint",
+        );
         tag.as_ref().iter().take(8).fold(0, |number, &byte| number << 8 | u64::from(byte))
     }
 

@@ -1,0 +1,172 @@
+//! `simulate --nodes`: a whole mesh, with partitions and crashes at times that follow from the seed.
+
+use std::time::Duration;
+
+use clap::value_parser;
+use tickmesh_pmd::sim::Conditions;
+use tickmesh_shard_workers::{Settings, Totals};
+use tickmesh_sim::engine::Rules;
+use tickmesh_sim::{Game, Random};
+
+use super::SimulateArgs;
+use crate::Failure;
+use crate::commands::loadgen::verdict;
+use crate::simulation::{Account, Fault, MeshSimulation};
+use crate::summary::{Summary, bot_drops, milliseconds, rounded, share};
+
+const LEASE: Duration = Duration::from_secs(8);
+/// The one-way delay between nodes.
+const NODE_LATENCY: Duration = Duration::from_micros(250);
+/// The longest that a mesh takes to form, and to come to rest after its last fault.
+const SETTLE_LIMIT: Duration = Duration::from_secs(90);
+const SLICE: Duration = Duration::from_millis(50);
+
+#[derive(clap::Args, Debug)]
+#[command(next_help_heading = "Mesh")]
+pub(super) struct MeshFaults {
+    /// How many nodes share the world, each with --workers. The links between them have --loss, and little delay
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=64))]
+    pub nodes: u32,
+    /// How many times a node dies, to be started again within 10 s
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = value_parser!(u32).range(0..=10_000))]
+    crashes: u32,
+    /// How many times, for up to 12 s, two nodes lose each other or one loses all the rest and etcd
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = value_parser!(u32).range(0..=10_000))]
+    partitions: u32,
+}
+
+impl MeshFaults {
+    pub fn is_wanted(&self) -> bool {
+        self.nodes > 1 || self.crashes + self.partitions > 0
+    }
+
+    /// The faults of a run, each with its time, the first last.
+    fn schedule(&self, seed: u64, length: Duration) -> Vec<(Duration, Fault)> {
+        let mut random = Random::new(seed).fork(self.nodes.into());
+        let fault = |number: u32| {
+            let [one, other] = [(); 2].map(|()| random.below(self.nodes) as usize);
+            let [when, part] = [(); 2].map(|()| f64::from(random.below(1_000)) / 1_000.0);
+            let fault = match Duration::from_secs(12).mul_f64(part) {
+                duration if number < self.crashes => Fault::Crash(one, duration * 10 / 12),
+                duration if one == other => Fault::Isolate(one, duration),
+                duration => Fault::Sever(one, other, duration),
+            };
+            (length.mul_f64(when), fault)
+        };
+        let mut faults: Vec<_> = (0..self.crashes + self.partitions).map(fault).collect();
+        faults.sort_by_key(|&(at, _)| std::cmp::Reverse(at));
+        faults
+    }
+}
+
+/// Runs until the mesh is settled with `players` in play, or it is clear that it will not be.
+fn settle<G: Game>(mesh: &mut MeshSimulation<G>, players: usize) {
+    let end = mesh.now() + SETTLE_LIMIT;
+    let is_done = |mesh: &MeshSimulation<G>| {
+        let tally = mesh.tally();
+        mesh.is_settled() && tally.playing + tally.ended.values().sum::<u64>() >= players as u64
+    };
+    while mesh.now() < end && mesh.first_failure().is_none() && !is_done(mesh) {
+        mesh.run_for(SLICE);
+    }
+}
+
+impl SimulateArgs {
+    pub(super) fn run_mesh<G: Game>(
+        &self,
+        rules: &Rules<G>,
+        settings: &Settings,
+        bots: usize,
+    ) -> Result<(), Failure> {
+        if settings.rooms.is_some() {
+            return Err(Failure::usage("--nodes share one world, and cannot run rooms: leave out --mode"));
+        }
+        let (mut mesh, conditions) = (
+            MeshSimulation::new(rules, settings, self.world.workers.into(), LEASE),
+            self.network.conditions(),
+        );
+        self.world.record.iter().for_each(|path| mesh.record(path));
+        mesh.network().set_conditions(conditions);
+        mesh.set_node_links(Conditions {
+            loss: conditions.loss,
+            latency: NODE_LATENCY,
+            ..Conditions::default()
+        });
+        (0..self.mesh.nodes).for_each(|_| _ = mesh.add_node());
+        settle(&mut mesh, 0);
+        mesh.start_bots(0, bots, self.bots.rates());
+        settle(&mut mesh, bots);
+        mesh.run_for(self.warm_up.unwrap_or(Duration::from_secs(2)));
+
+        let (before, earlier, began) = (mesh.tally(), mesh.accounts(), mesh.now());
+        let length = Duration::from_secs(self.ticks) / self.world.tick_hz.into();
+        let mut faults = self.mesh.schedule(settings.genesis.seed, length);
+        while let Some((at, fault)) = faults.pop() {
+            mesh.run_for((began + at).saturating_sub(mesh.now()));
+            mesh.inflict(fault);
+        }
+        mesh.run_for((began + length).saturating_sub(mesh.now()));
+        let (after, later) = (mesh.tally(), mesh.accounts());
+        settle(&mut mesh, bots);
+        let (last, is_settled) = (mesh.tally(), mesh.is_settled());
+        mesh.finish();
+
+        let (mut summary, totals) = (Summary::default(), mesh.totals());
+        self.add_nodes(&mut summary, (&earlier, &later), length);
+        summary.add_bots(&before, &after, bots);
+        summary.set("players", last.playing);
+        summary.set("entities_restored", mesh.accounts().iter().map(|it| it.restored).sum::<u64>());
+        let network =
+            mesh.network().counters().drops().map(|(name, count)| (format!("network.{name}"), count));
+        summary.add_checks(totals.drops().chain(network).chain(bot_drops(&last, &Default::default())));
+        summary.print(self.json);
+        match mesh.first_failure() {
+            Some(failure) => Err(Failure::new(failure)),
+            None if !is_settled => Err(Failure::new("the mesh did not come to rest after its faults")),
+            None => verdict(&last, bots as u64),
+        }
+    }
+
+    /// Adds what the nodes have done from `before` to `after`.
+    fn add_nodes(&self, summary: &mut Summary, (before, after): (&[Account], &[Account]), length: Duration) {
+        let sum = |accounts: &[Account]| accounts.iter().map(|account| &account.totals).sum::<Totals>();
+        let (counters, recent) = (sum(after).counters, sum(after).counters.since(&sum(before).counters));
+        let bytes = |accounts: &[Account]| accounts.iter().map(|account| account.bytes_to_nodes).sum::<u64>();
+        let rate = share(bytes(after).saturating_sub(bytes(before)) as f64, length.as_secs_f64()).round();
+        let running = &after[after.len().saturating_sub(self.mesh.nodes as usize)..];
+        let proxies: usize = running.iter().map(|account| account.proxies).sum();
+        let hash = running.iter().map(|account| account.hash).fold(0, u64::wrapping_add);
+        summary.line(
+            "mesh",
+            format!(
+                "{} nodes hold {proxies} proxies, and send each other {rate} bytes a second",
+                self.mesh.nodes
+            ),
+        );
+        summary.line(
+            "handoffs",
+            format!(
+                "{} entities between nodes, {} between workers",
+                counters.node_handoffs, counters.handoffs
+            ),
+        );
+        summary.set("nodes", self.mesh.nodes);
+        summary.set("ticks", self.ticks);
+        summary.set("world_hash", format!("{hash:016x}"));
+        summary.set("handoffs", counters.handoffs);
+        summary.set("node_handoffs", counters.node_handoffs);
+        summary.set("node_bytes_per_s", rate);
+        summary.set("proxies", proxies);
+        summary.set("mean_visible", rounded(share(recent.visible as f64, recent.snapshots as f64), 1));
+        let oldest = after.iter().map(|account| account.max_update_age).max().unwrap_or_default();
+        summary.set("max_update_age_ms", rounded(milliseconds(oldest), 1));
+        // A node that has started again has no place among the earlier ones.
+        if after.len() == before.len() {
+            let spent =
+                after.iter().zip(before).flat_map(|(now, then)| now.worker_cpu.iter().zip(&then.worker_cpu));
+            let seconds = spent.map(|(now, then)| rounded(now.saturating_sub(*then).as_secs_f64(), 5));
+            summary.set("worker_cpu_s", seconds.collect::<Vec<_>>());
+        }
+        summary.set("measured_s", rounded(length.as_secs_f64(), 3));
+    }
+}

@@ -1,0 +1,267 @@
+//! A whole mesh and its clients on one thread, in virtual time, from one seed.
+
+mod machine;
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tickmesh_client::{Client, Config};
+use tickmesh_loadgen::Tally;
+use tickmesh_mesh::MemoryRegistry;
+use tickmesh_pmd::sim::{Conditions, Direction, Network};
+use tickmesh_shard_workers::{Settings, Totals};
+use tickmesh_sim::engine::{IdMap, Record, Rules};
+use tickmesh_sim::{EntityId, Game};
+use tickmesh_wire::Rates;
+
+pub(crate) use self::machine::Account;
+use self::machine::{Disks, Machine};
+use super::crowd::Crowd;
+use super::{Player, STEP};
+
+/// Something that goes wrong, or that an operator does. Nodes are counted from zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// The node dies at once, as by `kill -9`, and is started again after this long.
+    Crash(usize, Duration),
+    /// The node does nothing for this long.
+    Pause(usize, Duration),
+    /// For this long the node reaches no other, and no registry.
+    Isolate(usize, Duration),
+    /// For this long the two nodes cannot reach each other.
+    Sever(usize, usize, Duration),
+    /// For this long no node reaches the registry.
+    Outage(Duration),
+    /// The node gives everything away, stops, and is started again after this long.
+    Drain(usize, Duration),
+}
+
+/// What the machines of a mesh have in common.
+struct Commons<G: Game> {
+    crowd: Crowd<G>,
+    settings: Settings,
+    workers: usize,
+    lease: Duration,
+    link: Conditions,
+    record: Option<PathBuf>,
+    registry: MemoryRegistry,
+    disks: Disks<G>,
+    /// The runs of nodes that have ended.
+    ended: Vec<Account>,
+    starts: usize,
+    first_failure: Option<String>,
+}
+
+/// The real nodes and clients of a mesh over a simulated network, with etcd and the disks in memory. The same calls
+/// give the same run. A node that loses its lease is started again a second later, as its supervisor would.
+///
+/// After every tick it checks that no entity has two owners: see [`MeshSimulation::first_failure`].
+pub struct MeshSimulation<G: Game> {
+    commons: Commons<G>,
+    machines: Vec<Machine<G>>,
+    now: Duration,
+    step: Duration,
+    outage_until: Duration,
+    /// Pairs of nodes, each with when they reach each other again.
+    severed: Vec<(usize, usize, Duration)>,
+    owners: IdMap<usize>,
+}
+
+impl<G: Game> MeshSimulation<G> {
+    /// A mesh with no nodes yet. Each will have `workers`, and a `lease`.
+    pub fn new(rules: &Rules<G>, settings: &Settings, workers: usize, lease: Duration) -> Self {
+        let commons = Commons {
+            crowd: Crowd::new(rules, settings.genesis.seed),
+            settings: Settings { rejoin_grace: Some(Duration::from_secs(60)), ..settings.clone() },
+            workers,
+            lease,
+            link: Conditions::default(),
+            record: None,
+            registry: MemoryRegistry::default(),
+            disks: Disks::default(),
+            ended: Vec::new(),
+            starts: 0,
+            first_failure: None,
+        };
+        let (machines, severed, owners) = Default::default();
+        Self {
+            commons,
+            machines,
+            now: Duration::ZERO,
+            step: STEP,
+            outage_until: Duration::ZERO,
+            severed,
+            owners,
+        }
+    }
+
+    /// Has each run of a node that starts from now on record itself. For `world.tmrec`, the third is `world.3.tmrec`.
+    /// The settings must have a journal.
+    pub fn record(&mut self, path: &Path) {
+        self.commons.record = Some(path.to_owned());
+    }
+
+    /// Starts another node, and returns its number.
+    ///
+    /// # Panics
+    /// If that makes more than 64.
+    pub fn add_node(&mut self) -> usize {
+        assert!(self.machines.len() < 64, "a mesh has at most 64 nodes");
+        self.machines.push(Machine::new(Self::address(self.machines.len())));
+        self.machines.len() - 1
+    }
+
+    fn address(node: usize) -> SocketAddr {
+        ([198, 18, 1, node as u8 + 1], 40_000).into()
+    }
+
+    /// The network, to impair the clients' links.
+    pub fn network(&self) -> &Network {
+        &self.commons.crowd.network
+    }
+
+    /// Sets the conditions between nodes, which are perfect at first.
+    pub fn set_node_links(&mut self, conditions: Conditions) {
+        self.commons.link = conditions;
+        for machine in self.machines.iter().filter(|machine| machine.is_running()) {
+            self.network().set_link(machine.address, Direction::Up, Some(conditions));
+        }
+    }
+
+    /// As [`Simulation::set_step`](crate::Simulation::set_step).
+    pub fn set_step(&mut self, step: Duration) {
+        self.step = step.max(STEP);
+    }
+
+    /// Starts `bots` of the game's own, which all join at `node`.
+    pub fn start_bots(&mut self, node: usize, bots: usize, rates: Rates) {
+        self.commons.crowd.start_bots(Self::address(node), bots, rates);
+    }
+
+    /// Starts a client that the caller steers, and that joins at `node`. Returns its number for
+    /// [`MeshSimulation::player`].
+    pub fn connect(&mut self, node: usize, client_id: u64, user_data: &[u8], config: Config) -> usize {
+        let client = self.commons.crowd.client((Self::address(node), self.now), client_id, user_data, config);
+        self.commons.crowd.add_player(client)
+    }
+
+    /// A client that [`MeshSimulation::connect`] started.
+    pub fn player(&mut self, number: usize) -> &mut Player<G> {
+        &mut self.commons.crowd.players[number]
+    }
+
+    /// Starts a fault now.
+    pub fn inflict(&mut self, fault: Fault) {
+        let now = self.now;
+        match fault {
+            Fault::Crash(node, down) => self.machines[node].stop(&mut self.commons, now + down),
+            Fault::Pause(node, duration) => self.machines[node].paused_until = now + duration,
+            Fault::Isolate(node, duration) => {
+                self.machines[node].isolated_until = now + duration;
+                (0..self.machines.len()).for_each(|other| self.inflict(Fault::Sever(node, other, duration)));
+            }
+            Fault::Sever(one, other, duration) => {
+                self.network().sever(Self::address(one), Self::address(other), true);
+                self.severed.push((one, other, now + duration));
+            }
+            Fault::Outage(duration) => self.outage_until = self.outage_until.max(now + duration),
+            Fault::Drain(node, down) => self.machines[node].drain(down),
+        }
+    }
+
+    /// Runs for `duration` of virtual time.
+    pub fn run_for(&mut self, duration: Duration) {
+        let end = self.now + duration;
+        while self.now < end {
+            self.advance();
+        }
+    }
+
+    fn advance(&mut self) {
+        let (now, commons) = (self.now, &mut self.commons);
+        for (one, other, _) in self.severed.extract_if(.., |&mut (_, _, until)| until <= now) {
+            commons.crowd.network.sever(Self::address(one), Self::address(other), false);
+        }
+        commons.registry.set_time(now);
+        let (mut next, mut has_ticked) = (now + self.step, false);
+        for machine in &mut self.machines {
+            commons.registry.is_unreachable = now < self.outage_until.max(machine.isolated_until);
+            has_ticked |= machine.run(commons, now, &mut next);
+        }
+        commons.crowd.run(now, |_, _| {});
+        if has_ticked {
+            self.check_owners();
+        }
+        self.now = next.max(now + Duration::from_micros(1));
+    }
+
+    fn check_owners(&mut self) {
+        let mut owners = std::mem::take(&mut self.owners);
+        owners.clear();
+        let twice = self.entities().find_map(|(node, it)| Some((it.id, node, owners.insert(it.id, node)?)));
+        if let Some((id, node, other)) = twice {
+            self.commons
+                .first_failure
+                .get_or_insert(format!("at {:?}, nodes {other} and {node} both own {id}", self.now));
+        }
+        self.owners = owners;
+    }
+
+    /// The virtual time.
+    pub fn now(&self) -> Duration {
+        self.now
+    }
+
+    /// The first entity that had two owners, message that a node could not read, or node that could not start.
+    pub fn first_failure(&self) -> Option<&str> {
+        self.commons.first_failure.as_deref()
+    }
+
+    /// Whether the node is running, and its lease holds.
+    pub fn is_up(&self, node: usize) -> bool {
+        self.machines[node].holds_lease(self.now)
+    }
+
+    /// Whether every node is up, has a range and hears every other, and no dead node waits to be restored.
+    pub fn is_settled(&self) -> bool {
+        self.machines.iter().all(|machine| machine.is_settled(self.now, self.machines.len()))
+    }
+
+    /// Every entity of the nodes that are up, with its node. One on its way between two is missing.
+    pub fn entities(&self) -> impl Iterator<Item = (usize, &Record<G::Entity>)> {
+        let up = self.machines.iter().enumerate().filter(|(_, machine)| machine.holds_lease(self.now));
+        up.flat_map(|(node, machine)| {
+            machine.records().filter(|it| !it.is_proxy()).map(move |record| (node, record))
+        })
+    }
+
+    /// An entity's node and state.
+    pub fn entity(&self, id: EntityId) -> Option<(usize, &G::Entity)> {
+        self.entities().find(|(_, record)| record.id == id).map(|(node, record)| (node, &record.state))
+    }
+
+    /// What all runs of all nodes have counted, added up. Of players and entities, it has those that are running.
+    pub fn totals(&self) -> Totals {
+        self.accounts().iter().map(|account| &account.totals).sum()
+    }
+
+    pub(crate) fn accounts(&self) -> Vec<Account> {
+        self.commons.ended.iter().cloned().chain(self.machines.iter().filter_map(Machine::account)).collect()
+    }
+
+    /// What the bots have counted.
+    pub fn tally(&self) -> Tally {
+        self.commons.crowd.tally(self.now)
+    }
+
+    /// The clients that [`MeshSimulation::connect`] started, then the bots'.
+    pub fn clients(&self) -> impl Iterator<Item = &Client<G>> {
+        self.commons.crowd.clients()
+    }
+
+    /// Stops every node where it is, and ends the recordings.
+    pub fn finish(&mut self) {
+        self.machines.iter_mut().for_each(|machine| machine.stop(&mut self.commons, Duration::MAX));
+    }
+}

@@ -1,0 +1,262 @@
+//! One simulated machine of a mesh: its node, its supervisor, and its disk.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::task::Poll;
+use std::time::Duration;
+
+use tickmesh_mesh::{Application, JoinError, NodeId, Steward, Vault};
+use tickmesh_pmd::cpu;
+use tickmesh_pmd::sim::{Direction, SimPort};
+use tickmesh_shard_workers::{Activity, Clock, Node, Totals, Worker};
+use tickmesh_sim::Game;
+use tickmesh_sim::engine::{Record, Traveller};
+
+use super::Commons;
+use crate::ledger::Ledger;
+use crate::mesh::estate_of;
+use crate::simulation::UNIX_EPOCH;
+
+/// How often a node's log reaches its disk, as a real one's does.
+const SYNC_PERIOD: Duration = Duration::from_millis(250);
+const JOIN_PERIOD: Duration = Duration::from_millis(100);
+const RESTART_DELAY: Duration = Duration::from_secs(1);
+
+struct StillClock(Duration);
+
+impl Clock for StillClock {
+    fn now(&self) -> Duration {
+        self.0
+    }
+
+    fn unix_seconds(&self) -> u64 {
+        UNIX_EPOCH + self.0.as_secs()
+    }
+}
+
+/// What each run of a node would leave if it died now.
+pub struct Disks<G: Game>(BTreeMap<NodeId, Vec<Traveller<G::Entity>>>);
+
+impl<G: Game> Default for Disks<G> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<G: Game> Vault<G> for Disks<G> {
+    fn fetch(&mut self, node: NodeId) -> Poll<Result<Vec<Traveller<G::Entity>>, String>> {
+        Poll::Ready(Ok(self.0.get(&node).cloned().unwrap_or_default()))
+    }
+
+    fn discard(&mut self, node: NodeId) {
+        self.0.remove(&node);
+    }
+}
+
+/// What one run of a node has done.
+#[derive(Clone, Debug)]
+pub(crate) struct Account {
+    pub totals: Totals,
+    pub hash: u64,
+    pub worker_cpu: Vec<Duration>,
+    pub bytes_to_nodes: u64,
+    pub proxies: usize,
+    pub restored: u64,
+    pub max_update_age: Duration,
+}
+
+struct Run<G: Game> {
+    workers: Vec<Worker<G, SimPort>>,
+    worker_cpu: Vec<Duration>,
+    ledger: Ledger<G>,
+    steward: Steward<G>,
+    next_sync: Duration,
+    /// If it is draining, how long it will then be down.
+    down_after_drain: Option<Duration>,
+}
+
+pub struct Machine<G: Game> {
+    pub address: SocketAddr,
+    pub paused_until: Duration,
+    pub isolated_until: Duration,
+    next_start: Duration,
+    run: Option<Run<G>>,
+}
+
+impl<G: Game> Machine<G> {
+    pub fn new(address: SocketAddr) -> Self {
+        let (paused_until, isolated_until, next_start) = Default::default();
+        Self { address, paused_until, isolated_until, next_start, run: None }
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.run.is_some()
+    }
+
+    pub fn holds_lease(&self, now: Duration) -> bool {
+        self.run.as_ref().is_some_and(|run| run.steward.gauges().lease_holds(now))
+    }
+
+    pub fn is_settled(&self, now: Duration, nodes: usize) -> bool {
+        self.run.as_ref().filter(|run| self.holds_lease(now) && run.down_after_drain.is_none()).is_some_and(
+            |run| {
+                let (charter, links) = (run.steward.charter(), run.steward.gauges().status().links);
+                charter.estates.is_empty()
+                    && charter.starts().len() == nodes
+                    && links.iter().filter(|link| link.is_open).count() + 1 == nodes
+            },
+        )
+    }
+
+    pub fn records(&self) -> impl Iterator<Item = &Record<G::Entity>> {
+        let workers = self.run.iter().flat_map(|run| &run.workers);
+        workers.flat_map(|worker| worker.shard().store().owned().map(|(_, record)| record))
+    }
+
+    pub fn account(&self) -> Option<Account> {
+        let Run { ledger, worker_cpu, steward, .. } = self.run.as_ref()?;
+        let status = steward.gauges().status();
+        Some(Account {
+            totals: ledger.sum(),
+            hash: ledger.hash,
+            worker_cpu: worker_cpu.clone(),
+            bytes_to_nodes: status.links.iter().map(|link| link.bytes_sent).sum(),
+            proxies: status.proxies,
+            restored: status.restored,
+            max_update_age: ledger.window.max_update_age,
+        })
+    }
+
+    pub fn drain(&mut self, down: Duration) {
+        if let Some(run) = &mut self.run {
+            run.down_after_drain = Some(down);
+            run.ledger.monitor.drain().begin();
+            run.steward.drain();
+        }
+    }
+
+    pub fn stop(&mut self, commons: &mut Commons<G>, next_start: Duration) {
+        self.next_start = next_start;
+        let Some((account, mut run)) = self.account().zip(self.run.take()) else { return };
+        commons.crowd.network.unplug(self.address);
+        commons.ended.push(Account {
+            totals: Totals { players: 0, entities: 0, ghosts: 0, ..account.totals },
+            ..account
+        });
+        if let Err(failure) = run.ledger.finish() {
+            commons.first_failure.get_or_insert(failure.to_string());
+        }
+    }
+
+    fn start(&mut self, commons: &mut Commons<G>, now: Duration) -> Result<(), String> {
+        let (address, mut settings, rules) =
+            (self.address, commons.settings.clone(), commons.crowd.rules.clone());
+        let application =
+            Application { name: address.to_string(), address, door: address, lease: commons.lease };
+        let (access, times) = (commons.crowd.access(address), (now, Duration::from_secs(UNIX_EPOCH) + now));
+        self.next_start = now + JOIN_PERIOD;
+        let (steward, membership) =
+            match Steward::join(&mut commons.registry, times, &application, (&rules, &access), &mut settings)
+            {
+                Ok(joined) => joined,
+                Err(JoinError::NotYet(_)) => return Ok(()),
+                Err(JoinError::Refused(reason)) => return Err(reason),
+            };
+        self.next_start = Duration::MAX;
+        let ports = if commons.workers == 0 {
+            Vec::new()
+        } else {
+            commons.crowd.network.server(address, commons.workers)
+        };
+        let Node { mut workers, monitor, .. } = Node::new(&rules, &settings, &access, ports)?;
+        commons.crowd.network.set_link(address, Direction::Up, Some(commons.link));
+        Worker::enlist(&mut workers, &access, membership);
+        commons.starts += 1;
+        let mut ledger = Ledger::new(monitor, &rules.game, workers.len());
+        let numbered = |path: &std::path::PathBuf| {
+            path.with_extension(commons.starts.to_string())
+                .with_added_extension(path.extension().unwrap_or_default())
+        };
+        let path = commons.record.as_ref().map(numbered);
+        ledger.record(path.as_deref(), &settings.genesis, false).map_err(|failure| failure.to_string())?;
+        let worker_cpu = vec![Duration::ZERO; workers.len()];
+        self.run = Some(Run {
+            workers,
+            worker_cpu,
+            ledger,
+            steward,
+            next_sync: now + SYNC_PERIOD,
+            down_after_drain: None,
+        });
+        Ok(())
+    }
+
+    /// Does all that is due, and brings `next` forward to its next tick. Returns whether it ran a tick.
+    pub fn run(&mut self, commons: &mut Commons<G>, now: Duration, next: &mut Duration) -> bool {
+        if now < self.paused_until {
+            return false;
+        }
+        if self.run.is_none()
+            && now >= self.next_start
+            && let Err(problem) = self.start(commons, now)
+        {
+            commons.first_failure.get_or_insert(problem);
+        }
+        let Some(run) = &mut self.run else { return false };
+        let ticks = run.ledger.ticks;
+        *next = run.settle(now).min(*next);
+        let has_ticked = run.ledger.ticks > ticks;
+        // The registry's faults are the caller's doing.
+        _ = run.steward.poll(now, &mut commons.registry, &mut commons.disks);
+        if !run.steward.gauges().lease_holds(now) {
+            self.stop(commons, now + RESTART_DELAY);
+        } else if now >= run.next_sync {
+            run.next_sync = now + SYNC_PERIOD;
+            run.sync(&mut commons.disks);
+            let status = run.steward.gauges().status();
+            if status.malformed > 0 {
+                commons.first_failure.get_or_insert(format!("{} could not read another node", self.address));
+            }
+            if let Some(down) = run.down_after_drain.filter(|_| status.is_vacated) {
+                _ = run.steward.resign(&mut commons.registry);
+                self.stop(commons, now + down);
+            }
+        }
+        has_ticked
+    }
+}
+
+impl<G: Game> Run<G> {
+    /// Polls the workers in turn until all are idle. Returns when the next tick is due.
+    fn settle(&mut self, now: Duration) -> Duration {
+        loop {
+            let (mut is_settled, mut next_due) = (true, Duration::MAX);
+            for (worker, spent) in self.workers.iter_mut().zip(&mut self.worker_cpu) {
+                let (began, mut activity) = (cpu::thread_time(), Activity::Busy);
+                let mut polls = 0;
+                while activity == Activity::Busy {
+                    (activity, polls) = (worker.poll(&StillClock(now)), polls + 1);
+                }
+                if polls > 1 {
+                    (*spent, is_settled) = (*spent + cpu::thread_time() - began, false);
+                }
+                if let Activity::IdleUntil(due) = activity {
+                    next_due = next_due.min(due);
+                }
+            }
+            self.ledger.poll();
+            if is_settled {
+                return next_due;
+            }
+        }
+    }
+
+    fn sync(&mut self, disks: &mut Disks<G>) {
+        let mut owners = Vec::new();
+        self.workers.iter().for_each(|worker| worker.list_owners(&mut owners));
+        let records =
+            self.workers.iter().flat_map(|worker| worker.shard().store().owned().map(|(_, record)| record));
+        disks.0.insert(self.steward.id(), estate_of(records, &owners));
+        self.steward.gauges().set_durable(self.workers[0].shard().tick());
+    }
+}

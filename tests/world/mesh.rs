@@ -1,0 +1,284 @@
+//! Several nodes as one world. On two nodes, an empty world's border is at y = 256.
+
+mod storms;
+
+use std::time::Duration;
+
+use tickmesh::client::{Config, Delivery, Ended, FarewellReason, Status};
+use tickmesh::{Fault, MeshSimulation, Settings};
+use tickmesh_sim::{Angle, EntityId, Fixed, State, Vec3};
+
+use crate::probe::{Body, Effect, Entity, Input, Message, Probe, To, Token};
+use crate::rig::{RATES, genesis, link, ms, numbers, token};
+
+type Mesh = MeshSimulation<Probe>;
+
+const LEASE: Duration = Duration::from_secs(8);
+
+fn unsettled(
+    nodes: usize,
+    workers: usize,
+    seed: u64,
+    lease: Duration,
+    adjust: impl FnOnce(&mut Settings),
+) -> Mesh {
+    let genesis = genesis("still", 100, seed);
+    let rules = genesis.rules::<Probe>().unwrap();
+    let mut settings = Settings::new(&genesis, &rules);
+    adjust(&mut settings);
+    let mut mesh = Mesh::new(&rules, &settings, workers, lease);
+    (0..nodes).for_each(|_| _ = mesh.add_node());
+    mesh
+}
+
+fn mesh(nodes: usize) -> Mesh {
+    let mut mesh = unsettled(nodes, 2, 1, LEASE, |_| {});
+    until(&mut mesh, 3_000, "the mesh forms", |mesh| mesh.is_settled());
+    mesh
+}
+
+/// Runs until `condition` holds, which must be within `limit_ms`. Returns how long it took.
+#[track_caller]
+fn until(
+    mesh: &mut Mesh,
+    limit_ms: u64,
+    what: &str,
+    mut condition: impl FnMut(&mut Mesh) -> bool,
+) -> Duration {
+    let start = mesh.now();
+    while !condition(mesh) {
+        assert!(mesh.now() - start < ms(limit_ms), "not within {limit_ms} ms: {what}");
+        mesh.run_for(ms(20));
+        assert_eq!(mesh.first_failure(), None);
+    }
+    mesh.now() - start
+}
+
+fn join(mesh: &mut Mesh, node: usize, client_id: u64, place: &str) -> (usize, EntityId) {
+    let player = mesh.connect(node, client_id, place.as_bytes(), Config { audit: true, ..Config::default() });
+    until(mesh, 16_000, "the player joins", |mesh| is_playing(mesh, player));
+    (player, mesh.player(player).client.avatar_id().unwrap())
+}
+
+fn is_playing(mesh: &mut Mesh, player: usize) -> bool {
+    mesh.player(player).client.status() == Status::Playing
+}
+
+fn send(mesh: &mut Mesh, player: usize, message: Message) {
+    mesh.player(player).client.send(Delivery::Reliable, message).unwrap();
+}
+
+fn heard(mesh: &mut Mesh, player: usize) -> Vec<u32> {
+    numbers(std::iter::from_fn(|| mesh.player(player).client.poll_notice()).collect())
+}
+
+fn node_of(mesh: &Mesh, id: EntityId) -> Option<usize> {
+    mesh.entity(id).map(|(node, _)| node)
+}
+
+#[track_caller]
+fn body(mesh: &Mesh, id: EntityId) -> &Body {
+    let Some((_, Entity::Body(body))) = mesh.entity(id) else { panic!("{id} is no body on any node") };
+    body
+}
+
+fn north() -> Angle {
+    Angle::degrees(90)
+}
+
+/// Runs north and south over y = 256, at 10 m/s.
+fn pace_the_border(mesh: &mut Mesh, player: usize) {
+    let mut heading = north();
+    mesh.player(player).steer(move |client, _| {
+        match client.predicted().unwrap().position().unwrap().y.floor() {
+            ..246 => heading = north(),
+            266.. => heading = -north(),
+            _ => {}
+        }
+        Input { heading, speed: 10, shoot: false }
+    });
+}
+
+#[track_caller]
+fn assert_clients_agree(mesh: &Mesh) {
+    assert_eq!((mesh.first_failure(), mesh.totals().counters.desyncs), (None, 0));
+    for stats in mesh.clients().map(|client| client.stats()) {
+        assert_eq!((stats.state_mismatches, stats.malformed), (0, 0));
+    }
+    assert!(mesh.clients().any(|client| client.stats().verified_states > 0));
+}
+
+#[test]
+fn a_player_crosses_to_and_fro_with_no_misprediction_no_gap_and_every_message_once_in_order() {
+    let mut mesh = mesh(2);
+    mesh.network().set_conditions(link(40, 0.0));
+    let ((runner, id), (south, _), (north, _)) = (
+        join(&mut mesh, 0, 1, "100 250"),
+        join(&mut mesh, 0, 2, "110 230"),
+        join(&mut mesh, 1, 3, "110 280"),
+    );
+    pace_the_border(&mut mesh, runner);
+    mesh.run_for(ms(3_000));
+    let mispredictions = mesh.player(runner).client.stats().mispredictions;
+    for number in 0..1_000 {
+        send(&mut mesh, runner, Message::Number(number));
+        send(&mut mesh, south, Message::Say(To::All, 10_000 + number));
+        send(&mut mesh, north, Message::Say(To::Player(id), 20_000 + number));
+        mesh.run_for(ms(20));
+        assert!(is_playing(&mut mesh, runner));
+    }
+    mesh.run_for(ms(1_000));
+    let (all, stats) = (heard(&mut mesh, runner), mesh.player(runner).client.stats());
+    for first in [0, 10_000, 20_000] {
+        let of_one: Vec<_> = all.iter().copied().filter(|number| number / 10_000 * 10_000 == first).collect();
+        assert_eq!(of_one, (first..first + 1_000).collect::<Vec<_>>());
+    }
+    assert!(stats.crossings >= 10 && stats.longest_crossing <= ms(100), "{stats:?}");
+    assert_eq!((stats.mispredictions, stats.returns), (mispredictions, 0));
+    assert_eq!(mesh.player(runner).client.avatar_id(), Some(id));
+    assert_clients_agree(&mesh);
+}
+
+#[test]
+fn nothing_flickers_or_jumps_for_those_who_cross_or_watch_from_either_side() {
+    let mut mesh = mesh(2);
+    mesh.network().set_conditions(link(25, 0.0));
+    let places = [(0, "100 250"), (0, "110 230"), (1, "110 280"), (1, "90 262")];
+    let players: Vec<_> =
+        (1..).zip(places).map(|(id, (node, place))| join(&mut mesh, node, id, place)).collect();
+    [0, 3].into_iter().for_each(|player| pace_the_border(&mut mesh, player));
+    mesh.run_for(ms(2_000));
+    let (mut last, mut longest) = (Vec::new(), Fixed::ZERO);
+    for _ in 0..600 {
+        mesh.run_for(Duration::from_secs(1) / 60);
+        let (now, mut frame) = (mesh.now(), Vec::new());
+        for &(player, _) in &players {
+            let mut drawn: Vec<_> = mesh
+                .player(player)
+                .client
+                .entities(now)
+                .map(|(id, it)| (id, it.position().unwrap()))
+                .collect();
+            drawn.sort_by_key(|&(id, _)| id);
+            assert_eq!(drawn.len(), 3, "at {now:?}, player {player} draws {drawn:?}");
+            frame.extend(drawn.into_iter().map(|(_, position)| position));
+        }
+        longest = last
+            .iter()
+            .zip(&frame)
+            .map(|(before, now): (&Vec3, _)| before.distance(*now))
+            .fold(longest, Fixed::max);
+        last = frame;
+    }
+    // A runner covers a sixth of a metre in a frame.
+    assert!(longest < Fixed::ratio(2, 5), "a step of {longest} m");
+    assert!(mesh.player(0).client.stats().crossings >= 4);
+    assert_clients_agree(&mesh);
+}
+
+#[test]
+fn a_player_who_joins_at_the_wrong_node_is_sent_on_and_shoots_across_the_border() {
+    let mut mesh = mesh(2);
+    let ((shooter, from), (_, target)) = (join(&mut mesh, 1, 1, "100 240"), join(&mut mesh, 0, 2, "100 270"));
+    mesh.run_for(ms(500));
+    assert_eq!([node_of(&mesh, from), node_of(&mesh, target)], [Some(0), Some(1)]);
+    mesh.player(shooter).hold(Input { heading: north(), speed: 0, shoot: true });
+    mesh.run_for(ms(1_000));
+    mesh.player(shooter).hold(Input::default());
+    mesh.run_for(ms(300));
+    let (shooter, target) = (body(&mesh, from), body(&mesh, target));
+    assert!(shooter.shots >= 55);
+    assert_eq!([shooter.hits, target.wounds], [shooter.shots; 2]);
+}
+
+#[test]
+fn an_effect_finds_its_target_out_of_sight_or_comes_back() {
+    let mut mesh = mesh(4);
+    let ((sender, source), (_, target)) = (join(&mut mesh, 0, 1, "10 10"), join(&mut mesh, 0, 2, "500 500"));
+    mesh.run_for(ms(500));
+    assert_ne!(node_of(&mesh, source), node_of(&mesh, target));
+    for addressee in [target, EntityId(404), target] {
+        send(&mut mesh, sender, Message::Change(addressee, Effect::Wound));
+    }
+    mesh.run_for(ms(500));
+    assert_eq!((body(&mesh, target).wounds, body(&mesh, source).undelivered), (2, 1));
+}
+
+#[test]
+fn a_fresh_token_at_another_node_takes_the_avatar_over() {
+    let mut mesh = mesh(2);
+    let ((first, id), (second, same)) = (join(&mut mesh, 0, 7, "100 100"), join(&mut mesh, 1, 7, "400 400"));
+    mesh.run_for(ms(500));
+    assert_eq!((same, node_of(&mesh, id), mesh.entities().count()), (id, Some(0), 1));
+    let replaced = Ended::Farewell { reason: FarewellReason::Replaced, text: String::new() };
+    assert_eq!(
+        (mesh.player(first).client.status(), is_playing(&mut mesh, second)),
+        (Status::Ended(replaced), true)
+    );
+}
+
+#[test]
+fn after_a_crash_players_get_their_avatars_back_by_themselves_and_the_others_miss_no_tick() {
+    let mut mesh = mesh(3);
+    mesh.start_bots(0, 30, RATES);
+    let (player, id) = join(&mut mesh, 0, 1, "20 20");
+    send(&mut mesh, player, Message::Spawn(token(30, 30).into()));
+    mesh.run_for(ms(3_000));
+    let victim = node_of(&mesh, id).unwrap();
+    mesh.inflict(Fault::Crash(victim, Duration::from_secs(3_600)));
+    until(&mut mesh, 2_500, "the client notices", |mesh| !is_playing(mesh, player));
+    until(&mut mesh, 7_500, "all are back", |mesh| is_playing(mesh, player) && mesh.tally().playing == 30);
+    mesh.run_for(ms(1_000));
+    assert_eq!((mesh.player(player).client.avatar_id(), mesh.entities().count()), (Some(id), 32));
+    assert_eq!(body(&mesh, id).position, Vec3::int(20, 20, 0));
+    assert_eq!((mesh.totals().counters.ticks_slipped, mesh.totals().counters.joins), (0, 31));
+    assert_clients_agree(&mesh);
+}
+
+#[test]
+fn a_short_outage_of_the_registry_changes_nothing_and_after_a_long_one_the_world_comes_back() {
+    let mut mesh = mesh(2);
+    let (runner, id) = join(&mut mesh, 0, 1, "100 250");
+    pace_the_border(&mut mesh, runner);
+    mesh.inflict(Fault::Outage(ms(6_000)));
+    mesh.run_for(ms(9_000));
+    let stats = mesh.player(runner).client.stats();
+    assert!(mesh.is_settled() && stats.crossings >= 3 && stats.returns == 0, "{stats:?}");
+
+    mesh.inflict(Fault::Outage(ms(12_000)));
+    mesh.run_for(LEASE);
+    assert!(!mesh.is_up(0) && !mesh.is_up(1));
+    until(&mut mesh, 25_000, "the player is back", |mesh| mesh.is_settled() && is_playing(mesh, runner));
+    assert_eq!(mesh.player(runner).client.avatar_id(), Some(id));
+}
+
+#[test]
+fn a_new_node_takes_a_share_by_load_and_a_rolling_restart_loses_nobody() {
+    let mut mesh = mesh(1);
+    mesh.start_bots(0, 60, RATES);
+    let (player, _) = join(&mut mesh, 0, 1, "watch 5 5");
+    (0..20).for_each(|step| {
+        send(&mut mesh, player, Message::Spawn(Token { stride: Vec3::ZERO, ..token(25 * step, 500) }.into()))
+    });
+    mesh.run_for(ms(4_000));
+    for _ in 0..2 {
+        mesh.add_node();
+        until(&mut mesh, 3_000, "the node has a range", |mesh| mesh.is_settled());
+        mesh.run_for(ms(4_000));
+    }
+    let bodies =
+        |node| mesh.entities().filter(|(at, it)| *at == node && matches!(it.state, Entity::Body(_))).count();
+    let shares = [0, 1, 2].map(bodies);
+    assert!(shares.iter().all(|share| (10..=32).contains(share)), "{shares:?}");
+
+    for node in 0..3 {
+        mesh.inflict(Fault::Drain(node, ms(500)));
+        until(&mut mesh, 6_000, "the node is drained", |mesh| !mesh.is_up(node));
+        until(&mut mesh, 3_000, "it is back", |mesh| mesh.is_settled());
+    }
+    until(&mut mesh, 2_000, "every entity is somewhere", |mesh| mesh.entities().count() == 81);
+    let tally = mesh.tally();
+    assert_eq!((tally.playing, tally.returns, is_playing(&mut mesh, player)), (60, 0, true));
+    assert!(tally.longest_crossing <= ms(100), "{tally:?}");
+    assert_clients_agree(&mesh);
+}
