@@ -1,9 +1,9 @@
 TICKMESH := $(or $(CARGO_TARGET_DIR),target)/release/tickmesh
 
-.PHONY: help release demo play test bench deb rehearse
+.PHONY: help release demo play mesh-demo mesh-drill test bench deb rehearse
 
 help: ## List these targets
-	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 10
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
 
 release: ## Install missing packages, and build target/release/tickmesh
 	@scripts/setup.sh
@@ -15,6 +15,14 @@ demo: release ## Play 300 bots against two workers over DPDK rings for 30 s, wit
 play: ## Play the arena in a window, with any options in ARGS
 	@scripts/setup.sh play
 	cargo run --release --package tickmesh-arena-play -- $(ARGS)
+
+mesh-demo: release ## Play 300 bots on three nodes and an etcd, on loopback, and kill one node. It prints the live page
+	@scripts/setup.sh mesh
+	scripts/mesh-demo.sh
+
+mesh-drill: release ## As root: put a mesh in network namespaces through a crash, a cut and a drain, and time them
+	@scripts/setup.sh test
+	scripts/mesh-drill.sh
 
 test: ## Install what the tests need, and run them. Those that need root say so when they are skipped
 	@scripts/setup.sh test

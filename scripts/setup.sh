@@ -1,21 +1,22 @@
 #!/bin/sh
 # Installs what building tickmesh needs and is missing, on Debian or Ubuntu.
-# With `test`, `play`, `deb` or `rehearse`, also what that needs; with `ci`, all of it and the linters.
+# With `test`, `play`, `mesh`, `deb` or `rehearse`, also what that needs; with `ci`, all of it and the linters.
 # When nothing is missing it needs no root.
 set -eu
 
 say() { echo "setup: $*" >&2; }
 
-for_tests=false for_ci=false for_deb=false for_guest=false for_window=false
+for_tests=false for_ci=false for_deb=false for_guest=false for_window=false for_mesh=false
 case "$#:${1:-}" in
 0:) ;;
-1:test) for_tests=true ;;
+1:test) for_tests=true for_mesh=true ;;
+1:mesh) for_mesh=true ;;
 1:play) for_window=true ;;
 1:deb) for_deb=true ;;
 1:rehearse) for_deb=true for_guest=true ;;
-1:ci) for_tests=true for_ci=true for_deb=true for_guest=true for_window=true ;;
+1:ci) for_tests=true for_ci=true for_deb=true for_guest=true for_window=true for_mesh=true ;;
 *)
-    echo "usage: $0 [test|play|deb|rehearse|ci]" >&2
+    echo "usage: $0 [test|play|mesh|deb|rehearse|ci]" >&2
     exit 2
     ;;
 esac
@@ -79,6 +80,13 @@ if $for_tests || $for_guest; then
     have ip || [ -x /usr/sbin/ip ] || set -- "$@" iproute2
     have ethtool || [ -x /usr/sbin/ethtool ] || set -- "$@" ethtool
     have ping || set -- "$@" iputils-ping
+fi
+if $for_mesh; then
+    have etcd || set -- "$@" etcd-server
+    have etcdctl || set -- "$@" etcd-client
+    have openssl || set -- "$@" openssl
+    have nft || [ -x /usr/sbin/nft ] || set -- "$@" nftables
+    have jq || set -- "$@" jq
 fi
 if $for_window; then
     for library in libX11.so.6:libx11-6 libXi.so.6:libxi6 libxkbcommon.so.0:libxkbcommon0 libGL.so.1:libgl1; do

@@ -14,7 +14,7 @@ use super::{capture, clients, map, metrics, rates, status};
 use crate::output;
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
-const PAGE: [(&str, &str, &str); 10] = [
+const PAGE: [(&str, &str, &str); 11] = [
     ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
     ("/icon.svg", "image/svg+xml", include_str!("page/icon.svg")),
     ("/live.css", "text/css; charset=utf-8", include_str!("page/live.css")),

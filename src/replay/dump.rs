@@ -71,6 +71,7 @@ fn as_json<E: State>(record: &Record<E>, kinds: &[&str]) -> Value {
         "id": record.id.to_string(),
         "kind": kinds[record.state.kind()],
         "role": role(record),
+        "proxy": record.is_proxy(),
         "vitals": { "wake": (wake != Tick::NEVER).then_some(wake.0), "spawned": spawned, "backlogged": backlogged },
         "fields": fields,
     })

@@ -50,5 +50,17 @@ pub(super) fn action<G: Game>(action: &Action<G>) -> String {
         Action::Leave => "leave".to_owned(),
         Action::Message(message) => format!("message {}", show(message)),
         Action::Backlogged(backlogged) => format!("backlogged {backlogged}"),
+        Action::Mesh(true) => "tick of a mesh's founder".to_owned(),
+        Action::Mesh(false) => "tick of a node of a mesh".to_owned(),
+        Action::Shadow(_, state) => format!("proxy {}", show(state)),
+        Action::Vanish => "end of the proxy".to_owned(),
+        Action::Arrive(traveller) => format!("arrival of {}", show(&traveller.state)),
+        Action::Depart => "departure".to_owned(),
+        Action::Deliver(envelope, false) => {
+            format!("effect {} from {}", show(&envelope.effect), envelope.source)
+        }
+        Action::Deliver(envelope, true) => {
+            format!("effect {} back from {}", show(&envelope.effect), envelope.target)
+        }
     }
 }

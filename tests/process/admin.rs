@@ -1,7 +1,7 @@
 //! The admin server, through HTTP, `top` and a browser.
 
 mod api;
-mod browser;
+pub mod browser;
 mod guards;
 mod page;
 
@@ -109,7 +109,7 @@ fn serve(home: &Home, flags: &str) -> (Process, SocketAddr, Admin) {
 }
 
 /// Whether `program` is installed. Outside CI, a check that needs a missing one is skipped with a notice.
-fn have(program: &str) -> bool {
+pub fn have(program: &str) -> bool {
     let found =
         Command::new(program).arg("--version").stdout(Stdio::null()).stderr(Stdio::null()).status().is_ok();
     if !found {

@@ -10,6 +10,7 @@ mod keys;
 mod lifetime;
 mod loopback;
 #[cfg(feature = "dpdk")]
+mod mesh;
 mod namespace;
 mod player;
 mod recovery;

@@ -147,6 +147,8 @@ impl Playback {
         self.speech.extend(output.speech.drain(..).map(|speech| speech.content));
         output.outbox.clear();
         output.refusals.clear();
+        output.departed.clear();
+        output.strays.clear();
         mail.into_iter().for_each(|mail| self.shard.post(mail));
         self.shard.settle();
         if self.shard.hash() == entry.hash {

@@ -137,12 +137,10 @@ impl<G: Game> Machine<G> {
 
     pub fn stop(&mut self, commons: &mut Commons<G>, next_start: Duration) {
         self.next_start = next_start;
-        let Some((account, mut run)) = self.account().zip(self.run.take()) else { return };
+        let Some((mut account, mut run)) = self.account().zip(self.run.take()) else { return };
         commons.crowd.network.unplug(self.address);
-        commons.ended.push(Account {
-            totals: Totals { players: 0, entities: 0, ghosts: 0, ..account.totals },
-            ..account
-        });
+        (account.totals.players, account.totals.entities, account.totals.ghosts) = (0, 0, 0);
+        commons.ended.push(account);
         if let Err(failure) = run.ledger.finish() {
             commons.first_failure.get_or_insert(failure.to_string());
         }

@@ -1,0 +1,204 @@
+//! Nodes of the real binary with a real etcd, on loopback. `scripts/mesh-drill.sh` has the crashes and the cuts.
+#![cfg(feature = "etcd")]
+
+use std::fs::File;
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use tickmesh_mesh::{EtcdConfig, Registry};
+
+use crate::admin::browser::Browser;
+use crate::admin::{Admin, have};
+use crate::support::{Home, Process, assert_verified, count, until};
+
+const WORLD: &str = "--workload battle --players 40 --state-dir state";
+
+struct Etcd {
+    child: Child,
+    url: String,
+    arguments: String,
+}
+
+fn command(home: &Home, line: &str) -> Command {
+    let mut words = line.split_whitespace();
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words).current_dir(home.path("")).stdin(Stdio::null());
+    command
+}
+
+fn run(home: &Home, line: &str) {
+    let output =
+        command(home, line).output().unwrap_or_else(|error| panic!("{line}: {error}; run `make test`"));
+    assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
+}
+
+impl Etcd {
+    fn start(home: &Home, scheme: &str, flags: &str) -> Self {
+        let listeners = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+        let [clients, peers] = listeners.map(|listener| listener.local_addr().unwrap());
+        let (url, peers) = (format!("{scheme}://{clients}"), format!("http://{peers}"));
+        let arguments = format!(
+            "--data-dir etcd --listen-client-urls {url} --advertise-client-urls {url} --listen-peer-urls {peers} \
+             --initial-advertise-peer-urls {peers} --initial-cluster default={peers} --heartbeat-interval 20 \
+             --election-timeout 100 {flags}"
+        );
+        Self { child: Self::spawn(home, &url, &arguments), url, arguments }
+    }
+
+    fn spawn(home: &Home, url: &str, arguments: &str) -> Child {
+        let log = File::create(home.path("etcd.log")).unwrap();
+        let child = command(home, &format!("etcd {arguments}")).stdout(Stdio::null()).stderr(log).spawn();
+        let (child, address) =
+            (child.expect("etcd is missing: run `make test`"), url.split("//").nth(1).unwrap());
+        until("etcd to listen", || TcpStream::connect(address).ok());
+        child
+    }
+
+    fn restart_after(&mut self, home: &Home, outage: Duration) {
+        self.child.kill().unwrap();
+        self.child.wait().unwrap();
+        std::thread::sleep(outage);
+        self.child = Self::spawn(home, &self.url, &self.arguments);
+    }
+
+    fn node(&self, home: &Home, name: &str, flags: &str) -> (Process, SocketAddr) {
+        home.serve(&format!("--etcd {} --node-name {name} {WORLD} {flags}", self.url))
+    }
+}
+
+impl Drop for Etcd {
+    fn drop(&mut self) {
+        _ = self.child.kill();
+        _ = self.child.wait();
+    }
+}
+
+#[test]
+fn two_nodes_play_through_an_outage_of_etcd_and_a_drain_and_each_recording_verifies_alone() {
+    let home = Home::new();
+    let mut etcd = Etcd::start(&home, "http", "");
+    let (mut first, address) =
+        etcd.node(&home, "first", "--record first.tmrec --checkpoint-every 2 --lease 20");
+    let (mut second, _) =
+        etcd.node(&home, "second", "--record second.tmrec --workers 2 --admin 0 --lease 20");
+    first.await_line("the world is shared among 2");
+    let mut bots = home.start(&format!("loadgen --server {address} --players 40 --duration 100 --json"));
+    bots.await_line("40 bots playing");
+    let admin = Admin::of(&home, &mut second);
+    if have("chromium") {
+        let mut page = Browser::open(&home, &format!("http://{}/", admin.address));
+        page.await_truth("/first.*up.*second.*this node/.test(nodes.textContent) && !mesh.hidden");
+        page.await_truth("document.getElementById('nodes-note').textContent.startsWith('40 players in all')");
+    }
+
+    etcd.restart_after(&home, Duration::from_secs(1));
+    first.await_line("warning: mesh: etcd at");
+    first.await_line("mesh: that is over");
+    let first = first.stop().json(0);
+    assert_eq!((&first["drained"], count(&first["players"])), (&true.into(), 0), "{first}");
+    second.await_line("first has been restored");
+    let (bots, second) = (bots.stop().json(0), second.stop().json(0));
+    assert_verified(&bots, 40);
+    assert!(count(&bots["crossings"]) >= 40 && count(&first["node_handoffs"]) >= 40, "{bots}");
+    assert_eq!(
+        [&bots["returns"], &second["entities_restored"], &second["counters"]["joins"]],
+        [0; 3],
+        "{second}"
+    );
+    for (name, summary) in [("first", first), ("second", second)] {
+        let replay = home.run(&format!("replay verify {name}.tmrec --workers 5 --json")).json(0);
+        assert_eq!(replay["world_hash"], summary["world_hash"]);
+    }
+
+    // The last node's world waits on the disk for the next.
+    let (mut third, _) = etcd.node(&home, "third", "");
+    third.await_line("second has been restored");
+    assert!(count(&third.stop().json(0)["entities_restored"]) > 0);
+    assert_eq!(std::fs::read_dir(home.path("state")).unwrap().count(), 1);
+}
+
+#[test]
+fn a_node_that_does_not_fit_is_refused_by_name() {
+    let home = Home::new();
+    let etcd = Etcd::start(&home, "http", "");
+    let (_first, _) = etcd.node(&home, "first", "");
+    home.run("keygen --key-file other.key").output();
+    let try_with = |flags: &str| home.run(&format!("serve --listen 127.0.0.1:0 --etcd {} {flags}", etcd.url));
+    try_with("--game market --state-dir state")
+        .refuses(2, &["its game is arena, and this node's market", "its schema is"]);
+    try_with(&format!("{WORLD} --tick-hz 30")).refuses(2, &["its --tick-hz is 60, and this node's 30"]);
+    try_with(&format!("{WORLD} --key-file other.key")).refuses(2, &["key fingerprint"]);
+    try_with("--workload battle --players 40 --state-dir elsewhere").refuses(2, &["that all nodes share"]);
+    try_with("").refuses(2, &["--etcd needs --state-dir"]);
+
+    let mut registry = tickmesh_mesh::Etcd::new(EtcdConfig {
+        endpoints: vec![etcd.url.clone()],
+        name: "world".into(),
+        ..Default::default()
+    })
+    .unwrap();
+    until("a charter from a later release", || {
+        let listing = registry.read().unwrap();
+        let charter = String::from_utf8(listing.charter?)
+            .unwrap()
+            .replace(r#""wire_version":1"#, r#""wire_version":2"#);
+        registry
+            .amend(*listing.reports.keys().next()?, listing.revision, charter.as_bytes())
+            .unwrap()
+            .then_some(())
+    });
+    try_with(WORLD).refuses(2, &["its wire version is 2, and this node's 1"]);
+}
+
+#[test]
+fn etcd_takes_no_amendment_from_a_node_whose_lease_has_ended_or_whose_reading_is_old() {
+    let home = Home::new();
+    let etcd = Etcd::start(&home, "http", "");
+    let endpoints = vec![
+        format!("http://{}", TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap()),
+        etcd.url.clone(),
+    ];
+    let mut registry =
+        tickmesh_mesh::Etcd::new(EtcdConfig { endpoints, name: "a".into(), ..Default::default() }).unwrap();
+    let node = until("the second endpoint to answer", || registry.grant(Duration::from_secs(60)).ok());
+    registry.report(node, b"{}").unwrap();
+    assert_eq!([b"1", b"2"].map(|charter| registry.amend(node, 0, charter)), [Ok(true), Ok(false)]);
+    let listing = registry.read().unwrap();
+    assert_eq!(
+        (listing.charter.as_deref(), listing.reports.len(), registry.renew(node)),
+        (Some(&b"1"[..]), 1, Ok(true))
+    );
+    registry.revoke(node).unwrap();
+    assert_eq!([registry.renew(node), registry.amend(node, listing.revision, b"3")], [Ok(false), Ok(false)]);
+    assert!(registry.read().unwrap().reports.is_empty());
+}
+
+#[test]
+fn a_node_reaches_etcd_by_tls_with_a_certificate_and_a_password() {
+    let home = Home::new();
+    let new_key = "openssl req -x509 -days 1 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256";
+    run(&home, &format!("{new_key} -keyout ca.key -out ca.pem -subj /O=authority"));
+    let signed =
+        "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1";
+    run(&home, &format!("{new_key} -keyout own.key -out own.pem -subj /O=test {signed}"));
+    let etcd = Etcd::start(
+        &home,
+        "https",
+        "--cert-file own.pem --key-file own.key --trusted-ca-file ca.pem --client-cert-auth --bcrypt-cost 4",
+    );
+    for line in ["user add root:secret", "user grant-role root root", "auth enable"] {
+        run(
+            &home,
+            &format!("etcdctl --endpoints {} --cacert ca.pem --cert own.pem --key own.key {line}", etcd.url),
+        );
+    }
+    let tls = "--etcd-ca-file ca.pem --etcd-cert-file own.pem --etcd-key-file own.key --etcd-user root --etcd-password-file password";
+    home.write("password", "guess\n");
+    home.run(&format!("serve --listen 127.0.0.1:0 --etcd {} {WORLD} {tls}", etcd.url))
+        .refuses(2, &["authentication failed"]);
+    home.write("password", "\u{feff}secret\r\n");
+    let (node, address) = etcd.node(&home, "only", tls);
+    home.play(address, 5, "--duration 0.5");
+    node.stop().json(0);
+}
