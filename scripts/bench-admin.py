@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures what scraping and an open live page cost the workers, and fails if that is 2% or more.
+"""Measures what scraping and an open live page cost the workers, and fails unless that is shown to be under 2%.
 
 Two runs differ by more than that, so one run is watched and left alone by turns. In a watched turn this makes the
 page's requests at the page's rates, and scrapes once a second. A browser would measure the sharing of cores instead.
@@ -9,6 +9,7 @@ import argparse
 import http.client
 import math
 import os
+import random
 import statistics
 import subprocess
 import sys
@@ -20,7 +21,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-TURN_S = 2.0
+# Short, since the machine's speed wanders from second to second.
+TURN_S = 0.5
 PERIODS_S = {"/api/v1/map": 0.25, "/api/v1/status": 0.5, "/api/v1/clients?sort=ping&limit=50": 2.0, "/metrics": 1.0}
 LIMIT_PERCENT = 2.0
 
@@ -51,17 +53,18 @@ def total(metrics: str, name: str, label: str = "") -> float:
     return sum(float(line.rsplit(" ", 1)[1]) for line in lines)
 
 
-def poll(address: str, path: str) -> None:
-    began = time.monotonic()
-    for count in range(round(TURN_S / PERIODS_S[path])):
-        time.sleep(max(0.0, began + count * PERIODS_S[path] - time.monotonic()))
+def poll(address: str, path: str, pair: int) -> None:
+    """Makes the requests that fall due in this turn, as if the watched turns had no gaps between them."""
+    began, period = time.monotonic(), PERIODS_S[path]
+    for count in range(math.ceil(pair * TURN_S / period), math.ceil((pair + 1) * TURN_S / period)):
+        time.sleep(max(0.0, began + count * period - pair * TURN_S - time.monotonic()))
         get(address, path)
 
 
-def turn(address: str, players: int, is_watched: bool) -> Cost:
+def turn(address: str, players: int, pair: int, is_watched: bool) -> Cost:
     before, end = get(address, "/metrics"), time.monotonic() + TURN_S
     with ThreadPoolExecutor(len(PERIODS_S)) as pool:
-        list(pool.map(lambda path: poll(address, path), PERIODS_S if is_watched else []))
+        list(pool.map(lambda path: poll(address, path, pair), PERIODS_S if is_watched else []))
     time.sleep(max(0.0, end - time.monotonic()))
     after = get(address, "/metrics")
 
@@ -75,27 +78,29 @@ def turn(address: str, players: int, is_watched: bool) -> Cost:
 
 
 def measure(address: str, players: int, pairs: int) -> list[tuple[Cost, Cost]]:
-    """Pairs of turns, alone and watched. They take turns to go first, so that a drift cancels."""
+    """Pairs of turns, alone and watched. Their order is random, so that no drift or rhythm favours one."""
     time.sleep(8)
     results = []
     for pair in range(pairs):
-        costs = {is_watched: turn(address, players, is_watched) for is_watched in (pair % 2 == 1, pair % 2 == 0)}
+        order = random.sample([False, True], 2)
+        costs = {is_watched: turn(address, players, pair, is_watched) for is_watched in order}
         results.append((costs[False], costs[True]))
     return results
 
 
 def report(name: str, alone: list[float], watched: list[float], whole: float) -> float:
+    """Prints a row, and returns the upper end of its interval."""
     extra = [100 * (more - less) / whole for less, more in zip(alone, watched, strict=True)]
     mean, margin = statistics.mean(extra), 2 * statistics.stdev(extra) / math.sqrt(len(extra))
     print(f"| {name} | {statistics.mean(alone):,.0f} | {statistics.mean(watched):,.0f} | {mean:+.2f}% ± {margin:.2f} |")
-    return mean
+    return mean + margin
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", type=Path, default=ROOT / "target/release/tickmesh")
-    parser.add_argument("--players", type=int, default=5_000)
-    parser.add_argument("--pairs", type=int, default=45, choices=range(2, 1_000), metavar="N")
+    parser.add_argument("--players", type=int, default=2_000)
+    parser.add_argument("--pairs", type=int, default=200, choices=range(2, 1_000), metavar="N")
     options = parser.parse_args()
     flags = f"bench --workload field --players {options.players} --shed-overload false --admin 0"
     command = [options.binary.resolve(), *flags.split(), f"--duration={3 * TURN_S * options.pairs + 30}"]
@@ -120,10 +125,10 @@ def main() -> None:
             server.terminate()
     whole = statistics.mean(cost.busy for cost in alone)
     print("| µs a tick | alone | watched | added, of all worker time, ± two standard errors |\n|---|---|---|---|")
-    added = report("all phases", [it.busy for it in alone], [it.busy for it in watched], whole)
+    most = report("all phases", [it.busy for it in alone], [it.busy for it in watched], whole)
     report("exchange, with errands", [it.exchange for it in alone], [it.exchange for it in watched], whole)
-    if added >= LIMIT_PERCENT:
-        sys.exit(f"watching costs {LIMIT_PERCENT}% or more")
+    if most >= LIMIT_PERCENT:
+        sys.exit(f"watching may cost {LIMIT_PERCENT}% or more: narrow the interval with more --pairs, or a quieter machine")
 
 
 if __name__ == "__main__":
