@@ -67,12 +67,15 @@ def ratio(ours: float | None, theirs: float | None) -> str:
     return "–" if ours is None or theirs is None else f"{ours / theirs:.1f}×"
 
 
+def held(case: Case) -> str:
+    return f"{sum(run['holds'] for run in case.runs)} of {len(case.runs)}"
+
+
 def load_row(case: Case) -> list[str]:
-    held = sum(run["holds"] for run in case.runs)
     return [
         case.name,
         count(case.of("players")),
-        f"{held} of {len(case.runs)}",
+        held(case),
         count(case.per_core()),
         f"{case.of('tick_p99_ms'):.1f}",
         count(case.of("bytes_per_client_s")),
@@ -94,11 +97,11 @@ def busiest_per_s(run: Result) -> float:
 
 def load_cases(binary: str, seconds: str) -> list[Case]:
     loads = [
-        ("dpdk", {"field": 2000, "swerve": 2000, "battle": 1500, "town": 1500, "crowd": 500}),
+        ("dpdk", {"field": 4000, "swerve": 4000, "battle": 3500, "town": 3500, "crowd": 1500}),
         ("socket", {"field": 1000, "swerve": 1000, "battle": 1000, "town": 1000, "crowd": 400}),
     ]
     shapes = [(io, *load, wan) for io, workloads in loads for load in workloads.items() for wan in [False, True]]
-    shapes[1:1] = [("dpdk", "field", 4000, False), ("dpdk", "field", 8000, False)]
+    shapes[1:1] = [("dpdk", "field", 8000, False)]
     cases = []
     for io, workload, players, wan in shapes:
         flags = ["--io", io, "--workload", workload, "--players", str(players), "--duration", seconds, *["--wan"] * wan]
@@ -135,6 +138,23 @@ def memory_per_player(binary: str, players: int = 4000) -> float:
     return 1024 * int(re.findall(r"VmHWM:\s+(\d+)", status)[0]) / players
 
 
+def checkpoints(binary: str) -> Result:
+    """One run in a world of 100,000 entities, with a checkpoint every 2 s."""
+    with tempfile.TemporaryDirectory() as folder:
+        world = ["--workload", "town", "--world-players", "20000", "--players", "500", "--duration", "8"]
+        case = Case("checkpoints", [binary, "bench", "--json", *world, "--checkpoint-every", "2", "--state-dir", folder])
+        case.run()
+    return case.runs[0]
+
+
+def rollback_ms() -> str:
+    """Criterion's estimates, by the name of each way to restore."""
+    command = ["cargo", "bench", "-q", "-p", "tickmesh-rooms", "--bench", "rollback"]
+    printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    estimates = re.findall(r"^\S*?([^/\n]+?)\s+time:\s+\[\S+ \S+ (\S+ \S+)", printed, re.MULTILINE)
+    return "; ".join(f"{name}: {time}" for name, time in estimates)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", default="target/release/tickmesh")
@@ -149,10 +169,13 @@ def main() -> None:
     # At 40 m/s the last bots reach the corner 20 s after they set out at 5 s. This is 10 s later.
     corner = simulation(binary, "corner", 2000, 16, "--warm-up", "35", "--ticks", "2280")
     bare = Case("bare loop", ["cargo", "bench", "-q", "-p", "tickmesh-pmd", "--features", "dpdk", "--bench", "bare_loop"])
+    relay = Case("rooms", [binary, "bench", "--json", "--game", "duel", "--mode", "rollback", "--players", "4000", "--duration", options.seconds])
+    saves = []
     for number in range(options.rounds):
         print(f"round {number + 1} of {options.rounds}", file=sys.stderr)
-        for case in [*loads, *peers, small, large, spread, corner, bare]:
+        for case in [*loads, *peers, small, large, spread, corner, bare, relay]:
             case.run()
+        saves.append(checkpoints(binary))
 
     table(["run", "players", "holds", "players per core", "tick p99, ms", "bytes/s", *PHASES], map(load_row, loads))
     ours = loads[0].per_core()
@@ -170,6 +193,13 @@ def main() -> None:
         ["busiest of 16 workers against the mean, after the migration to a corner", f"{imbalance:.2f}×"],
         ["memory per `field` player: the whole process at 4,000, on sockets", f"{memory_per_player(binary) / 1000:.1f} kB"],
         ["bare loop on `net_null`, and `dpdk-testpmd`", f"{bare.of('tickmesh_mpps'):.1f} and {testpmd} Mpps"],
+        ["2,000 two-player rollback rooms on one DPDK worker", f"{held(relay)} hold, at {relay.of('busy_s_per_s'):.0%} of a core"],
+        ["rolling 1,000 entities back by 8 ticks", rollback_ms()],
+        [
+            f"checkpoints of {saves[0]['checkpoint_entities']:,} entities: the longest, and ticks missed",
+            f"{max(run['checkpoint_max_ms'] for run in saves):.1f} ms; {sum(run['checkpoint_overruns'] for run in saves)} "
+            f"in {sum(run['checkpoints'] for run in saves)}",
+        ],
     ]
     table(["figure", "measured"], figures)
 

@@ -35,6 +35,12 @@ struct VirtualClock {
     work: Box<dyn Fn() -> Duration>,
 }
 
+impl VirtualClock {
+    fn at(base: Duration) -> Self {
+        Self { base, work: Box::new(Duration::default) }
+    }
+}
+
 impl Clock for VirtualClock {
     fn now(&self) -> Duration {
         self.base + (self.work)()
@@ -72,7 +78,7 @@ impl<G: Game> Simulation<G> {
         let node = Node::new(rules, settings, &access, ports)?;
         Ok(Self {
             crowd,
-            clock: VirtualClock { base: Duration::ZERO, work: Box::new(Duration::default) },
+            clock: VirtualClock::at(Duration::ZERO),
             workers: node.workers,
             worker_cpu: vec![Duration::ZERO; workers],
             next_due: Duration::ZERO,

@@ -109,7 +109,7 @@ impl<G: Game> Client<G> {
             (Ok(Incoming::Welcome(bytes)), None) => self.begin_play(now, bytes),
             (Ok(Incoming::KeepAlive | Incoming::Welcome(_)), Some(play)) => play.note_keep_alive(),
             (Ok(Incoming::Farewell { .. } | Incoming::Disconnect), _)
-                if self.passage.as_ref().is_some_and(|passage| passage.has_parted) => {}
+                if self.passage.as_mut().is_some_and(|passage| passage.expects_goodbye()) => {}
             (Ok(Incoming::Farewell { reason, text }), _) => {
                 self.ended = Some(Ended::Farewell { reason, text: text.to_owned() })
             }

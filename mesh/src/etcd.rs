@@ -73,7 +73,8 @@ impl Etcd {
         if config.endpoints.is_empty() {
             return Err("no etcd endpoint is given".to_owned());
         }
-        let mut tls = TlsConfig::builder();
+        let mut tls = TlsConfig::builder()
+            .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into());
         if let Some(pem) = &config.authorities {
             tls = tls.root_certs(RootCerts::new_with_certs(&certificates(pem, "etcd's authority")?));
         }

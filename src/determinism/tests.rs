@@ -90,6 +90,7 @@ fn the_bots_give_every_kind_of_command_and_varied_rewinds() {
                 Action::Leave => counts[1] += 1,
                 Action::Message(_) => counts[2] += 1,
                 Action::Backlogged(_) => counts[3] += 1,
+                _ => panic!("a lone node has no such command"),
             }
         }
         world.step(commands).unwrap();

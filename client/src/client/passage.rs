@@ -49,7 +49,7 @@ pub struct Passage {
     lifeboat: Option<ConnectToken>,
     next: Option<Next>,
     /// Whether the present node has sent the avatar on.
-    pub has_parted: bool,
+    has_parted: bool,
     /// The last node, until its last message is in.
     former: Option<Link>,
     /// Links that are done with, each with the disconnects still to send.
@@ -68,6 +68,12 @@ impl Passage {
     /// Whether the client has hope of another node, should its own time out.
     pub fn is_under_way(&self) -> bool {
         self.is_returning() || (self.has_parted && self.next.is_some())
+    }
+
+    /// Takes the present node's goodbye. Returns whether that is because the avatar has gone to another.
+    pub fn expects_goodbye(&mut self) -> bool {
+        self.has_parted |= self.is_returning();
+        self.has_parted
     }
 
     pub fn holds_messages(&self) -> bool {
@@ -254,12 +260,14 @@ impl<G: Game> Client<G> {
         let is_alive =
             |next: &Next| matches!(&next.way, Way::Linked(link) if now < link.last_heard() + SILENCE);
         let is_expected = passage.has_parted && passage.next.as_ref().is_some_and(is_alive);
-        if self.ended.is_some() || (passage.is_returning() && !should_return) {
+        // The avatar may just have come to the next node, where a disconnect would make it leave.
+        if self.ended.is_some() {
             passage.turn_back();
-        } else if let Some(token) =
-            passage.lifeboat.as_ref().filter(|_| should_return && !is_expected && !passage.is_returning())
-        {
-            passage.set_out(now, token.clone(), self.seed, None);
+        } else if passage.is_returning() {
+            passage.next.take_if(|_| silence >= PATIENCE || !(should_return || passage.has_parted));
+        } else if let Some(token) = passage.lifeboat.clone().filter(|_| should_return && !is_expected) {
+            passage.next = None;
+            passage.set_out(now, token, self.seed, None);
         }
         passage.release(link);
         Some(())

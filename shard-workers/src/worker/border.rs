@@ -239,6 +239,7 @@ impl<G: Game, P: Port> Worker<G, P> {
             let record = store.record(slot);
             match (frontier.destination(record.state.position(), border.open), self.roster.at(slot)) {
                 (Ok(None), _) => {}
+                _ if border.departing.contains_key(&record.id) => {}
                 (Ok(Some(node)), Some(index)) => self.invite(border, clock, index, node),
                 (Ok(Some(_)), None) if border.departing.len() >= DEPARTURES_PER_TICK => {
                     border.review_in = Some(0)

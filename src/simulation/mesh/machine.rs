@@ -8,31 +8,19 @@ use std::time::Duration;
 use tickmesh_mesh::{Application, JoinError, NodeId, Steward, Vault};
 use tickmesh_pmd::cpu;
 use tickmesh_pmd::sim::{Direction, SimPort};
-use tickmesh_shard_workers::{Activity, Clock, Node, Totals, Worker};
+use tickmesh_shard_workers::{Activity, Node, Totals, Worker};
 use tickmesh_sim::Game;
 use tickmesh_sim::engine::{Record, Traveller};
 
 use super::Commons;
 use crate::ledger::Ledger;
 use crate::mesh::estate_of;
-use crate::simulation::UNIX_EPOCH;
+use crate::simulation::{UNIX_EPOCH, VirtualClock};
 
 /// How often a node's log reaches its disk, as a real one's does.
 const SYNC_PERIOD: Duration = Duration::from_millis(250);
 const JOIN_PERIOD: Duration = Duration::from_millis(100);
 const RESTART_DELAY: Duration = Duration::from_secs(1);
-
-struct StillClock(Duration);
-
-impl Clock for StillClock {
-    fn now(&self) -> Duration {
-        self.0
-    }
-
-    fn unix_seconds(&self) -> u64 {
-        UNIX_EPOCH + self.0.as_secs()
-    }
-}
 
 /// What each run of a node would leave if it died now.
 pub struct Disks<G: Game>(BTreeMap<NodeId, Vec<Traveller<G::Entity>>>);
@@ -227,13 +215,14 @@ impl<G: Game> Machine<G> {
 impl<G: Game> Run<G> {
     /// Polls the workers in turn until all are idle. Returns when the next tick is due.
     fn settle(&mut self, now: Duration) -> Duration {
+        let clock = VirtualClock::at(now);
         loop {
             let (mut is_settled, mut next_due) = (true, Duration::MAX);
             for (worker, spent) in self.workers.iter_mut().zip(&mut self.worker_cpu) {
                 let (began, mut activity) = (cpu::thread_time(), Activity::Busy);
                 let mut polls = 0;
                 while activity == Activity::Busy {
-                    (activity, polls) = (worker.poll(&StillClock(now)), polls + 1);
+                    (activity, polls) = (worker.poll(&clock), polls + 1);
                 }
                 if polls > 1 {
                     (*spent, is_settled) = (*spent + cpu::thread_time() - began, false);

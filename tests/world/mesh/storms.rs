@@ -151,7 +151,7 @@ impl Storm {
 }
 
 fn for_seeds(seeds: Range<u64>, test: impl Fn(&mut Storm)) {
-    let only = std::env::var("TICKMESH_SEED").ok().map(|seed| seed.parse().unwrap());
+    let only = std::env::var("TICKMESH_SEED").ok().map(|seed| seed.parse::<u64>().unwrap());
     for seed in seeds.filter(|&seed| only.is_none_or(|only| seed == only)) {
         println!("TICKMESH_SEED={seed}");
         test(&mut Storm::gather(seed));
