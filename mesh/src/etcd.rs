@@ -73,8 +73,9 @@ impl Etcd {
         if config.endpoints.is_empty() {
             return Err("no etcd endpoint is given".to_owned());
         }
-        let mut tls = TlsConfig::builder()
-            .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into());
+        #[allow(deprecated, reason = "it lacks post-quantum key exchange, and the other provider is a second C library")]
+        let provider = rustls::crypto::ring::default_provider();
+        let mut tls = TlsConfig::builder().unversioned_rustls_crypto_provider(provider.into());
         if let Some(pem) = &config.authorities {
             tls = tls.root_certs(RootCerts::new_with_certs(&certificates(pem, "etcd's authority")?));
         }

@@ -56,6 +56,7 @@ pub(super) fn action<G: Game>(action: &Action<G>) -> String {
         Action::Vanish => "end of the proxy".to_owned(),
         Action::Arrive(traveller) => format!("arrival of {}", show(&traveller.state)),
         Action::Depart => "departure".to_owned(),
+        Action::Release => "word of its arrival elsewhere".to_owned(),
         Action::Deliver(envelope, false) => {
             format!("effect {} from {}", show(&envelope.effect), envelope.source)
         }

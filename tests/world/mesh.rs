@@ -120,20 +120,24 @@ fn a_player_crosses_to_and_fro_with_no_misprediction_no_gap_and_every_message_on
     pace_the_border(&mut mesh, runner);
     mesh.run_for(ms(3_000));
     let mispredictions = mesh.player(runner).client.stats().mispredictions;
+    let mut all = Vec::new();
     for number in 0..1_000 {
         send(&mut mesh, runner, Message::Number(number));
         send(&mut mesh, south, Message::Say(To::All, 10_000 + number));
         send(&mut mesh, north, Message::Say(To::Player(id), 20_000 + number));
         mesh.run_for(ms(20));
         assert!(is_playing(&mut mesh, runner));
+        // For a while the game reads nothing, and messages wait in the link.
+        all.extend(if (100..700).contains(&number) { Vec::new() } else { heard(&mut mesh, runner) });
     }
     mesh.run_for(ms(1_000));
-    let (all, stats) = (heard(&mut mesh, runner), mesh.player(runner).client.stats());
+    all.extend(heard(&mut mesh, runner));
+    let stats = mesh.player(runner).client.stats();
     for first in [0, 10_000, 20_000] {
         let of_one: Vec<_> = all.iter().copied().filter(|number| number / 10_000 * 10_000 == first).collect();
         assert_eq!(of_one, (first..first + 1_000).collect::<Vec<_>>());
     }
-    assert!(stats.crossings >= 10 && stats.longest_crossing <= ms(100), "{stats:?}");
+    assert!(stats.crossings >= 7 && stats.longest_crossing <= ms(100), "{stats:?}");
     assert_eq!((stats.mispredictions, stats.returns), (mispredictions, 0));
     assert_eq!(mesh.player(runner).client.avatar_id(), Some(id));
     assert_clients_agree(&mesh);

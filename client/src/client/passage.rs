@@ -128,7 +128,6 @@ impl<G: Game> Client<G> {
         self.link.as_ref().is_some_and(|link| link.remote() != from || link.timed_out(now))
     }
 
-    #[cold]
     pub(super) fn follow_directions(&mut self, now: Duration) {
         let (Some(play), Some(link)) = (&mut self.play, &mut self.link) else { return };
         let passage = self.passage.get_or_insert_default();
@@ -251,8 +250,12 @@ impl<G: Game> Client<G> {
             Way::Linked(link) => link.timed_out(now),
         };
         passage.next.take_if(has_failed);
-        if passage.former.take_if(|former| now >= former.last_heard() + SILENCE).is_some() {
-            play.awaits_messages = false;
+        if let Some(former) = &mut passage.former {
+            // The game may have made room for messages that came long ago.
+            play.take_messages(now.as_secs_f64(), former, &mut self.stats);
+            if now >= former.last_heard() + SILENCE && !former.has_mail() && play.directions.is_empty() {
+                (passage.former, play.awaits_messages) = (None, false);
+            }
         }
         let silence = now.saturating_sub(link.last_heard());
         let should_return = (SILENCE.min(link.timeout().unwrap_or(SILENCE))..PATIENCE).contains(&silence);
@@ -269,7 +272,7 @@ impl<G: Game> Client<G> {
             passage.next = None;
             passage.set_out(now, token, self.seed, None);
         }
-        passage.release(link);
+        self.follow_directions(now);
         Some(())
     }
 

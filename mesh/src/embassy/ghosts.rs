@@ -228,6 +228,7 @@ impl<G: Game> Embassy<G> {
                 match news {
                     _ if ghosts.source(id) != Some((generation, node)) => {}
                     GhostNews::Passed => ghosts.let_fade(id, generation, self.now),
+                    _ if self.whereabouts.is_sending(id) => ghosts.let_fade(id, generation, self.now),
                     _ => self.remove_proxy(id),
                 }
                 return Ok(());
@@ -259,7 +260,7 @@ impl<G: Game> Embassy<G> {
                 continue;
             };
             // Should this node die, its log must hold an entity that has not arrived.
-            if let Some(Place::Sending(_)) = self.whereabouts.place(id) {
+            if self.whereabouts.is_sending(id) {
                 self.ghosts.let_fade(id, generation, self.now);
             } else {
                 self.remove_proxy(id);

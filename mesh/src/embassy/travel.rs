@@ -2,7 +2,7 @@
 
 use tickmesh_shard_workers::abroad::{Order, Passage};
 use tickmesh_sim::Game;
-use tickmesh_sim::engine::{Owner, Traveller};
+use tickmesh_sim::engine::{Action, Command, Owner, Traveller};
 
 use super::Embassy;
 use super::item::{Arrival, Item};
@@ -54,7 +54,9 @@ impl<G: Game> Embassy<G> {
 
     /// An entity that left is no longer this node's concern.
     pub(super) fn confirm(&mut self, traveller: &Traveller<G::Entity>) {
-        self.whereabouts.confirm(traveller.id, traveller.generation);
+        if self.whereabouts.confirm(traveller.id, traveller.generation) {
+            self.orders.push(Order::Command(Command { entity: traveller.id, action: Action::Release }));
+        }
         if let Some(client_id) = traveller.client_id {
             self.players.release(self.now, Owner { client_id, avatar: traveller.id });
         }

@@ -48,6 +48,10 @@ impl Whereabouts {
         self.get(id).map(|trace| trace.place)
     }
 
+    pub fn is_sending(&self, id: EntityId) -> bool {
+        matches!(self.place(id), Some(Place::Sending(_)))
+    }
+
     pub fn note(&mut self, id: EntityId, generation: u64, place: Place) {
         let before = self.traces.insert(id, Trace { place, generation, noted: self.clock });
         if before.is_none_or(|trace| trace.noted != self.clock) {
@@ -62,12 +66,15 @@ impl Whereabouts {
     }
 
     /// Notes that the entity is safe with the node that it was sent to, unless there has been news of it since.
-    pub fn confirm(&mut self, id: EntityId, generation: u64) {
+    /// Returns whether it did.
+    pub fn confirm(&mut self, id: EntityId, generation: u64) -> bool {
         if let Some(Trace { place: Place::Sending(node), .. }) =
             self.get(id).filter(|it| it.generation == generation)
         {
             self.note(id, generation, Place::Sent(node));
+            return true;
         }
+        false
     }
 
     pub fn age(&mut self, passed: Duration) {

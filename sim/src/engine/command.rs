@@ -55,6 +55,8 @@ pub enum Action<G: Game> {
     Arrive(Box<Traveller<G::Entity>>),
     /// After this turn the entity is another node's.
     Depart,
+    /// An entity that departed is safe on another node, so its proxy need no longer be kept whole.
+    Release,
     /// An effect from another node. With the flag set, it is the entity's own, undelivered.
     Deliver(Envelope<G::Effect>, bool),
 }
@@ -62,7 +64,7 @@ pub enum Action<G: Game> {
 impl<G: Game> Action<G> {
     /// Whether it is about a proxy. Those all belong to the lead shard.
     pub fn is_import(&self) -> bool {
-        matches!(self, Self::Shadow(..) | Self::Vanish | Self::Arrive(_))
+        matches!(self, Self::Shadow(..) | Self::Vanish | Self::Arrive(_) | Self::Release)
     }
 }
 
@@ -79,6 +81,7 @@ impl<G: Game> Clone for Command<G> {
             Action::Vanish => Action::Vanish,
             Action::Arrive(traveller) => Action::Arrive(traveller.clone()),
             Action::Depart => Action::Depart,
+            Action::Release => Action::Release,
             Action::Deliver(envelope, returned) => Action::Deliver(envelope.clone(), *returned),
         };
         Self { entity: self.entity, action }
@@ -123,6 +126,7 @@ impl<G: Game> Command<G> {
                 traveller.pack(out);
             }
             Action::Depart => out.put(9, 8),
+            Action::Release => out.put(11, 8),
             Action::Deliver(envelope, returned) => {
                 out.put(10, 8);
                 envelope.pack(out);
@@ -149,6 +153,7 @@ impl<G: Game> Command<G> {
             8 => Action::Arrive(Box::new(Traveller::unpack(input)?)),
             9 => Action::Depart,
             10 => Action::Deliver(Envelope::unpack(input)?, input.take_bool()?),
+            11 => Action::Release,
             _ => return Err(Malformed),
         };
         Ok(Self { entity, action })

@@ -134,7 +134,15 @@ impl<G: Game> Shard<G> {
                 continue;
             }
             match (action, slot) {
-                (Action::Shadow(role, state), _) => {
+                (Action::Shadow(_, state), Some(slot)) => {
+                    self.refile(Papers::of(self.past.store.record(slot)), Some(state), tick)
+                }
+                (Action::Release, Some(slot)) => {
+                    let papers = Papers::of(self.past.store.record(slot));
+                    let vitals = Vitals { wake: Tick::NEVER, ..papers.vitals };
+                    self.refile(Papers { custody: Custody::Theirs, vitals, ..papers }, None, tick);
+                }
+                (Action::Shadow(role, state), None) => {
                     let vitals = Vitals { wake: Tick::NEVER, ..Vitals::default() };
                     let papers = Papers { id, role, custody: Custody::Theirs, generation: 0, vitals };
                     self.refile(papers, Some(state), tick);
@@ -165,8 +173,7 @@ impl<G: Game> Shard<G> {
             (Some(slot), state) => {
                 let mut record = store.record(slot).clone();
                 self.entity_hash = self.entity_hash.wrapping_sub(record.hash);
-                if let Some(state) = state.or_else(|| (record.changed != tick).then(|| record.state.clone()))
-                {
+                if let Some(state) = state.or_else(|| (record.changed != tick).then(|| record.state.clone())) {
                     record.change(state, tick);
                 }
                 Papers {

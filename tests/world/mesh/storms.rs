@@ -39,6 +39,9 @@ impl Storm {
         let (nodes, workers) = (2 + random.below(3) as usize, 1 + random.below(3) as usize);
         let mut mesh = unsettled(nodes, workers, seed, ms(LEASE_MS), |_| {});
         mesh.set_step(ms(8));
+        let mut loss = || f64::from(random.below(4)) * 0.03;
+        mesh.network().set_conditions(Conditions { jitter: ms(10), ..link(20, loss()) });
+        mesh.set_node_links(Conditions { jitter: ms(8), duplication: 0.02, ..link(1, loss()) });
         until(&mut mesh, 3_000, "the mesh forms", |mesh| mesh.is_settled());
         let joined = |id| join(&mut mesh, random.below(nodes as u32) as usize, id, "");
         let players = (1..=PLAYERS as u64).map(joined).collect();
@@ -51,10 +54,6 @@ impl Storm {
         }
         // Long enough for all that to be on the disks, and for the lifeboats to have come.
         storm.mesh.run_for(ms(1_200));
-        let mut loss = || f64::from(storm.random.below(4)) * 0.03;
-        storm.mesh.network().set_conditions(Conditions { jitter: ms(10), ..link(20, loss()) });
-        let between = Conditions { jitter: ms(8), duplication: 0.02, ..link(1, loss()) };
-        storm.mesh.set_node_links(between);
         storm
     }
 
