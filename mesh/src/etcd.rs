@@ -73,7 +73,10 @@ impl Etcd {
         if config.endpoints.is_empty() {
             return Err("no etcd endpoint is given".to_owned());
         }
-        #[allow(deprecated, reason = "it lacks post-quantum key exchange, and the other provider is a second C library")]
+        #[allow(
+            deprecated,
+            reason = "it lacks post-quantum key exchange, and the other provider is a second C library"
+        )]
         let provider = rustls::crypto::ring::default_provider();
         let mut tls = TlsConfig::builder().unversioned_rustls_crypto_provider(provider.into());
         if let Some(pem) = &config.authorities {

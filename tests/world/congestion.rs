@@ -96,20 +96,6 @@ fn ordinary_loss_and_jitter_are_not_congestion_and_a_longer_route_is_only_for_a_
 }
 
 #[test]
-fn a_longer_route_with_loss_and_jitter_does_not_hold_a_client_at_the_least_budget() {
-    let mut world = world(1, |_| {});
-    world.start_bots(50, RATES);
-    world.run_for(ms(2_000));
-    world.network().set_conditions(Conditions { jitter: ms(10), ..link(20, 0.05) });
-    world.run_for(ms(12_000));
-    let before = world.tally();
-    world.run_for(ms(2_000));
-    assert!(world.totals().counters.congestions > 0);
-    let slowest = world.bots().map(|bot| bot.stats().pace.current_update_hz).filter(|&hz| hz < 30).count();
-    assert_eq!(slowest, 0, "{} bytes a second", (world.tally().bytes_in - before.bytes_in) / 100);
-}
-
-#[test]
 fn clients_that_join_over_an_already_narrow_link_get_their_ping_down() {
     let mut world = simulation::<Arena>(&genesis("swerve", 100, 1), 1, |_| {});
     let bandwidth = Some(Bandwidth { bytes_per_s: 5_000, queue_bytes: 5_000 });

@@ -208,10 +208,6 @@ impl Congestion {
                 if history.bandwidth.is_finite() { history.bandwidth.midpoint(delivered) } else { delivered };
             self.throttle(estimate, 0.8);
         } else if self.long_pings == 0 && !history.had_queue {
-            // A longer route passes for a narrow link, until it carries more than that could with no more delay.
-            if delivered > 1.5 * history.bandwidth {
-                self.base_ping = self.base_ping.max(ping - QUEUE / 2.0);
-            }
             self.probe(sending, ping);
         }
         self.choose_mode(ping);

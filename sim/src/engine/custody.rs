@@ -173,7 +173,8 @@ impl<G: Game> Shard<G> {
             (Some(slot), state) => {
                 let mut record = store.record(slot).clone();
                 self.entity_hash = self.entity_hash.wrapping_sub(record.hash);
-                if let Some(state) = state.or_else(|| (record.changed != tick).then(|| record.state.clone())) {
+                if let Some(state) = state.or_else(|| (record.changed != tick).then(|| record.state.clone()))
+                {
                     record.change(state, tick);
                 }
                 Papers {
