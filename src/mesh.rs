@@ -1,6 +1,7 @@
 //! `serve` as a node of a mesh: its flags, joining, and the thread that deals with etcd.
 
 mod chronicle;
+pub(crate) mod deed;
 mod options;
 mod vault;
 
@@ -64,6 +65,8 @@ pub(crate) struct Applicant<'a, G> {
     pub access: &'a Access,
     pub listen: SocketAddr,
     pub state_dir: &'a Path,
+    /// Whether the world must exist already.
+    pub resume: bool,
     pub clock: SystemClock,
     pub interrupt: &'a Interrupt,
 }
@@ -72,14 +75,17 @@ impl MeshNode {
     /// Joins, and sets `settings` to start from the mesh's seed and tick.
     pub fn join<G: Game>(
         options: &MeshOptions,
-        Applicant { rules, access, listen, state_dir, clock, interrupt }: Applicant<G>,
+        Applicant { rules, access, listen, state_dir, resume, clock, interrupt }: Applicant<G>,
         settings: &mut Settings,
     ) -> Result<(Self, Membership<G>), Failure> {
         let (application, mut registry) = (options.application(listen, access)?, options.registry()?);
         let (began, mut said) = (clock.now(), String::new());
         let (steward, membership) = loop {
-            let times = (clock.now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
-            match Steward::join(&mut *registry, times, &application, (rules, access), settings) {
+            let outcome = deed::check(state_dir, &mut *registry, resume).and_then(|()| {
+                let times = (clock.now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+                Steward::join(&mut *registry, times, &application, (rules, access), settings)
+            });
+            match outcome {
                 Ok(joined) => break joined,
                 Err(JoinError::Refused(reason)) => return Err(Failure::usage(reason)),
                 Err(JoinError::NotYet(reason))
@@ -97,8 +103,7 @@ impl MeshNode {
         };
         let (id, gauges, charter) = (steward.id(), Arc::clone(steward.gauges()), steward.charter().clone());
         let vault = SharedDirectory::new(state_dir);
-        let (directory, eldest) = (vault.of(id), charter.nodes[0].clone());
-        let eldest_directory = vault.of(eldest.id);
+        let (directory, is_founded, origin_ms) = (vault.of(id), charter.is_founded, charter.origin_ms);
         let chronicle = Chronicle::new(id, &charter, rules.geometry);
         let desk = Desk { charter, has_successor: true, problem: None, wants_drain: false, wants_end: false };
         let desk = Arc::new(Mutex::new(desk));
@@ -108,14 +113,12 @@ impl MeshNode {
             .spawn(move || attend(steward, &mut *registry, vault, &shared, clock))
             .map_err(|error| Failure::new(format!("cannot start a thread: {error}")))?;
         let node = Self { id, directory, gauges, desk, thread: Some(thread), chronicle, asked_to_stop: None };
-        // The eldest may have joined only just before.
-        let exists = |_| eldest_directory.exists() || (std::thread::sleep(STEWARD_PERIOD), false).1;
-        if eldest.id != id && !(0..40).any(exists) {
-            return Err(Failure::usage(format!(
-                "{} is missing, though the node {} is running: --state-dir must be one directory that all nodes share",
-                eldest_directory.display(),
-                eldest.name.escape_debug()
-            )));
+        if is_founded {
+            deed::check_origin(state_dir, origin_ms).map_err(Failure::usage)?;
+        } else {
+            let unwritable =
+                |error| Failure::new(format!("cannot write in {}: {error}", state_dir.display()));
+            deed::write(state_dir, origin_ms).map_err(unwritable)?;
         }
         Ok((node, membership))
     }

@@ -30,7 +30,7 @@ pub(crate) struct StateOptions {
     pub state_dir: Option<PathBuf>,
     /// Fail, in place of starting a new world, if --state-dir holds none
     #[arg(long)]
-    resume: bool,
+    pub resume: bool,
     /// How long after a restart an avatar waits for its player. With 0, avatars also leave when the server stops
     #[arg(long, value_name = "SECONDS", default_value_t = DEFAULT_GRACE_S, value_parser = value_parser!(u32).range(0..=2_592_000))]
     rejoin_grace: u32,
@@ -92,6 +92,9 @@ impl StateOptions {
         let nothing = || Failure::new(format!("--resume was given, and {} holds no world", path.display()));
         if self.resume && !path.exists() {
             return Err(nothing());
+        }
+        if crate::mesh::deed::is_shared(path) {
+            return Err(Failure::usage(format!("{} holds a mesh's world: give --etcd", path.display())));
         }
         let directory = StateDirectory::lock(path).map_err(|error| unusable(path, error))?;
         let saved = read_state::<G>(path).map_err(|error| match error {

@@ -117,9 +117,9 @@ pub struct Charter {
     /// What the nodes agree on.
     pub world: World,
     /// The Unix time of the first tick, in milliseconds.
-    pub(crate) origin_ms: u64,
+    pub origin_ms: u64,
     /// Whether the founder's first tick is on the disk. Until then nobody joins.
-    pub(crate) is_founded: bool,
+    pub is_founded: bool,
     /// In order of admission. The first that is alive amends the charter, and restores the dead.
     pub nodes: Vec<Citizen>,
     pub(crate) ranges: Vec<Range>,

@@ -18,7 +18,7 @@ pub use charter::{Charter, Citizen, World};
 pub use etcd::{Etcd, EtcdConfig};
 pub use registry::{Listing, MemoryRegistry, Registry, RegistryError};
 pub use status::{LinkStatus, Status};
-pub use steward::{Application, Gauges, JoinError, Steward, Vault};
+pub use steward::{Application, Founding, Gauges, JoinError, Steward, Vault};
 pub use tickmesh_shard_workers::abroad::NodeId;
 
 /// The version of the charter, and of all that nodes send each other.

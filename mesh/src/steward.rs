@@ -127,6 +127,33 @@ pub struct Steward<G: Game> {
     failed_fetch: Option<(Duration, String)>,
 }
 
+/// How far the world in a registry has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Founding {
+    /// No node has ever joined.
+    None,
+    /// The first node has yet to save its world.
+    Begun,
+    /// It exists. The Unix time of its first tick, in milliseconds, tells it from any other.
+    Done(u64),
+}
+
+impl Founding {
+    /// Asks the registry.
+    ///
+    /// # Errors
+    /// If it does not answer, or holds what this build cannot read.
+    pub fn read(registry: &mut dyn Registry) -> Result<Self, JoinError> {
+        let Some(bytes) = registry.read()?.charter else { return Ok(Self::None) };
+        let charter = Charter::read(&bytes).map_err(refused)?;
+        Ok(if charter.is_founded { Self::Done(charter.origin_ms) } else { Self::Begun })
+    }
+}
+
+fn refused(reason: String) -> JoinError {
+    JoinError::Refused(format!("the mesh refuses this node: {reason}"))
+}
+
 fn living(listing: &Listing) -> Living {
     listing
         .reports
@@ -396,7 +423,6 @@ fn admit(
     application: &Application,
     unix: Duration,
 ) -> Result<Charter, JoinError> {
-    let refused = |reason: String| JoinError::Refused(format!("the mesh refuses this node: {reason}"));
     let new = |world| Ok(Charter::new(world, unix.as_millis() as u64));
     let Some(bytes) = &listing.charter else { return new(world) };
     let mut charter = Charter::read(bytes).map_err(refused)?;

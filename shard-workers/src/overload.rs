@@ -12,9 +12,6 @@ const CATCH_UP: Duration = Duration::from_millis(500);
 /// A tick that ends this late has kept datagrams waiting for long enough to look like a queue on the way.
 const LATE: Duration = Duration::from_millis(30);
 
-/// Outer rings cost more than they save in a view with fewer moving members than this.
-const WORTH_THINNING: u32 = 160;
-
 /// A worker's time in one tick.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Work {
@@ -75,10 +72,10 @@ impl Governor {
         self.unsteady_ticks > 0
     }
 
-    /// Whether a view should lose its far detail, given how many of its members are `moving`.
+    /// Whether a view should lose its far detail, given whether it `is_crowded`.
     #[inline]
-    pub fn thins(&mut self, moving: impl FnOnce() -> u32) -> bool {
-        let thins = self.is_shedding() && moving() >= WORTH_THINNING;
+    pub fn thins(&mut self, is_crowded: impl FnOnce() -> bool) -> bool {
+        let thins = self.is_shedding() && is_crowded();
         self.has_thinned |= thins;
         thins
     }

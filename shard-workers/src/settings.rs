@@ -82,6 +82,9 @@ pub struct Settings {
     pub takeover: bool,
     /// The most interpolation delay that lag compensation credits a client with.
     pub max_interpolation_ms: u32,
+    /// Under overload, a view with this many moving members loses far detail. In a smaller one, outer rings cost
+    /// more than they save.
+    pub crowded_view: u32,
     /// The largest message that a client may send.
     pub max_message_bytes: usize,
     /// How many times a client whose view has gone wrong is resynced, before it is sent away.
@@ -116,6 +119,7 @@ impl Settings {
             max_clients: genesis.setup.players.max(1),
             takeover: true,
             max_interpolation_ms: 200,
+            crowded_view: 160,
             max_message_bytes: MAX_MESSAGE_BYTES,
             max_desyncs: 3,
             shed_overload: true,

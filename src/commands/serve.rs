@@ -150,8 +150,9 @@ impl ServeArgs {
         let (admin, clock) = (self.admin.bind()?, SystemClock::start());
         let (mut mesh, mut membership) = (None, None);
         if let Some(state_dir) = &plan.shared {
+            let resume = self.state.resume;
             let applicant =
-                Applicant { rules, access: &access, listen: address, state_dir, clock, interrupt };
+                Applicant { rules, access: &access, listen: address, state_dir, resume, clock, interrupt };
             let (node, joined) = MeshNode::join(&self.mesh, applicant, &mut settings)?;
             recovery = self.state.for_node(&node.directory).open::<G>(&self.world, &mut settings)?;
             carrier.find_neighbours(self.mesh.gateway);

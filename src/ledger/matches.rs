@@ -56,7 +56,10 @@ pub(crate) struct Matches<G: Game> {
 impl<G: Game> Matches<G> {
     /// Tries the recording's path at once, so that a wrong one fails before anyone plays.
     pub fn new(rules: &Rules<G>, genesis: &Genesis, filing: Filing) -> Result<Self, Failure> {
-        filing.record.as_deref().map(|path| create::<G>(path, genesis)).transpose()?;
+        if let Some(path) = &filing.record {
+            // Left unfinished, it would be set aside as a crash.
+            create::<G>(path, genesis)?.finish().map_err(|error| unwritable(path, error))?;
+        }
         Ok(Self {
             hashes: Vec::new(),
             hash: None,
@@ -194,6 +197,13 @@ impl<G: Game> Matches<G> {
 }
 
 fn create<G: Game>(path: &Path, genesis: &Genesis) -> Result<Recorder, Failure> {
-    Recorder::create::<G>(path, genesis, cli::VERSION)
-        .map_err(|error| Failure::new(format!("cannot record to {}: {error}", path.display())))
+    let recorder = Recorder::create::<G>(path, genesis, cli::VERSION).map_err(|it| unwritable(path, it))?;
+    if let Some(earlier) = recorder.set_aside() {
+        output::log(&format!("the last recording was cut off, and is kept as {}", earlier.display()));
+    }
+    Ok(recorder)
+}
+
+fn unwritable(path: &Path, error: impl std::fmt::Display) -> Failure {
+    Failure::new(format!("cannot record to {}: {error}", path.display()))
 }

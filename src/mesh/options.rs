@@ -12,6 +12,9 @@ use crate::Failure;
 use crate::config::read_text;
 use crate::device::DeviceOptions;
 
+const DEFAULT_NAME: &str = "world";
+const DEFAULT_LEASE_S: u64 = 8;
+
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Mesh")]
 pub(crate) struct MeshOptions {
@@ -19,7 +22,7 @@ pub(crate) struct MeshOptions {
     #[arg(long, value_name = "URL", value_delimiter = ',', value_parser = parse_url)]
     etcd: Vec<String>,
     /// The mesh's name, so that one etcd can hold several
-    #[arg(long, value_name = "NAME", default_value = "world", value_parser = parse_name)]
+    #[arg(long, value_name = "NAME", default_value = DEFAULT_NAME, value_parser = parse_name)]
     mesh: String,
     /// What logs and the live page call this node [default: its address]
     #[arg(long, value_name = "NAME", value_parser = parse_name)]
@@ -28,7 +31,7 @@ pub(crate) struct MeshOptions {
     #[arg(long, value_name = "IP:PORT")]
     node_address: Option<SocketAddr>,
     /// How long a node plays on without etcd, and so how long the others wait before they restore it
-    #[arg(long, value_name = "SECONDS", default_value_t = 8, value_parser = value_parser!(u64).range(2..=20))]
+    #[arg(long, value_name = "SECONDS", default_value_t = DEFAULT_LEASE_S, value_parser = value_parser!(u64).range(2..=20))]
     lease: u64,
     /// On DPDK, the router to nodes on other networks
     #[arg(long, value_name = "IP")]
@@ -70,10 +73,15 @@ impl MeshOptions {
         state_dir: Option<&'a Path>,
         device: &DeviceOptions,
     ) -> Result<Option<&'a Path>, Failure> {
+        let is_customised = (self.mesh.as_str(), self.lease) != (DEFAULT_NAME, DEFAULT_LEASE_S)
+            || self.node_name.is_some()
+            || self.node_address.is_some();
         let problem = if self.etcd_cert_file.is_some() != self.etcd_key_file.is_some() {
             "--etcd-cert-file and --etcd-key-file go together"
         } else if self.etcd_user.is_some() != self.etcd_password_file.is_some() {
             "--etcd-user and --etcd-password-file go together"
+        } else if self.etcd.is_empty() && is_customised {
+            "--mesh, --node-name, --node-address and --lease are for a node of a mesh: give --etcd too"
         } else if self.etcd.is_empty() {
             return Ok(None);
         } else if state_dir.is_none() {

@@ -46,9 +46,14 @@ fn the_example_config_is_valid_as_it_is_and_with_each_commented_setting_turned_o
     assert!(settings.len() > 10);
     let core = tickmesh_pmd::cpu::available_cores()[0];
     for setting in settings.into_iter().chain([""]) {
-        let device = if setting.starts_with("vlan") { "pci = \"0000:3b:00.0\"" } else { "" };
+        let companions = match setting.split(' ').next() {
+            Some("vlan") => "pci = '0000:3b:00.0'",
+            Some("etcd") => "state_dir = 'world'",
+            Some("node_name") => "state_dir = 'world'\netcd = ['http://127.0.0.1:2379']",
+            _ => "",
+        };
         let setting = setting.replace("cores = [0]", &format!("cores = [{core}]"));
-        home.write("a.toml", format!("{EXAMPLE}\n{setting}\n{device}"));
+        home.write("a.toml", format!("{EXAMPLE}\n{setting}\n{companions}"));
         assert!(home.run("config check a.toml").output().contains(&setting), "{setting}");
     }
 }

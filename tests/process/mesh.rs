@@ -112,10 +112,18 @@ fn two_nodes_play_through_an_outage_of_etcd_and_a_drain_and_each_recording_verif
     }
 
     // The last node's world waits on the disk for the next.
+    let try_with = |flags: &str| home.run(&format!("serve --listen 127.0.0.1:0 --duration 1 {flags}"));
+    let url = &etcd.url;
+    try_with(&format!("--etcd {url} --workload battle --players 40 --state-dir typo"))
+        .refuses(2, &["typo does not hold the world"]);
+    try_with(&format!("--etcd {url} --mesh typo {WORLD}")).refuses(2, &["that etcd does not know"]);
+    try_with(&format!("--etcd {url} --mesh typo --state-dir typo --resume")).refuses(2, &["holds no world"]);
+    try_with(WORLD).refuses(2, &["holds a mesh's world"]);
+    try_with("--node-name third").refuses(2, &["give --etcd too"]);
     let (mut third, _) = etcd.node(&home, "third", "");
     third.await_line("second has been restored");
     assert!(count(&third.stop().json(0)["entities_restored"]) > 0);
-    assert_eq!(std::fs::read_dir(home.path("state")).unwrap().count(), 1);
+    assert_eq!(std::fs::read_dir(home.path("state")).unwrap().count(), 2, "the deed and one node's state");
 }
 
 #[test]

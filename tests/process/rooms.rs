@@ -34,6 +34,7 @@ fn simulate_plays_both_models_the_same_every_time_and_records_each_room() {
         assert_eq!(first["world_hash"], second["world_hash"]);
         assert_eq!(home.run("replay diff a.tmrec b.tmrec --json").json(0)["same"], true);
 
+        assert!(!home.path("a.crashed-1.tmrec").exists());
         let other =
             ["a.2-room-1.tmrec", "a.2-room-2.tmrec"].into_iter().find(|name| home.path(name).exists());
         let hashes = ["a.tmrec", other.unwrap()].map(|file| {

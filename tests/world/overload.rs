@@ -22,7 +22,7 @@ fn observe(world: &mut World) -> (u64, u64, bool) {
 
 #[test]
 fn overload_sheds_far_detail_then_update_rate_then_tick_rate_tells_clients_and_recovers() {
-    let mut world = world(1, |settings| settings.rates.congested_update_hz = None);
+    let mut world = world(1, |it| (it.rates.congested_update_hz, it.crowded_view) = (None, 10));
     world.charge_work(|| WORK.get());
     world.start_bots(200, RATES);
     world.run_for(ms(1_000));

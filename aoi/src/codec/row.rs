@@ -118,7 +118,9 @@ pub fn as_seen<E: State>(state: &E, precision_bits: u32) -> E {
 pub fn audit_term(id: EntityId, state: &impl State, dropped: u32) -> u32 {
     let mut hasher = BitHasher::labelled(id.0);
     for axis in state.position().unwrap_or_default().axes() {
-        hasher.put(coarsen(steps(axis, 0).cast_unsigned(), dropped).cast_unsigned().into(), 32);
+        // Scaled back, or the same digits at another precision would pass.
+        let coarse = coarsen(steps(axis, 0).cast_unsigned(), dropped).cast_unsigned();
+        hasher.put(coarse.wrapping_shl(dropped).into(), 32);
     }
     let mut lanes = [0; MAX_LANES];
     state.write_lanes(&mut lanes);

@@ -80,7 +80,9 @@ pub(super) fn accept(
     }
     let option = if message.kind == SOLICITATION { SOURCE_MAC } else { TARGET_MAC };
     let mac = mac_option(options, option)?.unwrap_or(link.source);
-    if ip.hop_limit != ON_LINK || message.code != 0 || ethernet::is_group(mac) || mac == interface.mac {
+    // The kernel's end of a tap has our MAC, so that alone does not make a frame our own.
+    let is_echo = mac == interface.mac && source == ours;
+    if ip.hop_limit != ON_LINK || message.code != 0 || ethernet::is_group(mac) || is_echo {
         return Err(DropReason::Malformed);
     }
     match message.kind {

@@ -219,8 +219,8 @@ impl<G: Game, P: Port> Worker<G, P> {
         to: NodeId,
         session: Option<ClientIndex>,
     ) {
-        if !border.departing.contains_key(&id) {
-            border.departing.insert(id, (to, session));
+        if let std::collections::btree_map::Entry::Vacant(entry) = border.departing.entry(id) {
+            entry.insert((to, session));
             self.submit(id, Action::Depart);
         }
     }

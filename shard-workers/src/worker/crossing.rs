@@ -60,7 +60,7 @@ impl<G: Game, P: Port> Worker<G, P> {
         let Some((index, passport)) = self.waiting(border, client_id) else { return };
         passport.is_known = is_known;
         if !is_known && passport.purpose != Purpose::Cross {
-            self.stop_waiting(index);
+            self.stop_waiting(index, true);
         }
     }
 
@@ -73,17 +73,18 @@ impl<G: Game, P: Port> Worker<G, P> {
         ))
     }
 
-    /// No avatar is coming. A session from the backend joins anew, unless its client is playing elsewhere.
-    fn stop_waiting(&mut self, index: ClientIndex) {
+    /// No avatar is coming. A session from the backend joins anew, if every node has denied having one.
+    fn stop_waiting(&mut self, index: ClientIndex, is_denied: bool) {
         let Some(session) = self.roster.get_mut(index) else { return };
         let Some(passport) = &mut session.passport else { return };
         let refusal = match (passport.purpose, passport.is_known, passport.join.take()) {
-            (Purpose::Join, false, Some(join)) => {
+            (Purpose::Join, false, Some(join)) if is_denied => {
                 (session.standing, passport.is_cleared) = (Standing::Arriving { join, replaces: None }, true);
                 return self.arriving.push(index);
             }
             (Purpose::Cross, ..) => "the avatar did not come",
             (_, true, _) => "the player is on another node",
+            (Purpose::Join, ..) => "a node does not answer: try again",
             _ => "the avatar is gone",
         };
         self.totals.counters.refused += 1;
@@ -232,7 +233,7 @@ impl<G: Game, P: Port> Worker<G, P> {
             self.totals.counters.timeouts += 1;
             self.end_session(index, None);
         } else if now >= passport.since + patience {
-            self.stop_waiting(index);
+            self.stop_waiting(index, false);
         } else if passport.purpose != Purpose::Cross && now >= passport.next_seek {
             passport.next_seek = now + SEEK_INTERVAL;
             let is_return = passport.purpose == Purpose::Return;

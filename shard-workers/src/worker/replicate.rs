@@ -174,7 +174,7 @@ impl<G: Game, P: Port> Worker<G, P> {
             rings: pacing.uses_rings(
                 self.settings.detail,
                 self.region.shard.rules().game.streaming().detail_rings,
-                self.governor.thins(|| session.view.moving()),
+                self.governor.thins(|| session.view.moving() >= self.settings.crowded_view),
             ),
             slowdown: self.governor.slowdown(),
             last_input: session.intent.inputs.last_applied(),

@@ -83,11 +83,13 @@ impl TryFrom<Config> for client::Config {
     fn try_from(config: Config) -> Outcome<Self> {
         let flag = |name, value| within(name, value, 0, 1).map(|value| value == 1);
         let time = |name, value| within(name, value, 0, 60_000).map(|ms| Duration::from_millis(ms.into()));
+        // A client keeps about a second of each entity's past.
+        let delay = |name, value| within(name, value, 0, 750).map(|ms| Duration::from_millis(ms.into()));
         flag("own_transport", config.own_transport)?;
         let snap_mm = within("snap_distance_mm", config.snap_distance_mm, 0, 32_000_000)?;
         Ok(Self {
             rates: rates(config.bytes_per_s, config.update_hz, config.command_hz)?,
-            interpolation: time("interpolation_ms", config.interpolation_ms)?,
+            interpolation: delay("interpolation_ms", config.interpolation_ms)?,
             extrapolation: time("extrapolation_ms", config.extrapolation_ms)?,
             predict: flag("predict", config.predict)?,
             smoothing: time("smoothing_ms", config.smoothing_ms)?,
@@ -95,7 +97,7 @@ impl TryFrom<Config> for client::Config {
             audit: flag("audit", config.audit)?,
             interpolation_mode: [Interpolation::Off, Interpolation::Fixed, Interpolation::Adaptive]
                 [within("interpolation_mode", config.interpolation_mode, 0, 2)? as usize],
-            max_interpolation: time("max_interpolation_ms", config.max_interpolation_ms)?,
+            max_interpolation: delay("max_interpolation_ms", config.max_interpolation_ms)?,
             check_period: time("check_period_ms", config.check_period_ms)?,
             ..Self::default()
         })
