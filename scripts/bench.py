@@ -187,6 +187,7 @@ def main() -> None:
     efficiency = large.median(cpu_per_s) / 16 / spread.median(busiest_per_s)
     imbalance = corner.median(lambda run: busiest_per_s(run) * 16 / cpu_per_s(run))
     testpmd = "–" if bare.runs[0]["testpmd_mpps"] is None else f"{bare.of('testpmd_mpps'):.1f}"
+    missed, taken = (sum(run[key] for run in saves) for key in ["checkpoint_overruns", "checkpoints"])
     figures = [
         ["cost per player at 20,000 players against 2,000", f"{growth:.2f}×"],
         ["projected efficiency of 16 workers, 20,000 players", f"{efficiency:.0%}"],
@@ -197,8 +198,7 @@ def main() -> None:
         ["rolling 1,000 entities back by 8 ticks", rollback_ms()],
         [
             f"checkpoints of {saves[0]['checkpoint_entities']:,} entities: the longest, and ticks missed",
-            f"{max(run['checkpoint_max_ms'] for run in saves):.1f} ms; {sum(run['checkpoint_overruns'] for run in saves)} "
-            f"in {sum(run['checkpoints'] for run in saves)}",
+            f"{max(run['checkpoint_max_ms'] for run in saves):.1f} ms; {missed} in {taken}",
         ],
     ]
     table(["figure", "measured"], figures)

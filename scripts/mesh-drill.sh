@@ -46,7 +46,7 @@ eventually() {
     done
 }
 
-status() { "$TICKMESH" top --json --admin "198.18.0.$1:40080" --admin-token-file tickmesh-admin.key; }
+status() { "$TICKMESH" top --json --admin "198.18.0.$1:40080" --admin-token-file tickmesh-admin.key | jq .status; }
 
 # Whether, of the nodes $2 and on, each hears the others and has a range, and all have $1 players and avatars.
 is_whole() {
@@ -78,13 +78,15 @@ lay_cables() {
 start_node() {
     local network=(--listen "198.18.0.$1:40000")
     [[ $1 != 1 ]] || network=(--listen 198.18.0.101:40000 --vdev 'net_tap0,iface=game' --mbufs 16383 --workers 2)
+    runs=$((runs + 1))
     : >"node$1.log"
     ip netns exec "node$1" "$TICKMESH" serve --etcd $etcd --lease $lease_s --state-dir state --node-name "node$1" \
-        "${network[@]}" --admin "198.18.0.$1:40080" --workload battle --players 1000 --record "run$((++runs)).tmrec" \
+        "${network[@]}" --admin "198.18.0.$1:40080" --workload battle --players 1000 --record "run$runs.tmrec" \
         --shed-overload false --congested-updaterate 0 --duration 600 --json >"node$1.json" 2>"node$1.log" &
     nodes[$1]=$!
     eventually grep '^serving' "node$1.log"
-    [[ $1 != 1 ]] || ip -n node1 link set game master switch up
+    # Both ends of a tap start with one MAC, and a bridge keeps for itself what is sent to the MAC of a port.
+    [[ $1 != 1 ]] || ip -n node1 link set game address 02:00:00:00:00:01 master switch up
 }
 
 start_bots() {

@@ -18,7 +18,11 @@ export function showNodes(mesh) {
   );
   const links = { self: "this node", up: "up", down: "no answer" };
   tabulate(find("nodes"), mesh.nodes, [
-    ["name", "wide", (node, place) => make("span", "", swatch(nodeColour(place)), make("bdi", "", node.name))],
+    [
+      "name",
+      "wide",
+      (node, place) => make("span", "", swatch(nodeColour(place)), make("bdi", "", node.name)),
+    ],
     ["address", "left dim", (node) => node.address],
     ["link", "left", (node) => make("span", node.link === "down" ? "bad" : "", links[node.link])],
     ["ping", "", (node) => (node.ping_ms === null ? "" : `${millis(node.ping_ms)} ms`)],
