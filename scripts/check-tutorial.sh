@@ -7,6 +7,8 @@ repository=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 address=127.0.0.1:${TUTORIAL_PORT:-40917}
 CARGO_TARGET_DIR=$(realpath -m "${CARGO_TARGET_DIR:-$repository/target}")
 export CARGO_TARGET_DIR
+# As in the tests' build, so that what is compiled already can be used again.
+export CARGO_PROFILE_DEV_DEBUG=false CARGO_PROFILE_DEV_LTO=off
 folder=$(mktemp -d)
 server=
 
