@@ -1,6 +1,6 @@
 TICKMESH := $(or $(CARGO_TARGET_DIR),target)/release/tickmesh
 
-.PHONY: help release demo play mesh-demo mesh-drill test bench deb rehearse
+.PHONY: help release demo play mesh-demo mesh-drill test bench soak fuzz deb rehearse
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -30,7 +30,14 @@ test: ## Install what the tests need, and run them. Those that need root say so 
 	cargo test --doc
 
 bench: release ## Run the benchmarks, with any options in ARGS
-	python3 scripts/bench.py $(ARGS)
+	python3 scripts/bench.py --binary $(TICKMESH) $(ARGS)
+
+soak: release ## Run 1,000 seeds of the simulator under its checkers, with any options in ARGS
+	python3 scripts/soak.py --binary $(TICKMESH) $(ARGS)
+
+fuzz: ## Fuzz each parser for three minutes, or as ARGS='SECONDS TARGET...' says
+	@scripts/setup.sh
+	scripts/fuzz.sh $(ARGS)
 
 deb: release ## Pack the server for this release of Debian or Ubuntu
 	@scripts/setup.sh deb

@@ -32,6 +32,7 @@ use self::guard::Guard;
 pub(crate) use self::guard::read_token;
 use self::node::Node;
 use crate::device::Carrier;
+use crate::footprint::Footprint;
 use crate::ledger::Ledger;
 use crate::options::Mode;
 use crate::{Failure, output};
@@ -130,7 +131,9 @@ impl Admin {
             .extend(ledger.keeper.iter().map(|it| ("state.unsaved_ticks".to_owned(), it.unsaved_ticks)));
         self.set_section("device", json!({"pmd": carrier.pmd(), "link_up": link_up}));
         let reading = Reading { at: now, ticks: ledger.ticks, workers: ledger.totals.clone(), other_drops };
+        let footprint = Footprint::of(std::slice::from_ref(carrier));
         let mut board = self.node.board();
+        board.footprint = footprint;
         board.post(reading, ledger.latencies.iter_mut().flat_map(|list| list.drain(..)));
         (board.tick, board.hash, board.checkpoint) = (ledger.tick, ledger.hash, ledger.checkpoint);
         (board.link_up, board.is_stopping) = (link_up, ledger.is_closing);

@@ -182,6 +182,15 @@ impl Carrier {
         }
     }
 
+    /// How many of its pool's mbufs are out. Sockets have none.
+    pub fn mbufs_in_use(&self) -> Option<usize> {
+        match self {
+            Self::Sockets => None,
+            #[cfg(feature = "dpdk")]
+            Self::Dpdk(device) => Some(device.pool().capacity().saturating_sub(device.pool().free())),
+        }
+    }
+
     /// What the device dropped before any worker saw it.
     pub fn drops(&self) -> Vec<(String, u64)> {
         match self {

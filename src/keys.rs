@@ -9,12 +9,14 @@ use std::path::{Path, PathBuf};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use tickmesh_shard_workers::{Clock, SystemClock};
 use tickmesh_sim::engine::{Entry, Ticket};
-use tickmesh_wire::{ConnectToken, PrivateKey, TokenParams, USER_DATA_BYTES};
+use tickmesh_wire::{ConnectToken, KeyError, PrivateKey, TokenParams, USER_DATA_BYTES};
 
 use crate::options::parse_id;
 use crate::{Failure, config, output};
 
 pub(crate) const DEFAULT_KEY_FILE: &str = "tickmesh.key";
+/// An old one and a new one. Every false request costs a try of each.
+const MAX_KEYS: usize = 2;
 
 /// Bytes from the system's secure generator.
 pub(crate) fn entropy<const N: usize>() -> Result<[u8; N], Failure> {
@@ -28,7 +30,7 @@ pub(crate) fn entropy<const N: usize>() -> Result<[u8; N], Failure> {
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Access")]
 pub(crate) struct AccessOptions {
-    /// The key that tokens are sealed with [default: tickmesh.key, which `serve` makes on first use]
+    /// The key that tokens are sealed with. `serve` also takes a second, on the next line, and reads the file anew at SIGHUP [default: tickmesh.key, which `serve` makes on first use]
     #[arg(long, value_name = "FILE")]
     pub key_file: Option<PathBuf>,
     /// Tokens for any other protocol id are refused. Decimal, or hex after 0x
@@ -41,29 +43,46 @@ impl AccessOptions {
         self.key_file.as_deref().unwrap_or(Path::new(DEFAULT_KEY_FILE))
     }
 
+    /// The key that this program seals tokens with: the file's first.
     pub fn read_key(&self) -> Result<PrivateKey, Failure> {
-        let (path, name) = (self.path(), self.path().display());
-        let text = config::read_text(path).map_err(|error| {
-            Failure::usage(match error.kind() {
-                ErrorKind::NotFound => format!(
-                    "there is no key file {name}: name the server's with --key-file, or make one with `tickmesh keygen --key-file {name}`"
-                ),
-                _ => format!("cannot read the key file {name}: {error}"),
-            })
-        })?;
-        let key = PrivateKey::from_hex(&text)
-            .map_err(|error| Failure::usage(format!("{name}: {error}. `tickmesh keygen` makes one")))?;
-        warn_if_public(path);
-        Ok(key)
+        Ok(read_keys(self.path())?.remove(0))
     }
 
-    /// Reads the key. If none was named and the default does not exist, makes it.
-    pub fn read_or_make_key(&self) -> Result<PrivateKey, Failure> {
+    /// Reads the keys. If no file was named and the default does not exist, makes it.
+    pub fn read_or_make_keys(&self) -> Result<Vec<PrivateKey>, Failure> {
         if self.key_file.is_none() && !self.path().exists() {
             make_key(self.path())?;
             output::log(&format!("made a new key in {DEFAULT_KEY_FILE}"));
         }
-        self.read_key()
+        read_keys(self.path())
+    }
+}
+
+/// The keys in a file, one to a line. There is at least one.
+pub(crate) fn read_keys(path: &Path) -> Result<Vec<PrivateKey>, Failure> {
+    let name = path.display();
+    let text = config::read_text(path).map_err(|error| {
+        Failure::usage(match error.kind() {
+            ErrorKind::NotFound => format!(
+                "there is no key file {name}: name the server's with --key-file, or make one with `tickmesh keygen --key-file {name}`"
+            ),
+            _ => format!("cannot read the key file {name}: {error}"),
+        })
+    })?;
+    let refusal =
+        |place: String, error| Failure::usage(format!("{place}: {error}. `tickmesh keygen` makes one"));
+    let lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty());
+    let keys = lines.map(|(number, line)| {
+        PrivateKey::from_hex(line).map_err(|error| refusal(format!("{name}, line {number}"), error))
+    });
+    let keys: Vec<_> = keys.collect::<Result<_, _>>()?;
+    warn_if_public(path);
+    match keys.len() {
+        0 => Err(refusal(name.to_string(), KeyError::Empty)),
+        1..=MAX_KEYS => Ok(keys),
+        count => Err(Failure::usage(format!(
+            "{name} has {count} keys, and may have {MAX_KEYS}: remove the oldest"
+        ))),
     }
 }
 

@@ -140,7 +140,7 @@ impl WorldOptions {
     ) -> Result<(Rules<G>, Settings), Failure> {
         let workload =
             self.workload.as_deref().or(G::WORKLOADS.first().copied()).unwrap_or_default().to_owned();
-        let rooms = self.rooms.settings(self.record.is_some());
+        let rooms = self.rooms.settings(self.record.is_some())?;
         let players = rooms.map_or(self.players, |_| self.rooms.seating.room_players.unwrap_or(2).into());
         let genesis = Genesis {
             setup: Setup { workload, players, tick_hz: self.tick_hz },
@@ -236,9 +236,19 @@ pub(crate) struct BotOptions {
     /// Input packets a second that each asks to send
     #[arg(long, value_name = "HZ", default_value_t = 30, value_parser = value_parser!(u16).range(1..=240))]
     cmdrate: u16,
+    /// Bots that go and come back each second: half say goodbye, and half crash
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = value_parser!(u32).range(0..=10_000))]
+    pub churn: u32,
 }
 
 impl BotOptions {
+    pub fn check(self, mode: Mode) -> Result<(), Failure> {
+        if self.churn > 0 && mode != Mode::World {
+            return Err(Failure::usage("--churn is for a shared world: leave out --mode"));
+        }
+        Ok(())
+    }
+
     pub fn rates(self) -> Rates {
         Rates { bytes_per_s: self.rate, update_hz: self.updaterate, command_hz: self.cmdrate }
     }

@@ -246,6 +246,13 @@ impl Summary {
             self.set("crossing_gap_max_ms", rounded(gap, 1));
             self.set("returns", *returns);
         }
+        if after.rejoins > 0 {
+            self.line(
+                "churn",
+                format!("{} rejoins, and {} bots on their way back", after.rejoins, after.rejoining),
+            );
+            self.set("rejoins", after.rejoins);
+        }
         self.set("players", after.playing);
         self.set("ended", nonzero(after.ended.iter().map(|(reason, &count)| (reason, count))));
         self.set("bytes_per_client_s", bytes.round());

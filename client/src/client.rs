@@ -51,7 +51,7 @@ impl<G: Game> Client<G> {
             passage: None,
             interest: None,
             seed,
-            config,
+            config: config.within_limits(),
             stats: Stats::default(),
             traffic: None,
             said_hello: false,

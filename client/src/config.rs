@@ -44,9 +44,19 @@ pub struct Config {
 }
 
 impl Config {
+    /// The longest delay that a client keeps states for. One that is given a longer uses this.
+    pub const INTERPOLATION_LIMIT: Duration = Duration::from_millis(750);
+
     /// The delay that the hello announces.
     pub(crate) fn longest_interpolation(&self) -> Duration {
         self.interpolation.max(self.max_interpolation)
+    }
+
+    /// With both delays held to [`Config::INTERPOLATION_LIMIT`].
+    pub(crate) fn within_limits(self) -> Self {
+        let [interpolation, max_interpolation] =
+            [self.interpolation, self.max_interpolation].map(|delay| delay.min(Self::INTERPOLATION_LIMIT));
+        Self { interpolation, max_interpolation, ..self }
     }
 }
 

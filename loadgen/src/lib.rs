@@ -2,13 +2,18 @@
 
 mod blast;
 mod bot;
+mod churn;
+mod config;
 mod echo;
+mod flood;
 mod rooms;
 mod swarm;
 mod tally;
 
 pub use blast::{Blast, BlastConfig, BlastReport, SizeMix};
+pub use config::SwarmConfig;
 pub use echo::Echo;
+pub use flood::{FloodMix, FloodTally};
 pub use rooms::RoomPlan;
-pub use swarm::{Swarm, SwarmConfig};
+pub use swarm::Swarm;
 pub use tally::Tally;

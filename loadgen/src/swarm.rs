@@ -1,18 +1,18 @@
 //! Many bots on one port and one thread. Bot `i` is the port's endpoint `i`, so each has its own source port.
 
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use tickmesh_client::{Client, Config, Status};
 use tickmesh_pmd::{BURST, Flow, Packet, Port, Received};
-use tickmesh_sim::engine::Rules;
+use tickmesh_sim::engine::{Rules, schema_hash};
 use tickmesh_sim::{Game, Random, Tick};
 use tickmesh_wire::cache::prefetch;
-use tickmesh_wire::{ConnectToken, PrivateKey, Rates, TokenParams};
 
 use crate::bot::{Bot, Scratch};
+use crate::churn::{Change, Churn};
+use crate::flood::Flood;
 use crate::rooms::{RoomBot, RoomBots};
-use crate::{RoomPlan, Tally};
+use crate::{FloodMix, RoomPlan, SwarmConfig, Tally};
 
 /// Bots that start their handshake each second.
 const JOINS_PER_S: f64 = 8_000.0;
@@ -21,31 +21,6 @@ const FULL_ONE_IN: usize = 100;
 const LEAST_FULL: usize = 8;
 /// How many bots ahead memory is asked for.
 const FAR: usize = 3;
-const TOKEN_LIFETIME_S: u64 = 120;
-const TIMEOUT_S: i32 = 5;
-
-/// Who the bots are, and where they go.
-#[derive(Clone, Debug)]
-pub struct SwarmConfig {
-    /// How many, at most the port's endpoints.
-    pub bots: usize,
-    /// The server.
-    pub server: SocketAddr,
-    /// The key that their tokens are sealed with.
-    pub key: PrivateKey,
-    /// The server's protocol id.
-    pub protocol_id: u64,
-    /// The first bot's client id. The others count up from it.
-    pub first_client_id: u64,
-    /// The Unix time at which `now` is zero.
-    pub unix_epoch: u64,
-    /// What each asks the server for.
-    pub rates: Rates,
-    /// Decides how they play.
-    pub seed: u64,
-    /// Secret, and new for each swarm. Their session keys come from it.
-    pub entropy: [u8; 32],
-}
 
 /// The bots. Each has a turn once per input packet, and the turns are spread evenly over time.
 pub struct Swarm<G: Game, P: Port> {
@@ -65,8 +40,10 @@ pub struct Swarm<G: Game, P: Port> {
     turns_skipped: u64,
     turns_per_s: f64,
     full_stride: usize,
-    views: u64,
-    visible: u64,
+    churn: Option<Churn>,
+    flood: Option<Box<Flood>>,
+    /// What no present client has in its own counts.
+    counted: Tally,
 }
 
 impl<G: Game, P: Port> Swarm<G, P> {
@@ -86,8 +63,9 @@ impl<G: Game, P: Port> Swarm<G, P> {
             turns_skipped: 0,
             turns_per_s: f64::from(config.rates.command_hz.max(30)) * config.bots as f64,
             full_stride: (config.bots / LEAST_FULL).clamp(1, FULL_ONE_IN),
-            views: 0,
-            visible: 0,
+            churn: None,
+            flood: None,
+            counted: Tally::default(),
             config,
         }
     }
@@ -95,6 +73,16 @@ impl<G: Game, P: Port> Swarm<G, P> {
     /// Has the bots of a new swarm play in rooms, by `plan`, if there is one.
     pub fn seat_in_rooms(&mut self, plan: Option<RoomPlan>) {
         self.rooms = plan.map(|plan| Box::new(RoomBots::new(plan, self.config.bots)));
+    }
+
+    /// Has so many bots a second of a new swarm go and come back: half say goodbye first, and half crash.
+    pub fn set_churn(&mut self, per_s: u32) {
+        self.churn = (per_s > 0).then(|| Churn::new(per_s, Random::new(self.config.seed).fork(u64::MAX)));
+    }
+
+    /// Has a new swarm send a flood too. Its port must have the mix's [endpoints](FloodMix::endpoints) as well.
+    pub fn set_flood(&mut self, mix: FloodMix) {
+        self.flood = Some(Box::new(Flood::new(mix, &self.config, schema_hash::<G>())));
     }
 
     /// Checks the bots of `room` against another run of its world, which has `hash` and `population` after `tick`.
@@ -149,6 +137,9 @@ impl<G: Game, P: Port> Swarm<G, P> {
         for (place, Received { flow, mut packet }) in burst.drain(..).enumerate() {
             self.look_ahead(endpoints[place + 1], endpoints[place + FAR]);
             let (number, is_full) = (usize::from(flow.endpoint), self.is_full(flow.endpoint.into()));
+            if let Some(flood) = self.flood.as_mut().filter(|_| number >= self.config.bots) {
+                flood.receive(now, &flow, packet.payload_mut());
+            }
             if let Some(RoomBot { client, .. }) = self.room_bot(number) {
                 client.handle_datagram(now, flow.remote, packet.payload_mut());
                 if client.welcome().is_none() {
@@ -158,8 +149,9 @@ impl<G: Game, P: Port> Swarm<G, P> {
             let Some(Bot { client, .. }) = self.bots.get_mut(number) else { continue };
             match client.handle_datagram(now, flow.remote, packet.payload_mut()) {
                 Some(tick) if is_full => {
-                    self.views += 1;
-                    self.visible += client.mirror().map_or(0, |mirror| mirror.entities().count() as u64);
+                    self.counted.views += 1;
+                    self.counted.visible +=
+                        client.mirror().map_or(0, |mirror| mirror.entities().count() as u64);
                     inspect(client, tick);
                 }
                 None if client.status() == Status::Connecting => self.transmit(now, number),
@@ -169,7 +161,10 @@ impl<G: Game, P: Port> Swarm<G, P> {
         self.burst = burst;
 
         let elapsed = now.saturating_sub(*self.started.get_or_insert(now)).as_secs_f64();
-        let acted = (self.rooms.is_none() && self.start_bots(now, elapsed)) | self.take_turns(now, elapsed);
+        let acted = (self.rooms.is_none() && self.start_bots(now, elapsed))
+            | self.take_turns(now, elapsed)
+            | self.churn(now, elapsed)
+            | self.flood.as_mut().is_some_and(|flood| flood.poll(now, elapsed, &mut self.port));
         if received || acted {
             self.port.flush(now);
         }
@@ -202,33 +197,24 @@ impl<G: Game, P: Port> Swarm<G, P> {
         wanted > first
     }
 
-    /// A token for bot `number`, and a seed for its client.
-    fn credentials(&self, now: Duration, number: usize, user_data: [u8; 256]) -> (ConnectToken, [u8; 32]) {
-        let SwarmConfig { server, protocol_id, first_client_id, unix_epoch, .. } = self.config;
-        let seed = |purpose: u8| {
-            let mut seed = self.config.entropy;
-            seed.iter_mut()
-                .zip((number as u64).to_le_bytes().into_iter().chain([purpose]))
-                .for_each(|(byte, label)| *byte ^= label);
-            seed
-        };
-        let created = unix_epoch + now.as_secs();
-        let params = TokenParams {
-            protocol_id,
-            client_id: first_client_id.wrapping_add(number as u64),
-            servers: &[server],
-            created,
-            expires: created + TOKEN_LIFETIME_S,
-            timeout_seconds: TIMEOUT_S,
-            user_data,
-        };
-        let token =
-            ConnectToken::issue(&self.config.key, &params, seed(0)).expect("one server, and a lifetime");
-        (token, seed(1))
+    fn churn(&mut self, now: Duration, elapsed: f64) -> bool {
+        let is_playing =
+            |number: usize| self.bots.get(number).is_some_and(|bot| bot.client.status() == Status::Playing);
+        match self.churn.as_mut().and_then(|churn| churn.poll((now, elapsed), self.config.bots, is_playing)) {
+            Some(Change::Leave(number)) => self.bots[number].client.disconnect(),
+            Some(Change::Restart(number)) => {
+                self.counted.rejoins += 1;
+                let client = self.client(now, number);
+                self.counted.add_counts(&std::mem::replace(&mut self.bots[number].client, client).stats());
+            }
+            None => return false,
+        }
+        true
     }
 
     fn client(&self, now: Duration, number: usize) -> Client<G> {
-        let ((token, seed), is_full) = (self.credentials(now, number, [0; 256]), self.is_full(number));
+        let (token, seed) = self.config.credentials(now, (number, self.counted.rejoins), [0; 256]);
+        let is_full = self.is_full(number);
         let config = Config {
             rates: self.config.rates,
             predict: is_full,
@@ -266,7 +252,7 @@ impl<G: Game, P: Port> Swarm<G, P> {
     fn take_turn_in_room(&mut self, now: Duration, number: usize, elapsed: f64) {
         let may_start = !self.is_leaving && number as f64 <= elapsed * JOINS_PER_S;
         let user_data = self.rooms.as_ref().filter(|_| may_start).and_then(|rooms| rooms.wants_token(number));
-        let credentials = user_data.map(|user_data| self.credentials(now, number, user_data));
+        let credentials = user_data.map(|user_data| self.config.credentials(now, (number, 0), user_data));
         let Some(rooms) = &mut self.rooms else { return };
         if let Some(credentials) = credentials {
             rooms.start(number, credentials, now, Random::new(self.config.seed).fork(number as u64));
@@ -292,13 +278,14 @@ impl<G: Game, P: Port> Swarm<G, P> {
                 self.spare = Some(packet);
                 return;
             };
+            self.flood.iter_mut().for_each(|flood| flood.overhear(number, &packet.payload()[..length]));
             self.port.send(now, packet, length, &Flow::to(server, number as u16));
         }
     }
 
     /// Has every bot leave. They say so on their next turns.
     pub fn disconnect(&mut self) {
-        self.is_leaving = true;
+        (self.is_leaving, self.churn, self.flood) = (true, None, None);
         if let Some(rooms) = &mut self.rooms {
             return rooms.bots.iter_mut().flatten().for_each(|bot| bot.client.disconnect());
         }
@@ -312,15 +299,11 @@ impl<G: Game, P: Port> Swarm<G, P> {
             return rooms.tally(now);
         }
         let Scratch { notices, unsent, .. } = self.scratch;
-        let mut tally = Tally {
-            at: now,
-            notices,
-            messages_unsent: unsent,
-            views: self.views,
-            visible: self.visible,
-            ..Tally::default()
-        };
-        self.clients().for_each(|client| tally.add(client));
+        let flood = self.flood.as_ref().map(|flood| flood.tally()).unwrap_or_default();
+        let mut tally = Tally { at: now, notices, messages_unsent: unsent, flood, ..self.counted.clone() };
+        for (number, client) in self.clients().enumerate() {
+            tally.add(client, self.churn.as_ref().is_some_and(|churn| churn.excuses(now, number)));
+        }
         tally.pings.sort_unstable();
         tally
     }

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tickmesh_client::rooms::RoomClient;
-use tickmesh_client::{Client, Status};
+use tickmesh_client::{Client, Ended, Stats, Status};
 use tickmesh_sim::Game;
+
+use crate::FloodTally;
 
 /// A swarm's totals at one moment.
 #[derive(Clone, Debug, Default)]
@@ -14,6 +16,10 @@ pub struct Tally {
     pub at: Duration,
     /// Bots in the world now.
     pub playing: u64,
+    /// Bots that churn has taken out lately, and that are on their way back.
+    pub rejoining: u64,
+    /// Times that churn had a bot connect anew.
+    pub rejoins: u64,
     /// Bots whose sessions are over, by reason.
     pub ended: BTreeMap<String, u64>,
     /// Snapshots that the playing bots are due each second, at the rates that they were granted.
@@ -60,9 +66,16 @@ pub struct Tally {
     pub visible: u64,
     /// Each playing bot's round trip, in order.
     pub pings: Vec<Duration>,
+    /// The flood, if there is one.
+    pub flood: FloodTally,
 }
 
 impl Tally {
+    /// Bots that are no longer on their first way in.
+    pub fn settled(&self) -> u64 {
+        self.playing + self.rejoining + self.ended.values().sum::<u64>()
+    }
+
     /// In a room, a turn counts as a snapshot, and one is due each tick.
     pub(crate) fn add_room_client<G: Game>(&mut self, client: &RoomClient<G>) {
         let stats = client.stats();
@@ -87,9 +100,10 @@ impl Tally {
         self.stalls += stats.stalls;
     }
 
-    pub(crate) fn add<G: Game>(&mut self, client: &Client<G>) {
+    pub(crate) fn add<G: Game>(&mut self, client: &Client<G>, may_be_away: bool) {
         let stats = client.stats();
         match client.status() {
+            Status::Connecting | Status::Ended(Ended::Left) if may_be_away => self.rejoining += 1,
             Status::Connecting => {}
             Status::Playing => {
                 self.playing += 1;
@@ -98,6 +112,10 @@ impl Tally {
             }
             Status::Ended(reason) => *self.ended.entry(reason.to_string()).or_default() += 1,
         }
+        self.add_counts(&stats);
+    }
+
+    pub(crate) fn add_counts(&mut self, stats: &Stats) {
         self.snapshots += stats.snapshots;
         self.packets_in += stats.packets_in;
         self.bytes_in += stats.bytes_in;

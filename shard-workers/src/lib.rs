@@ -28,7 +28,7 @@ pub use cluster::Cluster;
 pub use console::{ClientState, Console, Drain, Errand, Label, Receipt, RoomPlace};
 pub use counters::{Counters, Totals};
 pub use monitor::{Monitor, Report};
-pub use node::{Node, Stopper};
+pub use node::{Keyring, Node, Stopper};
 pub use parts::Parts;
 pub use room::{Desync as RoomDesync, RoomEvent, RoomSettings, Testimony};
 pub use settings::{Access, Bounds, Detail, MAX_WORKERS, RateLimits, Settings};

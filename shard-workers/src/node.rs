@@ -6,6 +6,7 @@ use tickmesh_pmd::{BURST, Port};
 use tickmesh_rss::AddressTable;
 use tickmesh_sim::engine::Rules;
 use tickmesh_sim::{Data, Game};
+use tickmesh_wire::PrivateKey;
 
 use crate::rings::Rings;
 use crate::room::Desk;
@@ -31,6 +32,18 @@ impl Stopper {
     }
 }
 
+/// Changes the keys whose tokens a node takes.
+#[derive(Clone, Debug)]
+pub struct Keyring(crossbeam_channel::Sender<Vec<PrivateKey>>);
+
+impl Keyring {
+    /// From the next tick, only these are taken. Nobody is disconnected.
+    pub fn set(&self, keys: Vec<PrivateKey>) {
+        // A closed channel has stopped.
+        let _ = self.0.send(keys);
+    }
+}
+
 /// The parts of one server process.
 pub struct Node<G: Game, P: Port> {
     /// One for each port. The first also owns handshakes and global entities.
@@ -39,6 +52,8 @@ pub struct Node<G: Game, P: Port> {
     pub monitor: Monitor<G>,
     /// Their off switch.
     pub stopper: Stopper,
+    /// Their keys, which begin as the one of [`Access`].
+    pub keyring: Keyring,
 }
 
 impl<G: Game, P: Port> Node<G, P> {
@@ -58,10 +73,11 @@ impl<G: Game, P: Port> Node<G, P> {
         }
         settings.check()?;
         let (stop, stop_requests) = crossbeam_channel::bounded(1);
+        let (keys, new_keys) = crossbeam_channel::unbounded();
         let key = |start: usize| std::array::from_fn(|byte| access.entropy[start + byte]);
         let (gate_seed, table_key, id_key) =
             (std::array::from_fn(|byte| access.entropy[byte]), key(32), key(48));
-        let lobby = Lobby::new(settings, access, gate_seed, stop_requests);
+        let lobby = Lobby::new(settings, access, gate_seed, stop_requests, new_keys);
         let indices = lobby.index_limit();
         let addresses = Arc::new(AddressTable::new(indices + EMBASSY_ENTRIES, table_key));
         let mut lobby = Some(Box::new(lobby));
@@ -95,6 +111,6 @@ impl<G: Game, P: Port> Node<G, P> {
                 indices,
             })
         });
-        Ok(Self { workers: workers.collect(), monitor, stopper: Stopper(stop) })
+        Ok(Self { workers: workers.collect(), monitor, stopper: Stopper(stop), keyring: Keyring(keys) })
     }
 }

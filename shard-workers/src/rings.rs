@@ -84,9 +84,8 @@ impl<T> Rings<T> {
         }
     }
 
-    /// Whether `worker` has gone while something is staged for it, or while something is `awaited` from it.
-    pub fn is_stuck_on(&self, worker: usize, awaited: bool) -> bool {
-        let Peer { to, from, staged } = &self.0[worker];
-        from.is_abandoned() && ((awaited && from.is_empty()) || (!staged.is_empty() && to.is_full()))
+    /// Whether any worker has been dropped. While a node runs, only a panic does that.
+    pub fn has_lost_a_worker(&self) -> bool {
+        self.0.iter().any(|peer| peer.from.is_abandoned())
     }
 }

@@ -15,6 +15,7 @@ mod roster;
 mod speech;
 mod step;
 mod transmit;
+mod turnstile;
 mod unclaimed;
 
 use std::collections::VecDeque;
@@ -39,6 +40,7 @@ use self::exchange::{Mark, Parcel};
 use self::receive::Inbound;
 use self::rooms::Rooms;
 use self::roster::Roster;
+use self::turnstile::Turnstile;
 use self::unclaimed::Unclaimed;
 use crate::clock::Stopwatch;
 use crate::monitor::Reporter;
@@ -107,6 +109,7 @@ pub struct Worker<G: Game, P: Port> {
     region: Region<G>,
     replicator: Replicator<G>,
     roster: Roster<G>,
+    turnstile: Turnstile,
     unclaimed: Unclaimed,
     /// On a node of a mesh.
     border: Option<Box<Border<G>>>,
@@ -184,6 +187,7 @@ impl<G: Game, P: Port> Worker<G, P> {
             rooms,
             replicator: Replicator::new(region.shard.rules(), &settings.views, capacity),
             roster: Roster::new(indices, capacity),
+            turnstile: Turnstile::new(exchange.workers()),
             unclaimed: Unclaimed::default(),
             border: None,
             governor: Governor::new(settings.shed_overload, settings.genesis.setup.tick_hz),

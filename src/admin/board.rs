@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 use tickmesh_shard_workers::Totals;
 use tickmesh_sim::Tick;
 
+use crate::footprint::Footprint;
 use crate::summary::share;
 
 /// The upper bounds of the histogram of tick latency. The tick of 60 Hz is one of them.
@@ -66,6 +67,7 @@ pub struct Board {
     pub latency_counts: [u64; LATENCY_BOUNDS_S.len() + 1],
     pub latency_sum: Duration,
     last_advance: Duration,
+    pub footprint: Footprint,
     pub tick: Tick,
     pub hash: u64,
     pub checkpoint: Option<Tick>,

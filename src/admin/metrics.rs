@@ -72,6 +72,11 @@ pub fn expose(node: &Node) -> Response {
     if let Some(is_up) = board.link_up {
         out.family("link_up", "Whether the device has a link.").sample(&[], u8::from(is_up));
     }
+    out.family("resident_memory_bytes", "The process's memory, without reserved hugepages.")
+        .sample(&[], board.footprint.resident_bytes);
+    if let Some(mbufs) = board.footprint.mbufs_in_use {
+        out.family("mbufs_in_use", "Packet buffers that are out of their pool.").sample(&[], mbufs);
+    }
     out.family("max_clients", "How many may be connected.").sample(&[], settings.max_clients);
     out.family("tick_period_seconds", "The time that a tick has.")
         .sample(&[], 1.0 / f64::from(setup.tick_hz));

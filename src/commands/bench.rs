@@ -1,19 +1,23 @@
 //! `bench`: a server and its bots in one process, on separate cores, in real time.
 
+mod rig;
+
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use serde_json::Value;
-use tickmesh_loadgen::{Swarm, SwarmConfig, Tally};
+use tickmesh_loadgen::{FloodMix, Swarm, SwarmConfig, Tally};
 use tickmesh_pmd::{Impaired, Impairment, Port, socket};
-use tickmesh_shard_workers::{Access, Clock, Counters, Node, Stopper, SystemClock};
+use tickmesh_shard_workers::{Access, Clock, Counters, Node, SystemClock};
 use tickmesh_sim::Game;
 use tickmesh_wire::PrivateKey;
 
-use super::loadgen::{log_progress, verdict};
-use crate::admin::{Admin, AdminOptions, Subject};
+use self::rig::{REPORT_PERIOD, Rig};
+use super::loadgen::verdict;
+use crate::admin::{AdminOptions, Subject};
 use crate::device::{Carrier, EalOptions, Io};
+use crate::footprint::Footprint;
 use crate::ledger::Ledger;
 use crate::options::{BotOptions, MAX_BOTS, WorldOptions, parse_seconds};
 use crate::recovery::StateOptions;
@@ -24,7 +28,6 @@ use crate::{Failure, keys, output};
 const JOIN_LIMIT: Duration = Duration::from_secs(20);
 const SETTLING_STEP: Duration = Duration::from_millis(200);
 const SETTLING_STEPS: u32 = 20;
-const REPORT_PERIOD: Duration = Duration::from_millis(5);
 /// The share of their time above which the bots, not the server, may be what fell short.
 const BOTS_SATURATED: f64 = 0.95;
 
@@ -42,8 +45,11 @@ pub(crate) struct BenchArgs {
     /// Give the bots round trips of 20 to 150 ms, and 1% loss each way
     #[arg(long)]
     wan: bool,
+    /// On DPDK, add unwanted datagrams from the start, as in junk=1000000,requests=50000. So many a second of junk, forged, replayed, requests and chatter; and so many deaf clients
+    #[arg(long, value_name = "MIX", conflicts_with_all = ["wan", "search"])]
+    flood: Option<FloodMix>,
     /// Find the most players at which three of five runs hold, starting from --players
-    #[arg(long, conflicts_with_all = ["record", "admin"])]
+    #[arg(long, conflicts_with_all = ["record", "admin", "churn"])]
     search: bool,
     /// The most players that --search tries [default: 64000, the most bots that one process runs]
     #[arg(long, value_name = "N", requires = "search", value_parser = clap::value_parser!(u32).range(1..=MAX_BOTS as i64))]
@@ -79,6 +85,7 @@ pub(super) struct Outcome {
 
 impl BenchArgs {
     pub fn run<G: Game>(self) -> Result<(), Failure> {
+        self.bots.check(self.world.rooms.seating.mode)?;
         let interrupt = Interrupt::catch()?;
         let outcome = if self.search {
             super::search::search::<G>(&self, &interrupt)?
@@ -100,14 +107,23 @@ impl BenchArgs {
     ) -> Result<Outcome, Failure> {
         let (workers, bots) = (usize::from(self.world.workers), self.world.bots()?);
         self.world.resolve::<G>(1, self.world.players)?;
+        let endpoints = bots + self.flood.map_or(0, |flood| flood.endpoints());
+        if self.flood.is_some() && self.io != Io::Dpdk {
+            return Err(Failure::usage("--flood runs over DPDK's rings: leave out --io socket"));
+        } else if endpoints > MAX_BOTS as usize {
+            let most = MAX_BOTS as usize + bots - endpoints;
+            return Err(Failure::usage(format!(
+                "--flood leaves source ports for {most} bots: lower --players"
+            )));
+        }
         match (self.io.check()?, most_bots) {
             #[cfg(feature = "dpdk")]
             (Io::Dpdk, most_bots) => {
-                let link = self.eal.open_ring_link(workers, bots, most_bots)?;
+                let link = self.eal.open_ring_link(workers, endpoints, most_bots)?;
                 let server = tickmesh_pmd::dpdk::RingLinkConfig::new(workers, bots).server.address;
                 self.over::<G, _, _>(
                     server,
-                    &Carrier::Dpdk(link.server),
+                    &[Carrier::Dpdk(link.server), Carrier::Dpdk(link.bots)],
                     link.server_ports,
                     link.bots_port,
                     interrupt,
@@ -118,7 +134,7 @@ impl BenchArgs {
                 let server = ports[0].local_addr();
                 self.over::<G, _, _>(
                     server,
-                    &Carrier::Sockets,
+                    &[Carrier::Sockets],
                     ports,
                     socket::connect(server, bots).map_err(Failure::new)?,
                     interrupt,
@@ -130,7 +146,7 @@ impl BenchArgs {
     fn over<G: Game, P, B>(
         &self,
         server: SocketAddr,
-        carrier: &Carrier,
+        carriers: &[Carrier],
         ports: Vec<P>,
         bots: B,
         interrupt: &Interrupt,
@@ -146,15 +162,15 @@ impl BenchArgs {
                 &Impairment::WAN,
                 self.world.seed.unwrap_or(1),
             );
-            return self.play::<G, _, _>(server, carrier, ports, bots, interrupt);
+            return self.play::<G, _, _>(server, carriers, ports, bots, interrupt);
         }
-        self.play::<G, _, _>(server, carrier, ports, bots, interrupt)
+        self.play::<G, _, _>(server, carriers, ports, bots, interrupt)
     }
 
     fn play<G: Game, P, B>(
         &self,
         server: SocketAddr,
-        carrier: &Carrier,
+        carriers: &[Carrier],
         ports: Vec<P>,
         bots: B,
         interrupt: &Interrupt,
@@ -163,9 +179,10 @@ impl BenchArgs {
         P: Port<Packet: Send> + Send + 'static,
         B: Port,
     {
-        let mut world = self.world.clone();
+        let (mut world, carrier) = (self.world.clone(), &carriers[0]);
         world.players = self.world_players.unwrap_or(world.players);
-        let (rules, mut settings) = world.resolve::<G>(1, self.world.players)?;
+        let (rules, mut settings) = world
+            .resolve::<G>(1, self.world.players + self.flood.map_or(0, |flood| flood.clients() as u32))?;
         let state = StateOptions::for_new_world(self.state_dir.as_deref())?;
         state.apply(&self.world, &mut settings)?;
         let recovery = state.open::<G>(&self.world, &mut settings)?;
@@ -176,7 +193,7 @@ impl BenchArgs {
         );
         let access =
             Access { key: key.clone(), protocol_id: 1, addresses: vec![server], entropy: keys::entropy()? };
-        let Node { mut workers, monitor, stopper } =
+        let Node { mut workers, monitor, stopper, .. } =
             Node::new(&rules, &settings, &access, ports).map_err(Failure::usage)?;
         seating.step_aside();
         let admin = self.admin.bind()?;
@@ -210,6 +227,8 @@ impl BenchArgs {
         }
         let mut swarm = Swarm::new(config, bots);
         swarm.seat_in_rooms(self.world.rooms.seating.plan(self.world.players, 1)?);
+        swarm.set_churn(self.bots.churn);
+        self.flood.into_iter().for_each(|flood| swarm.set_flood(flood));
         let subject = Subject {
             rules: &rules,
             settings: &settings,
@@ -218,18 +237,17 @@ impl BenchArgs {
             clock,
         };
         let admin = admin.map(|admin| admin.start(&subject, &mut ledger)).transpose()?;
-        let admin = admin.map(|admin| (admin, carrier, &stopper));
+        let admin = admin.map(|admin| (admin, &stopper));
         let crew = Crew::start(workers, &seating, self.io, clock)?;
-        let mut rig = Rig { swarm, ledger, admin, clock, naps: !seating.is_roomy(), busy: Duration::ZERO };
+        let mut rig =
+            Rig { swarm, ledger, admin, carriers, clock, naps: !seating.is_roomy(), busy: Duration::ZERO };
         let goes_on = || !interrupt.has_come() && !crew.has_finished();
 
         let mut before = Tally::default();
-        while before.playing + before.ended.values().sum::<u64>() < wanted as u64
-            && before.at < JOIN_LIMIT
-            && goes_on()
-        {
+        while before.settled() < wanted as u64 && before.at < JOIN_LIMIT && goes_on() {
             before = rig.run(Duration::from_millis(200));
         }
+        let all_in = before.at;
         before = rig.run_while(self.warm_up, &before, goes_on, false);
         // A rush of joins may have made the server shed load for a moment, which is part of the warm-up too.
         for _ in 0..SETTLING_STEPS {
@@ -241,6 +259,7 @@ impl BenchArgs {
         }
         rig.ledger.open_window(before.at);
         rig.busy = Duration::ZERO;
+        let first_footprint = Footprint::of(carriers);
         let after =
             rig.run_while(self.duration.unwrap_or(Duration::from_secs(10)), &before, goes_on, !self.search);
 
@@ -254,6 +273,11 @@ impl BenchArgs {
         summary.add_timing(&rig.ledger, after.at, setup.tick_hz);
         summary.add_bots(&before, &after, wanted);
         summary.add_room_bots(self.world.rooms.seating.mode, &before, &after);
+        summary.set("all_joined_s", rounded(all_in.as_secs_f64(), 1));
+        add_footprints(&mut summary, [first_footprint, Footprint::of(carriers)]);
+        if self.flood.is_some() {
+            add_flood(&mut summary, &before, &after);
+        }
         summary.set(
             "bots_busy_s_per_s",
             rounded(share(rig.busy.as_secs_f64(), (after.at - before.at).as_secs_f64()), 3),
@@ -280,6 +304,13 @@ impl BenchArgs {
             (f64::from(self.world.players), if self.wan { Impairment::WAN.loss } else { 0.0 });
         let tick_ms = (10_000.0 / f64::from(self.world.tick_hz)).round() / 10.0;
         let is_plain_field = summary.json["workload"] == "field" && !self.wan;
+        if self.bots.churn > 0 {
+            summary.line("result", "not judged, since bots come and go".to_owned());
+            ["holds", "limited_by", "players_per_core"]
+                .into_iter()
+                .for_each(|key| summary.set(key, Value::Null));
+            return false;
+        }
         let conditions = [
             (summary.number("players").min(fewest_players as f64) >= players, "players are missing"),
             (summary.number("snapshots_delivered") >= 0.99 - loss, "too few snapshots were delivered"),
@@ -312,60 +343,27 @@ impl BenchArgs {
     }
 }
 
-/// The main thread's two jobs: the bots, and the workers' reports.
-struct Rig<'a, G: Game, B: Port> {
-    swarm: Swarm<G, B>,
-    ledger: Ledger<G>,
-    admin: Option<(Admin, &'a Carrier, &'a Stopper)>,
-    clock: SystemClock,
-    /// Whether to give the core away when idle.
-    naps: bool,
-    busy: Duration,
+fn add_footprints(summary: &mut Summary, [first, last]: [Footprint; 2]) {
+    summary.line("memory", format!("{first} after the warm-up; {last} at the end"));
+    summary.set("resident_bytes", [first.resident_bytes, last.resident_bytes]);
+    summary.set("mbufs_in_use", first.mbufs_in_use.zip(last.mbufs_in_use).map(<[_; 2]>::from));
 }
 
-impl<G: Game, B: Port> Rig<'_, G, B> {
-    fn run(&mut self, duration: Duration) -> Tally {
-        let mut now = self.clock.now();
-        let (end, mut next_report) = (now + duration, now);
-        while now < end {
-            let worked = self.swarm.poll(now, |_, _| {});
-            if now >= next_report {
-                self.ledger.poll();
-                if let Some((admin, carrier, stopper)) = &mut self.admin
-                    && admin.poll(&mut self.ledger, carrier)
-                {
-                    stopper.stop();
-                }
-                next_report = now + REPORT_PERIOD;
-            }
-            if !worked && self.naps {
-                std::thread::sleep(Duration::from_micros(200));
-            } else if !worked {
-                // The bots' core may be the other half of a worker's.
-                (0..64).for_each(|_| std::hint::spin_loop());
-            }
-            let began = std::mem::replace(&mut now, self.clock.now());
-            self.busy += if worked { now - began } else { Duration::ZERO };
-        }
-        self.ledger.poll();
-        self.swarm.tally(now)
-    }
-
-    fn run_while(
-        &mut self,
-        duration: Duration,
-        start: &Tally,
-        goes_on: impl Fn() -> bool,
-        logs: bool,
-    ) -> Tally {
-        let mut tally = start.clone();
-        while tally.at < start.at + duration && goes_on() {
-            let next = self.run((start.at + duration - tally.at).min(Duration::from_secs(1)));
-            if logs {
-                log_progress(&tally, &next, &format!(", {} handoffs", self.ledger.sum().counters.handoffs));
-            }
-            tally = next;
-        }
-        tally
-    }
+fn add_flood(summary: &mut Summary, before: &Tally, after: &Tally) {
+    let (flood, seconds) = (after.flood, (after.at - before.at).as_secs_f64());
+    let rate = |kind: usize| share((flood.sent[kind] - before.flood.sent[kind]) as f64, seconds).round();
+    let rates = || FloodMix::RATES.into_iter().enumerate().map(|(kind, name)| (name, rate(kind)));
+    let listed: Vec<_> = rates().map(|(name, rate)| format!("{rate} {name}")).collect();
+    summary.line(
+        "flood",
+        format!(
+            "{} a second; {} rogues are in; {} bytes went to strangers",
+            listed.join(", "),
+            flood.rogues,
+            flood.bytes_to_strangers
+        ),
+    );
+    summary.set("flood_per_s", rates().collect::<Value>());
+    summary.set("rogues", flood.rogues);
+    summary.set("bytes_to_strangers", flood.bytes_to_strangers);
 }

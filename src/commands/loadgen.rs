@@ -76,6 +76,7 @@ impl LoadgenArgs {
                 G::WORKLOADS.join(", ")
             )));
         }
+        self.bots.check(self.rooms.mode)?;
         let random = || keys::entropy().map(u64::from_le_bytes);
         let config = SwarmConfig {
             bots: self.players as usize,
@@ -107,6 +108,7 @@ impl LoadgenArgs {
         // Rooms are numbered like clients, so that several generators can share a server.
         let first_room = self.first_client_id.map_or_else(|| keys::entropy().map(u64::from_le_bytes), Ok)?;
         swarm.seat_in_rooms(self.rooms.plan(self.players, first_room)?);
+        swarm.set_churn(self.bots.churn);
         let run = |swarm: &mut Swarm<G, P>, duration: Duration| {
             let end = clock.now() + duration;
             while clock.now() < end {
@@ -123,10 +125,7 @@ impl LoadgenArgs {
             carrier.describe()
         ));
         let mut tally = Tally::default();
-        while tally.playing + tally.ended.values().sum::<u64>() < wanted
-            && tally.at < JOIN_LIMIT
-            && !interrupt.has_come()
-        {
+        while tally.settled() < wanted && tally.at < JOIN_LIMIT && !interrupt.has_come() {
             tally = run(&mut swarm, Duration::from_millis(100));
         }
         let workload = swarm.rules().map(|rules| rules.setup.workload.clone());
@@ -187,7 +186,7 @@ pub(super) fn verdict(tally: &Tally, wanted: u64) -> Result<(), Failure> {
             tally.state_mismatches
         )));
     }
-    if tally.playing < wanted {
+    if tally.playing + tally.rejoining < wanted {
         let reason = tally
             .ended
             .iter()
@@ -195,7 +194,7 @@ pub(super) fn verdict(tally: &Tally, wanted: u64) -> Result<(), Failure> {
             .map_or("they were still connecting, or waiting for a first snapshot (the path must carry 1,200 bytes of UDP)", |(reason, _)| reason);
         return Err(Failure::new(format!(
             "{} of {wanted} bots are not playing: {reason}",
-            wanted - tally.playing
+            wanted - tally.playing - tally.rejoining
         )));
     }
     Ok(())

@@ -1,5 +1,8 @@
 //! `serve`: the server, until it is told to stop.
 
+#[cfg(test)]
+mod tests;
+
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -9,7 +12,6 @@ use tickmesh_pmd::{Port, socket};
 use tickmesh_shard_workers::{Access, Clock, Node, Settings, SystemClock, Totals, Worker};
 use tickmesh_sim::Game;
 use tickmesh_sim::engine::{Rules, Ticket};
-use tickmesh_wire::PrivateKey;
 
 use crate::admin::{AdminOptions, Subject};
 use crate::config::InForce;
@@ -20,6 +22,7 @@ use crate::ledger::Ledger;
 use crate::mesh::{Applicant, MeshNode, MeshOptions};
 use crate::options::{Mode, WorldOptions, parse_seconds};
 use crate::recovery::{Recovery, StateOptions};
+use crate::rotation::Rotation;
 use crate::runtime::{Crew, Interrupt, Seating};
 use crate::summary::{Summary, share};
 use crate::{Failure, output};
@@ -80,7 +83,7 @@ pub(crate) struct ServeArgs {
 struct Plan<G> {
     rules: Rules<G>,
     settings: Settings,
-    key: PrivateKey,
+    keys: Rotation,
     seating: Seating,
     io: Io,
     interrupt: Interrupt,
@@ -112,7 +115,7 @@ impl ServeArgs {
         let plan = Plan {
             rules,
             settings,
-            key: self.access.read_or_make_key()?,
+            keys: Rotation::new(&self.access, shared.is_some(), self.mesh.mesh_key_file.as_deref())?,
             seating,
             io,
             interrupt: Interrupt::catch()?,
@@ -141,7 +144,7 @@ impl ServeArgs {
         let (Plan { rules, seating, interrupt, .. }, mut settings) = (plan, plan.settings.clone());
         let addresses = self.token_addresses(address);
         let access = Access {
-            key: plan.key.clone(),
+            key: plan.keys.own_key.clone(),
             protocol_id: self.access.protocol_id,
             addresses,
             entropy: keys::entropy()?,
@@ -159,8 +162,9 @@ impl ServeArgs {
             (mesh, membership) = (Some(node), Some(joined));
         }
         let settings = &settings;
-        let Node { mut workers, monitor, stopper } =
+        let Node { mut workers, monitor, stopper, keyring } =
             Node::new(rules, settings, &access, ports).map_err(Failure::usage)?;
+        plan.keys.begin(&keyring);
         membership.into_iter().for_each(|membership| Worker::enlist(&mut workers, &access, membership));
         let mut ledger = Ledger::new(monitor, &rules.game, workers.len());
         self.world.file_with(&mut ledger, (rules, settings), true)?;
@@ -192,6 +196,7 @@ impl ServeArgs {
             ledger.poll();
             let now = clock.now();
             watch.poll(now);
+            plan.keys.poll(&keyring);
             supervisor.poll(now, ledger.ticks);
             let is_drained = admin.as_mut().is_some_and(|admin| admin.poll(&mut ledger, carrier));
             let is_asked =

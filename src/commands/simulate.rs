@@ -88,6 +88,7 @@ impl SimulateArgs {
     pub fn run<G: Game>(self) -> Result<(), Failure> {
         let ((rules, mut settings), wanted) =
             (self.world.resolve::<G>(1, self.world.players)?, self.world.bots()?);
+        self.bots.check(self.world.rooms.seating.mode)?;
         if self.mesh.is_wanted() {
             return self.run_mesh(&rules, &settings, wanted);
         }
@@ -105,6 +106,7 @@ impl SimulateArgs {
         self.world.file_with(&mut simulation.ledger, (&rules, &settings), false)?;
         simulation.network().set_conditions(self.network.conditions());
         simulation.start_bots(wanted, self.bots.rates());
+        simulation.crowd.set_churn(self.bots.churn);
         let plan = plan.map(|plan| RoomPlan { all_simulate: true, ..plan });
         simulation.crowd.swarm.iter_mut().for_each(|swarm| swarm.seat_in_rooms(plan));
 
@@ -112,7 +114,7 @@ impl SimulateArgs {
             (None, if self.warm_up.is_some() { self.ticks - 1 } else { self.ticks / 2 });
         while simulation.ticks() < latest_start && warm_at.is_none_or(|at| simulation.now() < at) {
             run_tick(&mut simulation);
-            if simulation.ledger.players >= wanted as u64 {
+            if simulation.totals().counters.joins.max(simulation.ledger.players) >= wanted as u64 {
                 warm_at.get_or_insert(simulation.now() + self.warm_up.unwrap_or(Duration::from_secs(2)));
             }
         }

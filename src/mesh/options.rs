@@ -33,6 +33,9 @@ pub(crate) struct MeshOptions {
     /// How long a node plays on without etcd, and so how long the others wait before they restore it
     #[arg(long, value_name = "SECONDS", default_value_t = DEFAULT_LEASE_S, value_parser = value_parser!(u64).range(2..=20))]
     lease: u64,
+    /// The key that nodes share among themselves, so that --key-file can be rotated [default: the first in --key-file]
+    #[arg(long, value_name = "FILE")]
+    pub mesh_key_file: Option<PathBuf>,
     /// On DPDK, the router to nodes on other networks
     #[arg(long, value_name = "IP")]
     pub gateway: Option<IpAddr>,
@@ -75,13 +78,14 @@ impl MeshOptions {
     ) -> Result<Option<&'a Path>, Failure> {
         let is_customised = (self.mesh.as_str(), self.lease) != (DEFAULT_NAME, DEFAULT_LEASE_S)
             || self.node_name.is_some()
+            || self.mesh_key_file.is_some()
             || self.node_address.is_some();
         let problem = if self.etcd_cert_file.is_some() != self.etcd_key_file.is_some() {
             "--etcd-cert-file and --etcd-key-file go together"
         } else if self.etcd_user.is_some() != self.etcd_password_file.is_some() {
             "--etcd-user and --etcd-password-file go together"
         } else if self.etcd.is_empty() && is_customised {
-            "--mesh, --node-name, --node-address and --lease are for a node of a mesh: give --etcd too"
+            "--mesh, --mesh-key-file, --node-name, --node-address and --lease are for a node of a mesh: give --etcd too"
         } else if self.etcd.is_empty() {
             return Ok(None);
         } else if state_dir.is_none() {

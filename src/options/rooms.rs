@@ -88,20 +88,26 @@ pub(crate) struct RoomOptions {
 
 impl RoomOptions {
     /// The settings for a node's rooms, unless it runs a shared world.
-    pub fn settings(&self, is_recorded: bool) -> Option<RoomSettings> {
+    pub fn settings(&self, is_recorded: bool) -> Result<Option<RoomSettings>, Failure> {
         let usual = match self.seating.mode {
-            Mode::World => return None,
+            Mode::World | Mode::Lockstep if self.prediction_window != Terms::ROLLBACK.window => {
+                return Err(Failure::usage("--prediction-window is for --mode rollback"));
+            }
+            Mode::World if self.referee || self.input_delay.is_some() => {
+                return Err(Failure::usage("--referee and --input-delay are for rooms: give --mode too"));
+            }
+            Mode::World => return Ok(None),
             Mode::Lockstep => Terms::LOCKSTEP,
             Mode::Rollback => Terms { window: self.prediction_window, ..Terms::ROLLBACK },
         };
         let input_delay = self.input_delay.map_or(usual.input_delay, |delay| delay.0);
-        Some(RoomSettings {
+        Ok(Some(RoomSettings {
             terms: Terms { input_delay, hash_every: self.hash_every, ..usual },
             referee: self.referee,
             stall_limit_ms: self.stall_limit_ms,
             max_spectators: self.max_spectators,
             journal: if is_recorded { self.record_rooms.into() } else { 0 },
-        })
+        }))
     }
 }
 

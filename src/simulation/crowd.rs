@@ -59,6 +59,10 @@ impl<G: Game> Crowd<G> {
         self.swarm = Some(Swarm::new(config, self.network.clients(BOTS, bots)));
     }
 
+    pub fn set_churn(&mut self, per_s: u32) {
+        self.swarm.iter_mut().for_each(|swarm| swarm.set_churn(per_s));
+    }
+
     pub fn client<H: Game>(
         &mut self,
         (server, now): (SocketAddr, Duration),

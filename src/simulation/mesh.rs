@@ -139,6 +139,10 @@ impl<G: Game> MeshSimulation<G> {
         self.commons.crowd.start_bots(Self::address(node), bots, rates);
     }
 
+    pub(crate) fn set_churn(&mut self, per_s: u32) {
+        self.commons.crowd.set_churn(per_s);
+    }
+
     /// Starts a client that the caller steers, and that joins at `node`. Returns its number for
     /// [`MeshSimulation::player`].
     pub fn connect(&mut self, node: usize, client_id: u64, user_data: &[u8], config: Config) -> usize {

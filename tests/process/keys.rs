@@ -76,3 +76,36 @@ fn a_missing_or_broken_key_is_named_with_the_remedy() {
     }
     assert!(!home.path("no.key").exists());
 }
+
+#[test]
+fn a_key_is_rotated_with_nobody_disconnected_and_no_key_in_the_log() {
+    let home = Home::new();
+    let [old, new] = ["old.key", "new.key"].map(|name| {
+        home.run(&format!("keygen --key-file {name}")).output();
+        home.read(name)
+    });
+    home.write("live.key", &old);
+    let (mut server, address) = home.serve("--key-file live.key --progress-every 0.1");
+    let mut veteran = Player::join(&home, address, "--key-file old.key --client-id 1");
+    let mut reload = |keys: String, words: &str| {
+        home.write("live.key", keys);
+        server.signal(libc::SIGHUP);
+        server.await_line(words);
+    };
+
+    reload(format!("{old}\r\n{new}"), "both keys");
+    Player::join(&home, address, "--key-file old.key --client-id 2");
+    Player::join(&home, address, "--key-file new.key --client-id 3");
+    reload(format!("{new}{}", &old[1..]), "the keys stay as they were: live.key, line 2");
+    reload([&old, &new, &new].map(String::as_str).concat(), "has 3 keys");
+    Player::join(&home, address, "--key-file old.key --client-id 4");
+    reload(new.clone(), "the one key");
+    Player::join(&home, address, "--key-file new.key --client-id 5");
+    let _locked_out = home.start(&format!("loadgen --server {address} --players 1 --key-file old.key"));
+    server.await_line("dropped connection.token_unreadable");
+    veteran.play_snapshots(5);
+
+    let ran = server.stop();
+    assert_eq!(ran.json(0)["counters"]["joins"], 5);
+    assert!([old, new].iter().all(|key| !(ran.stderr.clone() + &ran.stdout).contains(&key[8..24])));
+}

@@ -6,6 +6,7 @@ mod bad_datagrams;
 mod bench;
 mod config;
 mod desyncs;
+mod floods;
 mod keys;
 mod lifetime;
 mod loopback;

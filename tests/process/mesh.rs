@@ -127,6 +127,25 @@ fn two_nodes_play_through_an_outage_of_etcd_and_a_drain_and_each_recording_verif
 }
 
 #[test]
+fn with_a_key_of_its_own_a_mesh_plays_on_through_a_change_of_the_players_key() {
+    let home = Home::new();
+    let etcd = Etcd::start(&home, "http", "");
+    for name in ["tickmesh", "mesh", "new"] {
+        home.run(&format!("keygen --key-file {name}.key")).output();
+    }
+    let (mut first, address) = etcd.node(&home, "first", "--mesh-key-file mesh.key");
+    let (mut alone, _) = home.serve(&format!("--etcd {} --mesh other --state-dir other", etcd.url));
+    home.write("tickmesh.key", home.read("new.key"));
+    [&first, &alone].into_iter().for_each(|node| node.signal(libc::SIGHUP));
+    alone.await_line("start the nodes with --mesh-key-file");
+    first.await_line("the one key");
+
+    let _second = etcd.node(&home, "second", "--mesh-key-file mesh.key");
+    first.await_line("the world is shared among 2");
+    assert!(count(&home.play(address, 20, "--duration 1")["crossings"]) > 0);
+}
+
+#[test]
 fn a_node_that_does_not_fit_is_refused_by_name() {
     let home = Home::new();
     let etcd = Etcd::start(&home, "http", "");

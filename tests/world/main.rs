@@ -1,6 +1,7 @@
 //! The whole server and real clients on a simulated network, in virtual time.
 
 mod borders;
+mod cheats;
 mod congestion;
 mod connections;
 mod desyncs;

@@ -5,6 +5,7 @@ mod storms;
 use std::time::Duration;
 
 use tickmesh::client::{Config, Delivery, Ended, FarewellReason, Status};
+use tickmesh::network::Direction;
 use tickmesh::{Fault, MeshSimulation, Settings};
 use tickmesh_sim::{Angle, EntityId, Fixed, State, Vec3};
 
@@ -219,6 +220,37 @@ fn a_fresh_token_at_another_node_takes_the_avatar_over() {
         (mesh.player(first).client.status(), is_playing(&mut mesh, second)),
         (Status::Ended(replaced), true)
     );
+}
+
+#[test]
+fn a_client_that_was_replaced_cannot_win_the_avatar_back_by_lifeboat() {
+    let mut mesh = mesh(2);
+    let (first, id) = join(&mut mesh, 0, 1, "100 250");
+    mesh.run_for(ms(1_500));
+    let address = mesh.player(first).address();
+    mesh.network().set_link(address, Direction::Down, Some(link(0, 1.0)));
+    let (second, _) = join(&mut mesh, 0, 1, "");
+    mesh.player(second).hold(Input { heading: north(), speed: 10, shoot: false });
+    until(&mut mesh, 1_900, "the avatar crosses", |mesh| node_of(mesh, id) == Some(1));
+    mesh.network().set_link(address, Direction::Down, None);
+    mesh.run_for(ms(5_000));
+    assert_eq!([is_playing(&mut mesh, first), is_playing(&mut mesh, second)], [false, true]);
+    assert!(mesh.totals().drops().any(|(name, count)| name == "connection.client_connected" && count > 0));
+}
+
+#[test]
+fn a_join_is_refused_while_a_node_that_may_have_the_avatar_does_not_answer() {
+    let mut mesh = mesh(2);
+    join(&mut mesh, 1, 1, "100 300");
+    mesh.inflict(Fault::Sever(0, 1, ms(20_000)));
+    let second = mesh.connect(0, 1, b"100 100", Config::default());
+    mesh.run_for(ms(16_000));
+    let text = "a node does not answer: try again".to_owned();
+    assert_eq!(
+        mesh.player(second).client.status(),
+        Status::Ended(Ended::Farewell { reason: FarewellReason::Refused, text })
+    );
+    assert_eq!(mesh.entities().count(), 1);
 }
 
 #[test]

@@ -93,13 +93,19 @@ impl Pace {
         true
     }
 
-    /// Moves a spectator on, at an even pace behind the turns.
+    /// Moves a spectator on, at an even pace behind the turns, and a little faster while far behind.
     pub fn watch(&mut self, now: Duration, known: Tick) {
         if known.since(self.given) > WATCH_LAG.end {
             self.given = known.back(WATCH_LAG.start);
         }
-        while now >= self.next_beat && (self.given < known || self.stall(now)) {
+        self.lead = -16 * known.since(self.given + WATCH_LAG.start).min(4) as i8;
+        while now >= self.next_beat && self.given < known {
             self.tick(now);
+        }
+        // Waiting a whole beat leaves a turn in hand, so that the next is not late as well.
+        if now >= self.next_beat {
+            self.stalls += u64::from(!std::mem::replace(&mut self.is_stalled, true));
+            self.next_beat = now + self.period;
         }
     }
 

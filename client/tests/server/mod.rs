@@ -31,7 +31,8 @@ impl<G: Game> Server<G> {
             Settings { max_clients: 16, shed_overload: false, ..Settings::new(&genesis, &rules) };
         settings.rates.congested_update_hz = None;
         let access = Access { key: KEY, protocol_id: 1, addresses: vec![address], entropy: [2; 64] };
-        let Node { mut workers, monitor, stopper } = Node::new(&rules, &settings, &access, ports).unwrap();
+        let Node { mut workers, monitor, stopper, .. } =
+            Node::new(&rules, &settings, &access, ports).unwrap();
         let worker =
             std::thread::spawn(move || run_worker(&mut workers[0], &SystemClock::start(), Manners::Sleep));
         Self { address, counters: Counters::default(), monitor, stopper, worker }

@@ -121,9 +121,7 @@ impl<G: Game, P: Port> Worker<G, P> {
         } else if progressed {
             self.watch.lap(clock, Phase::Exchange);
         } else {
-            let is_orphaned = (0..self.exchange.workers())
-                .any(|worker| self.exchange.is_stuck_on(worker, awaited >> worker & 1 == 1));
-            return if is_orphaned { self.abort() } else { Activity::Waiting };
+            return if self.exchange.has_lost_a_worker() { self.abort() } else { Activity::Waiting };
         }
         Activity::Busy
     }

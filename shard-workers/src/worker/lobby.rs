@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use crossbeam_channel::Receiver;
 use tickmesh_aoi::max_testimony_bytes;
 use tickmesh_pmd::{Flow, Packet, Port, Received};
 use tickmesh_rss::AddressTable;
@@ -11,22 +12,16 @@ use tickmesh_sim::engine::schema_hash;
 use tickmesh_sim::{Data, Game, Join};
 use tickmesh_wire::{
     Admission, ClientIndex, FarewellReason, Gate, GateConfig, Hello, Incoming, Link, MAX_MESSAGE_BYTES,
-    MessageLimits, Verdict, WIRE_VERSION,
+    MessageLimits, PrivateKey, Reject, Verdict, WIRE_VERSION,
 };
 
 use super::exchange::Parcel;
 use super::{Worker, transmit};
-use crate::session::Session;
+use crate::session::{Purpose, Session};
 use crate::{Access, Clock, Counters, Settings};
 
-/// Handshake datagrams looked at per second. The rest are dropped, so that a flood cannot starve the players.
-const HANDSHAKES_PER_S: u32 = 40_000;
 /// Room for the gate's longest reply.
 const REPLY_BYTES: usize = 384;
-
-fn budget_per_tick(settings: &Settings) -> u32 {
-    HANDSHAKES_PER_S / u32::from(settings.genesis.setup.tick_hz)
-}
 
 /// A connected client that has not said hello.
 struct Guest {
@@ -41,9 +36,9 @@ pub struct Lobby {
     guests: BTreeMap<u32, Guest>,
     /// By client index: its address, and the one that it last moved from.
     listed: Vec<[Option<SocketAddr>; 2]>,
-    budget: u32,
     schema_hash: Option<u64>,
-    stop_requests: crossbeam_channel::Receiver<()>,
+    stop_requests: Receiver<()>,
+    new_keys: Receiver<Vec<PrivateKey>>,
 }
 
 impl Lobby {
@@ -51,7 +46,8 @@ impl Lobby {
         settings: &Settings,
         access: &Access,
         seed: [u8; 32],
-        stop_requests: crossbeam_channel::Receiver<()>,
+        stop_requests: Receiver<()>,
+        new_keys: Receiver<Vec<PrivateKey>>,
     ) -> Self {
         let config = GateConfig {
             key: access.key.clone(),
@@ -60,9 +56,9 @@ impl Lobby {
             max_clients: settings.max_clients,
             takeover: settings.takeover,
         };
-        let (gate, budget) = (Gate::new(config, seed), budget_per_tick(settings));
+        let gate = Gate::new(config, seed);
         let listed = vec![[None; 2]; gate.index_limit() as usize];
-        Self { gate, guests: BTreeMap::new(), listed, budget, schema_hash: None, stop_requests }
+        Self { gate, guests: BTreeMap::new(), listed, schema_hash: None, stop_requests, new_keys }
     }
 
     pub fn index_limit(&self) -> usize {
@@ -136,7 +132,7 @@ impl<G: Game, P: Port> Worker<G, P> {
         let Some(lobby) = &mut self.lobby else { return false };
         let now = self.watch.now;
         lobby.gate.expire(now, clock.unix_seconds());
-        lobby.budget = budget_per_tick(&self.settings);
+        lobby.new_keys.try_iter().for_each(|keys| lobby.gate.set_keys(keys));
         let mut silent = Vec::new();
         for guest in lobby.guests.values_mut() {
             transmit::control(&mut self.port, now, &mut guest.link, &guest.flow);
@@ -161,11 +157,10 @@ impl<G: Game, P: Port> Worker<G, P> {
     ) {
         let (lobby, counters) =
             (self.lobby.as_mut().expect("handshakes go to the first worker"), &mut self.totals.counters);
-        if lobby.budget == 0 || self.closing || self.verdict.stop {
+        if self.closing || self.verdict.stop {
             counters.handshake_budget += 1;
             return;
         }
-        lobby.budget -= 1;
         let (now, mut reply) = (self.watch.now, [0; REPLY_BYTES]);
         match lobby.gate.handle_datagram(
             now,
@@ -250,6 +245,13 @@ impl<G: Game, P: Port> Worker<G, P> {
         if let Some((reason, text)) = refusal {
             self.totals.counters.refused += 1;
             return self.turn_away(index, Some((reason, &text)));
+        }
+        // A client that has been replaced still holds the mesh's tokens, which must not win its avatar back.
+        if let Some((guest, incumbent)) = lobby.guests.get(&index.0).zip(lobby.gate.incumbent(index))
+            && Purpose::of(&guest.join) != Purpose::Join
+            && guest.flow.remote != incumbent
+        {
+            return self.totals.rejects.count(Reject::ClientConnected);
         }
         let Some(Guest { link, flow, join, .. }) = lobby.guests.remove(&index.0) else { return };
         let session = Session::new(link, flow, join, lobby.gate.confirm(index), hello, &self.settings);

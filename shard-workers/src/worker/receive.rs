@@ -64,9 +64,10 @@ impl<G: Game, P: Port> Worker<G, P> {
 
     #[inline]
     fn address(&mut self, received: Received<P::Packet>, listed: Option<ClientIndex>) {
-        let client = match classify(received.packet.payload()) {
+        let class = classify(received.packet.payload());
+        let client = match class {
             _ if self.is_embassy(listed) => listed,
-            Ok(Class::Gate) => None,
+            Ok(Class::Request | Class::Response) => None,
             Ok(Class::Disconnect) => listed,
             Ok(Class::Rebind(index)) if self.is_embassy(Some(index)) => {
                 return self.totals.counters.no_session += 1;
@@ -78,6 +79,9 @@ impl<G: Game, P: Port> Worker<G, P> {
             },
             Err(reject) => return self.totals.rejects.count(reject),
         };
+        if client.is_none() && !self.turnstile.admits(self.watch.now, class == Ok(Class::Request)) {
+            return self.totals.counters.handshake_budget += 1;
+        }
         let inbound = Inbound { received, client, arrived: self.watch.now };
         let owner = |index: ClientIndex| {
             self.roster.get(index).map(|_| self.me).or_else(|| self.addresses.owner(index.0))

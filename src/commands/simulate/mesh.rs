@@ -62,10 +62,7 @@ impl MeshFaults {
 /// Runs until the mesh is settled with `players` in play, or it is clear that it will not be.
 fn settle<G: Game>(mesh: &mut MeshSimulation<G>, players: usize) {
     let end = mesh.now() + SETTLE_LIMIT;
-    let is_done = |mesh: &MeshSimulation<G>| {
-        let tally = mesh.tally();
-        mesh.is_settled() && tally.playing + tally.ended.values().sum::<u64>() >= players as u64
-    };
+    let is_done = |mesh: &MeshSimulation<G>| mesh.is_settled() && mesh.tally().settled() >= players as u64;
     while mesh.now() < end && mesh.first_failure().is_none() && !is_done(mesh) {
         mesh.run_for(SLICE);
     }
@@ -95,6 +92,7 @@ impl SimulateArgs {
         (0..self.mesh.nodes).for_each(|_| _ = mesh.add_node());
         settle(&mut mesh, 0);
         mesh.start_bots(0, bots, self.bots.rates());
+        mesh.set_churn(self.bots.churn);
         settle(&mut mesh, bots);
         mesh.run_for(self.warm_up.unwrap_or(Duration::from_secs(2)));
 

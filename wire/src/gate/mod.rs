@@ -81,7 +81,7 @@ pub struct Admission {
 /// Turns connect tokens into [`Link`]s, and keeps track of who is connected. One thread owns it.
 pub struct Gate {
     config: GateConfig,
-    previous_key: Option<PrivateKey>,
+    keys: Vec<PrivateKey>,
     random: Random,
     challenge_key: Key,
     next_challenge_sequence: u64,
@@ -109,7 +109,7 @@ impl Gate {
         assert!(config.max_clients <= MAX_CLIENTS, "max_clients is over {MAX_CLIENTS}");
         let mut random = Random::new(seed, Purpose::Gate);
         Self {
-            previous_key: None,
+            keys: vec![config.key.clone()],
             challenge_key: Key(random.bytes()),
             next_challenge_sequence: 0,
             next_packet_sequence: FIRST_HANDSHAKE_SEQUENCE,
@@ -179,17 +179,14 @@ impl Gate {
         self.history.expire(unix_seconds, EXPIRIES_PER_CALL);
     }
 
-    /// Starts taking tokens sealed with `key`. Those of the key before it are still taken, until
-    /// [`Gate::retire_previous_key`] or the next rotation. Sessions are not affected.
-    pub fn rotate_key(&mut self, key: PrivateKey) {
-        if key != self.config.key {
-            self.previous_key = Some(std::mem::replace(&mut self.config.key, key));
-        }
+    /// From now on takes the tokens of these keys, and of no other. Sessions are not affected.
+    pub fn set_keys(&mut self, keys: Vec<PrivateKey>) {
+        self.keys = keys;
     }
 
-    /// Stops taking tokens sealed with the key from before the last rotation.
-    pub fn retire_previous_key(&mut self) {
-        self.previous_key = None;
+    /// The address of the session that this one would take over, if it were confirmed now.
+    pub fn incumbent(&self, client_index: ClientIndex) -> Option<SocketAddr> {
+        self.roster.incumbent(client_index).map(|(_, address)| address)
     }
 
     /// From now on denies new clients, as if full. One that is connected may still take its session over.
@@ -269,8 +266,9 @@ impl Gate {
     }
 
     fn open_token(&self, request: &mut Request<'_>) -> Result<PrivateToken, Reject> {
-        let token = std::iter::once(&self.config.key)
-            .chain(&self.previous_key)
+        let token = self
+            .keys
+            .iter()
             .find_map(|key| PrivateToken::open(key, &request.envelope, request.sealed))
             .ok_or(Reject::TokenUnreadable)?;
         let is_ours = |server| self.config.public_addresses.contains(server);

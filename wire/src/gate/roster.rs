@@ -105,13 +105,18 @@ impl Roster {
         Some(index)
     }
 
+    /// The confirmed session of the same client, and its address, while this one awaits its hello.
+    pub fn incumbent(&self, index: ClientIndex) -> Option<(ClientIndex, SocketAddr)> {
+        let session = self.session(index).filter(|session| session.stage == Stage::AwaitingHello)?;
+        self.by_id.get(&session.client_id).iter().find_map(|&rival| {
+            self.session(rival).filter(|it| it.stage == Stage::Confirmed).map(|it| (rival, it.address))
+        })
+    }
+
     pub fn confirm(&mut self, index: ClientIndex) -> Option<ClientIndex> {
-        let client_id =
-            self.session(index).filter(|session| session.stage == Stage::AwaitingHello)?.client_id;
-        let is_confirmed =
-            |&rival: &_| self.session(rival).is_some_and(|rival| rival.stage == Stage::Confirmed);
-        let replaced = self.by_id.get(&client_id).iter().copied().find(is_confirmed);
-        self.session_mut(index)?.stage = Stage::Confirmed;
+        let replaced = self.incumbent(index).map(|(rival, _)| rival);
+        self.session_mut(index).filter(|session| session.stage == Stage::AwaitingHello)?.stage =
+            Stage::Confirmed;
         self.unlist(replaced?);
         replaced
     }

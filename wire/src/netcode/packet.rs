@@ -80,8 +80,10 @@ impl Kind {
 /// Where a server should take a datagram. Nothing about it is authenticated yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
-    /// A request or a response: to the [`Gate`](crate::Gate).
-    Gate,
+    /// To the [`Gate`](crate::Gate).
+    Request,
+    /// To the gate too.
+    Response,
     /// To the [`Link`](crate::Link) of its source address.
     Session,
     /// To the link of its source address or, if there is none, to the gate: a client may give up
@@ -98,11 +100,11 @@ pub enum Class {
 /// that only servers send.
 pub fn classify(datagram: &[u8]) -> Result<Class, Reject> {
     if is_request(datagram) {
-        return Request::check(datagram).map(|()| Class::Gate);
+        return Request::check(datagram).map(|()| Class::Request);
     }
     let header = Header::read(datagram)?;
     match header.kind {
-        Kind::Response => Ok(Class::Gate),
+        Kind::Response => Ok(Class::Response),
         Kind::KeepAlive | Kind::Payload => Ok(Class::Session),
         Kind::Disconnect => Ok(Class::Disconnect),
         Kind::RebindRequest | Kind::RebindAnswer => {

@@ -215,9 +215,9 @@ fn the_connector_tells_a_lost_response_from_an_expired_token() {
 fn a_rotated_key_serves_until_it_is_retired() {
     let mut server = Server::new(4, true);
     let new_key = PrivateKey::from_bytes([8; 32]);
-    server.gate.rotate_key(new_key.clone());
+    server.gate.set_keys(vec![new_key.clone(), PrivateKey::from_bytes([7; 32])]);
     server.join(address(2), 2);
-    server.gate.retire_previous_key();
+    server.gate.set_keys(vec![new_key.clone()]);
     let (old, new) = (server.token(3), server.token_with(&new_key, server.params(&[server_address()])));
     assert_eq!(server.refusal(address(3), &old), Some(Reject::TokenUnreadable));
     assert_eq!(server.refusal(address(1), &new), None);

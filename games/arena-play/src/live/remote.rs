@@ -82,8 +82,8 @@ fn read_token(path: &Path) -> Result<ConnectToken, String> {
 fn issue_token(options: &Options, server: SocketAddr) -> Result<ConnectToken, String> {
     let text = read_text(&options.key_file)
         .map_err(|why| format!("{why}. Name the server's key with --key-file"))?;
-    let key =
-        PrivateKey::from_hex(&text).map_err(|error| format!("{}: {error}", options.key_file.display()))?;
+    let key = PrivateKey::from_hex(text.trim().lines().next().unwrap_or_default())
+        .map_err(|error| format!("{}: {error}", options.key_file.display()))?;
     let (created, mut user_data) =
         (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(), [0; USER_DATA_BYTES]);
     user_data[..options.name.len()].copy_from_slice(options.name.as_bytes());

@@ -1,0 +1,142 @@
+//! Messages from another node of a mesh. A record is a message, and its lead byte has the steps of time before it.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::task::Poll;
+use std::time::Duration;
+
+use tickmesh_mesh::{Application, MemoryRegistry, NodeId, Steward, Vault};
+use tickmesh_pmd::sim::SimPort;
+use tickmesh_shard_workers::abroad::Membership;
+use tickmesh_shard_workers::{Settings, Worker};
+use tickmesh_sim::engine::{Rules, Traveller};
+use tickmesh_sim::{EntityId, Game};
+use tickmesh_wire::{ConnectToken, Connector, Delivery, Link, MAX_DATAGRAM_BYTES, TokenParams};
+
+use crate::host::{self, Host, KEY, PROTOCOL_ID, SERVER, UNIX_SECONDS};
+use crate::tape;
+
+const NEIGHBOUR: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(198, 18, 0, 2)), 40_000);
+const LONGEST_RUN: Duration = Duration::from_secs(3);
+const LAST_STEPS: usize = 12;
+
+struct NoEstates;
+
+impl<G: Game> Vault<G> for NoEstates {
+    fn fetch(&mut self, _: NodeId) -> Poll<Result<Vec<Traveller<G::Entity>>, String>> {
+        Poll::Pending
+    }
+
+    fn discard(&mut self, _: NodeId) {}
+}
+
+/// A real node, and a neighbour that has only a steward and a link.
+struct Pair<G: Game> {
+    host: Host<G>,
+    registry: MemoryRegistry,
+    stewards: Vec<Steward<G>>,
+    port: SimPort,
+}
+
+fn join<G: Game>(
+    registry: &mut MemoryRegistry,
+    (address, now): (SocketAddr, Duration),
+    rules: &Rules<G>,
+) -> Option<(Steward<G>, Membership<G>, Settings)> {
+    let application =
+        Application { name: address.to_string(), address, door: address, lease: Duration::from_secs(20) };
+    let (mut settings, times) =
+        (Settings::new(&host::genesis::<G>(), rules), (now, Duration::from_secs(UNIX_SECONDS) + now));
+    let (steward, membership) =
+        Steward::join(registry, times, &application, (rules, &host::access()), &mut settings).ok()?;
+    Some((steward, membership, settings))
+}
+
+impl<G: Game> Pair<G> {
+    fn new() -> (Self, Link) {
+        let (rules, mut registry) = (host::rules::<G>(), MemoryRegistry::default());
+        let (steward, membership, settings) =
+            join(&mut registry, (SERVER, Duration::ZERO), &rules).expect("it founds the mesh");
+        let mut host = Host::new(&rules, &settings);
+        Worker::enlist(&mut host.node.workers, &host::access(), membership);
+        let port = host.network.server(NEIGHBOUR, 1).remove(0);
+        let mut pair = Self { host, registry, stewards: vec![steward], port };
+        let neighbour = pair.until(|pair| join(&mut pair.registry, (NEIGHBOUR, pair.host.now), &rules)).0;
+
+        let (ours, theirs) = (neighbour.id().0, pair.stewards[0].id().0);
+        assert!(ours < theirs, "the node with the lower id dials");
+        pair.stewards.push(neighbour);
+        let protocol_id = EntityId(PROTOCOL_ID).child(ours).child(theirs).0;
+        let params = TokenParams { protocol_id, timeout_seconds: 0, ..host::token_params(ours, [0; 256]) };
+        let token = ConnectToken::issue(&KEY, &params, [2; 32]).expect("it lists a server");
+        let (mut connector, mut out) =
+            (Connector::new(token, [3; 32], pair.host.now), [0; MAX_DATAGRAM_BYTES]);
+        let link = pair.until(|Self { host, port, .. }| {
+            connector
+                .poll_transmit(host.now, &mut out)
+                .into_iter()
+                .for_each(|(_, length)| host::send(port, host.now, &out[..length]));
+            let mut replies = host::receive(port, host.now);
+            replies.iter_mut().find_map(|reply| connector.handle_datagram(host.now, SERVER, reply).ok()?)
+        });
+        (pair, link)
+    }
+
+    fn until<T>(&mut self, mut ready: impl FnMut(&mut Self) -> Option<T>) -> T {
+        let attempt = |_| {
+            self.step();
+            ready(self)
+        };
+        (0..200).find_map(attempt).expect("the mesh forms")
+    }
+
+    fn step(&mut self) {
+        self.host
+            .step(|reports| self.stewards.iter().for_each(|it| it.gauges().set_durable(reports[0].tick)));
+        for steward in &mut self.stewards {
+            _ = steward.poll(self.host.now, &mut self.registry, &mut NoEstates);
+        }
+    }
+
+    /// Runs a step with the link up, and returns the node's messages.
+    fn exchange(&mut self, link: &mut Link) -> Vec<Vec<u8>> {
+        let (now, mut out) = (self.host.now, [0; MAX_DATAGRAM_BYTES]);
+        while link.has_messages_due(now) {
+            let length = link.write_data(now, &mut out, usize::MAX, |_, _| 0);
+            host::send(&mut self.port, now, &out[..length]);
+        }
+        self.step();
+        for mut datagram in host::receive(&mut self.port, self.host.now) {
+            _ = link.handle_datagram(self.host.now, SERVER, &mut datagram);
+        }
+        std::iter::from_fn(|| link.poll_message().map(|(_, message)| message.to_vec())).collect()
+    }
+}
+
+/// Both directions have one format, so the node's own messages, sent back, are well formed.
+pub fn seeds<G: Game>() -> Vec<Vec<u8>> {
+    let ((mut pair, mut link), mut tape, mut waited) = (Pair::<G>::new(), Vec::new(), 0);
+    let mut echo_for = |steps| {
+        for _ in 0..steps {
+            waited += 1;
+            for message in pair.exchange(&mut link) {
+                tape::push(&mut tape, std::mem::take(&mut waited), &message);
+                link.send_message(Delivery::Reliable, &message).expect("the queue has room");
+            }
+        }
+        tape.clone()
+    };
+    vec![echo_for(50), echo_for(50)]
+}
+
+pub fn run<G: Game>(input: &[u8]) -> bool {
+    let (mut pair, mut link) = Pair::<G>::new();
+    for (steps, message) in tape::records(input) {
+        if pair.host.now < LONGEST_RUN {
+            (0..steps % 16).for_each(|_| _ = pair.exchange(&mut link));
+        }
+        _ = link.send_message(Delivery::Reliable, message);
+    }
+    (0..LAST_STEPS).for_each(|_| _ = pair.exchange(&mut link));
+    let status = pair.stewards[0].gauges().status();
+    status.malformed == 0 && status.proxies > 0
+}

@@ -1,0 +1,78 @@
+//! The keys whose tokens a server takes, and reading them anew at SIGHUP.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use tickmesh_shard_workers::Keyring;
+use tickmesh_wire::PrivateKey;
+
+use crate::keys::{AccessOptions, read_keys};
+use crate::{Failure, output};
+
+pub(crate) struct Rotation {
+    path: PathBuf,
+    keys: Vec<PrivateKey>,
+    /// What the nodes of a mesh seal their links with, and the tokens that they issue.
+    pub own_key: PrivateKey,
+    tie: Tie,
+    has_hung_up: Arc<AtomicBool>,
+}
+
+/// What a node's mesh needs of its keys.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Tie {
+    None,
+    /// The mesh uses a key of the key file, which must stay in it.
+    Shared,
+    /// The mesh has a key of its own.
+    Separate,
+}
+
+impl Rotation {
+    pub fn new(access: &AccessOptions, is_node: bool, mesh_key_file: Option<&Path>) -> Result<Self, Failure> {
+        let keys = access.read_or_make_keys()?;
+        let (own_key, tie) = match mesh_key_file {
+            Some(path) => (read_keys(path)?.remove(0), Tie::Separate),
+            None => (keys[0].clone(), if is_node { Tie::Shared } else { Tie::None }),
+        };
+        let has_hung_up = Arc::default();
+        signal_hook::flag::register(signal_hook::consts::SIGHUP, Arc::clone(&has_hung_up))
+            .map_err(|error| Failure::new(format!("cannot catch signals: {error}")))?;
+        Ok(Self { path: access.path().to_owned(), keys, own_key, tie, has_hung_up })
+    }
+
+    /// Puts the keys that were read at the start in force.
+    pub fn begin(&self, keyring: &Keyring) {
+        self.apply(self.keys.clone(), keyring);
+    }
+
+    /// If SIGHUP has come, puts the file's keys in force. A file that will not do changes nothing.
+    pub fn poll(&self, keyring: &Keyring) {
+        if !self.has_hung_up.swap(false, Ordering::Relaxed) {
+            return;
+        }
+        match read_keys(&self.path).and_then(|keys| self.check(keys)) {
+            Ok(keys) => {
+                let count = if keys.len() == 1 { "the one key" } else { "both keys" };
+                self.apply(keys, keyring);
+                output::log(&format!("now taking tokens of {count} in {}", self.path.display()));
+            }
+            Err(failure) => output::log(&format!("warning: the keys stay as they were: {failure}")),
+        }
+    }
+
+    fn check(&self, keys: Vec<PrivateKey>) -> Result<Vec<PrivateKey>, Failure> {
+        if self.tie == Tie::Shared && keys[0] != self.own_key {
+            return Err(Failure::new(
+                "the mesh itself uses the first key, which cannot change while it runs: to rotate that, start the nodes with --mesh-key-file",
+            ));
+        }
+        Ok(keys)
+    }
+
+    fn apply(&self, mut keys: Vec<PrivateKey>, keyring: &Keyring) {
+        keys.extend((self.tie == Tie::Separate).then(|| self.own_key.clone()));
+        keyring.set(keys);
+    }
+}
