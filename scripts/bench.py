@@ -19,6 +19,7 @@ from typing import Any
 ROOT = Path(__file__).resolve().parent.parent
 PHASES = ["receive", "open", "step", "exchange", "interest", "pack", "seal", "send"]
 SNAPSHOT_HZ = 30
+FLOOD = "junk=1000000,requests=50000"
 
 Result = dict[str, Any]
 
@@ -147,6 +148,14 @@ def checkpoints(binary: str) -> Result:
     return case.runs[0]
 
 
+def flood_figures(case: Case) -> str:
+    junk, requests = (min(run["flood_per_s"][kind] for run in case.runs) for kind in ["junk", "requests"])
+    return (
+        f"{held(case)} hold, at {case.of('busy_s_per_s'):.0%} of a core, with {junk / 1e6:.2f} Mpps of junk and {requests:,.0f} requests a second. "
+        f"{case.of('snapshots_delivered'):.3f} of snapshots are delivered, and all are in after {case.of('all_joined_s')} s"
+    )
+
+
 def rollback_ms() -> str:
     """Criterion's estimates, by the name of each way to restore."""
     command = ["cargo", "bench", "-q", "-p", "tickmesh-rooms", "--bench", "rollback"]
@@ -170,10 +179,11 @@ def main() -> None:
     corner = simulation(binary, "corner", 2000, 16, "--warm-up", "35", "--ticks", "2280")
     bare = Case("bare loop", ["cargo", "bench", "-q", "-p", "tickmesh-pmd", "--features", "dpdk", "--bench", "bare_loop"])
     relay = Case("rooms", [binary, "bench", "--json", "--game", "duel", "--mode", "rollback", "--players", "4000", "--duration", options.seconds])
+    flood = Case("flood", [binary, "bench", "--json", "--workload", "field", "--players", "2000", "--duration", options.seconds, "--flood", FLOOD])
     saves = []
     for number in range(options.rounds):
         print(f"round {number + 1} of {options.rounds}", file=sys.stderr)
-        for case in [*loads, *peers, small, large, spread, corner, bare, relay]:
+        for case in [*loads, *peers, small, large, spread, corner, bare, relay, flood]:
             case.run()
         saves.append(checkpoints(binary))
 
@@ -195,6 +205,7 @@ def main() -> None:
         ["memory per `field` player: the whole process at 4,000, on sockets", f"{memory_per_player(binary) / 1000:.1f} kB"],
         ["bare loop on `net_null`, and `dpdk-testpmd`", f"{bare.of('tickmesh_mpps'):.1f} and {testpmd} Mpps"],
         ["2,000 two-player rollback rooms on one DPDK worker", f"{held(relay)} hold, at {relay.of('busy_s_per_s'):.0%} of a core"],
+        ["2,000 `field` players under a flood", flood_figures(flood)],
         ["rolling 1,000 entities back by 8 ticks", rollback_ms()],
         [
             f"checkpoints of {saves[0]['checkpoint_entities']:,} entities: the longest, and ticks missed",
