@@ -8,6 +8,7 @@ number of workers. A failure prints the commands that repeat it.
 import argparse
 import os
 import random
+import resource
 import shlex
 import subprocess
 import sys
@@ -17,6 +18,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 TIME_LIMIT_S = 300
+# A run that goes wild then fails by itself, and spares the machine.
+LIMITS = {resource.RLIMIT_DATA: 4 << 30, resource.RLIMIT_FSIZE: 1 << 30}
 ARENAS = ["arena", "field", "swerve", "town", "crowd", "battle", "corner"]
 
 Flags = dict[str, object]
@@ -113,6 +116,8 @@ def main() -> None:
     parser.add_argument("--first", type=int, default=1, help="the first seed")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="runs at a time")
     options = parser.parse_args()
+    for kind, most in LIMITS.items():
+        resource.setrlimit(kind, (most, most))
     binary, seeds = str(options.binary.resolve()), range(options.first, options.first + options.seeds)
     outcomes: Counter[str] = Counter()
     with ThreadPoolExecutor(options.jobs) as pool:

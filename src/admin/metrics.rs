@@ -2,6 +2,7 @@
 
 use std::fmt::{Display, Write};
 
+use serde_json::Value;
 use tickmesh_shard_workers::{Clock, Counters, Phase, Totals};
 
 use super::board::{Board, LATENCY_BOUNDS_S, State};
@@ -101,9 +102,34 @@ pub fn expose(node: &Node) -> Response {
         let (layer, reason) = name.split_once('.').unwrap_or(("", &name));
         out.sample(&[("layer", &layer), ("reason", &reason)], count);
     }
+    if let Some(section) = board.sections.get("mesh") {
+        mesh(&mut out, section);
+    }
     out.family("admin_responses_total", "Responses of the admin server.");
     node.answers.by_status().into_iter().for_each(|(status, count)| out.sample(&[("code", &status)], count));
     Response::new("text/plain; version=0.0.4; charset=utf-8", out.text.into_bytes())
+}
+
+/// The figures of the status's `mesh` section.
+fn mesh(out: &mut Exposition, section: &Value) {
+    type OfLink = fn(&Value) -> f64;
+    let per_link: [(&str, &str, OfLink); 3] = [
+        ("mesh_link_up", "Whether another node answers.", |it| f64::from(it["link"] == "up")),
+        ("mesh_link_ping_seconds", "The round trip to it.", |it| it["ping_ms"].as_f64().unwrap_or(0.0) / 1e3),
+        ("mesh_link_sent_bytes_total", "What was sent to it.", |it| it["bytes_sent"].as_f64().unwrap_or(0.0)),
+    ];
+    let list = |key: &str| section[key].as_array().map_or(&[][..], Vec::as_slice);
+    out.family("mesh_nodes", "Nodes in the charter.").sample(&[], list("nodes").len());
+    out.family("mesh_nodes_restoring", "Stopped nodes that are yet to be restored.")
+        .sample(&[], list("restoring").len());
+    out.family("mesh_proxies", "Copies held of other nodes' entities.").sample(&[], &section["proxies"]);
+    for (name, help, figure) in per_link {
+        out.family(name, help);
+        for node in list("nodes").iter().filter(|node| node["link"] != "self") {
+            let [name, id] = ["name", "id"].map(|key| node[key].as_str().unwrap_or_default());
+            out.sample(&[("node", &name), ("id", &id)], figure(node));
+        }
+    }
 }
 
 fn latency(out: &mut Exposition, board: &Board) {

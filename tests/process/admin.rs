@@ -30,7 +30,7 @@ impl Reply {
         Self { status: head[9..12].parse().unwrap(), head, body: bytes.split_off(end + 4) }
     }
 
-    fn text(&self) -> &str {
+    pub fn text(&self) -> &str {
         std::str::from_utf8(&self.body).unwrap()
     }
 

@@ -86,6 +86,13 @@ fn two_nodes_play_through_an_outage_of_etcd_and_a_drain_and_each_recording_verif
     let mut bots = home.start(&format!("loadgen --server {address} --players 40 --duration 100 --json"));
     bots.await_line("40 bots playing");
     let admin = Admin::of(&home, &mut second);
+    until("the link is in the metrics", || {
+        let metrics = admin.get("/metrics");
+        let has = |start: &str, end: &str| {
+            metrics.text().lines().any(|it| it.starts_with(start) && it.ends_with(end))
+        };
+        (has("tickmesh_mesh_nodes ", " 2") && has("tickmesh_mesh_link_up{node=\"first\"", " 1")).then_some(())
+    });
     if have("chromium") {
         let mut page = Browser::open(&home, &format!("http://{}/", admin.address));
         page.await_truth("/first.*up.*second.*this node/.test(nodes.textContent) && !mesh.hidden");
