@@ -49,7 +49,7 @@ fn the_example_config_is_valid_as_it_is_and_with_each_commented_setting_turned_o
         let companions = match setting.split(' ').next() {
             Some("vlan") => "pci = '0000:3b:00.0'",
             Some("etcd") => "state_dir = 'world'",
-            Some("node_name") => "state_dir = 'world'\netcd = ['http://127.0.0.1:2379']",
+            Some("node_name" | "mesh_key_file") => "state_dir = 'world'\netcd = ['http://127.0.0.1:2379']",
             _ => "",
         };
         let setting = setting.replace("cores = [0]", &format!("cores = [{core}]"));

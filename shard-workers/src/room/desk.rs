@@ -103,9 +103,9 @@ impl<G: Game> Desk<G> {
         }
     }
 
-    /// The events of one tick that take no allocation.
+    /// The events of one tick that take no allocation. Every report holds this many, so it is kept small.
     pub fn event_capacity(settings: &RoomSettings) -> usize {
-        16 * settings.journal.min(256)
+        4 * settings.journal.min(1_024)
     }
 
     pub fn tick_hz(&self) -> u64 {
