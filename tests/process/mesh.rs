@@ -145,11 +145,18 @@ fn with_a_key_of_its_own_a_mesh_plays_on_through_a_change_of_the_players_key() {
     home.write("tickmesh.key", home.read("new.key"));
     [&first, &alone].into_iter().for_each(|node| node.signal(libc::SIGHUP));
     alone.await_line("start the nodes with --mesh-key-file");
-    first.await_line("the one key");
+    first.await_line("the one key in tickmesh.key, and of the mesh's key");
 
     let _second = etcd.node(&home, "second", "--mesh-key-file mesh.key");
     first.await_line("the world is shared among 2");
     assert!(count(&home.play(address, 20, "--duration 1")["crossings"]) > 0);
+}
+
+#[test]
+fn clients_that_come_back_at_another_node_under_loss_do_not_replace_themselves() {
+    let flags = "--nodes 4 --workload arena --players 20 --churn 10 --loss 0.15 --latency-ms 5 --tick-hz 20";
+    let summary = Home::new().run(&format!("simulate --seed 252 --ticks 240 {flags} --json")).json(0);
+    assert!(count(&summary["rejoins"]) > 50 && summary["ended"] == serde_json::json!({}), "{summary}");
 }
 
 #[test]

@@ -11,7 +11,7 @@ use tickmesh_wire::{ClientIndex, FarewellReason};
 use super::Worker;
 use super::exchange::Parcel;
 use crate::abroad::{Decree, Dispatch, Embassy, Lease, Membership, NodeId, Order, Passage, Summons};
-use crate::session::Issuer;
+use crate::session::{Issuer, Passport, Purpose};
 use crate::world::Transfer;
 use crate::{Access, Clock};
 
@@ -198,13 +198,18 @@ impl<G: Game, P: Port> Worker<G, P> {
             }
             Decree::Summons(Summons { avatar, to, is_return }) => {
                 let Some(slot) = self.find_ours(avatar) else { return };
-                if let Some(session) = self.roster.at(slot).and_then(|index| self.roster.get(index)) {
+                if let Some(session) = self.roster.at(slot).and_then(|index| self.roster.get_mut(index)) {
                     let is_silent = self.watch.now >= session.link.last_heard() + SILENCE;
-                    if !if is_return { is_silent } else { self.settings.takeover } {
+                    // A late summons may be this very client's, from before it got the avatar. Only a client that
+                    // still waits asks twice.
+                    let passport = session.passport.get_or_insert_with(|| Passport::new(Purpose::Join));
+                    let is_repeated = passport.claimed_by.replace(to) == Some(to);
+                    if !if is_return { is_silent } else { self.settings.takeover && is_repeated } {
                         return;
                     }
+                    let index = session.index();
                     self.totals.counters.takeovers += 1;
-                    self.close_session(session.index(), Some((FarewellReason::Replaced, "")));
+                    self.close_session(index, Some((FarewellReason::Replaced, "")));
                 }
                 self.depart(border, avatar, to, None);
             }
