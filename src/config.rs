@@ -54,8 +54,18 @@ pub(crate) fn flags(
     let text = read_text(file)
         .map_err(|error| Failure::usage(format!("cannot read the config file {name}: {error}")))?;
     let text = plain_spaces(&text);
-    let table = DeTable::parse(&text)
-        .map_err(|error| Failure::usage(format!("{name}: {}", error.to_string().trim_end())))?;
+    // The line is not quoted, since a file given by mistake may hold a secret.
+    let table = DeTable::parse(&text).map_err(|error| {
+        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+        let (line, column) =
+            (before.matches('\n').count(), before.chars().rev().take_while(|&it| it != '\n').count());
+        Failure::usage(format!(
+            "{name}, line {}, column {}: not TOML: {}",
+            line + 1,
+            column + 1,
+            error.message()
+        ))
+    })?;
     let (twins, (command, given)) = (twins(grammar), given.subcommand().expect("a command is required"));
     let command = grammar.find_subcommand(command).expect("the grammar has matched it");
     let takes =

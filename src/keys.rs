@@ -63,6 +63,9 @@ pub(crate) fn read_keys(path: &Path) -> Result<Vec<PrivateKey>, Failure> {
     let name = path.display();
     let text = config::read_text(path).map_err(|error| {
         Failure::usage(match error.kind() {
+            ErrorKind::NotFound if path.to_str().is_some_and(|it| PrivateKey::from_hex(it).is_ok()) => {
+                "a key was given where its file's name belongs: put it in a file, and name that".to_owned()
+            }
             ErrorKind::NotFound => format!(
                 "there is no key file {name}: name the server's with --key-file, or make one with `tickmesh keygen --key-file {name}`"
             ),
@@ -76,10 +79,12 @@ pub(crate) fn read_keys(path: &Path) -> Result<Vec<PrivateKey>, Failure> {
         PrivateKey::from_hex(line).map_err(|error| refusal(format!("{name}, line {number}"), error))
     });
     let keys: Vec<_> = keys.collect::<Result<_, _>>()?;
-    warn_if_public(path);
     match keys.len() {
         0 => Err(refusal(name.to_string(), KeyError::Empty)),
-        1..=MAX_KEYS => Ok(keys),
+        1..=MAX_KEYS => {
+            warn_if_public(path);
+            Ok(keys)
+        }
         count => Err(Failure::usage(format!(
             "{name} has {count} keys, and may have {MAX_KEYS}: remove the oldest"
         ))),

@@ -36,6 +36,12 @@ impl Rotation {
             Some(path) => (read_keys(path)?.remove(0), Tie::Separate),
             None => (keys[0].clone(), if is_node { Tie::Shared } else { Tie::None }),
         };
+        if tie == Tie::Separate && keys.contains(&own_key) {
+            output::log(&format!(
+                "warning: the mesh's key is also in {}. Its tokens will still be taken after it has left that file",
+                access.path().display()
+            ));
+        }
         let has_hung_up = Arc::default();
         signal_hook::flag::register(signal_hook::consts::SIGHUP, Arc::clone(&has_hung_up))
             .map_err(|error| Failure::new(format!("cannot catch signals: {error}")))?;
@@ -56,7 +62,8 @@ impl Rotation {
             Ok(keys) => {
                 let count = if keys.len() == 1 { "the one key" } else { "both keys" };
                 self.apply(keys, keyring);
-                output::log(&format!("now taking tokens of {count} in {}", self.path.display()));
+                let besides = if self.tie == Tie::Separate { ", and of the mesh's key" } else { "" };
+                output::log(&format!("now taking tokens of {count} in {}{besides}", self.path.display()));
             }
             Err(failure) => output::log(&format!("warning: the keys stay as they were: {failure}")),
         }

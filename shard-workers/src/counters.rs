@@ -138,7 +138,7 @@ counters! {
         forward_ring_full,
         /// Datagrams for a session in transit, with no room to wait for it.
         parking_full,
-        /// Handshake datagrams over the limit, or to a node that is stopping.
+        /// Handshake and rebind datagrams over the limit, and handshakes with a node that is stopping.
         handshake_budget,
         /// Clients or addresses for which the address table had no room.
         address_table_full,

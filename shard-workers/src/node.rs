@@ -80,7 +80,7 @@ impl<G: Game, P: Port> Node<G, P> {
         let lobby = Lobby::new(settings, access, gate_seed, stop_requests, new_keys);
         let indices = lobby.index_limit();
         let addresses = Arc::new(AddressTable::new(indices + EMBASSY_ENTRIES, table_key));
-        let mut lobby = Some(Box::new(lobby));
+        let (mut lobby, turnstile) = (Some(Box::new(lobby)), crate::worker::Turnstile::default());
 
         // Room for twice an even share of the players, and for ghosts. Memory that is not used is never touched.
         let players = settings.max_clients as usize;
@@ -102,6 +102,7 @@ impl<G: Game, P: Port> Node<G, P> {
                 region: Region::new(rules, &settings.genesis, &partition, me, settings.rebalance, capacity),
                 settings: Arc::clone(&settings),
                 addresses: Arc::clone(&addresses),
+                turnstile: turnstile.clone(),
                 id_key,
                 exchange,
                 forward,

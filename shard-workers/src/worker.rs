@@ -40,7 +40,7 @@ use self::exchange::{Mark, Parcel};
 use self::receive::Inbound;
 use self::rooms::Rooms;
 use self::roster::Roster;
-use self::turnstile::Turnstile;
+pub(crate) use self::turnstile::Turnstile;
 use self::unclaimed::Unclaimed;
 use crate::clock::Stopwatch;
 use crate::monitor::Reporter;
@@ -89,6 +89,7 @@ pub(crate) struct Fittings<G: Game, P: Port> {
     pub region: Region<G>,
     pub settings: Arc<Settings>,
     pub addresses: Arc<AddressTable>,
+    pub turnstile: Turnstile,
     pub id_key: [u8; 16],
     pub exchange: Rings<Parcel<G>>,
     pub forward: Rings<Inbound<P::Packet>>,
@@ -171,6 +172,7 @@ impl<G: Game, P: Port> Worker<G, P> {
             mut region,
             settings,
             addresses,
+            turnstile,
             id_key,
             exchange,
             forward,
@@ -187,7 +189,7 @@ impl<G: Game, P: Port> Worker<G, P> {
             rooms,
             replicator: Replicator::new(region.shard.rules(), &settings.views, capacity),
             roster: Roster::new(indices, capacity),
-            turnstile: Turnstile::new(exchange.workers()),
+            turnstile,
             unclaimed: Unclaimed::default(),
             border: None,
             governor: Governor::new(settings.shed_overload, settings.genesis.setup.tick_hz),

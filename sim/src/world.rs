@@ -17,6 +17,9 @@ impl Setup {
     /// The tick rates that the engine runs at.
     pub const TICK_HZ: std::ops::RangeInclusive<u16> = 20..=240;
 
+    /// The most players that a world can be sized for.
+    pub const MAX_PLAYERS: u32 = 1_000_000;
+
     /// How much of `per_second` falls in one tick.
     pub fn per_tick(&self, per_second: Fixed) -> Fixed {
         per_second / i32::from(self.tick_hz)

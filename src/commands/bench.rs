@@ -19,7 +19,7 @@ use crate::admin::{AdminOptions, Subject};
 use crate::device::{Carrier, EalOptions, Io};
 use crate::footprint::Footprint;
 use crate::ledger::Ledger;
-use crate::options::{BotOptions, MAX_BOTS, WorldOptions, parse_seconds};
+use crate::options::{BotOptions, MAX_BOTS, Mode, WorldOptions, parse_seconds};
 use crate::recovery::StateOptions;
 use crate::runtime::{Crew, Interrupt, Seating};
 use crate::summary::{Summary, bot_drops, rounded, share};
@@ -45,7 +45,7 @@ pub(crate) struct BenchArgs {
     /// Give the bots round trips of 20 to 150 ms, and 1% loss each way
     #[arg(long)]
     wan: bool,
-    /// On DPDK, add unwanted datagrams from the start, as in junk=1000000,requests=50000. So many a second of junk, forged, replayed, requests and chatter; and so many deaf clients
+    /// On DPDK, add unwanted datagrams from the start, as in junk=1000000,requests=50000. The rates a second are of junk, forged (tags), replayed, (false) requests and chatter (from a connected client). deaf is a number of clients that never acknowledge
     #[arg(long, value_name = "MIX", conflicts_with_all = ["wan", "search"])]
     flood: Option<FloodMix>,
     /// Find the most players at which three of five runs hold, starting from --players
@@ -110,6 +110,8 @@ impl BenchArgs {
         let endpoints = bots + self.flood.map_or(0, |flood| flood.endpoints());
         if self.flood.is_some() && self.io != Io::Dpdk {
             return Err(Failure::usage("--flood runs over DPDK's rings: leave out --io socket"));
+        } else if self.flood.is_some() && self.world.rooms.seating.mode != Mode::World {
+            return Err(Failure::usage("--flood is for a shared world: leave out --mode"));
         } else if endpoints > MAX_BOTS as usize {
             let most = MAX_BOTS as usize + bots - endpoints;
             return Err(Failure::usage(format!(

@@ -12,6 +12,8 @@ fn under_every_kind_of_flood_all_get_in_each_drop_has_its_reason_and_strangers_g
     let summary = ran.json(0);
     assert_verified(&summary, 60);
     assert_eq!([&summary["bytes_to_strangers"], &summary["rogues"]], [0, 3], "{summary}");
+    let counted = ["joins", "disconnects", "timeouts"].map(|key| count(&summary["counters"][key]));
+    assert_eq!(counted, [63, 0, 0], "the server must have kept the rogues too: {summary}");
     let reasons = ["size", "prefix", "forged", "replayed", "token_unreadable", "token_from_other_address"];
     let reasons = reasons.map(|reason| format!("connection.{reason}"));
     for reason in reasons.iter().map(String::as_str).chain([
@@ -40,5 +42,7 @@ fn a_wrong_flood_is_refused_by_name() {
     bench("--flood junk=lots").refuses(2, &["junk is a whole number"]);
     bench("--flood junk=5 --io socket").refuses(2, &["DPDK"]);
     bench("--flood junk=5 --players 60000").refuses(2, &["lower --players"]);
+    bench("--flood junk=1,junk=2").refuses(2, &["junk is given twice"]);
+    bench("--flood junk=5 --game duel --mode rollback").refuses(2, &["--flood is for a shared world"]);
     bench("--churn 5 --game duel --mode rollback").refuses(2, &["--churn"]);
 }

@@ -78,6 +78,19 @@ fn a_missing_or_broken_key_is_named_with_the_remedy() {
 }
 
 #[test]
+fn a_key_in_the_wrong_place_is_not_printed() {
+    let home = Home::new();
+    home.run("keygen").output();
+    let key = home.read("tickmesh.key");
+    home.write("a.toml", format!("key_file = '{}'", key.trim_end()));
+    for (config, words) in [("tickmesh.key", "line 1"), ("a.toml", "its file's name")] {
+        let ran = home.run(&format!("serve --listen 127.0.0.1:0 --duration 1 --config {config}"));
+        ran.refuses(2, &[words]);
+        assert!(!ran.stderr.contains(&key[8..24]), "{}", ran.stderr);
+    }
+}
+
+#[test]
 fn a_key_is_rotated_with_nobody_disconnected_and_no_key_in_the_log() {
     let home = Home::new();
     let [old, new] = ["old.key", "new.key"].map(|name| {

@@ -22,4 +22,6 @@ fn sow() {
     }
 }
 
-libfuzzer_sys::fuzz_target!(init: sow(), |input: &[u8]| _ = TARGET.check(input));
+libfuzzer_sys::fuzz_target!(init: sow(), |input: &[u8]| {
+    TARGET.check(input);
+});

@@ -15,15 +15,7 @@ pub struct FloodMix {
 }
 
 impl FloodMix {
-    /// The kinds of datagram:
-    ///
-    /// | name | from | what |
-    /// |---|---|---|
-    /// | `junk` | strangers | up to 128 random bytes, and one in 16 up to 1,472 |
-    /// | `forged` | the bots' addresses | payloads with a wrong tag |
-    /// | `replayed` | the bots' addresses | their own datagrams; one in 16 is a used request, from a stranger |
-    /// | `requests` | strangers | requests whose tokens only the cipher tells from true ones |
-    /// | `chatter` | one connected client | authentic packets of random inputs and messages |
+    /// The kinds of datagram, which docs/performance.md describes.
     pub const RATES: [&str; 5] = ["junk", "forged", "replayed", "requests", "chatter"];
 
     /// The clients that it connects, for which the server needs room.
@@ -42,9 +34,12 @@ impl FromStr for FloodMix {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let mut mix = Self::default();
-        for part in text.split(',') {
+        for (place, part) in text.split(',').enumerate() {
             let (name, number) =
                 part.split_once('=').ok_or_else(|| format!("expected KIND=N, not {part:?}"))?;
+            if text.split(',').take(place).any(|earlier| earlier.split('=').next() == Some(name)) {
+                return Err(format!("{name} is given twice"));
+            }
             let (value, most) = match Self::RATES.iter().position(|known| *known == name) {
                 Some(place) => (&mut mix.rates[place], MAX_RATE),
                 None if name == "deaf" => (&mut mix.deaf, MAX_DEAF),

@@ -10,6 +10,7 @@ use tickmesh_sim::Game;
 use tickmesh_wire::{Class, ClientIndex, Incoming, classify};
 
 use super::exchange::Parcel;
+use super::turnstile::Lane;
 use super::{PARKING, Worker, transmit};
 use crate::session::{Session, Standing};
 use crate::{Clock, Phase};
@@ -79,7 +80,12 @@ impl<G: Game, P: Port> Worker<G, P> {
             },
             Err(reject) => return self.totals.rejects.count(reject),
         };
-        if client.is_none() && !self.turnstile.admits(self.watch.now, class == Ok(Class::Request)) {
+        let lane = match (class, client) {
+            (Ok(Class::Request), None) => Some(Lane::Request),
+            (_, None) => Some(Lane::Handshake),
+            _ => (client != listed).then_some(Lane::Rebind),
+        };
+        if lane.is_some_and(|lane| !self.turnstile.admits(self.watch.now, lane)) {
             return self.totals.counters.handshake_budget += 1;
         }
         let inbound = Inbound { received, client, arrived: self.watch.now };

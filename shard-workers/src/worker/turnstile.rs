@@ -1,35 +1,42 @@
-//! The limit on handshake datagrams, so that a flood of them cannot starve the players.
+//! The limit on datagrams from addresses without a session, so that a flood of them cannot starve the players.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-/// A node's limit for requests, and as much again for the other datagrams of a handshake.
-const PER_S: u32 = 100_000;
+/// A node's limit for each lane.
+const PER_S: u64 = 100_000;
+const INTERVAL_NS: u64 = 1_000_000_000 / PER_S;
 /// This much time's worth may come at once.
-const BURST: Duration = Duration::from_millis(20);
+const BURST_NS: u64 = 20_000_000;
 
-/// One worker's share of the limit.
+/// A flood in one holds up none of the others.
+#[derive(Clone, Copy)]
+pub enum Lane {
+    Request,
+    /// The other datagrams of a handshake.
+    Handshake,
+    Rebind,
+}
+
+/// The workers share one, since a device may bring everything to any one of them.
 ///
 /// The allowance grows evenly. Were it granted once a tick, a flood would use it up at the same point of each,
 /// and a client that repeats itself every sixth tick could come too late every time.
-pub struct Turnstile {
-    interval: Duration,
-    /// Until when the allowance is spent: for the others, and for requests.
-    spent_until: [Duration; 2],
-}
+#[derive(Clone, Default)]
+pub struct Turnstile(Arc<SpentUntil>);
+
+/// For each lane, in nanoseconds.
+#[derive(Default)]
+#[repr(align(128))]
+struct SpentUntil([AtomicU64; 3]);
 
 impl Turnstile {
-    pub fn new(workers: usize) -> Self {
-        Self { interval: Duration::from_secs(workers as u64) / PER_S, spent_until: [Duration::ZERO; 2] }
-    }
-
     #[inline]
-    pub fn admits(&mut self, now: Duration, is_request: bool) -> bool {
-        let spent_until = &mut self.spent_until[usize::from(is_request)];
-        let admits = *spent_until < now + BURST;
-        if admits {
-            *spent_until = now.max(*spent_until) + self.interval;
-        }
-        admits
+    pub fn admits(&self, now: Duration, lane: Lane) -> bool {
+        let now = now.as_nanos() as u64;
+        let spend = |until: u64| (until < now + BURST_NS).then(|| now.max(until) + INTERVAL_NS);
+        self.0.0[lane as usize].fetch_update(Ordering::Relaxed, Ordering::Relaxed, spend).is_ok()
     }
 }
 
@@ -38,13 +45,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_flood_of_requests_passes_at_the_limit_all_through_a_tick_and_holds_up_no_response() {
-        let (mut turnstile, mut by_millisecond) = (Turnstile::new(2), [0; 100]);
-        for microsecond in 0..100_000 {
-            let now = Duration::from_micros(microsecond);
-            by_millisecond[microsecond as usize / 1_000] += u32::from(turnstile.admits(now, true));
-            assert!(microsecond % 100 != 0 || turnstile.admits(now, false));
+    fn a_flood_passes_at_the_limit_all_through_a_tick_on_any_workers_and_holds_up_no_other_lane() {
+        for workers in [1, 7] {
+            let (turnstiles, mut by_millisecond) = (vec![Turnstile::default(); workers], [0; 100]);
+            for microsecond in 0..100_000 {
+                let (now, turnstile) =
+                    (Duration::from_micros(microsecond as u64), &turnstiles[microsecond % workers]);
+                by_millisecond[microsecond / 1_000] += u64::from(turnstile.admits(now, Lane::Request));
+                for lane in [Lane::Handshake, Lane::Rebind] {
+                    assert!(microsecond % 100 != 0 || turnstile.admits(now, lane));
+                }
+            }
+            assert_eq!(by_millisecond[3..], [PER_S / 1_000; 97]);
         }
-        assert_eq!(by_millisecond[2..], [PER_S / 2_000; 98]);
     }
 }

@@ -76,6 +76,13 @@ impl<G: Game> Rules<G> {
         if !Setup::TICK_HZ.contains(&setup.tick_hz) {
             return Err(format!("the tick rate is {} Hz, not from 20 to 240", setup.tick_hz));
         }
+        if setup.players > Setup::MAX_PLAYERS {
+            return Err(format!(
+                "the world is for {} players, over the limit of {}",
+                setup.players,
+                Setup::MAX_PLAYERS
+            ));
+        }
         if !G::WORKLOADS.contains(&setup.workload.as_str()) {
             let known = G::WORKLOADS.join(", ");
             return Err(format!("{} has no workload {:?}; it has {known}", G::NAME, setup.workload));
