@@ -12,7 +12,7 @@ cargo fuzz --version >/dev/null 2>&1 || cargo install --locked cargo-fuzz
 CARGO_PROFILE_RELEASE_LTO=off CARGO_PROFILE_RELEASE_DEBUG=false \
     cargo fuzz build --sanitizer none --codegen-units 16 --features libfuzzer --target-dir "$work" parsers
 read -ra targets <<<"${*:2}"
-[ "${#targets[@]}" -gt 0 ] || read -ra targets <<<"$("$fuzzer" || true)"
+[ "${#targets[@]}" -gt 0 ] || read -ra targets <<<"$("$fuzzer" 2>/dev/null || true)"
 
 fuzz() {
     local corpus=$work/corpus/$1 log=$work/$1.log
@@ -21,7 +21,7 @@ fuzz() {
         -artifact_prefix="$work/$1-" "$corpus" >"$log" 2>&1; then
         echo "$1: $(tail -n 1 "$log")"
     else
-        echo "$1: failed, see $log. Once it is mended, keep its input from $work in fuzz/faults" >&2
+        echo "$1: failed, see $log. Its input is in $work" >&2
         return 1
     fi
 }

@@ -24,7 +24,7 @@ const HEAP_LIMIT: u64 = 64 << 20;
 
 /// One way into the code.
 pub struct Target {
-    /// Its name, with which its files in `faults/` begin.
+    /// Its name, as `scripts/fuzz.sh` takes it.
     pub name: &'static str,
     /// Sound inputs to start from.
     pub seeds: fn() -> Vec<Vec<u8>>,

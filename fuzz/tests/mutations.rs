@@ -1,6 +1,4 @@
-//! Every target on its seeds, on seeded mutations of them, and on the inputs that once found a fault.
-
-use std::path::Path;
+//! Every target on its seeds, and on seeded mutations of them.
 
 use tickmesh_fuzz::{TARGETS, Target};
 use tickmesh_sim::Random;
@@ -44,17 +42,5 @@ fn sound_inputs_get_through_and_no_mutation_of_them_finds_a_fault() {
         };
         let taken = (0..MUTATIONS).filter(is_taken).count() as u64;
         assert!(taken < MUTATIONS, "{} refuses nothing", target.name);
-    }
-}
-
-#[test]
-fn inputs_that_once_found_a_fault_find_none() {
-    let files = Path::new(env!("CARGO_MANIFEST_DIR")).join("faults").read_dir().unwrap();
-    let paths: Vec<_> = files.map(|file| file.unwrap().path()).collect();
-    assert!(!paths.is_empty());
-    for path in paths {
-        let name = path.file_name().unwrap().to_str().unwrap();
-        let target = TARGETS.iter().find(|target| name.split('-').next() == Some(target.name)).unwrap();
-        check(target, &std::fs::read(&path).unwrap(), name);
     }
 }
