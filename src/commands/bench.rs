@@ -27,7 +27,7 @@ use crate::{Failure, keys, output};
 
 const JOIN_LIMIT: Duration = Duration::from_secs(20);
 const SETTLING_STEP: Duration = Duration::from_millis(200);
-const SETTLING_STEPS: u32 = 20;
+const SETTLING_STEPS: u32 = 75;
 /// The share of their time above which the bots, not the server, may be what fell short.
 const BOTS_SATURATED: f64 = 0.95;
 
@@ -39,7 +39,7 @@ pub(crate) struct BenchArgs {
     /// How long to measure, after the warm-up [default: 10, or 20 with --search]
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
     pub duration: Option<Duration>,
-    /// How long to play before measuring, once all are in
+    /// How long to play before measuring, once all are in. It is up to 15 s longer if the server then sheds load
     #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = parse_seconds)]
     warm_up: Duration,
     /// Give the bots round trips of 20 to 150 ms, and 1% loss each way
