@@ -160,7 +160,7 @@ def rollback_ms() -> str:
     """Criterion's estimates, by the name of each way to restore."""
     command = ["cargo", "bench", "-q", "-p", "tickmesh-rooms", "--bench", "rollback"]
     printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
-    estimates = re.findall(r"^\S*?([^/\n]+?)\s+time:\s+\[\S+ \S+ (\S+ \S+)", printed, re.MULTILINE)
+    estimates = re.findall(r"^[^/\s]+/(\S+)\s+time:\s+\[\S+ \S+ (\S+ \S+)", printed, re.MULTILINE)
     return "; ".join(f"{name}: {time}" for name, time in estimates)
 
 

@@ -324,7 +324,7 @@ impl<G: Game> Steward<G> {
     /// for the work in hand.
     fn extend_lease(&mut self, sent: Duration) {
         self.renewed = sent;
-        self.gauges.lease.extend(sent + self.lease - self.lease / 16);
+        self.gauges.lease.extend(sent, sent + self.lease - self.lease / 16);
     }
 
     fn renew(&mut self, now: Duration, registry: &mut dyn Registry) -> Result<(), String> {

@@ -26,26 +26,39 @@ impl std::fmt::Display for NodeId {
 
 /// Until when, by the workers' clock, the node may act as an owner. Then each worker stops where it is.
 #[derive(Clone, Debug, Default)]
-pub struct Lease(Arc<AtomicU64>);
+pub struct Lease(Arc<Term>);
+
+/// In nanoseconds.
+#[derive(Debug, Default)]
+struct Term {
+    renewed: AtomicU64,
+    end: AtomicU64,
+}
 
 impl Lease {
     const ENDED: u64 = u64::MAX;
 
-    /// Moves the end to `until`, unless the lease has been seen to run out.
-    pub fn extend(&self, until: Duration) {
+    /// Takes a renewal that was `asked` for then: moves the end to `until`, unless the lease has been seen to run out.
+    pub fn extend(&self, asked: Duration, until: Duration) {
+        self.0.renewed.store(asked.as_nanos() as u64, Ordering::Relaxed);
         let later = |end| (end != Self::ENDED).then_some(until.as_nanos() as u64);
-        _ = self.0.try_update(Ordering::Relaxed, Ordering::Relaxed, later);
+        _ = self.0.end.try_update(Ordering::Relaxed, Ordering::Relaxed, later);
+    }
+
+    /// The last time at which the node is known not to have been cut off.
+    pub(crate) fn renewed(&self) -> Duration {
+        Duration::from_nanos(self.0.renewed.load(Ordering::Relaxed))
     }
 
     /// Ends it for good.
     pub fn end(&self) {
-        self.0.store(Self::ENDED, Ordering::Relaxed);
+        self.0.end.store(Self::ENDED, Ordering::Relaxed);
     }
 
     /// Whether it holds at `now`. Once it does not, it never will.
     #[inline]
     pub fn holds(&self, now: Duration) -> bool {
-        let end = self.0.load(Ordering::Relaxed);
+        let end = self.0.end.load(Ordering::Relaxed);
         if end <= now.as_nanos() as u64 {
             self.end();
             return false;

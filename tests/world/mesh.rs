@@ -239,6 +239,22 @@ fn a_client_that_was_replaced_cannot_win_the_avatar_back_by_lifeboat() {
 }
 
 #[test]
+fn a_node_that_is_cut_off_for_longer_than_its_clients_timeout_keeps_their_avatars() {
+    let mut mesh = unsettled(2, 2, 1, ms(16_000), |_| {});
+    until(&mut mesh, 5_000, "the mesh forms", |mesh| mesh.is_settled());
+    let (player, id) = join(&mut mesh, 1, 1, "100 400");
+    mesh.run_for(ms(2_000));
+    assert_eq!(node_of(&mesh, id), Some(1));
+    let address = mesh.player(player).address();
+    mesh.network().set_link(address, Direction::Up, Some(link(0, 1.0)));
+    mesh.inflict(Fault::Isolate(1, ms(60_000)));
+    mesh.run_for(ms(16_000));
+    mesh.network().set_link(address, Direction::Up, None);
+    until(&mut mesh, 15_000, "the player returns", |mesh| mesh.player(player).client.stats().returns == 1);
+    assert_eq!((mesh.player(player).client.avatar_id(), node_of(&mesh, id)), (Some(id), Some(0)));
+}
+
+#[test]
 fn a_join_is_refused_while_a_node_that_may_have_the_avatar_does_not_answer() {
     let mut mesh = mesh(2);
     join(&mut mesh, 1, 1, "100 300");

@@ -23,6 +23,8 @@ const RETRY_TICKS: u64 = 15;
 const HASTE: u32 = 50;
 /// A client that comes by lifeboat replaces only a session that has been silent for this long.
 const SILENCE: Duration = Duration::from_millis(1_500);
+/// The longest that a client which is still there is likely to go unheard.
+const CLIENT_GAP: Duration = Duration::from_millis(500);
 
 pub struct Border<G: Game> {
     pub lease: Lease,
@@ -45,6 +47,13 @@ pub struct Border<G: Game> {
     /// By client id, the sessions that wait for an avatar.
     pub waiting: BTreeMap<u64, ClientIndex>,
     pub parting: Vec<ClientIndex>,
+}
+
+impl<G: Game> Border<G> {
+    /// Whether a client's silence since `last_heard` may be this node's own. Its avatar must then stay, to be restored.
+    pub fn may_be_cut_off(&self, last_heard: Duration) -> bool {
+        self.lease.renewed() < last_heard + CLIENT_GAP
+    }
 }
 
 impl<G: Game, P: Port> Worker<G, P> {

@@ -117,7 +117,9 @@ impl<G: Game, P: Port> Worker<G, P> {
     fn serve(&mut self, index: ClientIndex, timed: Option<&impl Clock>) {
         self.roster.pass_notes(index);
         let (Some(session), now) = (self.roster.get_mut(index), self.watch.now) else { return };
-        if session.link.timed_out(now) {
+        if session.link.timed_out(now)
+            && !self.border.as_ref().is_some_and(|border| border.may_be_cut_off(session.link.last_heard()))
+        {
             self.totals.counters.timeouts += 1;
             return self.end_session(index, None);
         }
