@@ -121,8 +121,8 @@ def peer_cases(folder: Path | None) -> list[Case]:
     return [Case(name, [str(folder / program), variant, str(bots)]) for name, program, variant, bots in peers if folder]
 
 
-def memory_per_player(binary: str, players: int = 4000) -> float:
-    """The peak memory of a server process in play, divided by its players. Its bots run in another."""
+def peak_memory(binary: str, players: int) -> int:
+    """The peak memory of a server process in play. Its bots run in another."""
     with tempfile.TemporaryDirectory() as folder:
         shared = ["--key-file", f"{folder}/key", "--workload", "field", "--players", str(players)]
         subprocess.run([binary, "keygen", *shared[:2]], cwd=ROOT, capture_output=True, check=True)
@@ -135,8 +135,12 @@ def memory_per_player(binary: str, players: int = 4000) -> float:
                 status = Path(f"/proc/{server.pid}/status").read_text(encoding="ascii")
             finally:
                 server.terminate()
-    # The peak also counts the program's own code, so it is an upper bound.
-    return 1024 * int(re.findall(r"VmHWM:\s+(\d+)", status)[0]) / players
+    return 1024 * int(re.findall(r"VmHWM:\s+(\d+)", status)[0])
+
+
+def memory_figures(binary: str) -> str:
+    few, many = (peak_memory(binary, players) for players in [1000, 4000])
+    return f"{(many - few) / 3000 / 1000:.1f} kB; {many / 4000 / 1000:.1f} kB"
 
 
 def checkpoints(binary: str) -> Result:
@@ -202,7 +206,7 @@ def main() -> None:
         ["cost per player at 20,000 players against 2,000", f"{growth:.2f}×"],
         ["projected efficiency of 16 workers, 20,000 players", f"{efficiency:.0%}"],
         ["busiest of 16 workers against the mean, after the migration to a corner", f"{imbalance:.2f}×"],
-        ["memory per `field` player: the whole process at 4,000, on sockets", f"{memory_per_player(binary) / 1000:.1f} kB"],
+        ["memory per `field` player on sockets: each from 1,000 to 4,000; the whole process at 4,000", memory_figures(binary)],
         ["bare loop on `net_null`, and `dpdk-testpmd`", f"{bare.of('tickmesh_mpps'):.1f} and {testpmd} Mpps"],
         ["2,000 two-player rollback rooms on one DPDK worker", f"{held(relay)} hold, at {relay.of('busy_s_per_s'):.0%} of a core"],
         ["2,000 `field` players under a flood", flood_figures(flood)],

@@ -59,11 +59,11 @@ fn every_workload_gives_the_same_hashes_on_one_worker_and_on_seven() {
 
 #[test]
 fn a_field_is_sized_for_a_hundred_in_view_and_too_large_a_one_is_refused() {
-    for players in [1, 1_000, 20_000, 3_000_000] {
+    for players in [1, 1_000, 20_000, 1_000_000] {
         let side = genesis("field", players, 1).rules::<Arena>().unwrap().geometry.side;
         assert!((side.to_f64() - (f64::from(players) * std::f64::consts::PI * 100.0).sqrt()).abs() < 0.001);
     }
-    assert!(genesis("arena", u32::MAX, 1).rules::<Arena>().unwrap_err().contains("wider than"));
+    assert!(genesis("arena", u32::MAX, 1).rules::<Arena>().unwrap_err().contains("over the limit"));
 }
 
 #[test]
