@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
 use super::{Admin, Reply, serve};
-use crate::support::{Home, until};
+use crate::support::Home;
 
 #[test]
 fn nothing_changes_without_the_token_or_for_a_foreign_host_or_origin() {
@@ -82,18 +82,27 @@ fn a_bad_request_gets_its_cause() {
 fn silent_and_slow_connections_are_turned_away_and_counted() {
     let home = Home::new();
     let (_server, _, admin) = serve(&home, "");
+    let answered = |status: u16| -> usize {
+        let (metrics, name) = (admin.get("/metrics"), format!("admin_responses_total{{code=\"{status}\"}} "));
+        assert_eq!(metrics.status, 200);
+        metrics.text().lines().find_map(|line| line.split_once(&name)).map_or(0, |it| it.1.parse().unwrap())
+    };
+    let not_ready = answered(503);
     let mut slow = TcpStream::connect(admin.address).unwrap();
     slow.write_all(b"GET /healthz HTTP/1.1\r\n").unwrap();
-    let mut silent: Vec<_> = (0..100).map(|_| TcpStream::connect(admin.address).unwrap()).collect();
-    Reply::read(silent.pop().unwrap()).refuses(503, "too many connections");
+    let silent: Vec<_> = (0..100).map(|_| TcpStream::connect(admin.address).unwrap()).collect();
     Reply::read(slow).refuses(408, "too long");
-    // The silent ones are still open at this end.
-    until("the server to hang up", || {
-        silent[70].set_read_timeout(Some(Duration::from_millis(50))).unwrap();
-        silent[70].peek(&mut [0]).ok()
-    });
-    let metrics = admin.get("/metrics");
-    assert!(metrics.text().contains("admin_responses_total{code=\"408\"} 1\n"), "{}", metrics.text());
+    // Which ones find room depends on when the threads wake. The server hangs up on those without a word.
+    let mut refused = 0;
+    for stream in silent {
+        stream.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+        if stream.peek(&mut [0]).unwrap() > 0 {
+            Reply::read(stream).refuses(503, "too many connections");
+            refused += 1;
+        }
+    }
+    assert!((21..=37).contains(&refused), "{refused} of 101, with 16 threads and 64 places to wait");
+    assert_eq!((answered(408), answered(503)), (1, not_ready + refused));
 }
 
 #[test]
