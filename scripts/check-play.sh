@@ -4,7 +4,8 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-cargo build --quiet --bins
+# With the examples, dependencies get the features that the tests give them, and are not built twice.
+cargo build --quiet --lib --bins --examples
 binaries=$(realpath "${CARGO_TARGET_DIR:-target}/debug")
 work=$(mktemp -d)
 started=()

@@ -46,7 +46,8 @@ blocks rust,main >src/main.rs
 blocks rust >src/lib.rs
 diff -u "$repository/games/market/src/lib.rs" src/lib.rs || fail "the tutorial and games/market differ"
 cp "$repository/Cargo.lock" .
-cargo build
+# Optimising the dependencies would take most of this check's time.
+cargo build --config 'profile.dev.package."*".opt-level=0'
 market=$CARGO_TARGET_DIR/debug/market
 
 verified='.verified_states > 0 and .state_mismatches == 0'
