@@ -4,12 +4,22 @@ use std::collections::VecDeque;
 
 use rtrb::{Consumer, Producer, RingBuffer};
 
+/// Items that are streamed at once.
+const BATCH: usize = 16;
+
 /// One worker's ends of the rings to and from one other.
 struct Peer<T> {
     to: Producer<T>,
     from: Consumer<T>,
     /// Items cross in batches, so that the two cores trade a ring's indices once a batch.
     staged: VecDeque<T>,
+}
+
+impl<T> Peer<T> {
+    fn flush(&mut self) -> usize {
+        let count = self.staged.len().min(self.to.slots());
+        self.to.write_chunk_uninit(count).map_or(0, |chunk| chunk.fill_from_iter(self.staged.drain(..count)))
+    }
 }
 
 /// One worker's rings, by the other worker's number. Those to itself work like the rest.
@@ -45,15 +55,20 @@ impl<T> Rings<T> {
         self.0[worker].staged.push_back(item);
     }
 
+    /// Like [`Rings::stage`], but a full batch crosses at once, while it is still in the cache.
+    #[inline]
+    pub fn stream(&mut self, worker: usize, item: T) {
+        let peer = &mut self.0[worker];
+        peer.staged.push_back(item);
+        if peer.staged.len() == BATCH {
+            peer.flush();
+        }
+    }
+
     /// Moves what is staged into the rings, as far as there is room. Returns how many items it moved.
     #[inline]
     pub fn flush(&mut self) -> usize {
-        let busy = self.0.iter_mut().filter(|peer| !peer.staged.is_empty());
-        busy.map(|Peer { to, staged, .. }| {
-            let count = staged.len().min(to.slots());
-            to.write_chunk_uninit(count).map_or(0, |chunk| chunk.fill_from_iter(staged.drain(..count)))
-        })
-        .sum()
+        self.0.iter_mut().filter(|peer| !peer.staged.is_empty()).map(Peer::flush).sum()
     }
 
     /// Drops what a flush left, and returns how much that was.
@@ -65,6 +80,17 @@ impl<T> Rings<T> {
     /// Whether an item that satisfies `matters` is still staged.
     pub fn is_holding(&self, matters: impl Fn(&T) -> bool) -> bool {
         self.0.iter().any(|peer| peer.staged.iter().rev().any(&matters))
+    }
+
+    /// Shows `visit` up to `most` of the next items from `worker`, and leaves them there. Returns how many.
+    #[inline]
+    pub fn preview(&mut self, worker: usize, most: usize, visit: impl FnMut(&T)) -> usize {
+        let from = &mut self.0[worker].from;
+        from.read_chunk(from.slots().min(most)).map_or(0, |chunk| {
+            let (first, second) = chunk.as_slices();
+            first.iter().chain(second).for_each(visit);
+            chunk.len()
+        })
     }
 
     /// The next item from `worker`.

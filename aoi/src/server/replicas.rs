@@ -9,6 +9,9 @@ use super::recency::Recency;
 use crate::codec::check::part_hash;
 use crate::codec::row::{LANES, Layout, MAX_ROW, VELOCITY};
 
+/// How many entities ahead their rows are asked for. Ghosts come in their owners' order, not in that of their slots.
+const LOOKAHEAD: usize = 8;
+
 /// What is known of the entity in a slot besides its rows.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Replica {
@@ -107,11 +110,20 @@ impl Replicas {
         }
         std::mem::swap(&mut self.moving, &mut self.moved);
         self.moving.clear();
-        for &slot in store.touched() {
+        for (place, &slot) in store.touched().iter().enumerate() {
+            store.touched().get(place + LOOKAHEAD).inspect(|&&later| self.prefetch_to_observe(later, tick));
             self.observe(rules, layout, store, slot, tick);
         }
         for index in 0..self.moved.len() {
             self.observe(rules, layout, store, self.moved[index], tick);
+        }
+    }
+
+    #[inline]
+    fn prefetch_to_observe(&self, slot: Slot, tick: Tick) {
+        self.prefetch(slot);
+        for tick in [tick.back(1), tick] {
+            prefetch(&self.frames[tick.0 as usize & (self.frames.len() - 1)][slot.index() * self.stride]);
         }
     }
 

@@ -20,6 +20,9 @@ use crate::session::{Session, Standing};
 use crate::world::{Post, Transfer, workers_in};
 use crate::{Clock, Phase};
 
+/// Parcels that are looked at before the first of them is unwrapped.
+const PREVIEW: usize = 32;
+
 /// The end of one worker's traffic for a tick, and what all must agree on for the next.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Mark {
@@ -65,7 +68,7 @@ struct Courier<'a, G: Game> {
 impl<G: Game> Post<G> for Courier<'_, G> {
     #[inline]
     fn send(&mut self, worker: usize, transfer: Transfer<G>) {
-        self.rings.stage(worker, Parcel::World(transfer));
+        self.rings.stream(worker, Parcel::World(transfer));
     }
 
     fn handed_off(&mut self, slot: Slot, worker: usize) {
@@ -107,11 +110,12 @@ impl<G: Game, P: Port> Worker<G, P> {
     pub(super) fn continue_exchange(&mut self, clock: &impl Clock, mut awaited: u64) -> Activity {
         let mut progressed = self.exchange.flush() > 0;
         for worker in workers_in(awaited) {
-            while let Some(parcel) = self.exchange.pop(worker) {
+            while awaited & 1 << worker != 0
+                && let count @ 1.. = self.warm_ghosts(worker)
+            {
                 progressed = true;
-                if self.unwrap(parcel) {
+                if (0..count).any(|_| self.exchange.pop(worker).is_some_and(|parcel| self.unwrap(parcel))) {
                     awaited &= !(1 << worker);
-                    break;
                 }
             }
         }
@@ -124,6 +128,17 @@ impl<G: Game, P: Port> Worker<G, P> {
             return if self.exchange.has_lost_a_worker() { self.abort() } else { Activity::Waiting };
         }
         Activity::Busy
+    }
+
+    /// Finds the places of the next ghosts from `worker`, so that the waits for memory overlap. Returns how many
+    /// parcels it looked at.
+    #[inline]
+    fn warm_ghosts(&mut self, worker: usize) -> usize {
+        self.exchange.preview(worker, PREVIEW, |parcel| {
+            if let Parcel::World(Transfer::Ghost(record)) = parcel {
+                self.region.shard.store().prefetch_for_put(record.id);
+            }
+        })
     }
 
     /// Returns whether the parcel was its sender's mark.

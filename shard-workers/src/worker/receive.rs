@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use tickmesh_pmd::{BURST, Flow, Packet, Port, Received};
 use tickmesh_sim::Game;
+use tickmesh_wire::cache::prefetch;
 use tickmesh_wire::{Class, ClientIndex, Incoming, classify};
 
 use super::exchange::Parcel;
@@ -44,7 +45,13 @@ impl<G: Game, P: Port> Worker<G, P> {
             self.burst = burst;
             self.flush_forwards();
         }
+        let own = self.inbound.len();
         self.forward.collect(BURST, &mut self.inbound);
+        for Inbound { received, client, .. } in &self.inbound[own..] {
+            // These were last in another core's cache.
+            received.packet.payload().first_chunk::<32>().into_iter().for_each(prefetch);
+            client.iter().for_each(|&index| self.roster.prefetch_entry(index));
+        }
         if !polled && self.inbound.is_empty() {
             return false;
         }

@@ -106,6 +106,7 @@ impl<G: Game> Roster<G> {
     #[inline]
     pub fn for_each_seated(&mut self, mut visit: impl FnMut(Slot, &mut Session<G>)) {
         for (slot, seat) in (0..).map(Slot).zip(&self.seats) {
+            self.seats.get(slot.index() + 2 * LOOKAHEAD).inspect(|latest| self.prefetch_entry(latest.index));
             if let Some(later) =
                 self.seats.get(slot.index() + LOOKAHEAD).and_then(|later| self.get(later.index))
             {

@@ -15,6 +15,8 @@ use crate::abroad::{Dispatch, Hearsay};
 const NOTICE_MS: u32 = 300;
 /// The time between the end of one change of partition and the census for the next.
 const CALM_MS: u32 = 500;
+/// What keeping one ghost current costs, in eighths of an entity's step.
+const GHOST_WORK: u32 = 16;
 
 /// What one region tells another in the exchange of a tick.
 pub enum Transfer<G: Game> {
@@ -341,7 +343,9 @@ impl<G: Game> Region<G> {
             self.workload.extend(self.shard.store().owned().filter(|(_, record)| !record.is_proxy()).map(
                 |(slot, record)| {
                     let code = record.state.position().map_or(0, |position| self.partition.code(position));
-                    (code, 1 + 7 * u32::from(record.vitals.wake <= tick) + 8 * post.session_work(slot))
+                    // A range takes in about as many ghosts as it gives out.
+                    let awake = 7 + GHOST_WORK * self.ghosted[slot.index()].count_ones();
+                    (code, 1 + awake * u32::from(record.vitals.wake <= tick) + 8 * post.session_work(slot))
                 },
             ));
             balance::summarise(self.me, &mut self.workload, |sample| post.send(0, Transfer::Census(sample)));

@@ -1,11 +1,15 @@
 //! The step: every awake entity's turn, against a world that stays as it was until all have had theirs.
 
+use tickmesh_wire::cache::prefetch;
+
 use super::mail::Delivery;
 use super::{Action, Mail, Output, Past, Record, Role, Rules, Shard, Slot, Vitals};
 use crate::{Audience, Context, EntityId, Game, Joined, Random, State, Tick};
 
 /// The spawner of what [`Game::populate`] creates.
 const WORLD: EntityId = EntityId(0);
+/// How many turns ahead a record is asked for. Ghosts and sleepers leave gaps that the processor cannot follow.
+const LOOKAHEAD: usize = 8;
 
 impl<G: Game> Shard<G> {
     /// Runs the next tick for the entities that this shard owns, with the commands queued since the last.
@@ -32,7 +36,10 @@ impl<G: Game> Shard<G> {
         if is_meshed && self.lead {
             self.output.strays.extend_from_slice(&self.mailroom.returning);
         }
-        for (slot, _) in (0..).map(Slot).zip(store.wake_ticks()).filter(|&(_, &wake)| wake <= tick) {
+        let awake = (0..).map(Slot).zip(store.wake_ticks()).filter(|&(_, &wake)| wake <= tick);
+        let mut ahead = awake.clone().skip(LOOKAHEAD);
+        for (slot, _) in awake {
+            ahead.next().inspect(|&(later, _)| prefetch(store.record(later)));
             let (record, input) = (store.record(slot), self.inputs[slot.index()].take());
             let mut turn = Turn {
                 is_avatar: record.role != Role::Thing,

@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hasher};
 
+use tickmesh_wire::cache::prefetch;
+
 use super::{Cells, Custody, Point, hash_of};
 use crate::{Data, EntityId, Geometry, State, Tick, Vec3};
 
@@ -261,6 +263,16 @@ impl<E: State> Store<E> {
     /// The slots vacated in this tick.
     pub fn removed(&self) -> &[Slot] {
         &self.removed
+    }
+
+    /// Starts loading what [`Store::put`] will write for the entity `id`.
+    #[inline]
+    pub fn prefetch_for_put(&self, id: EntityId) {
+        if let Some(slot) = self.find(id) {
+            prefetch(self.record(slot));
+            prefetch(&self.places[slot.index()].0);
+            prefetch(&self.wake[slot.index()]);
+        }
     }
 
     /// Stores `record`, over an earlier copy if there is one.
