@@ -36,7 +36,7 @@ class Case:
         print(f"  {self.name}", file=sys.stderr, flush=True)
         done = subprocess.run(self.command, cwd=ROOT, capture_output=True, text=True, check=False)
         lines = done.stdout.splitlines()
-        if not lines or not lines[-1].startswith("{"):
+        if not lines or not lines[-1].startswith("{") or "error" in json.loads(lines[-1]):
             sys.exit(f"{' '.join(self.command)} failed:\n{done.stderr}")
         self.runs.append(json.loads(lines[-1]))
         if self.runs[-1].get("state_mismatches"):

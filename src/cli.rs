@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use tickmesh_sim::Game;
 
 use crate::commands::{bench, loadgen, serve, simulate, top};
@@ -134,6 +134,9 @@ impl Games {
         outcome.map_or_else(
             |failure| {
                 output::log(&format!("error: {failure}"));
+                if !failure.is_usage {
+                    output::settle_json(&failure.to_string());
+                }
                 failure.exit_code()
             },
             |()| ExitCode::SUCCESS,
@@ -155,6 +158,7 @@ impl Games {
         let grammar = || self.grammar();
         let mut given = grammar().try_get_matches_from(&arguments)?;
         let cli = Cli::from_arg_matches(&given)?;
+        output::promise_json(wants_json(&given));
         let (file, is_check) = match &cli.command {
             Command::Serve(serve) => (serve.config.as_ref(), false),
             Command::Doctor(doctor) => (doctor.config.as_ref(), false),
@@ -175,6 +179,7 @@ impl Games {
         let matches =
             grammar().try_get_matches_from(&arguments).map_err(|error| config::refusal(file, &error))?;
         let mut cli = Cli::from_arg_matches(&matches)?;
+        output::promise_json(!is_check && wants_json(&matches));
         if let Command::Serve(serve) = &mut cli.command {
             serve.check_only = is_check.then(|| config::InForce::new(&grammar(), &matches));
         }
@@ -198,6 +203,13 @@ impl Games {
             ))
         };
         (entry.ok_or_else(missing)?.run)(command)
+    }
+}
+
+fn wants_json(matches: &ArgMatches) -> bool {
+    match matches.subcommand() {
+        Some((_, inner)) => wants_json(inner),
+        None => matches!(matches.try_get_one("json"), Ok(Some(true))),
     }
 }
 

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 #[derive(Debug)]
 pub(crate) struct Failure {
     message: String,
-    is_usage: bool,
+    pub is_usage: bool,
 }
 
 impl Failure {

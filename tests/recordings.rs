@@ -136,6 +136,8 @@ fn a_corrupt_file_is_refused_with_its_frame() {
     bench.alter(|bytes| *bytes.iter_mut().nth_back(500).unwrap() ^= 1);
     bench.refuses_b("b: the recording is corrupt in frame");
     bench.run("replay info b").fails(1, "at offset");
+    let told = bench.run("replay verify b --json").json(1);
+    assert!(told["error"].as_str().unwrap().contains("corrupt in frame"), "{told}");
 }
 
 #[test]

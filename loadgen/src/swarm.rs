@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use tickmesh_client::rooms::Terms;
 use tickmesh_client::{Client, Config, Status};
 use tickmesh_pmd::{BURST, Flow, Packet, Port, Received};
 use tickmesh_sim::engine::{Rules, schema_hash};
@@ -97,6 +98,11 @@ impl<G: Game, P: Port> Swarm<G, P> {
         self.rooms
             .as_ref()
             .map_or_else(|| self.clients().find_map(Client::rules), |rooms| rooms.rules.as_ref())
+    }
+
+    /// How the server's rooms are played, once a bot is in one.
+    pub fn room_terms(&self) -> Option<Terms> {
+        self.rooms.as_ref()?.bots.iter().flatten().find_map(|bot| Some(bot.client.welcome()?.terms))
     }
 
     fn room_bot(&mut self, number: usize) -> Option<&mut RoomBot<G>> {

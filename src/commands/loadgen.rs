@@ -10,7 +10,7 @@ use tickmesh_sim::Game;
 
 use crate::device::{Carrier, DeviceOptions};
 use crate::keys::{self, AccessOptions};
-use crate::options::{BotOptions, MAX_BOTS, ModeOptions, parse_id, parse_seconds};
+use crate::options::{BotOptions, MAX_BOTS, Mode, ModeOptions, parse_id, parse_seconds};
 use crate::runtime::Interrupt;
 use crate::summary::{Summary, bot_drops, share};
 use crate::{Failure, output};
@@ -136,6 +136,10 @@ impl LoadgenArgs {
                 "warning: the server runs {theirs}, so the bots play that; start it with --workload {ours} to change it"
             ));
         }
+        let mode = swarm.room_terms().map_or(self.rooms.mode, Mode::of);
+        if mode != self.rooms.mode {
+            output::log(&format!("warning: the server's rooms use {}, so the bots play that", mode.name()));
+        }
 
         let before = if tally.playing > 0 { run(&mut swarm, SETTLE) } else { tally };
         let (mut after, mut logged) = (before.clone(), before.clone());
@@ -151,7 +155,7 @@ impl LoadgenArgs {
 
         let (mut summary, port) = (Summary::default(), swarm.port().counters());
         summary.add_bots(&before, &after, self.players as usize);
-        summary.add_room_bots(self.rooms.mode, &before, &after);
+        summary.add_room_bots(mode, &before, &after);
         let rate = |count: u64| share(count as f64, (after.at - before.at).as_secs_f64()).round();
         let (rx, tx) =
             (rate(after.packets_in - before.packets_in), rate(after.packets_out - before.packets_out));

@@ -20,6 +20,10 @@ pub(crate) enum Mode {
 }
 
 impl Mode {
+    pub fn of(terms: Terms) -> Self {
+        if terms.window == 0 { Self::Lockstep } else { Self::Rollback }
+    }
+
     pub fn name(self) -> &'static str {
         ["world", "lockstep", "rollback"][self as usize]
     }

@@ -140,4 +140,7 @@ fn wrong_room_flags_and_the_wrong_kind_of_server_are_explained() {
         let ran = home.run(&line);
         assert!(ran.code == Some(status) && ran.stderr.contains(words), "{line}: {ran:?}");
     }
+    let ran =
+        home.run(&format!("loadgen --server {of_rooms} --players 2 --mode rollback --duration 0.1 --json"));
+    assert!(ran.json(0)["mode"] == "lockstep" && ran.stderr.contains("rooms use lockstep"), "{ran:?}");
 }
