@@ -1,4 +1,4 @@
-//! The RSS verification suite's known answers, read from beside the workspace.
+//! The RSS verification suite's known answers, which are kept outside the repository.
 
 use std::net::IpAddr;
 
@@ -6,10 +6,10 @@ use serde_json::Value;
 use tickmesh_rss::{DEFAULT_KEY, Toeplitz};
 
 #[test]
-#[ignore = "reads ../shared/vectors"]
+#[ignore = "needs the folder that TICKMESH_VECTORS names"]
 fn hashes_match_the_known_answers() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../shared/vectors/toeplitz.json");
-    let vectors: Value = serde_json::from_str(&std::fs::read_to_string(path).expect(path)).unwrap();
+    let path = std::env::var("TICKMESH_VECTORS").expect("TICKMESH_VECTORS") + "/toeplitz.json";
+    let vectors: Value = serde_json::from_str(&std::fs::read_to_string(&path).expect(&path)).unwrap();
     assert_eq!(vectors["key"], DEFAULT_KEY.map(|byte| format!("{byte:02x}")).concat());
 
     let toeplitz = Toeplitz::default();

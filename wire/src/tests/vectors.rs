@@ -13,8 +13,8 @@ struct Vectors(Value);
 
 impl Vectors {
     fn load() -> Self {
-        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../shared/vectors/netcode-1.03.json");
-        Self(serde_json::from_str(&std::fs::read_to_string(path).expect(path)).unwrap())
+        let path = std::env::var("TICKMESH_VECTORS").expect("TICKMESH_VECTORS") + "/netcode-1.03.json";
+        Self(serde_json::from_str(&std::fs::read_to_string(&path).expect(&path)).unwrap())
     }
 
     fn number(&self, name: &str) -> u64 {
@@ -36,7 +36,7 @@ impl Vectors {
 }
 
 #[test]
-#[ignore = "reads ../shared/vectors"]
+#[ignore = "needs the folder that TICKMESH_VECTORS names"]
 fn tokens_and_the_request_match_the_vectors() {
     let vectors = Vectors::load();
     let servers: Vec<_> = serde_json::from_value(vectors.0["inputs"]["servers"].clone()).unwrap();
@@ -67,7 +67,7 @@ fn tokens_and_the_request_match_the_vectors() {
 }
 
 #[test]
-#[ignore = "reads ../shared/vectors"]
+#[ignore = "needs the folder that TICKMESH_VECTORS names"]
 fn sealed_packets_match_the_vectors() {
     let vectors = Vectors::load();
     let (sequence, client_id) = (vectors.number("challenge_sequence"), vectors.number("client_id"));
@@ -95,7 +95,7 @@ fn sealed_packets_match_the_vectors() {
 }
 
 #[test]
-#[ignore = "reads ../shared/vectors"]
+#[ignore = "needs the folder that TICKMESH_VECTORS names"]
 fn derived_keys_match_the_vectors() {
     let vectors = Vectors::load();
     let keys = vectors
