@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs every benchmark once through, and prints the tables of docs/performance.md.
+"""Runs the benchmarks, and prints the tables of docs/performance.md.
 
 Each figure is the median of several runs, which are interleaved so that a noisy minute hurts all alike.
 """
@@ -7,6 +7,7 @@ Each figure is the median of several runs, which are interleaved so that a noisy
 import argparse
 import json
 import re
+import shlex
 import statistics
 import subprocess
 import sys
@@ -20,6 +21,12 @@ ROOT = Path(__file__).resolve().parent.parent
 PHASES = ["receive", "open", "step", "exchange", "interest", "pack", "seal", "send"]
 SNAPSHOT_HZ = 30
 FLOOD = "junk=1000000,requests=50000"
+LOADS = [
+    *(f"{workload} --wan" for workload in ["people", "field", "swerve", "battle", "town", "crowd"]),
+    "people",
+    "field",
+    "people --wan --io socket",
+]
 
 Result = dict[str, Any]
 
@@ -48,10 +55,43 @@ class Case:
     def of(self, key: str) -> float:
         return self.median(lambda run: float(run[key]))
 
-    def per_core(self) -> float | None:
-        """Players per core, from the runs that hold, if most do."""
-        held = [run["players_per_core"] for run in self.runs if run["holds"]]
-        return float(statistics.median(held)) if 2 * len(held) > len(self.runs) else None
+    def cost_us(self) -> float | None:
+        """The cost of a player, from the runs that hold, if most do."""
+        costs = [cost_us(run) for run in self.runs if run["holds"]]
+        return statistics.median(costs) if 2 * len(costs) > len(self.runs) else None
+
+
+def cost_us(run: Result) -> float:
+    """Microseconds of a core that one player takes each second."""
+    return float(1e6 * run["busy_s_per_s"] / run["players"])
+
+
+def interleave(cases: list[Case], rounds: int) -> None:
+    """Every other round runs backwards, so that no case gains by its place."""
+    for number in range(rounds):
+        print(f"round {number + 1} of {rounds}", file=sys.stderr)
+        for case in cases[:: -1 if number % 2 else 1]:
+            case.run()
+
+
+def build_baseline(commit: str) -> str:
+    """Builds `commit` in a clone of its own, unless that is done, and returns its binary."""
+    found = subprocess.run(["git", "rev-parse", "--verify", "--quiet", f"{commit}^{{commit}}"], cwd=ROOT, capture_output=True, text=True, check=False)
+    if found.returncode:
+        print(f"error: --baseline {commit} is not a commit of this repository", file=sys.stderr)
+        sys.exit(2)
+    commit, folder = found.stdout.strip(), ROOT / "target" / "baseline"
+    binary, clone = folder / f"tickmesh-{commit[:12]}", folder / "clone"
+    if not binary.exists():
+        for command in [
+            ["git", "init", "--quiet", str(clone)],
+            ["git", "-C", str(clone), "fetch", "--quiet", str(ROOT), commit],
+            ["git", "-C", str(clone), "checkout", "--quiet", "--force", "--detach", commit],
+            ["cargo", "build", "--release", "--manifest-path", str(clone / "Cargo.toml"), "--target-dir", str(clone / "target")],
+        ]:
+            subprocess.run(command, stdout=sys.stderr, check=True)
+        (clone / "target" / "release" / "tickmesh").replace(binary)
+    return str(binary)
 
 
 def table(heading: list[str], rows: Iterable[list[str]]) -> None:
@@ -64,8 +104,12 @@ def count(value: float | None) -> str:
     return "–" if value is None else f"{value:,.0f}"
 
 
-def ratio(ours: float | None, theirs: float | None) -> str:
-    return "–" if ours is None or theirs is None else f"{ours / theirs:.1f}×"
+def tenths(value: float | None) -> str:
+    return "–" if value is None else f"{value:,.1f}"
+
+
+def ratio(larger: float | None, smaller: float | None) -> str:
+    return f"{larger / smaller:.2f}×" if larger and smaller else "–"
 
 
 def held(case: Case) -> str:
@@ -77,10 +121,10 @@ def load_row(case: Case) -> list[str]:
         case.name,
         count(case.of("players")),
         held(case),
-        count(case.per_core()),
+        tenths(case.cost_us()),
         f"{case.of('tick_p99_ms'):.1f}",
         count(case.of("bytes_per_client_s")),
-        *(count(phase_ns(case, phase)) if case.per_core() else "–" for phase in PHASES),
+        *(count(phase_ns(case, phase)) if case.cost_us() else "–" for phase in PHASES),
     ]
 
 
@@ -96,18 +140,14 @@ def busiest_per_s(run: Result) -> float:
     return float(max(run["worker_cpu_s"]) / run["measured_s"])
 
 
-def load_cases(binary: str, seconds: str) -> list[Case]:
-    loads = [
-        ("dpdk", {"field": 4000, "swerve": 4000, "battle": 3500, "town": 3500, "crowd": 1500}),
-        ("socket", {"field": 1000, "swerve": 1000, "battle": 1000, "town": 1000, "crowd": 400}),
-    ]
-    shapes = [(io, *load, wan) for io, workloads in loads for load in workloads.items() for wan in [False, True]]
-    shapes[1:1] = [("dpdk", "field", 8000, False)]
-    cases = []
-    for io, workload, players, wan in shapes:
-        flags = ["--io", io, "--workload", workload, "--players", str(players), "--duration", seconds, *["--wan"] * wan]
-        cases.append(Case(f"{workload}{' --wan' * wan}, {io}", [binary, "bench", "--json", "--warm-up", "1", *flags]))
-    return cases
+def bench(binary: str, load: str, *more: str) -> Case:
+    """`load` is a workload, and any flags of `bench` that go with it."""
+    return Case(load, [binary, "bench", "--json", "--workload", *shlex.split(load), *more])
+
+
+def cost_case(binary: str, load: str, seconds: str) -> Case:
+    players = "1000" if "crowd" in load or "socket" in load else "2500"
+    return bench(binary, load, "--warm-up", "1", "--duration", seconds, *([] if "--players" in load else ["--players", players]))
 
 
 def simulation(binary: str, workload: str, players: int, workers: int, *more: str) -> Case:
@@ -168,34 +208,57 @@ def rollback_ms() -> str:
     return "; ".join(f"{name}: {time}" for name, time in estimates)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--binary", default="target/release/tickmesh")
-    parser.add_argument("--rounds", type=int, default=3, help="runs of each case")
-    parser.add_argument("--seconds", default="5", help="the measured time of each real-time run")
-    parser.add_argument("--peers", type=Path, help="a folder with peer-tutorial and peer-replicon, to run beside ours")
-    options = parser.parse_args()
-    binary = options.binary
+def capacity(options: argparse.Namespace) -> None:
+    cases = []
+    for load in options.load or LOADS[:1]:
+        for binary in filter(None, [options.binary, options.baseline]):
+            cases.append(bench(binary, load, "--search", *([] if "--players" in load else ["--players", "4000"])))
+            cases[-1].name += ", baseline" * (binary is options.baseline)
+    interleave(cases, 1)
+    rows = ([case.name, count(case.of("capacity")), str(case.runs[0]["limited_by"]), tenths(case.cost_us()), count(case.of("bytes_per_client_s"))] for case in cases)
+    table(["run", "capacity", "limited by", "cost, µs", "bytes/s"], rows)
 
-    loads, peers = load_cases(binary, options.seconds), peer_cases(options.peers)
+
+def cost(options: argparse.Namespace) -> None:
+    loads = options.load or LOADS
+    today = [cost_case(options.binary, load, options.seconds) for load in loads]
+    before = [cost_case(options.baseline, load, options.seconds) for load in loads if options.baseline]
+    for case in before:
+        case.name += ", baseline"
+    pairs = list(zip(today, before))
+    cases = [case for pair in pairs for case in pair] or today
+    interleave(cases, options.rounds)
+    table(["run", "players", "holds", "cost, µs", "tick p99, ms", "bytes/s", *PHASES], map(load_row, cases))
+    if pairs:
+        table(["run", "pairs that held", "cost ÷ the baseline's", "least to most", "bytes ÷ the baseline's"], (comparison(*pair) for pair in pairs))
+
+
+def comparison(today: Case, before: Case) -> list[str]:
+    """Each run is set against the baseline's run beside it, which had the same host."""
+    ratios = [cost_us(new) / cost_us(old) for new, old in zip(today.runs, before.runs) if new["holds"] and old["holds"]]
+    costs = [f"{statistics.median(ratios):.3f}", f"{min(ratios):.3f} to {max(ratios):.3f}"] if ratios else ["–", "–"]
+    return [today.name, f"{len(ratios)} of {len(today.runs)}", *costs, f"{today.of('bytes_per_client_s') / before.of('bytes_per_client_s'):.3f}"]
+
+
+def peers(options: argparse.Namespace) -> None:
+    dpdk, sockets = (cost_case(options.binary, load, options.seconds) for load in ["field --players 4000", "field --io socket"])
+    others = peer_cases(options.peers)
+    interleave([dpdk, sockets, *others], options.rounds)
+    costs = [("tickmesh on DPDK", dpdk.cost_us()), ("tickmesh on sockets", sockets.cost_us())]
+    costs += [(peer.name, peer.median(lambda run: 1e6 * run["server_cpu_s_per_s"] / run["players"])) for peer in others]
+    table(["`field` on", "cost, µs", "÷ DPDK's"], ([name, count(theirs), ratio(theirs, dpdk.cost_us())] for name, theirs in costs))
+
+
+def rest(options: argparse.Namespace) -> None:
+    binary = options.binary
     small, large, spread = (simulation(binary, "field", *shape, "--ticks", "480") for shape in [(2000, 1), (20000, 1), (20000, 16)])
     # At 40 m/s the last bots reach the corner 20 s after they set out at 5 s. This is 10 s later.
     corner = simulation(binary, "corner", 2000, 16, "--warm-up", "35", "--ticks", "2280")
     bare = Case("bare loop", ["cargo", "bench", "-q", "-p", "tickmesh-pmd", "--features", "dpdk", "--bench", "bare_loop"])
     relay = Case("rooms", [binary, "bench", "--json", "--game", "duel", "--mode", "rollback", "--players", "4000", "--duration", options.seconds])
     flood = Case("flood", [binary, "bench", "--json", "--workload", "field", "--players", "2000", "--duration", options.seconds, "--flood", FLOOD])
-    saves = []
-    for number in range(options.rounds):
-        print(f"round {number + 1} of {options.rounds}", file=sys.stderr)
-        for case in [*loads, *peers, small, large, spread, corner, bare, relay, flood]:
-            case.run()
-        saves.append(checkpoints(binary))
-
-    table(["run", "players", "holds", "players per core", "tick p99, ms", "bytes/s", *PHASES], map(load_row, loads))
-    ours = loads[0].per_core()
-    others = [("our own sockets", next(case for case in loads if case.name == "field, socket").per_core())]
-    others += [(peer.name, peer.median(lambda run: run["players"] / run["server_cpu_s_per_s"])) for peer in peers]
-    table(["`field` on", "players per core", "DPDK has"], ([name, count(theirs), ratio(ours, theirs)] for name, theirs in others))
+    interleave([small, large, spread, corner, bare, relay, flood], options.rounds)
+    saves = [checkpoints(binary) for _ in range(options.rounds)]
 
     growth = large.median(cpu_per_s) / 20000 / (small.median(cpu_per_s) / 2000)
     efficiency = large.median(cpu_per_s) / 16 / spread.median(busiest_per_s)
@@ -203,7 +266,7 @@ def main() -> None:
     testpmd = "–" if bare.runs[0]["testpmd_mpps"] is None else f"{bare.of('testpmd_mpps'):.1f}"
     missed, taken = (sum(run[key] for run in saves) for key in ["checkpoint_overruns", "checkpoints"])
     figures = [
-        ["cost per player at 20,000 players against 2,000", f"{growth:.2f}×"],
+        ["projected cost per player at 20,000 players against 2,000", f"{growth:.2f}×"],
         ["projected efficiency of 16 workers, 20,000 players", f"{efficiency:.0%}"],
         ["busiest of 16 workers against the mean, after the migration to a corner", f"{imbalance:.2f}×"],
         ["memory per `field` player on sockets: each from 1,000 to 4,000; the whole process at 4,000", memory_figures(binary)],
@@ -217,6 +280,25 @@ def main() -> None:
         ],
     ]
     table(["figure", "measured"], figures)
+
+
+def main() -> None:
+    tables: dict[str, Callable[[argparse.Namespace], None]] = {"capacity": capacity, "cost": cost, "peers": peers, "rest": rest}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--binary", default="target/release/tickmesh")
+    parser.add_argument("--baseline", metavar="COMMIT", help="build this commit apart, and interleave its runs with today's")
+    parser.add_argument("--table", action="append", choices=tables, help="run only this one (default: all; with --baseline or --load, cost)")
+    parser.add_argument("--load", action="append", help="a workload with flags of bench, as in 'people --wan', for capacity and cost")
+    parser.add_argument("--rounds", type=int, default=3, help="runs of each case; take 20 to judge a margin under 10%%")
+    parser.add_argument("--seconds", default="5", help="the measured time of each real-time run, but for capacity's")
+    parser.add_argument("--peers", type=Path, help="a folder with peer-tutorial and peer-replicon, to run beside ours")
+    options = parser.parse_args()
+    if options.rounds < 1:
+        parser.error("--rounds is at least 1")
+    chosen = options.table or (["cost"] if options.baseline or options.load else list(tables))
+    options.baseline = options.baseline and build_baseline(options.baseline)
+    for name in chosen:
+        tables[name](options)
 
 
 if __name__ == "__main__":

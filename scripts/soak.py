@@ -20,7 +20,7 @@ from pathlib import Path
 TIME_LIMIT_S = 300
 # A run that goes wild then fails by itself, and spares the machine.
 LIMITS = {resource.RLIMIT_DATA: 4 << 30, resource.RLIMIT_FSIZE: 1 << 30}
-ARENAS = ["arena", "field", "swerve", "town", "crowd", "battle", "corner"]
+ARENAS = ["arena", "field", "swerve", "town", "crowd", "battle", "corner", "people"]
 
 Flags = dict[str, object]
 

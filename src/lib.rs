@@ -32,7 +32,7 @@ use std::process::ExitCode;
 
 pub use cli::Games;
 pub(crate) use failure::Failure;
-/// A global allocator that keeps the heap on transparent hugepages, which serves more players per core.
+/// A global allocator that keeps the heap on transparent hugepages, which makes a player cost less.
 pub use mimalloc::MiMalloc as Allocator;
 pub use recovery::{SavedWorld, StateError, read_state};
 pub use simulation::{Audit, Fault, MeshSimulation, Player, Simulation};

@@ -1,5 +1,6 @@
 //! The flags that `serve`, `bench` and `simulate` share, and how they become a node's settings.
 
+mod bots;
 mod rooms;
 
 use std::path::PathBuf;
@@ -10,8 +11,9 @@ use tickmesh_aoi::Ring;
 use tickmesh_shard_workers::{Bounds, Detail, MAX_WORKERS, RateLimits, Settings};
 use tickmesh_sim::engine::{Genesis, Rules};
 use tickmesh_sim::{Fixed, Game, Geometry, Setup, Tick};
-use tickmesh_wire::{MAX_MESSAGE_BYTES, Rates};
+use tickmesh_wire::MAX_MESSAGE_BYTES;
 
+pub(crate) use self::bots::{BotOptions, LinkOptions};
 use self::rooms::RoomOptions;
 pub(crate) use self::rooms::{Mode, ModeOptions};
 use crate::Failure;
@@ -220,37 +222,6 @@ impl ReplicationOptions {
         };
         (settings.shed_overload, settings.max_message_bytes) = (self.shed_overload, self.max_message_bytes);
         settings.max_desyncs = self.max_desyncs;
-    }
-}
-
-/// What the bots ask the server for.
-#[derive(clap::Args, Clone, Copy, Debug)]
-#[command(next_help_heading = "Bots")]
-pub(crate) struct BotOptions {
-    /// Bytes a second that each asks for; 0 is as many as the server allows
-    #[arg(long, value_name = "BYTES", default_value_t = 0)]
-    rate: u32,
-    /// Snapshots a second that each asks for
-    #[arg(long, value_name = "HZ", default_value_t = 30, value_parser = value_parser!(u16).range(1..=240))]
-    updaterate: u16,
-    /// Input packets a second that each asks to send
-    #[arg(long, value_name = "HZ", default_value_t = 30, value_parser = value_parser!(u16).range(1..=240))]
-    cmdrate: u16,
-    /// Bots that go and come back each second: half say goodbye, and half crash
-    #[arg(long, value_name = "N", default_value_t = 0, value_parser = value_parser!(u32).range(0..=10_000))]
-    pub churn: u32,
-}
-
-impl BotOptions {
-    pub fn check(self, mode: Mode) -> Result<(), Failure> {
-        if self.churn > 0 && mode != Mode::World {
-            return Err(Failure::usage("--churn is for a shared world: leave out --mode"));
-        }
-        Ok(())
-    }
-
-    pub fn rates(self) -> Rates {
-        Rates { bytes_per_s: self.rate, update_hz: self.updaterate, command_hz: self.cmdrate }
     }
 }
 

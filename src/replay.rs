@@ -4,6 +4,7 @@ pub(crate) mod compare;
 mod diff;
 mod dump;
 mod info;
+mod inputs;
 pub(crate) mod panics;
 mod recording;
 #[cfg(test)]
@@ -65,6 +66,14 @@ pub(crate) enum ReplayCommand {
         #[arg(long)]
         json: bool,
     },
+    /// Print the players' inputs as tracks, for the --inputs of bench, simulate and loadgen
+    ///
+    /// Each line is one player's session, or ten minutes of it: a JSON object with an array for each field of the
+    /// game's input. It holds no account, name or message.
+    Inputs {
+        /// The recording
+        file: PathBuf,
+    },
     /// Name the first tick, entity and field in which two recordings differ
     ///
     /// Also names the settings that differ and the first command that does. Exits with 1 if the recordings
@@ -86,6 +95,7 @@ impl ReplayCommand {
         let (Self::Verify { file, .. }
         | Self::Info { file, .. }
         | Self::Dump { file, .. }
+        | Self::Inputs { file }
         | Self::Diff { a: file, .. }) = self;
         if matches!(self, Self::Diff { .. }) && view::is_view(file) {
             return Ok(String::new());
@@ -99,6 +109,7 @@ impl ReplayCommand {
             Self::Verify { file, workers, json } => verify::verify::<G>(&file, workers)?.conclude(json),
             Self::Info { file, json } => info::info(&file)?.conclude(json),
             Self::Dump { file, tick, entity, json } => dump::dump::<G>(&file, tick.map(Tick), entity, json),
+            Self::Inputs { file } => inputs::inputs::<G>(&file),
             Self::Diff { a, b, json } if view::is_view(&a) => view::diff(&a, &b)?.conclude(json),
             Self::Diff { a, b, json } => diff::diff::<G>(&a, &b)?.conclude(json),
         }

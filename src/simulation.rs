@@ -2,6 +2,7 @@
 
 mod audit;
 mod crowd;
+mod drawn_error;
 mod mesh;
 mod player;
 
@@ -13,7 +14,7 @@ pub(crate) use mesh::Account;
 pub use mesh::{Fault, MeshSimulation};
 pub use player::Player;
 use tickmesh_client::{Client, Config};
-use tickmesh_loadgen::Tally;
+use tickmesh_loadgen::{Swarm, Tally};
 use tickmesh_pmd::cpu;
 use tickmesh_pmd::sim::{Network, SimPort};
 use tickmesh_shard_workers::{Activity, Clock, Node, Settings, Stopper, Totals, Worker};
@@ -191,6 +192,17 @@ impl<G: Game> Simulation<G> {
         self.ledger.window.max_update_age
     }
 
+    /// Starts to compare, in every tick, what the clients that decode would draw with the server's true states.
+    pub fn measure_drawn_error(&mut self) {
+        self.crowd.measure_drawn_error();
+    }
+
+    /// The `drawn_error_p99` of `simulate`, since [`Simulation::measure_drawn_error`]. It is `None` until a client
+    /// has had something to draw.
+    pub fn drawn_error_p99(&self) -> Option<f64> {
+        self.crowd.drawn_error_p99()
+    }
+
     /// What each worker has counted.
     pub fn worker_totals(&self) -> &[Totals] {
         &self.ledger.totals
@@ -282,12 +294,12 @@ impl<G: Game> Simulation<G> {
             self.ledger.poll();
         }
         if is_settled && self.ledger.ticks > ticks_before && self.next_due > self.clock.now() {
-            let bots =
-                self.crowd.swarm.iter().flat_map(|swarm| {
-                    swarm.clients().enumerate().filter(|(number, _)| swarm.is_full(*number))
-                });
-            let clients =
-                bots.map(|(_, client)| client).chain(self.crowd.players.iter().map(|player| &player.client));
+            if let Some(drawn_error) = &mut self.crowd.drawn_error {
+                let records = self.workers.iter().flat_map(|worker| worker.shard().store().owned());
+                drawn_error.record(self.workers[0].shard().tick(), records.map(|(_, record)| record));
+            }
+            let bots = self.crowd.swarm.iter().flat_map(Swarm::full_clients);
+            let clients = bots.chain(self.crowd.players.iter().map(|player| &player.client));
             self.auditor.check_server(&self.workers, clients.filter_map(Client::avatar_id));
         }
     }

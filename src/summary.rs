@@ -50,8 +50,12 @@ impl Summary {
         self.json.insert(key.to_owned(), value.into());
     }
 
+    /// A figure that has been set.
     pub fn number(&self, key: &str) -> f64 {
-        self.json.get(key).and_then(Value::as_f64).unwrap_or(0.0)
+        self.json
+            .get(key)
+            .and_then(Value::as_f64)
+            .unwrap_or_else(|| panic!("the summary has no number {key}"))
     }
 
     pub fn line(&mut self, label: &'static str, text: String) {
@@ -263,6 +267,14 @@ impl Summary {
         self.set("notices_received", after.notices);
         self.set("verified_states", after.verified_states - before.verified_states);
         self.set("state_mismatches", after.state_mismatches);
+    }
+
+    /// Adds how far what clients drew was from the truth, or null if they drew nothing.
+    pub fn add_drawn_error(&mut self, p99: Option<f64>) {
+        if let Some(p99) = p99 {
+            self.line("drawn error", format!("{p99:.4} of the distance, at p99; 0.004 is 10 cm at 25 m"));
+        }
+        self.set("drawn_error_p99", p99);
     }
 
     /// Adds the verdict on what was decoded, and every count of something dropped.

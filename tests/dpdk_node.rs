@@ -99,7 +99,7 @@ impl Rig {
             entropy: [4; 32],
         };
         let rig = Self::new(workload, journal, link.server_ports, vec![link.server, link.bots]);
-        Self { swarm: Some(Swarm::new(config, link.bots_port)), ..rig }
+        Self { swarm: Some(Swarm::new(config, Default::default(), link.bots_port)), ..rig }
     }
 
     /// Lets a millisecond pass.

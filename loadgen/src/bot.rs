@@ -1,13 +1,16 @@
-//! One bot: a client, and the game's own idea of how to play.
+//! One bot: a client, and what chooses its inputs.
 
 use std::time::Duration;
 
 use tickmesh_client::{Client, Delivery};
 use tickmesh_sim::{EntityId, Game, Random, Sight};
 
+use crate::Tracks;
+use crate::behaviour::Controller;
+
 pub struct Bot<G: Game> {
     pub client: Client<G>,
-    memory: G::Bot,
+    controller: Controller<G>,
     random: Random,
 }
 
@@ -28,13 +31,13 @@ impl<G: Game> Scratch<G> {
 }
 
 impl<G: Game> Bot<G> {
-    pub fn new(client: Client<G>, random: Random) -> Self {
-        Self { client, memory: G::Bot::default(), random }
+    pub fn new(client: Client<G>, tracks: Option<&Tracks<G::Input>>, mut random: Random) -> Self {
+        Self { client, controller: Controller::new(tracks, &mut random), random }
     }
 
     /// Gives the inputs that are due.
     #[inline]
-    pub fn play(&mut self, now: Duration, scratch: &mut Scratch<G>) {
+    pub fn play(&mut self, now: Duration, tracks: Option<&Tracks<G::Input>>, scratch: &mut Scratch<G>) {
         scratch.notices += std::iter::from_fn(|| self.client.poll_notice()).count() as u64;
         if let Some(mirror) = self.client.mirror().filter(|_| G::BOTS_SEE) {
             scratch.others.clear();
@@ -53,7 +56,7 @@ impl<G: Game> Bot<G> {
                 random: &mut self.random,
                 messages: &mut scratch.messages,
             };
-            let input = rules.game.bot(&mut self.memory, &mut sight);
+            let input = self.controller.input(rules, tracks, &mut sight);
             self.client.push_input(now, input);
         }
         for message in scratch.messages.drain(..) {

@@ -1,5 +1,6 @@
 //! Bots that join by the real handshake and play by inputs alone, over any port.
 
+mod behaviour;
 mod blast;
 mod bot;
 mod churn;
@@ -9,7 +10,9 @@ mod flood;
 mod rooms;
 mod swarm;
 mod tally;
+mod tracks;
 
+pub use behaviour::Behaviour;
 pub use blast::{Blast, BlastConfig, BlastReport, SizeMix};
 pub use config::SwarmConfig;
 pub use echo::Echo;
@@ -17,3 +20,4 @@ pub use flood::{FloodMix, FloodTally};
 pub use rooms::RoomPlan;
 pub use swarm::Swarm;
 pub use tally::Tally;
+pub use tracks::{Track, TrackError, Tracks};

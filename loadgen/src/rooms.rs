@@ -7,7 +7,8 @@ use tickmesh_client::{ConnectToken, Status};
 use tickmesh_sim::engine::Rules;
 use tickmesh_sim::{EntityId, Game, Random, Sight, State, Tick};
 
-use crate::Tally;
+use crate::behaviour::{Controller, Sample};
+use crate::{Tally, Tracks};
 
 /// The ticks of a room for which a hash is kept, to compare those that come later.
 const KEPT_HASHES: usize = 1_024;
@@ -21,13 +22,11 @@ pub struct RoomPlan {
     pub spectators: u16,
     /// The first room's number. The others count up from it.
     pub first_room: u64,
-    /// Whether every room's bots run its world. If not, one room in a hundred does, and at least eight.
-    pub all_simulate: bool,
 }
 
 pub(crate) struct RoomBot<G: Game> {
     pub client: RoomClient<G>,
-    memory: G::Bot,
+    controller: Controller<G>,
     random: Random,
 }
 
@@ -47,10 +46,10 @@ pub(crate) struct RoomBots<G: Game> {
 }
 
 impl<G: Game> RoomBots<G> {
-    pub fn new(plan: RoomPlan, count: usize) -> Self {
+    pub fn new(plan: RoomPlan, count: usize, full_rooms: Option<f64>) -> Self {
         let rooms = count.div_ceil(usize::from(plan.players) + usize::from(plan.spectators));
-        let stride = if plan.all_simulate { 1 } else { (rooms / 8).clamp(1, 100) };
-        let kept = |room: usize| if room.is_multiple_of(stride) { KEPT_HASHES } else { 0 };
+        let full_rooms = Sample::new(full_rooms, rooms);
+        let kept = |room: usize| if full_rooms.has(room) { KEPT_HASHES } else { 0 };
         Self {
             bots: (0..count).map(|_| None).collect(),
             rules: None,
@@ -84,19 +83,27 @@ impl<G: Game> RoomBots<G> {
         (ticket.entry == Entry::Open || has_started).then_some(user_data)
     }
 
-    pub fn start(&mut self, number: usize, client: (ConnectToken, [u8; 32]), now: Duration, random: Random) {
+    pub fn start(
+        &mut self,
+        number: usize,
+        client: (ConnectToken, [u8; 32]),
+        now: Duration,
+        tracks: Option<&Tracks<G::Input>>,
+        mut random: Random,
+    ) {
         let mut client = RoomClient::new(client.0, client.1, now);
         if self.hashes[self.seating(number).0].is_empty() {
             client = client.without_world();
         }
         self.rules.iter().for_each(|rules| client.share_rules(rules));
-        self.bots[number] = Some(RoomBot { client, memory: G::Bot::default(), random });
+        self.bots[number] =
+            Some(RoomBot { client, controller: Controller::new(tracks, &mut random), random });
     }
 
     /// Gives the inputs that are due, and checks the ticks that are confirmed.
     #[inline]
-    pub fn play(&mut self, now: Duration, number: usize) {
-        let Some(RoomBot { client, memory, random }) = &mut self.bots[number] else { return };
+    pub fn play(&mut self, now: Duration, number: usize, tracks: Option<&Tracks<G::Input>>) {
+        let Some(RoomBot { client, controller, random }) = &mut self.bots[number] else { return };
         if self.rules.is_none() {
             self.rules = client.rules().cloned();
         }
@@ -113,7 +120,7 @@ impl<G: Game> RoomBots<G> {
             self.others.clear();
             self.others.extend(others.filter(|(other, _)| *other != id).map(|(id, it)| (id, it.clone())));
             let mut sight = Sight { id, me, others: &self.others, random, messages: &mut self.messages };
-            rules.game.bot(memory, &mut sight)
+            controller.input(rules, tracks, &mut sight)
         });
         self.messages.clear();
         let population = client.confirmed().map_or(0, World::population);

@@ -9,23 +9,22 @@ use tickmesh_sim::engine::{Rules, schema_hash};
 use tickmesh_sim::{Game, Random, Tick};
 use tickmesh_wire::cache::prefetch;
 
+use crate::behaviour::Sample;
 use crate::bot::{Bot, Scratch};
 use crate::churn::{Change, Churn};
 use crate::flood::Flood;
 use crate::rooms::{RoomBot, RoomBots};
-use crate::{FloodMix, RoomPlan, SwarmConfig, Tally};
+use crate::{Behaviour, FloodMix, RoomPlan, SwarmConfig, Tally};
 
 /// Bots that start their handshake each second.
 const JOINS_PER_S: f64 = 8_000.0;
-/// One bot in this many is a full client, and at least [`LEAST_FULL`] are.
-const FULL_ONE_IN: usize = 100;
-const LEAST_FULL: usize = 8;
 /// How many bots ahead memory is asked for.
 const FAR: usize = 3;
 
 /// The bots. Each has a turn once per input packet, and the turns are spread evenly over time.
 pub struct Swarm<G: Game, P: Port> {
     config: SwarmConfig,
+    behaviour: Behaviour<G>,
     port: P,
     bots: Vec<Bot<G>>,
     /// If they play in rooms, these are the bots, and `bots` stays empty.
@@ -40,7 +39,7 @@ pub struct Swarm<G: Game, P: Port> {
     turns: u64,
     turns_skipped: u64,
     turns_per_s: f64,
-    full_stride: usize,
+    full_clients: Sample,
     churn: Option<Churn>,
     flood: Option<Box<Flood>>,
     /// What no present client has in its own counts.
@@ -49,7 +48,8 @@ pub struct Swarm<G: Game, P: Port> {
 
 impl<G: Game, P: Port> Swarm<G, P> {
     /// Bots that start to join when first polled.
-    pub fn new(config: SwarmConfig, port: P) -> Self {
+    pub fn new(config: SwarmConfig, behaviour: Behaviour<G>, port: P) -> Self {
+        let churn = || Churn::new(behaviour.churn_per_s, Random::new(config.seed).fork(u64::MAX));
         Self {
             port,
             bots: Vec::with_capacity(config.bots),
@@ -63,22 +63,19 @@ impl<G: Game, P: Port> Swarm<G, P> {
             turns: 0,
             turns_skipped: 0,
             turns_per_s: f64::from(config.rates.command_hz.max(30)) * config.bots as f64,
-            full_stride: (config.bots / LEAST_FULL).clamp(1, FULL_ONE_IN),
-            churn: None,
+            full_clients: Sample::new(behaviour.full_clients, config.bots),
+            churn: (behaviour.churn_per_s > 0).then(churn),
             flood: None,
             counted: Tally::default(),
             config,
+            behaviour,
         }
     }
 
     /// Has the bots of a new swarm play in rooms, by `plan`, if there is one.
     pub fn seat_in_rooms(&mut self, plan: Option<RoomPlan>) {
-        self.rooms = plan.map(|plan| Box::new(RoomBots::new(plan, self.config.bots)));
-    }
-
-    /// Has so many bots a second of a new swarm go and come back: half say goodbye first, and half crash.
-    pub fn set_churn(&mut self, per_s: u32) {
-        self.churn = (per_s > 0).then(|| Churn::new(per_s, Random::new(self.config.seed).fork(u64::MAX)));
+        self.rooms =
+            plan.map(|plan| Box::new(RoomBots::new(plan, self.config.bots, self.behaviour.full_clients)));
     }
 
     /// Has a new swarm send a flood too. Its port must have the mix's [endpoints](FloodMix::endpoints) as well.
@@ -110,8 +107,13 @@ impl<G: Game, P: Port> Swarm<G, P> {
     }
 
     /// Whether bot `number` decodes, verifies and predicts. The others decrypt and acknowledge.
-    pub fn is_full(&self, number: usize) -> bool {
-        number.is_multiple_of(self.full_stride)
+    fn is_full(&self, number: usize) -> bool {
+        self.full_clients.has(number)
+    }
+
+    /// The full clients that have been started.
+    pub fn full_clients(&self) -> impl Iterator<Item = &Client<G>> {
+        self.clients().enumerate().filter(|(number, _)| self.is_full(*number)).map(|(_, client)| client)
     }
 
     /// The clients that have been started.
@@ -196,7 +198,11 @@ impl<G: Game, P: Port> Swarm<G, P> {
         let first = self.bots.len();
         let wanted = ((elapsed * JOINS_PER_S) as usize + 1).min(self.config.bots).min(first + BURST);
         for number in first..wanted {
-            let bot = Bot::new(self.client(now, number), Random::new(self.config.seed).fork(number as u64));
+            let bot = Bot::new(
+                self.client(now, number),
+                self.behaviour.tracks.as_ref(),
+                Random::new(self.config.seed).fork(number as u64),
+            );
             self.bots.push(bot);
             self.transmit(now, number);
         }
@@ -226,8 +232,6 @@ impl<G: Game, P: Port> Swarm<G, P> {
             predict: is_full,
             decode: is_full || G::BOTS_SEE,
             audit: is_full,
-            // Nothing draws a bot's view.
-            smoothing: Duration::ZERO,
             ..Config::default()
         };
         let mut client = Client::new(token, seed, now, config);
@@ -246,7 +250,7 @@ impl<G: Game, P: Port> Swarm<G, P> {
             let number = (turn % bots) as usize;
             self.look_ahead(number + 1, number + FAR);
             if let Some(bot) = self.bots.get_mut(number) {
-                bot.play(now, &mut self.scratch);
+                bot.play(now, self.behaviour.tracks.as_ref(), &mut self.scratch);
                 self.transmit(now, number);
             } else if self.rooms.is_some() {
                 self.take_turn_in_room(now, number, elapsed);
@@ -261,9 +265,15 @@ impl<G: Game, P: Port> Swarm<G, P> {
         let credentials = user_data.map(|user_data| self.config.credentials(now, (number, 0), user_data));
         let Some(rooms) = &mut self.rooms else { return };
         if let Some(credentials) = credentials {
-            rooms.start(number, credentials, now, Random::new(self.config.seed).fork(number as u64));
+            rooms.start(
+                number,
+                credentials,
+                now,
+                self.behaviour.tracks.as_ref(),
+                Random::new(self.config.seed).fork(number as u64),
+            );
         }
-        rooms.play(now, number);
+        rooms.play(now, number, self.behaviour.tracks.as_ref());
         // A bot in a room has a turn each tick.
         let turns_per_s =
             rooms.rules.as_ref().map(|rules| f64::from(rules.setup.tick_hz) * rooms.bots.len() as f64);

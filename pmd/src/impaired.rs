@@ -9,8 +9,8 @@ use crate::delay_queue::DelayQueue;
 use crate::link::{Conditions, Link, up_to};
 use crate::{BURST, DropReason, Flow, Packet, Port, PortCounters, Received};
 
-/// Half a second of one endpoint's traffic at 30 Hz.
-const HELD_PER_ENDPOINT: usize = 16;
+/// The datagrams a second that one endpoint may have delayed in each direction.
+const RATE_PER_ENDPOINT: f64 = 240.0;
 const HELD_AT_LEAST: usize = 4096;
 
 /// What [`Impaired`] adds.
@@ -18,14 +18,24 @@ const HELD_AT_LEAST: usize = 4096;
 pub struct Impairment {
     /// Each endpoint gets one round-trip time, drawn uniformly from this range, half of it each way.
     pub round_trip: RangeInclusive<Duration>,
+    /// The most that is added to the delay in each direction, uniformly at random.
+    pub jitter: Duration,
     /// The chance that a datagram is lost, in each direction.
     pub loss: f64,
 }
 
 impl Impairment {
     /// Players across a continent: round trips of 20 to 150 ms, and 1% loss.
-    pub const WAN: Self =
-        Self { round_trip: Duration::from_millis(20)..=Duration::from_millis(150), loss: 0.01 };
+    pub const WAN: Self = Self {
+        round_trip: Duration::from_millis(20)..=Duration::from_millis(150),
+        jitter: Duration::ZERO,
+        loss: 0.01,
+    };
+
+    /// The longest that a datagram is held in one direction.
+    pub fn longest_delay(&self) -> Duration {
+        *self.round_trip.end() / 2 + self.jitter
+    }
 }
 
 struct Outgoing<P> {
@@ -37,13 +47,14 @@ struct Outgoing<P> {
 /// A port whose endpoints each sit behind a slow, lossy path.
 ///
 /// Delayed packets keep their buffers, so the pools at both ends must cover the delay. Each direction holds
-/// at most 16 for each endpoint, or 4,096 if that is more; the excess is dropped and counted.
+/// 240 a second for each endpoint, or 4,096 if that is more; the excess is dropped and counted.
 pub struct Impaired<P: Port> {
     outgoing: DelayQueue<Outgoing<P::Packet>>,
     incoming: DelayQueue<Received<P::Packet>>,
     arrived: Vec<Received<P::Packet>>,
     inner: P,
     latencies: Box<[Duration]>,
+    jitter: Duration,
     loss: f64,
     capacity: usize,
     rng: Rng,
@@ -57,13 +68,15 @@ impl<P: Port> Impaired<P> {
         let mut rng = Rng::with_seed(seed);
         let shortest = *impairment.round_trip.start();
         let spread = impairment.round_trip.end().saturating_sub(shortest);
-        let capacity = (endpoints * HELD_PER_ENDPOINT).max(HELD_AT_LEAST);
+        let per_endpoint = (impairment.longest_delay().as_secs_f64() * RATE_PER_ENDPOINT) as usize;
+        let capacity = (endpoints * per_endpoint).max(HELD_AT_LEAST);
         Self {
             outgoing: DelayQueue::with_capacity(capacity),
             incoming: DelayQueue::with_capacity(capacity),
             arrived: Vec::with_capacity(BURST),
             inner,
             latencies: (0..endpoints).map(|_| (shortest + up_to(&mut rng, spread)) / 2).collect(),
+            jitter: impairment.jitter,
             loss: impairment.loss,
             capacity,
             rng,
@@ -83,7 +96,8 @@ impl<P: Port> Impaired<P> {
             None => DropReason::NoRoute,
             Some(_) if held >= self.capacity => DropReason::DelayQueueFull,
             Some(&latency) => {
-                let conditions = Conditions { latency, loss: self.loss, ..Conditions::default() };
+                let conditions =
+                    Conditions { latency, jitter: self.jitter, loss: self.loss, ..Conditions::default() };
                 match Link::default().carry(&conditions, &mut self.rng, self.now, length) {
                     Ok(due) => return Some(due),
                     Err(_) => DropReason::InjectedLoss,

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use serde_json::Value;
-use tickmesh_loadgen::{FloodMix, Swarm, SwarmConfig, Tally};
+use tickmesh_loadgen::{Behaviour, FloodMix, Swarm, SwarmConfig, Tally};
 use tickmesh_pmd::{Impaired, Impairment, Port, socket};
 use tickmesh_shard_workers::{Access, Clock, Counters, Node, SystemClock};
 use tickmesh_sim::Game;
@@ -85,12 +85,12 @@ pub(super) struct Outcome {
 
 impl BenchArgs {
     pub fn run<G: Game>(self) -> Result<(), Failure> {
-        self.bots.check(self.world.rooms.seating.mode)?;
+        let behaviour = self.bots.behaviour::<G>(self.world.rooms.seating.mode)?;
         let interrupt = Interrupt::catch()?;
         let outcome = if self.search {
-            super::search::search::<G>(&self, &interrupt)?
+            super::search::search(&self, &behaviour, &interrupt)?
         } else {
-            self.measure::<G>(self.world.bots()?, &interrupt)?
+            self.measure(self.world.bots()?, &behaviour, &interrupt)?
         };
         outcome.summary.print(self.json);
         if self.search && !outcome.holds {
@@ -103,6 +103,7 @@ impl BenchArgs {
     pub(super) fn measure<G: Game>(
         &self,
         most_bots: usize,
+        behaviour: &Behaviour<G>,
         interrupt: &Interrupt,
     ) -> Result<Outcome, Failure> {
         let (workers, bots) = (usize::from(self.world.workers), self.world.bots()?);
@@ -123,22 +124,24 @@ impl BenchArgs {
             (Io::Dpdk, most_bots) => {
                 let link = self.eal.open_ring_link(workers, endpoints, most_bots)?;
                 let server = tickmesh_pmd::dpdk::RingLinkConfig::new(workers, bots).server.address;
-                self.over::<G, _, _>(
+                self.over(
                     server,
                     &[Carrier::Dpdk(link.server), Carrier::Dpdk(link.bots)],
                     link.server_ports,
                     link.bots_port,
+                    behaviour,
                     interrupt,
                 )
             }
             _ => {
                 let ports = socket::listen((Ipv4Addr::LOCALHOST, 0).into(), workers).map_err(Failure::new)?;
                 let server = ports[0].local_addr();
-                self.over::<G, _, _>(
+                self.over(
                     server,
                     &[Carrier::Sockets],
                     ports,
                     socket::connect(server, bots).map_err(Failure::new)?,
+                    behaviour,
                     interrupt,
                 )
             }
@@ -151,6 +154,7 @@ impl BenchArgs {
         carriers: &[Carrier],
         ports: Vec<P>,
         bots: B,
+        behaviour: &Behaviour<G>,
         interrupt: &Interrupt,
     ) -> Result<Outcome, Failure>
     where
@@ -164,9 +168,9 @@ impl BenchArgs {
                 &Impairment::WAN,
                 self.world.seed.unwrap_or(1),
             );
-            return self.play::<G, _, _>(server, carriers, ports, bots, interrupt);
+            return self.play(server, carriers, ports, bots, behaviour, interrupt);
         }
-        self.play::<G, _, _>(server, carriers, ports, bots, interrupt)
+        self.play(server, carriers, ports, bots, behaviour, interrupt)
     }
 
     fn play<G: Game, P, B>(
@@ -175,6 +179,7 @@ impl BenchArgs {
         carriers: &[Carrier],
         ports: Vec<P>,
         bots: B,
+        behaviour: &Behaviour<G>,
         interrupt: &Interrupt,
     ) -> Result<Outcome, Failure>
     where
@@ -227,9 +232,8 @@ impl BenchArgs {
                 "note: workers and bots share cores here, so the timings show less than the server can do",
             );
         }
-        let mut swarm = Swarm::new(config, bots);
+        let mut swarm = Swarm::new(config, behaviour.clone(), bots);
         swarm.seat_in_rooms(self.world.rooms.seating.plan(self.world.players, 1)?);
-        swarm.set_churn(self.bots.churn);
         self.flood.into_iter().for_each(|flood| swarm.set_flood(flood));
         let subject = Subject {
             rules: &rules,
@@ -334,7 +338,8 @@ impl BenchArgs {
         };
         let per_core = share(players, summary.number("busy_s_per_s")).round();
         if faults.is_empty() {
-            summary.line("result", format!("holds, at {per_core} players per core"));
+            let cost_us = 1e6 * summary.number("busy_s_per_s") / players;
+            summary.line("result", format!("holds; a player costs {cost_us:.1} µs of a core each second"));
         } else {
             summary.line("result", format!("does not hold, limited by the {limit}: {}", faults.join("; ")));
         }

@@ -3,14 +3,14 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use tickmesh_loadgen::{Swarm, SwarmConfig, Tally};
-use tickmesh_pmd::{Port, socket};
+use tickmesh_loadgen::{Behaviour, Swarm, SwarmConfig, Tally};
+use tickmesh_pmd::{Impaired, Port, socket};
 use tickmesh_shard_workers::{Clock, SystemClock};
 use tickmesh_sim::Game;
 
 use crate::device::{Carrier, DeviceOptions};
 use crate::keys::{self, AccessOptions};
-use crate::options::{BotOptions, MAX_BOTS, Mode, ModeOptions, parse_id, parse_seconds};
+use crate::options::{BotOptions, LinkOptions, MAX_BOTS, Mode, ModeOptions, parse_id, parse_seconds};
 use crate::runtime::Interrupt;
 use crate::summary::{Summary, bot_drops, share};
 use crate::{Failure, output};
@@ -56,6 +56,8 @@ pub(crate) struct LoadgenArgs {
     #[command(flatten)]
     bots: BotOptions,
     #[command(flatten)]
+    link: LinkOptions,
+    #[command(flatten)]
     rooms: ModeOptions,
     #[command(flatten)]
     device: DeviceOptions,
@@ -66,6 +68,11 @@ pub(crate) struct LoadgenArgs {
 impl LoadgenArgs {
     pub fn run<G: Game>(self) -> Result<(), Failure> {
         if self.blast.blast {
+            if self.link.impairment().is_some() {
+                return Err(Failure::usage(
+                    "--latency-ms, --jitter-ms and --loss are for bots: leave out --blast",
+                ));
+            }
             let Self { ref device, server, source, gateway, duration, json, .. } = self;
             return self.blast.run(&super::blast::Route { device, server, source, gateway }, duration, json);
         }
@@ -76,7 +83,7 @@ impl LoadgenArgs {
                 G::WORKLOADS.join(", ")
             )));
         }
-        self.bots.check(self.rooms.mode)?;
+        let behaviour = self.bots.behaviour::<G>(self.rooms.mode)?;
         let random = || keys::entropy().map(u64::from_le_bytes);
         let config = SwarmConfig {
             bots: self.players as usize,
@@ -92,14 +99,47 @@ impl LoadgenArgs {
         match self.device.io()? {
             #[cfg(feature = "dpdk")]
             crate::device::Io::Dpdk => {
+                let options = self.device.with_more_mbufs(self.delayed_datagrams());
                 let bots = (self.source, config.bots);
-                let (device, port) = self.device.open_towards(bots, self.server, self.gateway, None)?;
-                self.play(Swarm::<G, _>::new(config, port), &Carrier::Dpdk(device))
+                let (device, port) = options.open_towards(bots, self.server, self.gateway, None)?;
+                self.play_over(port, config, behaviour, &Carrier::Dpdk(device))
             }
             _ => {
                 let port = socket::connect(self.server, config.bots).map_err(Failure::new)?;
-                self.play(Swarm::<G, _>::new(config, port), &Carrier::Sockets)
+                self.play_over(
+                    port.with_more_buffers(self.delayed_datagrams()),
+                    config,
+                    behaviour,
+                    &Carrier::Sockets,
+                )
             }
+        }
+    }
+
+    fn longest_delay(&self) -> Duration {
+        self.link.impairment().map_or(Duration::ZERO, |impairment| impairment.longest_delay())
+    }
+
+    /// How many datagrams the added delay holds at once, each in a buffer, if a snapshot takes up to two.
+    fn delayed_datagrams(&self) -> usize {
+        let rates = self.bots.rates();
+        let per_s = f64::from(2 * rates.update_hz + rates.command_hz) * f64::from(self.players);
+        (per_s * self.longest_delay().as_secs_f64()) as usize
+    }
+
+    fn play_over<G: Game>(
+        &self,
+        port: impl Port,
+        config: SwarmConfig,
+        behaviour: Behaviour<G>,
+        carrier: &Carrier,
+    ) -> Result<(), Failure> {
+        match self.link.impairment() {
+            Some(impairment) => {
+                let port = Impaired::new(port, config.bots, &impairment, config.seed);
+                self.play(Swarm::new(config, behaviour, port), carrier)
+            }
+            None => self.play(Swarm::new(config, behaviour, port), carrier),
         }
     }
 
@@ -108,7 +148,6 @@ impl LoadgenArgs {
         // Rooms are numbered like clients, so that several generators can share a server.
         let first_room = self.first_client_id.map_or_else(|| keys::entropy().map(u64::from_le_bytes), Ok)?;
         swarm.seat_in_rooms(self.rooms.plan(self.players, first_room)?);
-        swarm.set_churn(self.bots.churn);
         let run = |swarm: &mut Swarm<G, P>, duration: Duration| {
             let end = clock.now() + duration;
             while clock.now() < end {
@@ -151,7 +190,7 @@ impl LoadgenArgs {
             }
         }
         swarm.disconnect();
-        run(&mut swarm, GOODBYE);
+        run(&mut swarm, GOODBYE + self.longest_delay());
 
         let (mut summary, port) = (Summary::default(), swarm.port().counters());
         summary.add_bots(&before, &after, self.players as usize);

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use serde_json::Value;
+use tickmesh_loadgen::Behaviour;
 use tickmesh_sim::Game;
 
 use super::bench::{BenchArgs, Outcome};
@@ -16,12 +17,16 @@ const RESOLUTION: f64 = 0.05;
 
 /// Doubles or halves the players until one count holds and another does not, then bisects. Returns a run at the
 /// capacity, with `limited_by` taken from the least count that failed. If none holds, the capacity is zero.
-pub(super) fn search<G: Game>(arguments: &BenchArgs, interrupt: &Interrupt) -> Result<Outcome, Failure> {
+pub(super) fn search<G: Game>(
+    arguments: &BenchArgs,
+    behaviour: &Behaviour<G>,
+    interrupt: &Interrupt,
+) -> Result<Outcome, Failure> {
     let [mut best, mut failed]: [Option<(u32, Outcome)>; 2] = [None, None];
     let most = arguments.max_players.unwrap_or(MAX_BOTS);
     let mut players = most.min(arguments.world.bots()? as u32);
     loop {
-        let outcome = vote::<G>(arguments, players, most, interrupt)?;
+        let outcome = vote(arguments, behaviour, players, most, interrupt)?;
         let bound = if outcome.holds { &mut best } else { &mut failed };
         *bound = Some((players, outcome));
         let (low, high) = (best.as_ref().map_or(0, |it| it.0), failed.as_ref().map(|it| it.0));
@@ -46,6 +51,7 @@ pub(super) fn search<G: Game>(arguments: &BenchArgs, interrupt: &Interrupt) -> R
 /// Runs until three runs agree, and returns the last of them.
 fn vote<G: Game>(
     arguments: &BenchArgs,
+    behaviour: &Behaviour<G>,
     players: u32,
     most: u32,
     interrupt: &Interrupt,
@@ -54,7 +60,7 @@ fn vote<G: Game>(
     (arguments.world.players, arguments.duration) = (players, arguments.duration.or(Some(RUN)));
     let mut votes = [0; 2];
     loop {
-        let outcome = arguments.measure::<G>(most as usize, interrupt)?;
+        let outcome = arguments.measure(most as usize, behaviour, interrupt)?;
         if interrupt.has_come() {
             return Err(Failure::new("the search was interrupted"));
         }

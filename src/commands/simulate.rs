@@ -5,12 +5,12 @@ mod mesh;
 use std::time::{Duration, Instant};
 
 use clap::value_parser;
-use tickmesh_loadgen::{RoomPlan, Tally};
+use tickmesh_loadgen::Tally;
 use tickmesh_pmd::sim::{Bandwidth, BurstLoss, Conditions};
 use tickmesh_sim::Game;
 
 use super::loadgen::{log_progress, verdict};
-use crate::options::{BotOptions, Mode, WorldOptions, parse_fraction, parse_seconds};
+use crate::options::{BotOptions, LinkOptions, Mode, WorldOptions, parse_fraction, parse_seconds};
 use crate::summary::{Summary, bot_drops, rounded};
 use crate::{Failure, Simulation};
 
@@ -29,6 +29,8 @@ pub(crate) struct SimulateArgs {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    link: LinkOptions,
+    #[command(flatten)]
     network: NetworkOptions,
     #[command(flatten)]
     world: WorldOptions,
@@ -42,15 +44,6 @@ pub(crate) struct SimulateArgs {
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Network, in each direction")]
 struct NetworkOptions {
-    /// The chance that a datagram is lost
-    #[arg(long, value_name = "FRACTION", default_value = "0", value_parser = parse_fraction)]
-    loss: f64,
-    /// The one-way delay
-    #[arg(long, value_name = "MS", default_value_t = 0, value_parser = value_parser!(u64).range(0..=10_000))]
-    latency_ms: u64,
-    /// The most that is added to the delay at random
-    #[arg(long, value_name = "MS", default_value_t = 0, value_parser = value_parser!(u64).range(0..=10_000))]
-    jitter_ms: u64,
     /// The chance that a datagram arrives twice
     #[arg(long, value_name = "FRACTION", default_value = "0", value_parser = parse_fraction)]
     duplication: f64,
@@ -69,17 +62,15 @@ struct NetworkOptions {
 }
 
 impl NetworkOptions {
-    fn conditions(&self) -> Conditions {
+    fn conditions(&self, link: LinkOptions) -> Conditions {
         Conditions {
-            loss: self.loss,
-            latency: Duration::from_millis(self.latency_ms),
-            jitter: Duration::from_millis(self.jitter_ms),
             duplication: self.duplication,
             reordering: self.reordering,
             burst_loss: (self.burst_loss > 0.0)
                 .then_some(BurstLoss { chance: self.burst_loss, mean_length: MEAN_BURST }),
             bandwidth: self.bandwidth.map(|bytes_per_s| Bandwidth { bytes_per_s, queue_bytes: bytes_per_s }),
             mtu: self.mtu,
+            ..link.conditions()
         }
     }
 }
@@ -88,13 +79,16 @@ impl SimulateArgs {
     pub fn run<G: Game>(self) -> Result<(), Failure> {
         let ((rules, mut settings), wanted) =
             (self.world.resolve::<G>(1, self.world.players)?, self.world.bots()?);
-        self.bots.check(self.world.rooms.seating.mode)?;
+        let mut behaviour = self.bots.behaviour(self.world.rooms.seating.mode)?;
         if self.mesh.is_wanted() {
-            return self.run_mesh(&rules, &settings, wanted);
+            return self.run_mesh(&rules, &settings, wanted, behaviour);
         }
         let plan = self.world.rooms.seating.plan(self.world.players, 1)?;
         // Every room is run again from its turns, and every bot's hashes are checked against that run.
         settings.rooms.iter_mut().for_each(|rooms| rooms.journal = usize::MAX);
+        if plan.is_some() {
+            behaviour.full_clients.get_or_insert(1.0);
+        }
         let length = Duration::from_secs(self.ticks) / self.world.tick_hz.into();
         if self.warm_up.is_some_and(|warm_up| warm_up >= length) {
             return Err(Failure::usage(format!(
@@ -104,10 +98,9 @@ impl SimulateArgs {
         let mut simulation =
             Simulation::new(&rules, &settings, self.world.workers.into()).map_err(Failure::usage)?;
         self.world.file_with(&mut simulation.ledger, (&rules, &settings), false)?;
-        simulation.network().set_conditions(self.network.conditions());
+        simulation.network().set_conditions(self.network.conditions(self.link));
+        simulation.crowd.behaviour = behaviour;
         simulation.start_bots(wanted, self.bots.rates());
-        simulation.crowd.set_churn(self.bots.churn);
-        let plan = plan.map(|plan| RoomPlan { all_simulate: true, ..plan });
         simulation.crowd.swarm.iter_mut().for_each(|swarm| swarm.seat_in_rooms(plan));
 
         let (mut warm_at, latest_start) =
@@ -120,6 +113,7 @@ impl SimulateArgs {
         }
         let (before, cpu_before) = (simulation.tally(), simulation.worker_cpu().to_vec());
         simulation.ledger.open_window(before.at);
+        simulation.measure_drawn_error();
         let mut logged = (Instant::now(), before.clone());
         while simulation.ticks() < self.ticks {
             run_tick(&mut simulation);
@@ -164,6 +158,7 @@ fn summarise<G: Game>(
     summary.add_server(&simulation.ledger, after.at);
     summary.add_bots(before, after, wanted);
     summary.add_room_bots(mode, before, after);
+    summary.add_drawn_error(simulation.drawn_error_p99());
     let audit = simulation.audit();
     summary.set("verified_states", after.verified_states - before.verified_states + audit.states);
     summary.set("state_mismatches", after.state_mismatches + audit.mismatches);

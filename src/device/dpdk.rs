@@ -72,6 +72,13 @@ impl DeviceOptions {
         Ok(Device::open(self.eal.start(config.pool_mbufs, self.pci.as_ref())?, &spec, &config)?)
     }
 
+    /// With a larger pool, for datagrams that will be held back.
+    pub fn with_more_mbufs(&self, more: usize) -> Self {
+        let mut options = self.clone();
+        options.eal.mbufs = options.eal.mbufs.saturating_add(more.try_into().unwrap_or(u32::MAX));
+        options
+    }
+
     /// Opens the device at `source` for a side that speaks first. Unless `mac` names the next hop, it is asked
     /// for: `gateway`, or else `server` itself.
     pub fn open_towards(

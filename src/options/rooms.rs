@@ -54,7 +54,7 @@ impl ModeOptions {
         match self.mode {
             Mode::World => Ok(None),
             _ if bots < 2 => Err(Failure::usage("a room needs two players: raise --players")),
-            _ => Ok(Some(RoomPlan { players, spectators, first_room, all_simulate: false })),
+            _ => Ok(Some(RoomPlan { players, spectators, first_room })),
         }
     }
 }

@@ -4,13 +4,14 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use tickmesh_client::{Client, Config};
-use tickmesh_loadgen::{Swarm, SwarmConfig, Tally};
+use tickmesh_loadgen::{Behaviour, Swarm, SwarmConfig, Tally};
 use tickmesh_pmd::sim::{Network, SimPort};
 use tickmesh_shard_workers::Access;
 use tickmesh_sim::engine::Rules;
 use tickmesh_sim::{Game, Random, Tick};
 use tickmesh_wire::{ConnectToken, PrivateKey, Rates, TokenParams, USER_DATA_BYTES};
 
+use super::drawn_error::DrawnError;
 use super::{Player, UNIX_EPOCH};
 
 const BOTS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(198, 18, 0, 2)), 1_024);
@@ -22,6 +23,10 @@ pub(crate) struct Crowd<G: Game> {
     pub swarm: Option<Swarm<G, SimPort>>,
     pub players: Vec<Player<G>>,
     pub rules: Rules<G>,
+    /// How bots that are started from now on play.
+    pub behaviour: Behaviour<G>,
+    /// From when it is measured.
+    pub drawn_error: Option<DrawnError<G>>,
     key: PrivateKey,
     random: Random,
 }
@@ -35,7 +40,16 @@ impl<G: Game> Crowd<G> {
     pub fn new(rules: &Rules<G>, seed: u64) -> Self {
         let mut random = Random::new(!seed);
         let (network, key) = (Network::new(random.bits()), PrivateKey::from_bytes(bytes(&mut random)));
-        Self { network, swarm: None, players: Vec::new(), rules: rules.clone(), key, random }
+        Self {
+            network,
+            swarm: None,
+            players: Vec::new(),
+            rules: rules.clone(),
+            behaviour: Behaviour::default(),
+            drawn_error: None,
+            key,
+            random,
+        }
     }
 
     /// What lets this crowd in at a new server.
@@ -56,11 +70,7 @@ impl<G: Game> Crowd<G> {
             seed: self.random.bits(),
             entropy: bytes(&mut self.random),
         };
-        self.swarm = Some(Swarm::new(config, self.network.clients(BOTS, bots)));
-    }
-
-    pub fn set_churn(&mut self, per_s: u32) {
-        self.swarm.iter_mut().for_each(|swarm| swarm.set_churn(per_s));
+        self.swarm = Some(Swarm::new(config, self.behaviour.clone(), self.network.clients(BOTS, bots)));
     }
 
     pub fn client<H: Game>(
@@ -100,6 +110,19 @@ impl<G: Game> Crowd<G> {
             while swarm.poll(now, &mut inspect) {}
         }
         self.players.iter_mut().for_each(|player| player.run(now, &mut inspect));
+        if let Some(drawn_error) = &mut self.drawn_error {
+            let bots = self.swarm.iter().flat_map(Swarm::full_clients).map(|client| (client, now));
+            let players = self.players.iter().map(|player| (&player.client, player.clock(now)));
+            drawn_error.measure(bots.chain(players.filter(|(client, _)| client.config().decode)));
+        }
+    }
+
+    pub fn measure_drawn_error(&mut self) {
+        self.drawn_error = Some(DrawnError::new(&self.rules));
+    }
+
+    pub fn drawn_error_p99(&self) -> Option<f64> {
+        self.drawn_error.as_ref()?.p99()
     }
 
     pub fn tally(&self, now: Duration) -> Tally {

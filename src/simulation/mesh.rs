@@ -139,8 +139,8 @@ impl<G: Game> MeshSimulation<G> {
         self.commons.crowd.start_bots(Self::address(node), bots, rates);
     }
 
-    pub(crate) fn set_churn(&mut self, per_s: u32) {
-        self.commons.crowd.set_churn(per_s);
+    pub(crate) fn crowd(&mut self) -> &mut Crowd<G> {
+        &mut self.commons.crowd
     }
 
     /// Starts a client that the caller steers, and that joins at `node`. Returns its number for

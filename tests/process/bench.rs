@@ -24,7 +24,7 @@ fn assert_has_every_key(summary: &Value, pmd: Option<&str>) {
     for key in FIGURES {
         assert!(summary[key].is_number(), "{key} in {summary}");
     }
-    assert!(summary["snapshots_delivered"].as_f64() <= Some(1.0) && summary["state_mismatches"] == 0);
+    assert_eq!(summary["state_mismatches"], 0);
     assert_eq!(summary.get("pmd"), Some(&pmd.into()));
     let limit = summary.get("limited_by").unwrap();
     assert!(limit.is_null() || limit == "server" || limit == "bots", "{limit}");

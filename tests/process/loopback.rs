@@ -32,6 +32,19 @@ fn bots_play_against_two_workers_at_144_hz() {
 }
 
 #[test]
+fn loadgen_adds_the_delay_and_loss_that_it_is_given() {
+    let home = Home::new();
+    let (_server, address) = home.serve("--workload people --players 200");
+    let bots = home.play(address, 200, "--duration 2 --latency-ms 250 --jitter-ms 20 --loss 0.1");
+    // A busy machine only adds to both.
+    assert!(bots["ping_p50_ms"].as_f64().unwrap() > 500.0, "{bots}");
+    assert!(bots["snapshots_delivered"].as_f64().unwrap() < 0.95, "{bots}");
+    let drops = bots["drops"].as_object().unwrap();
+    assert!(count(&drops["bots.injected_loss"]) > 500, "{bots}");
+    assert!(!drops.contains_key("bots.pool_empty") && !drops.contains_key("bots.delay_queue_full"), "{bots}");
+}
+
+#[test]
 fn bots_have_ports_of_their_own_and_each_queues_count_is_printed() {
     let home = Home::new();
     let (server, address) = home.serve("--workers 4 --players 100");

@@ -7,6 +7,7 @@ mod bench;
 mod config;
 mod desyncs;
 mod floods;
+mod inputs;
 mod keys;
 mod lifetime;
 mod loopback;

@@ -5,6 +5,7 @@ mod cheats;
 mod congestion;
 mod connections;
 mod desyncs;
+mod drawn_error;
 mod film;
 mod inputs;
 mod interest;

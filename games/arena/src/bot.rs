@@ -2,6 +2,7 @@
 
 use tickmesh_sim::{Angle, Fixed, Random, Sight, State, Vec3};
 
+use crate::person::Person;
 use crate::{Arena, ChatText, Fire, Input, Message, Workload};
 
 /// How long before an edge a bot turns back, in seconds: more than a slow round trip with its buffers.
@@ -16,6 +17,7 @@ pub struct Bot {
     ticks: u32,
     heading: Angle,
     plan: Plan,
+    person: Option<Person>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -28,6 +30,12 @@ enum Plan {
 
 impl Bot {
     pub(crate) fn play(&mut self, arena: &Arena, sight: &mut Sight<Arena>) -> Input {
+        if arena.workload == Workload::People {
+            return self
+                .person
+                .get_or_insert_with(|| Person::new(sight.random))
+                .play(&arena.setup, sight.random);
+        }
         let hz = u32::from(arena.setup.tick_hz);
         self.steer(arena, sight.me.position().unwrap_or_default(), sight.random);
         let mut input = Input { heading: self.heading, walk: 1, ..Input::default() };

@@ -6,6 +6,7 @@ mod combat;
 mod entity;
 mod level;
 mod movement;
+mod person;
 mod pickup;
 mod protocol;
 mod scoreboard;

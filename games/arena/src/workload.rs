@@ -19,14 +19,24 @@ pub enum Workload {
     Battle,
     /// `Field` at 40 m/s. After 5 s every bot runs to one ninth of the world, and stays there.
     Corner,
+    /// `Field`, but bots start, stop, strafe and turn as people do.
+    People,
 }
 
 impl Workload {
     /// Each workload's name, in order of declaration.
-    pub const NAMES: [&str; 7] = ["arena", "field", "swerve", "town", "crowd", "battle", "corner"];
+    pub const NAMES: [&str; 8] = ["arena", "field", "swerve", "town", "crowd", "battle", "corner", "people"];
 
-    const ALL: [Self; 7] =
-        [Self::Arena, Self::Field, Self::Swerve, Self::Town, Self::Crowd, Self::Battle, Self::Corner];
+    const ALL: [Self; 8] = [
+        Self::Arena,
+        Self::Field,
+        Self::Swerve,
+        Self::Town,
+        Self::Crowd,
+        Self::Battle,
+        Self::Corner,
+        Self::People,
+    ];
 
     /// The workload called `name`.
     pub fn named(name: &str) -> Option<Self> {

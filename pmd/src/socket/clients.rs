@@ -53,6 +53,15 @@ pub struct ClientSockets {
 }
 
 impl ClientSockets {
+    /// Gives new sockets `more` buffers, for datagrams that will be held back for long.
+    #[must_use]
+    pub fn with_more_buffers(self, more: usize) -> Self {
+        Self {
+            bursts: Bursts::new(self.endpoints.len() * BUFFERS_PER_ENDPOINT + BUFFERS_BESIDES + more),
+            ..self
+        }
+    }
+
     /// The address that `endpoint` is bound to, if there is such an endpoint.
     pub fn local_addr(&self, endpoint: u16) -> Option<SocketAddr> {
         sys::local_address(&self.endpoints.get(usize::from(endpoint))?.socket).ok()

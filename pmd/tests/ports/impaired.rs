@@ -28,7 +28,7 @@ fn wan_spreads_round_trips_over_its_range_and_loses_one_percent_each_way() {
 
 #[test]
 fn what_the_delay_cannot_hold_is_dropped_and_counted() {
-    let slow = Impairment { round_trip: ms(100)..=ms(100), loss: 0.0 };
+    let slow = Impairment { round_trip: ms(100)..=ms(100), jitter: ms(0), loss: 0.0 };
     let mut bots = Impaired::new(Network::new(1).clients(CLIENTS, 1), 1, &slow, 1);
     (0..5000).for_each(|_| send(&mut bots, START, &Flow::to(SERVER, 0), b"x"));
     bots.flush(ms(50));

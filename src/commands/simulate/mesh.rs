@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use clap::value_parser;
+use tickmesh_loadgen::Behaviour;
 use tickmesh_pmd::sim::Conditions;
 use tickmesh_shard_workers::{Settings, Totals};
 use tickmesh_sim::engine::Rules;
@@ -74,13 +75,14 @@ impl SimulateArgs {
         rules: &Rules<G>,
         settings: &Settings,
         bots: usize,
+        behaviour: Behaviour<G>,
     ) -> Result<(), Failure> {
         if settings.rooms.is_some() {
             return Err(Failure::usage("--nodes share one world, and cannot run rooms: leave out --mode"));
         }
         let (mut mesh, conditions) = (
             MeshSimulation::new(rules, settings, self.world.workers.into(), LEASE),
-            self.network.conditions(),
+            self.network.conditions(self.link),
         );
         self.world.record.iter().for_each(|path| mesh.record(path));
         mesh.network().set_conditions(conditions);
@@ -91,12 +93,13 @@ impl SimulateArgs {
         });
         (0..self.mesh.nodes).for_each(|_| _ = mesh.add_node());
         settle(&mut mesh, 0);
+        mesh.crowd().behaviour = behaviour;
         mesh.start_bots(0, bots, self.bots.rates());
-        mesh.set_churn(self.bots.churn);
         settle(&mut mesh, bots);
         mesh.run_for(self.warm_up.unwrap_or(Duration::from_secs(2)));
 
         let (before, earlier, began) = (mesh.tally(), mesh.accounts(), mesh.now());
+        mesh.crowd().measure_drawn_error();
         let length = Duration::from_secs(self.ticks) / self.world.tick_hz.into();
         let mut faults = self.mesh.schedule(settings.genesis.seed, length);
         while let Some((at, fault)) = faults.pop() {
@@ -104,7 +107,7 @@ impl SimulateArgs {
             mesh.inflict(fault);
         }
         mesh.run_for((began + length).saturating_sub(mesh.now()));
-        let (after, later) = (mesh.tally(), mesh.accounts());
+        let (after, later, drawn_error) = (mesh.tally(), mesh.accounts(), mesh.crowd().drawn_error_p99());
         settle(&mut mesh, bots);
         let (last, is_settled) = (mesh.tally(), mesh.is_settled());
         mesh.finish();
@@ -112,6 +115,7 @@ impl SimulateArgs {
         let (mut summary, totals) = (Summary::default(), mesh.totals());
         self.add_nodes(&mut summary, (&earlier, &later), length);
         summary.add_bots(&before, &after, bots);
+        summary.add_drawn_error(drawn_error);
         summary.set("players", last.playing);
         summary.set("entities_restored", mesh.accounts().iter().map(|it| it.restored).sum::<u64>());
         let network =

@@ -192,6 +192,10 @@ impl<G: Game> Machine<G> {
         let ticks = run.ledger.ticks;
         *next = run.settle(now).min(*next);
         let has_ticked = run.ledger.ticks > ticks;
+        if let Some(drawn_error) = commons.crowd.drawn_error.as_mut().filter(|_| has_ticked) {
+            let records = run.workers.iter().flat_map(|worker| worker.shard().store().owned());
+            drawn_error.record(run.workers[0].shard().tick(), records.map(|(_, record)| record));
+        }
         // The registry's faults are the caller's doing.
         _ = run.steward.poll(now, &mut commons.registry, &mut commons.disks);
         if !run.steward.gauges().lease_holds(now) {

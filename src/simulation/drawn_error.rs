@@ -1,0 +1,124 @@
+//! How far what clients draw is from what the server had: the guard on every saving of bytes.
+
+use std::collections::BTreeMap;
+use std::f64::consts::PI;
+use std::time::Duration;
+
+use hdrhistogram::Histogram;
+use tickmesh_client::Client;
+use tickmesh_sim::engine::{IdMap, Record, Role, Rules};
+use tickmesh_sim::{Angle, EntityId, Fixed, Game, Geometry, State, Tick, Vec3};
+
+/// Where each band of distance ends, in metres. Each band has its own percentile, so that the few entities that
+/// are near count as much as the many that are far.
+const BAND_ENDS_M: [f64; 4] = [10.0, 25.0, 50.0, f64::INFINITY];
+/// An error is divided by the entity's distance, or by this if that is more.
+const LEAST_DISTANCE_M: f64 = 25.0;
+/// The share of the view radius that is measured. Beyond it, entities are on their way in or out of the view.
+const MEASURED_RADIUS: Fixed = Fixed::ratio(9, 10);
+/// The error of an entity that is not drawn.
+const NOT_DRAWN: f64 = 1.0;
+/// Errors are counted in millionths.
+const STEPS: f64 = 1e6;
+/// No client's view time is further behind than this.
+const LONGEST_HISTORY_MS: u32 = 15_000;
+
+/// The true world at the end of one tick.
+struct Frame<E> {
+    states: IdMap<E>,
+    /// What a client may see, in order of x.
+    visible: Vec<(Vec3, EntityId)>,
+}
+
+/// A true position and heading.
+type Pose = (Vec3, Option<Angle>);
+
+pub(crate) struct DrawnError<G: Game> {
+    rules: Rules<G>,
+    frames: BTreeMap<Tick, Frame<G::Entity>>,
+    measured: Tick,
+    bands: [Histogram<u64>; BAND_ENDS_M.len()],
+}
+
+impl<G: Game> DrawnError<G> {
+    pub fn new(rules: &Rules<G>) -> Self {
+        let bands = BAND_ENDS_M.map(|_| Histogram::new(3).expect("three digits are allowed"));
+        Self { rules: rules.clone(), frames: BTreeMap::new(), measured: Tick(0), bands }
+    }
+
+    /// Takes the entities that one node owns at the end of `tick`.
+    pub fn record<'a>(&mut self, tick: Tick, records: impl Iterator<Item = &'a Record<G::Entity>>) {
+        let frame =
+            self.frames.entry(tick).or_insert(Frame { states: IdMap::default(), visible: Vec::new() });
+        for record in records.filter(|record| !record.is_proxy()) {
+            let is_new = frame.states.insert(record.id, record.state.clone()).is_none();
+            let position = record.state.position().filter(|_| is_new && record.role != Role::Spectator);
+            frame.visible.extend(position.map(|position| (position, record.id)));
+        }
+        frame.visible.sort_unstable_by_key(|(position, _)| position.x);
+    }
+
+    /// Once for each recorded tick, measures what `clients` draw. Each comes with the time on its own clock.
+    pub fn measure<'a>(&mut self, clients: impl Iterator<Item = (&'a Client<G>, Duration)>) {
+        let Some(&newest) = self.frames.keys().next_back().filter(|&&newest| newest > self.measured) else {
+            return;
+        };
+        self.measured = newest;
+        let oldest_drawn = clients.filter_map(|(client, now)| self.measure_client(client, now)).min();
+        let limit = newest.0.saturating_sub(self.rules.setup.ticks(LONGEST_HISTORY_MS).into());
+        self.frames = self.frames.split_off(&oldest_drawn.unwrap_or(newest).max(Tick(limit)));
+    }
+
+    /// The worst 99th percentile of the bands, if anything has been measured.
+    pub fn p99(&self) -> Option<f64> {
+        let bands = self.bands.iter().filter(|band| !band.is_empty());
+        bands.map(|band| band.value_at_quantile(0.99)).max().map(|steps| steps as f64 / STEPS)
+    }
+
+    /// Returns the tick that the client draws.
+    fn measure_client(&mut self, client: &Client<G>, now: Duration) -> Option<Tick> {
+        let (avatar, time) = client.avatar_id().zip(client.view_time(now))?;
+        let (tick, game) = (time.tick(), &self.rules.game);
+        let (Some(earlier), Some(later)) = (self.frames.get(&tick), self.frames.get(&(tick + 1))) else {
+            return Some(tick);
+        };
+        let pose = |state: &G::Entity| Some((state.position()?, game.facing(state)));
+        let true_pose = |id| {
+            let [earlier, later] = [earlier, later].map(|frame| pose(frame.states.get(&id)?));
+            Some(between(earlier?, later?, time.ticks_after(tick)))
+        };
+        let Some((centre, _)) = true_pose(avatar) else { return Some(tick) };
+        let drawn: IdMap<_> = client.entities(now).collect();
+
+        let radius = self.rules.geometry.view_radius * MEASURED_RADIUS;
+        let first = earlier.visible.partition_point(|(position, _)| centre.x - position.x > radius);
+        let strip =
+            earlier.visible[first..].iter().take_while(|(position, _)| position.x - centre.x <= radius);
+        for &(_, id) in strip.filter(|(position, id)| *id != avatar && centre.is_within(radius, *position)) {
+            let may_be_seen = game.can_see(&earlier.states[&avatar], &earlier.states[&id]);
+            let Some(truth) = true_pose(id).filter(|_| may_be_seen) else { continue };
+            let distance = centre.distance(truth.0).to_f64();
+            let error = match drawn.get(&id).and_then(pose) {
+                Some(drawn) => metres_apart(drawn, truth) / distance.max(LEAST_DISTANCE_M),
+                None => NOT_DRAWN,
+            };
+            self.bands[BAND_ENDS_M.partition_point(|&end| end < distance)] += (error * STEPS).round() as u64;
+        }
+        Some(tick)
+    }
+}
+
+/// A teleport takes no time, so nothing lies between its ends.
+fn between(earlier: Pose, later: Pose, fraction: Fixed) -> Pose {
+    if !earlier.0.is_within(Geometry::TELEPORT, later.0) {
+        return earlier;
+    }
+    let heading = earlier.1.zip(later.1).map(|(earlier, later)| earlier.lerp(later, fraction));
+    (earlier.0.lerp(later.0, fraction), heading)
+}
+
+/// The distance between the positions, plus the arc between the headings on a lever of 1 m.
+fn metres_apart(one: Pose, other: Pose) -> f64 {
+    let turn = one.1.zip(other.1).map_or(0, |(one, other)| (one - other).raw().cast_signed().unsigned_abs());
+    one.0.distance(other.0).to_f64() + f64::from(turn) * PI / 32_768.0
+}
