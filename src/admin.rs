@@ -35,6 +35,7 @@ use crate::device::Carrier;
 use crate::footprint::Footprint;
 use crate::ledger::Ledger;
 use crate::options::Mode;
+use crate::recovery::Keeper;
 use crate::{Failure, output};
 
 pub(crate) const DEFAULT_ADDRESS: &str = "127.0.0.1:40080";
@@ -136,6 +137,17 @@ impl Admin {
         board.footprint = footprint;
         board.post(reading, ledger.latencies.iter_mut().flat_map(|list| list.drain(..)));
         (board.tick, board.hash, board.checkpoint) = (ledger.tick, ledger.hash, ledger.checkpoint);
+        let (keeper, recording) = (ledger.keeper.as_ref(), ledger.recording_failure.clone());
+        if let Some((on_disk, failed)) = keeper.map(Keeper::checkpoints) {
+            (board.checkpoint, board.failed_checkpoints) = (Some(on_disk), failed);
+        }
+        (board.state_failure, board.recording_failure) =
+            (keeper.and_then(Keeper::problem).map(str::to_owned), recording);
+        let failures =
+            json!({"state_failure": board.state_failure, "recording_failure": board.recording_failure});
+        board
+            .sections
+            .extend([("storage".to_owned(), failures), ("outbox".to_owned(), ledger.outbox.section())]);
         (board.link_up, board.is_stopping) = (link_up, ledger.is_closing);
         if std::mem::take(&mut board.wants_checkpoint) {
             ledger.monitor.request_checkpoint();

@@ -3,24 +3,24 @@
 mod matches;
 
 use std::path::Path;
-use std::sync::Arc;
-use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hdrhistogram::Histogram;
 use tickmesh_replay::Recorder;
 use tickmesh_shard_workers::{Monitor, Parts, Totals};
-use tickmesh_sim::engine::{Genesis, Rules};
-use tickmesh_sim::{EntityId, Game, Tick};
+use tickmesh_sim::engine::{Genesis, PendingTable, Rules};
+use tickmesh_sim::{Game, Tick};
 
 pub(crate) use self::matches::Filing;
 use self::matches::Matches;
 use crate::desyncs::DesyncFolder;
+use crate::outbox::Outbox;
 use crate::recovery::Keeper;
 use crate::{Failure, cli, output};
 
-/// Outbox items that may wait for the game's storage. When it is full the world waits, since none may be lost.
-const OUTBOX_ITEMS: usize = 65_536;
+/// How long a stop waits for the game to store one more item: if the rest stay in a state directory, and if not.
+const KEPT_ITEM_WAIT: Duration = Duration::from_secs(5);
+const LAST_ITEM_WAIT: Duration = Duration::from_secs(30);
 /// The longest tick latency that is told apart from longer ones.
 const MAX_LATENCY_US: u64 = 60_000_000;
 
@@ -42,17 +42,30 @@ impl Window {
     }
 }
 
-type Letter<G> = (Tick, EntityId, <G as Game>::Outbox);
+/// What a node that keeps its state has logged. A [`Keeper`] writes it to the disk, or a simulation pretends to.
+#[derive(Default)]
+pub(crate) struct Log {
+    pub pending: PendingTable,
+    /// The last tick that is on the disk.
+    pub durable: Tick,
+    pub cannot_save: bool,
+    /// Whether something waits for the ticks so far to be on the disk.
+    pub wants_sync: bool,
+}
 
 pub(crate) struct Ledger<G: Game> {
     pub monitor: Monitor<G>,
-    game: Arc<G>,
     recorder: Option<Recorder>,
-    recording_failed: bool,
+    /// Why the recording has stopped, if it has.
+    pub recording_failure: Option<String>,
+    /// On a node that keeps its state.
+    pub log: Option<Log>,
     /// On a node with a state directory.
     pub keeper: Option<Keeper>,
     pub desyncs: Option<DesyncFolder>,
-    outbox: Option<(crossbeam_channel::Sender<Letter<G>>, JoinHandle<u64>)>,
+    pub outbox: Outbox<G>,
+    /// Whether the node has been told to stop. A full outbox then no longer holds its ticks up.
+    pub is_stopping: bool,
     /// On a node that runs rooms.
     pub matches: Option<Matches<G>>,
     pub ticks: u64,
@@ -72,16 +85,17 @@ pub(crate) struct Ledger<G: Game> {
 }
 
 impl<G: Game> Ledger<G> {
-    pub fn new(monitor: Monitor<G>, game: &Arc<G>, workers: usize) -> Self {
+    pub fn new(monitor: Monitor<G>, outbox: Outbox<G>, workers: usize) -> Self {
         let totals = vec![Totals::default(); workers];
         Self {
             monitor,
-            game: Arc::clone(game),
             recorder: None,
-            recording_failed: false,
+            recording_failure: None,
+            log: None,
             keeper: None,
             desyncs: None,
-            outbox: None,
+            outbox,
+            is_stopping: false,
             matches: None,
             ticks: 0,
             hash: 0,
@@ -102,6 +116,7 @@ impl<G: Game> Ledger<G> {
         genesis: &Genesis,
         is_real_time: bool,
     ) -> Result<(), Failure> {
+        self.tick = genesis.tick;
         let Some(path) = path else { return Ok(()) };
         let recorder = Recorder::create::<G>(path, genesis, cli::VERSION)
             .map_err(|error| Failure::new(format!("cannot record to {}: {error}", path.display())))?;
@@ -140,8 +155,24 @@ impl<G: Game> Ledger<G> {
 
     /// Takes every tick that all workers have reported.
     pub fn poll(&mut self) {
-        let mut letters = Vec::new();
-        while let Some(reports) = self.monitor.poll() {
+        let mut wants_checkpoint = false;
+        while (self.is_stopping || !self.outbox.is_full())
+            && let Some(reports) = self.monitor.poll()
+        {
+            if reports.iter().any(|report| report.is_unfinished) {
+                // The recording gets the tick that panicked, to reproduce it. The state directory resumes before it.
+                if let Some(recorder) =
+                    self.recorder.as_mut().filter(|_| reports.iter().any(|it| it.has_panicked))
+                {
+                    let hash = reports.iter().map(|report| report.hash).fold(0, u64::wrapping_add);
+                    recorder.record_tick(
+                        self.tick + 1,
+                        hash,
+                        reports.iter().map(|report| report.commands.bytes()),
+                    );
+                }
+                break;
+            }
             let tick = reports[0].tick;
             self.ticks += 1;
             (self.tick, self.is_closing) = (tick, reports[0].closing);
@@ -157,7 +188,15 @@ impl<G: Game> Ledger<G> {
                     );
                 }
             }
-            self.keeper.iter_mut().for_each(|keeper| keeper.take(self.hash, reports));
+            let changes = self.outbox.take_tick(reports);
+            if let Some(log) = &mut self.log {
+                log.wants_sync |= !changes.is_empty() || reports.iter().any(|report| report.wants_sync);
+                changes.iter().cloned().for_each(|change| log.pending.apply(change));
+                if let Some(keeper) = &mut self.keeper {
+                    keeper.take(self.hash, reports, &changes, &mut log.pending);
+                    wants_checkpoint |= keeper.wants_checkpoint();
+                }
+            }
             if let Some(matches) = &mut self.matches {
                 reports
                     .iter_mut()
@@ -183,76 +222,76 @@ impl<G: Game> Ledger<G> {
                     .flat_map(|report| &report.desyncs)
                     .for_each(|desync| folder.save::<G>(tick, desync));
             }
-            let first = letters.len();
-            letters.extend(
-                reports
-                    .iter_mut()
-                    .flat_map(|report| report.outbox.drain(..))
-                    .map(|(source, item)| (tick, source, item)),
-            );
-            letters[first..].sort_by_key(|&(_, source, _)| source);
         }
-        letters.into_iter().for_each(|letter| self.post(letter));
+        if wants_checkpoint {
+            self.monitor.request_checkpoint();
+        }
+        self.publish_progress();
         if let Some(problem) =
-            self.recorder.as_ref().filter(|_| !self.recording_failed).and_then(Recorder::failure)
+            self.recorder.as_ref().filter(|_| self.recording_failure.is_none()).and_then(Recorder::failure)
         {
-            self.recording_failed = true;
             output::log(&format!("error: the recording has stopped, and the game goes on: {problem}"));
+            self.recording_failure = Some(problem);
         }
     }
 
-    fn post(&mut self, letter: Letter<G>) {
-        let (sender, _) = self.outbox.get_or_insert_with(|| {
-            let ((sender, letters), game) =
-                (crossbeam_channel::bounded(OUTBOX_ITEMS), Arc::clone(&self.game));
-            (sender, std::thread::spawn(move || store_letters(&*game, &letters)))
-        });
-        // The thread goes only by a panic in the game, which `is_broken` and `finish` report.
-        let _ = sender.send(letter);
+    /// Releases what has become durable to the game's storage, and tells the workers how far both have come.
+    fn publish_progress(&mut self) {
+        if let Some((log, keeper)) = self.log.as_mut().zip(self.keeper.as_mut()) {
+            keeper.poll(std::mem::take(&mut log.wants_sync));
+            (log.durable, log.cannot_save) = (keeper.durable(), keeper.problem().is_some());
+        }
+        // Without a state directory, no restart undoes a tick.
+        let (durable, cannot_save) =
+            self.log.as_ref().map_or((self.tick, false), |it| (it.durable, it.cannot_save));
+        self.monitor.progress().publish(durable, self.outbox.poll(durable, self.tick + 1), cannot_save);
     }
 
-    /// Whether the game's `persist` has panicked, so that playing on would lose its outbox.
+    /// Keeps the node's state, starting from the `pending` table of the world that it was restored to.
+    pub fn start_log(&mut self, tick: Tick, pending: PendingTable) {
+        pending.rows().for_each(|row| self.outbox.add_row(tick, row));
+        (self.tick, self.log) = (tick, Some(Log { pending, durable: tick, ..Log::default() }));
+    }
+
+    /// Whether playing on would lose too much: the game's `persist` has panicked, or the disk has long been failing.
     pub fn is_broken(&self) -> bool {
-        self.outbox.as_ref().is_some_and(|(_, thread)| thread.is_finished())
+        self.outbox.is_broken() || self.keeper.as_ref().is_some_and(Keeper::must_stop)
     }
 
-    /// Takes the last reports, and waits until the recording and the outbox are stored.
+    /// Takes the last reports, and waits until the state, the outbox and the recording are stored.
     pub fn finish(&mut self) -> Result<(), Failure> {
+        self.is_stopping = true;
         self.poll();
         let opened = self.sum().counters.rooms_opened;
         let rooms = self.matches.as_mut().map_or(Ok(()), |matches| matches.finish(opened));
-        let state = self.keeper.as_mut().map_or(Ok(()), Keeper::finish);
+        let flushed = self.keeper.as_mut().map_or(Ok(()), Keeper::flush);
+        self.await_outbox();
+        let state = flushed.and(self.keeper.as_mut().map_or(Ok(()), Keeper::finish));
         let recording = self.recorder.take().map(Recorder::finish).transpose();
-        match self.outbox.take().map(|(sender, thread)| (drop(sender), thread.join()).1) {
-            Some(Err(_)) => {
-                return Err(Failure::new(
-                    "the game's `persist` panicked, and the rest of the outbox was not stored",
-                ));
-            }
-            Some(Ok(failed @ 1..)) => {
-                return Err(Failure::new(format!("the game could not store {failed} outbox items")));
-            }
-            _ => {}
-        }
+        self.outbox.finish(self.log.is_some() && state.is_ok())?;
         if let Some(summary) = recording.map_err(Failure::new)? {
             output::log(&format!("recorded {} ticks in {} bytes", summary.ticks, summary.bytes));
         }
         rooms.and(state)
     }
-}
 
-/// Returns how many could not be stored.
-fn store_letters<G: Game>(game: &G, letters: &crossbeam_channel::Receiver<Letter<G>>) -> u64 {
-    let mut failed = 0u64;
-    for (tick, source, item) in letters {
-        if let Err(error) = game.persist(tick, source, &item) {
-            failed += 1;
-            if failed.is_power_of_two() {
-                output::log(&format!(
-                    "error: the game could not store an outbox item of tick {tick} ({failed} so far): {error}"
-                ));
+    /// Waits for as long as the game goes on storing items, and then notes in the state directory that it has.
+    fn await_outbox(&mut self) {
+        let limit = if self.log.is_some() { KEPT_ITEM_WAIT } else { LAST_ITEM_WAIT };
+        let mut progress = (self.outbox.counts.waiting, Instant::now());
+        self.publish_progress();
+        while progress.1.elapsed() < limit && self.outbox.wait() {
+            self.publish_progress();
+            if self.outbox.counts.waiting < progress.0 {
+                progress = (self.outbox.counts.waiting, Instant::now());
             }
         }
+        let removals = std::mem::take(&mut self.outbox.removals);
+        if let Some((log, keeper)) =
+            self.log.as_mut().zip(self.keeper.as_mut()).filter(|_| !removals.is_empty())
+        {
+            removals.into_iter().for_each(|removal| log.pending.apply(removal));
+            keeper.save_pending(&log.pending);
+        }
     }
-    failed
 }

@@ -19,6 +19,7 @@ mod ledger;
 mod mesh;
 mod notify;
 mod options;
+mod outbox;
 mod output;
 mod recovery;
 mod replay;
@@ -35,7 +36,7 @@ pub(crate) use failure::Failure;
 /// A global allocator that keeps the heap on transparent hugepages, which makes a player cost less.
 pub use mimalloc::MiMalloc as Allocator;
 pub use recovery::{SavedWorld, StateError, read_state};
-pub use simulation::{Audit, Fault, MeshSimulation, Player, Simulation};
+pub use simulation::{Audit, DatabaseFaults, Fault, MeshSimulation, Player, Simulation};
 pub use tickmesh_client as client;
 pub use tickmesh_pmd::sim as network;
 pub use tickmesh_shard_workers::{Bounds, Counters, Detail, RateLimits, Settings, Totals};

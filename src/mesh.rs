@@ -21,7 +21,6 @@ use tickmesh_sim::engine::Rules;
 use self::chronicle::Chronicle;
 pub(crate) use self::options::MeshOptions;
 use self::vault::SharedDirectory;
-pub(crate) use self::vault::estate_of;
 use crate::ledger::Ledger;
 use crate::runtime::Interrupt;
 use crate::summary::Summary;
@@ -138,6 +137,10 @@ impl MeshNode {
             || self.asked_to_stop.is_some_and(|at| !desk.has_successor || now >= at + DRAIN_LIMIT)
     }
 
+    pub fn gauges(&self) -> Arc<Gauges> {
+        Arc::clone(&self.gauges)
+    }
+
     /// The mesh, for the status document.
     pub fn section(&self) -> Value {
         self.chronicle.section(&self.gauges.status())
@@ -156,7 +159,7 @@ impl MeshNode {
     }
 
     /// Adds to the summary, and returns the mesh's drops.
-    pub fn summarise(&self, summary: &mut Summary) -> (String, u64) {
+    pub fn summarise(&self, summary: &mut Summary) -> [(String, u64); 2] {
         let status = self.gauges.status();
         let sent: u64 = status.links.iter().map(|link| link.bytes_sent).sum();
         let (restored, outlived) = (status.restored, status.outlived);
@@ -171,7 +174,10 @@ impl MeshNode {
         summary.set("node_bytes_sent", sent);
         summary.set("entities_restored", restored);
         summary.set("drained", status.is_vacated);
-        ("mesh.malformed".to_owned(), status.malformed)
+        [
+            ("mesh.malformed".to_owned(), status.malformed),
+            ("mesh.effect_without_ends".to_owned(), status.effects_dropped),
+        ]
     }
 }
 

@@ -12,7 +12,7 @@ use tickmesh_pmd::Port;
 use tickmesh_replay::{Journal, Segment, Snapshot, StateDirectory};
 use tickmesh_shard_workers::{Settings, Worker};
 use tickmesh_sim::Game;
-use tickmesh_sim::engine::{Genesis, Owner};
+use tickmesh_sim::engine::{Genesis, Owner, PendingTable};
 
 pub(crate) use self::keeper::Keeper;
 pub use self::saved::{SavedWorld, StateError, read_state};
@@ -47,6 +47,7 @@ struct Restored {
     hash: u64,
     parts: Vec<Vec<u8>>,
     owners: Vec<Owner>,
+    pending: PendingTable,
 }
 
 impl StateOptions {
@@ -130,6 +131,7 @@ impl StateOptions {
             hash: saved.hash(),
             parts: saved.parts(),
             owners: saved.owners,
+            pending: saved.pending,
         });
         Ok(Some(Recovery { directory, restored }))
     }
@@ -144,14 +146,20 @@ impl Recovery {
         ledger: &mut Ledger<G>,
     ) -> Result<(), Failure> {
         let (path, mut start) = (self.directory.path().to_owned(), None);
-        if let Some(Restored { segment, hash, parts, owners }) = self.restored {
+        let mut table = PendingTable::default();
+        if let Some(Restored { segment, hash, parts, owners, pending }) = self.restored {
             let parts: Vec<_> = parts.iter().map(Vec::as_slice).collect();
             for worker in workers {
-                worker.restore(&parts, &owners).map_err(|error| unusable(&path, error))?;
+                worker.restore(&parts, &owners, &pending).map_err(|error| unusable(&path, error))?;
             }
             ledger.record_start(genesis.tick, &parts);
-            start = Some((segment, Snapshot::new(genesis.tick, hash, parts.into_iter(), owners)));
+            start = Some((
+                segment,
+                Snapshot::new(genesis.tick, hash, parts.into_iter(), owners).with_pending(&pending),
+            ));
+            table = pending;
         }
+        ledger.start_log(genesis.tick, table);
         let journal = Journal::start::<G>(self.directory, genesis, cli::VERSION, start);
         ledger.keeper = Some(Keeper::new(journal.map_err(|error| unusable(&path, error))?, path, genesis));
         Ok(())

@@ -1,6 +1,6 @@
 //! The keys whose tokens a server takes, and reading them anew at SIGHUP.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -15,37 +15,21 @@ pub(crate) struct Rotation {
     keys: Vec<PrivateKey>,
     /// What the nodes of a mesh seal their links with, and the tokens that they issue.
     pub own_key: PrivateKey,
-    tie: Tie,
+    is_node: bool,
     has_hung_up: Arc<AtomicBool>,
 }
 
-/// What a node's mesh needs of its keys.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Tie {
-    None,
-    /// The mesh uses a key of the key file, which must stay in it.
-    Shared,
-    /// The mesh has a key of its own.
-    Separate,
-}
-
 impl Rotation {
-    pub fn new(access: &AccessOptions, is_node: bool, mesh_key_file: Option<&Path>) -> Result<Self, Failure> {
+    /// A node of a mesh has a `mesh_key_file`.
+    pub fn new(access: &AccessOptions, mesh_key_file: Option<PathBuf>) -> Result<Self, Failure> {
         let keys = access.read_or_make_keys()?;
-        let (own_key, tie) = match mesh_key_file {
-            Some(path) => (read_keys(path)?.remove(0), Tie::Separate),
-            None => (keys[0].clone(), if is_node { Tie::Shared } else { Tie::None }),
-        };
-        if tie == Tie::Separate && keys.contains(&own_key) {
-            output::log(&format!(
-                "warning: the mesh's key is also in {}. Its tokens will still be taken after it has left that file",
-                access.path().display()
-            ));
-        }
+        let mesh_key = mesh_key_file.map(|path| read_keys(&path)).transpose()?.map(|mut keys| keys.remove(0));
+        let (own_key, is_node) = (mesh_key.clone().unwrap_or_else(|| keys[0].clone()), mesh_key.is_some());
         let has_hung_up = Arc::default();
         signal_hook::flag::register(signal_hook::consts::SIGHUP, Arc::clone(&has_hung_up))
             .map_err(|error| Failure::new(format!("cannot catch signals: {error}")))?;
-        Ok(Self { path: access.path().to_owned(), keys, own_key, tie, has_hung_up })
+        let rotation = Self { path: access.path().to_owned(), keys, own_key, is_node, has_hung_up };
+        rotation.check(rotation.keys.clone()).map(|_| rotation)
     }
 
     /// Puts the keys that were read at the start in force.
@@ -62,24 +46,25 @@ impl Rotation {
             Ok(keys) => {
                 let count = if keys.len() == 1 { "the one key" } else { "both keys" };
                 self.apply(keys, keyring);
-                let besides = if self.tie == Tie::Separate { ", and of the mesh's key" } else { "" };
-                output::log(&format!("now taking tokens of {count} in {}{besides}", self.path.display()));
+                output::log(&format!("now taking tokens of {count} in {}", self.path.display()));
             }
             Err(failure) => output::log(&format!("warning: the keys stay as they were: {failure}")),
         }
     }
 
     fn check(&self, keys: Vec<PrivateKey>) -> Result<Vec<PrivateKey>, Failure> {
-        if self.tie == Tie::Shared && keys[0] != self.own_key {
-            return Err(Failure::new(
-                "the mesh itself uses the first key, which cannot change while it runs: to rotate that, start the nodes with --mesh-key-file",
-            ));
+        if self.is_node && keys.contains(&self.own_key) {
+            return Err(Failure::usage(format!(
+                "the mesh's key is also in {}, and the backend must not have it: give --mesh-key-file a key of its own, or leave it out",
+                self.path.display()
+            )));
         }
         Ok(keys)
     }
 
     fn apply(&self, mut keys: Vec<PrivateKey>, keyring: &Keyring) {
-        keys.extend((self.tie == Tie::Separate).then(|| self.own_key.clone()));
+        // A node tells the tokens that nodes issue by their key, which is the first.
+        keys.splice(..0, self.is_node.then(|| self.own_key.clone()));
         keyring.set(keys);
     }
 }

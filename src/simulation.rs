@@ -1,7 +1,9 @@
 //! A whole node and its clients on one thread, in virtual time, from one seed.
 
 mod audit;
+mod checkers;
 mod crowd;
+mod database;
 mod drawn_error;
 mod mesh;
 mod player;
@@ -10,6 +12,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 pub use audit::Audit;
+pub use database::DatabaseFaults;
 pub(crate) use mesh::Account;
 pub use mesh::{Fault, MeshSimulation};
 pub use player::Player;
@@ -19,11 +22,12 @@ use tickmesh_pmd::cpu;
 use tickmesh_pmd::sim::{Network, SimPort};
 use tickmesh_shard_workers::{Activity, Clock, Node, Settings, Stopper, Totals, Worker};
 use tickmesh_sim::engine::{Envelope, Record, Rules};
-use tickmesh_sim::{EntityId, Game};
+use tickmesh_sim::{EntityId, Game, OutboxId};
 use tickmesh_wire::{LinkStats, Rates};
 
 use self::audit::Auditor;
 use self::crowd::Crowd;
+use self::database::Database;
 use crate::ledger::Ledger;
 
 const SERVER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(198, 18, 0, 1)), 40_000);
@@ -77,6 +81,7 @@ impl<G: Game> Simulation<G> {
         let access = crowd.access(SERVER);
         let ports = if workers == 0 { Vec::new() } else { crowd.network.server(SERVER, workers) };
         let node = Node::new(rules, settings, &access, ports)?;
+        let outbox = Database::outbox(&crowd.database);
         Ok(Self {
             crowd,
             clock: VirtualClock::at(Duration::ZERO),
@@ -85,7 +90,7 @@ impl<G: Game> Simulation<G> {
             next_due: Duration::ZERO,
             step: STEP,
             stopper: node.stopper,
-            ledger: Ledger::new(node.monitor, &rules.game, workers),
+            ledger: Ledger::new(node.monitor, outbox, workers),
             auditor: Auditor::new(rules, &settings.views),
         })
     }
@@ -93,6 +98,16 @@ impl<G: Game> Simulation<G> {
     /// The network, to impair it.
     pub fn network(&self) -> &Network {
         &self.crowd.network
+    }
+
+    /// Makes the game's storage slow, or failing.
+    pub fn set_database(&mut self, faults: DatabaseFaults) {
+        self.crowd.database.borrow_mut().faults = faults;
+    }
+
+    /// The outbox items that the game has stored, each once, in order.
+    pub fn stored_items(&self) -> Vec<(OutboxId, G::Outbox)> {
+        self.crowd.database.borrow().items.clone()
     }
 
     /// Makes work take time, which it otherwise does not. `total` gives all the time spent so far.
@@ -258,6 +273,7 @@ impl<G: Game> Simulation<G> {
 
     fn advance(&mut self, server_runs: bool) {
         let limit = self.now() + self.step;
+        self.crowd.database.borrow_mut().now = self.now();
         if server_runs {
             self.run_workers(limit);
         }

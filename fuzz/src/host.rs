@@ -87,7 +87,9 @@ impl<G: Game> Host<G> {
             > 0
         {}
         while let Some(reports) = self.node.monitor.poll() {
+            let tick = reports[0].tick;
             read(reports);
+            self.node.monitor.progress().publish(tick, tick, false);
         }
     }
 }

@@ -4,11 +4,11 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::task::Poll;
 use std::time::Duration;
 
-use tickmesh_mesh::{Application, MemoryRegistry, NodeId, Steward, Vault};
+use tickmesh_mesh::{Application, MemoryRegistry, NodeId, SavedNode, Steward, Vault};
 use tickmesh_pmd::sim::SimPort;
 use tickmesh_shard_workers::abroad::Membership;
 use tickmesh_shard_workers::{Settings, Worker};
-use tickmesh_sim::engine::{Rules, Traveller};
+use tickmesh_sim::engine::Rules;
 use tickmesh_sim::{EntityId, Game};
 use tickmesh_wire::{ConnectToken, Connector, Delivery, Link, MAX_DATAGRAM_BYTES, TokenParams};
 
@@ -22,7 +22,7 @@ const LAST_STEPS: usize = 12;
 struct NoEstates;
 
 impl<G: Game> Vault<G> for NoEstates {
-    fn fetch(&mut self, _: NodeId) -> Poll<Result<Vec<Traveller<G::Entity>>, String>> {
+    fn fetch(&mut self, _: NodeId) -> Poll<Result<SavedNode<G>, String>> {
         Poll::Pending
     }
 

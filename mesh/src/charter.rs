@@ -7,7 +7,7 @@ use tickmesh_sim::Game;
 use tickmesh_sim::engine::{Genesis, schema_hash};
 use tickmesh_wire::WIRE_VERSION;
 
-use crate::{MESH_VERSION, NodeId};
+use crate::{LINK_VERSION, MESH_VERSION, NodeId};
 
 /// The most nodes in one mesh: each is a bit in a word.
 pub const MAX_NODES: usize = 64;
@@ -33,6 +33,8 @@ pub struct World {
     game: String,
     schema: String,
     wire_version: u16,
+    #[serde(default = "first_link_version")]
+    link_version: u32,
     /// Tells keys apart, and gives none away.
     key: String,
     protocol_id: u64,
@@ -44,6 +46,10 @@ pub struct World {
     pub seed: u64,
 }
 
+fn first_link_version() -> u32 {
+    1
+}
+
 impl World {
     /// The world that a node would found.
     pub fn new<G: Game>(genesis: &Genesis, access: &tickmesh_shard_workers::Access) -> Self {
@@ -51,6 +57,7 @@ impl World {
             game: G::NAME.to_owned(),
             schema: format!("{:016x}", schema_hash::<G>()),
             wire_version: WIRE_VERSION,
+            link_version: LINK_VERSION,
             key: format!("{:016x}", access.key.fingerprint()),
             protocol_id: access.protocol_id,
             workload: genesis.setup.workload.clone(),
@@ -68,6 +75,7 @@ impl World {
                 ("game", world.game.clone(), true),
                 ("schema", world.schema.clone(), is_running),
                 ("wire version", world.wire_version.to_string(), is_running),
+                ("link version", world.link_version.to_string(), is_running),
                 ("key fingerprint", world.key.clone(), is_running),
                 ("--protocol-id", world.protocol_id.to_string(), is_running),
                 ("--workload", world.workload.clone(), true),
@@ -98,6 +106,9 @@ pub struct Citizen {
     pub address: SocketAddr,
     /// Where clients reach it.
     pub door: SocketAddr,
+    /// For a failed node, whether its log cannot be read. The mesh then plays on without its entities.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_unreadable: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

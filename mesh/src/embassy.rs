@@ -1,6 +1,7 @@
 //! A node's dealings with the others, on its first worker. This file holds the state and the order of a tick.
 
 mod ghosts;
+mod horizon;
 mod inquest;
 mod item;
 mod letters;
@@ -9,6 +10,7 @@ mod peer;
 mod players;
 mod talk;
 mod travel;
+mod unstored;
 mod whereabouts;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -18,22 +20,25 @@ use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
 use tickmesh_pmd::Flow;
-use tickmesh_shard_workers::Access;
 use tickmesh_shard_workers::abroad::{self, Decree, Dispatch, Frontier, Order};
-use tickmesh_sim::engine::{Owner, Rules, Shard, Traveller};
+use tickmesh_shard_workers::{Access, Progress};
+use tickmesh_sim::engine::{Owner, Packed, PendingChange, Rules, Shard};
 use tickmesh_sim::{Game, Tick};
 use tickmesh_wire::bits::{BitReader, Malformed};
 
 use self::ghosts::Ghosts;
+use self::horizon::Horizon;
 use self::inquest::Inquests;
-use self::item::{Arrival, Beat, Item, Note};
+use self::item::{Arrival, Beat, Item, Note, Transfer};
 use self::letters::Letters;
 use self::line::Keys;
 use self::peer::{Peer, Peers};
 use self::players::Players;
 use self::talk::Talk;
+use self::travel::Departure;
+use self::unstored::Unstored;
 use self::whereabouts::Whereabouts;
-use crate::{Gauges, LinkStatus, NodeId, Status};
+use crate::{Gauges, LinkStatus, NodeId, SavedNode, Status};
 
 /// The time between updates of the status.
 const STATUS_PERIOD: Duration = Duration::from_millis(100);
@@ -45,6 +50,8 @@ pub struct Survey {
     pub epoch: u64,
     pub nodes: Vec<(NodeId, SocketAddr)>,
     pub estates: Vec<NodeId>,
+    /// Those of them whose logs are not known to be unreadable.
+    pub restorable: Vec<NodeId>,
     /// Whether this node is draining, and has lost its range.
     pub is_leaving: bool,
     pub frontier: Arc<Frontier>,
@@ -53,8 +60,8 @@ pub struct Survey {
 /// News from the steward.
 pub enum Bulletin<G: Game> {
     Survey(Survey),
-    /// What a dead node had saved, for this one to restore.
-    Estate(NodeId, Vec<Traveller<G::Entity>>),
+    /// What the failed nodes had saved, for this one to restore.
+    Restore(Vec<(NodeId, SavedNode<G>)>),
 }
 
 pub struct Embassy<G: Game> {
@@ -65,6 +72,8 @@ pub struct Embassy<G: Game> {
     tick_hz: u32,
     /// A moment on the workers' clock, and the world's age then.
     anchor: (Duration, Duration),
+    /// The Unix time at that moment.
+    anchor_unix: Duration,
     now: Duration,
     /// The tick in whose step `orders` will be carried out.
     tick: Tick,
@@ -79,10 +88,17 @@ pub struct Embassy<G: Game> {
     talk: Talk<G>,
     players: Players,
     inquests: Inquests<G>,
+    entity_type: u64,
+    horizon: Horizon,
+    unstored: Unstored,
+    /// This tick's changes to the pending table, and whether something else waits for the tick to be on the disk.
+    changes: Vec<PendingChange>,
+    wants_sync: bool,
+    departures: Vec<Departure<G::Entity>>,
     /// Entities that come in with the next step.
     arrivals: VecDeque<Arrival<G::Entity>>,
-    /// Entities sent to nodes that died before they said that they had them.
-    orphans: BTreeMap<NodeId, Vec<Traveller<G::Entity>>>,
+    /// Entities and effects sent to nodes that died before they said that they had them.
+    orphans: BTreeMap<NodeId, Vec<Transfer<G>>>,
     census: Vec<(u32, u64)>,
     /// Censuses in a row that have found nothing, since an entity last came.
     empty_censuses: u32,
@@ -96,6 +112,7 @@ impl<G: Game> Embassy<G> {
     pub fn new(
         (me, address): (NodeId, SocketAddr),
         anchor: (Duration, Duration),
+        anchor_unix: Duration,
         rules: &Rules<G>,
         access: &Access,
         gauges: Arc<Gauges>,
@@ -108,6 +125,7 @@ impl<G: Game> Embassy<G> {
             bulletins,
             tick_hz: rules.setup.tick_hz.into(),
             anchor,
+            anchor_unix,
             now: anchor.0,
             tick: Tick::default(),
             orders: Vec::new(),
@@ -120,6 +138,12 @@ impl<G: Game> Embassy<G> {
             talk: Talk::new(me),
             players: Players::default(),
             inquests: Inquests::default(),
+            entity_type: Packed::type_hash::<G::Entity>(),
+            horizon: Horizon::default(),
+            unstored: Unstored::default(),
+            changes: Vec::new(),
+            wants_sync: false,
+            departures: Vec::new(),
             arrivals: VecDeque::new(),
             orphans: BTreeMap::new(),
             census: Vec::new(),
@@ -133,6 +157,37 @@ impl<G: Game> Embassy<G> {
 
     fn has_estates(&self) -> bool {
         self.survey.as_ref().is_none_or(|survey| !survey.estates.is_empty())
+    }
+
+    /// Whether entities of failed nodes are about to be restored.
+    fn is_restoring(&self) -> bool {
+        self.steady_epoch().is_none()
+    }
+
+    /// The cluster map's epoch, unless a restore is under way. A search is whole only if every node had the same.
+    fn steady_epoch(&self) -> Option<u64> {
+        self.survey.as_ref().filter(|survey| survey.restorable.is_empty()).map(|survey| survey.epoch)
+    }
+
+    /// This node holds no remote effect from before the tick that this returns.
+    fn oldest_effect(&self) -> Tick {
+        if self.is_restoring() {
+            return Tick(0);
+        }
+        let sent = self.peers.iter().flat_map(|peer| &peer.held).filter_map(|(_, transfer)| match transfer {
+            Transfer::Effect(letter) => Some(letter),
+            Transfer::Entity(_) => None,
+        });
+        self.letters.iter().chain(sent).map(|letter| letter.born).fold(self.tick, Tick::min)
+    }
+
+    fn decree_settled(&mut self) {
+        let newest = self.peers.iter().map(|peer| peer.beat.tick).fold(self.tick, Tick::max);
+        let oldest =
+            self.peers.iter().map(|peer| peer.beat.oldest_effect).fold(self.oldest_effect(), Tick::min);
+        // An avatar may have come from a node that is ahead of this one, and its effects have that node's ticks.
+        let settled = self.horizon.advance(newest, oldest).back(newest.since(self.tick));
+        self.orders.push(Order::Decree(Decree::Settled(settled)));
     }
 
     fn take_survey(&mut self, survey: Survey) {
@@ -166,11 +221,18 @@ impl<G: Game> Embassy<G> {
 
     /// Takes what has come from one node, but nothing of a tick that this one has yet to run.
     fn read_from(&mut self, seat: usize) {
-        let mut message = std::mem::take(&mut self.message);
-        while self.peers.get_mut(seat).is_some_and(|peer| peer.line.poll_message(&mut message)) {
+        let is_supplement = |message: &[u8]| {
+            matches!(Item::<G>::read(&mut BitReader::new(message)), Ok(Some(Item::Note(Note::Supplement))))
+        };
+        let (mut message, mut has_ended) = (std::mem::take(&mut self.message), false);
+        while let Some(peer) = self.peers.get_mut(seat)
+            && (!peer.unread.is_empty() || peer.line.poll_message(&mut peer.unread))
+            && (!has_ended || is_supplement(&peer.unread))
+        {
+            message.clear();
+            std::mem::swap(&mut message, &mut peer.unread);
             match self.read_message(seat, &message) {
-                Ok(Some(tick)) if tick + 1 == self.tick => break,
-                Ok(_) => {}
+                Ok(ended) => has_ended |= ended.is_some_and(|tick| tick + 1 == self.tick),
                 Err(Malformed) => self.status.malformed += 1,
             }
         }
@@ -188,20 +250,27 @@ impl<G: Game> Embassy<G> {
                     self.peers.get_mut(seat).ok_or(Malformed)?.count_arrival(self.tick);
                     self.admit(arrival);
                 }
-                Item::Letter(letter) => self.route(letter),
+                Item::Letter(letter) => {
+                    self.peers.get_mut(seat).ok_or(Malformed)?.count_arrival(self.tick);
+                    let letter = self.take_letter(letter);
+                    self.route(letter);
+                }
                 Item::Speech(serial, speech) => self.talk.overhear(from, serial, speech),
                 Item::Orphan(serial, orphan) => self.inquests.take_orphan(serial, orphan),
-                Item::Note(Note::Seek(client_id, is_return)) => self.answer_seek(from, client_id, is_return),
-                Item::Note(Note::Sought(client_id, is_known)) => self.take_answer(from, client_id, is_known),
-                Item::Note(Note::Inquest(question)) => self.inquests.asked.push((from, question)),
+                Item::Note(Note::Seek { serial, seek }) => self.answer_seek(from, serial, seek),
+                Item::Note(Note::Sought { serial, client_id, finding, epoch }) => {
+                    self.take_answer(from, serial, client_id, finding, epoch)
+                }
+                Item::Note(Note::Inquest(question)) => self.inquests.take_question(from, question),
                 Item::Note(Note::Claims(serial, claims, is_last)) => {
                     self.inquests.take_claims(from, serial, &claims, is_last)
                 }
+                Item::Note(Note::Supplement) => {}
                 Item::Note(Note::Beat(beat)) => {
                     self.talk.note(from, beat.spoken);
                     self.peers.get_mut(seat).ok_or(Malformed)?.beat = beat;
-                    while let Some(traveller) = self.peers.get_mut(seat).and_then(Peer::pop_confirmed) {
-                        self.confirm(&traveller);
+                    while let Some(transfer) = self.peers.get_mut(seat).and_then(Peer::pop_confirmed) {
+                        self.confirm(&transfer);
                     }
                     ended = Some(beat.tick);
                 }
@@ -237,10 +306,13 @@ impl<G: Game> Embassy<G> {
     fn beat(&mut self, tick: Tick) {
         let is_leaving = self.survey.as_ref().is_some_and(|survey| survey.is_leaving);
         // The first empty census may have been taken before the last entity came.
-        let is_empty = self.empty_censuses >= 2 && self.peers.iter().all(|peer| peer.held.is_empty());
+        let is_empty = self.empty_censuses >= 2
+            && self.departures.is_empty()
+            && self.peers.iter().all(|peer| peer.held.is_empty());
         self.is_vacant |= is_leaving && is_empty;
         let is_in_doubt = self.peers.iter().any(|peer| peer.has_held_long(self.now));
         let (avatars, spoken, durable) = (self.players.count(), self.talk.spoken, self.gauges.durable());
+        let oldest_effect = self.oldest_effect();
         for peer in self.peers.iter_mut() {
             let (echo, confirmed) = (peer.beat.tick, peer.durable_arrivals(durable));
             let knows_vacant = peer.beat.is_vacant;
@@ -248,6 +320,7 @@ impl<G: Game> Embassy<G> {
                 tick,
                 echo,
                 confirmed,
+                oldest_effect,
                 spoken,
                 avatars,
                 is_in_doubt,
@@ -264,7 +337,7 @@ impl<G: Game> Embassy<G> {
         self.status.is_vacated = self.is_vacant
             && is_empty
             && self.peers.iter().all(has_let_go)
-            && self.letters.is_idle()
+            && self.letters.iter().next().is_none()
             && self.orphans.values().all(Vec::is_empty)
             && !self.inquests.is_executing();
     }
@@ -292,7 +365,15 @@ impl<G: Game> Embassy<G> {
         if failure.is_some() {
             self.gauges.lease.end();
         }
-        *shared = Status { links, load, avatars, proxies, failure, ..self.status };
+        *shared = Status {
+            links,
+            load,
+            avatars,
+            proxies,
+            failure,
+            settled: self.status.settled.clone(),
+            ..self.status
+        };
     }
 }
 
@@ -312,16 +393,21 @@ impl<G: Game> abroad::Embassy<G> for Embassy<G> {
         (then + Duration::new(ticks / hz, (ticks % hz * 1_000_000_000 / hz) as u32)).saturating_sub(age)
     }
 
-    fn instruct(&mut self, now: Duration, tick: Tick, orders: &mut Vec<Order<G>>) {
+    fn instruct(&mut self, now: Duration, tick: Tick, progress: &Progress, orders: &mut Vec<Order<G>>) {
         let passed = now.saturating_sub(std::mem::replace(&mut self.now, now));
         self.tick = tick;
+        let (durable, stored) = (progress.durable(), progress.stored());
         self.talk.begin_tick(now);
         while let Ok(bulletin) = self.bulletins.try_recv() {
             match bulletin {
                 Bulletin::Survey(survey) => self.take_survey(survey),
-                Bulletin::Estate(node, entities) => self.open_inquest(node, entities),
+                Bulletin::Restore(saved) => self.open_inquest(saved),
             }
         }
+        self.players.expire(tick, stored, (self.anchor_unix + now.saturating_sub(self.anchor.0)).as_secs());
+        self.orders
+            .extend(self.unstored.update(tick, stored).map(|slow| Order::Decree(Decree::Unstored(slow))));
+        self.send_departures(durable);
         while let Some(arrival) = self.arrivals.pop_front() {
             self.admit(arrival);
         }
@@ -332,15 +418,17 @@ impl<G: Game> abroad::Embassy<G> for Embassy<G> {
             }
         }
         self.talk.pass_on(now, &mut self.orders);
-        self.answer_inquests();
-        self.execute_estate();
+        self.route_the_waiting(durable);
+        self.answer_inquests(durable);
+        self.execute_estate(durable);
         self.fade_proxies();
         self.players.forget_departed(now, &self.whereabouts);
         // What an inquest may yet ask about must not be forgotten.
         if !self.has_estates() && self.peers.iter().all(|peer| peer.is_open && !peer.beat.is_in_doubt) {
-            self.whereabouts.age(passed);
+            self.whereabouts.age(passed, &mut self.changes);
         }
         self.decree_frontier();
+        self.decree_settled();
         orders.append(&mut self.orders);
         self.tick = tick + 1;
     }
@@ -350,20 +438,19 @@ impl<G: Game> abroad::Embassy<G> for Embassy<G> {
         match dispatch {
             Dispatch::Departed(passage, node) => self.send_off(*passage, node),
             Dispatch::Joined(owner) => self.players.add(owner),
-            Dispatch::Ended(id) => {
-                self.whereabouts.end(id);
-                self.players.remove(id);
-            }
-            Dispatch::Stray(envelope) => self.letters.collect(envelope, self.me),
-            Dispatch::Taken(number) => self.letters.taken(number),
+            Dispatch::Ended(id) => self.note_end(id),
+            Dispatch::Stray(envelope) => self.collect(envelope, self.tick.back(1)),
+            Dispatch::Taken(number) => self.note_taken(number),
             Dispatch::Speech(speech) => self.talk.fresh.push(speech),
-            Dispatch::Seek(client_id, is_return) => self.seek(client_id, is_return),
+            Dispatch::Seek(seek) => self.seek(seek),
+            Dispatch::TokenSpent(token) => self.players.spend(token),
+            Dispatch::Persisted(source) => self.unstored.add(source, self.tick.back(1)),
             Dispatch::Load(code, work) => self.census.push((code, work)),
             Dispatch::Counted => self.take_census(),
         }
     }
 
-    fn conclude(&mut self, _: Duration, shard: &Shard<G>) {
+    fn conclude(&mut self, shard: &Shard<G>, pending: &mut Vec<PendingChange>) -> bool {
         self.route_the_untaken(shard.tick());
         self.export_ghosts(shard.store());
         self.spread_speech();
@@ -371,12 +458,30 @@ impl<G: Game> abroad::Embassy<G> for Embassy<G> {
         if self.now >= self.next_status {
             self.publish_status();
         }
+        pending.append(&mut self.changes);
+        std::mem::take(&mut self.wants_sync)
+    }
+
+    fn waits_for_disk(&self) -> bool {
+        self.letters.waits_for_disk() || !self.departures.is_empty()
+    }
+
+    fn release(&mut self, now: Duration, durable: Tick) {
+        self.now = self.now.max(now);
+        self.peers.iter_mut().for_each(Peer::begin_supplement);
+        self.send_departures(durable);
+        self.route_the_waiting(durable);
+        self.peers.iter_mut().for_each(Peer::end_supplement);
     }
 
     fn list_departed(&self, owners: &mut Vec<Owner>) {
-        let held = self.peers.iter().flat_map(|peer| peer.held.iter().map(|(_, traveller)| traveller));
-        let returning = self.arrivals.iter().map(|arrival| &arrival.traveller);
-        let travellers = held.chain(returning).chain(self.orphans.values().flatten());
+        let held = self.peers.iter().flat_map(|peer| peer.held.iter().map(|(_, transfer)| transfer));
+        let sent = held.chain(self.orphans.values().flatten()).filter_map(|transfer| match transfer {
+            Transfer::Entity(traveller) => Some(traveller),
+            Transfer::Effect(_) => None,
+        });
+        let unsent = self.arrivals.iter().chain(self.departures.iter().map(|it| &it.arrival));
+        let travellers = sent.chain(unsent.map(|arrival| &arrival.traveller));
         owners.extend(travellers.filter_map(|it| Some(Owner { client_id: it.client_id?, avatar: it.id })));
     }
 }

@@ -10,6 +10,7 @@ mod embassy;
 mod etcd;
 mod plan;
 mod registry;
+mod saved;
 mod status;
 mod steward;
 
@@ -17,9 +18,13 @@ pub use charter::{Charter, Citizen, World};
 #[cfg(feature = "etcd")]
 pub use etcd::{Etcd, EtcdConfig};
 pub use registry::{Listing, MemoryRegistry, Registry, RegistryError};
+pub use saved::{SavedNode, Vault};
 pub use status::{LinkStatus, Status};
-pub use steward::{Application, Founding, Gauges, JoinError, Steward, Vault};
+pub use steward::{Application, Founding, Gauges, JoinError, Steward};
 pub use tickmesh_shard_workers::abroad::NodeId;
 
-/// The version of the charter, and of all that nodes send each other.
+/// The version of all that nodes send each other. Nodes that run together have the same.
+const LINK_VERSION: u32 = 2;
+
+/// The version of the charter.
 pub const MESH_VERSION: u32 = 1;

@@ -84,7 +84,13 @@ mod tests {
         let mut charter = Charter::new(serde_json::from_str(world).unwrap(), 0);
         let address = "192.0.2.1:1".parse().unwrap();
         charter.nodes = (1..=nodes)
-            .map(|id| crate::Citizen { id: NodeId(id), name: String::new(), address, door: address })
+            .map(|id| crate::Citizen {
+                id: NodeId(id),
+                name: String::new(),
+                address,
+                door: address,
+                is_unreadable: false,
+            })
             .collect();
         charter.ranges = starts.iter().map(|&(node, start)| Range { node: NodeId(node), start }).collect();
         charter

@@ -34,6 +34,8 @@ pub struct Status {
     pub restored: u64,
     /// Entities of dead nodes that it has left out, since they had moved on.
     pub outlived: u64,
+    /// Remote effects that it has dropped, since their targets and their sources were both gone.
+    pub effects_dropped: u64,
     /// Messages from other nodes that it could not read.
     pub malformed: u64,
     /// Whether it is draining, has given everything away, and may stop.
@@ -41,6 +43,6 @@ pub struct Status {
     /// Why the embassy has stopped the node, if it has.
     pub failure: Option<String>,
     pub(crate) load: Vec<(u32, u32)>,
-    /// The last dead node whose entities are restored, and on the disk.
-    pub(crate) settled: Option<NodeId>,
+    /// The last failed nodes whose entities are restored, and on the disk.
+    pub(crate) settled: Vec<NodeId>,
 }

@@ -4,18 +4,18 @@ use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::task::Poll;
 use std::time::Duration;
 
 use tickmesh_shard_workers::abroad::{Frontier, Lease, Membership, Ranges};
 use tickmesh_shard_workers::{Access, Settings};
-use tickmesh_sim::engine::{Rules, Traveller};
+use tickmesh_sim::engine::Rules;
 use tickmesh_sim::{Fixed, Game, Geometry, Tick};
 
 use crate::charter::{MAX_NODES, Report};
 use crate::embassy::{Bulletin, Embassy, Survey};
 use crate::plan::{self, Living};
-use crate::{Charter, Citizen, Listing, NodeId, Registry, RegistryError, Status, World};
+use crate::saved::FailedLogs;
+use crate::{Charter, Citizen, Listing, NodeId, Registry, RegistryError, Status, Vault, World};
 
 /// The time between readings of the registry.
 const PERIOD: Duration = Duration::from_millis(200);
@@ -26,18 +26,6 @@ const CALM: Duration = Duration::from_secs(15);
 const OVERLAP: Duration = Duration::from_secs(8);
 /// A node whose log has not advanced for this long lets its lease run out: it has hung, or its disk has.
 const STALL: Duration = Duration::from_secs(10);
-
-/// Where dead nodes' entities are read from.
-pub trait Vault<G: Game> {
-    /// What `node` last saved as its own, or as leaving. It is asked until it is ready, and must not block.
-    ///
-    /// # Errors
-    /// A sentence for the operator. It is asked again later.
-    fn fetch(&mut self, node: NodeId) -> Poll<Result<Vec<Traveller<G::Entity>>, String>>;
-
-    /// Deletes what `node` saved.
-    fn discard(&mut self, node: NodeId);
-}
 
 /// What a node's threads share.
 #[derive(Debug, Default)]
@@ -122,9 +110,7 @@ pub struct Steward<G: Game> {
     /// When the ranges last changed, and for a while what they were before.
     shifted: Duration,
     former: Option<Ranges>,
-    /// The estate that the embassy has been given.
-    executing: Option<NodeId>,
-    failed_fetch: Option<(Duration, String)>,
+    logs: FailedLogs<G>,
 }
 
 /// How far the world in a registry has come.
@@ -184,7 +170,7 @@ impl<G: Game> Steward<G> {
         let mut charter = admit(&listing, world, application, unix)?;
         let id = registry.grant(application.lease)?;
         let Application { name, address, door, lease } = application.clone();
-        charter.nodes.push(Citizen { id, name, address, door });
+        charter.nodes.push(Citizen { id, name, address, door, is_unreadable: false });
         let mut living = living(&listing);
         living.insert(id, Report::default());
         plan::bury(&mut charter, &living);
@@ -199,7 +185,8 @@ impl<G: Game> Steward<G> {
         let first_tick = Tick((age.as_nanos() * u128::from(rules.setup.tick_hz) / 1_000_000_000) as u64);
         (settings.genesis.seed, settings.genesis.tick) = (charter.world.seed, first_tick);
         let (gauges, (bulletins, inbox)) = (Arc::<Gauges>::default(), channel());
-        let embassy = Embassy::new((id, address), (now, age), rules, access, Arc::clone(&gauges), inbox);
+        let embassy =
+            Embassy::new((id, address), (now, age), unix, rules, access, Arc::clone(&gauges), inbox);
         let membership = Membership {
             embassy: Box::new(embassy),
             lease: gauges.lease.clone(),
@@ -223,8 +210,7 @@ impl<G: Game> Steward<G> {
             has_successor: true,
             shifted: now,
             former: None,
-            executing: None,
-            failed_fetch: None,
+            logs: FailedLogs::default(),
         };
         steward.extend_lease(now);
         steward.publish();
@@ -302,10 +288,11 @@ impl<G: Game> Steward<G> {
 
         let mut charter = self.charter.clone();
         charter.is_founded |= self.gauges.durable() > self.first_tick;
-        charter.estates.retain(|estate| Some(estate.id) != status.settled);
-        let is_settled = charter.estates.len() < self.charter.estates.len();
+        let restored: Vec<_> =
+            charter.estates.extract_if(.., |node| status.settled.contains(&node.id)).collect();
+        self.logs.mark_unreadable(&mut charter.estates);
         plan::bury(&mut charter, &living);
-        let may_shift = now >= self.shifted + CALM && charter.estates.is_empty();
+        let may_shift = now >= self.shifted + CALM && charter.estates.iter().all(|node| node.is_unreadable);
         plan::share(&mut charter, &living, &self.areas, may_shift);
         if charter != self.charter {
             charter.epoch += 1;
@@ -313,7 +300,7 @@ impl<G: Game> Steward<G> {
                 .amend(self.id, listing.revision, &charter.write())
                 .map_err(|error| error.to_string())?
             {
-                status.settled.filter(|_| is_settled).into_iter().for_each(|node| vault.discard(node));
+                restored.iter().for_each(|node| vault.discard(node.id));
                 self.adopt(now, charter);
             }
         }
@@ -389,6 +376,12 @@ impl<G: Game> Steward<G> {
             epoch: charter.epoch,
             nodes: charter.nodes.iter().map(|node| (node.id, node.address)).collect(),
             estates: charter.estates.iter().map(|estate| estate.id).collect(),
+            restorable: charter
+                .estates
+                .iter()
+                .filter(|node| !node.is_unreadable)
+                .map(|node| node.id)
+                .collect(),
             is_leaving: self.is_draining && !ranges.nodes().contains(&self.id),
             frontier: Arc::new(Frontier::new(self.id, ranges, self.former.clone(), doors)),
         };
@@ -396,23 +389,12 @@ impl<G: Game> Steward<G> {
         _ = self.bulletins.send(Bulletin::Survey(survey));
     }
 
-    /// Gives the embassy the first estate, once it has been read.
+    /// Has the peer links restore the failed nodes, once their logs have been read.
     fn execute(&mut self, now: Duration, vault: &mut dyn Vault<G>) -> Result<(), String> {
-        let Some(estate) = self.charter.estates.first().filter(|it| self.executing != Some(it.id)) else {
-            return Ok(());
-        };
-        if let Some((_, problem)) = self.failed_fetch.as_ref().filter(|(at, _)| now < *at + CALM) {
-            return Err(problem.clone());
+        if let Some(saved) = self.logs.poll(now, &self.charter.estates, vault) {
+            _ = self.bulletins.send(Bulletin::Restore(saved));
         }
-        let Poll::Ready(entities) = vault.fetch(estate.id) else { return Ok(()) };
-        let entities = entities.map_err(|problem| {
-            let problem =
-                format!("the entities of {} cannot be restored: {problem}", estate.name.escape_debug());
-            self.failed_fetch.insert((now, problem)).1.clone()
-        })?;
-        self.executing = Some(estate.id);
-        _ = self.bulletins.send(Bulletin::Estate(estate.id, entities));
-        Ok(())
+        self.logs.problem().map_or(Ok(()), Err)
     }
 }
 

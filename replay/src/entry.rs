@@ -25,6 +25,8 @@ pub struct TickEntry {
     pub tick: Tick,
     /// The world hash after it.
     pub hash: u64,
+    /// In a state directory, its packed changes to the pending table.
+    pub pending: Vec<u8>,
     commands: Vec<u8>,
 }
 
@@ -55,8 +57,10 @@ impl TickEntry {
         out
     }
 
-    pub(crate) fn decode(tick: Tick, fields: &mut Fields) -> Option<Self> {
-        Some(Self { tick, hash: fields.u64()?, commands: fields.run()?.to_vec() })
+    pub(crate) fn decode(tick: Tick, fields: &mut Fields, is_logged: bool) -> Option<Self> {
+        let (hash, commands) = (fields.u64()?, fields.run()?.to_vec());
+        let pending = if is_logged { fields.run()?.to_vec() } else { Vec::new() };
+        Some(Self { tick, hash, pending, commands })
     }
 }
 

@@ -26,7 +26,7 @@ pub enum Error {
     #[error("the sidecar {0}")]
     BadSidecar(&'static str),
     /// A segment's sidecar is of this version.
-    #[error("the sidecar has version {0}, and this build reads version {ours}", ours = Sidecar::VERSION)]
+    #[error("the sidecar has version {0}, and this build reads up to version {ours}", ours = Sidecar::VERSION)]
     OtherSidecarVersion(u64),
     /// The recording stopped early, for this reason. It replays to its last whole frame.
     #[error("the recording stopped early: {0}")]

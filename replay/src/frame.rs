@@ -37,13 +37,15 @@ pub(crate) enum Kind {
     Ticks = 2,
     Checkpoint = 3,
     End = 4,
+    /// Ticks of a state directory, each with its changes to the pending table.
+    LoggedTicks = 5,
 }
 
 impl Kind {
     fn max_bytes(self) -> usize {
         match self {
             Self::Header => MAX_HEADER_BYTES,
-            Self::Ticks | Self::Checkpoint => MAX_FRAME_BYTES,
+            Self::Ticks | Self::LoggedTicks | Self::Checkpoint => MAX_FRAME_BYTES,
             Self::End => MAX_END_BYTES,
         }
     }
@@ -81,7 +83,7 @@ impl Head {
 
     fn parse(mut fields: Fields) -> Option<Self> {
         let [number] = fields.array()?;
-        let kinds = [Kind::Header, Kind::Ticks, Kind::Checkpoint, Kind::End];
+        let kinds = [Kind::Header, Kind::Ticks, Kind::Checkpoint, Kind::End, Kind::LoggedTicks];
         Some(Self {
             kind: kinds.into_iter().find(|&kind| kind as u8 == number)?,
             tick: Tick(fields.u64()?),

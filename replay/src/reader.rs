@@ -39,6 +39,8 @@ pub struct Reader<R = BufReader<File>> {
     /// The body of the current frame of ticks, and how much of it has been read.
     ticks: Vec<u8>,
     ticks_read: usize,
+    /// Whether that frame is of [`Kind::LoggedTicks`].
+    is_logged: bool,
     ending: Option<Ending>,
     failed: bool,
 }
@@ -72,7 +74,16 @@ impl<R: BufRead> Reader<R> {
             .filter(|_| head.kind == Kind::Header)
             .ok_or_else(|| frames.corrupt("it is not a header"))?;
         let last_tick = head.tick;
-        Ok(Self { frames, header, last_tick, ticks: Vec::new(), ticks_read: 0, ending: None, failed: false })
+        Ok(Self {
+            frames,
+            header,
+            last_tick,
+            ticks: Vec::new(),
+            ticks_read: 0,
+            is_logged: false,
+            ending: None,
+            failed: false,
+        })
     }
 
     /// The header.
@@ -97,12 +108,14 @@ impl<R: BufRead> Reader<R> {
                 self.ending = Some(Ending::CutOff);
                 return Ok(None);
             };
-            if head.tick != self.last_tick + u64::from(head.kind == Kind::Ticks) {
+            if head.tick != self.last_tick + u64::from(matches!(head.kind, Kind::Ticks | Kind::LoggedTicks)) {
                 return Err(self.frames.corrupt("its tick does not follow from the frame before"));
             }
             match head.kind {
                 Kind::Header => return Err(self.frames.corrupt("it is a second header")),
-                Kind::Ticks => self.ticks = body,
+                Kind::Ticks | Kind::LoggedTicks => {
+                    (self.ticks, self.is_logged) = (body, head.kind == Kind::LoggedTicks)
+                }
                 Kind::Checkpoint => {
                     let checkpoint = Checkpoint::decode(head.tick, body)
                         .ok_or_else(|| self.frames.corrupt("it is not a list of parts"))?;
@@ -116,7 +129,7 @@ impl<R: BufRead> Reader<R> {
             }
         }
         let mut fields = Fields(&self.ticks[self.ticks_read..]);
-        let entry = TickEntry::decode(self.last_tick + 1, &mut fields)
+        let entry = TickEntry::decode(self.last_tick + 1, &mut fields, self.is_logged)
             .ok_or_else(|| self.frames.corrupt("it is not a list of ticks"))?;
         (self.last_tick, self.ticks_read) = (entry.tick, self.ticks.len() - fields.0.len());
         Ok(Some(Entry::Tick(entry)))

@@ -70,6 +70,8 @@ pub(crate) struct Writer<W> {
     out: W,
     /// How long a tick may wait for others to share its frame.
     flush_interval: Duration,
+    /// The kind of the frames that hold ticks.
+    pub ticks_kind: Kind,
     /// The last tick written.
     tick: Tick,
     written: Summary,
@@ -86,6 +88,7 @@ impl<W: Write> Writer<W> {
         let mut writer = Self {
             out,
             flush_interval,
+            ticks_kind: Kind::Ticks,
             tick,
             written,
             pending: Vec::new(),
@@ -98,7 +101,7 @@ impl<W: Write> Writer<W> {
 
     /// Works until the queue closes, and reports the room that each job frees.
     pub fn run(mut self, jobs: &Receiver<Job>, freed: &Sender<usize>) -> io::Result<Summary> {
-        while let Some(job) = self.next_job(jobs)? {
+        while let Some(job) = self.next_job(jobs, |_| {})? {
             // A recorder that has gone needs no room.
             let _ = freed.send(job.cost());
             match job {
@@ -111,8 +114,9 @@ impl<W: Write> Writer<W> {
         Ok(self.written)
     }
 
-    pub fn last_written(&self) -> Tick {
-        self.tick
+    /// Has the ticks that wait written as soon as no job does.
+    pub fn hurry(&mut self) {
+        self.flush_due = self.flush_due.map(|_| Instant::now());
     }
 
     pub fn add_tick(&mut self, bytes: &[u8]) {
@@ -131,27 +135,29 @@ impl<W: Write> Writer<W> {
         self.write(Kind::End, self.tick, &[])
     }
 
-    /// Waits for a job, and meanwhile writes the ticks that have waited long enough.
-    pub fn next_job<J>(&mut self, jobs: &Receiver<J>) -> io::Result<Option<J>> {
-        let wait = self.flush_due.and_then(|due| due.checked_duration_since(Instant::now()));
+    /// Waits for a job, and meanwhile writes the ticks that have waited long enough. Tells `written` the last tick
+    /// that is on the disk.
+    pub fn next_job<J>(&mut self, jobs: &Receiver<J>, written: impl Fn(Tick)) -> io::Result<Option<J>> {
+        let wait = self.flush_due.map(|due| due.saturating_duration_since(Instant::now()));
         if let Some(wait) = wait.filter(|_| self.pending.len() < FLUSH_BYTES) {
             match jobs.recv_timeout(wait) {
                 Err(RecvTimeoutError::Timeout) => {}
                 received => return Ok(received.ok()),
             }
         }
-        self.flush()?;
+        written(self.flush()?);
         Ok(jobs.recv().ok())
     }
 
-    fn flush(&mut self) -> io::Result<()> {
+    /// Writes the ticks that wait, and returns the last.
+    pub fn flush(&mut self) -> io::Result<Tick> {
         if self.flush_due.take().is_some() {
             let (body, ticks) = (std::mem::take(&mut self.pending), std::mem::take(&mut self.pending_ticks));
-            self.write(Kind::Ticks, self.tick + 1, &body)?;
+            self.write(self.ticks_kind, self.tick + 1, &body)?;
             self.tick = self.tick + ticks;
             self.written.ticks += ticks;
         }
-        Ok(())
+        Ok(self.tick)
     }
 
     fn write(&mut self, kind: Kind, tick: Tick, body: &[u8]) -> io::Result<()> {

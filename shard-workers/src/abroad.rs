@@ -3,15 +3,17 @@
 //! The first worker keeps an [`Embassy`], which deals with the other nodes. It owns every proxy and has a ghost of
 //! all that is near another node, so the embassy reads one shard and needs no thread.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use tickmesh_pmd::Flow;
-use tickmesh_sim::engine::{Command, Envelope, Owner, Shard, Speech, Traveller};
-use tickmesh_sim::{EntityId, Game, Tick};
+use tickmesh_sim::engine::{Command, Envelope, Owner, PendingChange, Shard, Speech, SpentToken, Traveller};
+use tickmesh_sim::{Data, EntityId, Game, Tick};
 
+use crate::Progress;
 pub use crate::world::{Frontier, Ranges};
 
 /// One run of one node. A node that starts again has a new id.
@@ -107,6 +109,11 @@ pub enum Decree<G: Game> {
     Offer(u64, Envelope<G::Effect>, bool),
     /// Whoever owns the avatar sends it.
     Summons(Summons),
+    /// On every node, the effects of the ticks up to this have landed, and so have the answers to them.
+    Settled(Tick),
+    /// These entities have outbox items that are slow to be stored. They stay on this node, so that their later items
+    /// cannot overtake those.
+    Unstored(Arc<BTreeSet<EntityId>>),
 }
 
 impl<G: Game> Clone for Decree<G> {
@@ -115,8 +122,30 @@ impl<G: Game> Clone for Decree<G> {
             Self::Frontier(frontier, open) => Self::Frontier(Arc::clone(frontier), *open),
             Self::Offer(number, envelope, returned) => Self::Offer(*number, envelope.clone(), *returned),
             Self::Summons(summons) => Self::Summons(*summons),
+            Self::Settled(tick) => Self::Settled(*tick),
+            Self::Unstored(entities) => Self::Unstored(Arc::clone(entities)),
         }
     }
+}
+
+/// What the nodes know of a client that has connected.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Data)]
+pub enum Finding {
+    /// It has no avatar, and all its saves are stored.
+    Nothing,
+    /// It has an avatar, is about to get one, or has saves that are not yet stored.
+    Known,
+    /// Its token has been spent.
+    TokenSpent,
+}
+
+/// A search for the avatar of a client that has connected.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Data)]
+pub struct Seek {
+    /// The client.
+    pub client_id: u64,
+    /// The fingerprint of its token, unless it came by failover token.
+    pub token: Option<u64>,
 }
 
 /// What the embassy has the first worker do.
@@ -130,8 +159,8 @@ pub enum Order<G: Game> {
     Decree(Decree<G>),
     /// Tell the listeners, before this tick's own speech.
     Hearsay(Hearsay<G>),
-    /// Whether any node has an avatar of this client.
-    Found(u64, bool),
+    /// What all nodes have answered about this client.
+    Found(u64, Finding),
     /// Whether datagrams from this address are for the embassy.
     Listen(SocketAddr, bool),
 }
@@ -151,8 +180,12 @@ pub enum Dispatch<G: Game> {
     Taken(u64),
     /// It may have listeners on other nodes.
     Speech(Speech<G>),
-    /// A client has connected, perhaps by lifeboat, and its avatar may be anywhere.
-    Seek(u64, bool),
+    /// A client has connected, and its avatar may be anywhere.
+    Seek(Seek),
+    /// A token has given its player an avatar.
+    TokenSpent(SpentToken),
+    /// This entity has made an outbox item.
+    Persisted(EntityId),
     /// The work on a stretch of the Morton curve that ends at this code.
     Load(u32, u64),
     /// Every [`Dispatch::Load`] of a census is in.
@@ -171,13 +204,21 @@ pub trait Embassy<G: Game>: Send {
     fn due(&self, tick: Tick) -> Duration;
 
     /// Says what is to be done in the step of `tick`.
-    fn instruct(&mut self, now: Duration, tick: Tick, orders: &mut Vec<Order<G>>);
+    fn instruct(&mut self, now: Duration, tick: Tick, progress: &Progress, orders: &mut Vec<Order<G>>);
 
     /// Takes news from the exchange.
     fn hear(&mut self, now: Duration, dispatch: Dispatch<G>);
 
-    /// Ends the tick, given the first worker's settled shard.
-    fn conclude(&mut self, now: Duration, shard: &Shard<G>);
+    /// Ends the tick, given the first worker's settled shard, and adds its changes to the `pending` table. Returns
+    /// whether something waits for the tick to be on the disk.
+    fn conclude(&mut self, shard: &Shard<G>, pending: &mut Vec<PendingChange>) -> bool;
+
+    /// Whether an entity or an effect waits for its tick to be on the disk.
+    fn waits_for_disk(&self) -> bool;
+
+    /// Between ticks, sends what has waited for the ticks up to `durable`. With a quick disk, it then reaches the other
+    /// node before that node's next tick, as if it had not waited.
+    fn release(&mut self, now: Duration, durable: Tick);
 
     /// Adds whose the avatars are that have left, and are not known to be safe elsewhere.
     fn list_departed(&self, owners: &mut Vec<Owner>);

@@ -5,12 +5,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rtrb::{Consumer, Producer, RingBuffer};
-use tickmesh_sim::engine::Owner;
+use tickmesh_sim::engine::{Owner, PendingChange};
 use tickmesh_sim::{EntityId, Game, Tick};
 use tickmesh_wire::bits::BitBuffer;
 
 use crate::console::Hatch;
-use crate::{Console, Desync, Drain, Parts, RoomEvent, Totals};
+use crate::{Console, Desync, Drain, Parts, Progress, RoomEvent, Totals};
 
 /// The reports that one worker can have unread. With none left it waits, since a report cannot be dropped.
 const REPORTS: usize = 256;
@@ -41,6 +41,14 @@ pub struct Report<G: Game> {
     pub(crate) checkpoint_estimate: usize,
     /// What the game gave to the outbox, with each item's source.
     pub outbox: Vec<(EntityId, G::Outbox)>,
+    /// Its changes to the node's pending table, but for those items.
+    pub pending: Vec<PendingChange>,
+    /// Whether something waits for this tick to be on the disk, even if the pending table has not changed.
+    pub wants_sync: bool,
+    /// Whether the worker stopped in the middle of the tick. Only the commands mean anything then.
+    pub is_unfinished: bool,
+    /// Whether a panic stopped it.
+    pub has_panicked: bool,
     /// Clients whose views had gone wrong.
     pub desyncs: Vec<Desync<G::Entity>>,
     /// What has happened in this worker's rooms since the tick before, in order.
@@ -54,6 +62,7 @@ pub(crate) struct Reporter<G: Game> {
     checkpoint_request: Arc<AtomicBool>,
     spare: Arc<Mutex<Parts>>,
     pub hatch: Hatch,
+    pub progress: Arc<Progress>,
 }
 
 impl<G: Game> Reporter<G> {
@@ -99,6 +108,7 @@ pub struct Monitor<G: Game> {
     current: Vec<Box<Report<G>>>,
     console: Option<Console>,
     drain: Drain,
+    progress: Arc<Progress>,
     checkpoint_request: Arc<AtomicBool>,
 }
 
@@ -110,6 +120,7 @@ impl<G: Game> Monitor<G> {
             spares: Vec::new(),
             console: Some(Console::default()),
             drain: Drain::default(),
+            progress: Arc::default(),
             checkpoint_request: Arc::default(),
         }
     }
@@ -137,6 +148,10 @@ impl<G: Game> Monitor<G> {
                 checkpoint_took: Duration::ZERO,
                 checkpoint_estimate: 0,
                 outbox: Vec::with_capacity(16),
+                pending: Vec::new(),
+                wants_sync: false,
+                is_unfinished: false,
+                has_panicked: false,
                 desyncs: Vec::new(),
                 rooms: Vec::with_capacity(room_events),
             };
@@ -145,12 +160,24 @@ impl<G: Game> Monitor<G> {
         self.workers.push((to_read, read));
         let hatch = self.console.as_mut().expect("workers are added first").add_worker(&self.drain);
         let spare = Arc::clone(&self.spares.push_mut(Spare::default()).buffer);
-        Reporter { hatch, spare, blank, filled, checkpoint_request: Arc::clone(&self.checkpoint_request) }
+        Reporter {
+            hatch,
+            progress: Arc::clone(&self.progress),
+            spare,
+            blank,
+            filled,
+            checkpoint_request: Arc::clone(&self.checkpoint_request),
+        }
     }
 
     /// The way to send the workers errands. There is only one.
     pub fn take_console(&mut self) -> Option<Console> {
         self.console.take()
+    }
+
+    /// Where the control thread tells the workers what is durable and stored. Nobody rejoins until it does.
+    pub fn progress(&self) -> &Progress {
+        &self.progress
     }
 
     /// The node's one flag for draining.
@@ -167,6 +194,8 @@ impl<G: Game> Monitor<G> {
             report.commands.clear();
             report.owners = Vec::new();
             report.outbox.clear();
+            report.pending.clear();
+            report.wants_sync = false;
             report.desyncs.clear();
             report.rooms.clear();
             assert!(read.push(report).is_ok(), "the ring holds every report");

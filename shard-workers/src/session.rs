@@ -12,7 +12,7 @@ pub use pacing::Pacing;
 pub use passport::{Issuer, Passport, Purpose};
 use tickmesh_aoi::{InputNumber, View, read_inputs};
 use tickmesh_pmd::Flow;
-use tickmesh_sim::engine::{Rewind, Slot};
+use tickmesh_sim::engine::{Rewind, Slot, SpentToken};
 use tickmesh_sim::{EntityId, Game, Join, Tick};
 use tickmesh_wire::bits::BitReader;
 use tickmesh_wire::cache::prefetch;
@@ -61,6 +61,10 @@ pub struct Session<G: Game> {
     pub wishes: Rates,
     pub label: Label,
     pub passport: Option<Box<Passport>>,
+    /// The backend's token that it came with, until that has given it an avatar.
+    pub token: Option<SpentToken>,
+    /// The first tick in which it may get a new avatar.
+    pub joins_from: Tick,
 }
 
 /// All that a step reads of a session.
@@ -115,6 +119,8 @@ impl<G: Game> Session<G> {
             wishes: hello.rates,
             label: Label::of(&join),
             passport: None,
+            token: None,
+            joins_from: Tick(0),
             standing: Standing::Arriving { join, replaces },
             interpolation: Duration::from_millis(interpolation_ms.into()),
             visible: 0,

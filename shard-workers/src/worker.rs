@@ -6,6 +6,7 @@ mod crossing;
 mod desync;
 mod errands;
 mod exchange;
+mod leavers;
 mod lobby;
 mod overheard;
 mod receive;
@@ -22,6 +23,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use crossing::AVATAR_GONE;
 pub use desync::Desync;
 pub(crate) use desync::Suspicion;
 pub(crate) use lobby::Lobby;
@@ -29,7 +31,7 @@ use siphasher::sip::SipHasher13;
 use tickmesh_aoi::{Replicator, View};
 use tickmesh_pmd::{BURST, Port, Received};
 use tickmesh_rss::AddressTable;
-use tickmesh_sim::engine::{Shard, Slot};
+use tickmesh_sim::engine::{Owner, Shard, Slot};
 use tickmesh_sim::{EntityId, Game};
 use tickmesh_wire::bits::BitBuffer;
 use tickmesh_wire::{ClientIndex, FarewellReason, LinkStats};
@@ -37,6 +39,7 @@ use tickmesh_wire::{ClientIndex, FarewellReason, LinkStats};
 use self::border::Border;
 use self::checkpoint::Draft;
 use self::exchange::{Mark, Parcel};
+use self::leavers::Leavers;
 use self::receive::Inbound;
 use self::rooms::Rooms;
 use self::roster::Roster;
@@ -57,6 +60,9 @@ const BURSTS_BEFORE_STEP: u32 = 64;
 const BURSTS_PER_BATCH: u32 = 4;
 /// Datagrams that can wait for sessions in transit.
 const PARKING: usize = 4_096;
+/// The most that a stop waits for avatars to settle: so many ticks, and so many seconds more.
+const CLOSING_TICKS: u32 = 64;
+const CLOSING_S: u32 = 2;
 
 /// What a call to [`Worker::poll`] found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -112,6 +118,7 @@ pub struct Worker<G: Game, P: Port> {
     roster: Roster<G>,
     turnstile: Turnstile,
     unclaimed: Unclaimed,
+    leavers: Leavers,
     /// On a node of a mesh.
     border: Option<Box<Border<G>>>,
     lobby: Option<Box<Lobby>>,
@@ -135,6 +142,8 @@ pub struct Worker<G: Game, P: Port> {
     /// What the workers' marks of this tick said, taken together.
     verdict: Mark,
     closing: bool,
+    /// The ticks that it has run since it began to close.
+    closing_ticks: u32,
     bursts_while_due: u32,
     work_before_tick: Work,
     is_stalled: bool,
@@ -191,6 +200,7 @@ impl<G: Game, P: Port> Worker<G, P> {
             roster: Roster::new(indices, capacity),
             turnstile,
             unclaimed: Unclaimed::default(),
+            leavers: Leavers::default(),
             border: None,
             governor: Governor::new(settings.shed_overload, settings.genesis.setup.tick_hz),
             id_hasher: SipHasher13::new_with_key(&id_key),
@@ -203,6 +213,7 @@ impl<G: Game, P: Port> Worker<G, P> {
             due: Duration::ZERO,
             verdict: Mark::default(),
             closing: false,
+            closing_ticks: 0,
             bursts_while_due: 0,
             work_before_tick: Work::default(),
             is_stalled: false,
@@ -261,7 +272,7 @@ impl<G: Game, P: Port> Worker<G, P> {
             }
             Stage::Dismissing => {
                 if self.dismiss_some() {
-                    self.stage = if self.closing { Stage::Finished } else { Stage::BetweenTicks };
+                    self.stage = if self.is_last_tick() { Stage::Finished } else { Stage::BetweenTicks };
                     self.closing = true;
                 }
                 Activity::Busy
@@ -301,9 +312,10 @@ impl<G: Game, P: Port> Worker<G, P> {
             (self.region.shard.tick().since(genesis.tick), u64::from(genesis.setup.tick_hz));
         let elapsed =
             Duration::new(ticks_run / tick_hz, (ticks_run % tick_hz * 1_000_000_000 / tick_hz) as u32);
-        self.due = (*self.epoch.get_or_insert(now) + elapsed).saturating_sub(self.hastened);
+        self.due = (*self.epoch.get_or_insert_with(|| self.reporter.progress.epoch(now)) + elapsed)
+            .saturating_sub(self.hastened);
         if now < self.due {
-            return Activity::IdleUntil(self.due);
+            return Activity::IdleUntil(self.release_durable().map_or(self.due, |soon| soon.min(self.due)));
         }
         if received && self.bursts_while_due < BURSTS_BEFORE_STEP {
             self.bursts_while_due += 1;
@@ -320,7 +332,9 @@ impl<G: Game, P: Port> Worker<G, P> {
         self.step(clock);
         self.watch.lap(clock, Phase::Step);
         let checkpoint = self.reporter.take_checkpoint_request();
+        self.closing_ticks += u32::from(self.closing);
         self.begin_exchange(Mark {
+            has_leavers: self.closing && self.has_leavers(),
             stop,
             checkpoint,
             errands,
@@ -381,6 +395,18 @@ impl<G: Game, P: Port> Worker<G, P> {
             (shard.store().owned_count() as u64, shard.store().ghost_count() as u64);
     }
 
+    fn is_last_tick(&self) -> bool {
+        self.closing && !self.verdict.has_leavers
+    }
+
+    /// Whether a stop should wait for an avatar here. Only in a mesh can one take too long to settle, and it then
+    /// stays in the state directory.
+    fn has_leavers(&self) -> bool {
+        let limit = CLOSING_TICKS + CLOSING_S * u32::from(self.settings.genesis.setup.tick_hz);
+        let is_here = |owner: Owner| self.region.shard.store().find_owned(owner.avatar).is_some();
+        self.closing_ticks < limit && (self.roster.seated() > 0 || self.leavers.owners().any(is_here))
+    }
+
     /// Ends a burst's worth of sessions. Returns whether none are left.
     fn dismiss_some(&mut self) -> bool {
         self.dismiss_guests();
@@ -397,7 +423,18 @@ impl<G: Game, P: Port> Worker<G, P> {
 
     /// Stops at once, because a part of the node that it needs has gone.
     fn abort(&mut self) -> Activity {
-        (self.closing, self.stage) = (true, Stage::Dismissing);
+        (self.closing, self.verdict.has_leavers, self.stage) = (true, false, Stage::Dismissing);
         Activity::Busy
+    }
+}
+
+/// A tick that was cut short is reported too, so that a recording holds the commands that made the game panic.
+impl<G: Game, P: Port> Drop for Worker<G, P> {
+    fn drop(&mut self) {
+        if let Some(mut report) = self.report.take() {
+            (report.is_unfinished, report.has_panicked) = (true, std::thread::panicking());
+            report.hash = self.region.shard.hash();
+            _ = self.reporter.filled.push(report);
+        }
     }
 }

@@ -50,7 +50,7 @@ pub trait Game: Send + Sync + Sized + 'static {
     fn join(&self, join: &Join, context: &mut Context<Self>) -> Joined<Self::Entity>;
 
     /// An avatar's last call: its player has gone, or the game has despawned it. Every avatar, a spectator's
-    /// too, gets it exactly once.
+    /// too, gets it exactly once. After a player has gone, the server first lets the avatar's effects settle.
     fn leave(&self, me: &mut Self::Entity, context: &mut Context<Self>) {}
 
     /// Moves an avatar by one tick's input. A predicting client calls this too, so it reads no `unsent` field.
@@ -123,12 +123,22 @@ pub trait Game: Send + Sync + Sized + 'static {
     }
 
     /// Stores what `source` gave to [`Context::persist`]. It runs away from the workers, in tick order and
-    /// never in a replay, so it may block and do I/O.
+    /// never in a replay, so it may block and do I/O. It gets an item only once no crash can undo its tick.
     ///
     /// # Errors
-    /// The server logs and counts them, and plays on. It does not retry, and `serve` exits with 1 in the end.
+    /// The server gives the item again, after a pause and after a restart too, until this has succeeded. Later
+    /// items wait. Return a [`FinalError`](crate::FinalError) to give an item up.
     fn persist(&self, tick: Tick, source: EntityId, item: &Self::Outbox) -> std::io::Result<()> {
         Ok(())
+    }
+
+    /// [`persist`](Game::persist) with the item's id, for storage that must not apply an item twice. A crash can
+    /// come between storing an item and the server's noting that, and the item then comes again under the same id.
+    ///
+    /// # Errors
+    /// As for [`persist`](Game::persist), which this calls unless the game implements it.
+    fn persist_with_id(&self, id: crate::OutboxId, item: &Self::Outbox) -> std::io::Result<()> {
+        self.persist(id.tick(), id.source(), item)
     }
 
     /// One tick's input of a load-test player.

@@ -13,6 +13,7 @@ pub mod engine;
 mod game;
 mod ids;
 mod math;
+mod outbox;
 pub mod schema;
 mod world;
 
@@ -21,6 +22,7 @@ pub use context::{Audience, Context, Hit, Nearby};
 pub use game::{Game, Hitbox, Join, Joined};
 pub use ids::{EntityId, Group, Tick};
 pub use math::{Aabb, Angle, Fixed, Random, Ray, Vec3};
+pub use outbox::{FinalError, OutboxId};
 pub use schema::{Data, Holds, List, State, Text};
 pub use tickmesh_derive::{Data, State};
 pub use world::{Geometry, Setup, Streaming};

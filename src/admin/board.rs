@@ -57,6 +57,10 @@ pub struct Point {
 
 #[derive(Clone, Default)]
 pub struct Board {
+    /// Why the state directory, or the recording, is not being written.
+    pub state_failure: Option<String>,
+    pub recording_failure: Option<String>,
+    pub failed_checkpoints: u64,
     pub latest: Reading,
     /// The readings that the last slices began with, oldest first.
     marks: VecDeque<Reading>,
@@ -138,6 +142,7 @@ impl Board {
         match () {
             () if now > self.last_advance + STALL => State::Stalled,
             () if self.is_stopping => State::Stopping,
+            () if self.state_failure.is_some() => State::NotSaving,
             () if is_draining => State::Draining,
             () if self.latest.ticks == 0 => State::Starting,
             () if self.link_up == Some(false) => State::LinkDown,
@@ -161,11 +166,12 @@ pub enum State {
     Draining,
     Stopping,
     Stalled,
+    NotSaving,
 }
 
 impl State {
     pub fn name(self) -> &'static str {
-        ["starting", "ready", "link_down", "draining", "stopping", "stalled"][self as usize]
+        ["starting", "ready", "link_down", "draining", "stopping", "stalled", "not_saving"][self as usize]
     }
 }
 

@@ -102,6 +102,23 @@ pub fn expose(node: &Node) -> Response {
         let (layer, reason) = name.split_once('.').unwrap_or(("", &name));
         out.sample(&[("layer", &layer), ("reason", &reason)], count);
     }
+    out.family("state_not_saving", "Whether the state directory is failing, or far behind.")
+        .sample(&[], u8::from(board.state_failure.is_some()));
+    out.family("recording_stopped", "Whether the recording has failed.")
+        .sample(&[], u8::from(board.recording_failure.is_some()));
+    for (name, help, key) in [
+        ("outbox_waiting", "Outbox items that the game has yet to store.", "waiting"),
+        ("outbox_stored_total", "Outbox items that the game has stored.", "stored"),
+        (
+            "outbox_retries_total",
+            "Errors of the game's storage, after which the item was given again.",
+            "retries",
+        ),
+        ("outbox_rejected_total", "Outbox items with an error that the game declared final.", "rejected"),
+    ] {
+        out.family(name, help)
+            .sample(&[], board.sections.get("outbox").and_then(|it| it[key].as_u64()).unwrap_or(0));
+    }
     if let Some(section) = board.sections.get("mesh") {
         mesh(&mut out, section);
     }
@@ -122,6 +139,8 @@ fn mesh(out: &mut Exposition, section: &Value) {
     out.family("mesh_nodes", "Nodes in the charter.").sample(&[], list("nodes").len());
     out.family("mesh_nodes_restoring", "Stopped nodes that are yet to be restored.")
         .sample(&[], list("restoring").len());
+    out.family("mesh_nodes_unreadable", "Those of them whose directories cannot be read.")
+        .sample(&[], list("unreadable").len());
     out.family("mesh_proxies", "Copies held of other nodes' entities.").sample(&[], &section["proxies"]);
     for (name, help, figure) in per_link {
         out.family(name, help);

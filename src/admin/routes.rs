@@ -107,12 +107,22 @@ fn checkpoint(node: &Node, request: &Request) -> Outcome {
             "this server has nowhere to put a checkpoint: start it with --state-dir or --record",
         ));
     }
-    let asked = {
+    let (asked, failed) = {
         let mut board = node.board();
         board.wants_checkpoint = true;
-        board.tick
+        (board.tick, board.failed_checkpoints)
     };
-    let tick = wait_for(|| node.board().checkpoint.filter(|&tick| tick > asked))?;
+    let tick = wait_for(|| {
+        let board = node.board();
+        let of_state = (board.failed_checkpoints > failed)
+            .then(|| board.state_failure.clone().unwrap_or("the disk is busy".into()));
+        match of_state.or(board.recording_failure.clone()) {
+            Some(cause) => {
+                Some(Err(Response::error(507, format!("the checkpoint was not written: {cause}"))))
+            }
+            None => board.checkpoint.filter(|&tick| tick > asked).map(Ok),
+        }
+    })??;
     output::log(&format!("admin: checkpoint at tick {tick}"));
     Ok(Response::json(&json!({"tick": tick.0})).with_status(202))
 }

@@ -20,6 +20,7 @@ use crate::device::{Carrier, EalOptions, Io};
 use crate::footprint::Footprint;
 use crate::ledger::Ledger;
 use crate::options::{BotOptions, MAX_BOTS, Mode, WorldOptions, parse_seconds};
+use crate::outbox::Outbox;
 use crate::recovery::StateOptions;
 use crate::runtime::{Crew, Interrupt, Seating};
 use crate::summary::{Summary, bot_drops, rounded, share};
@@ -204,7 +205,7 @@ impl BenchArgs {
             Node::new(&rules, &settings, &access, ports).map_err(Failure::usage)?;
         seating.step_aside();
         let admin = self.admin.bind()?;
-        let mut ledger = Ledger::new(monitor, &rules.game, workers.len());
+        let mut ledger = Ledger::new(monitor, Outbox::start(&rules.game, || true)?, workers.len());
         self.world.file_with(&mut ledger, (&rules, &settings), true)?;
         recovery.map_or(Ok(()), |it| it.start(&settings.genesis, &mut workers, &mut ledger))?;
         let (clock, setup) = (SystemClock::start(), &settings.genesis.setup);

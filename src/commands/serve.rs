@@ -21,14 +21,17 @@ use crate::keys::{self, AccessOptions};
 use crate::ledger::Ledger;
 use crate::mesh::{Applicant, MeshNode, MeshOptions};
 use crate::options::{Mode, WorldOptions, parse_seconds};
+use crate::outbox::Outbox;
 use crate::recovery::{Recovery, StateOptions};
 use crate::rotation::Rotation;
 use crate::runtime::{Crew, Interrupt, Seating};
 use crate::summary::{Summary, share};
 use crate::{Failure, output};
 
-/// How often the control plane takes the workers' reports.
-const REPORT_PERIOD: Duration = Duration::from_millis(20);
+/// How often the control plane takes the workers' reports. Saves and whatever goes to another node wait for that.
+const REPORT_PERIOD: Duration = Duration::from_millis(2);
+/// It does its other work after so many of those.
+const REPORTS_PER_ROUND: u32 = 10;
 const LEAST_DEFAULT_CLIENTS: u32 = 10_000;
 
 #[derive(clap::Args, Debug)]
@@ -115,7 +118,10 @@ impl ServeArgs {
         let plan = Plan {
             rules,
             settings,
-            keys: Rotation::new(&self.access, shared.is_some(), self.mesh.mesh_key_file.as_deref())?,
+            keys: Rotation::new(
+                &self.access,
+                shared.as_deref().map(|it| self.mesh.key_file(it)).transpose()?,
+            )?,
             seating,
             io,
             interrupt: Interrupt::catch()?,
@@ -166,7 +172,10 @@ impl ServeArgs {
             Node::new(rules, settings, &access, ports).map_err(Failure::usage)?;
         plan.keys.begin(&keyring);
         membership.into_iter().for_each(|membership| Worker::enlist(&mut workers, &access, membership));
-        let mut ledger = Ledger::new(monitor, &rules.game, workers.len());
+        // Once a node has lost its lease, another stores its items. A late one could then overwrite a newer save.
+        let gauges = mesh.as_ref().map(MeshNode::gauges);
+        let may_store = move || gauges.as_ref().is_none_or(|it| it.lease_holds(clock.now()));
+        let mut ledger = Ledger::new(monitor, Outbox::start(&rules.game, may_store)?, workers.len());
         self.world.file_with(&mut ledger, (rules, settings), true)?;
         recovery.map_or(Ok(()), |it| it.start(&settings.genesis, &mut workers, &mut ledger))?;
         let setup = &settings.genesis.setup;
@@ -192,8 +201,10 @@ impl ServeArgs {
         let (mut progress, mut stopped) = ((began, 0, Totals::default()), None);
         let (mut watch, mut supervisor) = (carrier.watch(), crate::notify::Supervisor::ready(address));
         while !crew.has_finished() {
-            std::thread::sleep(REPORT_PERIOD);
-            ledger.poll();
+            for _ in 0..REPORTS_PER_ROUND {
+                std::thread::sleep(REPORT_PERIOD);
+                ledger.poll();
+            }
             let now = clock.now();
             watch.poll(now);
             plan.keys.poll(&keyring);
@@ -207,6 +218,7 @@ impl ServeArgs {
             if mesh.as_mut().map_or(is_asked, |mesh| mesh.poll(now, &ledger, is_asked)) || ledger.is_broken()
             {
                 stopped.get_or_insert(now);
+                ledger.is_stopping = true;
                 stopper.stop();
             } else if now >= progress.0 + self.progress_every {
                 progress = log_progress(&ledger, now, &progress);
@@ -224,9 +236,10 @@ impl ServeArgs {
         summary.add_server(&ledger, now);
         summary.add_timing(&ledger, now, setup.tick_hz);
         summary.set("pmd", carrier.pmd());
+        summary.set("outbox", ledger.outbox.section());
         summary.set("link_up", carrier.link_up());
         let unsaved = ledger.desyncs.iter().map(|folder| ("desync.unsaved".to_owned(), folder.unsaved));
-        let of_mesh = mesh.map(|mesh| mesh.summarise(&mut summary));
+        let of_mesh = mesh.map(|mesh| mesh.summarise(&mut summary)).into_iter().flatten();
         summary.add_checks(ledger.sum().drops().chain(carrier.drops()).chain(unsaved).chain(of_mesh));
         summary.print(self.json);
         outcome

@@ -113,6 +113,7 @@ impl Chronicle {
             "epoch": self.charter.epoch,
             "nodes": self.charter.nodes.iter().enumerate().map(node).collect::<Vec<_>>(),
             "restoring": self.charter.estates.iter().map(|node| &node.name).collect::<Vec<_>>(),
+            "unreadable": self.charter.estates.iter().filter(|node| node.is_unreadable).map(|node| &node.name).collect::<Vec<_>>(),
             "proxies": status.proxies,
             "across": ACROSS,
             "territory": self.territory,

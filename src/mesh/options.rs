@@ -1,6 +1,7 @@
 //! The flags that make a server a node of a mesh.
 
 use std::net::{IpAddr, SocketAddr};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -33,7 +34,7 @@ pub(crate) struct MeshOptions {
     /// How long a node plays on without etcd, and so how long the others wait before they restore it
     #[arg(long, value_name = "SECONDS", default_value_t = DEFAULT_LEASE_S, value_parser = value_parser!(u64).range(2..=20))]
     lease: u64,
-    /// The key that nodes share among themselves, so that --key-file can be rotated [default: the first in --key-file]
+    /// The key that nodes share among themselves [default: mesh.key in --state-dir, made on first use]
     #[arg(long, value_name = "FILE")]
     pub mesh_key_file: Option<PathBuf>,
     /// On DPDK, the router to nodes on other networks
@@ -70,6 +71,22 @@ fn parse_name(text: &str) -> Result<String, &'static str> {
 }
 
 impl MeshOptions {
+    /// The file with the mesh's key. The first node makes the default one, in the directory that all share.
+    pub fn key_file(&self, shared: &Path) -> Result<PathBuf, Failure> {
+        let path = self.mesh_key_file.clone().unwrap_or_else(|| shared.join("mesh.key"));
+        if self.mesh_key_file.is_some() || path.exists() {
+            return Ok(path);
+        }
+        let unwritable = |error| Failure::new(format!("cannot make {}: {error}", path.display()));
+        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(shared).map_err(unwritable)?;
+        // Nodes that start together must all get the one whole file, so it is written under another name first.
+        let draft = path.with_extension(format!("{:016x}", u64::from_le_bytes(crate::keys::entropy()?)));
+        crate::keys::make_key(&draft)?;
+        let linked = std::fs::hard_link(&draft, &path);
+        _ = std::fs::remove_file(draft);
+        linked.or_else(|error| if path.exists() { Ok(()) } else { Err(unwritable(error)) }).map(|()| path)
+    }
+
     /// Checks the flags, and returns the shared directory if this is a node of a mesh. It touches no file.
     pub fn check<'a>(
         &self,

@@ -4,13 +4,12 @@ use std::path::{Path, PathBuf};
 use std::task::Poll;
 use std::thread::JoinHandle;
 
-use tickmesh_mesh::{NodeId, Vault};
-use tickmesh_sim::engine::{Custody, IdMap, Owner, Record, Traveller};
-use tickmesh_sim::{Game, State};
+use tickmesh_mesh::{NodeId, SavedNode, Vault};
+use tickmesh_sim::Game;
 
 use crate::{output, read_state};
 
-type Reading<G> = JoinHandle<Result<Vec<Traveller<<G as Game>::Entity>>, String>>;
+type Reading<G> = JoinHandle<Result<SavedNode<G>, String>>;
 
 pub(super) struct SharedDirectory<G: Game> {
     path: PathBuf,
@@ -18,24 +17,13 @@ pub(super) struct SharedDirectory<G: Game> {
     reading: Option<(NodeId, Reading<G>)>,
 }
 
-/// What a node leaves if it dies: its own entities, and those that may not have arrived elsewhere.
-pub(crate) fn estate_of<'a, E: State>(
-    entities: impl Iterator<Item = &'a Record<E>>,
-    owners: &[Owner],
-) -> Vec<Traveller<E>> {
-    let clients: IdMap<_> = owners.iter().map(|owner| (owner.avatar, owner.client_id)).collect();
-    let own = entities.filter(|record| record.custody != Custody::Theirs);
-    own.map(|record| Traveller { client_id: clients.get(&record.id).copied(), ..record.to_traveller() })
-        .collect()
-}
-
-fn read_estate<G: Game>(directory: &Path) -> Result<Vec<Traveller<G::Entity>>, String> {
+fn read_estate<G: Game>(directory: &Path) -> Result<SavedNode<G>, String> {
     let Some(saved) = read_state::<G>(directory).map_err(|error| error.to_string())? else {
         output::log(&format!("warning: mesh: {} holds nothing to restore", directory.display()));
-        return Ok(Vec::new());
+        return Ok(SavedNode::default());
     };
     saved.warnings.iter().for_each(|warning| output::log(&format!("warning: mesh: {warning}")));
-    Ok(estate_of(saved.entities(), &saved.owners))
+    Ok(SavedNode::new(saved.entities(), saved.pending_effects(), &saved.owners, &saved.pending))
 }
 
 impl<G: Game> SharedDirectory<G> {
@@ -49,7 +37,7 @@ impl<G: Game> SharedDirectory<G> {
 }
 
 impl<G: Game> Vault<G> for SharedDirectory<G> {
-    fn fetch(&mut self, node: NodeId) -> Poll<Result<Vec<Traveller<G::Entity>>, String>> {
+    fn fetch(&mut self, node: NodeId) -> Poll<Result<SavedNode<G>, String>> {
         match self.reading.take().filter(|(of, _)| *of == node) {
             Some((_, thread)) if thread.is_finished() => {
                 return Poll::Ready(

@@ -1,15 +1,22 @@
 //! Passing the workers' reports to the state directory, and measuring what checkpoints cost them.
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use tickmesh_replay::{Journal, Notice, Snapshot};
 use tickmesh_shard_workers::{Parts, Report};
-use tickmesh_sim::engine::Genesis;
+use tickmesh_sim::engine::{Genesis, PendingChange, PendingTable};
 use tickmesh_sim::{Game, Tick};
 
 use crate::summary::{Summary, milliseconds, rounded};
 use crate::{Failure, output};
+
+/// A server whose disk is this many seconds behind is not ready, and lets nobody join.
+const NOT_READY_S: u64 = 3;
+/// A server whose disk is this many seconds behind stops, since a crash would undo all that play.
+const STOP_S: u64 = 30;
+/// How long a stop waits for a disk that does not answer.
+const FLUSH_LIMIT: Duration = Duration::from_secs(60);
 
 /// The checkpoints since the ledger's window opened.
 #[derive(Default)]
@@ -27,6 +34,12 @@ pub(crate) struct Keeper {
     journal: Option<Journal>,
     path: PathBuf,
     first_tick: Tick,
+    last_tick: Tick,
+    tick_hz: u64,
+    /// Why writes have stopped, until a checkpoint succeeds.
+    failure: Option<String>,
+    /// The checkpoint of a stop, to be written again if the game then stores more items.
+    last_checkpoint: Option<Snapshot>,
     period: Duration,
     pub unsaved_ticks: u64,
     skipped_checkpoints: u64,
@@ -40,6 +53,10 @@ impl Keeper {
             journal: Some(journal),
             path,
             first_tick: genesis.tick,
+            last_tick: genesis.tick,
+            tick_hz: genesis.setup.tick_hz.into(),
+            failure: None,
+            last_checkpoint: None,
             period,
             unsaved_ticks: 0,
             skipped_checkpoints: 0,
@@ -47,14 +64,23 @@ impl Keeper {
         }
     }
 
-    /// Saves one tick, whose world hash is `hash`.
-    pub fn take<G: Game>(&mut self, hash: u64, reports: &[Box<Report<G>>]) {
+    /// Saves one tick, whose world hash is `hash`, and whose `changes` have made the `pending` table.
+    pub fn take<G: Game>(
+        &mut self,
+        hash: u64,
+        reports: &[Box<Report<G>>],
+        changes: &[PendingChange],
+        pending: &mut PendingTable,
+    ) {
         let Some(journal) = &mut self.journal else { return };
-        journal.save_tick(hash, reports.iter().map(|report| report.commands.bytes()));
+        journal.save_tick(hash, reports.iter().map(|report| report.commands.bytes()), changes);
+        self.last_tick = reports[0].tick;
         if reports[0].checkpoint.is_some() {
             let parts = reports.iter().flat_map(|report| &report.checkpoint).flat_map(Parts::iter);
             let owners = reports.iter().flat_map(|report| &report.owners).copied().collect();
-            let snapshot = Snapshot::new(reports[0].tick, hash, parts, owners);
+            pending.expire_tokens(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
+            let snapshot = Snapshot::new(reports[0].tick, hash, parts, owners).with_pending(pending);
+            self.last_checkpoint = reports[0].closing.then(|| snapshot.clone());
             self.skipped_checkpoints += u64::from(!journal.save_checkpoint(snapshot));
             // The last tick is late by the time that it took to send the players away.
             if !reports[0].closing {
@@ -68,14 +94,27 @@ impl Keeper {
                 costs.overruns += u64::from(latency > self.period);
             }
         }
+    }
+
+    /// Logs what has become of the writes, and has the ticks so far written at once if something `waits` for them.
+    pub fn poll(&mut self, waits: bool) {
+        let Some(journal) = &self.journal else { return };
+        if waits {
+            journal.sync();
+        }
         self.unsaved_ticks = journal.unsaved_ticks();
         let path = self.path.display();
         match journal.poll_notice() {
-            Some(Notice::Stopped(reason)) => output::log(&format!(
-                "error: the world is not being saved in {path}, and the game goes on; each checkpoint tries again: {reason}"
-            )),
+            Some(Notice::Stopped(reason)) => {
+                output::log(&format!(
+                    "error: the world is not being saved in {path}: {reason}. Nobody can join, the server tries again every \
+                     second, and it stops after {STOP_S} s"
+                ));
+                self.failure = Some(reason);
+            }
             Some(Notice::Resumed(tick)) => {
-                output::log(&format!("the world is being saved in {path} again, from tick {tick}"))
+                output::log(&format!("the world is being saved in {path} again, from tick {tick}"));
+                self.failure = None;
             }
             None => {}
         }
@@ -86,6 +125,51 @@ impl Keeper {
         self.journal.as_ref().map(Journal::durable).unwrap_or_default()
     }
 
+    /// The tick of the newest checkpoint on the disk, and how many have failed or been left out.
+    pub fn checkpoints(&self) -> (Tick, u64) {
+        let of_journal = |it: &Journal| (it.checkpoint(), it.failed_checkpoints() + self.skipped_checkpoints);
+        self.journal.as_ref().map(of_journal).unwrap_or_default()
+    }
+
+    fn seconds_behind(&self) -> u64 {
+        self.last_tick.since(self.durable()) / self.tick_hz
+    }
+
+    /// Why the world is not being saved, if it is not.
+    pub fn problem(&self) -> Option<&str> {
+        self.failure
+            .as_deref()
+            .or((self.seconds_behind() >= NOT_READY_S).then_some("the disk does not keep up"))
+    }
+
+    /// Whether a checkpoint should be tried now, since only a checkpoint starts the writes again.
+    pub fn wants_checkpoint(&self) -> bool {
+        self.failure.is_some() && self.last_tick.0.is_multiple_of(self.tick_hz)
+    }
+
+    pub fn must_stop(&self) -> bool {
+        self.seconds_behind() >= STOP_S
+    }
+
+    /// Waits until the last tick is on the disk, or cannot be.
+    pub fn flush(&mut self) -> Result<(), Failure> {
+        if self.journal.take_if(|journal| !journal.flush(FLUSH_LIMIT)).is_some() {
+            return Err(self.unsaved("the disk does not answer"));
+        }
+        Ok(())
+    }
+
+    /// Writes a stop's checkpoint again, with the `pending` table as it is now.
+    pub fn save_pending(&mut self, pending: &PendingTable) {
+        if let Some((journal, snapshot)) = self.journal.as_mut().zip(self.last_checkpoint.take()) {
+            journal.save_checkpoint(snapshot.with_pending(pending));
+        }
+    }
+
+    fn unsaved(&self, cause: impl std::fmt::Display) -> Failure {
+        Failure::new(format!("the last ticks are not in {}: {cause}", self.path.display()))
+    }
+
     /// Starts measuring anew.
     pub fn open_window(&mut self) {
         self.costs = Costs::default();
@@ -93,10 +177,7 @@ impl Keeper {
 
     /// Waits until all is on the disk.
     pub fn finish(&mut self) -> Result<(), Failure> {
-        let outcome = self.journal.take().map_or(Ok(()), Journal::finish);
-        outcome.map_err(|error| {
-            Failure::new(format!("the last ticks are not in {}: {error}", self.path.display()))
-        })
+        self.journal.take().map_or(Ok(()), Journal::finish).map_err(|error| self.unsaved(error))
     }
 
     pub fn summarise(&self, summary: &mut Summary) {

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use tickmesh_replay::{Entry, Error, Reader, Segment, Sidecar};
 use tickmesh_shard_workers::Cluster;
-use tickmesh_sim::engine::{Action, Envelope, Genesis, Owner, Record, Shard, Upgrade};
+use tickmesh_sim::engine::{Action, Envelope, Genesis, Owner, PendingTable, Record, Shard, Upgrade};
 use tickmesh_sim::{Game, Tick};
 
 use crate::replay::panics::guard;
@@ -20,6 +20,7 @@ pub struct SavedWorld<G: Game> {
     pub owners: Vec<Owner>,
     /// A sentence for each way in which it is not the world that was saved: by damage, or a changed game.
     pub warnings: Vec<String>,
+    pub(crate) pending: PendingTable,
     pub(super) segment: u64,
     world: Cluster<G>,
 }
@@ -145,8 +146,18 @@ fn read_segment<G: Game>(segment: &Segment) -> Result<SavedWorld<G>, StateError>
         Some(Err(error)) => return Err(unreadable(path, error)),
         _ => return Err(unreadable(path, "it does not begin with its checkpoint")),
     };
-    let mut saved =
-        SavedWorld { genesis, owners: Vec::new(), warnings: Vec::new(), segment: segment.number, world };
+    let mut pending = PendingTable::default();
+    pending
+        .apply_packed(&sidecar.pending)
+        .map_err(|_| unreadable(&segment.sidecar, "its pending table cannot be read"))?;
+    let mut saved = SavedWorld {
+        genesis,
+        pending,
+        owners: Vec::new(),
+        warnings: Vec::new(),
+        segment: segment.number,
+        world,
+    };
     if upgrade.is_needed() {
         saved.warnings.push(describe(path, "the game's types have changed, and what is new has its default"));
         saved.warnings.extend(upgrade.losses().map(printable));
@@ -181,6 +192,9 @@ impl<G: Game> SavedWorld<G> {
             };
             let (entry, commands) =
                 tick.map_err(|error| unreadable(path, format!("a command cannot be read: {error}")))?;
+            self.pending
+                .apply_packed(&entry.pending)
+                .map_err(|_| unreadable(path, "a change to its pending table cannot be read"))?;
             for command in &commands {
                 let client_id = match &command.action {
                     Action::Join(join) => Some(join.client_id),
@@ -202,6 +216,6 @@ impl<G: Game> SavedWorld<G> {
         owners.retain(|&avatar, _| world.shards().any(|shard| shard.store().find_owned(avatar).is_some()));
         self.owners = owners.into_iter().map(|(avatar, client_id)| Owner { client_id, avatar }).collect();
         self.genesis.tick = world.tick();
-        Ok(())
+        self.pending.check::<G>().map_err(|reason| StateError::Incompatible(describe(path, reason)))
     }
 }

@@ -81,6 +81,12 @@ impl<G: Game> Auditor<G> {
                 format!("tick {tick}: entity {} has two owners", record.id)
             });
         }
+        let mut owners = Vec::new();
+        workers.iter().for_each(|worker| worker.list_owners(&mut owners));
+        let twice = super::checkers::account_with_two_avatars(owners);
+        self.audit.require(twice.is_none(), || {
+            format!("tick {tick}: client {} has two avatars", twice.unwrap_or(0))
+        });
         for avatar in avatars {
             let Some(view) =
                 workers.iter().find_map(|worker| worker.view(avatar)).filter(|view| view.tick() == tick)

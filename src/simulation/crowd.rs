@@ -1,6 +1,8 @@
 //! A simulation's clients: its bots, and the players that a test steers.
 
+use std::cell::RefCell;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::rc::Rc;
 use std::time::Duration;
 
 use tickmesh_client::{Client, Config};
@@ -11,6 +13,7 @@ use tickmesh_sim::engine::Rules;
 use tickmesh_sim::{Game, Random, Tick};
 use tickmesh_wire::{ConnectToken, PrivateKey, Rates, TokenParams, USER_DATA_BYTES};
 
+use super::database::Database;
 use super::drawn_error::DrawnError;
 use super::{Player, UNIX_EPOCH};
 
@@ -27,7 +30,8 @@ pub(crate) struct Crowd<G: Game> {
     pub behaviour: Behaviour<G>,
     /// From when it is measured.
     pub drawn_error: Option<DrawnError<G>>,
-    key: PrivateKey,
+    pub database: Rc<RefCell<Database<G>>>,
+    pub key: PrivateKey,
     random: Random,
 }
 
@@ -47,6 +51,7 @@ impl<G: Game> Crowd<G> {
             rules: rules.clone(),
             behaviour: Behaviour::default(),
             drawn_error: None,
+            database: Database::new(&rules.game, Random::new(seed).fork(1)),
             key,
             random,
         }
@@ -56,6 +61,32 @@ impl<G: Game> Crowd<G> {
     pub fn access(&mut self, server: SocketAddr) -> Access {
         let entropy = bytes(&mut self.random);
         Access { key: self.key.clone(), protocol_id: PROTOCOL_ID, addresses: vec![server], entropy }
+    }
+
+    /// A new token for `server`, which times out after ten seconds of silence.
+    pub fn token(
+        &mut self,
+        servers: &[SocketAddr],
+        now: Duration,
+        client_id: u64,
+        user_data: &[u8],
+    ) -> ConnectToken {
+        let (created, mut padded) = (UNIX_EPOCH + now.as_secs(), [0; USER_DATA_BYTES]);
+        padded[..user_data.len()].copy_from_slice(user_data);
+        let params = TokenParams {
+            protocol_id: PROTOCOL_ID,
+            client_id,
+            servers,
+            created,
+            expires: created + 30,
+            timeout_seconds: 10,
+            user_data: padded,
+        };
+        ConnectToken::issue(&self.key, &params, bytes(&mut self.random)).expect("a server, and a lifetime")
+    }
+
+    pub fn client_with<H: Game>(&mut self, token: ConnectToken, now: Duration, config: Config) -> Client<H> {
+        Client::new(token, bytes(&mut self.random), now, config)
     }
 
     pub fn start_bots(&mut self, server: SocketAddr, bots: usize, rates: Rates) {
@@ -80,20 +111,8 @@ impl<G: Game> Crowd<G> {
         user_data: &[u8],
         config: Config,
     ) -> Client<H> {
-        let (created, mut padded) = (UNIX_EPOCH + now.as_secs(), [0; USER_DATA_BYTES]);
-        padded[..user_data.len()].copy_from_slice(user_data);
-        let params = TokenParams {
-            protocol_id: PROTOCOL_ID,
-            client_id,
-            servers: &[server],
-            created,
-            expires: created + 30,
-            timeout_seconds: 10,
-            user_data: padded,
-        };
-        let token = ConnectToken::issue(&self.key, &params, bytes(&mut self.random))
-            .expect("one server, and a lifetime");
-        Client::new(token, bytes(&mut self.random), now, config)
+        let token = self.token(&[server], now, client_id, user_data);
+        self.client_with(token, now, config)
     }
 
     /// Gives `client` an address of its own, and returns its number.

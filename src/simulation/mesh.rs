@@ -2,6 +2,7 @@
 
 mod machine;
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -11,14 +12,15 @@ use tickmesh_loadgen::Tally;
 use tickmesh_mesh::MemoryRegistry;
 use tickmesh_pmd::sim::{Conditions, Direction, Network};
 use tickmesh_shard_workers::{Settings, Totals};
-use tickmesh_sim::engine::{IdMap, Record, Rules};
-use tickmesh_sim::{EntityId, Game};
-use tickmesh_wire::Rates;
+use tickmesh_sim::engine::{Record, Rules};
+use tickmesh_sim::{EntityId, Game, OutboxId};
+use tickmesh_wire::{ConnectToken, Rates};
 
 pub(crate) use self::machine::Account;
 use self::machine::{Disks, Machine};
+use super::checkers::Checkers;
 use super::crowd::Crowd;
-use super::{Player, STEP};
+use super::{DatabaseFaults, Player, STEP};
 
 /// Something that goes wrong, or that an operator does. Nodes are counted from zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +35,8 @@ pub enum Fault {
     Sever(usize, usize, Duration),
     /// For this long no node reaches the registry.
     Outage(Duration),
+    /// For this long the node cannot write its state.
+    FailWrites(usize, Duration),
     /// The node gives everything away, stops, and is started again after this long.
     Drain(usize, Duration),
 }
@@ -47,6 +51,8 @@ struct Commons<G: Game> {
     record: Option<PathBuf>,
     registry: MemoryRegistry,
     disks: Disks<G>,
+    /// Every avatar that a disk has held.
+    saved_avatars: BTreeSet<EntityId>,
     /// The runs of nodes that have ended.
     ended: Vec<Account>,
     starts: usize,
@@ -56,7 +62,7 @@ struct Commons<G: Game> {
 /// The real nodes and clients of a mesh over a simulated network, with etcd and the disks in memory. The same calls
 /// give the same run. A node that loses its lease is started again a second later, as its supervisor would.
 ///
-/// After every tick it checks that no entity has two owners: see [`MeshSimulation::first_failure`].
+/// After every tick it runs its checkers: see [`MeshSimulation::first_failure`].
 pub struct MeshSimulation<G: Game> {
     commons: Commons<G>,
     machines: Vec<Machine<G>>,
@@ -65,7 +71,7 @@ pub struct MeshSimulation<G: Game> {
     outage_until: Duration,
     /// Pairs of nodes, each with when they reach each other again.
     severed: Vec<(usize, usize, Duration)>,
-    owners: IdMap<usize>,
+    checkers: Checkers,
 }
 
 impl<G: Game> MeshSimulation<G> {
@@ -73,18 +79,22 @@ impl<G: Game> MeshSimulation<G> {
     pub fn new(rules: &Rules<G>, settings: &Settings, workers: usize, lease: Duration) -> Self {
         let commons = Commons {
             crowd: Crowd::new(rules, settings.genesis.seed),
-            settings: Settings { rejoin_grace: Some(Duration::from_secs(60)), ..settings.clone() },
+            settings: Settings {
+                rejoin_grace: settings.rejoin_grace.or(Some(Duration::from_secs(60))),
+                ..settings.clone()
+            },
             workers,
             lease,
             link: Conditions::default(),
             record: None,
             registry: MemoryRegistry::default(),
             disks: Disks::default(),
+            saved_avatars: BTreeSet::new(),
             ended: Vec::new(),
             starts: 0,
             first_failure: None,
         };
-        let (machines, severed, owners) = Default::default();
+        let (machines, severed, checkers) = Default::default();
         Self {
             commons,
             machines,
@@ -92,7 +102,7 @@ impl<G: Game> MeshSimulation<G> {
             step: STEP,
             outage_until: Duration::ZERO,
             severed,
-            owners,
+            checkers,
         }
     }
 
@@ -150,6 +160,34 @@ impl<G: Game> MeshSimulation<G> {
         self.commons.crowd.add_player(client)
     }
 
+    /// A token that is good at every node, and that tries `node` first.
+    pub fn token(&mut self, node: usize, client_id: u64, user_data: &[u8]) -> ConnectToken {
+        let count = self.machines.len();
+        let servers: Vec<_> = (0..count.min(32)).map(|step| Self::address((node + step) % count)).collect();
+        self.commons.crowd.token(&servers, self.now, client_id, user_data)
+    }
+
+    /// Like [`MeshSimulation::connect`], with a token from [`MeshSimulation::token`].
+    pub fn connect_with(&mut self, token: ConnectToken, config: Config) -> usize {
+        let client = self.commons.crowd.client_with(token, self.now, config);
+        self.commons.crowd.add_player(client)
+    }
+
+    /// Makes the game's storage slow, or failing.
+    pub fn set_database(&mut self, faults: DatabaseFaults) {
+        self.commons.crowd.database.borrow_mut().faults = faults;
+    }
+
+    /// The outbox items that the game has stored, each once, in order.
+    pub fn stored_items(&self) -> Vec<(OutboxId, G::Outbox)> {
+        self.commons.crowd.database.borrow().items.clone()
+    }
+
+    /// Every avatar that has reached a disk, and so must survive any crash.
+    pub fn saved_avatars(&self) -> impl Iterator<Item = EntityId> {
+        self.commons.saved_avatars.iter().copied()
+    }
+
     /// A client that [`MeshSimulation::connect`] started.
     pub fn player(&mut self, number: usize) -> &mut Player<G> {
         &mut self.commons.crowd.players[number]
@@ -170,6 +208,7 @@ impl<G: Game> MeshSimulation<G> {
                 self.severed.push((one, other, now + duration));
             }
             Fault::Outage(duration) => self.outage_until = self.outage_until.max(now + duration),
+            Fault::FailWrites(node, duration) => self.machines[node].writes_fail_until = now + duration,
             Fault::Drain(node, down) => self.machines[node].drain(down),
         }
     }
@@ -188,6 +227,7 @@ impl<G: Game> MeshSimulation<G> {
             commons.crowd.network.sever(Self::address(one), Self::address(other), false);
         }
         commons.registry.set_time(now);
+        commons.crowd.database.borrow_mut().now = now;
         let (mut next, mut has_ticked) = (now + self.step, false);
         for machine in &mut self.machines {
             commons.registry.is_unreachable = now < self.outage_until.max(machine.isolated_until);
@@ -195,21 +235,20 @@ impl<G: Game> MeshSimulation<G> {
         }
         commons.crowd.run(now, |_, _| {});
         if has_ticked {
-            self.check_owners();
+            self.check();
         }
         self.now = next.max(now + Duration::from_micros(1));
     }
 
-    fn check_owners(&mut self) {
-        let mut owners = std::mem::take(&mut self.owners);
-        owners.clear();
-        let twice = self.entities().find_map(|(node, it)| Some((it.id, node, owners.insert(it.id, node)?)));
-        if let Some((id, node, other)) = twice {
-            self.commons
-                .first_failure
-                .get_or_insert(format!("at {:?}, nodes {other} and {node} both own {id}", self.now));
+    fn check(&mut self) {
+        let (mut checkers, mut owners) = (std::mem::take(&mut self.checkers), Vec::new());
+        self.machines.iter().for_each(|machine| machine.list_owners(&mut owners));
+        let entities = self.entities().map(|(node, record)| (node, record.id));
+        let outcome = checkers.check(entities, owners, self.clients(), &self.commons.crowd.database.borrow());
+        if let Err(failure) = outcome {
+            self.commons.first_failure.get_or_insert(format!("at {:?}, {failure}", self.now));
         }
-        self.owners = owners;
+        self.checkers = checkers;
     }
 
     /// The virtual time.
@@ -217,7 +256,9 @@ impl<G: Game> MeshSimulation<G> {
         self.now
     }
 
-    /// The first entity that had two owners, message that a node could not read, or node that could not start.
+    /// The first thing that went wrong: an entity with two owners, an account with two avatars, a player who was told
+    /// that an avatar is gone while it exists, an outbox item out of order or under another's id, a message that a node
+    /// could not read, or a node that could not start.
     pub fn first_failure(&self) -> Option<&str> {
         self.commons.first_failure.as_deref()
     }

@@ -35,7 +35,7 @@ impl Reply {
     }
 
     #[track_caller]
-    fn json(&self, status: u16) -> Value {
+    pub fn json(&self, status: u16) -> Value {
         assert_eq!(self.status, status, "{}", self.text());
         serde_json::from_slice(&self.body).unwrap()
     }
@@ -82,7 +82,7 @@ impl Admin {
         ))
     }
 
-    fn post(&self, route: &str, body: &str) -> Reply {
+    pub fn post(&self, route: &str, body: &str) -> Reply {
         self.call("POST", route, body)
     }
 

@@ -7,6 +7,7 @@ mod bench;
 mod config;
 mod desyncs;
 mod floods;
+mod goods;
 mod inputs;
 mod keys;
 mod lifetime;

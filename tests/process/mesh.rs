@@ -14,9 +14,9 @@ use crate::support::{Home, Process, assert_verified, count, until};
 
 const WORLD: &str = "--workload battle --players 40 --state-dir state";
 
-struct Etcd {
+pub struct Etcd {
     child: Child,
-    url: String,
+    pub url: String,
     arguments: String,
 }
 
@@ -34,7 +34,7 @@ fn run(home: &Home, line: &str) {
 }
 
 impl Etcd {
-    fn start(home: &Home, scheme: &str, flags: &str) -> Self {
+    pub fn start(home: &Home, scheme: &str, flags: &str) -> Self {
         let listeners = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
         let [clients, peers] = listeners.map(|listener| listener.local_addr().unwrap());
         let (url, peers) = (format!("{scheme}://{clients}"), format!("http://{peers}"));
@@ -130,7 +130,11 @@ fn two_nodes_play_through_an_outage_of_etcd_and_a_drain_and_each_recording_verif
     let (mut third, _) = etcd.node(&home, "third", "");
     third.await_line("second has been restored");
     assert!(count(&third.stop().json(0)["entities_restored"]) > 0);
-    assert_eq!(std::fs::read_dir(home.path("state")).unwrap().count(), 2, "the deed and one node's state");
+    assert_eq!(
+        std::fs::read_dir(home.path("state")).unwrap().count(),
+        3,
+        "the world's id, its key and one node's state"
+    );
 }
 
 #[test]
@@ -141,11 +145,9 @@ fn with_a_key_of_its_own_a_mesh_plays_on_through_a_change_of_the_players_key() {
         home.run(&format!("keygen --key-file {name}.key")).output();
     }
     let (mut first, address) = etcd.node(&home, "first", "--mesh-key-file mesh.key");
-    let (mut alone, _) = home.serve(&format!("--etcd {} --mesh other --state-dir other", etcd.url));
     home.write("tickmesh.key", home.read("new.key"));
-    [&first, &alone].into_iter().for_each(|node| node.signal(libc::SIGHUP));
-    alone.await_line("start the nodes with --mesh-key-file");
-    first.await_line("the one key in tickmesh.key, and of the mesh's key");
+    first.signal(libc::SIGHUP);
+    first.await_line("the one key in tickmesh.key");
 
     let _second = etcd.node(&home, "second", "--mesh-key-file mesh.key");
     first.await_line("the world is shared among 2");

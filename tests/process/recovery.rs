@@ -206,8 +206,8 @@ fn a_directory_that_does_not_fit_is_refused_and_left_as_it_is() {
     refuses("--game market --state-dir state", 2, &["\"arena\", not \"market\""]);
     home.run("bench --io socket --players 2 --state-dir state").refuses(2, &["holds a world"]);
     let sidecar = fs::read_to_string(&before[0].sidecar).unwrap();
-    fs::write(&before[0].sidecar, sidecar.replacen("\"version\":1", "\"version\":2", 1)).unwrap();
-    refuses(WORLD, 2, &["has version 2"]);
+    fs::write(&before[0].sidecar, sidecar.replacen("\"version\":2", "\"version\":3", 1)).unwrap();
+    refuses(WORLD, 2, &["has version 3"]);
     assert_eq!(segments(&home), before);
 }
 

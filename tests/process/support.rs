@@ -48,15 +48,19 @@ pub fn assert_verified(summary: &Value, players: u64) {
 }
 
 /// An empty directory to run the binary in.
-pub struct Home(TempDir);
+pub struct Home {
+    folder: TempDir,
+    /// Variables for every command.
+    pub environment: Vec<(&'static str, PathBuf)>,
+}
 
 impl Home {
     pub fn new() -> Self {
-        Self(TempDir::new().unwrap())
+        Self { folder: TempDir::new().unwrap(), environment: Vec::new() }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.folder.path().join(name)
     }
 
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
@@ -70,7 +74,11 @@ impl Home {
     pub fn start(&self, line: &str) -> Process {
         let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
         let mut command = Command::new(env!("CARGO_BIN_EXE_tickmesh"));
-        command.args(line.split_whitespace()).current_dir(&self.0).stdin(Stdio::null());
+        command
+            .args(line.split_whitespace())
+            .current_dir(&self.folder)
+            .envs(self.environment.clone())
+            .stdin(Stdio::null());
         command.stdout(File::create(&stdout).unwrap()).stderr(File::create(&stderr).unwrap());
         Process { child: command.spawn().unwrap(), stdout, stderr }
     }

@@ -190,7 +190,7 @@ fn save<G: Game>(actions: Vec<Action<G>>) -> Home {
         let (command, mut packed) = (Command { entity: VETERAN.avatar, action }, BitBuffer::default());
         command.pack(&mut packed);
         world.step([command]).unwrap();
-        journal.save_tick(world.hash(), [packed.bytes()].into_iter());
+        journal.save_tick(world.hash(), [packed.bytes()].into_iter(), &[]);
         if world.tick() == Tick(1) {
             let parts = world.save();
             let parts = parts.iter().map(Vec::as_slice);

@@ -7,6 +7,7 @@ mod connections;
 mod desyncs;
 mod drawn_error;
 mod film;
+mod goods;
 mod inputs;
 mod interest;
 mod interpolation;

@@ -334,3 +334,51 @@ fn a_new_node_takes_a_share_by_load_and_a_rolling_restart_loses_nobody() {
     assert!(tally.longest_crossing <= ms(100), "{tally:?}");
     assert_clients_agree(&mesh);
 }
+
+#[test]
+fn a_client_that_joins_two_nodes_in_one_instant_gets_one_avatar() {
+    let mut mesh = mesh(2);
+    let players = [(0, "100 100"), (1, "400 400")]
+        .map(|(node, place)| mesh.connect(node, 7, place.as_bytes(), Config::default()));
+    until(&mut mesh, 3_000, "one replaces the other", |mesh| {
+        players.iter().any(|&it| matches!(mesh.player(it).client.status(), Status::Ended(_)))
+    });
+    mesh.run_for(ms(1_000));
+    assert_eq!((mesh.entities().count(), mesh.totals().counters.joins), (1, 1));
+}
+
+#[test]
+fn a_client_that_does_not_cross_is_sent_away_and_its_avatar_crosses() {
+    let mut mesh = mesh(2);
+    let (player, id) = join(&mut mesh, 0, 1, "100 250");
+    let address = mesh.player(player).address();
+    mesh.network().sever(address, "198.18.1.2:40000".parse().unwrap(), true);
+    send(&mut mesh, player, Message::Teleport(Vec3::int(100, 400, 0)));
+    until(&mut mesh, 15_000, "the avatar crosses", |mesh| node_of(mesh, id) == Some(1));
+    mesh.run_for(ms(100));
+    let status = mesh.player(player).client.status();
+    assert!(
+        matches!(&status, Status::Ended(Ended::Farewell { text, .. }) if text.contains("did not follow")),
+        "{status:?}"
+    );
+}
+
+#[test]
+fn an_effect_crosses_a_border_within_three_ticks_of_one_that_does_not() {
+    let mut mesh = mesh(2);
+    let places = [(0, "100 240"), (0, "110 240"), (1, "100 270")];
+    let players: Vec<_> =
+        (1..).zip(places).map(|(id, (node, place))| join(&mut mesh, node, id, place)).collect();
+    mesh.run_for(ms(500));
+    let [near, far] = [1, 2].map(|other| players[other].1);
+    [near, far].into_iter().for_each(|target| send(&mut mesh, 0, Message::Change(target, Effect::Wound)));
+    let [near, far] = [near, far].map(|target| {
+        let began = mesh.now();
+        while body(&mesh, target).wounds == 0 && mesh.now() < began + ms(1_000) {
+            mesh.run_for(ms(1));
+        }
+        mesh.now()
+    });
+    println!("it lands {:?} later", far - near);
+    assert!(far - near <= ms(51), "{:?}", far - near);
+}

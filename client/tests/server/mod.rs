@@ -41,7 +41,9 @@ impl<G: Game> Server<G> {
     /// Takes the worker's reports. Without that it stops after four seconds.
     pub fn poll(&mut self) {
         while let Some(reports) = self.monitor.poll() {
+            let tick = reports[0].tick;
             self.counters = reports[0].totals.counters;
+            self.monitor.progress().publish(tick, tick, false);
         }
     }
 }

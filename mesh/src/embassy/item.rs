@@ -1,5 +1,6 @@
 //! What one node sends another. A message is a list of items, each behind a tag of three bits, and ends with a zero.
 
+use tickmesh_shard_workers::abroad::{Finding, Seek};
 use tickmesh_sim::engine::{Content, Envelope, Speech, Traveller};
 use tickmesh_sim::{Audience, Data, EntityId, Game, Group, Tick};
 use tickmesh_wire::bits::{BitReader, BitSink, Malformed};
@@ -34,8 +35,14 @@ pub struct Arrival<E> {
 }
 
 /// An effect in search of its addressee.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Letter<F> {
+    /// Names it on every node.
+    pub id: EntityId,
+    /// One more on each node that takes it.
+    pub generation: u64,
+    /// The tick in which it left its first node's world, or zero if a crash has lost that.
+    pub born: Tick,
     pub envelope: Envelope<F>,
     /// Whether it has found no target, and is going back to its source.
     pub returned: bool,
@@ -43,6 +50,63 @@ pub struct Letter<F> {
     pub followed: Option<u64>,
     /// The nodes that have been searched.
     pub visited: Vec<u64>,
+    /// The cluster map's epoch, if all of those had the same, and no failed node to restore.
+    pub epoch: Option<u64>,
+}
+
+impl<F: Data> Letter<F> {
+    /// One whose search has yet to begin.
+    pub fn new(id: EntityId, generation: u64, envelope: Envelope<F>) -> Self {
+        let (born, followed, visited, epoch) = Default::default();
+        Self { id, generation, born, envelope, returned: false, followed, visited, epoch }
+    }
+
+    fn write(&self, out: &mut impl BitSink) {
+        [self.id.0, self.generation, self.born.0].pack(out);
+        self.envelope.pack(out);
+        self.returned.pack(out);
+        self.followed.pack(out);
+        self.visited.pack(out);
+        self.epoch.pack(out);
+    }
+
+    fn read(input: &mut BitReader) -> Result<Self, Malformed> {
+        let [id, generation, born] = Data::unpack(input)?;
+        Ok(Self {
+            id: EntityId(id),
+            generation,
+            born: Tick(born),
+            envelope: Envelope::unpack(input)?,
+            returned: Data::unpack(input)?,
+            followed: Data::unpack(input)?,
+            visited: Data::unpack(input)?,
+            epoch: Data::unpack(input)?,
+        })
+    }
+}
+
+/// What a node keeps until the node that it was sent to has it on its disk.
+pub enum Transfer<G: Game> {
+    Entity(Traveller<G::Entity>),
+    Effect(Letter<G::Effect>),
+}
+
+impl<G: Game> Transfer<G> {
+    /// Its id and generation.
+    pub fn claim(&self) -> Claim {
+        let (&Self::Entity(Traveller { id, generation, .. }) | &Self::Effect(Letter { id, generation, .. })) =
+            self;
+        Claim { id, generation }
+    }
+}
+
+impl<G: Game> Clone for Transfer<G> {
+    fn clone(&self) -> Self {
+        match self {
+            Self::Entity(traveller) => Self::Entity(traveller.clone()),
+            Self::Effect(letter) => Self::Effect(letter.clone()),
+        }
+    }
 }
 
 /// The end of a node's tick.
@@ -51,8 +115,10 @@ pub struct Beat {
     pub tick: Tick,
     /// The tick of the last beat that the sender has had from the receiver.
     pub echo: Tick,
-    /// How many of the receiver's entities the sender has on its disk.
+    /// How many of the receiver's entities and effects the sender has on its disk.
     pub confirmed: u64,
+    /// The sender holds no remote effect from before this tick.
+    pub oldest_effect: Tick,
     /// The serial of the sender's last speech.
     pub spoken: u64,
     pub avatars: u32,
@@ -64,16 +130,16 @@ pub struct Beat {
     pub knows_vacant: bool,
 }
 
-/// What does the receiver know of entities that the dead node `estate` may have saved?
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Data)]
+/// What does the receiver know of entities and effects that the `failed` nodes may have saved?
+#[derive(Clone, Debug, PartialEq, Eq, Data)]
 pub struct Question {
     pub serial: u64,
-    pub estate: u64,
+    pub failed: Vec<u64>,
     /// The receiver answers once its charter is this new.
     pub epoch: u64,
 }
 
-/// The highest generation that a node knows an entity to have reached.
+/// The highest generation that a node knows an entity or an effect to have reached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Data)]
 pub struct Claim {
     pub id: EntityId,
@@ -83,9 +149,20 @@ pub struct Claim {
 #[derive(Clone, Debug, PartialEq, Eq, Data)]
 pub enum Note {
     Beat(Beat),
-    /// Has the receiver an avatar of this client, which may have come by lifeboat?
-    Seek(u64, bool),
-    Sought(u64, bool),
+    /// Begins a message with what the last tick had held back for the disk. It belongs to that tick.
+    Supplement,
+    /// What does the receiver know of this client? The answer repeats the serial.
+    Seek {
+        serial: u64,
+        seek: Seek,
+    },
+    /// With the sender's epoch, unless it knows of a failed node that is yet to be restored.
+    Sought {
+        serial: u64,
+        client_id: u64,
+        finding: Finding,
+        epoch: Option<u64>,
+    },
     Inquest(Question),
     /// A part of the answer to the question of this serial, and whether it is the last.
     Claims(u64, Vec<Claim>, bool),
@@ -98,8 +175,8 @@ pub enum Item<G: Game> {
     Letter(Letter<G::Effect>),
     /// With its serial.
     Speech(u64, Speech<G>),
-    /// For the question of this serial: an entity that was sent to the dead node, which never confirmed it.
-    Orphan(u64, Traveller<G::Entity>),
+    /// For the question of this serial: what was sent to a failed node, which never confirmed it.
+    Orphan(u64, Transfer<G>),
     Note(Note),
 }
 
@@ -117,22 +194,24 @@ impl<G: Game> Item<G> {
                 last_input.pack(out);
                 heard.pack(out);
             }
-            Self::Letter(Letter { envelope, returned, followed, visited }) => {
+            Self::Letter(letter) => {
                 out.put(3, TAG_BITS);
-                envelope.pack(out);
-                returned.pack(out);
-                followed.pack(out);
-                visited.pack(out);
+                letter.write(out);
             }
             Self::Speech(serial, speech) => {
                 out.put(4, TAG_BITS);
                 serial.pack(out);
                 write_speech(speech, out);
             }
-            Self::Orphan(serial, traveller) => {
+            Self::Orphan(serial, Transfer::Entity(traveller)) => {
                 out.put(5, TAG_BITS);
                 serial.pack(out);
                 traveller.pack(out);
+            }
+            Self::Orphan(serial, Transfer::Effect(letter)) => {
+                out.put(7, TAG_BITS);
+                serial.pack(out);
+                letter.write(out);
             }
             Self::Note(note) => {
                 out.put(6, TAG_BITS);
@@ -151,16 +230,11 @@ impl<G: Game> Item<G> {
                 last_input: Data::unpack(input)?,
                 heard: Data::unpack(input)?,
             }),
-            3 => Self::Letter(Letter {
-                envelope: Envelope::unpack(input)?,
-                returned: Data::unpack(input)?,
-                followed: Data::unpack(input)?,
-                visited: Data::unpack(input)?,
-            }),
+            3 => Self::Letter(Letter::read(input)?),
             4 => Self::Speech(Data::unpack(input)?, read_speech(input)?),
-            5 => Self::Orphan(Data::unpack(input)?, Traveller::unpack(input)?),
+            5 => Self::Orphan(Data::unpack(input)?, Transfer::Entity(Traveller::unpack(input)?)),
             6 => Self::Note(Data::unpack(input)?),
-            _ => return Err(Malformed),
+            _ => Self::Orphan(Data::unpack(input)?, Transfer::Effect(Letter::read(input)?)),
         }))
     }
 }

@@ -4,12 +4,11 @@ use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use tickmesh_sim::engine::Traveller;
 use tickmesh_sim::{Game, Tick};
 use tickmesh_wire::bits::{BitBuffer, BitSink};
 
 use super::ghosts::Ghost;
-use super::item::{Beat, GhostNews, Item, Note, TAG_BITS};
+use super::item::{Arrival, Beat, GhostNews, Item, Letter, Note, TAG_BITS, Transfer};
 use super::line::Line;
 use crate::NodeId;
 
@@ -32,15 +31,18 @@ pub struct Peer<G: Game> {
     /// By handle: our ghosts as it has them, and its ghosts as we have them.
     pub exported: BTreeMap<u32, Ghost<G::Entity>>,
     pub imported: BTreeMap<u32, Ghost<G::Entity>>,
-    /// The entities sent to it that it has not confirmed, each with when it left.
-    pub held: VecDeque<(Duration, Traveller<G::Entity>)>,
+    /// The entities and effects sent to it that it has not confirmed, each with when it left.
+    pub held: VecDeque<(Duration, Transfer<G>)>,
     /// How many it has confirmed.
     released: u64,
-    /// How many entities have come from it: in all, by each tick that is not on the disk, and by the last that is.
+    /// How many entities and effects have come from it: in all, by each tick that is not on the disk, and by the last that is.
     arrivals: u64,
     undurable: VecDeque<(Tick, u64)>,
     durable: u64,
     message: BitBuffer,
+    is_supplement: bool,
+    /// A message from it that has been taken from the stream, and belongs to a later tick. Else it is empty.
+    pub unread: Vec<u8>,
     /// The tick in which it was last sent something that must not be lost.
     owed: Tick,
     is_owed: bool,
@@ -64,6 +66,8 @@ impl<G: Game> Peer<G> {
             undurable: VecDeque::new(),
             durable: 0,
             message: BitBuffer::with_capacity(2 * MESSAGE_BYTES),
+            is_supplement: false,
+            unread: Vec::new(),
             owed: Tick::default(),
             is_owed: false,
             next_probe: Duration::ZERO,
@@ -74,6 +78,37 @@ impl<G: Game> Peer<G> {
     pub fn send(&mut self, item: &Item<G>) {
         self.is_owed = true;
         self.begin(item);
+    }
+
+    /// Sends what a drain need not wait for: the asker asks again once this node has gone.
+    pub fn answer(&mut self, item: &Item<G>) {
+        self.begin(item);
+    }
+
+    /// Between ticks, has what is sent from now until [`Peer::end_supplement`] count as part of the last tick.
+    pub fn begin_supplement(&mut self) {
+        self.is_supplement = self.message.bits() == 0;
+        if self.is_supplement {
+            self.begin(&Item::Note(Note::Supplement));
+        }
+    }
+
+    pub fn end_supplement(&mut self) {
+        if self.is_owed {
+            self.flush();
+        } else if std::mem::take(&mut self.is_supplement) {
+            self.message.clear();
+        }
+    }
+
+    pub fn send_entity(&mut self, now: Duration, arrival: Arrival<G::Entity>) {
+        self.held.push_back((now, Transfer::Entity(arrival.traveller.clone())));
+        self.send(&Item::Arrival(arrival));
+    }
+
+    pub fn send_letter(&mut self, now: Duration, letter: Letter<G::Effect>) {
+        self.held.push_back((now, Transfer::Effect(letter.clone())));
+        self.send(&Item::Letter(letter));
     }
 
     /// Starts an item about a ghost, and returns where its state goes.
@@ -124,7 +159,7 @@ impl<G: Game> Peer<G> {
         self.undurable.push_back((tick, self.arrivals));
     }
 
-    /// How many of its entities are in a log that is on the disk up to `durable`.
+    /// How many of its entities and effects are in a log that is on the disk up to `durable`.
     pub fn durable_arrivals(&mut self, durable: Tick) -> u64 {
         while let Some((_, count)) = self.undurable.pop_front_if(|(tick, _)| *tick <= durable) {
             self.durable = count;
@@ -132,18 +167,18 @@ impl<G: Game> Peer<G> {
         self.durable
     }
 
-    pub fn pop_confirmed(&mut self) -> Option<Traveller<G::Entity>> {
-        let (_, traveller) = self.held.pop_front_if(|_| self.released < self.beat.confirmed)?;
+    pub fn pop_confirmed(&mut self) -> Option<Transfer<G>> {
+        let (_, transfer) = self.held.pop_front_if(|_| self.released < self.beat.confirmed)?;
         self.released += 1;
-        Some(traveller)
+        Some(transfer)
     }
 
     pub fn has_held_long(&self, now: Duration) -> bool {
         self.held.front().is_some_and(|(since, _)| now >= *since + DOUBT)
     }
 
-    pub fn into_unconfirmed(self) -> Vec<Traveller<G::Entity>> {
-        self.held.into_iter().map(|(_, traveller)| traveller).collect()
+    pub fn into_unconfirmed(self) -> Vec<Transfer<G>> {
+        self.held.into_iter().map(|(_, transfer)| transfer).collect()
     }
 }
 

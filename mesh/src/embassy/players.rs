@@ -1,11 +1,11 @@
 //! Whose avatars are here, and finding the avatar of a client that has connected to another node than its own.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use tickmesh_shard_workers::abroad::{Decree, Order, Summons};
-use tickmesh_sim::engine::{IdMap, Owner};
-use tickmesh_sim::{EntityId, Game};
+use tickmesh_shard_workers::abroad::{Decree, Finding, Order, Seek, Summons};
+use tickmesh_sim::engine::{IdMap, Owner, SpentToken};
+use tickmesh_sim::{EntityId, Game, Tick};
 
 use super::Embassy;
 use super::item::{Item, Note};
@@ -16,9 +16,17 @@ use crate::NodeId;
 /// different times, and must not miss one that moves meanwhile.
 const AFTERGLOW: Duration = Duration::from_secs(1);
 
+/// A client that has been cleared to join counts as known for this many ticks, in which its avatar appears.
+const RESERVED_TICKS: u64 = 8;
+
 struct Search {
+    serial: u64,
+    is_join: bool,
+    began: Duration,
     awaited: Vec<NodeId>,
-    is_known: bool,
+    finding: Finding,
+    /// The cluster map's epoch, if every answer had the same, and no failed node to restore.
+    epoch: Option<u64>,
 }
 
 #[derive(Default)]
@@ -29,6 +37,14 @@ pub struct Players {
     avatars: BTreeMap<u64, EntityId>,
     released: VecDeque<(Duration, Owner)>,
     searches: BTreeMap<u64, Search>,
+    serial: u64,
+    /// By client: the tick in which it was cleared to join.
+    reserved: BTreeMap<u64, Tick>,
+    /// By client: the tick in which its avatar left, until that tick's outbox is stored.
+    unsaved: BTreeMap<u64, Tick>,
+    /// The fingerprints of the tokens that have been spent here, and the same by expiry.
+    spent: BTreeSet<u64>,
+    by_expiry: BTreeSet<(u64, u64)>,
 }
 
 impl Players {
@@ -41,9 +57,31 @@ impl Players {
         self.avatars.insert(client_id, avatar);
     }
 
-    pub fn remove(&mut self, avatar: EntityId) {
+    /// An entity has despawned in `tick`.
+    pub fn remove(&mut self, avatar: EntityId, tick: Tick) {
         if let Some(client_id) = self.clients.remove(&avatar) {
             self.unlist(Owner { client_id, avatar });
+            self.await_saves(client_id, tick);
+        }
+    }
+
+    /// Keeps the client from joining on any node until the outbox of `tick` is stored.
+    pub fn await_saves(&mut self, client_id: u64, tick: Tick) {
+        self.unsaved.insert(client_id, tick);
+    }
+
+    pub fn spend(&mut self, SpentToken { fingerprint, expires }: SpentToken) {
+        self.spent.insert(fingerprint);
+        self.by_expiry.insert((expires, fingerprint));
+    }
+
+    /// Forgets the reservations, saves and tokens that are past, in `tick` and at the Unix time `unix_s`.
+    pub fn expire(&mut self, tick: Tick, stored: Tick, unix_s: u64) {
+        self.reserved.retain(|_, cleared| tick.since(*cleared) < RESERVED_TICKS);
+        self.unsaved.retain(|_, left| *left > stored);
+        while let Some(&(_, fingerprint)) = self.by_expiry.first().filter(|(expires, _)| *expires <= unix_s) {
+            self.by_expiry.pop_first();
+            self.spent.remove(&fingerprint);
         }
     }
 
@@ -77,46 +115,84 @@ impl Players {
 }
 
 impl<G: Game> Embassy<G> {
-    /// Has the client's avatar sent `to` a node, if it is here. Returns whether it is known here.
-    fn summon(&mut self, client_id: u64, to: NodeId, is_return: bool) -> bool {
-        let Some(&avatar) = self.players.avatars.get(&client_id) else { return false };
-        if self.players.clients.contains_key(&avatar) {
-            self.orders.push(Order::Decree(Decree::Summons(Summons { avatar, to, is_return })));
+    /// Says what this node knows of the client, and has its avatar sent `to` the asking node if it is here.
+    fn look_up(&mut self, Seek { client_id, token }: Seek, to: NodeId) -> Finding {
+        let players = &self.players;
+        if token.is_some_and(|token| players.spent.contains(&token)) {
+            return Finding::TokenSpent;
         }
-        true
+        let avatar = players.avatars.get(&client_id).copied();
+        if let Some(avatar) = avatar.filter(|avatar| players.clients.contains_key(avatar)) {
+            self.orders.push(Order::Decree(Decree::Summons(Summons {
+                avatar,
+                to,
+                is_return: token.is_none(),
+            })));
+        }
+        let is_known = avatar.is_some()
+            || players.reserved.contains_key(&client_id)
+            || players.unsaved.contains_key(&client_id);
+        if is_known { Finding::Known } else { Finding::Nothing }
     }
 
-    pub(super) fn seek(&mut self, client_id: u64, is_return: bool) {
-        if self.players.searches.contains_key(&client_id) {
+    pub(super) fn seek(&mut self, seek: Seek) {
+        if self.players.searches.contains_key(&seek.client_id) {
             return;
         }
-        let is_known = self.summon(client_id, self.me, is_return);
+        self.players.serial += 1;
+        let (serial, finding, epoch) =
+            (self.players.serial, self.look_up(seek, self.me), self.steady_epoch());
         let ask = |peer: &mut super::Peer<G>| {
-            peer.send(&Item::Note(Note::Seek(client_id, is_return)));
+            peer.send(&Item::Note(Note::Seek { serial, seek }));
             peer.id
         };
-        self.players
-            .searches
-            .insert(client_id, Search { awaited: self.peers.tenants().map(ask).collect(), is_known });
-        self.take_answer(self.me, client_id, is_known);
+        // A node that has been drained still knows its spent tokens and its unstored saves.
+        let awaited = self.peers.iter_mut().map(ask).collect();
+        let search =
+            Search { serial, is_join: seek.token.is_some(), began: self.now, awaited, finding, epoch };
+        self.players.searches.insert(seek.client_id, search);
+        self.take_answer(self.me, serial, seek.client_id, finding, epoch);
     }
 
-    pub(super) fn answer_seek(&mut self, asker: NodeId, client_id: u64, is_return: bool) {
-        let answer = Item::Note(Note::Sought(client_id, self.summon(client_id, asker, is_return)));
-        self.peers.find_mut(asker).into_iter().for_each(|peer| peer.send(&answer));
-    }
-
-    pub(super) fn take_answer(&mut self, from: NodeId, client_id: u64, is_known: bool) {
-        let has_estates = self.has_estates();
-        let Some(search) = self.players.searches.get_mut(&client_id) else { return };
-        search.awaited.retain(|&node| node != from);
-        search.is_known |= is_known;
-        if search.awaited.is_empty() {
-            // An avatar that no living node has may yet be restored.
-            if search.is_known || !has_estates {
-                self.orders.push(Order::Found(client_id, search.is_known));
-            }
-            self.players.searches.remove(&client_id);
+    pub(super) fn answer_seek(&mut self, asker: NodeId, serial: u64, seek: Seek) {
+        let (mut finding, client_id) = (self.look_up(seek, asker), seek.client_id);
+        // If the client is joining on both nodes at once, the node with the lower id has it.
+        if let Some(own) =
+            self.players.searches.get_mut(&client_id).filter(|it| it.is_join && seek.token.is_some())
+        {
+            let loser = if self.me < asker { &mut finding } else { &mut own.finding };
+            *loser = Finding::Known.max(*loser);
         }
+        let answer = Item::Note(Note::Sought { serial, client_id, finding, epoch: self.steady_epoch() });
+        self.peers.find_mut(asker).into_iter().for_each(|peer| peer.answer(&answer));
+    }
+
+    pub(super) fn take_answer(
+        &mut self,
+        from: NodeId,
+        serial: u64,
+        client_id: u64,
+        finding: Finding,
+        epoch: Option<u64>,
+    ) {
+        let own_epoch = self.steady_epoch();
+        let Some(search) = self.players.searches.get_mut(&client_id).filter(|it| it.serial == serial) else {
+            return;
+        };
+        search.awaited.retain(|&node| node != from);
+        search.finding = finding.max(search.finding);
+        search.epoch = search.epoch.filter(|&it| Some(it) == epoch && Some(it) == own_epoch);
+        if !search.awaited.is_empty() {
+            return;
+        }
+        // No avatar was found, but a restore, a new node or a slow answer may have hidden it. The session asks again.
+        let is_whole = search.epoch.is_some() && self.now < search.began + AFTERGLOW;
+        if search.finding != Finding::Nothing || is_whole {
+            self.orders.push(Order::Found(client_id, search.finding));
+            if search.is_join && search.finding == Finding::Nothing {
+                self.players.reserved.insert(client_id, self.tick);
+            }
+        }
+        self.players.searches.remove(&client_id);
     }
 }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use tickmesh_sim::EntityId;
-use tickmesh_sim::engine::IdMap;
+use tickmesh_sim::engine::{IdMap, PendingChange, PendingKey};
 
 use super::item::Claim;
 use crate::NodeId;
@@ -16,7 +16,7 @@ const MEMORY: Duration = Duration::from_secs(60);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Place {
     Here,
-    /// It despawned here.
+    /// An entity that has despawned, or an effect that has been here.
     Ended,
     /// It was sent to that node, which has yet to confirm it.
     Sending(NodeId),
@@ -59,12 +59,6 @@ impl Whereabouts {
         }
     }
 
-    pub fn end(&mut self, id: EntityId) {
-        if let Some(trace) = self.get(id).filter(|trace| trace.place == Place::Here) {
-            self.note(id, trace.generation, Place::Ended);
-        }
-    }
-
     /// Notes that the entity is safe with the node that it was sent to, unless there has been news of it since.
     /// Returns whether it did.
     pub fn confirm(&mut self, id: EntityId, generation: u64) -> bool {
@@ -77,11 +71,16 @@ impl Whereabouts {
         false
     }
 
-    pub fn age(&mut self, passed: Duration) {
+    /// Forgets what is old, and adds the removal of its tombstone to `changes`.
+    pub fn age(&mut self, passed: Duration, changes: &mut Vec<PendingChange>) {
         self.clock += passed;
         while let Some((noted, id)) = self.recent.pop_front_if(|(noted, _)| *noted + MEMORY <= self.clock) {
             match self.get(id).filter(|trace| trace.noted == noted) {
-                Some(Trace { place: Place::Ended | Place::Sent(_), .. }) => _ = self.traces.remove(&id),
+                Some(Trace { place: place @ (Place::Ended | Place::Sent(_)), .. }) => {
+                    self.traces.remove(&id);
+                    changes
+                        .extend((place == Place::Ended).then_some(PendingChange::Remove(PendingKey::Id(id))));
+                }
                 Some(Trace { place: place @ Place::Sending(_), generation, .. }) => {
                     self.note(id, generation, place)
                 }

@@ -4,14 +4,16 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
-use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use tickmesh_sim::engine::{Genesis, Owner, Schema};
+use tickmesh_sim::engine::{Genesis, Owner, PendingChange, PendingTable, Schema};
 use tickmesh_sim::{Game, Tick};
 
 use super::{Segment, Sidecar, StateDirectory};
+use crate::fields::put_run;
+use crate::frame::Kind;
 use crate::writer::{QUEUE_BYTES, Synced, Writer};
 use crate::{Checkpoint, Error, Header, TickEntry};
 
@@ -19,18 +21,25 @@ use crate::{Checkpoint, Error, Header, TickEntry};
 const FLUSH_INTERVAL: Duration = Duration::from_millis(250);
 
 /// The world at the end of a tick, for a segment to start from.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Snapshot {
     tick: Tick,
     hash: u64,
     body: Vec<u8>,
     owners: Vec<Owner>,
+    pending: Vec<u8>,
 }
 
 impl Snapshot {
     /// From the world hash, each worker's part, and whose the avatars are.
     pub fn new<'a>(tick: Tick, hash: u64, parts: impl Iterator<Item = &'a [u8]>, owners: Vec<Owner>) -> Self {
-        Self { tick, hash, body: Checkpoint::encode(parts), owners }
+        Self { tick, hash, body: Checkpoint::encode(parts), owners, pending: Vec::new() }
+    }
+
+    /// With this pending table, in place of an empty one.
+    #[must_use]
+    pub fn with_pending(self, table: &PendingTable) -> Self {
+        Self { pending: table.pack(), ..self }
     }
 }
 
@@ -46,6 +55,10 @@ pub enum Notice {
 enum Job {
     Tick(Vec<u8>),
     Checkpoint(Snapshot),
+    /// Something waits for the ticks so far to be on the disk.
+    Sync,
+    /// Asks for an answer once all jobs before it are done.
+    Flush(Sender<()>),
     /// The queue was full, and ticks are missing here.
     Gap,
 }
@@ -55,7 +68,7 @@ impl Job {
         match self {
             Self::Tick(bytes) => bytes.len() + 64,
             Self::Checkpoint(_) => QUEUE_BYTES / 4,
-            Self::Gap => 0,
+            Self::Sync | Self::Flush(_) | Self::Gap => 0,
         }
     }
 }
@@ -65,6 +78,9 @@ struct Gauges {
     queued_bytes: AtomicUsize,
     unsaved_ticks: AtomicU64,
     durable: AtomicU64,
+    /// The tick of the newest checkpoint on the disk.
+    checkpoint: AtomicU64,
+    failed_checkpoints: AtomicU64,
 }
 
 /// Keeps a state directory current from a thread of its own, so that the disk never holds up the caller.
@@ -101,6 +117,7 @@ impl Journal {
                 hash: None,
                 owners: Vec::new(),
                 schema: Schema::of::<G>(),
+                pending: Vec::new(),
             },
             newest,
             writer: None,
@@ -113,10 +130,18 @@ impl Journal {
         Ok(Self { jobs, notices, gauges, is_skipping: false, thread })
     }
 
-    /// Saves the next tick: the world hash after it, and each worker's packed commands.
-    pub fn save_tick<'a>(&mut self, hash: u64, commands: impl Iterator<Item = &'a [u8]>) {
+    /// Saves the next tick: the world hash after it, each worker's packed commands, and its changes to the
+    /// pending table.
+    pub fn save_tick<'a>(
+        &mut self,
+        hash: u64,
+        commands: impl Iterator<Item = &'a [u8]>,
+        pending: &[PendingChange],
+    ) {
         if !self.is_skipping && self.queued_bytes() < QUEUE_BYTES {
-            return self.send(Job::Tick(TickEntry::encode(hash, commands)));
+            let mut entry = TickEntry::encode(hash, commands);
+            put_run(&mut entry, [&PendingChange::pack_all(pending)[..]]);
+            return self.send(Job::Tick(entry));
         }
         self.gauges.unsaved_ticks.fetch_add(1, Ordering::Relaxed);
         if !std::mem::replace(&mut self.is_skipping, true) {
@@ -135,6 +160,28 @@ impl Journal {
         has_room
     }
 
+    /// Has the ticks so far written now, without waiting for others to share their frame.
+    pub fn sync(&self) {
+        self.send(Job::Sync);
+    }
+
+    /// The tick of the newest checkpoint that is on the disk.
+    pub fn checkpoint(&self) -> Tick {
+        Tick(self.gauges.checkpoint.load(Ordering::Acquire))
+    }
+
+    /// How many checkpoints could not be written.
+    pub fn failed_checkpoints(&self) -> u64 {
+        self.gauges.failed_checkpoints.load(Ordering::Relaxed)
+    }
+
+    /// Waits until all so far has been written, or has failed. Returns false if that takes over `limit`.
+    pub fn flush(&self, limit: Duration) -> bool {
+        let (answer, answered) = channel();
+        self.send(Job::Flush(answer));
+        answered.recv_timeout(limit) != Err(RecvTimeoutError::Timeout)
+    }
+
     /// What the operator should be told, if anything.
     pub fn poll_notice(&self) -> Option<Notice> {
         self.notices.try_recv().ok()
@@ -142,7 +189,7 @@ impl Journal {
 
     /// The last tick that is on the disk.
     pub fn durable(&self) -> Tick {
-        Tick(self.gauges.durable.load(Ordering::Relaxed))
+        Tick(self.gauges.durable.load(Ordering::Acquire))
     }
 
     /// Ticks that came while the saving had stopped.
@@ -186,10 +233,11 @@ struct Scribe {
 impl Scribe {
     fn run(mut self, jobs: &Receiver<Job>) -> Result<(), String> {
         loop {
-            let next = self.writer.as_mut().map_or_else(|| Ok(jobs.recv().ok()), |it| it.next_job(jobs));
-            self.writer
-                .iter()
-                .for_each(|it| self.gauges.durable.store(it.last_written().0, Ordering::Relaxed));
+            let written = |tick: Tick| self.gauges.durable.store(tick.0, Ordering::Release);
+            let next = match &mut self.writer {
+                Some(writer) => writer.next_job(jobs, written),
+                None => Ok(jobs.recv().ok()),
+            };
             match next {
                 Ok(Some(job)) => self.work(job),
                 Ok(None) => break,
@@ -205,6 +253,17 @@ impl Scribe {
         match (job, &mut self.writer) {
             (Job::Tick(bytes), Some(writer)) => writer.add_tick(&bytes),
             (Job::Tick(_), None) => _ = self.gauges.unsaved_ticks.fetch_add(1, Ordering::Relaxed),
+            // A disk that is slower than the ticks then syncs several at once.
+            (Job::Sync, Some(writer)) => writer.hurry(),
+            (Job::Sync, None) => {}
+            (Job::Flush(answer), writer) => {
+                match writer.as_mut().map(Writer::flush) {
+                    Some(Ok(tick)) => self.gauges.durable.store(tick.0, Ordering::Release),
+                    Some(Err(error)) => self.stop(format!("cannot write: {error}")),
+                    None => {}
+                }
+                _ = answer.send(());
+            }
             (Job::Gap, _) => {
                 self.end_segment();
                 self.stop("the disk is too slow: the queue was full".into());
@@ -212,7 +271,10 @@ impl Scribe {
             (Job::Checkpoint(snapshot), _) => {
                 self.end_segment();
                 match self.begin_segment(Some(snapshot)) {
-                    Err(error) => self.stop(format!("cannot write a checkpoint: {error}")),
+                    Err(error) => {
+                        self.stop(format!("cannot write a checkpoint: {error}"));
+                        self.gauges.failed_checkpoints.fetch_add(1, Ordering::Relaxed);
+                    }
                     Ok(()) if self.failure.take().is_some() => self.tell(Notice::Resumed(self.sidecar.tick)),
                     Ok(()) => {}
                 }
@@ -236,6 +298,8 @@ impl Scribe {
         fs::rename(segment.draft(), &segment.recording)?;
         self.directory.sync()?;
         self.writer = Some(writer);
+        self.gauges.durable.store(self.sidecar.tick.0, Ordering::Release);
+        self.gauges.checkpoint.store(self.sidecar.tick.0, Ordering::Release);
         let before = self.newest.replace(segment.number);
         // A file that will not go is no reason to stop saving, and the next segment tries again.
         let _ = self.directory.prune([before, self.newest]);
@@ -243,7 +307,8 @@ impl Scribe {
     }
 
     fn draft(&mut self, segment: &Segment, snapshot: Option<Snapshot>) -> io::Result<Writer<Synced>> {
-        let checkpoint = snapshot.map(|Snapshot { tick, hash, body, owners }| {
+        let checkpoint = snapshot.map(|Snapshot { tick, hash, body, owners, pending }| {
+            self.sidecar.pending = pending;
             (self.sidecar.tick, self.sidecar.hash, self.sidecar.owners) = (tick, Some(hash), owners);
             body
         });
@@ -253,6 +318,7 @@ impl Scribe {
         self.header.genesis.tick = self.sidecar.tick;
         let file = Synced::new(File::create(segment.draft())?)?;
         let mut writer = Writer::start(file, &self.header, FLUSH_INTERVAL)?;
+        writer.ticks_kind = Kind::LoggedTicks;
         checkpoint.map_or(Ok(()), |body| writer.add_checkpoint(&body)).map(|()| writer)
     }
 

@@ -3,6 +3,7 @@
 
 use std::path::Path;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use tickmesh_sim::engine::{Owner, Schema, Shape};
 use tickmesh_sim::{EntityId, Tick};
@@ -21,11 +22,13 @@ pub struct Sidecar {
     pub owners: Vec<Owner>,
     /// The game's types, so that a later build can read the segment.
     pub schema: Schema,
+    /// The pending table then, packed.
+    pub pending: Vec<u8>,
 }
 
 impl Sidecar {
-    /// The version that this build writes and reads.
-    pub const VERSION: u64 = 1;
+    /// The version that this build writes. It also reads version 1, which has no pending table.
+    pub const VERSION: u64 = 2;
 
     /// Reads the sidecar at `path`.
     ///
@@ -38,7 +41,9 @@ impl Sidecar {
         let (head, body) = (parse(head), body.trim_ascii());
         match head["version"].as_u64() {
             None => Err(Error::BadSidecar("does not begin with its version")),
-            Some(version) if version != Self::VERSION => Err(Error::OtherSidecarVersion(version)),
+            Some(version) if !(1..=Self::VERSION).contains(&version) => {
+                Err(Error::OtherSidecarVersion(version))
+            }
             _ if head["crc32"] != crc32fast::hash(body) => Err(Error::BadSidecar("fails its checksum")),
             _ => {
                 Self::decode(&parse(body)).ok_or(Error::BadSidecar("lacks a field, or has one out of range"))
@@ -58,6 +63,7 @@ impl Sidecar {
             "input": shape(input),
             "effect": shape(effect),
             "message": shape(message),
+            "pending": BASE64_STANDARD.encode(&self.pending),
         });
         let body = body.to_string();
         format!("{}\n{body}\n", json!({"version": Self::VERSION, "crc32": crc32fast::hash(body.as_bytes())}))
@@ -77,6 +83,7 @@ impl Sidecar {
             tick: Tick(body["tick"].as_u64()?),
             hash: if body["world_hash"].is_null() { None } else { Some(hex(&body["world_hash"])?) },
             owners: body["owners"].as_array()?.iter().map(owner).collect::<Option<_>>()?,
+            pending: BASE64_STANDARD.decode(body["pending"].as_str().unwrap_or_default()).ok()?,
             schema: Schema {
                 entity: shape("entity")?,
                 input: shape("input")?,

@@ -49,6 +49,8 @@ pub struct Passport {
     pub early_inputs: Vec<u8>,
     /// The number of the last invitation, and while that is open its node and its end.
     pub invitation: (u8, Option<(NodeId, Duration)>),
+    /// The invitations that it has been sent since it last answered one, or its avatar was last in this node's range.
+    pub unanswered: u8,
     /// The node that last asked for its avatar, for another client.
     pub claimed_by: Option<NodeId>,
     /// The doors that its lifeboat lists, and when it needs a new one.
@@ -66,6 +68,7 @@ impl Passport {
             next_seek: Duration::ZERO,
             early_inputs: Vec::new(),
             invitation: (0, None),
+            unanswered: 0,
             claimed_by: None,
             lifeboat: (0, Duration::ZERO),
         })

@@ -1,11 +1,12 @@
 //! A worker's part in a mesh: the embassy's orders, and entities that go to and come from other nodes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tickmesh_pmd::{Packet, Port, Received};
 use tickmesh_sim::engine::{Action, Command, Owner, Role, Slot};
-use tickmesh_sim::{EntityId, Game, State};
+use tickmesh_sim::{EntityId, Game, State, Tick};
 use tickmesh_wire::{ClientIndex, FarewellReason};
 
 use super::Worker;
@@ -19,6 +20,8 @@ use crate::{Access, Clock};
 const DEPARTURES_PER_TICK: usize = 256;
 /// Ticks between looks at entities whose next node could not take them.
 const RETRY_TICKS: u64 = 15;
+/// The time between looks at the disk while something waits for it.
+const DISK_POLL: Duration = Duration::from_millis(2);
 /// A node that is behind the mesh's schedule runs faster by one part in this many.
 const HASTE: u32 = 50;
 /// A client that comes by lifeboat replaces only a session that has been silent for this long.
@@ -34,6 +37,11 @@ pub struct Border<G: Game> {
     pub index: ClientIndex,
     pub issuer: Issuer,
     is_founder: bool,
+    /// The durable tick, as the peer links last heard of it between ticks.
+    released: Tick,
+    /// As last decreed.
+    pub settled: Tick,
+    unstored: Arc<BTreeSet<EntityId>>,
     /// The ranges whose nodes can be sent entities.
     pub open: u64,
     /// The ticks until every entity's place is looked at, if that is needed.
@@ -71,6 +79,9 @@ impl<G: Game, P: Port> Worker<G, P> {
                 index,
                 issuer: Issuer::new(access, worker.me),
                 is_founder,
+                released: Tick(0),
+                settled: Tick(0),
+                unstored: Arc::default(),
                 open: 0,
                 review_in: None,
                 orders: Vec::new(),
@@ -138,7 +149,12 @@ impl<G: Game, P: Port> Worker<G, P> {
             (std::mem::take(&mut border.orders), std::mem::take(&mut border.decrees));
         decrees.drain(..).for_each(|decree| self.obey(&mut border, decree));
         if let Some(embassy) = &mut border.embassy {
-            embassy.instruct(self.watch.now, self.region.shard.tick() + 1, &mut orders);
+            embassy.instruct(
+                self.watch.now,
+                self.region.shard.tick() + 1,
+                &self.reporter.progress,
+                &mut orders,
+            );
         }
         orders.drain(..).for_each(|order| self.carry_out(&mut border, order));
         (border.orders, border.decrees) = (orders, decrees);
@@ -169,7 +185,7 @@ impl<G: Game, P: Port> Worker<G, P> {
                     self.exchange.stage(worker, Parcel::World(Transfer::Hearsay(copy)));
                 }
             }
-            Order::Found(client_id, is_known) => self.end_search(border, client_id, is_known),
+            Order::Found(client_id, finding) => self.end_search(border, client_id, finding),
             Order::Listen(address, true) => {
                 self.totals.counters.address_table_full +=
                     u64::from(self.addresses.insert(address, border.index.0).is_err())
@@ -186,6 +202,8 @@ impl<G: Game, P: Port> Worker<G, P> {
                 (border.open, border.review_in) = (open, Some(0));
                 self.region.announce_frontier(frontier);
             }
+            Decree::Settled(tick) => border.settled = tick,
+            Decree::Unstored(entities) => (border.unstored, border.review_in) = (entities, Some(0)),
             decree => border.decrees.push(decree),
         }
     }
@@ -206,7 +224,9 @@ impl<G: Game, P: Port> Worker<G, P> {
                 }
             }
             Decree::Summons(Summons { avatar, to, is_return }) => {
-                let Some(slot) = self.find_ours(avatar) else { return };
+                let Some(slot) = self.find_ours(avatar).filter(|_| self.may_depart(border, avatar)) else {
+                    return;
+                };
                 if let Some(session) = self.roster.at(slot).and_then(|index| self.roster.get_mut(index)) {
                     let is_silent = self.watch.now >= session.link.last_heard() + SILENCE;
                     // A late summons may be this very client's, from before it got the avatar. Only a client that
@@ -222,8 +242,15 @@ impl<G: Game, P: Port> Worker<G, P> {
                 }
                 self.depart(border, avatar, to, None);
             }
-            Decree::Frontier(..) => {}
+            Decree::Frontier(..) | Decree::Settled(_) | Decree::Unstored(_) => {}
         }
+    }
+
+    /// An avatar that is leaving the world does so here.
+    pub(super) fn may_depart(&self, border: &Border<G>, id: EntityId) -> bool {
+        !border.departing.contains_key(&id)
+            && !border.unstored.contains(&id)
+            && self.leavers.client_of(id).is_none()
     }
 
     pub(super) fn depart(
@@ -253,7 +280,7 @@ impl<G: Game, P: Port> Worker<G, P> {
             let record = store.record(slot);
             match (frontier.destination(record.state.position(), border.open), self.roster.at(slot)) {
                 (Ok(None), _) => {}
-                _ if border.departing.contains_key(&record.id) => {}
+                _ if !self.may_depart(border, record.id) => {}
                 (Ok(Some(node)), Some(index)) => self.invite(border, clock, index, node),
                 (Ok(Some(_)), None) if border.departing.len() >= DEPARTURES_PER_TICK => {
                     border.review_in = Some(0)
@@ -291,11 +318,24 @@ impl<G: Game, P: Port> Worker<G, P> {
         self.border = Some(border);
     }
 
+    /// Between ticks, sends what has waited for the disk. Returns when to look again, if something still waits.
+    pub(super) fn release_durable(&mut self) -> Option<Duration> {
+        let (border, durable) = (self.border.as_mut()?, self.reporter.progress.durable());
+        let embassy = border.embassy.as_mut().filter(|embassy| embassy.waits_for_disk())?;
+        if std::mem::replace(&mut border.released, durable) < durable {
+            embassy.release(self.watch.now, durable);
+            self.send_for_embassy();
+            self.port.flush(self.watch.now);
+        }
+        Some(self.watch.now + DISK_POLL)
+    }
+
     /// Once the shard is settled, lets the embassy end its tick.
     pub(super) fn conclude_border(&mut self) {
         let Some(embassy) = self.border.as_mut().and_then(|border| border.embassy.as_mut()) else { return };
         self.region.dispatches.drain(..).for_each(|dispatch| embassy.hear(self.watch.now, dispatch));
-        embassy.conclude(self.watch.now, &self.region.shard);
+        let report = self.report.as_mut().expect("a tick begins with a blank report");
+        report.wants_sync = embassy.conclude(&self.region.shard, &mut report.pending);
         self.send_for_embassy();
         self.port.flush(self.watch.now);
     }

@@ -2,7 +2,7 @@
 
 use tickmesh_pmd::Port;
 use tickmesh_sim::Game;
-use tickmesh_sim::engine::Owner;
+use tickmesh_sim::engine::{Owner, Pending, PendingTable};
 use tickmesh_wire::bits::Malformed;
 
 use super::Worker;
@@ -18,16 +18,29 @@ pub struct Draft {
 impl<G: Game, P: Port> Worker<G, P> {
     /// Starts from the world that any number of workers saved at the genesis tick. Every worker of the node must
     /// be given the same, before its first poll. The avatars wait for their `owners` for the
-    /// [`rejoin_grace`](crate::Settings::rejoin_grace), and each must be in the world.
+    /// [`rejoin_grace`](crate::Settings::rejoin_grace), and each must be in the world. The tokens in the `pending`
+    /// table stay spent, and its accounts wait for their saves.
     ///
     /// # Errors
     /// If the parts are not a checkpoint of this game and genesis.
-    pub fn restore(&mut self, parts: &[&[u8]], owners: &[Owner]) -> Result<(), Malformed> {
+    pub fn restore(
+        &mut self,
+        parts: &[&[u8]],
+        owners: &[Owner],
+        pending: &PendingTable,
+    ) -> Result<(), Malformed> {
         let genesis = &self.settings.genesis;
         self.region.restore(genesis.tick, parts)?;
         self.replicator.update(&self.region.shard);
         let grace = self.settings.rejoin_grace.unwrap_or_default() * genesis.setup.tick_hz.into();
         owners.iter().for_each(|&owner| self.unclaimed.insert(owner, genesis.tick + grace.as_secs()));
+        for row in pending.rows() {
+            match (row, &mut self.lobby) {
+                (&Pending::Account(client_id), _) => self.leavers.block(client_id, genesis.tick),
+                (Pending::Token(token), Some(lobby)) => _ = lobby.spent_before.insert(token.fingerprint),
+                _ => {}
+            }
+        }
         Ok(())
     }
 
@@ -37,7 +50,7 @@ impl<G: Game, P: Port> Worker<G, P> {
         report.checkpoint_estimate = settings.journal.map_or(0, |_| shard.estimate_saved_bytes());
         let ticks_run = shard.tick().since(settings.genesis.tick);
         let ticks_left = settings.journal.map_or(u64::MAX, |period| (period - ticks_run % period) % period);
-        let is_extra = self.verdict.checkpoint || (self.closing && settings.rejoin_grace.is_some());
+        let is_extra = self.verdict.checkpoint || (self.is_last_tick() && settings.rejoin_grace.is_some());
         let frames = settings.genesis.max_rewind_ticks() as usize + 1;
         if ticks_left >= frames as u64 && !is_extra {
             return;
@@ -74,7 +87,7 @@ impl<G: Game, P: Port> Worker<G, P> {
         owners.reserve(self.roster.seated());
         owners.extend(sessions.map(|it| Owner { client_id: it.client_id, avatar: it.intent.avatar }));
         let is_here = |owner: &Owner| self.region.shard.store().find_owned(owner.avatar).is_some();
-        owners.extend(self.unclaimed.owners().filter(is_here));
+        owners.extend(self.unclaimed.owners().chain(self.leavers.owners()).filter(is_here));
         if let Some(embassy) = self.border.as_ref().and_then(|border| border.embassy.as_ref()) {
             embassy.list_departed(owners);
         }

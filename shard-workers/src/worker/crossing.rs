@@ -13,14 +13,20 @@ use tickmesh_sim::{Game, State};
 use tickmesh_wire::{ClientIndex, Delivery, FarewellReason};
 
 use super::border::Border;
+use super::lobby::TOKEN_SPENT;
 use super::{Worker, transmit};
 use crate::Clock;
-use crate::abroad::{Dispatch, NodeId};
+use crate::abroad::{Dispatch, Finding, NodeId, Seek};
 use crate::session::{Passport, Purpose, Standing};
+
+/// What a client that comes back by failover token is told, if no node has its avatar.
+pub const AVATAR_GONE: &str = "the avatar is gone";
 
 /// How long an invitation stands before the next is sent, and how long its token lasts.
 const INVITATION: Duration = Duration::from_secs(6);
 const INVITATION_TOKEN: Duration = Duration::from_secs(20);
+/// The invitations that a client may leave unanswered. Its avatar then crosses without it.
+const MOST_UNANSWERED: u8 = 2;
 /// The time between a client's lifeboats, each of which lasts three times as long.
 const LIFEBOAT: Duration = Duration::from_secs(30);
 const SEEK_INTERVAL: Duration = Duration::from_millis(300);
@@ -56,11 +62,16 @@ impl<G: Game, P: Port> Worker<G, P> {
     }
 
     /// Takes the embassy's answer to a seek.
-    pub(super) fn end_search(&mut self, border: &mut Border<G>, client_id: u64, is_known: bool) {
+    pub(super) fn end_search(&mut self, border: &mut Border<G>, client_id: u64, finding: Finding) {
         let Some((index, passport)) = self.waiting(border, client_id) else { return };
-        passport.is_known = is_known;
-        if !is_known && passport.purpose != Purpose::Cross {
-            self.stop_waiting(index, true);
+        passport.is_known = finding != Finding::Nothing;
+        match (finding, passport.purpose) {
+            (Finding::Nothing, Purpose::Join | Purpose::Return) => self.stop_waiting(index, true),
+            (Finding::TokenSpent, Purpose::Join) => {
+                self.totals.counters.refused += 1;
+                self.end_session(index, Some((FarewellReason::Refused, TOKEN_SPENT)));
+            }
+            _ => {}
         }
     }
 
@@ -83,9 +94,9 @@ impl<G: Game, P: Port> Worker<G, P> {
                 return self.arriving.push(index);
             }
             (Purpose::Cross, ..) => "the avatar did not come",
-            (_, true, _) => "the player is on another node",
+            (_, true, _) => "the player is on another node, or is still being saved: try again",
             (Purpose::Join, ..) => "a node does not answer: try again",
-            _ => "the avatar is gone",
+            _ => AVATAR_GONE,
         };
         self.totals.counters.refused += 1;
         self.end_session(index, Some((FarewellReason::Refused, refusal)));
@@ -134,6 +145,18 @@ impl<G: Game, P: Port> Worker<G, P> {
         let Some(door) = frontier.door(node).filter(|_| session.playing && !open.is_some_and(stands)) else {
             return;
         };
+        let passport = session.passport.as_mut().expect("it was just made");
+        if passport.unanswered == MOST_UNANSWERED {
+            // An avatar that stayed would meet nobody, and would hold a drain up.
+            let avatar = session.intent.avatar;
+            self.totals.counters.kicks += 1;
+            self.close_session(
+                index,
+                Some((FarewellReason::Refused, "the client did not follow its avatar to the next node")),
+            );
+            return self.depart(border, avatar, node, None);
+        }
+        passport.unanswered += 1;
         let validity = (clock.unix_seconds(), INVITATION_TOKEN);
         let Some(token) = border.issuer.issue(session, Purpose::Cross, &[door], validity) else { return };
         let invitation = (number.wrapping_add(1), Some((node, self.watch.now + INVITATION)));
@@ -149,9 +172,15 @@ impl<G: Game, P: Port> Worker<G, P> {
             };
             let invitation = session.passport.as_mut().filter(|passport| passport.invitation.0 == number);
             let node = invitation.and_then(|passport| passport.invitation.1.take()).map(|(node, _)| node);
+            session
+                .passport
+                .iter_mut()
+                .filter(|_| node.is_some())
+                .for_each(|passport| passport.unanswered = 0);
             let avatar = session.intent.avatar;
-            match node.filter(|&node| self.region.frontier().is_some_and(|it| it.is_open(node, border.open)))
-            {
+            let is_open =
+                |&node: &NodeId| self.region.frontier().is_some_and(|it| it.is_open(node, border.open));
+            match node.filter(is_open).filter(|_| self.may_depart(border, avatar)) {
                 Some(node) => self.depart(border, avatar, node, Some(index)),
                 None => self.direct(index, &Direction::Stay(number)),
             }
@@ -208,8 +237,13 @@ impl<G: Game, P: Port> Worker<G, P> {
                     self.direct(index, &Direction::Lifeboat(token));
                 }
             }
-            if let Ok(Some(node)) = destination {
+            let avatar = self.region.shard.store().record(slot).id;
+            if let Ok(Some(node)) = destination
+                && self.may_depart(border, avatar)
+            {
                 self.invite(border, clock, index, node);
+            } else if let Some(passport) = self.roster.get_mut(index).and_then(|it| it.passport.as_mut()) {
+                passport.unanswered = 0;
             }
         }
     }
@@ -236,8 +270,8 @@ impl<G: Game, P: Port> Worker<G, P> {
             self.stop_waiting(index, false);
         } else if passport.purpose != Purpose::Cross && now >= passport.next_seek {
             passport.next_seek = now + SEEK_INTERVAL;
-            let is_return = passport.purpose == Purpose::Return;
-            self.dispatch(Dispatch::Seek(client_id, is_return));
+            let token = session.token.map(|token| token.fingerprint);
+            self.dispatch(Dispatch::Seek(Seek { client_id, token }));
         }
         true
     }

@@ -31,6 +31,8 @@ pub struct Mark {
     pub errands: u8,
     /// Whether this tick ends with a checkpoint that was asked for.
     pub checkpoint: bool,
+    /// Whether a node that is stopping needs another tick for avatars to leave.
+    pub has_leavers: bool,
     /// How far to put the schedule back.
     pub slip: Duration,
     /// How far to bring it forward.
@@ -54,6 +56,10 @@ pub enum Parcel<G: Game> {
     Unclaimed(Owner, Tick),
     /// This avatar waits no longer.
     Claimed(EntityId),
+    /// This avatar settles from that tick on, and then leaves.
+    Leaving(Owner, Tick),
+    /// This avatar has left in that tick.
+    Left(Owner, Tick),
     Decree(Decree<G>),
     Mark(Mark),
 }
@@ -158,12 +164,15 @@ impl<G: Game, P: Port> Worker<G, P> {
             (Parcel::Released(_) | Parcel::Moved(..), None) => unreachable!("these go to the first worker"),
             (Parcel::Unclaimed(owner, deadline), _) => self.unclaimed.insert(owner, deadline),
             (Parcel::Claimed(avatar), _) => _ = self.unclaimed.remove(avatar),
+            (Parcel::Leaving(owner, tick), _) => self.leavers.begin(owner, tick),
+            (Parcel::Left(owner, tick), _) => self.leavers.end(owner, tick),
             (Parcel::Decree(decree), _) => self.take_decree(decree),
             (Parcel::Mark(mark), _) => {
                 self.verdict = Mark {
                     stop: self.verdict.stop | mark.stop,
                     errands: self.verdict.errands | mark.errands,
                     checkpoint: self.verdict.checkpoint | mark.checkpoint,
+                    has_leavers: self.verdict.has_leavers | mark.has_leavers,
                     slip: self.verdict.slip.max(mark.slip),
                     haste: self.verdict.haste.max(mark.haste),
                 };

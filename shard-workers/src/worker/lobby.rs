@@ -1,6 +1,6 @@
 //! The first worker's other job: handshakes, client indices, the address table, and clients before their hello.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use crossbeam_channel::Receiver;
 use tickmesh_aoi::max_testimony_bytes;
 use tickmesh_pmd::{Flow, Packet, Port, Received};
 use tickmesh_rss::AddressTable;
-use tickmesh_sim::engine::schema_hash;
+use tickmesh_sim::engine::{SpentToken, schema_hash};
 use tickmesh_sim::{Data, Game, Join};
 use tickmesh_wire::{
     Admission, ClientIndex, FarewellReason, Gate, GateConfig, Hello, Incoming, Link, MAX_MESSAGE_BYTES,
@@ -23,12 +23,16 @@ use crate::{Access, Clock, Counters, Settings};
 /// Room for the gate's longest reply.
 const REPLY_BYTES: usize = 384;
 
+pub const TOKEN_SPENT: &str = "the token has been used before: ask the backend for a new one";
+
 /// A connected client that has not said hello.
 struct Guest {
     link: Link,
     flow: Flow,
     join: Box<Join>,
     admitted: Duration,
+    token: SpentToken,
+    is_of_first_key: bool,
 }
 
 pub struct Lobby {
@@ -36,6 +40,8 @@ pub struct Lobby {
     guests: BTreeMap<u32, Guest>,
     /// By client index: its address, and the one that it last moved from.
     listed: Vec<[Option<SocketAddr>; 2]>,
+    /// The fingerprints of the tokens that earlier runs on this state directory have spent.
+    pub spent_before: BTreeSet<u64>,
     schema_hash: Option<u64>,
     stop_requests: Receiver<()>,
     new_keys: Receiver<Vec<PrivateKey>>,
@@ -58,7 +64,15 @@ impl Lobby {
         };
         let gate = Gate::new(config, seed);
         let listed = vec![[None; 2]; gate.index_limit() as usize];
-        Self { gate, guests: BTreeMap::new(), listed, schema_hash: None, stop_requests, new_keys }
+        Self {
+            gate,
+            guests: BTreeMap::new(),
+            listed,
+            spent_before: BTreeSet::new(),
+            schema_hash: None,
+            stop_requests,
+            new_keys,
+        }
     }
 
     pub fn index_limit(&self) -> usize {
@@ -71,6 +85,24 @@ impl Lobby {
 
     pub fn has_guest(&self, index: ClientIndex) -> bool {
         self.guests.contains_key(&index.0)
+    }
+
+    /// Why the token of a guest does not let it play, if it does not. On a node of a mesh the first key is the
+    /// mesh's own, which seals the tokens for crossings and failover, and no others.
+    fn token_refusal(&self, index: ClientIndex, is_meshed: bool, cannot_save: bool) -> Option<&'static str> {
+        let guest = self.guests.get(&index.0)?;
+        let is_from_node = is_meshed && Purpose::of(&guest.join) != Purpose::Join;
+        if is_meshed && is_from_node != guest.is_of_first_key {
+            Some(
+                "the token is sealed with the wrong key: the backend's key is for joins, and the mesh's for its nodes",
+            )
+        } else if self.spent_before.contains(&guest.token.fingerprint) {
+            Some(TOKEN_SPENT)
+        } else if cannot_save && !is_from_node && self.gate.incumbent(index).is_none() {
+            Some("the server cannot save its world just now: try again later")
+        } else {
+            None
+        }
     }
 
     /// Frees the index and the addresses of a session that has ended.
@@ -176,7 +208,15 @@ impl<G: Game, P: Port> Worker<G, P> {
                     Some(length)
                 });
             }
-            Ok(Verdict::Admitted(Admission { mut link, client_index, client_id, user_data })) => {
+            Ok(Verdict::Admitted(Admission {
+                mut link,
+                client_index,
+                client_id,
+                user_data,
+                token_fingerprint,
+                token_expires,
+                is_of_first_key,
+            })) => {
                 self.addresses.set_owner(client_index.0, Some(self.me));
                 lobby.list(client_index, [Some(flow.remote), None], &self.addresses, counters);
                 // In a room, the one message that a client sends is its whole world.
@@ -194,7 +234,11 @@ impl<G: Game, P: Port> Worker<G, P> {
                 );
                 transmit::control(&mut self.port, now, &mut link, &flow);
                 let join = Box::new(Join { client_id, user_data });
-                lobby.guests.insert(client_index.0, Guest { link, flow, join, admitted: now });
+                let token = SpentToken { fingerprint: token_fingerprint, expires: token_expires };
+                lobby.guests.insert(
+                    client_index.0,
+                    Guest { link, flow, join, admitted: now, token, is_of_first_key },
+                );
             }
             Ok(Verdict::Abandoned) => counters.disconnects += 1,
             Err(reject) => self.totals.rejects.count(reject),
@@ -240,7 +284,10 @@ impl<G: Game, P: Port> Worker<G, P> {
                 ),
             ))
         } else {
-            None
+            let cannot_save = self.reporter.progress.cannot_save();
+            lobby
+                .token_refusal(index, self.border.is_some(), cannot_save)
+                .map(|text| (FarewellReason::Refused, text.to_owned()))
         };
         if let Some((reason, text)) = refusal {
             self.totals.counters.refused += 1;
@@ -253,8 +300,10 @@ impl<G: Game, P: Port> Worker<G, P> {
         {
             return self.totals.rejects.count(Reject::ClientConnected);
         }
-        let Some(Guest { link, flow, join, .. }) = lobby.guests.remove(&index.0) else { return };
-        let session = Session::new(link, flow, join, lobby.gate.confirm(index), hello, &self.settings);
+        let Some(Guest { link, flow, join, token, .. }) = lobby.guests.remove(&index.0) else { return };
+        let is_from_backend = self.border.is_none() || Purpose::of(&join) == Purpose::Join;
+        let mut session = Session::new(link, flow, join, lobby.gate.confirm(index), hello, &self.settings);
+        session.token = is_from_backend.then_some(token);
         if self.rooms.is_some() {
             return self.send_to_room(Box::new(session), hello.audit);
         }

@@ -2,7 +2,7 @@
 
 use tickmesh_pmd::Port;
 use tickmesh_sim::Game;
-use tickmesh_sim::engine::Slot;
+use tickmesh_sim::engine::{Slot, SpentToken};
 use tickmesh_wire::cache::prefetch;
 use tickmesh_wire::{ClientIndex, Delivery, FarewellReason};
 
@@ -34,6 +34,8 @@ pub struct Roster<G: Game> {
     overheard: Overheard,
     /// Overheard messages that links have taken, and the worker has yet to count.
     messages_passed: u64,
+    /// The tokens of the sessions that have got an avatar in this step.
+    pub spent_tokens: Vec<SpentToken>,
 }
 
 impl<G: Game> Roster<G> {
@@ -45,6 +47,7 @@ impl<G: Game> Roster<G> {
             end: 0,
             overheard: Overheard::new(capacity),
             messages_passed: 0,
+            spent_tokens: Vec::new(),
         }
     }
 
@@ -192,6 +195,7 @@ impl<G: Game> Roster<G> {
     pub fn seat(&mut self, index: ClientIndex, slot: Slot) {
         if let Some(mut session) = self.remove(index) {
             session.standing = Standing::Seated(slot);
+            self.spent_tokens.extend(session.token.take());
             self.insert(session);
         }
     }

@@ -2,12 +2,16 @@
 
 use tickmesh_aoi::{Downstream, Upstream};
 use tickmesh_pmd::Port;
-use tickmesh_sim::engine::{Action, Command, Content, Owner, Rewind, Shard, Slot};
+use tickmesh_sim::engine::{
+    Action, Command, Content, Owner, Pending, PendingChange, Rewind, Role, Shard, Slot,
+};
 use tickmesh_sim::{Audience, EntityId, Game, Tick};
 use tickmesh_wire::bits::BitBuffer;
 use tickmesh_wire::{ClientIndex, FarewellReason, Rates};
 
-use super::{Desync, Worker};
+use super::exchange::Parcel;
+use super::leavers::SETTLING_TICKS;
+use super::{Desync, Worker, transmit};
 use crate::abroad::Dispatch;
 use crate::session::{Session, Standing};
 use crate::{Clock, Counters, Settings};
@@ -47,13 +51,49 @@ impl<G: Game, P: Port> Worker<G, P> {
         self.claim_avatars();
         self.submit_commands();
         self.submit_border(clock);
+        self.submit_leaves();
         self.region.shard.step();
+        let tick = self.region.shard.tick();
+        self.leavers.note_effects(&self.region.shard.output().0.effects, tick);
         self.clear_border();
         self.seat_newcomers();
         self.kick_the_despawned();
-        if let Some(report) = &mut self.report {
-            report.outbox.append(&mut self.region.shard.output().0.outbox);
+        self.report_outgoing();
+    }
+
+    /// Reports the step's outbox items and spent tokens, so that they reach the log with its commands.
+    fn report_outgoing(&mut self) {
+        while let Some(token) = self.roster.spent_tokens.pop() {
+            self.change_pending(PendingChange::Put(Pending::Token(token)));
+            if self.border.is_some() {
+                self.dispatch(Dispatch::TokenSpent(token));
+            }
         }
+        for place in 0..self.border.as_ref().map_or(0, |_| self.region.shard.output().0.outbox.len()) {
+            let (source, _) = self.region.shard.output().0.outbox[place];
+            self.dispatch(Dispatch::Persisted(source));
+        }
+        let report = self.report.as_mut().expect("a tick begins with a blank report");
+        report.outbox.append(&mut self.region.shard.output().0.outbox);
+    }
+
+    fn change_pending(&mut self, change: PendingChange) {
+        self.report.as_mut().expect("a tick begins with a blank report").pending.push(change);
+    }
+
+    /// Has the avatars leave whose effects have settled.
+    fn submit_leaves(&mut self) {
+        let within_node = (self.region.shard.tick() + 1).back(SETTLING_TICKS);
+        let settled = self.border.as_ref().map_or(within_node, |border| border.settled.min(within_node));
+        for avatar in self.leavers.due(&self.region.shard, settled) {
+            self.submit(avatar, Action::Leave);
+        }
+    }
+
+    fn begin_leave(&mut self, owner: Owner) {
+        let tick = self.region.shard.tick() + 1;
+        self.leavers.begin(owner, tick);
+        self.tell_the_others(|| Parcel::Leaving(owner, tick));
     }
 
     /// Applies and logs one command, besides the sessions'.
@@ -64,6 +104,7 @@ impl<G: Game, P: Port> Worker<G, P> {
     }
 
     fn submit_commands(&mut self) {
+        self.leavers.unblock(self.reporter.progress.stored());
         let (settings, counters, tick) =
             (&*self.settings, &mut self.totals.counters, self.region.shard.tick());
         let log =
@@ -75,26 +116,27 @@ impl<G: Game, P: Port> Worker<G, P> {
             ready: &mut self.ready,
         };
         let avatars_stay = self.closing && settings.rejoin_grace.is_some_and(|grace| !grace.is_zero());
-        let mut staying = Vec::new();
+        let (mut staying, mut leaving) = (Vec::new(), Vec::new());
         for mut session in self.leaving.drain(..) {
             // What the client said last may have been acknowledged already, so the game must hear it.
             take_messages(&mut session, None, usize::MAX, &mut intake, settings, counters);
-            if avatars_stay && !session.has_left {
-                staying.push(Owner { client_id: session.client_id, avatar: session.intent.avatar });
-            } else {
-                intake.submit(session.intent.avatar, None, Action::Leave);
-            }
+            let owners = if avatars_stay && !session.has_left { &mut staying } else { &mut leaving };
+            owners.push(Owner { client_id: session.client_id, avatar: session.intent.avatar });
         }
         let deadline = if self.closing && !avatars_stay { Tick::NEVER } else { tick + 1 };
-        while let Some(avatar) = self.unclaimed.pop_due(deadline) {
-            if let Some(slot) = intake.shard.store().find_owned(avatar) {
+        for owner in self.unclaimed.due(deadline) {
+            if intake.shard.store().find_owned(owner.avatar).is_some() {
                 counters.avatars_abandoned += 1;
-                intake.submit(avatar, Some(slot), Action::Leave);
+                leaving.push(owner);
             }
         }
         for &index in &self.arriving {
             let Some(session) = self.roster.get_mut(index) else { continue };
-            if let Standing::Arriving { join, replaces: None } = &session.standing {
+            if let Standing::Arriving { join, replaces: None } = &session.standing
+                && tick >= session.joins_from
+                && !self.leavers.blocks(join.client_id)
+                && !self.closing
+            {
                 // A client is told its id, so the id must give away nothing of the world's seed.
                 let cause = [tick.0, join.client_id, index.0.into()].map(u64::to_le_bytes);
                 session.intent.avatar = EntityId(self.id_hasher.hash(cause.as_flattened()));
@@ -120,6 +162,10 @@ impl<G: Game, P: Port> Worker<G, P> {
             }
         });
         staying.into_iter().for_each(|owner| self.await_player(owner, Tick::NEVER));
+        for owner in leaving {
+            self.stop_awaiting(owner.avatar);
+            self.begin_leave(owner);
+        }
     }
 
     /// Gives each arriving session that replaces another the other's avatar, or sends it after it.
@@ -148,11 +194,12 @@ impl<G: Game, P: Port> Worker<G, P> {
                     self.send_session(owner, session);
                 }
                 (None, _) => {
-                    if let Some(Standing::Arriving { replaces, .. }) =
-                        self.roster.get_mut(index).map(|it| &mut it.standing)
-                    {
+                    let session = self.roster.get_mut(index).expect("it was just seen");
+                    if let Standing::Arriving { replaces, .. } = &mut session.standing {
                         *replaces = None;
                     }
+                    // The old session has ended. Within two exchanges, its worker says that its avatar is leaving.
+                    session.joins_from = self.region.shard.tick() + 2;
                 }
             }
             let is_done =
@@ -183,9 +230,11 @@ impl<G: Game, P: Port> Worker<G, P> {
         arriving.retain(|&index| {
             let Some(session) = self.roster.get(index) else { return false };
             let Standing::Arriving { replaces, .. } = session.standing else { return false };
-            // One that the embassy has cleared in this step joins in the next.
-            if replaces.is_some() || session.intent.avatar == EntityId::default() {
+            if replaces.is_some() {
                 return true;
+            }
+            if session.intent.avatar == EntityId::default() {
+                return self.keep_newcomer_waiting(index);
             }
             let ((output, store), avatar) = (self.region.shard.output(), session.intent.avatar);
             if let Some(slot) = store.find(avatar) {
@@ -207,6 +256,18 @@ impl<G: Game, P: Port> Worker<G, P> {
         self.region.shard.output().0.refusals.clear();
     }
 
+    /// Keeps a session alive whose account cannot join yet. Returns whether its client is still there.
+    fn keep_newcomer_waiting(&mut self, index: ClientIndex) -> bool {
+        let (session, now) = (self.roster.get_mut(index).expect("it was just seen"), self.watch.now);
+        transmit::control(&mut self.port, now, &mut session.link, &session.flow);
+        if !session.link.timed_out(now) {
+            return true;
+        }
+        self.totals.counters.timeouts += 1;
+        self.end_session(index, None);
+        false
+    }
+
     /// Counts the reliable messages of this step that were for the player of `avatar`, who is being removed.
     fn count_unheard(&mut self, avatar: EntityId) {
         for speech in
@@ -223,12 +284,24 @@ impl<G: Game, P: Port> Worker<G, P> {
     fn kick_the_despawned(&mut self) {
         for place in 0..self.region.shard.store().removed().len() {
             let store = self.region.shard.store();
-            self.stop_awaiting(store.record(store.removed()[place]).id);
-            if let Some(index) = self.roster.at(self.region.shard.store().removed()[place]) {
+            let (slot, tick) = (store.removed()[place], self.region.shard.tick());
+            let (avatar, session) = (store.record(slot).id, self.roster.at(slot));
+            if store.record(slot).role == Role::Thing {
+                continue;
+            }
+            let playing = session.and_then(|index| self.roster.get(index)).map(|it| it.client_id);
+            if let Some(client_id) =
+                playing.or(self.unclaimed.client_of(avatar)).or(self.leavers.client_of(avatar))
+            {
+                let owner = Owner { client_id, avatar };
+                self.stop_awaiting(avatar);
+                self.leavers.end(owner, tick);
+                self.tell_the_others(|| Parcel::Left(owner, tick));
+                self.change_pending(PendingChange::Put(Pending::Account(client_id)));
+            }
+            if let Some(index) = session {
                 self.totals.counters.kicks += 1;
-                self.count_unheard(
-                    self.region.shard.store().record(self.region.shard.store().removed()[place]).id,
-                );
+                self.count_unheard(avatar);
                 self.close_session(index, Some((FarewellReason::Refused, "the game removed this player")));
             }
         }

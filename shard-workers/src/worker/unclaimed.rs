@@ -36,10 +36,14 @@ impl Unclaimed {
         self.by_deadline.remove(&(deadline, avatar))
     }
 
-    /// Takes an avatar whose deadline is `tick` or earlier.
-    pub fn pop_due(&mut self, tick: Tick) -> Option<EntityId> {
-        let &(_, avatar) = self.by_deadline.first().filter(|(deadline, _)| *deadline <= tick)?;
-        self.remove(avatar).then_some(avatar)
+    /// The avatars whose deadline is `tick` or earlier.
+    pub fn due(&self, tick: Tick) -> impl Iterator<Item = Owner> {
+        let due = self.by_deadline.iter().take_while(move |(deadline, _)| *deadline <= tick);
+        due.map(|&(_, avatar)| Owner { client_id: self.by_avatar[&avatar].0, avatar })
+    }
+
+    pub fn client_of(&self, avatar: EntityId) -> Option<u64> {
+        self.by_avatar.get(&avatar).map(|&(client_id, _)| client_id)
     }
 
     pub fn owners(&self) -> impl Iterator<Item = Owner> {
@@ -69,7 +73,7 @@ impl<G: Game, P: Port> Worker<G, P> {
         }
     }
 
-    fn tell_the_others(&mut self, parcel: impl Fn() -> Parcel<G>) {
+    pub(super) fn tell_the_others(&mut self, parcel: impl Fn() -> Parcel<G>) {
         for worker in (0..self.exchange.workers()).filter(|&worker| worker != self.me) {
             self.exchange.stage(worker, parcel());
         }

@@ -165,6 +165,12 @@ impl<G: Game> Shard<G> {
         arrived.map(|(envelope, _)| envelope).chain(self.mailroom.returning.iter().filter(|_| self.lead))
     }
 
+    /// Whether the entity in `slot` gets an effect in the coming step, or takes one back.
+    pub fn has_effects_for(&self, slot: Slot) -> bool {
+        self.mailroom.deliveries.binary_search_by_key(&slot, |delivery| delivery.slot).is_ok()
+            || self.actions.iter().any(|(to, _, action)| *to == slot && matches!(action, Action::Deliver(..)))
+    }
+
     /// This shard's share of the world hash, once settled. The world's is the wrapping sum of all shares.
     pub fn hash(&self) -> u64 {
         self.entity_hash.wrapping_add(self.mail_hash)

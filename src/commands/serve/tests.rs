@@ -57,20 +57,23 @@ struct Flags {
 }
 
 #[test]
-fn a_panic_on_any_worker_ends_the_server_with_every_earlier_tick_recorded() {
+fn a_panic_on_any_worker_ends_the_server_with_the_fatal_tick_recorded_and_the_state_before_it() {
     let folder = tempfile::tempdir().unwrap();
     let (key, recording) = (folder.path().join("key"), folder.path().join("recording"));
     crate::keys::make_key(&key).unwrap();
     for (workers, place, owner) in [(1, 10, 0), (4, 10, 0), (4, 500, 3)] {
+        let state = folder.path().join(format!("state-{workers}-{place}"));
         let line = format!(
-            "serve --listen 127.0.0.1:0 --duration 60 --workers {workers} --players {place} --key-file {} --record {}",
+            "serve --listen 127.0.0.1:0 --duration 60 --workers {workers} --players {place} --key-file {} --record {} --state-dir {}",
             key.display(),
-            recording.display()
+            recording.display(),
+            state.display()
         );
         let failure = Flags::parse_from(line.split(' ')).serve.run::<Fuse>().unwrap_err();
         assert!(failure.to_string().starts_with(&format!("worker {owner} panicked")), "{failure}");
         let mut reader = Reader::open(&recording).unwrap();
         let ticks = reader.by_ref().filter(|entry| matches!(entry, Ok(Entry::Tick(_)))).count() as u64;
-        assert_eq!((ticks, reader.ending()), (FATAL_TICK - 1, Some(Ending::Whole)));
+        assert_eq!((ticks, reader.ending()), (FATAL_TICK, Some(Ending::Whole)));
+        assert_eq!(crate::read_state::<Fuse>(&state).unwrap().unwrap().tick().0, FATAL_TICK - 1);
     }
 }

@@ -5,25 +5,29 @@ use std::net::SocketAddr;
 use std::task::Poll;
 use std::time::Duration;
 
-use tickmesh_mesh::{Application, JoinError, NodeId, Steward, Vault};
+use tickmesh_mesh::{Application, JoinError, NodeId, SavedNode, Steward, Vault};
 use tickmesh_pmd::cpu;
 use tickmesh_pmd::sim::{Direction, SimPort};
-use tickmesh_shard_workers::{Activity, Node, Totals, Worker};
-use tickmesh_sim::Game;
-use tickmesh_sim::engine::{Record, Traveller};
+use tickmesh_shard_workers::{Access, Activity, Node, Totals, Worker};
+use tickmesh_sim::engine::{Owner, PendingTable, Record};
+use tickmesh_sim::{Game, Tick};
+use tickmesh_wire::PrivateKey;
 
 use super::Commons;
 use crate::ledger::Ledger;
-use crate::mesh::estate_of;
+use crate::simulation::database::Database;
 use crate::simulation::{UNIX_EPOCH, VirtualClock};
 
 /// How often a node's log reaches its disk, as a real one's does.
 const SYNC_PERIOD: Duration = Duration::from_millis(250);
+/// How long it takes if something waits for it.
+const SYNC_DELAY: Duration = Duration::from_millis(3);
+const MESH_KEY: [u8; 32] = [7; 32];
 const JOIN_PERIOD: Duration = Duration::from_millis(100);
 const RESTART_DELAY: Duration = Duration::from_secs(1);
 
 /// What each run of a node would leave if it died now.
-pub struct Disks<G: Game>(BTreeMap<NodeId, Vec<Traveller<G::Entity>>>);
+pub struct Disks<G: Game>(BTreeMap<NodeId, SavedNode<G>>);
 
 impl<G: Game> Default for Disks<G> {
     fn default() -> Self {
@@ -32,7 +36,7 @@ impl<G: Game> Default for Disks<G> {
 }
 
 impl<G: Game> Vault<G> for Disks<G> {
-    fn fetch(&mut self, node: NodeId) -> Poll<Result<Vec<Traveller<G::Entity>>, String>> {
+    fn fetch(&mut self, node: NodeId) -> Poll<Result<SavedNode<G>, String>> {
         Poll::Ready(Ok(self.0.get(&node).cloned().unwrap_or_default()))
     }
 
@@ -59,6 +63,9 @@ struct Run<G: Game> {
     ledger: Ledger<G>,
     steward: Steward<G>,
     next_sync: Duration,
+    last_run: Duration,
+    /// The last tick on its disk. The node learns of that a moment later, so a crash can come between.
+    written: Tick,
     /// If it is draining, how long it will then be down.
     down_after_drain: Option<Duration>,
 }
@@ -67,14 +74,15 @@ pub struct Machine<G: Game> {
     pub address: SocketAddr,
     pub paused_until: Duration,
     pub isolated_until: Duration,
+    pub writes_fail_until: Duration,
     next_start: Duration,
     run: Option<Run<G>>,
 }
 
 impl<G: Game> Machine<G> {
     pub fn new(address: SocketAddr) -> Self {
-        let (paused_until, isolated_until, next_start) = Default::default();
-        Self { address, paused_until, isolated_until, next_start, run: None }
+        let (paused_until, isolated_until, writes_fail_until, next_start) = Default::default();
+        Self { address, paused_until, isolated_until, writes_fail_until, next_start, run: None }
     }
 
     pub fn is_running(&self) -> bool {
@@ -99,6 +107,10 @@ impl<G: Game> Machine<G> {
     pub fn records(&self) -> impl Iterator<Item = &Record<G::Entity>> {
         let workers = self.run.iter().flat_map(|run| &run.workers);
         workers.flat_map(|worker| worker.shard().store().owned().map(|(_, record)| record))
+    }
+
+    pub fn list_owners(&self, owners: &mut Vec<Owner>) {
+        self.run.iter().flat_map(|run| &run.workers).for_each(|worker| worker.list_owners(owners));
     }
 
     pub fn account(&self) -> Option<Account> {
@@ -139,7 +151,8 @@ impl<G: Game> Machine<G> {
             (self.address, commons.settings.clone(), commons.crowd.rules.clone());
         let application =
             Application { name: address.to_string(), address, door: address, lease: commons.lease };
-        let (access, times) = (commons.crowd.access(address), (now, Duration::from_secs(UNIX_EPOCH) + now));
+        let access = Access { key: PrivateKey::from_bytes(MESH_KEY), ..commons.crowd.access(address) };
+        let times = (now, Duration::from_secs(UNIX_EPOCH) + now);
         self.next_start = now + JOIN_PERIOD;
         let (steward, membership) =
             match Steward::join(&mut commons.registry, times, &application, (&rules, &access), &mut settings)
@@ -154,11 +167,13 @@ impl<G: Game> Machine<G> {
         } else {
             commons.crowd.network.server(address, commons.workers)
         };
-        let Node { mut workers, monitor, .. } = Node::new(&rules, &settings, &access, ports)?;
+        let Node { mut workers, monitor, keyring, .. } = Node::new(&rules, &settings, &access, ports)?;
+        keyring.set(vec![access.key.clone(), commons.crowd.key.clone()]);
         commons.crowd.network.set_link(address, Direction::Up, Some(commons.link));
         Worker::enlist(&mut workers, &access, membership);
         commons.starts += 1;
-        let mut ledger = Ledger::new(monitor, &rules.game, workers.len());
+        let mut ledger = Ledger::new(monitor, Database::outbox(&commons.crowd.database), workers.len());
+        ledger.start_log(settings.genesis.tick, PendingTable::default());
         let numbered = |path: &std::path::PathBuf| {
             path.with_extension(commons.starts.to_string())
                 .with_added_extension(path.extension().unwrap_or_default())
@@ -172,6 +187,8 @@ impl<G: Game> Machine<G> {
             ledger,
             steward,
             next_sync: now + SYNC_PERIOD,
+            last_run: now,
+            written: settings.genesis.tick,
             down_after_drain: None,
         });
         Ok(())
@@ -188,8 +205,12 @@ impl<G: Game> Machine<G> {
         {
             commons.first_failure.get_or_insert(problem);
         }
+        if self.is_running() && !self.holds_lease(now) {
+            self.stop(commons, now + RESTART_DELAY);
+        }
         let Some(run) = &mut self.run else { return false };
         let ticks = run.ledger.ticks;
+        let has_synced = run.tend_disk(commons, now, now < self.writes_fail_until);
         *next = run.settle(now).min(*next);
         let has_ticked = run.ledger.ticks > ticks;
         if let Some(drawn_error) = commons.crowd.drawn_error.as_mut().filter(|_| has_ticked) {
@@ -200,14 +221,13 @@ impl<G: Game> Machine<G> {
         _ = run.steward.poll(now, &mut commons.registry, &mut commons.disks);
         if !run.steward.gauges().lease_holds(now) {
             self.stop(commons, now + RESTART_DELAY);
-        } else if now >= run.next_sync {
-            run.next_sync = now + SYNC_PERIOD;
-            run.sync(&mut commons.disks);
+        } else if has_synced {
             let status = run.steward.gauges().status();
             if status.malformed > 0 {
                 commons.first_failure.get_or_insert(format!("{} could not read another node", self.address));
             }
             if let Some(down) = run.down_after_drain.filter(|_| status.is_vacated) {
+                run.write(commons);
                 _ = run.steward.resign(&mut commons.registry);
                 self.stop(commons, now + down);
             }
@@ -242,12 +262,34 @@ impl<G: Game> Run<G> {
         }
     }
 
-    fn sync(&mut self, disks: &mut Disks<G>) {
+    /// Between ticks, writes the log if that is due and writes do not fail. Returns whether it has.
+    fn tend_disk(&mut self, commons: &mut Commons<G>, now: Duration, writes_fail: bool) -> bool {
+        let log = self.ledger.log.as_mut().expect("a node keeps its state");
+        (log.durable, log.cannot_save) = (self.written, writes_fail);
+        self.steward.gauges().set_durable(self.written);
+        if std::mem::take(&mut log.wants_sync) {
+            self.next_sync = self.next_sync.min(self.last_run + SYNC_DELAY);
+        }
+        self.last_run = now;
+        self.ledger.poll();
+        let is_due = now >= self.next_sync && !writes_fail && self.ledger.ticks > 0;
+        if is_due {
+            self.next_sync = now + SYNC_PERIOD;
+            self.write(commons);
+        }
+        is_due
+    }
+
+    fn write(&mut self, commons: &mut Commons<G>) {
         let mut owners = Vec::new();
         self.workers.iter().for_each(|worker| worker.list_owners(&mut owners));
-        let records =
-            self.workers.iter().flat_map(|worker| worker.shard().store().owned().map(|(_, record)| record));
-        disks.0.insert(self.steward.id(), estate_of(records, &owners));
-        self.steward.gauges().set_durable(self.workers[0].shard().tick());
+        commons.saved_avatars.extend(owners.iter().map(|owner| owner.avatar));
+        let shards = || self.workers.iter().map(Worker::shard);
+        let records = shards().flat_map(|shard| shard.store().owned().map(|(_, record)| record));
+        let pending = &self.ledger.log.as_ref().expect("a node keeps its state").pending;
+        let saved =
+            SavedNode::new(records, shards().flat_map(|shard| shard.pending_effects()), &owners, pending);
+        commons.disks.0.insert(self.steward.id(), saved);
+        self.written = self.ledger.tick;
     }
 }

@@ -76,6 +76,12 @@ pub struct Admission {
     pub client_id: u64,
     /// The user data in its token.
     pub user_data: [u8; USER_DATA_BYTES],
+    /// Tells its token from every other.
+    pub token_fingerprint: u64,
+    /// The Unix time at which its token expires.
+    pub token_expires: u64,
+    /// Whether the first of the gate's keys sealed its token.
+    pub is_of_first_key: bool,
 }
 
 /// Turns connect tokens into [`Link`]s, and keeps track of who is connected. One thread owns it.
@@ -243,11 +249,12 @@ impl Gate {
             Some(_) => {}
             None => self.history.check_unseen(fingerprint, from)?,
         }
-        let token = self.open_token(&mut request)?;
+        let (key, token) = self.open_token(&mut request)?;
         self.roster.check_conflicts(token.client_id, from, token_expires)?;
 
         let is_new = repeated.is_none();
-        let handshake = repeated.unwrap_or_else(|| self.begin_handshake(now, fingerprint, &request, &token));
+        let handshake = repeated
+            .unwrap_or_else(|| Handshake { key, ..self.begin_handshake(now, fingerprint, &request, &token) });
         if !self.roster.has_room_for(token.client_id) {
             // A denied token is not remembered, so its client may try again when there is room.
             return Ok(self.deny(&handshake, reply));
@@ -265,14 +272,21 @@ impl Gate {
         Ok(Verdict::Reply(self.write_reply(Kind::Challenge, &handshake, &body, reply)))
     }
 
-    fn open_token(&self, request: &mut Request<'_>) -> Result<PrivateToken, Reject> {
-        let token = self
+    fn open_token(&self, request: &mut Request<'_>) -> Result<(usize, PrivateToken), Reject> {
+        let (key, token) = self
             .keys
             .iter()
-            .find_map(|key| PrivateToken::open(key, &request.envelope, request.sealed))
+            .enumerate()
+            .find_map(|(place, key)| {
+                Some((place, PrivateToken::open(key, &request.envelope, request.sealed)?))
+            })
             .ok_or(Reject::TokenUnreadable)?;
         let is_ours = |server| self.config.public_addresses.contains(server);
-        if token.shared.servers.iter().any(is_ours) { Ok(token) } else { Err(Reject::TokenForOtherServer) }
+        if token.shared.servers.iter().any(is_ours) {
+            Ok((key, token))
+        } else {
+            Err(Reject::TokenForOtherServer)
+        }
     }
 
     fn begin_handshake(
@@ -292,6 +306,7 @@ impl Gate {
             keys: token.shared.keys.derive(request.salt, server_nonce),
             challenge_sequence: self.next_challenge_sequence - 1,
             token_expires: request.envelope.expires,
+            key: 0,
             timeout,
             deadline: now + timeout.unwrap_or(UNTIMED_HANDSHAKE),
         }
@@ -329,6 +344,9 @@ impl Gate {
             client_index,
             client_id,
             user_data,
+            token_fingerprint: handshake.fingerprint,
+            token_expires: handshake.token_expires,
+            is_of_first_key: handshake.key == 0,
         }))
     }
 

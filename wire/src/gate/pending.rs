@@ -16,6 +16,8 @@ pub(super) struct Handshake {
     /// Unique to this handshake, so it also tells whose challenge a response carries.
     pub challenge_sequence: u64,
     pub token_expires: u64,
+    /// The place, among the gate's keys, of the one that sealed the token.
+    pub key: usize,
     pub timeout: Option<Duration>,
     pub deadline: Duration,
 }
