@@ -286,7 +286,7 @@ def main() -> None:
     tables: dict[str, Callable[[argparse.Namespace], None]] = {"capacity": capacity, "cost": cost, "peers": peers, "rest": rest}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", default="target/release/tickmesh")
-    parser.add_argument("--baseline", metavar="COMMIT", help="build this commit apart, and interleave its runs with today's")
+    parser.add_argument("--baseline", metavar="COMMIT", help="build this commit apart, and alternate its runs, or its searches, with today's")
     parser.add_argument("--table", action="append", choices=tables, help="run only this one (default: all; with --baseline or --load, cost)")
     parser.add_argument("--load", action="append", help="a workload with flags of bench, as in 'people --wan', for capacity and cost")
     parser.add_argument("--rounds", type=int, default=3, help="runs of each case; take 20 to judge a margin under 10%%")
@@ -296,6 +296,8 @@ def main() -> None:
     if options.rounds < 1:
         parser.error("--rounds is at least 1")
     chosen = options.table or (["cost"] if options.baseline or options.load else list(tables))
+    if options.baseline and not set(chosen) <= {"capacity", "cost"}:
+        parser.error("--baseline is for the tables capacity and cost")
     options.baseline = options.baseline and build_baseline(options.baseline)
     for name in chosen:
         tables[name](options)

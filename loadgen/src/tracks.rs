@@ -150,7 +150,7 @@ impl<I: Data> Track<I> {
                     return Err(format!("field {name:?} is not an array with a value for each tick"));
                 }
                 (None, _) if name == RATE_KEY => {
-                    let rate = value.as_u64().and_then(|rate| u16::try_from(rate).ok());
+                    let rate = json::whole(value).and_then(|rate| u16::try_from(rate).ok());
                     tick_hz = rate
                         .filter(|rate| Setup::TICK_HZ.contains(rate))
                         .ok_or_else(|| format!("{RATE_KEY:?} is not a whole number from 20 to 240"))?;

@@ -86,6 +86,9 @@ pub(super) struct Outcome {
 impl BenchArgs {
     pub fn run<G: Game>(self) -> Result<(), Failure> {
         let behaviour = self.bots.behaviour::<G>(self.world.rooms.seating.mode)?;
+        if behaviour.full_clients == Some(0.0) {
+            return Err(Failure::usage("a run holds only if some bots verify it: raise --full-clients"));
+        }
         let interrupt = Interrupt::catch()?;
         let outcome = if self.search {
             super::search::search(&self, &behaviour, &interrupt)?

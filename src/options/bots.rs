@@ -23,7 +23,7 @@ pub(crate) struct BotOptions {
     /// Recorded play for the bots to replay, as `replay inputs` prints it [default: the game's own bots steer]
     #[arg(long, value_name = "FILE")]
     inputs: Option<PathBuf>,
-    /// The share of the bots that decode, verify, predict and report their views [default: 0.01, and at least 8 bots]
+    /// The share of the bots that decode, verify, predict and report their views [default: 0.01, and at least 8 bots; in the rooms of simulate, 1]
     #[arg(long, value_name = "FRACTION", value_parser = parse_fraction)]
     full_clients: Option<f64>,
     /// Bytes a second that each asks for; 0 is as many as the server allows

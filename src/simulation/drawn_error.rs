@@ -72,7 +72,10 @@ impl<G: Game> DrawnError<G> {
     /// The worst 99th percentile of the bands, if anything has been measured.
     pub fn p99(&self) -> Option<f64> {
         let bands = self.bands.iter().filter(|band| !band.is_empty());
-        bands.map(|band| band.value_at_quantile(0.99)).max().map(|steps| steps as f64 / STEPS)
+        bands
+            .map(|band| band.value_at_quantile(0.99))
+            .max()
+            .map(|steps| (steps as f64 / STEPS).min(NOT_DRAWN))
     }
 
     /// Returns the tick that the client draws.

@@ -67,13 +67,16 @@ fn a_track_plays_in_its_own_time_and_leaves_other_fields_at_their_defaults() {
 #[test]
 fn bots_in_rooms_replay_tracks_too() {
     let home = Home::new();
-    home.write("orders", r#"{"input": [null]}"#);
-    let hash = |flags: &str| {
-        let line =
-            format!("simulate --json --game army --workload squad --mode lockstep --players 2 {flags}");
-        home.run(&line).json(0)["world_hash"].clone()
-    };
-    assert_ne!(hash("--inputs orders"), hash(""));
+    let (_, recorded) = play(&home, "--game duel --players 2 --ticks 200", "first");
+    let (_, replayed) =
+        play(&home, "--game duel --mode lockstep --players 2 --seed 2 --inputs first", "second");
+    assert_eq!(replayed.len(), 2);
+    for part in replayed.iter().map(|track| &track[200..]) {
+        assert!(
+            recorded.iter().any(|track| runs_along(part, track))
+                && part.iter().any(|input| *input != part[0])
+        );
+    }
 }
 
 #[test]
@@ -113,6 +116,7 @@ fn full_clients_sets_how_many_bots_verify() {
         assert_verified(&summary, 40);
         count(&summary["verified_states"])
     });
+    home.run("bench --full-clients 0").refuses(2, &["--full-clients", "verify"]);
     assert!((8 * tenth..12 * tenth).contains(&all), "{tenth} and {all}");
 }
 
@@ -137,6 +141,7 @@ fn people_load_a_server_as_recorded_people_do() {
     let [model, real] = ["", "--inputs real"].map(|inputs| {
         let flags = format!("--workload people --players 1000 --latency-ms 50 --loss 0.01 {inputs}");
         let (summary, tracks) = play(&home, &flags, "applied");
+        assert!(summary["drawn_error_p99"].as_f64().unwrap() <= 0.004, "{summary}");
         (summary["bytes_per_client_s"].as_f64().unwrap(), changed_course(&tracks))
     });
     println!("bytes a second, and share of snapshots with a changed course: {model:?} against {real:?}");

@@ -6,9 +6,9 @@ use tickmesh_sim::Fixed;
 
 use crate::rig::{RATES, genesis, link, ms, simulation};
 
-fn drawn_error(workload: &str, update_hz: u16, adjust: impl FnOnce(&mut Settings)) -> f64 {
+fn drawn_error(workload: &str, update_hz: u16, loss: f64, adjust: impl FnOnce(&mut Settings)) -> f64 {
     let mut world = simulation::<Arena>(&genesis(workload, 200, 1), 2, adjust);
-    world.network().set_conditions(link(50, 0.0));
+    world.network().set_conditions(link(50, loss));
     world.start_bots(200, tickmesh::client::Rates { update_hz, ..RATES });
     world.run_for(ms(2_000));
     assert_eq!(world.drawn_error_p99(), None);
@@ -21,24 +21,25 @@ fn drawn_error(workload: &str, update_hz: u16, adjust: impl FnOnce(&mut Settings
 fn with_an_update_in_every_tick_it_is_the_quantisation_error() {
     // Half a step of 1/64 m on two axes, at 25 m. A heading comes as an input, which is already quantised.
     let quantisation = f64::hypot(0.5 / 64.0, 0.5 / 64.0) / 25.0;
-    let error = drawn_error("people", 60, |_| {});
+    let error = drawn_error("people", 60, 0.0, |_| {});
     assert!((quantisation / 2.0..quantisation * 2.0).contains(&error), "{error} against {quantisation}");
 }
 
 #[test]
-fn people_keep_the_limit_at_the_default_rate() {
-    let error = drawn_error("people", 30, |_| {});
+fn people_keep_the_limit_at_the_default_rate_and_one_percent_loss() {
+    let error = drawn_error("people", 30, 0.01, |_| {});
     assert!(error <= 0.004, "{error}");
 }
 
 #[test]
 fn withheld_updates_take_it_well_over_the_limit() {
-    let error = drawn_error("people", 30, |settings| settings.rates.update_hz = Bounds { min: 5, max: 5 });
+    let error =
+        drawn_error("people", 30, 0.0, |settings| settings.rates.update_hz = Bounds { min: 5, max: 5 });
     assert!((0.012..1.0).contains(&error), "{error}");
 }
 
 #[test]
 fn an_entity_that_is_not_drawn_counts_as_one() {
-    let error = drawn_error("field", 30, |settings| settings.views.radius = Fixed::int(60));
-    assert!((error - 1.0).abs() < 0.001, "{error}");
+    let error = drawn_error("field", 30, 0.0, |settings| settings.views.radius = Fixed::int(60));
+    assert_eq!(error, 1.0);
 }

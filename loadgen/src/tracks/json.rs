@@ -105,7 +105,7 @@ fn pack_number(number: Number, value: &Value, out: &mut BitBuffer) -> Result<(),
 }
 
 /// Data tools often save 1 as 1.0.
-fn whole(value: &Value) -> Option<i128> {
+pub(super) fn whole(value: &Value) -> Option<i128> {
     let number = value.as_number()?;
     number.as_i128().or(number.as_f64().filter(|real| real.fract() == 0.0).map(|real| real as i128))
 }
