@@ -62,7 +62,7 @@ mod sequence;
 mod tests;
 
 pub use connector::{ConnectError, Connector};
-pub use gate::{Admission, Gate, GateConfig, Verdict};
+pub use gate::{Admission, Gate, GateConfig, Reservations, Verdict};
 pub use link::{
     Delivery, FarewellReason, Hello, Incoming, Link, LinkStats, MAX_DATA_OVERHEAD_BYTES, MAX_MESSAGE_BYTES,
     MAX_UNRELIABLE_BYTES, MAX_WELCOME_BYTES, MessageLimits, MessageStats, REVERT_WINDOW, Rates, SendError,

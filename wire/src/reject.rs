@@ -48,6 +48,8 @@ rejects! {
     ProtocolId = "protocol_id",
     /// The connect token has expired.
     TokenExpired = "token_expired",
+    /// The connect token was issued before the start of a server that keeps no record of spent tokens.
+    TokenBeforeStart = "token_before_start",
     /// The connect token was sealed with another key, or altered.
     TokenUnreadable = "token_unreadable",
     /// The connect token does not list this server.
@@ -58,7 +60,7 @@ rejects! {
     TokenSpent = "token_spent",
     /// The connect token is pending under another client salt.
     SaltChanged = "salt_changed",
-    /// Another client is connected from this address.
+    /// A client is connected from this address, and takeover is off.
     AddressConnected = "address_connected",
     /// This client id is connected, and the token cannot take its session over.
     ClientConnected = "client_connected",

@@ -16,7 +16,7 @@ mod roster;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use self::history::History;
+use self::history::{History, Presented};
 use self::pending::{Handshake, Pending};
 use self::roster::Roster;
 use crate::link::{Established, Side};
@@ -65,7 +65,28 @@ pub enum Verdict {
     Abandoned,
 }
 
+/// Places that are kept for particular clients, whom nobody else may crowd out.
+pub trait Reservations {
+    /// How many there are.
+    fn count(&self) -> usize;
+    /// Whether one is this client's.
+    fn contains(&self, client_id: u64) -> bool;
+}
+
+impl Reservations for () {
+    fn count(&self) -> usize {
+        0
+    }
+
+    fn contains(&self, _: u64) -> bool {
+        false
+    }
+}
+
 /// A new session. Its index is taken until [`Gate::release`].
+///
+/// Until [`Gate::mark_heard`], the same token may be admitted again at the same index, from another address. The new
+/// link then replaces the first, of which the client never heard.
 #[derive(Debug)]
 pub struct Admission {
     /// The server's end of the connection.
@@ -76,6 +97,8 @@ pub struct Admission {
     pub client_id: u64,
     /// The user data in its token.
     pub user_data: [u8; USER_DATA_BYTES],
+    /// Whether its token says when it was issued, so that [`Gate::refuse_issued_before`] could judge it.
+    pub has_issue_time: bool,
 }
 
 /// Turns connect tokens into [`Link`]s, and keeps track of who is connected. One thread owns it.
@@ -86,6 +109,7 @@ pub struct Gate {
     challenge_key: Key,
     next_challenge_sequence: u64,
     next_packet_sequence: u64,
+    earliest_issue_ms: u64,
     history: History,
     pending: Pending,
     roster: Roster,
@@ -113,6 +137,7 @@ impl Gate {
             challenge_key: Key(random.bytes()),
             next_challenge_sequence: 0,
             next_packet_sequence: FIRST_HANDSHAKE_SEQUENCE,
+            earliest_issue_ms: 0,
             history: History::new(tokens, &mut random),
             pending: Pending::new((2 * config.max_clients as usize).max(MIN_PENDING), &mut random),
             roster: Roster::new(config.max_clients, config.takeover, &mut random),
@@ -137,8 +162,24 @@ impl Gate {
         datagram: &mut [u8],
         reply: &mut [u8],
     ) -> Result<Verdict, Reject> {
+        self.handle_datagram_with(&(), now, unix_seconds, from, datagram, reply)
+    }
+
+    /// Like [`Gate::handle_datagram`], on a server that has `reserved` some of its places.
+    ///
+    /// # Errors
+    /// Why the datagram was dropped. Send nothing.
+    pub fn handle_datagram_with(
+        &mut self,
+        reserved: &impl Reservations,
+        now: Duration,
+        unix_seconds: u64,
+        from: SocketAddr,
+        datagram: &mut [u8],
+        reply: &mut [u8],
+    ) -> Result<Verdict, Reject> {
         if is_request(datagram) {
-            return self.handle_request(now, unix_seconds, from, Request::read(datagram)?, reply);
+            return self.handle_request(reserved, now, unix_seconds, from, Request::read(datagram)?, reply);
         }
         let header = Header::read(datagram)?;
         if !matches!(header.kind, Kind::Response | Kind::Disconnect) {
@@ -148,10 +189,22 @@ impl Gate {
         let cipher = Cipher { key: &handshake.keys.to_server, protocol_id: self.config.protocol_id };
         let body = cipher.open(header, datagram)?;
         if header.kind == Kind::Disconnect {
-            self.pending.remove(from);
+            self.spend(&handshake.token);
             return Ok(Verdict::Abandoned);
         }
-        self.handle_response(now, from, handshake, body, reply)
+        self.handle_response(reserved, now, from, handshake, body, reply)
+    }
+
+    /// Records that this session's link has had an authentic packet, or has been dropped. Its token is then never
+    /// admitted again.
+    pub fn mark_heard(&mut self, client_index: ClientIndex) {
+        self.roster.mark_heard(client_index);
+    }
+
+    /// Refuses tokens that say that they were issued before this Unix time. A server that cannot remember the tokens
+    /// of its last run gives the time of its start.
+    pub fn refuse_issued_before(&mut self, unix_time: Duration) {
+        self.earliest_issue_ms = unix_time.as_millis() as u64;
     }
 
     /// Records that this session's hello was accepted, and returns the session that it takes over.
@@ -221,6 +274,7 @@ impl Gate {
 
     fn handle_request(
         &mut self,
+        reserved: &impl Reservations,
         now: Duration,
         unix_seconds: u64,
         from: SocketAddr,
@@ -236,19 +290,35 @@ impl Gate {
         }
         // The history comes before the cipher, so that a flood of replays costs only look-ups.
         let fingerprint = request.fingerprint();
-        let repeated =
-            self.pending.get(now, from).filter(|pending| pending.fingerprint == fingerprint).cloned();
-        match &repeated {
-            Some(handshake) if handshake.salt != request.salt => return Err(Reject::SaltChanged),
-            Some(_) => {}
-            None => self.history.check_unseen(fingerprint, from)?,
-        }
+        let pending = self.pending.get(now, from).filter(|pending| pending.token.fingerprint == fingerprint);
+        let repeated = match pending {
+            Some(handshake) if handshake.salt == request.salt => Some(handshake.clone()),
+            // Only the token's owner can write a retry, so it is not tied to an earlier address or salt.
+            _ if request.proof.is_some() => None,
+            Some(_) => return Err(Reject::SaltChanged),
+            None => self.history.check_unseen(fingerprint, from).map(|()| None)?,
+        };
         let token = self.open_token(&mut request)?;
-        self.roster.check_conflicts(token.client_id, from, token_expires)?;
-
+        if let Some(proof) = request.proof {
+            token.shared.keys.check_retry_proof(request.salt, proof)?;
+        }
+        let issued_ms = token.issued_ms(&request.envelope);
+        if issued_ms.is_some_and(|issued| issued < self.earliest_issue_ms) {
+            return Err(Reject::TokenBeforeStart);
+        }
+        let presented =
+            Presented { fingerprint, client_id: token.client_id, expires: token_expires, issued_ms };
         let is_new = repeated.is_none();
-        let handshake = repeated.unwrap_or_else(|| self.begin_handshake(now, fingerprint, &request, &token));
-        if !self.roster.has_room_for(token.client_id) {
+        let has_session = self.roster.left_behind(&presented, from).is_some();
+        if !has_session {
+            if is_new && self.history.is_spent(&presented) {
+                return Err(Reject::TokenSpent);
+            }
+            self.roster.check_conflicts(token.client_id, from, token_expires)?;
+        }
+
+        let handshake = repeated.unwrap_or_else(|| self.begin_handshake(now, presented, &request, &token));
+        if !has_session && !self.roster.has_room_for(token.client_id, reserved) {
             // A denied token is not remembered, so its client may try again when there is room.
             return Ok(self.deny(&handshake, reply));
         }
@@ -256,7 +326,9 @@ impl Gate {
             if !self.pending.has_room_for(from) {
                 return Err(Reject::PendingFull);
             }
-            self.history.insert(fingerprint, from, token_expires)?;
+            if !has_session {
+                self.history.insert(&presented, from)?;
+            }
             self.pending.insert(from, handshake.clone());
         }
         let PrivateToken { client_id, user_data, .. } = token;
@@ -278,7 +350,7 @@ impl Gate {
     fn begin_handshake(
         &mut self,
         now: Duration,
-        fingerprint: u64,
+        presented: Presented,
         request: &Request<'_>,
         token: &PrivateToken,
     ) -> Handshake {
@@ -286,12 +358,12 @@ impl Gate {
         let timeout = token.shared.timeout();
         self.next_challenge_sequence += 1;
         Handshake {
-            fingerprint,
+            token: presented,
+            replaces_session: self.history.is_spent(&presented),
             salt: request.salt,
             server_nonce,
             keys: token.shared.keys.derive(request.salt, server_nonce),
             challenge_sequence: self.next_challenge_sequence - 1,
-            token_expires: request.envelope.expires,
             timeout,
             deadline: now + timeout.unwrap_or(UNTIMED_HANDSHAKE),
         }
@@ -299,6 +371,7 @@ impl Gate {
 
     fn handle_response(
         &mut self,
+        reserved: &impl Reservations,
         now: Duration,
         from: SocketAddr,
         handshake: Handshake,
@@ -309,11 +382,20 @@ impl Gate {
         if sequence != handshake.challenge_sequence {
             return Err(Reject::WrongChallenge);
         }
-        self.roster.check_conflicts(client_id, from, handshake.token_expires)?;
-        let Some(client_index) = self.roster.admit(client_id, from, handshake.token_expires) else {
-            return Ok(self.deny(&handshake, reply));
+        let token = &handshake.token;
+        let client_index = if let Some(index) = self.roster.left_behind(token, from) {
+            self.roster.rebound(index, from);
+            index
+        } else if handshake.replaces_session || self.history.is_spent(token) {
+            return Err(Reject::TokenSpent);
+        } else {
+            self.roster.check_conflicts(client_id, from, token.expires)?;
+            let Some(index) = self.roster.admit(token, from, reserved) else {
+                return Ok(self.deny(&handshake, reply));
+            };
+            index
         };
-        self.pending.remove(from);
+        self.spend(token);
         let established = Established {
             side: Side::Server { rebind_secret: self.random.bytes() },
             protocol_id: self.config.protocol_id,
@@ -329,7 +411,13 @@ impl Gate {
             client_index,
             client_id,
             user_data,
+            has_issue_time: handshake.token.issued_ms.is_some(),
         }))
+    }
+
+    fn spend(&mut self, token: &Presented) {
+        self.history.spend(token.fingerprint);
+        self.pending.remove_all(token);
     }
 
     fn deny(&mut self, handshake: &Handshake, reply: &mut [u8]) -> Verdict {

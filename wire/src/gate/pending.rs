@@ -4,18 +4,25 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use arrayvec::ArrayVec;
+
+use super::history::Presented;
 use super::keyed::{KeyedMap, keyed_map};
 use crate::netcode::crypto::{KeyPair, Random, Salt, ServerNonce};
 
+/// One account's handshakes cannot fill the table: beyond this many, its newest displaces its oldest.
+const HANDSHAKES_PER_ACCOUNT: usize = 4;
+
 #[derive(Clone)]
 pub(super) struct Handshake {
-    pub fingerprint: u64,
+    pub token: Presented,
+    /// Whether the token has a session already, which its client has not heard of.
+    pub replaces_session: bool,
     pub salt: Salt,
     pub server_nonce: ServerNonce,
     pub keys: KeyPair,
     /// Unique to this handshake, so it also tells whose challenge a response carries.
     pub challenge_sequence: u64,
-    pub token_expires: u64,
     pub timeout: Option<Duration>,
     pub deadline: Duration,
 }
@@ -29,12 +36,15 @@ impl Handshake {
 pub(super) struct Pending {
     by_address: KeyedMap<SocketAddr, Handshake>,
     by_deadline: BTreeMap<(Duration, u64), SocketAddr>,
+    /// By client id and challenge sequence.
+    by_client: BTreeMap<(u64, u64), SocketAddr>,
     capacity: usize,
 }
 
 impl Pending {
     pub fn new(capacity: usize, random: &mut Random) -> Self {
-        Self { by_address: keyed_map(capacity, random), by_deadline: BTreeMap::new(), capacity }
+        let (by_deadline, by_client) = Default::default();
+        Self { by_address: keyed_map(capacity, random), by_deadline, by_client, capacity }
     }
 
     pub fn len(&self) -> usize {
@@ -52,6 +62,12 @@ impl Pending {
     /// Displaces an earlier handshake from this address, as when a client restarts midway.
     pub fn insert(&mut self, address: SocketAddr, handshake: Handshake) {
         self.remove(address);
+        let client_id = handshake.token.client_id;
+        let surplus = self.addresses_of(client_id).nth_back(HANDSHAKES_PER_ACCOUNT - 1);
+        if let Some(oldest) = surplus {
+            self.remove(oldest);
+        }
+        self.by_client.insert((client_id, handshake.challenge_sequence), address);
         self.by_deadline.insert(handshake.place_in_line(), address);
         self.by_address.insert(address, handshake);
     }
@@ -59,7 +75,22 @@ impl Pending {
     pub fn remove(&mut self, address: SocketAddr) {
         if let Some(handshake) = self.by_address.remove(&address) {
             self.by_deadline.remove(&handshake.place_in_line());
+            self.by_client.remove(&(handshake.token.client_id, handshake.challenge_sequence));
         }
+    }
+
+    /// Removes the token's handshakes, from whatever address.
+    pub fn remove_all(&mut self, token: &Presented) {
+        let has_token =
+            |address: &SocketAddr| self.by_address[address].token.fingerprint == token.fingerprint;
+        let addresses: ArrayVec<_, HANDSHAKES_PER_ACCOUNT> =
+            self.addresses_of(token.client_id).filter(has_token).collect();
+        addresses.into_iter().for_each(|address| self.remove(address));
+    }
+
+    /// Oldest first.
+    fn addresses_of(&self, client_id: u64) -> impl DoubleEndedIterator<Item = SocketAddr> {
+        self.by_client.range((client_id, 0)..=(client_id, u64::MAX)).map(|(_, &address)| address)
     }
 
     pub fn expire(&mut self, now: Duration, at_most: usize) {

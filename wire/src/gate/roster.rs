@@ -1,13 +1,16 @@
 //! Who is connected: the sessions by index, by client id and by address.
 //!
-//! During a takeover several sessions share a client id, and perhaps an address. At most one of
-//! them is confirmed, and the last to arrive at an address holds it.
+//! During a takeover several sessions share a client id, of which at most one is confirmed. Sessions
+//! may share an address too, as when a NAT reuses a port: the last to prove an address holds it.
 
+use std::collections::BTreeSet;
 use std::hash::Hash;
 use std::net::SocketAddr;
 
 use arrayvec::ArrayVec;
 
+use super::Reservations;
+use super::history::Presented;
 use super::keyed::{KeyedMap, keyed_map};
 use crate::netcode::crypto::Random;
 use crate::{ClientIndex, Reject};
@@ -20,6 +23,9 @@ struct Session {
     client_id: u64,
     address: SocketAddr,
     token_expires: u64,
+    token_fingerprint: u64,
+    /// Whether its client is known to have learnt that it is in.
+    is_heard: bool,
     stage: Stage,
 }
 
@@ -37,6 +43,8 @@ pub(super) struct Roster {
     free: Vec<ClientIndex>,
     by_id: Groups<u64>,
     by_address: Groups<SocketAddr>,
+    /// Connected clients that came with a reservation. Until it lapses, they must not count twice.
+    returned: BTreeSet<u64>,
     max_clients: usize,
     takeover: bool,
 }
@@ -50,6 +58,7 @@ impl Roster {
             free: (0..index_limit).rev().map(ClientIndex).collect(),
             by_id: Groups(keyed_map(max_clients as usize, random)),
             by_address: Groups(keyed_map(index_limit as usize, random)),
+            returned: BTreeSet::new(),
             max_clients: max_clients as usize,
             takeover,
         }
@@ -78,8 +87,7 @@ impl Roster {
         address: SocketAddr,
         token_expires: u64,
     ) -> Result<(), Reject> {
-        let holder = self.holder(address).and_then(|index| self.session(index));
-        if holder.is_some_and(|holder| !self.takeover || holder.client_id != client_id) {
+        if !self.takeover && self.holder(address).is_some() {
             return Err(Reject::AddressConnected);
         }
         let rivals = self.by_id.get(&client_id);
@@ -88,21 +96,66 @@ impl Roster {
         if rivals.is_empty() || takes_over { Ok(()) } else { Err(Reject::ClientConnected) }
     }
 
-    pub fn has_room_for(&self, client_id: u64) -> bool {
-        !self.free.is_empty() && (self.clients() < self.max_clients || !self.by_id.get(&client_id).is_empty())
+    pub fn has_room_for(&mut self, client_id: u64, reserved: &impl Reservations) -> bool {
+        if self.free.is_empty() {
+            return false;
+        }
+        if !self.by_id.get(&client_id).is_empty() {
+            return true;
+        }
+        let vacant = self.max_clients.saturating_sub(self.clients());
+        if vacant == 0 {
+            return false;
+        }
+        if vacant > reserved.count() || reserved.contains(client_id) {
+            return true;
+        }
+        self.returned.retain(|&client_id| reserved.contains(client_id));
+        vacant + self.returned.len() > reserved.count()
     }
 
     /// Returns `None` if there is no room.
-    pub fn admit(&mut self, client_id: u64, address: SocketAddr, token_expires: u64) -> Option<ClientIndex> {
-        if !self.has_room_for(client_id) {
+    pub fn admit(
+        &mut self,
+        token: &Presented,
+        address: SocketAddr,
+        reserved: &impl Reservations,
+    ) -> Option<ClientIndex> {
+        let client_id = token.client_id;
+        if !self.has_room_for(client_id, reserved) {
             return None;
         }
         let index = self.free.pop()?;
-        self.sessions[index.as_usize()] =
-            Some(Session { client_id, address, token_expires, stage: Stage::AwaitingHello });
+        self.sessions[index.as_usize()] = Some(Session {
+            client_id,
+            address,
+            token_expires: token.expires,
+            token_fingerprint: token.fingerprint,
+            is_heard: false,
+            stage: Stage::AwaitingHello,
+        });
         self.by_id.push(client_id, index);
         self.by_address.push(address, index);
+        if reserved.contains(client_id) {
+            self.returned.insert(client_id);
+        }
         Some(index)
+    }
+
+    /// The session that the token has opened, if its client has never been heard and is now at another `address`.
+    pub fn left_behind(&self, token: &Presented, address: SocketAddr) -> Option<ClientIndex> {
+        self.by_id.get(&token.client_id).iter().copied().find(|&index| {
+            self.session(index).is_some_and(|session| {
+                let is_unheard = session.stage == Stage::AwaitingHello && !session.is_heard;
+                is_unheard && session.token_fingerprint == token.fingerprint && session.address != address
+            })
+        })
+    }
+
+    pub fn mark_heard(&mut self, index: ClientIndex) {
+        if let Some(session) = self.session_mut(index) {
+            session.is_heard = true;
+        }
     }
 
     /// The confirmed session of the same client, and its address, while this one awaits its hello.
@@ -144,6 +197,9 @@ impl Roster {
         session.stage = Stage::Replaced;
         let Session { client_id, address, .. } = *session;
         self.by_id.remove(client_id, index);
+        if self.by_id.get(&client_id).is_empty() {
+            self.returned.remove(&client_id);
+        }
         self.by_address.remove(address, index);
         Some(address)
     }
@@ -168,7 +224,7 @@ impl<K: Hash + Eq> Groups<K> {
     fn push(&mut self, key: K, index: ClientIndex) {
         let group = self.0.entry(key).or_default();
         if group.is_full() {
-            // Only an address can overflow, by rebinds. Its oldest tenant just cannot get it back.
+            // Only an address can overflow. Its oldest tenant just cannot get it back.
             group.remove(0);
         }
         group.push(index);

@@ -88,6 +88,8 @@ pub enum FarewellReason {
     Shutdown,
     /// The client's copy of the world went wrong too often.
     Desynced,
+    /// The server heard nothing from the client for the token's timeout.
+    ClientSilent,
     /// A code from a later version.
     Unknown(u8),
 }
@@ -103,6 +105,7 @@ impl FarewellReason {
             Self::TooSlow => 5,
             Self::Shutdown => 6,
             Self::Desynced => 7,
+            Self::ClientSilent => 8,
             Self::Unknown(code) => code,
         }
     }
@@ -116,6 +119,7 @@ impl FarewellReason {
             Self::TooSlow,
             Self::Shutdown,
             Self::Desynced,
+            Self::ClientSilent,
         ]
         .into_iter()
         .find(|reason| reason.code() == code)
@@ -133,6 +137,7 @@ impl fmt::Display for FarewellReason {
             Self::TooSlow => "the connection could not keep up",
             Self::Shutdown => "the server is shutting down",
             Self::Desynced => "the client's copy of the world kept going wrong",
+            Self::ClientSilent => "the server heard nothing from the client for too long",
             Self::Unknown(code) => return write!(formatter, "disconnected with reason {code}"),
         })
     }

@@ -25,6 +25,7 @@ pub use self::receive::Incoming;
 use self::sent::SentPackets;
 pub use self::stats::{LinkStats, MessageStats};
 pub use self::transmit::MAX_DATA_OVERHEAD_BYTES;
+use crate::netcode::REPEAT_INTERVAL;
 use crate::netcode::crypto::{Key, KeyPair};
 use crate::sequence::Window;
 use crate::{ClientIndex, Sequence};
@@ -117,7 +118,7 @@ impl Link {
             max_clients: established.max_clients,
             timeout: established.timeout,
             last_heard: now,
-            next_keep_alive: Duration::ZERO,
+            next_keep_alive: if matches!(role, Role::Client(_)) { now } else { Duration::ZERO },
             replay,
             acknowledged: Acknowledged::new(),
             sent: SentPackets::new(established.next_sequence),
@@ -165,6 +166,15 @@ impl Link {
     /// Whether the peer has been silent for the token's timeout. If so, drop the link.
     pub fn timed_out(&self, now: Duration) -> bool {
         self.timeout.is_some_and(|timeout| now >= self.last_heard + timeout)
+    }
+
+    /// On a client: whether it has itself sent nothing for the token's timeout, so that the server has dropped it.
+    /// A client that stopped sending to a server which was long silent does not count.
+    #[inline]
+    pub fn fell_silent(&self, now: Duration) -> bool {
+        let last_sent = self.next_keep_alive.saturating_sub(REPEAT_INTERVAL);
+        self.timeout
+            .is_some_and(|timeout| now >= last_sent + timeout && last_sent < self.last_heard + timeout / 2)
     }
 
     /// Says that the body of an [`Incoming::Data`] was stored, which the next data packets tell the peer.

@@ -4,6 +4,7 @@ use chacha20::cipher::consts::U10;
 use rand_chacha::ChaCha20Rng;
 use rand_chacha::rand_core::{RngCore, SeedableRng};
 use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, Nonce, UnboundKey};
+use ring::hmac;
 
 use crate::Reject;
 
@@ -13,6 +14,9 @@ pub(crate) const TAG_BYTES: usize = 16;
 pub(crate) type Salt = [u8; 8];
 /// The server's share of a session's key derivation.
 pub(crate) type ServerNonce = [u8; 8];
+
+/// Shows that a request comes from the token's owner, and not from someone who overheard an earlier one.
+pub(crate) type RetryProof = [u8; 32];
 
 /// A ChaCha20-Poly1305 key.
 ///
@@ -71,6 +75,19 @@ impl KeyPair {
         input[8..].copy_from_slice(&server_nonce);
         let derive = |key: &Key| Key(chacha20::hchacha::<U10>(&key.0.into(), &input.into()).into());
         Self { to_server: derive(&self.to_server), to_client: derive(&self.to_client) }
+    }
+
+    /// The proof for a request with `salt`, from a token's own keys.
+    pub fn retry_proof(&self, salt: Salt) -> RetryProof {
+        hmac::sign(&self.retry_key(), &salt).as_ref().try_into().expect("SHA-256 gives 32 bytes")
+    }
+
+    pub fn check_retry_proof(&self, salt: Salt, proof: &RetryProof) -> Result<(), Reject> {
+        hmac::verify(&self.retry_key(), &salt, proof).map_err(|_| Reject::Forged)
+    }
+
+    fn retry_key(&self) -> hmac::Key {
+        hmac::Key::new(hmac::HMAC_SHA256, &self.to_server.0)
     }
 }
 

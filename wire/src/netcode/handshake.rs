@@ -2,18 +2,21 @@
 //!
 //! ```text
 //! request [1086]   0, version [13], protocol id u64, expires u64, nonce [24], private token [1024], salt [8]
+//! retry [1118]     a request, then HMAC-SHA256 of its salt under the token's key to the server [32]
 //! challenge [308]  challenge sequence u64, sealed { client id u64, user data [256], zeros }, tag [16]
 //! ```
 //!
-//! The challenge is the body of both the challenge packet and the response, which echoes it.
+//! The challenge is the body of both the challenge packet and the response, which echoes it. The retry is our own:
+//! other implementations ignore it for its size.
 
 use super::VERSION;
-use super::crypto::{Key, Salt};
+use super::crypto::{Key, RetryProof, Salt};
 use super::token::{Envelope, PRIVATE_TOKEN_BYTES, USER_DATA_BYTES};
 use crate::cursor::{Reader, Writer};
 use crate::{ConnectToken, Reject};
 
 pub(crate) const REQUEST_BYTES: usize = 1086;
+const RETRY_BYTES: usize = REQUEST_BYTES + size_of::<RetryProof>();
 pub(crate) const CHALLENGE_BYTES: usize = 308;
 const TOKEN_OFFSET: usize = 54;
 
@@ -21,6 +24,8 @@ pub(crate) struct Request<'a> {
     pub envelope: Envelope,
     pub sealed: &'a mut [u8; PRIVATE_TOKEN_BYTES],
     pub salt: Salt,
+    /// If it is a retry.
+    pub proof: Option<&'a RetryProof>,
 }
 
 impl<'a> Request<'a> {
@@ -38,9 +43,14 @@ impl<'a> Request<'a> {
             .len()
     }
 
+    pub fn write_retry(token: &ConnectToken, salt: Salt, out: &mut [u8]) -> usize {
+        let len = Self::write(token, salt, out);
+        len + Writer::new(&mut out[len..]).put(&token.shared.keys.retry_proof(salt)).len()
+    }
+
     /// The checks that need no knowledge of the server.
     pub fn check(datagram: &[u8]) -> Result<(), Reject> {
-        if datagram.len() != REQUEST_BYTES {
+        if !matches!(datagram.len(), REQUEST_BYTES | RETRY_BYTES) {
             return Err(Reject::Size);
         }
         if datagram[1..].starts_with(VERSION) { Ok(()) } else { Err(Reject::Version) }
@@ -49,11 +59,12 @@ impl<'a> Request<'a> {
     pub fn read(datagram: &'a mut [u8]) -> Result<Self, Reject> {
         Self::check(datagram)?;
         let (clear, rest) = datagram.split_at_mut(TOKEN_OFFSET);
-        let (sealed, salt) = rest.split_first_chunk_mut().ok_or(Reject::Size)?;
+        let (sealed, rest) = rest.split_first_chunk_mut().ok_or(Reject::Size)?;
+        let (&salt, proof) = rest.split_first_chunk().ok_or(Reject::Size)?;
         let mut reader = Reader::new(&clear[1 + VERSION.len()..]);
         let envelope =
             Envelope { protocol_id: reader.u64()?, expires: reader.u64()?, nonce: reader.array()? };
-        Ok(Self { envelope, sealed, salt: Reader::new(salt).array()? })
+        Ok(Self { envelope, sealed, salt, proof: proof.first_chunk() })
     }
 
     /// Names the token in the history: half of its tag, which nobody without the key can choose.

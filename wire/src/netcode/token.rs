@@ -6,7 +6,11 @@
 //! private token [1024]  sealed { client id u64, shared part, user data [256], zeros }, tag [16]
 //! shared part           timeout i32, count u32, addresses, key to server [32], key to client [32]
 //! address               1, octets [4], port u16  |  2, eight u16 groups, port u16
+//! time of issue [12]    "tmi1", Unix milliseconds u64
 //! ```
+//!
+//! The standard does not let a server see `created`. The time of issue is our addition, in a place that the tag
+//! covers and that other implementations take as it comes: the start of the nonce, or else in the user data.
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
@@ -27,6 +31,9 @@ pub const USER_DATA_BYTES: usize = 256;
 pub(crate) const PRIVATE_TOKEN_BYTES: usize = 1024;
 const PLAIN_BYTES: usize = PRIVATE_TOKEN_BYTES - TAG_BYTES;
 const MAX_SERVERS: usize = 32;
+const ISSUE_TIME_MARK: &[u8] = b"tmi1";
+/// Just ahead of a room's ticket.
+const ISSUE_TIME_IN_USER_DATA: usize = 228;
 
 /// What a backend decides when it issues a token.
 #[derive(Clone, Debug)]
@@ -76,12 +83,32 @@ pub struct ConnectToken {
 impl ConnectToken {
     /// Issues a token. Its keys and nonce come from `seed`, which must be secret and used only once.
     ///
+    /// It counts as issued at the end of the second `created`. [`ConnectToken::issue_at`] is exact.
+    ///
     /// # Errors
     /// [`TokenError::Servers`] or [`TokenError::Lifetime`].
     pub fn issue(key: &PrivateKey, params: &TokenParams<'_>, seed: [u8; 32]) -> Result<Self, TokenError> {
+        Self::issue_at(key, params, Duration::new(params.created, 999_999_999), seed)
+    }
+
+    /// Like [`ConnectToken::issue`], at this `unix_time`. A server without a state directory refuses a token from
+    /// before its start.
+    ///
+    /// # Errors
+    /// [`TokenError::Servers`] or [`TokenError::Lifetime`].
+    pub fn issue_at(
+        key: &PrivateKey,
+        params: &TokenParams<'_>,
+        unix_time: Duration,
+        seed: [u8; 32],
+    ) -> Result<Self, TokenError> {
         let mut random = Random::new(seed, Purpose::Token);
         let keys = KeyPair { to_server: Key(random.bytes()), to_client: Key(random.bytes()) };
-        Self::assemble(key, params, keys, random.bytes())
+        let mut nonce: [u8; 24] = random.bytes();
+        Writer::new(&mut nonce)
+            .put(ISSUE_TIME_MARK)
+            .u64(unix_time.as_millis().try_into().unwrap_or(u64::MAX));
+        Self::assemble(key, params, keys, nonce)
     }
 
     pub(crate) fn assemble(
@@ -193,6 +220,12 @@ pub(crate) struct PrivateToken {
 }
 
 impl PrivateToken {
+    /// The time of issue in Unix milliseconds, if the issuer has given it.
+    pub fn issued_ms(&self, envelope: &Envelope) -> Option<u64> {
+        let read = |bytes: &[u8]| Reader::new(bytes.strip_prefix(ISSUE_TIME_MARK)?).u64().ok();
+        read(&envelope.nonce).or_else(|| read(&self.user_data[ISSUE_TIME_IN_USER_DATA..]))
+    }
+
     fn seal(&self, key: &PrivateKey, envelope: &Envelope) -> [u8; PRIVATE_TOKEN_BYTES] {
         let mut sealed = [0; PRIVATE_TOKEN_BYTES];
         let (plain, tag) = sealed.split_at_mut(PLAIN_BYTES);

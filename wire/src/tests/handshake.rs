@@ -183,10 +183,12 @@ fn the_connector_tries_each_server_at_10_hz_with_a_new_salt() {
     let mut out = [0; 1200];
     let mut sent: Vec<_> = (0..12_000)
         .filter_map(|millis| {
-            connector.poll_transmit(ms(millis), &mut out).map(|(to, len)| (to, out[len - 8..len].to_vec()))
+            connector.poll_transmit(ms(millis), &mut out).map(|(to, _)| (to, out[1078..1086].to_vec()))
         })
         .collect();
     assert_eq!(sent.len(), 100);
+    assert_eq!(sent.iter().position(|(to, _)| *to == servers[1]), Some(3), "the second waits 250 ms");
+    sent.sort();
     sent.dedup();
     assert!(
         matches!(&sent[..], [(first, salt), (second, other)] if [*first, *second] == servers && salt != other)

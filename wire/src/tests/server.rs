@@ -42,12 +42,18 @@ pub fn config(max_clients: u32, takeover: bool) -> GateConfig {
 pub struct Server {
     pub gate: Gate,
     pub now: Duration,
+    pub reserved: Vec<u64>,
     seeds_drawn: u64,
 }
 
 impl Server {
     pub fn new(max_clients: u32, takeover: bool) -> Self {
-        Self { gate: Gate::new(config(max_clients, takeover), [1; 32]), now: Duration::ZERO, seeds_drawn: 0 }
+        Self {
+            gate: Gate::new(config(max_clients, takeover), [1; 32]),
+            now: Duration::ZERO,
+            reserved: Vec::new(),
+            seeds_drawn: 0,
+        }
     }
 
     pub fn unix(&self) -> u64 {
@@ -102,8 +108,14 @@ impl Server {
     /// Also checks, for every test, that a rejection writes nothing and a reply is the shorter.
     pub fn send(&mut self, from: SocketAddr, datagram: &[u8]) -> Result<(Verdict, Vec<u8>), Reject> {
         let mut reply = vec![0; 1200];
-        let result =
-            self.gate.handle_datagram(self.now, self.unix(), from, &mut datagram.to_vec(), &mut reply);
+        let result = self.gate.handle_datagram_with(
+            &self.reserved,
+            self.now,
+            self.unix(),
+            from,
+            &mut datagram.to_vec(),
+            &mut reply,
+        );
         let len = if let Ok(Verdict::Reply(len) | Verdict::Denied(len)) = result { len } else { 0 };
         assert!(len <= datagram.len() && reply[len..].iter().all(|&byte| byte == 0));
         reply.truncate(len);

@@ -49,15 +49,25 @@ fn a_client_may_crash_again_before_its_hello_but_not_without_limit() {
 }
 
 #[test]
-fn an_older_token_or_another_clients_address_takes_nothing_over() {
+fn an_older_token_takes_nothing_over() {
     let mut server = Server::new(4, true);
     let older = server.token(1);
     server.wait(ms(1000));
     server.join(address(1), 1);
-    server.join(address(2), 2);
-    let newer = server.token(1);
     assert_eq!(server.refusal(address(3), &older), Some(Reject::ClientConnected));
-    assert_eq!(server.refusal(address(2), &newer), Some(Reject::AddressConnected));
+}
+
+#[test]
+fn another_client_holds_an_address_only_once_it_has_proven_it_and_ends_no_session() {
+    let mut server = Server::new(4, true);
+    let old = server.join(address(1), 1).1.client_index;
+    server.gate.confirm(old);
+    let token = server.token(2);
+    server.half_open(address(1), &token);
+    assert_eq!(server.gate.holder(address(1)), Some(old));
+    let new = server.join(address(1), 2).1.client_index;
+    assert_eq!((server.gate.holder(address(1)), server.gate.confirm(new)), (Some(new), None));
+    assert_eq!((server.gate.clients(), server.gate.release(old)), (2, Some(new)));
 }
 
 #[test]
