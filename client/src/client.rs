@@ -127,6 +127,10 @@ impl<G: Game> Client<G> {
     /// If `out` is shorter than [`MAX_DATAGRAM_BYTES`](crate::MAX_DATAGRAM_BYTES).
     #[inline]
     pub fn poll_transmit(&mut self, now: Duration, out: &mut [u8]) -> Option<(SocketAddr, usize)> {
+        if self.link.as_ref().is_some_and(|link| link.fell_silent(now)) && self.ended.is_none() {
+            // The server has said so too, but a socket that nobody read has had no room for its farewell.
+            (self.ended, self.disconnects_left) = (Some(Ended::client_silent()), DISCONNECTS);
+        }
         if self.passage.is_some()
             && let Some(datagram) = self.poll_other_nodes(now, out)
         {

@@ -1,4 +1,4 @@
-//! A client on a plain UDP socket, which never blocks and has no thread.
+//! A client on a plain UDP socket, which never blocks, and has no thread unless [`SocketClient::keep_alive`] starts one.
 //!
 //! ```no_run
 //! use std::time::{Duration, Instant};
@@ -25,6 +25,8 @@
 //! }
 //! ```
 
+mod background;
+
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::ops::{Deref, DerefMut};
@@ -33,6 +35,7 @@ use std::time::Duration;
 use tickmesh_sim::Game;
 use tickmesh_wire::MAX_RECEIVED_BYTES;
 
+pub use self::background::BackgroundClient;
 use crate::{Client, Config, ConnectToken, MAX_DATAGRAM_BYTES};
 
 /// The most that one update takes from a socket, so that a flood cannot hold a frame up. The rest waits.

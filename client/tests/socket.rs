@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::time::{Duration, Instant};
 
 use tickmesh_client::socket::SocketClient;
-use tickmesh_client::{Config, Ended, Status};
+use tickmesh_client::{Config, Ended, FarewellReason, Status};
 use tickmesh_market::{Entity, Good, Input, Market};
 use tickmesh_sim::{Angle, State};
 
@@ -36,7 +36,11 @@ impl Rig {
     fn play_until(&mut self, is_done: impl Fn(&Self) -> bool) {
         while !is_done(self) {
             let now = self.began.elapsed();
-            assert!(now < Duration::from_secs(50), "gave up: {:?}", self.clients[0].status());
+            assert!(
+                now < Duration::from_secs(50),
+                "gave up: {:?}",
+                self.clients.first().map(|it| it.status())
+            );
             self.server.poll();
             self.clients.iter_mut().for_each(|client| client.update(now, || INPUT));
             std::thread::sleep(Duration::from_millis(2));
@@ -44,13 +48,9 @@ impl Rig {
     }
 }
 
-fn has_ipv6() -> bool {
-    let has = UdpSocket::bind((V6, 0)).is_ok();
-    if !has {
-        assert!(std::env::var_os("CI").is_none(), "CI needs IPv6 on loopback");
-        eprintln!("skipped: loopback has no IPv6");
-    }
-    has
+/// A socket that answers nothing. Without IPv6 its test fails, rather than pass with nothing checked.
+fn silent_socket(ip: IpAddr) -> UdpSocket {
+    UdpSocket::bind((ip, 0)).unwrap_or_else(|error| panic!("this test needs {ip} on loopback: {error}"))
 }
 
 fn two_players_meet_and_one_leaves(ip: IpAddr) {
@@ -78,20 +78,39 @@ fn players_meet_over_ipv4_and_a_dropped_one_leaves_at_once() {
 
 #[test]
 fn players_meet_over_ipv6_and_a_dropped_one_leaves_at_once() {
-    if has_ipv6() {
-        two_players_meet_and_one_leaves(V6);
+    drop(silent_socket(V6));
+    two_players_meet_and_one_leaves(V6);
+}
+
+#[test]
+fn a_silent_first_address_of_either_family_does_not_keep_a_client_waiting_for_its_timeout() {
+    for (dead, live) in [(V6, V4), (V4, V6)] {
+        let [silent, _] = [dead, live].map(silent_socket);
+        let mut rig = Rig::new(live);
+        // The timeout is longer than the test.
+        rig.join(&[silent.local_addr().unwrap(), rig.server.address], 200);
+        rig.play_until(|rig| rig.clients[0].status() == Status::Playing && rig.server.counters.joins == 1);
+        silent.set_nonblocking(true).unwrap();
+        assert!(silent.recv(&mut [0; 2_048]).is_ok(), "the first server was never tried");
     }
 }
 
 #[test]
-fn a_token_may_list_servers_of_both_families() {
-    if has_ipv6() {
-        let (mut rig, silent) = (Rig::new(V4), UdpSocket::bind((V6, 0)).unwrap());
-        rig.join(&[silent.local_addr().unwrap(), rig.server.address], 2);
-        rig.play_until(|rig| rig.clients[0].status() == Status::Playing);
-        silent.set_nonblocking(true).unwrap();
-        assert!(silent.recv(&mut [0; 2_048]).is_ok(), "the first server was never tried");
-    }
+fn a_load_that_outlasts_the_timeout_drops_only_the_client_that_is_not_kept_alive() {
+    let mut rig = Rig::new(V4);
+    (0..2).for_each(|_| rig.join(&[rig.server.address], 3));
+    rig.play_until(|rig| rig.clients.iter().all(|client| client.status() == Status::Playing));
+    let background = rig.clients.pop().unwrap().keep_alive(rig.began.elapsed());
+    let (mut blocked, load_ends) = (rig.clients.pop().unwrap(), rig.began.elapsed() + Duration::from_secs(4));
+    rig.play_until(|rig| rig.began.elapsed() >= load_ends && rig.server.counters.timeouts > 0);
+
+    blocked.update(rig.began.elapsed(), || INPUT);
+    let dropped = Ended::Farewell { reason: FarewellReason::ClientSilent, text: String::new() };
+    assert_eq!(blocked.status(), Status::Ended(dropped));
+    rig.clients.push(background.resume());
+    let snapshots = rig.clients[0].stats().snapshots;
+    rig.play_until(|rig| rig.clients[0].stats().snapshots > snapshots + 10);
+    assert_eq!((rig.clients[0].status(), rig.server.counters.timeouts), (Status::Playing, 1));
 }
 
 #[test]

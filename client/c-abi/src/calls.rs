@@ -92,13 +92,14 @@ pub unsafe fn connect_sized<G: Game>(
 
 pub fn disconnect<G: Game>(client: Client<G>) -> Outcome {
     Handle::with(client, |handle| {
-        handle.transport.client().disconnect();
+        handle.transport().client().disconnect();
         Ok(Code::Ok)
     })
 }
 
 pub fn destroy<G: Game>(client: Option<Box<Handle<G>>>) -> Outcome {
-    drop(client);
+    // Once this returns, no thread may be in the library, which the program may then unload.
+    client.into_iter().for_each(|mut handle| handle.resume());
     Ok(Code::Ok)
 }
 
@@ -108,6 +109,13 @@ pub fn update<G: Game>(client: Client<G>, now: f64, inputs_taken: Out<u32>) -> O
         handle.advance(now)?;
         *inputs_taken.unwrap_or(&mut 0) = handle.update();
         Ok(Code::Ok)
+    })
+}
+
+pub fn keep_alive<G: Game>(client: Client<G>, now: f64) -> Outcome {
+    Handle::with(client, |handle| {
+        handle.advance(now)?;
+        handle.keep_alive()
     })
 }
 
@@ -129,7 +137,7 @@ pub unsafe fn receive<G: Game>(
         // SAFETY: `bytes` has `size` bytes, which is at least this many.
         datagram.copy_from_slice(unsafe { slice::from_raw_parts(bytes, datagram.len()) });
         let now = handle.advance(now)?;
-        handle.transport.own()?.handle_datagram(now, from, datagram);
+        handle.transport().own()?.handle_datagram(now, from, datagram);
         Ok(Code::Ok)
     })
 }
@@ -137,13 +145,11 @@ pub unsafe fn receive<G: Game>(
 pub fn transmit<G: Game>(client: Client<G>, datagram: Out<Datagram>) -> Outcome {
     Handle::with(client, |handle| {
         let (datagram, mut bytes) = (datagram.ok_or_else(|| null("datagram"))?, [0; MAX_DATAGRAM_BYTES]);
-        Ok(handle.transport.own()?.poll_transmit(handle.now, &mut bytes).map_or(
-            Code::Nothing,
-            |(to, size)| {
-                datagram.write(Datagram { to: to.into(), size: size as u32, bytes });
-                Code::Ok
-            },
-        ))
+        let now = handle.now;
+        Ok(handle.transport().own()?.poll_transmit(now, &mut bytes).map_or(Code::Nothing, |(to, size)| {
+            datagram.write(Datagram { to: to.into(), size: size as u32, bytes });
+            Code::Ok
+        }))
     })
 }
 
@@ -189,15 +195,17 @@ pub unsafe fn set_interest_sized<G: Game>(
 
 pub fn get_status<G: Game>(client: Client<G>, status: Out<i32>, text: Out<*const c_char>) -> Outcome {
     let (handle, status) = (client.ok_or_else(|| null("client"))?, status.ok_or_else(|| null("status"))?);
+    // A panic in the background becomes the status.
+    _ = Handle::with(Some(&mut *handle), |_| Ok(Code::Ok));
     // The texts are kept, since the program may hold on to them.
     let (found, words) =
-        match handle.panic.as_ref().map_or_else(|| Ok(handle.transport.client().status()), Err) {
+        match handle.panic.clone().map_or_else(|| Ok(handle.transport().client().status()), Err) {
             Ok(client::Status::Connecting) => (Status::Connecting, c"connecting"),
             Ok(client::Status::Playing) => (Status::Playing, c"playing"),
             Ok(client::Status::Ended(why)) => {
                 ((&why).into(), &**handle.ending.get_or_insert_with(|| c_text(&why.to_string())))
             }
-            Err(panic) => (Status::Panicked, &**handle.panic_text.get_or_insert_with(|| c_text(panic))),
+            Err(panic) => (Status::Panicked, &**handle.panic_text.get_or_insert_with(|| c_text(&panic))),
         };
     status.write(found as i32);
     text.map(|text| text.write(words.as_ptr()));
@@ -236,8 +244,8 @@ pub unsafe fn get_world_sized<G: Game>(client: Client<G>, world: *mut c_void, si
         if world.is_null() {
             return Err(null("world"));
         }
-        let client = handle.transport.client();
-        let Some((rules, time)) = client.rules().zip(client.view_time(handle.now)) else {
+        let (now, client) = (handle.now, handle.transport().client());
+        let Some((rules, time)) = client.rules().cloned().zip(client.view_time(now)) else {
             return Ok(Code::Nothing);
         };
         let known = World {
@@ -255,7 +263,7 @@ pub unsafe fn get_world_sized<G: Game>(client: Client<G>, world: *mut c_void, si
 
 pub unsafe fn get_stats_sized<G: Game>(client: Client<G>, stats: *mut c_void, size: usize) -> Outcome {
     Handle::with(client, |handle| {
-        let known = match &handle.transport {
+        let known = match handle.transport() {
             Transport::Socket(client) => Stats::new(&client.stats(), client.socket_errors()),
             Transport::Own(client) => Stats::new(&client.stats(), &SocketErrors::default()),
         };

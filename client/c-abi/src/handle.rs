@@ -4,7 +4,7 @@ use std::ffi::{CString, c_void};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use tickmesh_client::socket::SocketClient;
+use tickmesh_client::socket::{BackgroundClient, SocketClient};
 use tickmesh_client::{Client, Config, ConnectToken, Notice, SendError, Status};
 use tickmesh_sim::schema::{BitBuffer, BitSink, from_bytes};
 use tickmesh_sim::{Data, EntityId, Game};
@@ -14,6 +14,7 @@ use crate::values::{Layout, Layouts, Memory};
 
 /// The longest session. A clock that goes further is not counting seconds.
 const MOST_SECONDS: f64 = 1e8;
+const IN_FOREGROUND: &str = "every call first brings the client back from the background";
 const REFLECTS_WRONGLY: &str = "a `Data::reflect` that was written by hand does not match its `pack`";
 
 pub enum Transport<G: Game> {
@@ -23,7 +24,9 @@ pub enum Transport<G: Game> {
 
 /// A client, and the memory that it lends to the program.
 pub struct Handle<G: Game> {
-    pub(crate) transport: Transport<G>,
+    /// `None` while the client is in the `background`, and after it has panicked there.
+    transport: Option<Transport<G>>,
+    background: Option<BackgroundClient<G>>,
     pub(crate) layouts: Layouts,
     pub(crate) input: G::Input,
     /// The time since the first moment that the program named.
@@ -89,7 +92,8 @@ impl<G: Game> Handle<G> {
             Transport::Socket(client.map_err(|error| Error(Code::System, error.to_string()))?)
         };
         Ok(Self {
-            transport,
+            transport: Some(transport),
+            background: None,
             layouts,
             input: G::Input::default(),
             now,
@@ -111,11 +115,34 @@ impl<G: Game> Handle<G> {
         if let Some(text) = &handle.panic {
             return Err(Error(Code::Panicked, text.clone()));
         }
-        let outcome = catch(|| call(handle));
+        let outcome = catch(|| {
+            handle.resume();
+            call(handle)
+        });
         if let Err(Error(Code::Panicked, text)) = &outcome {
             handle.panic = Some(text.clone());
         }
         outcome
+    }
+
+    /// The client, which [`Handle::with`] has brought back from the background.
+    pub(crate) fn transport(&mut self) -> &mut Transport<G> {
+        self.transport.as_mut().expect(IN_FOREGROUND)
+    }
+
+    /// Hands the client to a thread, until the next call.
+    pub(crate) fn keep_alive(&mut self) -> Outcome {
+        match self.transport.take_if(|transport| matches!(transport, Transport::Socket(_))) {
+            Some(Transport::Socket(client)) => self.background = Some(client.keep_alive(self.now)),
+            _ => return Err(bad_argument("the client has no socket: update it from a thread of your own")),
+        }
+        Ok(Code::Ok)
+    }
+
+    pub(crate) fn resume(&mut self) {
+        if let Some(background) = self.background.take() {
+            self.transport = Some(Transport::Socket(background.resume()));
+        }
     }
 
     /// Moves the clock on to the program's `moment`. It never goes back.
@@ -138,7 +165,7 @@ impl<G: Game> Handle<G> {
             taken += 1;
             self.input.clone()
         };
-        match &mut self.transport {
+        match self.transport.as_mut().expect(IN_FOREGROUND) {
             Transport::Socket(client) => client.update(self.now, input),
             Transport::Own(client) => {
                 while client.input_due(self.now) {
@@ -151,7 +178,7 @@ impl<G: Game> Handle<G> {
 
     /// Gives something to the server, which takes nothing before the avatar is there.
     pub(crate) fn tell(&mut self, send: impl FnOnce(&mut Client<G>) -> Result<(), SendError>) -> Outcome {
-        let client = self.transport.client();
+        let client = self.transport().client();
         match client.status() {
             Status::Connecting => Err(Error(Code::NotPlaying, "the client is still connecting".to_owned())),
             Status::Ended(why) => Err(Error(Code::NotPlaying, format!("the session is over: {why}"))),
@@ -188,8 +215,8 @@ impl<G: Game> Handle<G> {
 
     /// The avatar, as C has it, if `state` finds one.
     pub(crate) fn avatar(&mut self, state: fn(&Client<G>, Duration) -> Option<G::Entity>) -> Option<&[u8]> {
-        let client = self.transport.client();
-        let avatar = client.avatar_id().zip(state(client, self.now))?;
+        let (now, client) = (self.now, self.transport().client());
+        let avatar = client.avatar_id().zip(state(client, now))?;
         self.avatar.clear();
         push_entity(&mut self.avatar, &self.layouts, &mut self.packed, &avatar);
         Some(self.avatar.bytes())
@@ -198,7 +225,7 @@ impl<G: Game> Handle<G> {
     /// The other entities, as an array for C.
     pub(crate) fn entities(&mut self) -> &[u8] {
         self.entities.clear();
-        for entity in self.transport.client().entities(self.now) {
+        for entity in self.transport.as_mut().expect(IN_FOREGROUND).client().entities(self.now) {
             push_entity(&mut self.entities, &self.layouts, &mut self.packed, &entity);
         }
         self.entities.bytes()
@@ -206,7 +233,7 @@ impl<G: Game> Handle<G> {
 
     /// The next notice, as C has it.
     pub(crate) fn notice(&mut self) -> Option<&[u8]> {
-        let notice = self.transport.client().poll_notice()?;
+        let notice = self.transport().client().poll_notice()?;
         self.packed.clear();
         self.packed.put_bool(matches!(notice, Notice::Event(..)));
         match notice {

@@ -65,6 +65,7 @@ macro_rules! export {
                 disconnect(client: Client<$game>);
                 destroy(client: Option<Box<Handle<$game>>>);
                 update(client: Client<$game>, now: f64, inputs_taken: Out<u32>);
+                keep_alive(client: Client<$game>, now: f64);
                 receive(client: Client<$game>, now: f64, from: Option<&Address>, bytes: *const u8, size: usize);
                 transmit(client: Client<$game>, datagram: Out<Datagram>);
                 set_input(client: Client<$game>, input: *const c_void);

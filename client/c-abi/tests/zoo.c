@@ -134,6 +134,7 @@ static void null_pointers_are_named(zoo_client *client) {
     REFUSED(zoo_default_config(NULL), "`config` is null");
     REFUSED(zoo_connect("", 0, NULL, NULL), "`client` is null");
     REFUSED(zoo_update(NULL, 0, NULL), "`client` is null");
+    REFUSED(zoo_keep_alive(NULL, 0), "`client` is null");
     REFUSED(zoo_disconnect(NULL), "`client` is null");
     REFUSED(zoo_set_input(client, NULL), "`input` is null");
     REFUSED(zoo_receive(client, 0, NULL, "", 0), "`from` is null");
@@ -221,6 +222,22 @@ static void a_panic_ends_one_client_which_still_leaves(zoo_client *witness) {
     UNTIL(visible(witness) == 0, UPDATE(witness))
 }
 
+/* The two tokens have a timeout of 3 s. */
+static void a_long_load_drops_only_the_client_that_is_not_kept_alive(void) {
+    zoo_client *kept = join("zoo-10.token");
+    CHECK(zoo_keep_alive(kept, seconds()) == ZOO_OK);
+    zoo_client *blocked = join("zoo-11.token");
+    const double load_ends = seconds() + 4;
+    UNTIL(seconds() >= load_ends, (void)0)
+    UPDATE(blocked);
+    CHECK(status_of(blocked) == ZOO_STATUS_CLIENT_SILENT);
+    zoo_stats before, after;
+    CHECK(zoo_get_stats(kept, &before) == ZOO_OK);
+    UNTIL(zoo_get_stats(kept, &after) == ZOO_OK && after.snapshots > before.snapshots + 3, UPDATE(kept))
+    CHECK(status_of(kept) == ZOO_STATUS_PLAYING && zoo_keep_alive(kept, seconds()) == ZOO_OK);
+    CHECK(zoo_destroy(kept) == ZOO_OK && zoo_destroy(blocked) == ZOO_OK);
+}
+
 int main(void) {
     zoo_client *client = join("zoo-0.token");
     values_out_of_range_are_named(client);
@@ -231,6 +248,7 @@ int main(void) {
     a_panic_ends_one_client_which_still_leaves(client);
     bad_tokens_configs_and_headers_are_refused();
     older_and_newer_programs_get_the_fields_that_they_know();
+    a_long_load_drops_only_the_client_that_is_not_kept_alive();
     zoo_destroy(client);
     return 0;
 }

@@ -33,14 +33,32 @@ struct Next {
     /// Once an invited client has it, it has told its node that it is ready.
     welcome: Option<Welcome>,
     next_inputs: Duration,
+    /// Asks the nodes again while a returning client's link is silent. The link is kept, since its node may only be
+    /// stalled, and would not take the token a second time.
+    fallback: Option<Box<Connector>>,
 }
 
 impl Next {
-    fn server(&self) -> SocketAddr {
+    fn new(way: Way, invitation: Option<u8>, now: Duration) -> Self {
+        Self { way, invitation, said_hello: false, welcome: None, next_inputs: now, fallback: None }
+    }
+
+    fn expects(&self, from: SocketAddr) -> bool {
         match &self.way {
-            Way::Connecting(connector) => connector.server(),
-            Way::Linked(link) => link.remote(),
+            Way::Connecting(connector) => connector.lists(from),
+            Way::Linked(link) => link.remote() == from,
         }
+    }
+
+    /// Offers a datagram to the fallback. Returns whether it was the fallback's.
+    fn offer_to_fallback(&mut self, now: Duration, from: SocketAddr, datagram: &[u8]) -> bool {
+        let Some(fallback) = &mut self.fallback else { return false };
+        // It gets a copy, since a failed decryption spoils the datagram for the link.
+        let Ok(link) = fallback.handle_datagram(now, from, &mut datagram.to_vec()) else { return false };
+        if let Some(link) = link {
+            *self = Self::new(Way::Linked(Box::new(link)), None, now);
+        }
+        true
     }
 }
 
@@ -103,12 +121,27 @@ impl Passage {
         }
     }
 
-    fn set_out(&mut self, now: Duration, token: ConnectToken, mut seed: [u8; 32], invitation: Option<u8>) {
+    fn set_out(&mut self, now: Duration, token: ConnectToken, seed: [u8; 32], invitation: Option<u8>) {
         self.turn_back();
+        self.next = Some(Next::new(Way::Connecting(self.connector(now, token, seed)), invitation, now));
+    }
+
+    /// Starts, renews and ends a returning client's fallback, as its link falls silent and is heard again.
+    fn tend_fallback(&mut self, now: Duration, seed: [u8; 32]) -> Option<()> {
+        let next = self.next.as_mut().filter(|next| next.invitation.is_none())?;
+        let is_silent = matches!(&next.way, Way::Linked(link) if link.timed_out(now));
+        next.fallback.take_if(|fallback| !is_silent || fallback.error().is_some());
+        if is_silent && next.fallback.is_none() {
+            let fallback = self.connector(now, self.lifeboat.clone()?, seed);
+            self.next.as_mut()?.fallback = Some(fallback);
+        }
+        Some(())
+    }
+
+    fn connector(&mut self, now: Duration, token: ConnectToken, mut seed: [u8; 32]) -> Box<Connector> {
         self.attempts += 1;
         seed.iter_mut().rev().zip(self.attempts.to_le_bytes()).for_each(|(byte, label)| *byte ^= label);
-        let way = Way::Connecting(Box::new(Connector::new(token, seed, now)));
-        self.next = Some(Next { way, invitation, said_hello: false, welcome: None, next_inputs: now });
+        Box::new(Connector::new(token, seed, now))
     }
 
     fn turn_back(&mut self) {
@@ -172,8 +205,11 @@ impl<G: Game> Client<G> {
             self.follow_directions(now);
             return None;
         }
+        if passage.next.as_mut().is_some_and(|next| next.offer_to_fallback(now, from, datagram)) {
+            return None;
+        }
         // What a node sends until it hears that the client has gone is no fault.
-        let next = passage.next.as_mut().filter(|next| next.server() == from)?;
+        let next = passage.next.as_mut().filter(|next| next.expects(from))?;
         let link = match &mut next.way {
             Way::Linked(link) => link,
             Way::Connecting(connector) => {
@@ -247,9 +283,10 @@ impl<G: Game> Client<G> {
         let (passage, link, play) = (self.passage.as_mut()?, self.link.as_mut()?, self.play.as_mut()?);
         let has_failed = |next: &mut Next| match &next.way {
             Way::Connecting(connector) => connector.error().is_some(),
-            Way::Linked(link) => link.timed_out(now),
+            Way::Linked(link) => link.timed_out(now) && next.invitation.is_some(),
         };
         passage.next.take_if(has_failed);
+        passage.tend_fallback(now, self.seed);
         if let Some(former) = &mut passage.former {
             // The game may have made room for messages that came long ago.
             play.take_messages(now.as_secs_f64(), former, &mut self.stats);
@@ -292,6 +329,9 @@ impl<G: Game> Client<G> {
             return Some((former.remote(), former.write_data(now, out, usize::MAX, |_, _| 0)));
         }
         let next = passage.next.as_mut()?;
+        if let Some(datagram) = next.fallback.as_mut().and_then(|fallback| fallback.poll_transmit(now, out)) {
+            return Some(datagram);
+        }
         let link = match &mut next.way {
             Way::Connecting(connector) => return connector.poll_transmit(now, out),
             Way::Linked(link) => link,

@@ -35,6 +35,8 @@ c_enum! {
         TimedOut = 10,
         /// The game or the library has a bug.
         Panicked = 11,
+        /// The server heard nothing from the client for too long, as in a load without `game_keep_alive`.
+        ClientSilent = 12,
     }
 }
 
@@ -51,6 +53,7 @@ impl From<&Ended> for Status {
             Ended::Farewell { reason: Reason::Refused, .. } => Self::Refused,
             Ended::Farewell { reason: Reason::Replaced, .. } => Self::Replaced,
             Ended::Farewell { reason: Reason::Shutdown, .. } => Self::Shutdown,
+            Ended::Farewell { reason: Reason::ClientSilent, .. } => Self::ClientSilent,
             Ended::TimedOut => Self::TimedOut,
             _ => Self::Closed,
         }

@@ -17,6 +17,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     for client in 0..10 {
         fs::write(format!("zoo-{client}.token"), server::token(client, &[server.address], 200).to_bytes())?;
     }
+    for client in 10..12 {
+        fs::write(format!("zoo-{client}.token"), server::token(client, &[server.address], 3).to_bytes())?;
+    }
     eprintln!("serving the zoo on {}", server.address);
     for _ in 0..30_000 {
         server.poll();
