@@ -66,6 +66,8 @@ counters! {
         avatars_abandoned,
         /// Sessions that moved to another address.
         rebinds,
+        /// Clients admitted by a token that does not say when it was issued.
+        tokens_without_issue_time,
         /// Clients turned away because the server was full, or draining.
         denied,
         /// Clients refused for their version or schema, or by the game.
@@ -218,6 +220,11 @@ impl Totals {
         let rejects = rejects.map(|(reject, count)| (format!("connection.{}", reject.name()), count));
         port.chain(rejects)
             .chain(self.counters.drops().map(|(name, count)| (format!("worker.{name}"), count)))
+    }
+
+    /// The datagrams that the connection layer has refused for this reason.
+    pub fn rejected(&self, reject: Reject) -> u64 {
+        self.rejects.0[reject.index()]
     }
 
     /// The time spent in `phase`.

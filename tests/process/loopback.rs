@@ -1,5 +1,7 @@
 //! `serve` and `loadgen` as two processes, on kernel sockets.
 
+mod admission;
+
 use crate::support::{Home, count, in_use, per_queue};
 
 fn bots_play_and_leave(workers: usize, tick_hz: u16) {

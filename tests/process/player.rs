@@ -9,6 +9,11 @@ use tickmesh_arena::Arena;
 
 use crate::support::{Home, until};
 
+pub fn token(home: &Home, server: SocketAddr, flags: &str) -> ConnectToken {
+    let token = home.run(&format!("token --server {server} --timeout 30 {flags}")).output();
+    ConnectToken::from_bytes(&BASE64_STANDARD.decode(token.trim_end()).unwrap()).unwrap()
+}
+
 pub struct Player {
     pub client: Client<Arena>,
     pub socket: UdpSocket,
@@ -21,16 +26,20 @@ pub struct Player {
 impl Player {
     /// Joins `server`, with `flags` for its token.
     pub fn join(home: &Home, server: SocketAddr, flags: &str) -> Self {
-        let token = home.run(&format!("token --server {server} --timeout 30 {flags}")).output();
-        let token = ConnectToken::from_bytes(&BASE64_STANDARD.decode(token.trim_end()).unwrap()).unwrap();
+        let mut player = Self::start(token(home, server, flags));
+        player.play_snapshots(5);
+        player
+    }
+
+    /// A player who has sent nothing yet.
+    pub fn start(token: ConnectToken) -> Self {
+        let server = token.servers()[0];
         let local = if server.ip().is_loopback() { server.ip() } else { Ipv4Addr::UNSPECIFIED.into() };
         let (socket, began) = (UdpSocket::bind((local, 0)).unwrap(), Instant::now());
         socket.set_nonblocking(true).unwrap();
         let client =
             Client::new(token, [7; 32], began.elapsed(), Config { audit: true, ..Config::default() });
-        let mut player = Self { client, socket, sent: Vec::new(), received: Vec::new(), began };
-        player.play_snapshots(5);
-        player
+        Self { client, socket, sent: Vec::new(), received: Vec::new(), began }
     }
 
     /// Plays until `more` snapshots have come.

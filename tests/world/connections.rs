@@ -1,5 +1,8 @@
 //! Getting in, staying in, and being told why not.
 
+mod failover;
+mod joining;
+
 use tickmesh::client::{Client, Config, Ended, FarewellReason, MAX_DATAGRAM_BYTES, Status};
 use tickmesh::network::{Conditions, Direction};
 use tickmesh_arena::Arena;

@@ -12,10 +12,11 @@ use tickmesh_sim::engine::schema_hash;
 use tickmesh_sim::{Data, Game, Join};
 use tickmesh_wire::{
     Admission, ClientIndex, FarewellReason, Gate, GateConfig, Hello, Incoming, Link, MAX_MESSAGE_BYTES,
-    MessageLimits, PrivateKey, Reject, Verdict, WIRE_VERSION,
+    MessageLimits, PrivateKey, Reject, Reservations, Verdict, WIRE_VERSION,
 };
 
 use super::exchange::Parcel;
+use super::unclaimed::Unclaimed;
 use super::{Worker, transmit};
 use crate::session::{Purpose, Session};
 use crate::{Access, Clock, Counters, Settings};
@@ -29,6 +30,17 @@ struct Guest {
     flow: Flow,
     join: Box<Join>,
     admitted: Duration,
+}
+
+/// An avatar that waits for its player keeps that player's place.
+impl Reservations for Unclaimed {
+    fn count(&self) -> usize {
+        self.waiting()
+    }
+
+    fn contains(&self, client_id: u64) -> bool {
+        self.avatar_of(client_id).is_some()
+    }
 }
 
 pub struct Lobby {
@@ -56,7 +68,11 @@ impl Lobby {
             max_clients: settings.max_clients,
             takeover: settings.takeover,
         };
-        let gate = Gate::new(config, seed);
+        let mut gate = Gate::new(config, seed);
+        if settings.rejoin_grace.is_none() {
+            // Without a state directory, nothing says which tokens the last run has spent.
+            gate.refuse_issued_before(settings.started);
+        }
         let listed = vec![[None; 2]; gate.index_limit() as usize];
         Self { gate, guests: BTreeMap::new(), listed, schema_hash: None, stop_requests, new_keys }
     }
@@ -162,7 +178,8 @@ impl<G: Game, P: Port> Worker<G, P> {
             return;
         }
         let (now, mut reply) = (self.watch.now, [0; REPLY_BYTES]);
-        match lobby.gate.handle_datagram(
+        match lobby.gate.handle_datagram_with(
+            &self.unclaimed,
             now,
             clock.unix_seconds(),
             flow.remote,
@@ -171,14 +188,22 @@ impl<G: Game, P: Port> Worker<G, P> {
         ) {
             Ok(ref verdict @ (Verdict::Reply(length) | Verdict::Denied(length))) => {
                 counters.denied += u64::from(matches!(verdict, Verdict::Denied(_)));
-                transmit::datagram(&mut self.port, now, &flow, |out| {
-                    out[..length].copy_from_slice(&reply[..length]);
-                    Some(length)
-                });
+                transmit::copy(&mut self.port, now, &flow, &reply[..length]);
             }
-            Ok(Verdict::Admitted(Admission { mut link, client_index, client_id, user_data })) => {
+            Ok(Verdict::Admitted(Admission {
+                mut link,
+                client_index,
+                client_id,
+                user_data,
+                has_issue_time,
+            })) => {
+                counters.tokens_without_issue_time += u64::from(!has_issue_time);
                 self.addresses.set_owner(client_index.0, Some(self.me));
-                lobby.list(client_index, [Some(flow.remote), None], &self.addresses, counters);
+                if lobby.has_guest(client_index) {
+                    lobby.relist(client_index, flow.remote, &self.addresses, counters);
+                } else {
+                    lobby.list(client_index, [Some(flow.remote), None], &self.addresses, counters);
+                }
                 // In a room, the one message that a client sends is its whole world.
                 let largest = match self.rooms {
                     Some(_) => MAX_MESSAGE_BYTES,
@@ -207,16 +232,25 @@ impl<G: Game, P: Port> Worker<G, P> {
         index: ClientIndex,
         Received { flow, mut packet }: Received<P::Packet>,
     ) {
-        let Some(guest) = self.lobby.as_mut().and_then(|lobby| lobby.guests.get_mut(&index.0)) else {
-            return;
-        };
-        match guest.link.handle_datagram(self.watch.now, flow.remote, packet.payload_mut()) {
+        let Some(lobby) = &mut self.lobby else { return };
+        let Some(guest) = lobby.guests.get_mut(&index.0) else { return };
+        let incoming = guest.link.handle_datagram(self.watch.now, flow.remote, packet.payload_mut());
+        if incoming.is_ok() {
+            lobby.gate.mark_heard(index);
+        }
+        match incoming {
             Ok(Incoming::Hello(hello)) => self.greet(index, &hello),
             Ok(Incoming::Disconnect | Incoming::Farewell { .. }) => {
                 self.totals.counters.disconnects += 1;
                 self.turn_away(index, None);
             }
             Ok(Incoming::KeepAlive) => {}
+            Ok(Incoming::Reply(reply)) => transmit::copy(&mut self.port, self.watch.now, &flow, reply),
+            Ok(Incoming::Moved { to, .. } | Incoming::Reverted { to, .. }) => {
+                guest.flow = flow;
+                self.totals.counters.rebinds += 1;
+                lobby.relist(index, to, &self.addresses, &mut self.totals.counters);
+            }
             Ok(_) => self.totals.counters.bad_payload += 1,
             Err(reject) => self.totals.rejects.count(reject),
         }
@@ -262,9 +296,10 @@ impl<G: Game, P: Port> Worker<G, P> {
     }
 
     fn turn_away(&mut self, index: ClientIndex, farewell: Option<(FarewellReason, &str)>) {
-        let Some(mut guest) = self.lobby.as_mut().and_then(|lobby| lobby.guests.remove(&index.0)) else {
-            return;
-        };
+        let Some(lobby) = &mut self.lobby else { return };
+        let Some(mut guest) = lobby.guests.remove(&index.0) else { return };
+        // The index is released only in the next exchange, and the gate must not admit to it meanwhile.
+        lobby.gate.mark_heard(index);
         if let Some((reason, text)) = farewell {
             transmit::farewell(&mut self.port, self.watch.now, &mut guest.link, &guest.flow, reason, text);
         }

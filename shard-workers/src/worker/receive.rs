@@ -176,12 +176,7 @@ impl<G: Game, P: Port> Worker<G, P> {
             Ok(Incoming::KeepAlive) => follow(&mut session.flow, flow),
             Ok(Incoming::Hello(_)) if self.rooms.is_some() => self.welcome_to_room(index),
             Ok(Incoming::Hello(_)) => self.welcome(index),
-            Ok(Incoming::Reply(reply)) => {
-                transmit::datagram(&mut self.port, self.watch.now, &flow, |out| {
-                    out[..reply.len()].copy_from_slice(reply);
-                    Some(reply.len())
-                });
-            }
+            Ok(Incoming::Reply(reply)) => transmit::copy(&mut self.port, self.watch.now, &flow, reply),
             Ok(Incoming::Moved { to, .. } | Incoming::Reverted { to, .. }) => {
                 session.flow = flow;
                 counters.rebinds += 1;

@@ -22,6 +22,14 @@ pub fn datagram<P: Port>(
     Some(length)
 }
 
+/// Sends a datagram that was written elsewhere.
+pub fn copy<P: Port>(port: &mut P, now: Duration, flow: &Flow, bytes: &[u8]) {
+    datagram(port, now, flow, |out| {
+        out[..bytes.len()].copy_from_slice(bytes);
+        Some(bytes.len())
+    });
+}
+
 /// Sends a keep-alive if one is due.
 #[inline]
 pub fn control<P: Port>(port: &mut P, now: Duration, link: &mut Link, flow: &Flow) -> usize {
