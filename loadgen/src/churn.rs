@@ -52,6 +52,11 @@ impl Churn {
         Some(Change::Leave(number))
     }
 
+    /// Sends no more bots away. Those that are away still come back.
+    pub fn stop(&mut self) {
+        self.per_s = 0.0;
+    }
+
     /// Whether bot `number` went so lately that it need not be back yet.
     pub fn excuses(&self, now: Duration, number: usize) -> bool {
         self.went_at.get(&number).is_some_and(|&since| now < since + PATIENCE)

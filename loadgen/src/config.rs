@@ -54,7 +54,10 @@ impl SwarmConfig {
             timeout_seconds: TIMEOUT_S,
             user_data,
         };
-        let token = ConnectToken::issue(&self.key, &params, seed(0)).expect("one server, and a lifetime");
+        // `unix_epoch` is rounded down, and a token must not seem older than it is.
+        let issued = Duration::from_secs(self.unix_epoch + 1) + now;
+        let token =
+            ConnectToken::issue_at(&self.key, &params, issued, seed(0)).expect("one server, and a lifetime");
         (token, seed(1))
     }
 }

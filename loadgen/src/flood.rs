@@ -95,7 +95,10 @@ impl Flood {
     /// Notes a datagram that bot `number` is sending.
     pub fn overhear(&mut self, number: usize, datagram: &[u8]) {
         match classify(datagram) {
-            Ok(Class::Request) if number == 0 => self.true_request = (datagram.to_vec(), false),
+            // A retry is longer than a request, and may rightly be answered at another address.
+            Ok(Class::Request) if number == 0 && datagram.len() == self.false_request.len() => {
+                self.true_request = (datagram.to_vec(), false)
+            }
             Ok(Class::Session) if self.mix.rates[Kind::Replayed as usize] > 0 => {
                 self.true_request.1 |= number == 0;
                 if self.overheard.len() == OVERHEARD {

@@ -214,14 +214,25 @@ impl<G: Game, P: Port> Swarm<G, P> {
             |number: usize| self.bots.get(number).is_some_and(|bot| bot.client.status() == Status::Playing);
         match self.churn.as_mut().and_then(|churn| churn.poll((now, elapsed), self.config.bots, is_playing)) {
             Some(Change::Leave(number)) => self.bots[number].client.disconnect(),
-            Some(Change::Restart(number)) => {
-                self.counted.rejoins += 1;
-                let client = self.client(now, number);
-                self.counted.add_counts(&std::mem::replace(&mut self.bots[number].client, client).stats());
-            }
+            Some(Change::Restart(number)) => self.rejoin(now, number),
             None => return false,
         }
         true
+    }
+
+    /// Has a bot connect anew, with a new token. Its `number` is its place among [`Swarm::clients`].
+    ///
+    /// # Panics
+    /// If it has not been started.
+    pub fn rejoin(&mut self, now: Duration, number: usize) {
+        self.counted.rejoins += 1;
+        let client = self.client(now, number);
+        self.counted.add_counts(&std::mem::replace(&mut self.bots[number].client, client).stats());
+    }
+
+    /// Ends the churn. The bots that it has taken out still come back.
+    pub fn stop_churn(&mut self) {
+        self.churn.iter_mut().for_each(Churn::stop);
     }
 
     fn client(&self, now: Duration, number: usize) -> Client<G> {

@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use clap::value_parser;
-use tickmesh_loadgen::Behaviour;
+use tickmesh_client::{Client, Ended, FarewellReason, Status};
+use tickmesh_loadgen::{Behaviour, Swarm, Tally};
 use tickmesh_pmd::sim::Conditions;
 use tickmesh_shard_workers::{Settings, Totals};
 use tickmesh_sim::engine::Rules;
 use tickmesh_sim::{Game, Random};
+use tickmesh_wire::ConnectError;
 
 use super::SimulateArgs;
 use crate::Failure;
@@ -21,6 +23,8 @@ const NODE_LATENCY: Duration = Duration::from_micros(250);
 /// The longest that a mesh takes to form, and to come to rest after its last fault.
 const SETTLE_LIMIT: Duration = Duration::from_secs(90);
 const SLICE: Duration = Duration::from_millis(50);
+/// With more than this many seconds' snapshots, a session has a failover token, and its avatar is on a disk.
+const NEW_SESSION_S: u64 = 2;
 
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Mesh")]
@@ -60,12 +64,50 @@ impl MeshFaults {
     }
 }
 
-/// Runs until the mesh is settled with `players` in play, or it is clear that it will not be.
-fn settle<G: Game>(mesh: &mut MeshSimulation<G>, players: usize) {
+/// Whether a fault may rightly have ended this session, whose player would then ask the backend for a new token.
+///
+/// That holds only for one that was joining, or had just joined. Any other must get its avatar back by itself.
+fn is_excused<G: Game>(mesh: &MeshSimulation<G>, client: &Client<G>) -> bool {
+    let (Status::Ended(ended), stats) = (client.status(), client.stats()) else { return false };
+    let is_new = stats.snapshots <= NEW_SESSION_S * u64::from(stats.pace.update_hz);
+    match ended {
+        Ended::Handshake(ConnectError::NoAnswerToRequest(_) | ConnectError::NoAnswerToResponse(_)) => true,
+        // Its node died before it had sent a failover token.
+        Ended::TimedOut => is_new,
+        // Either a node did not answer the search for its avatar, or the new avatar had not reached a disk.
+        Ended::Farewell { reason: FarewellReason::Refused, .. } => {
+            client.avatar_id().is_none_or(|avatar| is_new && mesh.entity(avatar).is_none())
+        }
+        _ => false,
+    }
+}
+
+/// Runs for a slice of time, or until `end`. After a fault, the bots that are excused connect anew.
+fn advance<G: Game>(mesh: &mut MeshSimulation<G>, end: Duration, has_had_fault: bool) {
+    mesh.run_for(SLICE.min(end.saturating_sub(mesh.now())));
+    if has_had_fault {
+        let bots = mesh.clients().enumerate();
+        let excused: Vec<_> =
+            bots.filter(|(_, bot)| is_excused(mesh, bot)).map(|(number, _)| number).collect();
+        let now = mesh.now();
+        if let Some(swarm) = &mut mesh.crowd().swarm {
+            excused.into_iter().for_each(|number| swarm.rejoin(now, number));
+        }
+    }
+}
+
+fn run_until<G: Game>(mesh: &mut MeshSimulation<G>, end: Duration, has_had_fault: bool) {
+    while mesh.now() < end {
+        advance(mesh, end, has_had_fault);
+    }
+}
+
+/// Runs until the mesh is settled and its bots `are_in`, or it is clear that this will not happen.
+fn settle<G: Game>(mesh: &mut MeshSimulation<G>, has_had_fault: bool, are_in: impl Fn(&Tally) -> bool) {
     let end = mesh.now() + SETTLE_LIMIT;
-    let is_done = |mesh: &MeshSimulation<G>| mesh.is_settled() && mesh.tally().settled() >= players as u64;
+    let is_done = |mesh: &MeshSimulation<G>| mesh.is_settled() && are_in(&mesh.tally());
     while mesh.now() < end && mesh.first_failure().is_none() && !is_done(mesh) {
-        mesh.run_for(SLICE);
+        advance(mesh, end, has_had_fault);
     }
 }
 
@@ -92,31 +134,36 @@ impl SimulateArgs {
             ..Conditions::default()
         });
         (0..self.mesh.nodes).for_each(|_| _ = mesh.add_node());
-        settle(&mut mesh, 0);
+        settle(&mut mesh, false, |_| true);
         mesh.crowd().behaviour = behaviour;
         mesh.start_bots(0, bots, self.bots.rates());
-        settle(&mut mesh, bots);
+        settle(&mut mesh, false, |tally| tally.settled() >= bots as u64);
         mesh.run_for(self.warm_up.unwrap_or(Duration::from_secs(2)));
 
         let (before, earlier, began) = (mesh.tally(), mesh.accounts(), mesh.now());
         mesh.crowd().measure_drawn_error();
         let length = Duration::from_secs(self.ticks) / self.world.tick_hz.into();
         let mut faults = self.mesh.schedule(settings.genesis.seed, length);
+        let mut has_had_fault = false;
         while let Some((at, fault)) = faults.pop() {
-            mesh.run_for((began + at).saturating_sub(mesh.now()));
+            run_until(&mut mesh, began + at, has_had_fault);
             mesh.inflict(fault);
+            has_had_fault = true;
         }
-        mesh.run_for((began + length).saturating_sub(mesh.now()));
+        run_until(&mut mesh, began + length, has_had_fault);
         let (after, later, drawn_error) = (mesh.tally(), mesh.accounts(), mesh.crowd().drawn_error_p99());
-        settle(&mut mesh, bots);
+        mesh.crowd().swarm.iter_mut().for_each(Swarm::stop_churn);
+        settle(&mut mesh, has_had_fault, |tally| tally.settled() - tally.rejoining >= bots as u64);
         let (last, is_settled) = (mesh.tally(), mesh.is_settled());
         mesh.finish();
 
         let (mut summary, totals) = (Summary::default(), mesh.totals());
         self.add_nodes(&mut summary, (&earlier, &later), length);
+        // Rates are those of the measured ticks. Players are counted once, when the mesh has come to rest.
+        let Tally { playing, rejoining, rejoins, snapshots_due_per_s, ended, .. } = last.clone();
+        let after = Tally { playing, rejoining, rejoins, snapshots_due_per_s, ended, ..after };
         summary.add_bots(&before, &after, bots);
         summary.add_drawn_error(drawn_error);
-        summary.set("players", last.playing);
         summary.set("entities_restored", mesh.accounts().iter().map(|it| it.restored).sum::<u64>());
         let network =
             mesh.network().counters().drops().map(|(name, count)| (format!("network.{name}"), count));
