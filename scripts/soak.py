@@ -78,9 +78,6 @@ def scenario(seed: int) -> tuple[str, Flags]:
     tick_hz = dice.choice([20, 30, 60, 60, 144])
     common: Flags = {"seed": seed, "workers": dice.choice([1, 2, 3, 7, 16]), "tick-hz": tick_hz, "ticks": 12 * tick_hz}
     flags = {**common, **network(dice), **kind(dice), "checkpoint-every": 3}
-    # A bot that comes back to a node which is down stays out, as a player would until sent to another.
-    if flags.get("crashes") or flags.get("partitions"):
-        flags["churn"] = 0
     return kind.__name__, flags
 
 

@@ -7,7 +7,6 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use tickmesh_shard_workers::{Clock, SystemClock};
 use tickmesh_sim::engine::{Entry, Ticket};
 use tickmesh_wire::{ConnectToken, KeyError, PrivateKey, TokenParams, USER_DATA_BYTES};
 
@@ -182,7 +181,8 @@ impl TokenArgs {
             || Failure::usage(format!("--user-data has {} bytes, and a token holds {limit}", text.len()));
         user_data[..limit].get_mut(..text.len()).ok_or_else(too_long)?.copy_from_slice(text);
         self.ticket()?.into_iter().for_each(|ticket| ticket.write(&mut user_data));
-        let created = SystemClock::start().unix_seconds();
+        let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let created = now.as_secs();
         let params = TokenParams {
             protocol_id: self.access.protocol_id,
             client_id: self.client_id,
@@ -192,8 +192,8 @@ impl TokenArgs {
             timeout_seconds: self.timeout,
             user_data,
         };
-        let token =
-            ConnectToken::issue(&self.access.read_key()?, &params, entropy()?).map_err(Failure::usage)?;
+        let token = ConnectToken::issue_at(&self.access.read_key()?, &params, now, entropy()?)
+            .map_err(Failure::usage)?;
         output::print(&BASE64_STANDARD.encode(token.to_bytes()));
         Ok(())
     }

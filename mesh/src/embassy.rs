@@ -189,7 +189,7 @@ impl<G: Game> Embassy<G> {
                     self.admit(arrival);
                 }
                 Item::Letter(letter) => self.route(letter),
-                Item::Speech(serial, speech) => self.talk.overhear(from, serial, speech),
+                Item::Speech(serial, follows, speech) => self.talk.overhear(from, serial, follows, speech),
                 Item::Orphan(serial, orphan) => self.inquests.take_orphan(serial, orphan),
                 Item::Note(Note::Seek(client_id, is_return)) => self.answer_seek(from, client_id, is_return),
                 Item::Note(Note::Sought(client_id, is_known)) => self.take_answer(from, client_id, is_known),

@@ -2,6 +2,7 @@
 
 #[cfg(test)]
 mod tests;
+mod warnings;
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
@@ -93,10 +94,12 @@ struct Plan<G> {
 
 impl ServeArgs {
     pub fn run<G: Game>(mut self) -> Result<(), Failure> {
+        let started = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
         let max_clients = self.max_clients.unwrap_or(self.world.players.max(LEAST_DEFAULT_CLIENTS));
         self.world.rooms.seating.room_players.get_or_insert(Ticket::MAX_SEATS as u8);
         let (rules, settings) = self.world.resolve::<G>(u64::from_le_bytes(keys::entropy()?), max_clients)?;
-        let (mut settings, io) = (Settings { takeover: self.takeover, ..settings }, self.device.io()?);
+        let (mut settings, io) =
+            (Settings { takeover: self.takeover, started, ..settings }, self.device.io()?);
         self.state.apply(&self.world, &mut settings)?;
         let shared = self.mesh.check(self.state.state_dir.as_deref(), &self.device)?.map(PathBuf::from);
         let default_ip = if io == Io::Socket { Ipv4Addr::LOCALHOST } else { Ipv4Addr::new(198, 18, 0, 1) };
@@ -191,11 +194,13 @@ impl ServeArgs {
 
         let (mut progress, mut stopped) = ((began, 0, Totals::default()), None);
         let (mut watch, mut supervisor) = (carrier.watch(), crate::notify::Supervisor::ready(address));
+        let mut warnings = warnings::Warnings::new(settings);
         while !crew.has_finished() {
             std::thread::sleep(REPORT_PERIOD);
             ledger.poll();
             let now = clock.now();
             watch.poll(now);
+            warnings.poll(now, &ledger.sum());
             plan.keys.poll(&keyring);
             supervisor.poll(now, ledger.ticks);
             let is_drained = admin.as_mut().is_some_and(|admin| admin.poll(&mut ledger, carrier));

@@ -110,6 +110,9 @@ impl<G: Game> RoomClient<G> {
     /// # Panics
     /// If `out` is shorter than [`MAX_DATAGRAM_BYTES`](crate::MAX_DATAGRAM_BYTES).
     pub fn poll_transmit(&mut self, now: Duration, out: &mut [u8]) -> Option<(SocketAddr, usize)> {
+        if self.link.as_ref().is_some_and(|link| link.fell_silent(now)) {
+            self.leave(Ended::client_silent());
+        }
         let Some(link) = &mut self.link else { return self.poll_handshake(now, out) };
         let length = if self.ended.is_some() {
             self.disconnects_left = self.disconnects_left.checked_sub(1)?;

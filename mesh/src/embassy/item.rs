@@ -96,8 +96,8 @@ pub enum Item<G: Game> {
     Ghost(GhostNews, u32),
     Arrival(Arrival<G::Entity>),
     Letter(Letter<G::Effect>),
-    /// With its serial.
-    Speech(u64, Speech<G>),
+    /// With its serial, and its sender's previous reliable message if that came from another node.
+    Speech(u64, Option<Heard>, Speech<G>),
     /// For the question of this serial: an entity that was sent to the dead node, which never confirmed it.
     Orphan(u64, Traveller<G::Entity>),
     Note(Note),
@@ -124,9 +124,10 @@ impl<G: Game> Item<G> {
                 followed.pack(out);
                 visited.pack(out);
             }
-            Self::Speech(serial, speech) => {
+            Self::Speech(serial, follows, speech) => {
                 out.put(4, TAG_BITS);
                 serial.pack(out);
+                follows.pack(out);
                 write_speech(speech, out);
             }
             Self::Orphan(serial, traveller) => {
@@ -157,7 +158,7 @@ impl<G: Game> Item<G> {
                 followed: Data::unpack(input)?,
                 visited: Data::unpack(input)?,
             }),
-            4 => Self::Speech(Data::unpack(input)?, read_speech(input)?),
+            4 => Self::Speech(Data::unpack(input)?, Data::unpack(input)?, read_speech(input)?),
             5 => Self::Orphan(Data::unpack(input)?, Traveller::unpack(input)?),
             6 => Self::Note(Data::unpack(input)?),
             _ => return Err(Malformed),

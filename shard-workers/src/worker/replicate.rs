@@ -3,7 +3,7 @@
 use tickmesh_aoi::{Downstream, Terms, Welcome};
 use tickmesh_pmd::{Packet, Port};
 use tickmesh_sim::{Data, Game, Setup};
-use tickmesh_wire::{ClientIndex, Delivery, MAX_DATA_OVERHEAD_BYTES, MAX_DATAGRAM_BYTES};
+use tickmesh_wire::{ClientIndex, Delivery, FarewellReason, MAX_DATA_OVERHEAD_BYTES, MAX_DATAGRAM_BYTES};
 
 use super::{Worker, transmit};
 use crate::session::{Purpose, Session};
@@ -121,7 +121,7 @@ impl<G: Game, P: Port> Worker<G, P> {
             && !self.border.as_ref().is_some_and(|border| border.may_be_cut_off(session.link.last_heard()))
         {
             self.totals.counters.timeouts += 1;
-            return self.end_session(index, None);
+            return self.end_session(index, Some((FarewellReason::ClientSilent, "")));
         }
         let terms = if session.playing { self.negotiate(index) } else { None };
         if let Some((terms, message_bytes)) = terms {

@@ -46,7 +46,11 @@ impl Unclaimed {
         self.by_client.iter().map(|&(client_id, avatar)| Owner { client_id, avatar })
     }
 
-    fn avatar_of(&self, client_id: u64) -> Option<EntityId> {
+    pub fn waiting(&self) -> usize {
+        self.by_avatar.len()
+    }
+
+    pub fn avatar_of(&self, client_id: u64) -> Option<EntityId> {
         let mut own = self.by_client.range((client_id, EntityId(0))..=(client_id, EntityId(u64::MAX)));
         own.next().map(|&(_, avatar)| avatar)
     }
