@@ -255,7 +255,7 @@ impl<G: Game> Embassy<G> {
                     let letter = self.take_letter(letter);
                     self.route(letter);
                 }
-                Item::Speech(serial, speech) => self.talk.overhear(from, serial, speech),
+                Item::Speech(serial, follows, speech) => self.talk.overhear(from, serial, follows, speech),
                 Item::Orphan(serial, orphan) => self.inquests.take_orphan(serial, orphan),
                 Item::Note(Note::Seek { serial, seek }) => self.answer_seek(from, serial, seek),
                 Item::Note(Note::Sought { serial, client_id, finding, epoch }) => {

@@ -173,8 +173,8 @@ pub enum Item<G: Game> {
     Ghost(GhostNews, u32),
     Arrival(Arrival<G::Entity>),
     Letter(Letter<G::Effect>),
-    /// With its serial.
-    Speech(u64, Speech<G>),
+    /// With its serial, and its sender's previous reliable message if that came from another node.
+    Speech(u64, Option<Heard>, Speech<G>),
     /// For the question of this serial: what was sent to a failed node, which never confirmed it.
     Orphan(u64, Transfer<G>),
     Note(Note),
@@ -198,9 +198,10 @@ impl<G: Game> Item<G> {
                 out.put(3, TAG_BITS);
                 letter.write(out);
             }
-            Self::Speech(serial, speech) => {
+            Self::Speech(serial, follows, speech) => {
                 out.put(4, TAG_BITS);
                 serial.pack(out);
+                follows.pack(out);
                 write_speech(speech, out);
             }
             Self::Orphan(serial, Transfer::Entity(traveller)) => {
@@ -231,7 +232,7 @@ impl<G: Game> Item<G> {
                 heard: Data::unpack(input)?,
             }),
             3 => Self::Letter(Letter::read(input)?),
-            4 => Self::Speech(Data::unpack(input)?, read_speech(input)?),
+            4 => Self::Speech(Data::unpack(input)?, Data::unpack(input)?, read_speech(input)?),
             5 => Self::Orphan(Data::unpack(input)?, Transfer::Entity(Traveller::unpack(input)?)),
             6 => Self::Note(Data::unpack(input)?),
             _ => Self::Orphan(Data::unpack(input)?, Transfer::Effect(Letter::read(input)?)),
