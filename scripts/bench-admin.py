@@ -10,6 +10,7 @@ import http.client
 import math
 import os
 import random
+import secrets
 import statistics
 import subprocess
 import sys
@@ -25,6 +26,7 @@ ROOT = Path(__file__).resolve().parent.parent
 TURN_S = 0.5
 PERIODS_S = {"/api/v1/map": 0.25, "/api/v1/status": 0.5, "/api/v1/clients?sort=ping&limit=50": 2.0, "/metrics": 1.0}
 LIMIT_PERCENT = 2.0
+TOKEN = secrets.token_hex(32)
 
 
 @dataclass
@@ -38,7 +40,7 @@ class Cost:
 def get(address: str, path: str) -> str:
     connection = http.client.HTTPConnection(address, timeout=10)
     try:
-        connection.request("GET", path)
+        connection.request("GET", path, headers={"Authorization": f"Bearer {TOKEN}"})
         response = connection.getresponse()
         text = response.read().decode()
     finally:
@@ -104,10 +106,10 @@ def main() -> None:
     options = parser.parse_args()
     flags = f"bench --workload field --players {options.players} --shed-overload false --admin 0"
     command = [options.binary.resolve(), *flags.split(), f"--duration={3 * TURN_S * options.pairs + 30}"]
-    with (
-        tempfile.TemporaryDirectory() as home,
-        subprocess.Popen(command, cwd=home, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as server,
-    ):
+    with tempfile.NamedTemporaryFile("w") as token_file:
+        print(TOKEN, file=token_file, flush=True)
+        command.append(f"--admin-token-file={token_file.name}")
+        server = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
         try:
             assert server.stderr is not None
             log = ""
@@ -123,6 +125,7 @@ def main() -> None:
             alone, watched = zip(*measure(line.split("/")[2], options.players, options.pairs), strict=True)
         finally:
             server.terminate()
+            server.wait()
     whole = statistics.mean(cost.busy for cost in alone)
     print("| µs a tick | alone | watched | added, of all worker time, ± two standard errors |\n|---|---|---|---|")
     most = report("all phases", [it.busy for it in alone], [it.busy for it in watched], whole)

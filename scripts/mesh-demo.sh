@@ -31,7 +31,9 @@ start_node() {
 etcd --data-dir etcd --listen-client-urls $etcd --advertise-client-urls $etcd --listen-peer-urls $peers \
     --initial-advertise-peer-urls $peers --initial-cluster default=$peers >etcd.log 2>&1 &
 for number in 1 2 3; do start_node $number; done
-say "three nodes share one world: the live page is http://127.0.0.1:40081/"
+link=http://127.0.0.1:40081/
+if [[ -t 1 ]]; then link+="#token=$(<tickmesh-admin.key)"; else link+=", with the token in $folder/tickmesh-admin.key"; fi
+say "three nodes share one world: the live page is $link"
 tail -n +1 -f node-1.log > >(grep --line-buffered '^mesh') &
 "$tickmesh" loadgen --server 127.0.0.1:40001 --players 300 --duration 60 2> >(awk 'NR % 3 == 1 { print; fflush() }') &
 bots=$!

@@ -14,9 +14,10 @@ mod metrics;
 mod node;
 mod rates;
 mod routes;
+mod server;
 mod status;
 
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,9 +29,10 @@ use tickmesh_sim::engine::Rules;
 
 use self::board::Reading;
 pub(crate) use self::fetch::get;
-use self::guard::Guard;
-pub(crate) use self::guard::read_token;
+pub(crate) use self::guard::{DEFAULT_TOKEN_FILE, Guard, read_token};
 use self::node::Node;
+use self::server::Server;
+use crate::address::Addresses;
 use crate::device::Carrier;
 use crate::footprint::Footprint;
 use crate::ledger::Ledger;
@@ -45,9 +47,9 @@ const READING_PERIOD: Duration = Duration::from_millis(100);
 #[command(next_help_heading = "Admin")]
 pub(crate) struct AdminOptions {
     /// Serve health, metrics, the API and the live page here. A port alone is on loopback; no value is 127.0.0.1:40080
-    #[arg(long, value_name = "IP:PORT", num_args = 0..=1, default_missing_value = DEFAULT_ADDRESS, value_parser = parse_address)]
-    admin: Option<SocketAddr>,
-    /// The bearer token for changing anything [default: tickmesh-admin.key, made on first use]
+    #[arg(long, value_name = "HOST:PORT", num_args = 0..=1, default_missing_value = DEFAULT_ADDRESS, value_parser = parse_address)]
+    admin: Option<Addresses>,
+    /// The bearer token for the API and the live page. A missing file is made, and SIGHUP reads it anew [default: tickmesh-admin.key]
     #[arg(long, value_name = "FILE")]
     admin_token_file: Option<PathBuf>,
     /// A name that the admin server is reached by, besides localhost and its own address. May be repeated
@@ -55,9 +57,11 @@ pub(crate) struct AdminOptions {
     admin_host: Vec<String>,
 }
 
-pub(crate) fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
-    let on_loopback = |port: u16| (Ipv4Addr::LOCALHOST, port).into();
-    text.parse().or_else(|_| text.parse().map(on_loopback)).map_err(|_| "expected IP:PORT, or a port alone")
+pub(crate) fn parse_address(text: &str) -> Result<Addresses, String> {
+    match text.parse::<u16>() {
+        Ok(port) => Ok(SocketAddr::from((Ipv4Addr::LOCALHOST, port)).into()),
+        Err(_) => Addresses::parse(text),
+    }
 }
 
 /// An admin server that has its address and its token, and does not answer yet.
@@ -66,7 +70,8 @@ pub(crate) struct Bound(TcpListener, Guard);
 impl AdminOptions {
     /// Does all that can fail for a wrong setting, so call it before any file is made.
     pub fn bind(&self) -> Result<Option<Bound>, Failure> {
-        let Some(address) = self.admin else { return Ok(None) };
+        let Some(admin) = &self.admin else { return Ok(None) };
+        let address = admin.first();
         let listener = TcpListener::bind(address).map_err(|error| {
             Failure::new(format!(
                 "the admin server cannot listen on {address}: {error}; choose another --admin"
@@ -74,11 +79,11 @@ impl AdminOptions {
         })?;
         if !address.ip().is_loopback() {
             output::log(&format!(
-                "warning: whoever reaches {address} can read the map and the metrics, and the token travels unencrypted"
+                "warning: whoever reaches {address} can read the metrics, and the token travels unencrypted"
             ));
         }
-        let guard =
-            Guard::new(self.admin_token_file.as_deref(), &self.admin_host, address.ip().is_loopback())?;
+        let hosts = self.admin_host.iter().chain(&admin.name).cloned().collect();
+        let guard = Guard::new(self.admin_token_file.as_deref(), hosts)?;
         Ok(Some(Bound(listener, guard)))
     }
 }
@@ -102,19 +107,26 @@ impl Bound {
     }
 
     fn serve(self, node: Arc<Node>) -> Result<Admin, Failure> {
-        let (Self(listener, guard), served) = (self, Arc::clone(&node));
-        let answer = move |request: &http::Request| routes::answer(&served, &guard, request);
-        let server = http::Server::start(listener, &node.answers, Arc::new(answer))
+        let guard = Arc::new(self.1);
+        let server = Server::start(self.0, Arc::clone(&node), Arc::clone(&guard))
             .map_err(|error| Failure::new(format!("cannot start the admin server: {error}")))?;
-        output::log(&format!("live page at http://{}/", server.address));
-        Ok(Admin { node, _server: server, next_reading: Duration::ZERO })
+        // Browsers refuse a link to the unspecified address.
+        let mut link = server.address;
+        if link.ip().is_unspecified() {
+            link.set_ip(if link.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+        }
+        if !output::logging::show_on_terminal(&format!("live page at http://{link}/{}", guard.fragment())) {
+            output::log(&format!("live page at http://{}/", server.address));
+        }
+        Ok(Admin { node, guard, _server: server, next_reading: Duration::ZERO })
     }
 }
 
 /// The control thread's hold on a running admin server, which stops when this is dropped.
 pub(crate) struct Admin {
     node: Arc<Node>,
-    _server: http::Server,
+    guard: Arc<Guard>,
+    _server: Server,
     next_reading: Duration,
 }
 
@@ -130,6 +142,7 @@ impl Admin {
         other_drops
             .extend(ledger.keeper.iter().map(|it| ("state.unsaved_ticks".to_owned(), it.unsaved_ticks)));
         self.set_section("device", json!({"pmd": carrier.pmd(), "link_up": link_up}));
+        other_drops.push(output::logging::drops());
         let reading = Reading { at: now, ticks: ledger.ticks, workers: ledger.totals.clone(), other_drops };
         let footprint = Footprint::of(std::slice::from_ref(carrier));
         let mut board = self.node.board();
@@ -142,6 +155,10 @@ impl Admin {
         }
         // A drain that began elsewhere has no deadline here, and is for its beginner to end.
         board.drain_deadline.is_some_and(|deadline| ledger.players == 0 || now >= deadline)
+    }
+
+    pub fn guard(&self) -> Arc<Guard> {
+        Arc::clone(&self.guard)
     }
 
     /// Adds a key to the status document, or replaces it.

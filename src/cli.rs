@@ -1,17 +1,22 @@
 //! The command line, and the choice among a program's games.
 
+use std::any::TypeId;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
 
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use tickmesh_sim::Game;
 
 use crate::commands::{bench, loadgen, serve, simulate, top};
+use crate::config::ConfigFile;
 use crate::determinism::DeterminismArgs;
 use crate::doctor::DoctorArgs;
 use crate::replay::ReplayCommand;
-use crate::{Failure, config, keys, output};
+use crate::runtime::{self, Hangup};
+use crate::{Failure, keys, output};
 
 pub(crate) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("TICKMESH_BUILD"), ")");
 
@@ -116,6 +121,8 @@ impl Games {
     /// Runs a command line, whose first word is the program's name.
     pub fn run(self, arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
         let arguments: Vec<OsString> = arguments.into_iter().map(Into::into).collect();
+        output::logging::start();
+        let mut status = ExitCode::SUCCESS;
         let outcome = match self.parse(arguments.clone()) {
             Ok(Cli { command: Command::Completions { shell }, .. }) => {
                 let name = Path::new(&arguments[0]).file_name().unwrap_or_default().to_string_lossy();
@@ -127,20 +134,28 @@ impl Games {
             Ok(cli) => self.dispatch(cli),
             Err(Refusal::Failure(failure)) => Err(failure),
             Err(Refusal::Clap(error)) => {
-                let _ = error.print();
-                return ExitCode::from(if error.use_stderr() { 2 } else { 0 });
+                let printed = error.print();
+                if error.use_stderr() {
+                    status = ExitCode::from(2);
+                } else {
+                    output::record(printed);
+                }
+                Ok(())
             }
         };
-        outcome.map_or_else(
-            |failure| {
-                output::log(&format!("error: {failure}"));
-                if !failure.is_usage {
-                    output::settle_json(&failure.to_string());
-                }
-                failure.exit_code()
-            },
-            |()| ExitCode::SUCCESS,
-        )
+        if let Err(failure) = outcome {
+            output::log(&format!("error: {failure}"));
+            if !failure.is_usage {
+                output::settle_json(&failure.to_string());
+            }
+            status = failure.exit_code();
+        }
+        if let Err(failure) = output::finish() {
+            output::log(&format!("error: {failure}"));
+            status = failure.exit_code();
+        }
+        output::logging::flush();
+        status
     }
 
     fn grammar(&self) -> clap::Command {
@@ -150,38 +165,43 @@ impl Games {
         for name in ["serve", "loadgen", "bench", "simulate"] {
             grammar = grammar.mut_subcommand(name, |command| command.after_help(&games));
         }
-        grammar
+        refuse_tildes(grammar)
     }
 
     /// Parses the command line. A config file's settings become flags, after those that were given.
     fn parse(&self, mut arguments: Vec<OsString>) -> Result<Cli, Refusal> {
-        let grammar = || self.grammar();
-        let mut given = grammar().try_get_matches_from(&arguments)?;
-        let cli = Cli::from_arg_matches(&given)?;
+        runtime::catch_file_size_limit()?;
+        // This comes before the parser, which may have host names to look up.
+        let may_serve = arguments.iter().any(|word| word == "serve");
+        let hangup = if may_serve { Hangup::catch()? } else { Hangup::default() };
+        let given = self.grammar().try_get_matches_from(&arguments)?;
+        let mut cli = Cli::from_arg_matches(&given)?;
         output::promise_json(wants_json(&given));
         let (file, is_check) = match &cli.command {
-            Command::Serve(serve) => (serve.config.as_ref(), false),
-            Command::Doctor(doctor) => (doctor.config.as_ref(), false),
-            Command::Config(ConfigCommand::Check { file }) => (Some(file), true),
+            Command::Serve(serve) => (serve.config.clone(), false),
+            Command::Doctor(doctor) => (doctor.config.clone(), false),
+            Command::Config(ConfigCommand::Check { file }) => (Some(file.clone()), true),
             _ => (None, false),
         };
-        let Some(file) = file else { return Ok(cli) };
-        if is_check {
-            arguments.splice(1.., ["serve".into()]);
-            arguments.extend(cli.game.iter().map(|game| format!("--game={game}").into()));
-            given = grammar().try_get_matches_from(&arguments)?;
+        if let Some(file) = file {
+            if is_check {
+                arguments.splice(1.., ["serve".into()]);
+                arguments.extend(cli.game.iter().map(|game| format!("--game={game}").into()));
+            }
+            let names = vec![
+                ("game", self.0.iter().map(|game| game.name).collect()),
+                ("workload", self.0.iter().flat_map(|game| game.workloads).copied().collect()),
+            ];
+            let file = ConfigFile::read(&file, self.grammar(), arguments, names)?;
+            cli = Cli::from_arg_matches(file.matches())?;
+            output::promise_json(!is_check && wants_json(file.matches()));
+            if let Command::Serve(serve) = &mut cli.command {
+                serve.check_only = is_check.then(|| file.in_force());
+                serve.config_file = Some(Arc::new(file));
+            }
         }
-        let names = [
-            ("game", self.0.iter().map(|game| game.name).collect()),
-            ("workload", self.0.iter().flat_map(|game| game.workloads).copied().collect()),
-        ];
-        arguments.extend(config::flags(file, &grammar(), &given, &names)?);
-        let matches =
-            grammar().try_get_matches_from(&arguments).map_err(|error| config::refusal(file, &error))?;
-        let mut cli = Cli::from_arg_matches(&matches)?;
-        output::promise_json(!is_check && wants_json(&matches));
         if let Command::Serve(serve) = &mut cli.command {
-            serve.check_only = is_check.then(|| config::InForce::new(&grammar(), &matches));
+            serve.hangup = hangup;
         }
         Ok(cli)
     }
@@ -204,6 +224,20 @@ impl Games {
         };
         (entry.ok_or_else(missing)?.run)(command)
     }
+}
+
+/// Has every path of `command` refuse a leading `~`. Only a shell expands that, and not in a config file or after `=`.
+fn refuse_tildes(command: clap::Command) -> clap::Command {
+    let check = |path: PathBuf| match path.as_os_str().as_encoded_bytes() {
+        [b'~', ..] => Err("`~` is not expanded here: write the whole path"),
+        _ => Ok(path),
+    };
+    let command =
+        command.mut_args(|flag| match flag.get_value_parser().type_id() == TypeId::of::<PathBuf>() {
+            true => flag.value_parser(PathBufValueParser::new().try_map(check)),
+            false => flag,
+        });
+    command.mut_subcommands(refuse_tildes)
 }
 
 fn wants_json(matches: &ArgMatches) -> bool {

@@ -1,7 +1,7 @@
 //! The config file. Each key is the twin of a flag of `serve`, with `_` for `-`, and goes through the same parser.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches};
@@ -42,9 +42,70 @@ fn twins(grammar: &clap::Command) -> Vec<(String, &Arg)> {
         .collect()
 }
 
+/// A config file, with all that it takes to read the file again.
+#[derive(Debug)]
+pub(crate) struct ConfigFile {
+    path: PathBuf,
+    grammar: clap::Command,
+    arguments: Vec<OsString>,
+    /// What the keys that name a game or a workload may be.
+    names: Vec<(&'static str, Vec<&'static str>)>,
+    /// The command line and the file together, as they were first read.
+    matches: ArgMatches,
+}
+
+impl ConfigFile {
+    /// Reads the file. Its settings become flags, after the `arguments` that were given.
+    pub fn read(
+        path: &Path,
+        grammar: clap::Command,
+        arguments: Vec<OsString>,
+        names: Vec<(&'static str, Vec<&'static str>)>,
+    ) -> Result<Self, Failure> {
+        let mut file =
+            Self { path: path.to_owned(), grammar, arguments, names, matches: ArgMatches::default() };
+        file.matches = file.parse()?;
+        Ok(file)
+    }
+
+    fn parse(&self) -> Result<ArgMatches, Failure> {
+        let parse = |arguments: &[OsString]| {
+            self.grammar.clone().try_get_matches_from(arguments).map_err(|error| refusal(&self.path, &error))
+        };
+        let flags = flags(&self.path, &self.grammar, &parse(&self.arguments)?, &self.names)?;
+        parse(&[&self.arguments[..], &flags].concat())
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn matches(&self) -> &ArgMatches {
+        &self.matches
+    }
+
+    /// The settings of `serve`, as they were first read.
+    pub fn in_force(&self) -> InForce {
+        InForce::new(&self.grammar, &self.matches)
+    }
+
+    /// The settings of `serve` that would be different if it started now.
+    pub fn changed_keys(&self) -> Result<Vec<String>, Failure> {
+        if self.path.exists() && !self.path.is_file() {
+            return Err(Failure::new(format!(
+                "{} is no regular file, so it is read only once",
+                self.path.display()
+            )));
+        }
+        let now = InForce::new(&self.grammar, &self.parse()?);
+        let pairs = now.0.into_iter().zip(self.in_force().0);
+        Ok(pairs.filter(|(now, then)| now != then).map(|((key, _), _)| key).collect())
+    }
+}
+
 /// The flags that `file` stands for, less those already `given` on the command line and those that its command lacks.
 /// `names` lists what the keys that name a game or a workload may be.
-pub(crate) fn flags(
+fn flags(
     file: &Path,
     grammar: &clap::Command,
     given: &ArgMatches,
@@ -117,7 +178,7 @@ fn plain_spaces(text: &str) -> String {
 }
 
 /// Why a file's settings do not go together.
-pub(crate) fn refusal(file: &Path, error: &clap::Error) -> Failure {
+fn refusal(file: &Path, error: &clap::Error) -> Failure {
     Failure::usage(format!("{}: {}", file.display(), gist(error)))
 }
 
@@ -136,9 +197,24 @@ fn gist(error: &clap::Error) -> String {
         .to_owned()
 }
 
+fn has_value_name(flag: &Arg, names: &[&str]) -> bool {
+    flag.get_value_names().is_some_and(|own| names.contains(&own[0].as_str()))
+}
+
+/// Whether the flag takes any text, so that its parser would not refuse a value of another type.
+fn is_text(flag: &Arg) -> bool {
+    has_value_name(flag, &["FILE", "DIR", "NAME", "SPEC", "ARG"])
+}
+
 fn words(flag: &Arg, value: &DeValue) -> Result<Vec<String>, &'static str> {
     let name = flag.get_long().unwrap_or_default();
-    let word = |value: &DeValue| Ok(format!("--{name}={}", spell(value)?));
+    let word = |value: &DeValue| match value {
+        DeValue::Boolean(_) if is_text(flag) => {
+            Err("takes text in quotes, not true or false: to do without it, leave it out")
+        }
+        DeValue::Table(_) if !has_value_name(flag, &["RING"]) => Err("takes a value, not a table"),
+        _ => Ok(format!("--{name}={}", spell(value)?)),
+    };
     match (flag.get_action(), value) {
         (ArgAction::SetTrue, DeValue::Boolean(set)) => {
             Ok(set.then(|| format!("--{name}")).into_iter().collect())
@@ -173,14 +249,15 @@ fn spell(value: &DeValue) -> Result<String, &'static str> {
 pub(crate) struct InForce(Vec<(String, Option<Value>)>);
 
 impl InForce {
-    pub fn new(grammar: &clap::Command, matches: &ArgMatches) -> Self {
+    fn new(grammar: &clap::Command, matches: &ArgMatches) -> Self {
         let matches = matches.subcommand_matches("serve").expect("the command is serve");
         let setting = |(key, flag): (String, &Arg)| {
-            let is_text = flag
-                .get_value_names()
-                .is_some_and(|names| ["FILE", "DIR", "NAME", "SPEC", "ARG"].contains(&names[0].as_str()));
             let value = |raw: &std::ffi::OsStr| {
-                if is_text { raw.to_string_lossy().as_ref().into() } else { typed(&raw.to_string_lossy()) }
+                if is_text(flag) {
+                    raw.to_string_lossy().as_ref().into()
+                } else {
+                    typed(&raw.to_string_lossy())
+                }
             };
             let mut values = matches.get_raw(flag.get_id().as_str()).into_iter().flatten().map(value);
             (

@@ -2,7 +2,6 @@
 
 use std::fs::OpenOptions;
 use std::io::{ErrorKind, Write};
-use std::net::SocketAddr;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -11,6 +10,7 @@ use tickmesh_shard_workers::{Clock, SystemClock};
 use tickmesh_sim::engine::{Entry, Ticket};
 use tickmesh_wire::{ConnectToken, KeyError, PrivateKey, TokenParams, USER_DATA_BYTES};
 
+use crate::address::Addresses;
 use crate::options::parse_id;
 use crate::{Failure, config, output};
 
@@ -127,9 +127,9 @@ impl KeygenArgs {
 
 #[derive(clap::Args, Debug)]
 pub(crate) struct TokenArgs {
-    /// The server's address as clients reach it. Repeat it for servers to try in turn
-    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:40000")]
-    server: Vec<SocketAddr>,
+    /// The server's address as clients reach it. A name gives all of its addresses. Repeat it for servers to try in turn
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:40000", value_parser = Addresses::parse)]
+    server: Vec<Addresses>,
     /// The player's account
     #[arg(long, value_name = "N", default_value = "1", value_parser = parse_id)]
     client_id: u64,
@@ -186,7 +186,7 @@ impl TokenArgs {
         let params = TokenParams {
             protocol_id: self.access.protocol_id,
             client_id: self.client_id,
-            servers: &self.server,
+            servers: &Addresses::flatten(&self.server),
             created,
             expires: created + u64::from(self.expires_in),
             timeout_seconds: self.timeout,

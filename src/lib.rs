@@ -4,7 +4,9 @@
 //! `serve`, `loadgen`, `bench`, `simulate`, `replay` and the rest. [`Simulation`] runs the same server and real
 //! clients inside a test.
 
+mod address;
 mod admin;
+mod claim;
 mod cli;
 mod commands;
 mod config;

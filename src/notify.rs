@@ -33,6 +33,10 @@ impl Supervisor {
         let heartbeat =
             number("WATCHDOG_USEC").filter(|_| is_ours).map(|limit| Duration::from_micros(limit / 4));
         let supervisor = Self { socket, heartbeat, last: (Duration::ZERO, 0) };
+        if supervisor.socket.is_some() {
+            // Whoever waits for readiness may read the log next.
+            output::logging::flush();
+        }
         supervisor.say(&format!("READY=1\nSTATUS=serving on {address}"));
         supervisor
     }

@@ -1,8 +1,6 @@
 //! The keys whose tokens a server takes, and reading them anew at SIGHUP.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use tickmesh_shard_workers::Keyring;
 use tickmesh_wire::PrivateKey;
@@ -16,7 +14,6 @@ pub(crate) struct Rotation {
     /// What the nodes of a mesh seal their links with, and the tokens that they issue.
     pub own_key: PrivateKey,
     tie: Tie,
-    has_hung_up: Arc<AtomicBool>,
 }
 
 /// What a node's mesh needs of its keys.
@@ -42,10 +39,7 @@ impl Rotation {
                 access.path().display()
             ));
         }
-        let has_hung_up = Arc::default();
-        signal_hook::flag::register(signal_hook::consts::SIGHUP, Arc::clone(&has_hung_up))
-            .map_err(|error| Failure::new(format!("cannot catch signals: {error}")))?;
-        Ok(Self { path: access.path().to_owned(), keys, own_key, tie, has_hung_up })
+        Ok(Self { path: access.path().to_owned(), keys, own_key, tie })
     }
 
     /// Puts the keys that were read at the start in force.
@@ -53,11 +47,8 @@ impl Rotation {
         self.apply(self.keys.clone(), keyring);
     }
 
-    /// If SIGHUP has come, puts the file's keys in force. A file that will not do changes nothing.
-    pub fn poll(&self, keyring: &Keyring) {
-        if !self.has_hung_up.swap(false, Ordering::Relaxed) {
-            return;
-        }
+    /// Puts the file's keys in force. A file that will not do changes nothing.
+    pub fn reload(&self, keyring: &Keyring) {
         match read_keys(&self.path).and_then(|keys| self.check(keys)) {
             Ok(keys) => {
                 let count = if keys.len() == 1 { "the one key" } else { "both keys" };

@@ -1,47 +1,43 @@
 //! Workers on threads of their own, and the signals that stop them.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+mod signals;
+
+use std::fmt;
 use std::thread::JoinHandle;
 
-use signal_hook::consts::{SIGINT, SIGTERM};
 use tickmesh_pmd::{Port, cpu};
 use tickmesh_shard_workers::{Manners, SystemClock, Worker, run_worker};
 use tickmesh_sim::Game;
 
+pub(crate) use self::signals::{Hangup, Interrupt, catch_file_size_limit};
+use crate::claim::Claim;
 use crate::device::Io;
 use crate::{Failure, output};
 
-/// Whether SIGINT or SIGTERM has come. A second one ends the process at once.
-pub(crate) struct Interrupt(Arc<AtomicBool>);
-
-impl Interrupt {
-    pub fn catch() -> Result<Self, Failure> {
-        let flag = Arc::new(AtomicBool::new(false));
-        for signal in [SIGINT, SIGTERM] {
-            signal_hook::flag::register_conditional_shutdown(signal, 1, Arc::clone(&flag))
-                .and_then(|_| signal_hook::flag::register(signal, Arc::clone(&flag)))
-                .map_err(|error| Failure::new(format!("cannot catch signals: {error}")))?;
-        }
-        Ok(Self(flag))
-    }
-
-    pub fn has_come(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
-    }
+/// Which thread runs where.
+#[derive(Debug, Default)]
+pub(crate) struct Seating {
+    /// One for each worker, or none if the workers are not pinned.
+    cores: Vec<usize>,
+    /// A core that no worker has, for the control plane and the bots.
+    spare: Option<usize>,
+    /// These keep other processes from choosing our workers' cores.
+    _claims: Vec<Claim>,
 }
 
-/// Which thread runs where.
-#[derive(Clone, Debug)]
-pub(crate) struct Seating {
-    /// One for each worker.
-    pub cores: Vec<usize>,
-    /// A core that no worker has, for the control plane and the bots.
-    pub spare: Option<usize>,
+fn claim_core(core: usize) -> Option<Claim> {
+    Claim::new(&format!("core/{core}"))
 }
 
 impl Seating {
-    /// Seats `workers` on the `chosen` cores, or else on the last ones: the first gets most of the kernel's work.
+    /// Workers on sockets sleep between ticks, so the kernel places them unless cores are `chosen`. Unlike a claim,
+    /// that also keeps apart the servers of different containers.
+    pub fn for_server(workers: usize, chosen: &[usize], io: Io) -> Result<Self, Failure> {
+        if io == Io::Socket && chosen.is_empty() { Ok(Self::default()) } else { Self::new(workers, chosen) }
+    }
+
+    /// Pins `workers` to the `chosen` cores, or else to the last free ones: the first gets most of the kernel's
+    /// work. If other processes have left too few, it pins none.
     pub fn new(workers: usize, chosen: &[usize]) -> Result<Self, Failure> {
         let available = cpu::available_cores();
         if let Some(core) = chosen.iter().find(|core| !available.contains(core)) {
@@ -55,10 +51,29 @@ impl Seating {
                 chosen.len()
             )));
         }
-        let last = &available[available.len().saturating_sub(workers)..];
-        let cores: Vec<_> =
-            if chosen.is_empty() { last } else { chosen }.iter().copied().cycle().take(workers).collect();
-        Ok(Self { spare: available.iter().copied().find(|core| !cores.contains(core)), cores })
+        let wanted = if chosen.is_empty() { available } else { chosen };
+        let free = wanted.iter().rev().filter_map(|&core| Some((core, claim_core(core)?)));
+        let (claimed, claims): (Vec<_>, Vec<_>) = free.take(workers).unzip();
+        let cores: Vec<_> = if !chosen.is_empty() {
+            chosen.to_vec()
+        } else if claimed.len() == workers.min(available.len()) {
+            claimed.into_iter().rev().cycle().take(workers).collect()
+        } else {
+            return Ok(Self::default());
+        };
+        let spare =
+            available.iter().copied().find(|&core| !cores.contains(&core) && claim_core(core).is_some());
+        Ok(Self { cores, spare, _claims: claims })
+    }
+
+    /// What the thread of worker `number` runs first.
+    pub fn pinning(&self, number: usize) -> impl FnOnce() + Send + use<> {
+        let core = self.cores.get(number).copied();
+        move || {
+            if let Some(Err(error)) = core.map(cpu::pin_to) {
+                output::log(&format!("warning: worker {number}: {error}"));
+            }
+        }
     }
 
     /// Whether every worker has a core to itself, with one left for the rest.
@@ -71,6 +86,15 @@ impl Seating {
     pub fn step_aside(&self) {
         if let Some(Err(error)) = self.spare.map(cpu::pin_to) {
             output::log(&format!("warning: {error}"));
+        }
+    }
+}
+
+impl fmt::Display for Seating {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.cores[..] {
+            [] => formatter.write_str("workers not pinned"),
+            cores => write!(formatter, "workers on cores {cores:?}"),
         }
     }
 }
@@ -90,21 +114,15 @@ impl<G: Game, P: Port<Packet: Send> + Send + 'static> Crew<G, P> {
             Io::Dpdk if seating.is_roomy() => Manners::Spin,
             Io::Dpdk => Manners::Share,
         };
-        let start = |(number, (mut worker, core)): (usize, (Worker<G, P>, usize))| {
+        let start = |(number, mut worker): (usize, Worker<G, P>)| {
+            let pin = seating.pinning(number);
             std::thread::Builder::new().name(format!("worker-{number}")).spawn(move || {
-                if let Err(error) = cpu::pin_to(core) {
-                    output::log(&format!("warning: worker {number}: {error}"));
-                }
+                pin();
                 run_worker(&mut worker, &clock, manners);
                 worker
             })
         };
-        let threads = workers
-            .into_iter()
-            .zip(seating.cores.iter().copied())
-            .enumerate()
-            .map(start)
-            .collect::<Result<_, _>>();
+        let threads = workers.into_iter().enumerate().map(start).collect::<Result<_, _>>();
         threads.map(Self).map_err(|error| Failure::new(format!("cannot start a worker's thread: {error}")))
     }
 

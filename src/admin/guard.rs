@@ -1,28 +1,28 @@
 //! Who may ask what. The Host and Origin checks keep other sites' pages out of a browser's loopback.
 
 use std::net::IpAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use hyper::Version;
 
 use super::http::{Request, Response};
-use crate::{Failure, config, keys, output};
+use super::node::lock;
+use crate::{Failure, address, config, keys, output};
 
-const DEFAULT_TOKEN_FILE: &str = "tickmesh-admin.key";
+pub(crate) const DEFAULT_TOKEN_FILE: &str = "tickmesh-admin.key";
 const LEAST_TOKEN_BYTES: usize = 16;
 
-pub struct Guard {
-    token: String,
+pub(crate) struct Guard {
+    token_file: PathBuf,
+    token: Mutex<String>,
     hosts: Vec<String>,
-    /// Whether only this machine can ask. Another name suggests a proxy.
-    pub is_private: bool,
 }
 
 pub(crate) fn read_token(path: &Path) -> Result<String, Failure> {
     let name = path.display();
-    let text = config::read_text(path).map_err(|error| {
-        Failure::usage(format!(
-            "cannot read the admin token in {name}: {error}. `tickmesh keygen --key-file {name}` makes one"
-        ))
-    })?;
+    let text = config::read_text(path)
+        .map_err(|error| Failure::usage(format!("cannot read the admin token in {name}: {error}")))?;
     let token = text.trim();
     if token.len() < LEAST_TOKEN_BYTES || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
         return Err(Failure::usage(format!(
@@ -34,8 +34,7 @@ pub(crate) fn read_token(path: &Path) -> Result<String, Failure> {
 }
 
 pub fn parse_host(text: &str) -> Result<String, &'static str> {
-    let is_name = !text.is_empty() && text.chars().all(|it| it.is_ascii_alphanumeric() || ".-_".contains(it));
-    let is_host = is_name || text.parse::<IpAddr>().is_ok();
+    let is_host = address::is_name(text) || text.parse::<IpAddr>().is_ok();
     is_host.then(|| text.to_owned()).ok_or("expected a name or an IP address, without a scheme or a port")
 }
 
@@ -47,23 +46,47 @@ fn host_of(authority: &str) -> &str {
 }
 
 impl Guard {
-    pub fn new(token_file: Option<&Path>, hosts: &[String], is_loopback: bool) -> Result<Self, Failure> {
+    /// Reads the token, and first makes its file if there is none.
+    pub fn new(token_file: Option<&Path>, hosts: Vec<String>) -> Result<Self, Failure> {
         let path = token_file.unwrap_or(Path::new(DEFAULT_TOKEN_FILE));
-        if token_file.is_none() && !path.exists() {
+        if !path.exists() {
+            if path.to_str().is_some_and(|it| tickmesh_wire::PrivateKey::from_hex(it).is_ok()) {
+                return Err(Failure::usage("--admin-token-file takes a file's name, not the token itself"));
+            }
             keys::make_key(path)?;
-            output::log(&format!("made a new admin token in {DEFAULT_TOKEN_FILE}"));
+            output::log(&format!("made a new admin token in {}", path.display()));
         }
-        Ok(Self {
-            token: read_token(path)?,
-            hosts: hosts.to_vec(),
-            is_private: is_loopback && hosts.is_empty(),
-        })
+        Ok(Self { token_file: path.to_owned(), token: Mutex::new(read_token(path)?), hosts })
+    }
+
+    /// Puts the file's token in force. A file that will not do changes nothing.
+    pub fn reload_token(&self) {
+        match read_token(&self.token_file) {
+            Ok(token) => {
+                *lock(&self.token) = token;
+                output::log(&format!("now taking the admin token in {}", self.token_file.display()));
+            }
+            Err(failure) => output::log(&format!("warning: the admin token stays as it was: {failure}")),
+        }
+    }
+
+    /// The token as a URL's fragment, which the page reads and a browser sends to no server.
+    pub fn fragment(&self) -> String {
+        let encode = |byte: u8| match byte.is_ascii_alphanumeric() {
+            true => char::from(byte).to_string(),
+            false => format!("%{byte:02X}"),
+        };
+        format!("#token={}", lock(&self.token).bytes().map(encode).collect::<String>())
     }
 
     /// Refuses a request that was meant for another name, or that another site's page has made.
     pub fn check_place(&self, request: &Request) -> Result<(), Response> {
-        let authority =
-            request.header("Host")?.ok_or_else(|| Response::error(400, "there is no Host header"))?;
+        let authority = match request.header("Host")? {
+            Some(authority) => authority,
+            // Every browser sends one.
+            None if request.version == Version::HTTP_10 => return Ok(()),
+            None => return Err(Response::error(400, "there is no Host header")),
+        };
         let host = host_of(authority);
         let is_own = |ip: IpAddr| ip.is_loopback() || ip.is_unspecified() || ip == request.local;
         let mut names = self.hosts.iter().map(String::as_str).chain(["localhost"]);
@@ -88,7 +111,7 @@ impl Guard {
     pub fn check_token(&self, request: &Request) -> Result<(), Response> {
         let given = request.header("Authorization")?.and_then(|value| value.split_once(' '));
         let cause = match given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("Bearer")) {
-            Some((_, token)) if same(token.trim(), &self.token) => return Ok(()),
+            Some((_, token)) if same(token.trim(), &lock(&self.token)) => return Ok(()),
             Some(_) => "the admin token is wrong",
             None => "this needs the admin token, as Authorization: Bearer TOKEN",
         };

@@ -107,6 +107,11 @@ pub fn expose(node: &Node) -> Response {
     }
     out.family("admin_responses_total", "Responses of the admin server.");
     node.answers.by_status().into_iter().for_each(|(status, count)| out.sample(&[("code", &status)], count));
+    out.family(
+        "admin_evicted_connections_total",
+        "Connections that were closed to make room for newer ones.",
+    )
+    .sample(&[], node.answers.evictions());
     Response::new("text/plain; version=0.0.4; charset=utf-8", out.text.into_bytes())
 }
 

@@ -30,42 +30,68 @@ const PAGE: [(&str, &str, &str); 11] = [
 
 type Outcome = Result<Response, Response>;
 
-pub fn answer(node: &Node, guard: &Guard, request: &Request) -> Response {
-    route(node, guard, request).unwrap_or_else(|refusal| refusal)
+/// Answers what needs no token and no worker, and refuses the rest if it lacks the token. `None` is for
+/// [`answer_api`].
+pub fn answer_at_once(node: &Node, guard: &Guard, request: &Request) -> Option<Response> {
+    route_at_once(node, guard, request).unwrap_or_else(Some)
 }
 
-fn route(node: &Node, guard: &Guard, request: &Request) -> Outcome {
-    guard.check_place(request)?;
-    let (method, path) = (request.method.as_str(), request.path.as_str());
-    let allow = |methods: &str| match methods.split(", ").any(|allowed| allowed == method) {
-        true => Ok(()),
-        false => Err(Response::error(405, format!("{path} takes {methods}")).with("Allow", methods)),
+fn route_at_once(node: &Node, guard: &Guard, request: &Request) -> Result<Option<Response>, Response> {
+    // A load balancer knows the server by any name or none, and a probe tells one word.
+    let passes: Option<fn(State) -> bool> = match request.path.as_str() {
+        "/healthz" => Some(|state| state != State::Stalled),
+        "/readyz" => Some(|state| state == State::Ready),
+        _ => None,
     };
-    let read = || allow("GET, HEAD");
-    let change = || allow("POST").and_then(|()| guard.check_token(request));
-    // Players' names and addresses are not for a whole network.
-    let read_players =
-        || read().and_then(|()| if guard.is_private { Ok(()) } else { guard.check_token(request) });
-
-    if let Some((_, kind, text)) = PAGE.iter().find(|(name, ..)| *name == path) {
-        return read().map(|()| Response::new(kind, text.as_bytes()));
+    if let Some(passes) = passes {
+        return allow(request, "GET, HEAD, OPTIONS").map(|()| Some(probe(node, passes)));
     }
-    match path.split('/').skip(1).collect::<Vec<_>>()[..] {
-        ["healthz"] => read().map(|()| probe(node, |state| state != State::Stalled)),
-        ["readyz"] => read().map(|()| probe(node, |state| state == State::Ready)),
-        ["metrics"] => read().map(|()| metrics::expose(node)),
+    guard.check_place(request)?;
+    if request.path == "/metrics" {
+        return allow(request, "GET, HEAD").map(|()| Some(metrics::expose(node)));
+    }
+    // The page's files are the same on every server, and the page must load before it can present the token.
+    if let Some((_, kind, text)) = PAGE.iter().find(|(name, ..)| *name == request.path) {
+        return allow(request, "GET, HEAD").map(|()| Some(Response::new(kind, text.as_bytes())));
+    }
+    if !request.path.starts_with("/api/") {
+        return Err(not_found(request));
+    }
+    guard.check_token(request).map(|()| None)
+}
+
+/// Answers a request that has the token. It may wait for the workers.
+pub fn answer_api(node: &Node, request: &Request) -> Response {
+    route_api(node, request).unwrap_or_else(|refusal| refusal)
+}
+
+fn route_api(node: &Node, request: &Request) -> Outcome {
+    let method = request.method.as_str();
+    let (read, change) = (|| allow(request, "GET, HEAD"), || allow(request, "POST"));
+    match request.path.split('/').skip(1).collect::<Vec<_>>()[..] {
         ["api", "v1", "status"] => read().map(|()| Response::json(&status::document(node))),
         ["api", "v1", "map"] => read().and_then(|()| map::draw(node)),
-        ["api", "v1", "clients"] => read_players().and_then(|()| clients::list(node, &request.query)),
-        ["api", "v1", "rooms"] => read_players().and_then(|()| clients::rooms(node, &request.query)),
+        ["api", "v1", "clients"] => read().and_then(|()| clients::list(node, &request.query)),
+        ["api", "v1", "rooms"] => read().and_then(|()| clients::rooms(node, &request.query)),
         ["api", "v1", "clients", id, "kick"] => change().and_then(|()| clients::kick(node, id, request)),
         ["api", "v1", "rates"] if method == "POST" => change().and_then(|()| rates::change(node, request)),
-        ["api", "v1", "rates"] => allow("GET, HEAD, POST").and_then(|()| rates::show(node)),
+        ["api", "v1", "rates"] => allow(request, "GET, HEAD, POST").and_then(|()| rates::show(node)),
         ["api", "v1", "drain"] => change().and_then(|()| drain(node, request)),
         ["api", "v1", "checkpoint"] => change().and_then(|()| checkpoint(node, request)),
         ["api", "v1", "capture"] => change().and_then(|()| capture::take(node, request)),
-        _ => Err(Response::error(404, format!("there is nothing at {path}"))),
+        _ => Err(not_found(request)),
     }
+}
+
+fn allow(request: &Request, methods: &str) -> Result<(), Response> {
+    if methods.split(", ").any(|allowed| allowed == request.method) {
+        return Ok(());
+    }
+    Err(Response::error(405, format!("{} takes {methods}", request.path)).with("Allow", methods))
+}
+
+fn not_found(request: &Request) -> Response {
+    Response::error(404, format!("there is nothing at {}", request.path))
 }
 
 fn probe(node: &Node, passes: fn(State) -> bool) -> Response {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use tickmesh_loadgen::Echo;
-use tickmesh_pmd::{Port, PortCounters, cpu, socket};
+use tickmesh_pmd::{Port, PortCounters, socket};
 use tickmesh_shard_workers::{Clock, SystemClock};
 
 use crate::device::{Carrier, DeviceOptions, Io};
@@ -33,14 +33,15 @@ pub(crate) struct EchoArgs {
 pub(super) fn run(
     device: &DeviceOptions,
     listen: SocketAddr,
+    workers: usize,
     seating: &Seating,
     duration: Option<Duration>,
     json: bool,
 ) -> Result<(), Failure> {
-    let (interrupt, workers) = (Interrupt::catch()?, seating.cores.len());
+    let interrupt = Interrupt::catch()?;
     let serve = |address: SocketAddr, carrier: &Carrier| {
-        let (over, cores, clock) = (carrier.describe(), &seating.cores, SystemClock::start());
-        output::log(&format!("echoing on {address} over {over}; workers on cores {cores:?}"));
+        let (over, clock) = (carrier.describe(), SystemClock::start());
+        output::log(&format!("echoing on {address} over {over}; {seating}"));
         let (mut watch, mut supervisor) = (carrier.watch(), Supervisor::ready(address));
         while !interrupt.has_come() && duration.is_none_or(|duration| clock.now() < duration) {
             watch.poll(clock.now());
@@ -121,12 +122,10 @@ impl<P: Port<Packet: Send> + Send + 'static> Echoes<P> {
     pub fn start(ports: Vec<P>, seating: &Seating, io: Io) -> Result<Self, Failure> {
         let mut echoes = Self { threads: Vec::new(), stop: Arc::default() };
         let (clock, yields) = (SystemClock::start(), io == Io::Dpdk && !seating.is_roomy());
-        for (number, (port, &core)) in ports.into_iter().zip(&seating.cores).enumerate() {
-            let stop = Arc::clone(&echoes.stop);
+        for (number, port) in ports.into_iter().enumerate() {
+            let (stop, pin) = (Arc::clone(&echoes.stop), seating.pinning(number));
             let thread = thread::Builder::new().name(format!("worker-{number}")).spawn(move || {
-                if let Err(error) = cpu::pin_to(core) {
-                    output::log(&format!("warning: worker {number}: {error}"));
-                }
+                pin();
                 let mut echo = Echo::new(port);
                 while !stop.load(Relaxed) {
                     match echo.poll(clock.now()) {

@@ -13,7 +13,7 @@ use crate::keys::{self, AccessOptions};
 use crate::options::{BotOptions, LinkOptions, MAX_BOTS, Mode, ModeOptions, parse_id, parse_seconds};
 use crate::runtime::Interrupt;
 use crate::summary::{Summary, bot_drops, share};
-use crate::{Failure, output};
+use crate::{Failure, address, output};
 
 /// How long the bots have to get in, and then to settle before anything is measured.
 const JOIN_LIMIT: Duration = Duration::from_secs(20);
@@ -25,7 +25,7 @@ const IDLE_WAIT: Duration = Duration::from_micros(500);
 #[derive(clap::Args, Debug)]
 pub(crate) struct LoadgenArgs {
     /// The server
-    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:40000")]
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:40000", value_parser = address::parse_one)]
     server: SocketAddr,
     /// How many bots, each with a source port of its own
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=MAX_BOTS as i64))]
@@ -43,10 +43,10 @@ pub(crate) struct LoadgenArgs {
     #[arg(long, value_name = "N", value_parser = parse_id)]
     seed: Option<u64>,
     /// On DPDK, the bots' own address and first UDP port
-    #[arg(long, value_name = "IP:PORT", default_value = "198.18.0.2:1024")]
+    #[arg(long, value_name = "HOST:PORT", default_value = "198.18.0.2:1024", value_parser = address::parse_one)]
     source: SocketAddr,
     /// On DPDK, the router to send through, if the server is on another network
-    #[arg(long, value_name = "IP")]
+    #[arg(long, value_name = "HOST", value_parser = address::parse_ip)]
     gateway: Option<std::net::IpAddr>,
     /// End with one line of JSON
     #[arg(long)]

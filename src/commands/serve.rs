@@ -1,10 +1,13 @@
 //! `serve`: the server, until it is told to stop.
 
+mod memory;
+mod reload;
 #[cfg(test)]
 mod tests;
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::{ArgAction, value_parser};
@@ -13,8 +16,10 @@ use tickmesh_shard_workers::{Access, Clock, Node, Settings, SystemClock, Totals,
 use tickmesh_sim::Game;
 use tickmesh_sim::engine::{Rules, Ticket};
 
-use crate::admin::{AdminOptions, Subject};
-use crate::config::InForce;
+use self::reload::Reloader;
+use crate::address::{self, Addresses};
+use crate::admin::{Admin, AdminOptions, Subject};
+use crate::config::{ConfigFile, InForce};
 use crate::desyncs::DesyncFolder;
 use crate::device::{Carrier, DeviceOptions, Io};
 use crate::keys::{self, AccessOptions};
@@ -23,7 +28,7 @@ use crate::mesh::{Applicant, MeshNode, MeshOptions};
 use crate::options::{Mode, WorldOptions, parse_seconds};
 use crate::recovery::{Recovery, StateOptions};
 use crate::rotation::Rotation;
-use crate::runtime::{Crew, Interrupt, Seating};
+use crate::runtime::{Crew, Hangup, Interrupt, Seating};
 use crate::summary::{Summary, share};
 use crate::{Failure, output};
 
@@ -37,18 +42,18 @@ pub(crate) struct ServeArgs {
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// The address to serve on. On DPDK, the one to answer neighbours for [default: 127.0.0.1:40000; on DPDK, 198.18.0.1:40000]
-    #[arg(long, value_name = "IP:PORT")]
+    #[arg(long, value_name = "HOST:PORT", value_parser = address::parse_one)]
     listen: Option<SocketAddr>,
     /// An address that tokens name this server by, if not --listen: behind NAT, or on 0.0.0.0. May be repeated
-    #[arg(long, value_name = "IP:PORT")]
-    public_address: Vec<SocketAddr>,
+    #[arg(long, value_name = "HOST:PORT", value_parser = Addresses::parse)]
+    public_address: Vec<Addresses>,
     /// How many clients may be connected [default: --players, or 10000 if that is more]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1_000_000))]
     max_clients: Option<u32>,
     /// Whether a new token for a connected client takes over its avatar
     #[arg(long, value_name = "BOOL", default_value_t = true, action = ArgAction::Set)]
     takeover: bool,
-    /// The core for each worker, as in 2,3,4 [default: the last ones]
+    /// The core for each worker, as in 2,3,4 [default: on DPDK, the last free ones; on sockets, not pinned]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     cores: Vec<usize>,
     /// Stop after this long [default: at SIGINT or SIGTERM]
@@ -77,6 +82,12 @@ pub(crate) struct ServeArgs {
     /// Set by `config check`, which prints these in place of serving.
     #[arg(skip)]
     pub check_only: Option<InForce>,
+    /// Caught as soon as the command is known, so that a reload during the start waits for the start.
+    #[arg(skip)]
+    pub hangup: Hangup,
+    /// What `config` held at the start.
+    #[arg(skip)]
+    pub config_file: Option<Arc<ConfigFile>>,
 }
 
 /// All that is settled before a port is opened.
@@ -102,14 +113,16 @@ impl ServeArgs {
         let default_ip = if io == Io::Socket { Ipv4Addr::LOCALHOST } else { Ipv4Addr::new(198, 18, 0, 1) };
         let listen = self.listen.unwrap_or((default_ip, 40_000).into());
         let workers = usize::from(self.world.workers);
-        let seating = Seating::new(workers, &self.cores)?;
+        let seating = Seating::for_server(workers, &self.cores, io)?;
         if let Some(in_force) = self.check_only.take() {
             print_in_force::<G>(in_force, &settings, io, listen);
             return Ok(());
         }
+        output::bound_wait();
         if self.echo.echo {
-            return super::echo::run(&self.device, listen, &seating, self.duration, self.json);
+            return super::echo::run(&self.device, listen, workers, &seating, self.duration, self.json);
         }
+        memory::check::<G>(&settings, workers)?;
         let recovery =
             if shared.is_some() { None } else { self.state.open::<G>(&self.world, &mut settings)? };
         let plan = Plan {
@@ -181,22 +194,25 @@ impl ServeArgs {
             mode => format!("{} rooms", mode.name()),
         };
         output::log(&format!(
-            "serving {} ({}, {extent}, {} Hz) on {address} over {}; workers on cores {:?}",
+            "serving {} ({}, {extent}, {} Hz) on {address} over {}; {seating}",
             G::NAME,
             setup.workload,
             setup.tick_hz,
             carrier.describe(),
-            seating.cores
         ));
 
         let (mut progress, mut stopped) = ((began, 0, Totals::default()), None);
         let (mut watch, mut supervisor) = (carrier.watch(), crate::notify::Supervisor::ready(address));
+        let mut reloader =
+            Reloader::new(&self.hangup, self.config_file.clone(), admin.as_ref().map(Admin::guard));
         while !crew.has_finished() {
             std::thread::sleep(REPORT_PERIOD);
             ledger.poll();
             let now = clock.now();
             watch.poll(now);
-            plan.keys.poll(&keyring);
+            if reloader.poll() {
+                plan.keys.reload(&keyring);
+            }
             supervisor.poll(now, ledger.ticks);
             let is_drained = admin.as_mut().is_some_and(|admin| admin.poll(&mut ledger, carrier));
             let is_asked =
@@ -226,6 +242,7 @@ impl ServeArgs {
         summary.set("pmd", carrier.pmd());
         summary.set("link_up", carrier.link_up());
         let unsaved = ledger.desyncs.iter().map(|folder| ("desync.unsaved".to_owned(), folder.unsaved));
+        let unsaved = unsaved.chain([output::logging::drops()]);
         let of_mesh = mesh.map(|mesh| mesh.summarise(&mut summary));
         summary.add_checks(ledger.sum().drops().chain(carrier.drops()).chain(unsaved).chain(of_mesh));
         summary.print(self.json);
@@ -233,7 +250,7 @@ impl ServeArgs {
     }
 
     fn token_addresses(&self, bound: SocketAddr) -> Vec<SocketAddr> {
-        let mut addresses = self.public_address.clone();
+        let mut addresses = Addresses::flatten(&self.public_address);
         if !bound.ip().is_unspecified() {
             addresses.push(bound);
         } else {

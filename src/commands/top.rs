@@ -1,13 +1,13 @@
 //! `top`: a running server's status, in a terminal.
 
-use std::io::{IsTerminal, Write};
-use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::io::{ErrorKind, IsTerminal};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use tickmesh_shard_workers::Phase;
 
+use crate::address::Addresses;
 use crate::options::parse_seconds;
 use crate::runtime::Interrupt;
 use crate::{Failure, admin, output};
@@ -20,9 +20,9 @@ const DROP_ROWS: usize = 5;
 #[derive(clap::Args, Debug)]
 pub(crate) struct TopArgs {
     /// The server's --admin address
-    #[arg(long, value_name = "IP:PORT", default_value = admin::DEFAULT_ADDRESS, value_parser = admin::parse_address)]
-    admin: SocketAddr,
-    /// The admin token, which a server that others can reach wants before it lists clients
+    #[arg(long, value_name = "HOST:PORT", default_value = admin::DEFAULT_ADDRESS, value_parser = admin::parse_address)]
+    admin: Addresses,
+    /// The server's admin token [default: tickmesh-admin.key]
     #[arg(long, value_name = "FILE")]
     admin_token_file: Option<PathBuf>,
     /// Which clients come first
@@ -41,15 +41,17 @@ pub(crate) struct TopArgs {
 
 impl TopArgs {
     pub fn run(self) -> Result<(), Failure> {
-        let token = self.admin_token_file.as_deref().map(admin::read_token).transpose()?;
-        let ask = |path: &str| admin::get(self.admin, path, token.as_deref());
+        let default_file = Some(Path::new(admin::DEFAULT_TOKEN_FILE)).filter(|path| path.exists());
+        let token = self.admin_token_file.as_deref().or(default_file).map(admin::read_token).transpose()?;
+        let server = self.admin.first();
+        let ask = |path: &str| admin::get(server, path, token.as_deref());
         let look = |clients: usize| -> Result<Value, Failure> {
             let status = ask("/api/v1/status").map_err(|error| {
-                let cause = plain(&error.to_string());
-                Failure::new(format!(
-                    "no status from {}: {cause}. Was the server started with --admin?",
-                    self.admin
-                ))
+                let remedy = match error.kind() {
+                    ErrorKind::PermissionDenied => "Name the server's token file with --admin-token-file",
+                    _ => "Was the server started with --admin?",
+                };
+                Failure::new(format!("no status from {server}: {}. {remedy}", plain(&error.to_string())))
             })?;
             let clients = ask(&format!("/api/v1/clients?sort={}&limit={clients}", self.sort));
             Ok(
@@ -67,14 +69,14 @@ impl TopArgs {
         }
         let (interrupt, _screen) = (Interrupt::catch()?, OwnScreen::enter());
         let has_colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-        while !interrupt.has_come() {
+        while !interrupt.has_come() && !output::has_failed() {
             let (began, rows) =
                 (Instant::now(), terminal_size::terminal_size().map_or(24, |(_, rows)| rows.0.into()));
             // A server that restarts is waited for.
             let text =
                 look(rows).map_or_else(|failure| failure.to_string(), |seen| screen(&seen, has_colour));
             let lines: Vec<_> = text.lines().take(rows).map(|line| format!("\x1b[2K{line}")).collect();
-            show(&format!("\x1b[H{}\x1b[J", lines.join("\n")));
+            output::write(format!("\x1b[H{}\x1b[J", lines.join("\n")));
             while began.elapsed() < self.every && !interrupt.has_come() {
                 std::thread::sleep(Duration::from_millis(25));
             }
@@ -88,20 +90,15 @@ struct OwnScreen;
 
 impl OwnScreen {
     fn enter() -> Self {
-        show("\x1b[?1049h\x1b[?25l\x1b[?7l");
+        output::write("\x1b[?1049h\x1b[?25l\x1b[?7l".to_owned());
         Self
     }
 }
 
 impl Drop for OwnScreen {
     fn drop(&mut self) {
-        show("\x1b[?7h\x1b[?25h\x1b[?1049l");
+        output::write("\x1b[?7h\x1b[?25h\x1b[?1049l".to_owned());
     }
-}
-
-fn show(text: &str) {
-    let mut terminal = std::io::stdout().lock();
-    let _ = terminal.write_all(text.as_bytes()).and_then(|()| terminal.flush());
 }
 
 /// `text` with nothing in it that a terminal would obey.

@@ -11,6 +11,7 @@ use tickmesh_pmd::frame::Mac;
 
 use super::{DeviceOptions, EalOptions, HugepageUse, memory_mb};
 use crate::Failure;
+use crate::claim::Claim;
 
 const RESOLVE_LIMIT: Duration = Duration::from_secs(10);
 
@@ -57,6 +58,9 @@ impl DeviceOptions {
         workers: usize,
         endpoints: usize,
     ) -> Result<(Device, Vec<DpdkPort>), Failure> {
+        if let Some(spec) = &self.vdev {
+            claim_interface(spec, address)?;
+        }
         let spec = match (self.pci.clone(), self.xdp.clone()) {
             (Some(address), _) => DeviceSpec::Pci(address),
             (_, Some(interface)) => DeviceSpec::Xdp(interface),
@@ -107,6 +111,25 @@ impl DeviceOptions {
         }
         Ok((device, port))
     }
+}
+
+/// The kernel lets a second process attach to a tap, and splits the flows between the two. Any other virtual device
+/// gives each process every frame, so processes may share its interface but not an address.
+fn claim_interface(spec: &str, address: SocketAddr) -> Result<(), Failure> {
+    let Some(interface) = spec.split(',').find_map(|argument| argument.strip_prefix("iface=")) else {
+        return Ok(());
+    };
+    let (name, remedy) = match spec.starts_with("net_tap") {
+        // The kernel gives each process a new tap for a name with `%d`.
+        true if interface.contains('%') => return Ok(()),
+        true => (format!("tap {interface}"), "iface"),
+        false => (format!("{address} on {interface}"), "address"),
+    };
+    let in_use = || {
+        Failure::new(format!("{name} is in use by another process: stop that, or choose another {remedy}"))
+    };
+    // Like DPDK itself, the claim lasts as long as the process.
+    Claim::new(&name).map(std::mem::forget).ok_or_else(in_use)
 }
 
 pub(super) fn describe(device: &Device) -> String {

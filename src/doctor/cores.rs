@@ -23,6 +23,9 @@ pub(super) fn examine(
     }
     let cores = if chosen.is_empty() { last(&allowed, workers) } else { chosen };
     let mut findings = vec![seats(host, workers, cores, &allowed, &online)];
+    if on_sockets && chosen.is_empty() && findings[0].status == Status::Ok {
+        findings[0] = Finding::ok("cores", "enough for the workers, which are not pinned, and one to spare");
+    }
     findings.extend(nic.and_then(|nic| nic.node).map(|node| numa(host, cores, node)));
     if !on_sockets {
         findings.push(isolation(cores, &isolated));

@@ -28,7 +28,7 @@ pub(crate) struct MeshOptions {
     #[arg(long, value_name = "NAME", value_parser = parse_name)]
     node_name: Option<String>,
     /// The address that the other nodes see this one at, with no NAT between [default: --listen]
-    #[arg(long, value_name = "IP:PORT")]
+    #[arg(long, value_name = "HOST:PORT", value_parser = crate::address::parse_one)]
     node_address: Option<SocketAddr>,
     /// How long a node plays on without etcd, and so how long the others wait before they restore it
     #[arg(long, value_name = "SECONDS", default_value_t = DEFAULT_LEASE_S, value_parser = value_parser!(u64).range(2..=20))]
@@ -37,7 +37,7 @@ pub(crate) struct MeshOptions {
     #[arg(long, value_name = "FILE")]
     pub mesh_key_file: Option<PathBuf>,
     /// On DPDK, the router to nodes on other networks
-    #[arg(long, value_name = "IP")]
+    #[arg(long, value_name = "HOST", value_parser = crate::address::parse_ip)]
     pub gateway: Option<IpAddr>,
     /// For https: the authority that signed etcd's certificate, as PEM [default: the public ones]
     #[arg(long, value_name = "FILE")]

@@ -58,9 +58,19 @@ impl Admin {
         let line = process.await_line("live page at http://");
         let mut address: SocketAddr = line.split('/').nth(2).unwrap().parse().unwrap();
         address.set_ip([127, 0, 0, 1].into());
+        Self::at(home, address)
+    }
+
+    /// Waits until the server at `address`, which runs in `home`, is ready.
+    pub fn at(home: &Home, address: SocketAddr) -> Self {
         let admin = Self { address, token: home.read("tickmesh-admin.key").trim().to_owned() };
         until("readiness", || (admin.get("/readyz").status == 200).then_some(()));
         admin
+    }
+
+    /// The link that a terminal would show.
+    pub fn link(&self) -> String {
+        format!("http://{}/#token={}", self.address, self.token)
     }
 
     fn send(&self, bytes: impl AsRef<[u8]>) -> Reply {
@@ -88,7 +98,7 @@ impl Admin {
 
     #[track_caller]
     fn read(&self, route: &str) -> Value {
-        self.get(&format!("/api/v1/{route}")).json(200)
+        self.call("GET", route, "").json(200)
     }
 
     #[track_caller]

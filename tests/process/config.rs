@@ -72,6 +72,44 @@ fn a_wrong_key_or_value_is_refused_with_its_line() {
 }
 
 #[test]
+fn a_value_of_the_wrong_type_is_refused_with_its_file_and_line() {
+    let home = Home::new();
+    for (lines, cause) in [
+        ("record = false", "leave it out"),
+        ("state_dir = true", "in quotes"),
+        ("[game]\nxp_rate = 2", "not a table"),
+    ] {
+        home.write("a.toml", format!("listen = '127.0.0.1:0'\nduration = 0.1\n{lines}\n"));
+        home.run("serve --config a.toml").refuses(2, &["a.toml, line 3", cause]);
+    }
+    assert!(!home.path("false").exists() && !home.path("true").exists());
+}
+
+#[test]
+fn a_tilde_in_a_path_is_refused_in_a_config_and_in_a_flag() {
+    let home = Home::new();
+    home.write("a.toml", "listen = '127.0.0.1:0'\nduration = 0.1\nstate_dir = '~/world'\n");
+    home.run("serve --config a.toml").refuses(2, &["a.toml, line 3", "`~`"]);
+    home.run("keygen --key-file=~/a.key").refuses(2, &["--key-file", "`~`"]);
+    home.run("replay info ~/a.tmrec").refuses(2, &["`~`"]);
+    assert!(!home.path("~").exists());
+}
+
+#[test]
+fn a_host_name_works_in_a_config_and_in_flags() {
+    let home = Home::new();
+    home.write("a.toml", "listen = 'localhost:0'\npublic_address = ['localhost:1']\nadmin = 'localhost:0'\n");
+    let (_server, address) = home.serve_with("--config a.toml");
+    let line = format!("loadgen --server localhost:{} --players 2 --duration 0.2 --json", address.port());
+    assert_eq!(home.run(&line).json(0)["players"], 2);
+    home.write(
+        "b.toml",
+        "etcd = ['http://localhost:1']\nstate_dir = 's'\nnode_address = 'localhost:2'\ngateway = 'localhost'",
+    );
+    assert!(home.run("config check b.toml").output().contains("node_address = \"localhost:2\""));
+}
+
+#[test]
 fn a_flag_overrides_its_key_and_the_other_keys_stand() {
     let home = Home::new();
     home.write(

@@ -44,6 +44,17 @@ fn a_server_restarts_on_its_port_and_key_after_kill_9() {
     assert_eq!(home.read("tickmesh.key"), key);
 }
 
+#[test]
+fn a_repeated_signal_within_a_second_lets_the_stop_finish() {
+    let home = Home::new();
+    let (server, _) = home.serve("--state-dir world");
+    // Both are pending when the process goes on, so neither can come late.
+    for signal in [libc::SIGSTOP, libc::SIGTERM, libc::SIGINT, libc::SIGCONT] {
+        server.signal(signal);
+    }
+    assert!(server.finish().json(0)["ticks"].is_u64());
+}
+
 /// The time that all of a process's threads have run.
 fn cpu_time(process: &Process) -> Duration {
     let stat = fs::read_to_string(format!("/proc/{}/stat", process.id())).unwrap();

@@ -7,6 +7,7 @@ mod bench;
 mod config;
 mod desyncs;
 mod floods;
+mod host;
 mod inputs;
 mod keys;
 mod lifetime;
@@ -14,8 +15,10 @@ mod loopback;
 #[cfg(feature = "dpdk")]
 mod mesh;
 mod namespace;
+mod output;
 mod player;
 mod recovery;
+mod reload;
 mod rooms;
 mod support;
 mod upgrade;

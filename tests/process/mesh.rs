@@ -94,7 +94,7 @@ fn two_nodes_play_through_an_outage_of_etcd_and_a_drain_and_each_recording_verif
         (has("tickmesh_mesh_nodes ", " 2") && has("tickmesh_mesh_link_up{node=\"first\"", " 1")).then_some(())
     });
     if have("chromium") {
-        let mut page = Browser::open(&home, &format!("http://{}/", admin.address));
+        let mut page = Browser::open(&home, &admin.link());
         page.await_truth("/first.*up.*second.*this node/.test(nodes.textContent) && !mesh.hidden");
         page.await_truth("document.getElementById('nodes-note').textContent.startsWith('40 players in all')");
     }

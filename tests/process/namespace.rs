@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 use std::{env, fs, panic, thread};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use crate::player::Player;
@@ -115,6 +116,40 @@ fn a_dpdk_server_restarts_on_its_tap_after_kill_9() {
             server.signal(signal);
             assert_eq!(server.finish().code, (signal == libc::SIGTERM).then_some(0));
         }
+    });
+}
+
+#[test]
+fn a_second_server_on_a_tap_is_refused_and_the_first_serves_on() {
+    in_namespace(|home| {
+        let (_server, address) = serve_on_tap(home, "");
+        home.run("serve --vdev net_tap0,iface=game0 --mbufs 16383 --duration 1")
+            .refuses(1, &["tap game0", "in use"]);
+        Player::join(home, address, "");
+    });
+}
+
+#[test]
+fn two_dpdk_servers_never_choose_the_same_core() {
+    in_namespace(|home| {
+        let mut servers = [(); 2].map(|()| home.serve_with("--vdev net_null0 --mbufs 16383").0);
+        let lines = servers.each_mut().map(|server| server.await_line("serving "));
+        let [first, second] = lines.each_ref().map(|line| line.rsplit_once("; ").unwrap().1);
+        assert!(first.starts_with("workers on cores") && first != second, "{lines:?}");
+    });
+}
+
+#[test]
+fn a_token_lists_both_addresses_of_a_name_and_an_unknown_name_is_refused() {
+    in_namespace(|home| {
+        home.run("keygen").output();
+        home.write("hosts", "2001:db8::7 game.test\n192.0.2.7 game.test\n");
+        let script = r#"exec unshare --mount sh -c 'mount --bind hosts /etc/hosts && exec "$@"' sh "$@""#;
+        let token = |host: &str| home.start_in_shell(script, &format!("token --server {host}:4660")).finish();
+        let bytes = BASE64_STANDARD.decode(token("game.test").output().trim_end()).unwrap();
+        // The count, then each address: its type, its bytes and its port.
+        assert_eq!(bytes[1_089..1_103], [2, 0, 0, 0, 1, 192, 0, 2, 7, 0x34, 0x12, 2, 0x01, 0x20]);
+        token("other.test").refuses(2, &["cannot look up other.test"]);
     });
 }
 

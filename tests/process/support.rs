@@ -68,8 +68,19 @@ impl Home {
     }
 
     pub fn start(&self, line: &str) -> Process {
+        self.spawn(Command::new(env!("CARGO_BIN_EXE_tickmesh")), line)
+    }
+
+    /// Has a shell run `script`, in which `"$@"` is the binary with the words of `line`.
+    #[allow(dead_code, reason = "not every test binary that has this module needs a shell")]
+    pub fn start_in_shell(&self, script: &str, line: &str) -> Process {
+        let mut shell = Command::new("bash");
+        shell.args(["-c", script, "bash", env!("CARGO_BIN_EXE_tickmesh")]);
+        self.spawn(shell, line)
+    }
+
+    fn spawn(&self, mut command: Command, line: &str) -> Process {
         let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
-        let mut command = Command::new(env!("CARGO_BIN_EXE_tickmesh"));
         command.args(line.split_whitespace()).current_dir(&self.0).stdin(Stdio::null());
         command.stdout(File::create(&stdout).unwrap()).stderr(File::create(&stderr).unwrap());
         Process { child: command.spawn().unwrap(), stdout, stderr }

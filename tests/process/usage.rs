@@ -9,7 +9,7 @@ fn a_wrong_flag_is_wrong_usage() {
         ("serve --wrokers 2", &["--wrokers", "--workers"]),
         ("serve --workers 0", &["--workers", "1..=64"]),
         ("serve --tick-hz 500", &["--tick-hz", "20..=240"]),
-        ("serve --listen 40000", &["--listen", "IP:PORT"]),
+        ("serve --listen 40000", &["--listen", "HOST:PORT"]),
         ("serve --duration 5s", &["--duration", "number of seconds"]),
         ("serve --workload feild", &["\"feild\"", "field"]),
         ("serve --game chess", &["\"chess\"", "arena"]),

@@ -4,7 +4,7 @@
 use std::ffi::{c_char, c_int};
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 /// The first lines after a failure name its cause; later ones are its consequences.
 const KEPT_BYTES: usize = 1024;
@@ -12,6 +12,7 @@ const QUOTED_LINES: usize = 4;
 
 static KEPT: Mutex<Vec<u8>> = Mutex::new(Vec::new());
 static VERBOSE: AtomicBool = AtomicBool::new(false);
+static WRITER: OnceLock<fn(&[u8])> = OnceLock::new();
 
 fn kept() -> MutexGuard<'static, Vec<u8>> {
     KEPT.lock().unwrap_or_else(PoisonError::into_inner)
@@ -19,6 +20,12 @@ fn kept() -> MutexGuard<'static, Vec<u8>> {
 
 pub(super) fn set_verbose(verbose: bool) {
     VERBOSE.store(verbose, Ordering::Relaxed);
+}
+
+/// Sends DPDK's verbose log to `writer` in place of standard error. A worker may call it, so it must not block.
+/// Only the first call has an effect.
+pub fn set_log_writer(writer: fn(&[u8])) {
+    WRITER.get_or_init(|| writer);
 }
 
 /// Takes DPDK's log text.
@@ -29,8 +36,11 @@ pub(super) unsafe extern "C" fn write(text: *const c_char, length: usize) {
     // SAFETY: the caller's promise.
     let text = unsafe { std::slice::from_raw_parts(text.cast::<u8>(), length) };
     if VERBOSE.load(Ordering::Relaxed) {
-        // A closed standard error is no reason to stop.
-        let _ = io::stderr().write_all(text);
+        match WRITER.get() {
+            Some(writer) => writer(text),
+            // A closed standard error is no reason to stop.
+            None => _ = io::stderr().write_all(text),
+        }
     }
     // A driver may log from a worker's burst, which must not wait.
     if let Ok(mut kept) = KEPT.try_lock()

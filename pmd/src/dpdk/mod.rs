@@ -33,6 +33,7 @@ pub use config::{DeviceConfig, DeviceSpec, EalConfig, Hugepages};
 pub use device::{Device, DeviceCounters, DeviceInfo, Link, Rss};
 pub use eal::{Eal, driver_folder, version};
 pub use error::Error;
+pub use log::set_log_writer;
 pub use mbuf::Pool;
 pub use port::{DpdkPacket, DpdkPort};
 pub use ring_link::{RingLink, RingLinkConfig};

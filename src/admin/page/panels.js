@@ -34,7 +34,7 @@ export function showState(state, text = state.replace("_", " ")) {
   const badge = find("state");
   badge.className = state;
   if (badge.textContent !== text) badge.textContent = text;
-  document.body.classList.toggle("stale", state === "unreachable");
+  document.body.classList.toggle("stale", state === "unreachable" || state === "locked");
 }
 
 /** @param {Status} status */

@@ -307,7 +307,7 @@ fn rooms_are_listed_and_a_kick_frees_a_seat() {
         (count(&admin.read("rooms")["rooms"][0]["turn"]) > turn + 30).then_some(())
     });
 
-    [admin.get("/api/v1/map"), admin.post("rates", ""), admin.post("checkpoint", "")]
+    [admin.call("GET", "map", ""), admin.post("rates", ""), admin.post("checkpoint", "")]
         .iter()
         .for_each(|reply| reply.refuses(409, "runs rooms"));
     let seen = home.run(&format!("top --admin {} --json", admin.address)).json(0);

@@ -26,7 +26,7 @@ fn the_page_draws_a_world_keeps_a_name_as_text_and_says_when_the_server_has_gone
     let home = Home::new();
     let (server, address, admin) = serve(&home, "--workers 2 --workload field --players 40");
     let origin = format!("http://{}/", admin.address);
-    let mut page = Browser::open(&home, &origin);
+    let mut page = Browser::open(&home, &admin.link());
     page.await_truth(
         "state.textContent == 'ready' && document.querySelector('#figures b').textContent == '0'",
     );
@@ -37,7 +37,8 @@ fn the_page_draws_a_world_keeps_a_name_as_text_and_says_when_the_server_has_gone
     player.socket.send_to(b"noise", address).unwrap();
     page.await_truth("document.querySelectorAll('#clients tbody tr').length == 41");
     page.await_truth("document.getElementById('map-note').textContent.endsWith('41 entities')");
-    assert_eq!(page.value("document.querySelector('#clients .name').textContent"), MARKUP);
+    let names = "[...document.querySelectorAll('#clients tbody .name')].map((it) => it.textContent).join('')";
+    assert_eq!(page.value(names), MARKUP);
     assert_eq!(page.value("[document.title, document.images.length]"), json!(["arena · tickmesh", 1]));
 
     let (first_worker, second_worker, median, heat) =
@@ -60,6 +61,30 @@ fn the_page_draws_a_world_keeps_a_name_as_text_and_says_when_the_server_has_gone
 }
 
 #[test]
+fn the_link_on_a_terminal_opens_the_page_with_no_typing_and_any_other_link_asks_for_the_token() {
+    if !have("chromium") || !have("script") {
+        return;
+    }
+    let (home, token) = (Home::new(), "a+token&with#signs%");
+    home.write("tickmesh-admin.key", token);
+    let mut terminal = home.start_in_shell(
+        r#"exec script --quiet --command "exec ${*@Q}" /dev/null >&2"#,
+        "serve --listen 127.0.0.1:0 --admin 0 --duration 60",
+    );
+    let line = terminal.await_line("live page at ");
+    let link = line.split_whitespace().last().unwrap();
+    let origin = link.split_once('#').unwrap().0;
+
+    let mut page = Browser::open(&home, origin);
+    page.await_truth("state.textContent == 'needs the admin token' && token.checkVisibility()");
+    page.call("Page.navigate", json!({"url": link}));
+    page.await_truth("state.textContent == 'ready' && !token.checkVisibility() && location.hash == ''");
+    page.value("window.isOld = true; location.reload()");
+    page.await_truth("!window.isOld && state.textContent == 'ready'");
+    terminal.stop();
+}
+
+#[test]
 fn the_page_shows_rooms_in_place_of_the_map() {
     if !have("chromium") {
         return;
@@ -69,7 +94,7 @@ fn the_page_shows_rooms_in_place_of_the_map() {
     let _bots = home.start(&format!("loadgen --server {address} {flags} --players 12 --duration 60"));
     admin.await_players(12);
     let origin = format!("http://{}/", admin.address);
-    let mut page = Browser::open(&home, &origin);
+    let mut page = Browser::open(&home, &admin.link());
     page.await_truth("document.querySelectorAll('.room').length == 6 && document.querySelectorAll('.room .dot').length == 12");
     assert_eq!(
         page.value("[map.checkVisibility(), figures.textContent.includes('in 6 rooms')]"),
