@@ -40,6 +40,7 @@ installed_deb() {
     [[ $(stat -c '%a %U:%G' /etc/tickmesh/key) == '640 root:tickmesh' ]] || fail "the key has the wrong owner or mode"
     play /etc/tickmesh/key setpriv --reuid tickmesh --regid tickmesh --clear-groups \
         tickmesh serve --config /etc/tickmesh/tickmesh.toml
+    compgen -G '/var/lib/tickmesh/world/*.tmrec' >/dev/null || fail "the packaged config kept no world"
     tickmesh doctor --config /etc/tickmesh/tickmesh.toml
     tickmesh-hugepages --help >/dev/null
     tickmesh-nic --help >/dev/null

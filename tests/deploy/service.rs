@@ -48,14 +48,22 @@ fn the_example_config_is_valid_as_it_is_and_with_each_commented_setting_turned_o
     for setting in settings.into_iter().chain([""]) {
         let companions = match setting.split(' ').next() {
             Some("vlan") => "pci = '0000:3b:00.0'",
-            Some("etcd") => "state_dir = 'world'",
-            Some("node_name" | "mesh_key_file") => "state_dir = 'world'\netcd = ['http://127.0.0.1:2379']",
+            Some("node_name" | "mesh_key_file") => "etcd = ['http://127.0.0.1:2379']",
             _ => "",
         };
         let setting = setting.replace("cores = [0]", &format!("cores = [{core}]"));
         home.write("a.toml", format!("{EXAMPLE}\n{setting}\n{companions}"));
         assert!(home.run("config check a.toml").output().contains(&setting), "{setting}");
     }
+}
+
+#[test]
+fn the_packaged_config_keeps_the_world_where_the_service_may_write() {
+    let settings: toml::Table = EXAMPLE.parse().unwrap();
+    assert!(settings["state_dir"].as_str().unwrap().starts_with("/var/lib/tickmesh/"));
+    assert!(
+        include_str!("../../deploy/tickmesh.service").lines().any(|line| line == "StateDirectory=tickmesh")
+    );
 }
 
 #[test]
