@@ -1,6 +1,6 @@
 //! The command line.
 
-use std::net::SocketAddr;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -52,7 +52,7 @@ pub struct Options {
     #[arg(help_heading = "A real server", long, value_name = "FILE")]
     pub token: Option<PathBuf>,
     /// Connect to this server, with a token made from its key file
-    #[arg(help_heading = "A real server", long, value_name = "IP:PORT")]
+    #[arg(help_heading = "A real server", long, value_name = "HOST:PORT", value_parser = address)]
     pub server: Option<SocketAddr>,
     /// The server's key
     #[arg(help_heading = "A real server", long, value_name = "FILE", default_value = "tickmesh.key")]
@@ -143,6 +143,11 @@ fn within(text: &str, range: RangeInclusive<f64>) -> Result<f64, String> {
 fn name(text: &str) -> Result<String, String> {
     let most = tickmesh_wire::USER_DATA_BYTES;
     if text.len() <= most { Ok(text.to_owned()) } else { Err(format!("a token holds {most} bytes")) }
+}
+
+/// Of a name's addresses, the one that `serve --listen` takes.
+fn address(text: &str) -> std::io::Result<SocketAddr> {
+    text.to_socket_addrs()?.min().ok_or_else(|| std::io::Error::other("the name has no address"))
 }
 
 fn id(text: &str) -> Result<u64, std::num::ParseIntError> {
