@@ -1,8 +1,6 @@
 //! The keys whose tokens a server takes, and reading them anew at SIGHUP.
 
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use tickmesh_shard_workers::Keyring;
 use tickmesh_wire::PrivateKey;
@@ -16,7 +14,6 @@ pub(crate) struct Rotation {
     /// What the nodes of a mesh seal their links with, and the tokens that they issue.
     pub own_key: PrivateKey,
     is_node: bool,
-    has_hung_up: Arc<AtomicBool>,
 }
 
 impl Rotation {
@@ -25,10 +22,7 @@ impl Rotation {
         let keys = access.read_or_make_keys()?;
         let mesh_key = mesh_key_file.map(|path| read_keys(&path)).transpose()?.map(|mut keys| keys.remove(0));
         let (own_key, is_node) = (mesh_key.clone().unwrap_or_else(|| keys[0].clone()), mesh_key.is_some());
-        let has_hung_up = Arc::default();
-        signal_hook::flag::register(signal_hook::consts::SIGHUP, Arc::clone(&has_hung_up))
-            .map_err(|error| Failure::new(format!("cannot catch signals: {error}")))?;
-        let rotation = Self { path: access.path().to_owned(), keys, own_key, is_node, has_hung_up };
+        let rotation = Self { path: access.path().to_owned(), keys, own_key, is_node };
         rotation.check(rotation.keys.clone()).map(|_| rotation)
     }
 
@@ -37,11 +31,8 @@ impl Rotation {
         self.apply(self.keys.clone(), keyring);
     }
 
-    /// If SIGHUP has come, puts the file's keys in force. A file that will not do changes nothing.
-    pub fn poll(&self, keyring: &Keyring) {
-        if !self.has_hung_up.swap(false, Ordering::Relaxed) {
-            return;
-        }
+    /// Puts the file's keys in force. A file that will not do changes nothing.
+    pub fn reload(&self, keyring: &Keyring) {
         match read_keys(&self.path).and_then(|keys| self.check(keys)) {
             Ok(keys) => {
                 let count = if keys.len() == 1 { "the one key" } else { "both keys" };

@@ -8,6 +8,7 @@ mod config;
 mod desyncs;
 mod floods;
 mod goods;
+mod host;
 mod inputs;
 mod keys;
 mod lifetime;
@@ -15,8 +16,10 @@ mod loopback;
 #[cfg(feature = "dpdk")]
 mod mesh;
 mod namespace;
+mod output;
 mod player;
 mod recovery;
+mod reload;
 mod rooms;
 mod support;
 mod upgrade;
