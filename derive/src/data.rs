@@ -72,6 +72,7 @@ pub fn expand(input: &DeriveInput, usage: Usage) -> syn::Result<TokenStream> {
     let opening = format!("{name} {{\n");
     let blend = blend(input, &variants);
     let reflection = crate::reflect::expand(input, usage)?;
+    let changes = crate::stored::expand(input)?;
 
     Ok(quote! {
         #[automatically_derived]
@@ -114,6 +115,10 @@ pub fn expand(input: &DeriveInput, usage: Usage) -> syn::Result<TokenStream> {
 
             fn reflect() -> ::tickmesh_sim::schema::reflect::Type {
                 #reflection
+            }
+
+            fn changes() -> ::tickmesh_sim::schema::Changes {
+                #changes
             }
         }
     })

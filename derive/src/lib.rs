@@ -5,12 +5,13 @@ mod field;
 mod kind;
 mod kinds;
 mod reflect;
+mod stored;
 
 use proc_macro::TokenStream;
 use syn::{Data, DeriveInput, Error, parse_macro_input};
 
 /// Implements `Data` for a struct or an enum: an input, effect, message or event, or a part of one.
-#[proc_macro_derive(Data, attributes(field))]
+#[proc_macro_derive(Data, attributes(field, stored))]
 pub fn derive_data(input: TokenStream) -> TokenStream {
     let input = parse_macro_input!(input as DeriveInput);
     refuse_generics(&input)
@@ -21,7 +22,7 @@ pub fn derive_data(input: TokenStream) -> TokenStream {
 }
 
 /// Implements `State` for a struct, which is one kind of entity, or for an enum of such structs.
-#[proc_macro_derive(State, attributes(field))]
+#[proc_macro_derive(State, attributes(field, stored))]
 pub fn derive_state(input: TokenStream) -> TokenStream {
     let input = parse_macro_input!(input as DeriveInput);
     expand_state(&input).unwrap_or_else(Error::into_compile_error).into()

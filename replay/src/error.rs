@@ -38,8 +38,16 @@ pub enum Error {
     #[error("the recording is cut off inside its header, so it holds nothing")]
     NoHeader,
     /// The file is of this format version.
-    #[error("the recording has format version {0}, and this build reads version {FORMAT_VERSION}")]
+    #[error("the recording has format version {0}, and this build reads up to {FORMAT_VERSION}")]
     OtherVersion(u32),
+    /// The version at the start of the file, which has no checksum, is not the one in its header, which has.
+    #[error("the recording has format version {found} and a header of version {header}, so it is corrupt")]
+    DamagedVersion {
+        /// The version at the start.
+        found: u32,
+        /// The header's.
+        header: u32,
+    },
     /// The file is of another game.
     #[error("the recording is of the game {recorded:?}, not {expected:?}")]
     OtherGame {

@@ -15,8 +15,8 @@ use tickmesh_sim::Tick;
 
 use crate::fields::Fields;
 
-/// The version of the format that this build writes and reads.
-pub const FORMAT_VERSION: u32 = 1;
+/// The version of the format that this build writes. It reads the earlier ones too.
+pub const FORMAT_VERSION: u32 = 2;
 
 /// The most that one frame holds, stored or decompressed: one checkpoint, or a run of ticks.
 pub const MAX_FRAME_BYTES: usize = 512 << 20;

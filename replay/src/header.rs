@@ -1,10 +1,10 @@
 //! The first frame: which game, and how its world began.
 
-use tickmesh_sim::engine::{Genesis, schema_hash, schema_text};
+use tickmesh_sim::engine::{Genesis, WorldKey, schema_hash, schema_text};
 use tickmesh_sim::{Game, Setup, Tick};
 
-use crate::Error;
 use crate::fields::{Fields, put_run};
+use crate::{Error, FORMAT_VERSION};
 
 /// What a recording says of itself. Its texts come from the file, so escape them before showing them.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,6 +19,8 @@ pub struct Header {
     pub genesis: Genesis,
     /// The version of the program that wrote it.
     pub writer_version: String,
+    /// The version of the file's format.
+    pub format_version: u32,
 }
 
 impl Header {
@@ -29,6 +31,7 @@ impl Header {
             schema_text: schema_text::<G>(),
             genesis: genesis.clone(),
             writer_version: writer_version.to_owned(),
+            format_version: FORMAT_VERSION,
         }
     }
 
@@ -53,7 +56,7 @@ impl Header {
 
     /// Field by field, not by `Data`, so that a change to [`Genesis`] cannot change the format unnoticed.
     pub(crate) fn encode(&self) -> Vec<u8> {
-        let Genesis { setup: Setup { workload, players, tick_hz }, seed, tick: _, max_rewind_ms } =
+        let Genesis { setup: Setup { workload, players, tick_hz }, seed, key, tick: _, max_rewind_ms } =
             &self.genesis;
         let mut out = Vec::new();
         for text in [&self.game, &self.writer_version, &self.schema_text, workload] {
@@ -64,6 +67,8 @@ impl Header {
         out.extend(players.to_le_bytes());
         out.extend(tick_hz.to_le_bytes());
         out.extend(max_rewind_ms.to_le_bytes());
+        out.extend(FORMAT_VERSION.to_le_bytes());
+        put_run(&mut out, key.map(WorldKey::to_bytes).as_ref().map(|bytes| &bytes[..]));
         out
     }
 
@@ -74,8 +79,17 @@ impl Header {
         let (schema_text, workload) = (fields.text()?, fields.text()?);
         let (schema_hash, seed) = (fields.u64()?, fields.u64()?);
         let setup = Setup { workload, players: fields.u32()?, tick_hz: fields.u16()? };
-        let genesis = Genesis { setup, seed, tick, max_rewind_ms: fields.u16()? };
+        let mut genesis = Genesis { setup, seed, key: None, tick, max_rewind_ms: fields.u16()? };
+        // A header of version 1 ends here.
+        let mut format_version = 1;
+        if !fields.0.is_empty() {
+            format_version = fields.u32().filter(|version| (2..=FORMAT_VERSION).contains(version))?;
+            genesis.key = match fields.run()? {
+                [] => None,
+                bytes => Some(WorldKey::from_bytes(bytes.try_into().ok()?)),
+            };
+        }
         let sound = fields.0.is_empty() && tick <= Genesis::MAX_TICK;
-        sound.then_some(Self { game, schema_hash, schema_text, genesis, writer_version })
+        sound.then_some(Self { game, schema_hash, schema_text, genesis, writer_version, format_version })
     }
 }

@@ -6,8 +6,10 @@
 mod entry;
 mod error;
 mod fields;
+mod file;
 mod frame;
 mod header;
+pub mod private;
 mod reader;
 mod recorder;
 mod state;
@@ -21,5 +23,5 @@ pub use frame::{FORMAT_VERSION, MAX_FRAME_BYTES};
 pub use header::Header;
 pub use reader::{Ending, Reader, read_header};
 pub use recorder::Recorder;
-pub use state::{Journal, Notice, Segment, Sidecar, Snapshot, StateDirectory};
+pub use state::{Journal, Notice, Segment, Sidecar, Snapshot, StateDirectory, copy_segments};
 pub use writer::Summary;

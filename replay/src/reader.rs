@@ -63,15 +63,16 @@ impl<R: BufRead> Reader<R> {
             return Err(Error::NotARecording);
         }
         let version = Fields(&read_up_to(&mut input, 4)?).u32().ok_or(Error::NoHeader)?;
-        if version != FORMAT_VERSION {
-            return Err(Error::OtherVersion(version));
-        }
         let mut frames = Frames { input, begun: 0, start: 0, end: MAGIC.len() as u64 + 4 };
-        let (head, body) = frames.read()?.ok_or(Error::NoHeader)?;
-        let header = Header::decode(head.tick, &body)
-            .filter(|_| head.kind == Kind::Header)
-            .ok_or_else(|| frames.corrupt("it is not a header"))?;
-        let last_tick = head.tick;
+        let header = match frames.read_header() {
+            Ok(header) if header.format_version == version => header,
+            Ok(header) => {
+                return Err(Error::DamagedVersion { found: version, header: header.format_version });
+            }
+            Err(_) if version > FORMAT_VERSION => return Err(Error::OtherVersion(version)),
+            Err(error) => return Err(error),
+        };
+        let last_tick = header.genesis.tick;
         Ok(Self { frames, header, last_tick, ticks: Vec::new(), ticks_read: 0, ending: None, failed: false })
     }
 
@@ -163,6 +164,13 @@ impl<R: BufRead> Frames<R> {
         let body = head.open(&stored).map_err(|fault| self.corrupt(fault))?;
         self.end += (HEAD_BYTES + stored.len()) as u64;
         Ok(Some((head, body)))
+    }
+
+    fn read_header(&mut self) -> Result<Header, Error> {
+        let (head, body) = self.read()?.ok_or(Error::NoHeader)?;
+        Header::decode(head.tick, &body)
+            .filter(|_| head.kind == Kind::Header)
+            .ok_or_else(|| self.corrupt("it is not a header"))
     }
 
     fn only_zeros_follow(&mut self) -> Result<bool, Error> {

@@ -1,9 +1,8 @@
 //! The caller's end of a recording that is being written.
 
-use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -11,12 +10,14 @@ use std::time::Duration;
 use tickmesh_sim::engine::Genesis;
 use tickmesh_sim::{Game, Tick};
 
-use crate::frame::{MAGIC, is_ended, read_up_to};
-use crate::writer::{Job, QUEUE_BYTES, Synced, Writer};
+use crate::file::{PIPE_PATIENCE, RecordingFile, claim, open_stream};
+use crate::writer::{Job, QUEUE_BYTES, Writer};
 use crate::{Checkpoint, Error, Header, Summary, TickEntry};
 
 /// Half the promised second, so that compressing, writing and syncing fit in the other half.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(500);
+/// How long the caller waits for a disk that takes nothing.
+const DISK_PATIENCE: Duration = Duration::from_secs(60);
 
 /// Writes a recording from a thread of its own, so that the disk never holds up the caller.
 ///
@@ -30,6 +31,9 @@ pub struct Recorder {
     freed: Receiver<usize>,
     queued_bytes: usize,
     patient: bool,
+    patience: Duration,
+    path: Option<PathBuf>,
+    restarts: Option<Receiver<Tick>>,
     set_aside: Option<PathBuf>,
     last_tick: Tick,
     failure: Arc<OnceLock<String>>,
@@ -37,23 +41,31 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    /// Starts a recording of `G` at `path`, in place of any whole recording there. One that is cut off may be
-    /// the only account of a crash, so it is [set aside](Recorder::set_aside).
+    /// Starts a recording of `G` at `path`. A recording that is there already is [set aside](Recorder::set_aside).
     ///
     /// # Errors
-    /// If the file cannot be made, holds something other than a recording, or is being recorded to.
+    /// If the file cannot be made, holds something other than a recording, is being recorded to, or is a pipe
+    /// without a reader.
     pub fn create<G: Game>(
         path: impl AsRef<Path>,
         genesis: &Genesis,
         writer_version: &str,
     ) -> Result<Self, Error> {
-        let (file, set_aside) = claim(path.as_ref())?;
-        let mut recorder = Self::spawn(Synced::new(file)?, Header::new::<G>(genesis, writer_version))?;
-        recorder.set_aside = set_aside;
+        let (path, header) = (path.as_ref(), Header::new::<G>(genesis, writer_version));
+        let mut recorder;
+        if path.metadata().is_ok_and(|it| !it.is_file()) {
+            recorder = Self::spawn(open_stream(path)?, header)?;
+            recorder.patience = PIPE_PATIENCE;
+        } else {
+            let ((file, set_aside), (restarted, restarts)) = (claim(path)?, channel());
+            recorder = Self::spawn(RecordingFile::new(path, file, header.clone(), restarted), header)?;
+            (recorder.set_aside, recorder.restarts) = (set_aside, Some(restarts));
+        }
+        recorder.path = Some(path.to_owned());
         Ok(recorder)
     }
 
-    /// Where the cut-off recording that was at its path now is, if there was one.
+    /// Where the recording that was at its path now is, if there was one.
     pub fn set_aside(&self) -> Option<&Path> {
         self.set_aside.as_deref()
     }
@@ -68,8 +80,19 @@ impl Recorder {
                 .map_err(|error| reason.set(format!("cannot write: {error}")))
                 .ok()
         })?;
-        let (jobs, thread) = (Some(jobs), Some(thread));
-        Ok(Self { jobs, freed, queued_bytes: 0, patient: false, set_aside: None, last_tick, failure, thread })
+        Ok(Self {
+            jobs: Some(jobs),
+            freed,
+            queued_bytes: 0,
+            patient: false,
+            patience: DISK_PATIENCE,
+            path: None,
+            restarts: None,
+            set_aside: None,
+            last_tick,
+            failure,
+            thread: Some(thread),
+        })
     }
 
     /// Makes it wait on a full queue instead of stopping, for a caller in virtual time.
@@ -98,10 +121,19 @@ impl Recorder {
 
     /// Why the recording has stopped, if it has.
     pub fn failure(&self) -> Option<String> {
-        self.failure.get().cloned()
+        let reason = self.failure.get()?;
+        Some(
+            self.path.as_ref().map_or_else(|| reason.clone(), |path| format!("{}: {reason}", path.display())),
+        )
     }
 
-    /// Writes the end frame, and waits until everything is on the disk.
+    /// A sentence for the operator, each time that another program has truncated or deleted the file.
+    pub fn poll_notice(&self) -> Option<String> {
+        let (tick, path) = (self.restarts.as_ref()?.try_recv().ok()?, self.path.as_ref()?.display());
+        Some(format!("{path} was truncated or deleted, and now holds the recording from tick {tick} on"))
+    }
+
+    /// Writes the end frame, and waits until everything is on the disk, or until the file has long taken nothing.
     ///
     /// # Errors
     /// [`Error::Stopped`], if the recording stopped before its end.
@@ -124,7 +156,7 @@ impl Recorder {
         self.queued_bytes -= self.freed.try_iter().sum::<usize>();
         while self.queued_bytes >= QUEUE_BYTES {
             // A writer that has gone gave its reason first, and the first reason stands.
-            let Some(bytes) = self.patient.then(|| self.freed.recv().ok()).flatten() else {
+            let Some(bytes) = self.patient.then(|| self.wait_for_room()).flatten() else {
                 return self
                     .stop(format!("the disk is too slow: the queue was full at tick {}", self.last_tick));
             };
@@ -132,6 +164,17 @@ impl Recorder {
         }
         self.queued_bytes += job.cost();
         self.send(job);
+    }
+
+    /// The room that the writer frees next, unless it ends or stalls first.
+    fn wait_for_room(&mut self) -> Option<usize> {
+        let room = self.freed.recv_timeout(self.patience);
+        if room == Err(RecvTimeoutError::Timeout) {
+            self.stop(format!("it has taken nothing for {} s", self.patience.as_secs()));
+            // The thread is blocked in a write, so it cannot be joined.
+            self.thread = None;
+        }
+        room.ok()
     }
 
     fn send(&mut self, job: Job) {
@@ -147,6 +190,7 @@ impl Recorder {
 
     fn join(&mut self) -> Option<Summary> {
         self.jobs = None;
+        while self.thread.is_some() && self.wait_for_room().is_some() {}
         self.thread.take()?.join().ok()?
     }
 }
@@ -155,36 +199,4 @@ impl Drop for Recorder {
     fn drop(&mut self) {
         self.join();
     }
-}
-
-/// Opens `path` empty, once it is known that nothing but a whole recording is lost. Also returns where a cut-off
-/// one was moved to.
-fn claim(path: &Path) -> Result<(File, Option<PathBuf>), Error> {
-    let file = File::options().write(true).create(true).truncate(false).open(path)?;
-    if file.metadata()?.is_file() {
-        // A file system without locks is no reason not to record.
-        if let Err(TryLockError::WouldBlock) = file.try_lock() {
-            return Err(Error::InUse);
-        }
-        if !MAGIC.starts_with(&read_up_to(&mut File::open(path)?, MAGIC.len())?) {
-            return Err(Error::WouldDestroy);
-        }
-        if file.metadata()?.len() > 0 && !is_ended(&mut File::open(path)?)? {
-            let moved = move_aside(&path.canonicalize()?)?;
-            return claim(path).map(|(file, _)| (file, Some(moved)));
-        }
-        file.set_len(0)?;
-    }
-    Ok((file, None))
-}
-
-/// Renames `world.tmrec` to the first of `world.crashed-1.tmrec`, `world.crashed-2.tmrec` and so on that is free.
-fn move_aside(path: &Path) -> io::Result<PathBuf> {
-    let name = |number: u32| {
-        let renamed = path.with_extension(format!("crashed-{number}"));
-        renamed.with_added_extension(path.extension().unwrap_or_default())
-    };
-    let free = (1..=u32::MAX).map(name).find(|name| name.symlink_metadata().is_err());
-    let free = free.ok_or(io::ErrorKind::AlreadyExists)?;
-    fs::rename(path, &free).map(|()| free)
 }

@@ -5,6 +5,6 @@ mod journal;
 mod sidecar;
 mod types;
 
-pub use directory::{Segment, StateDirectory};
+pub use directory::{Segment, StateDirectory, copy_segments};
 pub use journal::{Journal, Notice, Snapshot};
 pub use sidecar::Sidecar;

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
@@ -45,23 +46,25 @@ impl Job {
 /// A file that is on the disk once it has been flushed.
 pub(crate) struct Synced {
     file: File,
-    /// Devices and pipes have nothing to sync.
-    is_regular: bool,
+    length: u64,
 }
 
 impl Synced {
     pub fn new(file: File) -> io::Result<Self> {
-        Ok(Self { is_regular: file.metadata()?.is_file(), file })
+        Ok(Self { length: file.metadata()?.len(), file })
     }
 }
 
 impl Write for Synced {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.file.write(bytes)
+        self.file.write(bytes).inspect(|&written| self.length += written as u64)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        if self.is_regular { self.file.sync_data() } else { Ok(()) }
+        self.file.sync_data()?;
+        let metadata = self.file.metadata()?;
+        let is_intact = metadata.nlink() > 0 && metadata.len() >= self.length;
+        if is_intact { Ok(()) } else { Err(io::Error::other("the file has been deleted or truncated")) }
     }
 }
 

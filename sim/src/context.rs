@@ -44,7 +44,8 @@ pub struct Context<'a, G: Game> {
     pub(crate) id: EntityId,
     pub(crate) anchor: Option<Vec3>,
     pub(crate) input: Option<&'a (G::Input, Rewind)>,
-    pub(crate) random: Random,
+    /// Made at the first draw, so that an entity that draws nothing pays nothing.
+    pub(crate) random: Option<Random>,
     pub(crate) vitals: Vitals,
     pub(crate) emitted: u32,
     pub(crate) despawned: bool,
@@ -66,9 +67,9 @@ impl<'a, G: Game> Context<'a, G> {
         self.input.map(|(input, _)| input)
     }
 
-    /// Random numbers that depend only on the world's seed, the tick and this entity.
+    /// Random numbers that depend only on the world's key, the tick and this entity.
     pub fn random(&mut self) -> &mut Random {
-        &mut self.random
+        self.random.get_or_insert_with(|| self.past.randomness.of_entity(self.id))
     }
 
     /// The entities within `radius`, nearest first, and by id at equal distance.
@@ -124,7 +125,7 @@ impl<'a, G: Game> Context<'a, G> {
 
     /// Creates an entity. It exists at the end of this tick, and first steps in the next.
     pub fn spawn(&mut self, state: impl Into<G::Entity>) -> EntityId {
-        let id = self.id.child(self.vitals.spawned);
+        let id = self.past.randomness.spawn_id(self.id, self.vitals.spawned);
         self.vitals.spawned += 1;
         self.output.spawns.push((id, state.into(), Role::Thing, Vitals::default()));
         id

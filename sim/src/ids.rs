@@ -8,7 +8,7 @@ use crate::Random;
 pub struct EntityId(pub u64);
 
 impl EntityId {
-    /// The id of the entity's `count`th spawn. It follows from its cause, so workers need not agree on a counter.
+    /// An id that follows from this one and `count`. In a world without a key, it is the entity's `count`th spawn.
     pub fn child(self, count: u64) -> Self {
         Self(Random::new(self.0).fork(count).bits())
     }

@@ -9,6 +9,6 @@ mod vector;
 pub use angle::Angle;
 pub use fixed::Fixed;
 pub use random::Random;
-pub(crate) use random::mix;
+pub(crate) use random::{keyed_hash, mix};
 pub use shape::{Aabb, Ray};
 pub use vector::Vec3;

@@ -1,12 +1,15 @@
 //! What the derives generate code against. A game needs it only to implement [`Data`] by hand.
 
+mod changes;
 mod data;
 mod lanes;
 pub(crate) mod migrate;
+pub(crate) mod plan;
 mod quantiser;
 pub mod reflect;
 mod state;
 
+pub use changes::{Changes, Conversion};
 pub use data::{Data, List, Text};
 pub use lanes::{Lane, NumericLanes, PackedLanes};
 pub use quantiser::{Numeric, Quantiser};

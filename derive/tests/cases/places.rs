@@ -31,4 +31,16 @@ enum OnKind {
     A(Kind),
 }
 
+#[derive(Clone, Debug, PartialEq, Data)]
+#[stored(was = "Old")] //~ on a type takes `removed`
+struct Renamed {
+    a: u8,
+}
+
+#[derive(Clone, Debug, PartialEq, Data)]
+struct RemovedOnField {
+    #[stored(removed = "b")] //~ on a field takes `was` or `convert`
+    a: u8,
+}
+
 fn main() {}

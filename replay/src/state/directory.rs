@@ -1,15 +1,16 @@
 //! The files of a state directory, and its lock.
 
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use crate::Error;
+use crate::{Error, private};
 
 /// A killed server holds its lock until the kernel has taken it apart.
 const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+const LOCK_FILE: &str = "lock";
 
 /// One recording of a state directory, with its sidecar.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,12 +26,18 @@ pub struct Segment {
 impl Segment {
     /// The segments in `directory`, the newest first. It locks and changes nothing.
     ///
+    /// A sidecar that is newer than every recording, and has no draft, counts as a segment: its recording is lost.
+    ///
     /// # Errors
     /// If the directory exists and cannot be read.
     pub fn list(directory: &Path) -> io::Result<Vec<Self>> {
-        let files = files(directory)?.into_iter();
-        let mut segments: Vec<_> =
-            files.filter(|(it, file)| it.recording == *file).map(|(it, _)| it).collect();
+        let files = files(directory)?;
+        let newest = files.iter().filter(|(it, file)| it.recording == *file).map(|(it, _)| it.number).max();
+        let counts = |(it, file): &(Self, PathBuf)| {
+            let is_newer_sidecar = it.sidecar == *file && Some(it.number) > newest;
+            it.recording == *file || (is_newer_sidecar && !it.draft().exists() && file.is_file())
+        };
+        let mut segments: Vec<_> = files.into_iter().filter(counts).map(|(it, _)| it).collect();
         segments.sort_by_key(|segment| std::cmp::Reverse(segment.number));
         Ok(segments)
     }
@@ -43,6 +50,22 @@ impl Segment {
     /// Where the recording is until its checkpoint is on the disk.
     pub(super) fn draft(&self) -> PathBuf {
         self.recording.with_extension("draft")
+    }
+
+    /// Makes the draft and then the sidecar, so that no crash leaves what looks like a lost recording.
+    pub(super) fn create(&self) -> io::Result<(File, File)> {
+        private::create_file(&self.draft())?;
+        // When appending, a write after a truncation leaves no hole, so the file's length shows the truncation.
+        Ok((File::options().append(true).open(self.draft())?, private::create_file(&self.sidecar)?))
+    }
+
+    /// Deletes what [`Segment::create`] made, in the opposite order.
+    pub(super) fn abandon(&self) {
+        // The next attempt replaces a file that will not go.
+        let _ = fs::remove_file(&self.sidecar);
+        if !self.sidecar.is_file() {
+            let _ = fs::remove_file(self.draft());
+        }
     }
 }
 
@@ -60,11 +83,76 @@ fn files(directory: &Path) -> io::Result<Vec<(Segment, PathBuf)>> {
     Ok(entries.iter().filter_map(|entry| identify(entry.path())).collect())
 }
 
+/// Copies the segments in `directory` to a new directory at `parent/before-N`, whose name ends with `suffix`.
+/// Returns its path. An earlier copy is never changed, and is used again if it holds the same.
+///
+/// # Errors
+/// The system's refusal.
+pub fn copy_segments(directory: &Path, parent: &Path, suffix: &str) -> io::Result<PathBuf> {
+    let mut files = files(directory)?;
+    files.retain(|(_, file)| file.is_file());
+    let within = |copy: &Path, file: &Path| copy.join(file.file_name().unwrap_or_default());
+    let holds_the_same = |copy: &Path| {
+        let is_same = |file: &Path| Ok::<_, io::Error>(fs::read(file)? == fs::read(within(copy, file))?);
+        files.iter().all(|(_, file)| is_same(file).unwrap_or(false))
+    };
+    let mut names =
+        (next_number(directory)?..u64::MAX).map(|it| parent.join(format!("before-{it:08}{suffix}")));
+    let copy = names.find(|copy| !copy.exists() || holds_the_same(copy)).ok_or(ErrorKind::AlreadyExists)?;
+    if copy.exists() {
+        return Ok(copy);
+    }
+    let draft = copy.with_added_extension("draft");
+    private::create_directory(&draft)?;
+    for (_, file) in &files {
+        let mut target = private::create_file(&within(&draft, file))?;
+        io::copy(&mut File::open(file)?, &mut target)?;
+        target.sync_all()?;
+    }
+    private::sync_directory(&draft)?;
+    fs::rename(draft, &copy)?;
+    private::sync_directory(parent).map(|()| copy)
+}
+
+fn next_number(directory: &Path) -> io::Result<u64> {
+    Ok(Segment::list(directory)?.first().map_or(0, |segment| segment.number) + 1)
+}
+
+fn lock(file: File) -> Result<File, Error> {
+    let began = Instant::now();
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(file),
+            // Some network file systems lock only files.
+            Err(TryLockError::Error(_)) if file.metadata()?.is_dir() => return Ok(file),
+            Err(TryLockError::Error(error)) => return Err(error.into()),
+            Err(TryLockError::WouldBlock) if began.elapsed() > LOCK_PATIENCE => return Err(Error::Locked),
+            Err(TryLockError::WouldBlock) => std::thread::sleep(LOCK_PATIENCE / 100),
+        }
+    }
+}
+
+fn lock_file_in(directory: &Path) -> Result<File, Error> {
+    lock(private::options().write(true).open(directory.join(LOCK_FILE))?)
+}
+
+/// Whether `path` still names the open `file`.
+fn is_at(file: &File, path: &Path) -> io::Result<bool> {
+    let held = file.metadata()?;
+    match path.metadata() {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+        found => found.map(|found| (found.dev(), found.ino()) == (held.dev(), held.ino())),
+    }
+}
+
 /// A state directory that this process alone may write to, until the value is dropped.
 #[derive(Debug)]
 pub struct StateDirectory {
     path: PathBuf,
-    _lock: File,
+    /// A lock on the directory itself, which deleting a file cannot undo.
+    directory: File,
+    /// The lock that other hosts see on a network file system, and the only one that release 0.1.0 takes.
+    lock_file: File,
 }
 
 impl StateDirectory {
@@ -73,19 +161,12 @@ impl StateDirectory {
     /// # Errors
     /// [`Error::Locked`], or the system's refusal.
     pub fn lock(path: &Path) -> Result<Self, Error> {
-        DirBuilder::new().recursive(true).mode(0o700).create(path)?;
-        let lock = File::options().write(true).create(true).truncate(false).open(path.join("lock"))?;
-        let began = Instant::now();
-        loop {
-            match lock.try_lock() {
-                Ok(()) => return Ok(Self { path: path.to_owned(), _lock: lock }),
-                Err(TryLockError::Error(error)) => return Err(error.into()),
-                Err(TryLockError::WouldBlock) if began.elapsed() > LOCK_PATIENCE => {
-                    return Err(Error::Locked);
-                }
-                Err(TryLockError::WouldBlock) => std::thread::sleep(LOCK_PATIENCE / 100),
-            }
-        }
+        private::create_directory(path)?;
+        Ok(Self {
+            path: path.to_owned(),
+            directory: lock(File::open(path)?)?,
+            lock_file: lock_file_in(path)?,
+        })
     }
 
     /// Where it is.
@@ -98,24 +179,27 @@ impl StateDirectory {
     /// # Errors
     /// The system's refusal.
     pub fn keep_copy(&self) -> io::Result<PathBuf> {
-        let copy = self.path.join(format!("before-{:08}", self.next_segment()?.number));
-        fs::create_dir_all(&copy)?;
-        for (_, file) in files(&self.path)? {
-            let target = copy.join(file.file_name().unwrap_or_default());
-            fs::copy(&file, &target)?;
-            File::open(target)?.sync_all()?;
-        }
-        File::open(&copy)?.sync_all().map(|()| copy)
+        copy_segments(&self.path, &self.path, "")
     }
 
-    pub(super) fn next_segment(&self) -> io::Result<Segment> {
-        let newest = Segment::list(&self.path)?.first().map_or(0, |segment| segment.number);
-        Ok(Segment::new(&self.path, newest + 1))
+    /// The segment to write next. If the directory or its lock file has been deleted, it is first made again.
+    pub(super) fn next_segment(&mut self) -> io::Result<Segment> {
+        if !is_at(&self.directory, &self.path)? {
+            let replacement = Self::lock(&self.path).map_err(io::Error::other)?;
+            // These segments may be another world's, and pruning would delete them.
+            if !Segment::list(&self.path)?.is_empty() {
+                replacement.keep_copy()?;
+            }
+            *self = replacement;
+        } else if !is_at(&self.lock_file, &self.path.join(LOCK_FILE))? {
+            self.lock_file = lock_file_in(&self.path).map_err(io::Error::other)?;
+        }
+        Ok(Segment::new(&self.path, next_number(&self.path)?))
     }
 
     /// Makes the names of its files last through a power cut.
     pub(super) fn sync(&self) -> io::Result<()> {
-        File::open(&self.path)?.sync_all()
+        private::sync_directory(&self.path)
     }
 
     /// Deletes every segment but the `kept`, and what a crash has left half made.

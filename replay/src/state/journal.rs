@@ -1,6 +1,6 @@
 //! Writing a state directory: ticks go to the newest segment, and each checkpoint begins another.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
@@ -230,7 +230,7 @@ impl Scribe {
         let segment = self.directory.next_segment()?;
         let writer = self.draft(&segment, snapshot).inspect_err(|_| {
             // On a full disk, it holds room that others need.
-            let _ = fs::remove_file(segment.draft());
+            segment.abandon();
         })?;
         self.directory.sync()?;
         fs::rename(segment.draft(), &segment.recording)?;
@@ -247,11 +247,11 @@ impl Scribe {
             (self.sidecar.tick, self.sidecar.hash, self.sidecar.owners) = (tick, Some(hash), owners);
             body
         });
-        let mut file = File::create(&segment.sidecar)?;
+        let (draft, mut file) = segment.create()?;
         file.write_all(self.sidecar.encode().as_bytes())?;
         file.sync_data()?;
         self.header.genesis.tick = self.sidecar.tick;
-        let file = Synced::new(File::create(segment.draft())?)?;
+        let file = Synced::new(draft)?;
         let mut writer = Writer::start(file, &self.header, FLUSH_INTERVAL)?;
         checkpoint.map_or(Ok(()), |body| writer.add_checkpoint(&body)).map(|()| writer)
     }

@@ -74,7 +74,7 @@ impl Game for Walk {
 
 pub fn genesis() -> Genesis {
     let setup = Setup { workload: "default".into(), players: 3, tick_hz: 20 };
-    Genesis { setup, seed: 7, tick: Tick(100), max_rewind_ms: 100 }
+    Genesis { setup, seed: 7, key: None, tick: Tick(100), max_rewind_ms: 100 }
 }
 
 pub fn empty_world() -> Shard<Walk> {

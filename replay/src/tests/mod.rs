@@ -1,3 +1,4 @@
+mod directory;
 mod game;
 mod golden;
 mod reading;

@@ -59,7 +59,7 @@ fn any_flipped_bit_is_refused_with_its_frame_and_offset() {
         let (mut bytes, at) = (GOLDEN.to_vec(), bit / 8);
         bytes[at] ^= 1 << (bit % 8);
         match (read_all(&bytes), at) {
-            (Err(Error::NotARecording), ..8) | (Err(Error::OtherVersion(_)), 8..12) => {}
+            (Err(Error::NotARecording), ..8) | (Err(Error::DamagedVersion { header: 1, .. }), 8..12) => {}
             (Err(Error::Corrupt { frame, offset, .. }), 12..) => {
                 let damaged = offsets.iter().rposition(|&start| start <= at).unwrap();
                 assert_eq!((frame as usize, offset as usize), (damaged, offsets[damaged]));

@@ -4,6 +4,7 @@ use std::{fs, iter, thread};
 
 use proptest::prelude::*;
 use tickmesh_sim::Tick;
+use tickmesh_sim::engine::{Genesis, WorldKey};
 
 use super::game::{self, Walk};
 use super::read_all;
@@ -43,14 +44,46 @@ fn record_ticks(recorder: &mut Recorder, count: u64, commands: &[u8]) {
 }
 
 #[test]
-fn a_finished_recording_says_what_it_holds_and_replaces_an_older_one() {
-    let file = tempfile::NamedTempFile::new().unwrap();
+fn a_finished_recording_says_what_it_holds_and_reads_back_with_its_header() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let file = folder.path().join("walk.tmrec");
     fs::write(&file, [super::golden::GOLDEN, &[1; 9_000]].concat()).unwrap();
-    let summary = game::record(file.path());
+    let summary = game::record(&file);
     let bytes = fs::read(&file).unwrap();
     assert_eq!((summary.ticks, summary.bytes), (game::TICKS, bytes.len() as u64));
     assert_eq!(read_all(&bytes).unwrap().1, Ending::Whole);
     assert_eq!(read_header(&file).unwrap(), Header::new::<Walk>(&game::genesis(), "0.1.0"));
+}
+
+#[test]
+fn a_header_keeps_the_worlds_key() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let genesis = Genesis { key: Some(WorldKey::from_bytes(*b"sixteen bytes!!!")), ..game::genesis() };
+    Recorder::create::<Walk>(&file, &genesis, "").unwrap().finish().unwrap();
+    let header = read_header(&file).unwrap();
+    assert_eq!((header.genesis, header.format_version), (genesis, 2));
+}
+
+#[test]
+fn a_recording_that_is_cut_short_under_its_writer_keeps_what_is_left_and_starts_again() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let path = folder.path().join("walk.tmrec");
+    let mut recorder = Recorder::create::<Walk>(&path, &game::genesis(), "").unwrap();
+    record_ticks(&mut recorder, 3, b"");
+    recorder.record_checkpoint(Tick(103), iter::once(&b"part"[..]));
+    let entries =
+        |path: &std::path::Path| read_all(&fs::read(path).unwrap()).map_or(0, |(entries, _)| entries.len());
+    let is_written = (0..60_000).any(|_| {
+        thread::sleep(std::time::Duration::from_millis(1));
+        entries(&path) == 4
+    });
+    assert!(is_written);
+    let file = fs::File::options().write(true).open(&path).unwrap();
+    file.set_len(file.metadata().unwrap().len() - 1).unwrap();
+    recorder.record_tick(Tick(104), 0, iter::empty());
+    recorder.finish().unwrap();
+    assert_eq!(read_header(&path).unwrap().genesis.tick, Tick(103));
+    assert_eq!([entries(&path), entries(&folder.path().join("walk.crashed-1.tmrec"))], [2, 3]);
 }
 
 #[test]

@@ -15,7 +15,7 @@ use tickmesh_wire::bits::{BitReader, BitSink, Malformed};
 
 use super::custody::Papers;
 use super::history::Target;
-use super::{Envelope, Mail, Record, Shard, Vitals};
+use super::{Envelope, Genesis, Mail, Record, Shard, Vitals};
 use crate::{Data, EntityId, Game, Tick};
 
 /// Where a restored entity belongs, as one shard sees it.
@@ -56,6 +56,18 @@ impl<G: Game> Shard<G> {
 
     /// Like [`Shard::save`], with only the newest `frames` of history. [`Shard::save_ahead`] gives the others.
     pub fn save_recent<S: BitSink>(&self, frames: usize, out: &mut S) {
+        self.save_present(out);
+        self.save_history(0..frames, self.past.history.frames().count(), out);
+    }
+
+    /// Like [`Shard::save`], for a world that goes on with the longest rewind of `genesis`. History that this
+    /// shard lacks is empty.
+    pub fn save_for(&self, genesis: &Genesis, out: &mut impl BitSink) {
+        self.save_present(out);
+        self.save_history(0..usize::MAX, genesis.max_rewind_ticks() as usize + 1, out);
+    }
+
+    fn save_present<S: BitSink>(&self, out: &mut S) {
         put_list(out, self.past.store.owned(), |(_, record), out| {
             Papers::of(record).pack(out);
             record.state.pack(out);
@@ -63,7 +75,6 @@ impl<G: Game> Shard<G> {
         let arrived = self.mailroom.arrived.iter().filter(|(_, broadcast)| self.lead || !broadcast);
         put_list(out, arrived, |(envelope, _), out| envelope.pack(out));
         put_list(out, self.mailroom.returning.iter().filter(|_| self.lead), Envelope::pack);
-        self.save_history(0..frames, out);
     }
 
     /// Writes a part for a checkpoint that is `ages.start` ticks away. It holds only the frames of history that will
@@ -71,12 +82,12 @@ impl<G: Game> Shard<G> {
     pub fn save_ahead(&self, ages: Range<usize>, out: &mut impl BitSink) {
         // No entities, and neither kind of effect.
         out.put(0, 3);
-        self.save_history(ages, out);
+        self.save_history(ages, self.past.history.frames().count(), out);
     }
 
-    fn save_history(&self, ages: Range<usize>, out: &mut impl BitSink) {
+    fn save_history(&self, ages: Range<usize>, lists: usize, out: &mut impl BitSink) {
         let mut frames = self.past.history.frames();
-        for age in 0..self.past.history.frames().count() {
+        for age in 0..lists {
             let targets =
                 ages.contains(&age).then(|| frames.next()).flatten().map_or(&[][..], |it| &it.targets);
             put_list(out, targets.iter().filter(|target| target.owned), Target::pack);

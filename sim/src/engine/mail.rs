@@ -7,7 +7,7 @@
 use tickmesh_wire::bits::{BitReader, BitSink, Malformed};
 
 use super::{Slot, Store, hash_of};
-use crate::{Audience, Data, EntityId, Game, State, Tick};
+use crate::{Audience, Data, EntityId, Game, State};
 
 /// An effect with its addresses.
 #[derive(Clone, Debug, PartialEq)]
@@ -119,8 +119,8 @@ impl<F: Data> Mailroom<F> {
         self.deliveries.clear();
     }
 
-    /// Once the exchange of `tick` is complete, finds each effect's addressee and wakes it.
-    pub fn sort<E: State>(&mut self, store: &mut Store<E>, tick: Tick) {
+    /// Once a tick's exchange is complete, finds each effect's addressee and wakes it. `salt` shuffles the sources.
+    pub fn sort<E: State>(&mut self, store: &mut Store<E>, salt: u64) {
         self.receipts.sort_unstable();
         let receipts = &self.receipts;
         let unconfirmed =
@@ -134,7 +134,7 @@ impl<F: Data> Mailroom<F> {
                 return false;
             };
             store.rouse(slot);
-            let lot = envelope.source.child(!tick.0).0;
+            let lot = envelope.source.child(salt).0;
             self.deliveries.push(Delivery { slot, returned, lot, envelope: envelope.clone() });
             true
         };

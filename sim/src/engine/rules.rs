@@ -2,20 +2,47 @@
 
 use std::sync::Arc;
 
-use super::hash_of;
+use tickmesh_wire::bits::{BitReader, BitSink, Malformed};
+
+use super::{WorldKey, hash_of};
 use crate::{Data, Game, Geometry, Setup, State, Tick};
 
 /// The start of a world. With the commands of each tick, it gives every state that follows.
-#[derive(Clone, Debug, PartialEq, Eq, Data)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Genesis {
     /// What the game is built from.
     pub setup: Setup,
-    /// The source of all randomness in the world. Clients are not told it.
+    /// The source of the world's randomness if it has no `key`, and of the bots' in a simulation.
     pub seed: u64,
+    /// The source of the world's randomness. A room has none, since its clients run its world, and neither has a
+    /// world that began in recording format 1.
+    pub key: Option<WorldKey>,
     /// The tick before the first that runs.
     pub tick: Tick,
     /// How far back a shot may be judged. Zero turns lag compensation off.
     pub max_rewind_ms: u16,
+}
+
+/// What a room's clients are sent. The key is never packed.
+impl Data for Genesis {
+    const MAX_BITS: usize = usize::MAX;
+
+    fn pack(&self, out: &mut impl BitSink) {
+        let Self { setup, seed, key: _, tick, max_rewind_ms } = self;
+        setup.pack(out);
+        seed.pack(out);
+        tick.pack(out);
+        max_rewind_ms.pack(out);
+    }
+
+    fn unpack(input: &mut BitReader) -> Result<Self, Malformed> {
+        let (setup, seed, tick) = (Setup::unpack(input)?, u64::unpack(input)?, Tick::unpack(input)?);
+        Ok(Self { setup, seed, key: None, tick, max_rewind_ms: u16::unpack(input)? })
+    }
+
+    fn describe(out: &mut String) {
+        out.push_str("Genesis");
+    }
 }
 
 impl Genesis {

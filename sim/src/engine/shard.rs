@@ -2,12 +2,13 @@
 
 use super::history::{History, Target};
 use super::mail::Mailroom;
+use super::randomness::Randomness;
 use super::{
     Action, Cells, Command, Envelope, Genesis, Grid, Mail, Rewind, Role, Rules, Slot, Speech, Store,
     Traveller, Vitals,
 };
 use crate::context::SpareLists;
-use crate::{EntityId, Game, Geometry, Join, Random, Tick};
+use crate::{EntityId, Game, Geometry, Join, Tick};
 
 /// The world at the end of the last tick, which is all that a step can read.
 pub(crate) struct Past<G: Game> {
@@ -17,6 +18,7 @@ pub(crate) struct Past<G: Game> {
     pub grid: Grid,
     pub history: History,
     pub spare_lists: SpareLists,
+    pub randomness: Randomness,
 }
 
 /// What a step produced besides new states. The caller drains the public lists before the next step.
@@ -61,7 +63,6 @@ pub struct Shard<G: Game> {
     pub(super) past: Past<G>,
     pub(super) output: Output<G>,
     pub(super) mailroom: Mailroom<G::Effect>,
-    pub(super) random: Random,
     /// Whether this is the one shard that does what must be done once per world.
     pub(super) lead: bool,
     pub(super) populated: bool,
@@ -93,6 +94,7 @@ impl<G: Game> Shard<G> {
             grid: Grid::new(cells, capacity),
             history: History::new(cells, genesis.max_rewind_ticks(), capacity),
             spare_lists: SpareLists::new(vec![Vec::with_capacity(capacity), Vec::with_capacity(capacity)]),
+            randomness: Randomness::new(genesis.seed, genesis.key),
         };
         let output = Output {
             effects: Vec::with_capacity(capacity),
@@ -110,7 +112,6 @@ impl<G: Game> Shard<G> {
             past,
             output,
             mailroom: Mailroom::new(capacity),
-            random: Random::new(genesis.seed),
             lead,
             populated: false,
             inputs: Vec::with_capacity(capacity),
@@ -238,14 +239,14 @@ impl<G: Game> Shard<G> {
 
     /// Brings all that is derived from the store and the mail up to date.
     pub(super) fn index(&mut self) {
-        let Past { store, grid, tick, .. } = &mut self.past;
+        let Past { store, grid, tick, randomness, .. } = &mut self.past;
         self.inputs.resize(store.slots(), None);
         self.solid.resize(store.slots(), false);
         for &slot in store.touched() {
             self.solid[slot.index()] = self.rules.game.hitbox(&store.record(slot).state).is_some();
         }
         grid.rebuild(store.places());
-        self.mailroom.sort(store, *tick);
+        self.mailroom.sort(store, randomness.effect_order(*tick));
         if self.lead {
             let hashes = self.mailroom.returning.iter().map(|envelope| envelope.hash(true));
             self.mail_hash = hashes.fold(self.mail_hash, u64::wrapping_add);

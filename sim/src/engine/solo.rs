@@ -19,7 +19,7 @@ impl<G: Game> Shard<G> {
     ///
     /// It copies flat arrays and rebuilds nothing. It allocates only to grow as `other` has.
     pub fn copy_from(&mut self, other: &Self) {
-        let Past { tick, geometry: _, store, grid, history, spare_lists: _ } = &other.past;
+        let Past { tick, geometry: _, store, grid, history, spare_lists: _, randomness: _ } = &other.past;
         self.past.tick = *tick;
         self.past.store.copy_from(store);
         self.past.grid.copy_from(grid);

@@ -4,7 +4,7 @@ use tickmesh_wire::cache::prefetch;
 
 use super::mail::Delivery;
 use super::{Action, Mail, Output, Past, Record, Role, Rules, Shard, Slot, Vitals};
-use crate::{Audience, Context, EntityId, Game, Joined, Random, State, Tick};
+use crate::{Audience, Context, EntityId, Game, Joined, State, Tick};
 
 /// The spawner of what [`Game::populate`] creates.
 const WORLD: EntityId = EntityId(0);
@@ -16,20 +16,20 @@ impl<G: Game> Shard<G> {
     pub fn step(&mut self) {
         self.past.store.begin_tick();
         let tick = self.past.tick + 1;
-        let random = self.random.fork(tick.0);
+        self.past.randomness.begin_tick(tick);
         self.output
             .notices
             .extend(self.mailroom.claimed.drain(..).map(|(source, order)| Mail::Receipt(source, order)));
 
         if !std::mem::replace(&mut self.populated, true) && self.lead {
-            self.rules.game.populate(&mut context(&self.past, &mut self.output, &random, WORLD));
+            self.rules.game.populate(&mut context(&self.past, &mut self.output, WORLD));
         }
-        self.step_entities(tick, &random);
-        self.admit_joins(&random);
+        self.step_entities(tick);
+        self.admit_joins();
         self.commit(tick);
     }
 
-    fn step_entities(&mut self, tick: Tick, random: &Random) {
+    fn step_entities(&mut self, tick: Tick) {
         self.actions.sort_unstable_by_key(|&(slot, place, _)| (slot, place));
         let (mut deliveries, mut actions) = (&self.mailroom.deliveries[..], &self.actions[..]);
         let (store, is_meshed) = (&self.past.store, std::mem::take(&mut self.is_meshed));
@@ -63,7 +63,7 @@ impl<G: Game> Shard<G> {
                 anchor: state.position(),
                 input: input.as_ref(),
                 vitals: Vitals { wake: Tick::default(), ..record.vitals },
-                ..context(&self.past, &mut self.output, random, record.id)
+                ..context(&self.past, &mut self.output, record.id)
             };
             turn.play(&self.rules, &mut state, &mut context);
             let Context { vitals, despawned, .. } = context;
@@ -84,10 +84,10 @@ impl<G: Game> Shard<G> {
         self.mailroom.clear();
     }
 
-    fn admit_joins(&mut self, random: &Random) {
+    fn admit_joins(&mut self) {
         for (id, join) in self.joins.drain(..) {
             let first_speech = self.output.speech.len();
-            let mut context = context(&self.past, &mut self.output, random, id);
+            let mut context = context(&self.past, &mut self.output, id);
             let joined = self.rules.game.join(&join, &mut context);
             let vitals = context.vitals;
             let (state, role) = match joined {
@@ -175,13 +175,8 @@ impl<G: Game> Turn<'_, G> {
 
 /// The context of an entity that is nowhere yet.
 #[inline]
-fn context<'a, G: Game>(
-    past: &'a Past<G>,
-    output: &'a mut Output<G>,
-    random: &Random,
-    id: EntityId,
-) -> Context<'a, G> {
-    let (random, vitals) = (random.fork(id.0), Vitals::default());
+fn context<'a, G: Game>(past: &'a Past<G>, output: &'a mut Output<G>, id: EntityId) -> Context<'a, G> {
+    let (random, vitals) = (None, Vitals::default());
     Context { past, output, id, anchor: None, input: None, random, vitals, emitted: 0, despawned: false }
 }
 

@@ -1,5 +1,6 @@
 //! Reading checkpoints and commands that were saved by a build of the game with other types.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::marker::PhantomData;
 
@@ -9,7 +10,8 @@ use super::custody::Papers;
 use super::history::Target;
 use super::{Action, Command, Envelope, Genesis, Rewind, Role, Rules, Traveller};
 use crate::schema::from_bytes;
-use crate::schema::migrate::{Plan, Value, opaque_part};
+use crate::schema::migrate::{Value, opaque_part};
+use crate::schema::plan::Plan;
 use crate::schema::reflect::Type;
 use crate::{Data, EntityId, Game, State};
 
@@ -66,7 +68,7 @@ struct Change {
 struct Converter<T>(Option<Change>, PhantomData<T>);
 
 impl<T: Data> Converter<T> {
-    fn new(name: &str, old: &Shape, defaults: &[T], losses: &mut BTreeSet<String>) -> Result<Self, String> {
+    fn new(name: &str, old: &Shape, defaults: &[T]) -> Result<Self, String> {
         let Shape { text, ty: new } = Shape::of::<T>();
         if text == old.text {
             return Ok(Self(None, PhantomData));
@@ -82,14 +84,20 @@ impl<T: Data> Converter<T> {
         let defaults = defaults.iter().map(default).collect::<Result<_, _>>();
         let defaults =
             defaults.map_err(|_| format!("the game's {name} is not packed as `Data::reflect` says"))?;
-        let plan = Plan::new(&old.ty, &new, name, losses);
+        let plan = Plan::new(&old.ty, &new, &T::changes(), name);
         Ok(Self(Some(Change { old: old.ty.clone(), new, plan, defaults }), PhantomData))
     }
 
     /// `None` for a value that `T` has no place for.
-    fn read(&self, input: &mut BitReader) -> Result<Option<T>, Malformed> {
+    fn read(
+        &self,
+        input: &mut BitReader,
+        losses: &RefCell<BTreeSet<String>>,
+    ) -> Result<Option<T>, Malformed> {
         let Some(Change { old, new, plan, defaults }) = &self.0 else { return T::unpack(input).map(Some) };
-        let Some(value) = plan.apply(&Value::read(old, input)?, defaults) else { return Ok(None) };
+        let Some(value) = plan.apply(&Value::read(old, input)?, defaults, &mut losses.borrow_mut()) else {
+            return Ok(None);
+        };
         let mut packed = BitBuffer::default();
         value.write(new, &mut packed);
         from_bytes(packed.bytes()).map(Some)
@@ -98,14 +106,14 @@ impl<T: Data> Converter<T> {
 
 /// Turns what was saved with one [`Schema`] into what `G` reads.
 ///
-/// A new field takes its value from its kind's or the input's `Default`, and is otherwise zero or empty. An entity,
-/// effect or message of a variant that is gone is dropped.
+/// A new field takes its value from its kind's or the input's `Default`, and is otherwise zero or empty. What
+/// has been read must not be used if there are [`losses`](Upgrade::losses).
 pub struct Upgrade<G: Game> {
     entity: Converter<G::Entity>,
     input: Converter<G::Input>,
     effect: Converter<G::Effect>,
     message: Converter<G::Message>,
-    losses: BTreeSet<String>,
+    losses: RefCell<BTreeSet<String>>,
 }
 
 impl<G: Game> Upgrade<G> {
@@ -115,13 +123,12 @@ impl<G: Game> Upgrade<G> {
     /// A sentence that names a type which has changed, and does not say how it is packed.
     pub fn new(saved: &Schema) -> Result<Self, String> {
         let blanks: Vec<_> = (0..G::Entity::KINDS).filter_map(G::Entity::blank).collect();
-        let mut losses = BTreeSet::new();
         Ok(Self {
-            entity: Converter::new("Entity", &saved.entity, &blanks, &mut losses)?,
-            input: Converter::new("Input", &saved.input, &[G::Input::default()], &mut losses)?,
-            effect: Converter::new("Effect", &saved.effect, &[], &mut losses)?,
-            message: Converter::new("Message", &saved.message, &[], &mut losses)?,
-            losses,
+            entity: Converter::new("Entity", &saved.entity, &blanks)?,
+            input: Converter::new("Input", &saved.input, &[G::Input::default()])?,
+            effect: Converter::new("Effect", &saved.effect, &[])?,
+            message: Converter::new("Message", &saved.message, &[])?,
+            losses: RefCell::default(),
         })
     }
 
@@ -130,9 +137,9 @@ impl<G: Game> Upgrade<G> {
         [&self.entity.0, &self.input.0, &self.effect.0, &self.message.0].iter().any(|change| change.is_some())
     }
 
-    /// A sentence for each saved field or variant that this build cannot hold in full.
-    pub fn losses(&self) -> impl Iterator<Item = &str> {
-        self.losses.iter().map(String::as_str)
+    /// A sentence for each field or variant that has lost a value so far, without the game's declaration.
+    pub fn losses(&self) -> Vec<String> {
+        self.losses.borrow().iter().cloned().collect()
     }
 
     /// One part of a checkpoint, as this build would have saved it.
@@ -143,8 +150,10 @@ impl<G: Game> Upgrade<G> {
         let (input, mut out) = (&mut BitReader::new(part), BitBuffer::with_capacity(part.len()));
         while input.take_bool()? {
             let papers = Papers::unpack(input)?;
-            if let Some(mut state) = self.entity.read(input)? {
-                rules.conform(&mut state);
+            if let Some(mut state) = self.entity.read(input, &self.losses)? {
+                if rules.conform(&mut state) > 0 {
+                    self.losses.borrow_mut().insert("an entity's position is outside the world".to_owned());
+                }
                 out.put_bool(true);
                 papers.pack(&mut out);
                 state.pack(&mut out);
@@ -154,7 +163,7 @@ impl<G: Game> Upgrade<G> {
         for _list_of_effects in 0..2 {
             while input.take_bool()? {
                 let Envelope { source, order, target, effect: () } = Envelope::unpack(input)?;
-                if let Some(effect) = self.effect.read(input)? {
+                if let Some(effect) = self.effect.read(input, &self.losses)? {
                     out.put_bool(true);
                     Envelope { source, order, target, effect }.pack(&mut out);
                 }
@@ -191,22 +200,22 @@ impl<G: Game> Upgrade<G> {
         let action = match input.take(8)? {
             0 => {
                 let rewind = Rewind(u16::unpack(input)?);
-                Some(Action::Input(self.input.read(input)?.unwrap_or_default(), rewind))
+                Some(Action::Input(self.input.read(input, &self.losses)?.unwrap_or_default(), rewind))
             }
-            3 => self.message.read(input)?.map(Action::Message),
+            3 => self.message.read(input, &self.losses)?.map(Action::Message),
             6 => {
                 let role = Role::unpack(input)?;
-                self.entity.read(input)?.map(|state| Action::Shadow(role, state))
+                self.entity.read(input, &self.losses)?.map(|state| Action::Shadow(role, state))
             }
             8 => {
                 let Traveller { id, role, vitals, generation, client_id, state: () } =
                     Traveller::unpack(input)?;
                 let traveller = |state| Traveller { id, role, vitals, generation, client_id, state };
-                self.entity.read(input)?.map(|state| Action::Arrive(Box::new(traveller(state))))
+                self.entity.read(input, &self.losses)?.map(|state| Action::Arrive(Box::new(traveller(state))))
             }
             10 => {
                 let Envelope { source, order, target, effect: () } = Envelope::unpack(input)?;
-                let (effect, returned) = (self.effect.read(input)?, input.take_bool()?);
+                let (effect, returned) = (self.effect.read(input, &self.losses)?, input.take_bool()?);
                 effect.map(|effect| Action::Deliver(Envelope { source, order, target, effect }, returned))
             }
             _ => {

@@ -1,3 +1,7 @@
+use std::fmt;
+
+use siphasher::sip::SipHasher13;
+
 use super::{Angle, Fixed};
 
 const GOLDEN_GAMMA: u64 = 0x9e37_79b9_7f4a_7c15;
@@ -10,28 +14,53 @@ pub(crate) const fn mix(mut value: u64) -> u64 {
     value ^ (value >> 31)
 }
 
-/// Repeatable random numbers (SplitMix64). Recordings depend on the exact sequence, so it never changes.
-#[derive(Clone, Debug)]
-pub struct Random(u64);
+/// SipHash-1-3 of `words`, each as its little-endian bytes.
+pub(crate) fn keyed_hash<const N: usize>([low, high]: [u64; 2], words: [u64; N]) -> u64 {
+    SipHasher13::new_with_keys(low, high).hash(words.map(u64::to_le_bytes).as_flattened())
+}
+
+/// Repeatable random numbers. Recordings depend on the exact sequences, so they never change.
+///
+/// [`Random::new`] gives SplitMix64, which is fast and can be predicted from its output.
+/// [`Context::random`](crate::Context::random) gives a keyed generator, which cannot.
+#[derive(Clone)]
+pub struct Random {
+    counter: u64,
+    key: Option<[u64; 2]>,
+}
+
+impl fmt::Debug for Random {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Random").field("counter", &self.counter).finish_non_exhaustive()
+    }
+}
 
 impl Random {
     /// The sequence that `seed` names.
     #[inline]
     pub const fn new(seed: u64) -> Self {
-        Self(seed)
+        Self { counter: seed, key: None }
+    }
+
+    /// SipHash-1-3 of a counter, under `key`.
+    pub(crate) const fn keyed(key: [u64; 2]) -> Self {
+        Self { counter: 0, key: Some(key) }
     }
 
     /// An unrelated sequence for each `label`. This one does not advance.
     #[inline]
     pub const fn fork(&self, label: u64) -> Self {
-        Self(mix(mix(self.0.wrapping_add(GOLDEN_GAMMA)) ^ label))
+        Self { counter: mix(mix(self.counter.wrapping_add(GOLDEN_GAMMA)) ^ label), key: self.key }
     }
 
     /// 64 random bits.
     #[inline]
     pub fn bits(&mut self) -> u64 {
-        self.0 = self.0.wrapping_add(GOLDEN_GAMMA);
-        mix(self.0)
+        self.counter = self.counter.wrapping_add(GOLDEN_GAMMA);
+        match self.key {
+            Some(key) => keyed_hash(key, [self.counter]),
+            None => mix(self.counter),
+        }
     }
 
     /// A number below `bound`, or zero if that is zero.

@@ -4,6 +4,7 @@ use std::fmt::Debug;
 
 use tickmesh_wire::bits::{BitReader, BitSink, Malformed, bits_for};
 
+use super::Changes;
 use super::reflect::{Count, Number, Record, Scalar, Type};
 use crate::{Angle, EntityId, Fixed, Group, Tick, Vec3};
 
@@ -27,6 +28,22 @@ pub type Text<const N: usize> = arrayvec::ArrayString<N>;
 ///     fire: bool,
 /// }
 /// assert_eq!(Input::MAX_BITS, 13);
+/// ```
+///
+/// A server refuses a stored world that its types cannot hold in full. `#[stored(...)]`, which `State` takes too,
+/// says what has become of a field or a variant:
+///
+/// ```
+/// use tickmesh_sim::Data;
+///
+/// #[derive(Clone, Debug, PartialEq, Data)]
+/// #[stored(removed = "mana")]
+/// struct Chest {
+///     #[stored(was = "wood")]
+///     timber: u32,
+///     #[stored(was = "locked", convert = |locked: bool| u8::from(locked))]
+///     locks: u8,
+/// }
 /// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be sent, recorded or hashed",
@@ -64,6 +81,11 @@ pub trait Data: Clone + Debug + PartialEq + Send + 'static {
     /// those of a type that packs the same way; without that, its game cannot be exported to C.
     fn reflect() -> Type {
         Type::Opaque(std::any::type_name::<Self>().to_owned())
+    }
+
+    /// What the type's `#[stored(...)]` attributes declare about the values that earlier builds saved.
+    fn changes() -> Changes {
+        Changes::default()
     }
 }
 
@@ -193,6 +215,10 @@ impl<T: Data> Data for Option<T> {
     fn reflect() -> Type {
         Type::Option(T::reflect().into())
     }
+
+    fn changes() -> Changes {
+        T::changes()
+    }
 }
 
 impl<T: Data, const N: usize> Data for [T; N] {
@@ -227,6 +253,10 @@ impl<T: Data, const N: usize> Data for [T; N] {
     fn reflect() -> Type {
         Type::List(Count::Exactly(N), T::reflect().into())
     }
+
+    fn changes() -> Changes {
+        T::changes()
+    }
 }
 
 impl<T: Data, const N: usize> Data for List<T, N> {
@@ -259,6 +289,10 @@ impl<T: Data, const N: usize> Data for List<T, N> {
 
     fn reflect() -> Type {
         Type::List(Count::AtMost(N), T::reflect().into())
+    }
+
+    fn changes() -> Changes {
+        T::changes()
     }
 }
 
@@ -331,6 +365,10 @@ impl<T: Data> Data for Vec<T> {
 
     fn reflect() -> Type {
         Type::List(Count::Any, T::reflect().into())
+    }
+
+    fn changes() -> Changes {
+        T::changes()
     }
 }
 

@@ -153,6 +153,13 @@ impl Number {
         }
     }
 
+    /// Whether it can be packed without a change.
+    pub(super) fn holds(self, raw: i128) -> bool {
+        let (min, max) = self.limits();
+        let is_step = |steps: Quantiser| steps.raw_of(steps.step_of(raw as i64)) == Ok(raw as i64);
+        (min..=max).contains(&raw) && self.quantiser.is_none_or(is_step)
+    }
+
     /// Reads a raw value.
     pub fn read(self, input: &mut BitReader) -> Result<i128, Malformed> {
         match (self.quantiser, self.scalar.bits()) {
