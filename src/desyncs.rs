@@ -1,8 +1,10 @@
 //! Saving both sides of each desync, within limits, for `replay diff`.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use tickmesh_aoi::Testimony;
+use tickmesh_replay::private;
 use tickmesh_shard_workers::Desync;
 use tickmesh_sim::{Game, Tick};
 
@@ -49,7 +51,7 @@ impl DesyncFolder {
     }
 
     fn write<G: Game>(&self, desync: &Desync<G::Entity>) -> std::io::Result<String> {
-        std::fs::create_dir_all(&self.path)?;
+        private::create_directory(&self.path)?;
         let sizes = std::fs::read_dir(&self.path)?.take(MAX_FILES).map(|entry| Ok(entry?.metadata()?.len()));
         let sizes = sizes.collect::<std::io::Result<Vec<_>>>()?;
         if sizes.len() + 2 > MAX_FILES || sizes.iter().sum::<u64>() >= MAX_BYTES {
@@ -64,7 +66,8 @@ impl DesyncFolder {
         let stem = (0..MAX_FILES).map(stem).find(|stem| !path(stem, "server").exists()).unwrap_or_default();
         let write = |side, testimony: &Testimony<G::Entity>| {
             let text = serde_json::to_string_pretty(&ViewFile::new::<G>(desync.tick, testimony))?;
-            std::fs::write(path(&stem, side), text + "\n").map(|()| path(&stem, side))
+            let path = path(&stem, side);
+            private::create_file(&path)?.write_all((text + "\n").as_bytes()).map(|()| path)
         };
         let (server, client) = (write("server", &desync.expected)?, write("client", &desync.reported)?);
         Ok(format!("See: replay diff {} {}", server.display(), client.display()))

@@ -8,7 +8,7 @@ mod tests;
 
 use serde_json::json;
 use tickmesh_shard_workers::Cluster;
-use tickmesh_sim::engine::{Command, Genesis, Rules};
+use tickmesh_sim::engine::{Command, Genesis, Rules, WorldKey};
 use tickmesh_sim::{Game, Setup, Tick};
 
 use self::bots::Bots;
@@ -107,7 +107,8 @@ impl DeterminismArgs {
     fn check<G: Game>(&self) -> Result<Verdict, Failure> {
         let workload = self.workload.as_deref().or(G::WORKLOADS.first().copied()).unwrap_or_default();
         let setup = Setup { workload: workload.to_owned(), players: self.players, tick_hz: TICK_HZ };
-        let genesis = Genesis { setup, seed: self.seed, tick: Tick(0), max_rewind_ms: MAX_REWIND_MS };
+        let key = Some(WorldKey::from_seed(self.seed));
+        let genesis = Genesis { setup, seed: self.seed, key, tick: Tick(0), max_rewind_ms: MAX_REWIND_MS };
         let mut check = Check::<G>::new(genesis, &self.workers, self.ticks)?;
         let divergence = check.run(self.ticks)?;
 

@@ -15,6 +15,7 @@ use tickmesh_sim::Game;
 use tickmesh_sim::engine::{Genesis, Owner};
 
 pub(crate) use self::keeper::Keeper;
+pub(crate) use self::saved::read_state_discarding;
 pub use self::saved::{SavedWorld, StateError, read_state};
 use crate::ledger::Ledger;
 use crate::options::WorldOptions;
@@ -34,6 +35,11 @@ pub(crate) struct StateOptions {
     /// How long after a restart an avatar waits for its player. With 0, avatars also leave when the server stops
     #[arg(long, value_name = "SECONDS", default_value_t = DEFAULT_GRACE_S, value_parser = value_parser!(u32).range(0..=2_592_000))]
     rejoin_grace: u32,
+    /// If this build reproduces a crashed server's log only up to this tick, go on from there and lose the rest
+    #[arg(long, value_name = "TICK", value_delimiter = ',')]
+    pub discard_after: Vec<u64>,
+    #[arg(skip)]
+    is_node: bool,
 }
 
 /// A locked state directory, and the world in it.
@@ -58,12 +64,18 @@ impl StateOptions {
             let path = path.display();
             return Err(Failure::usage(format!("{path} holds a world: give a benchmark an empty directory")));
         }
-        Ok(Self { state_dir: state_dir.map(Path::to_owned), resume: false, rejoin_grace: DEFAULT_GRACE_S })
+        Ok(Self {
+            state_dir: state_dir.map(Path::to_owned),
+            resume: false,
+            rejoin_grace: DEFAULT_GRACE_S,
+            discard_after: Vec::new(),
+            is_node: false,
+        })
     }
 
     /// For one run of a node of a mesh, which starts empty in a `directory` of its own.
     pub fn for_node(&self, directory: &Path) -> Self {
-        Self { state_dir: Some(directory.to_owned()), resume: false, ..self.clone() }
+        Self { state_dir: Some(directory.to_owned()), resume: false, is_node: true, ..self.clone() }
     }
 
     /// Checks the flags and adds them to `settings`. It touches no file.
@@ -82,7 +94,7 @@ impl StateOptions {
         }
     }
 
-    /// Locks the directory, if there is one. If it holds a world, `settings` then start from its seed and tick.
+    /// Locks the directory, if there is one. If it holds a world, `settings` then start from its generator and tick.
     pub fn open<G: Game>(
         &self,
         world: &WorldOptions,
@@ -97,16 +109,18 @@ impl StateOptions {
             return Err(Failure::usage(format!("{} holds a mesh's world: give --etcd", path.display())));
         }
         let directory = StateDirectory::lock(path).map_err(|error| unusable(path, error))?;
-        let saved = read_state::<G>(path).map_err(|error| match error {
+        let saved = read_state_discarding::<G>(path, &self.discard_after).map_err(|error| match error {
             StateError::Incompatible(_) => Failure::usage(error),
             StateError::Unreadable(_) => Failure::new(error),
         })?;
         let Some(saved) = saved else {
-            return if self.resume {
-                Err(nothing())
-            } else {
-                Ok(Some(Recovery { directory, restored: None }))
-            };
+            if self.resume {
+                return Err(nothing());
+            }
+            if !self.is_node {
+                log_new_world(path);
+            }
+            return Ok(Some(Recovery { directory, restored: None }));
         };
         let seed = world.seed.unwrap_or(saved.genesis.seed);
         check_same_world(path, &saved.genesis, &Genesis { seed, ..settings.genesis.clone() })?;
@@ -123,12 +137,12 @@ impl StateOptions {
             saved.entities().count(),
             saved.owners.len(),
         ));
-        settings.genesis = saved.genesis.clone();
+        settings.genesis = Genesis { max_rewind_ms: settings.genesis.max_rewind_ms, ..saved.genesis.clone() };
         // A world that has not had its first tick has yet to be populated.
         let restored = (saved.tick().0 > 0).then(|| Restored {
             segment: saved.segment,
             hash: saved.hash(),
-            parts: saved.parts(),
+            parts: saved.parts_for(&settings.genesis),
             owners: saved.owners,
         });
         Ok(Some(Recovery { directory, restored }))
@@ -158,17 +172,22 @@ impl Recovery {
     }
 }
 
+/// Gives the absolute path, since a relative one names another directory when the server starts elsewhere.
+pub(crate) fn log_new_world(directory: &Path) {
+    let directory = directory.canonicalize().unwrap_or_else(|_| directory.to_owned());
+    output::log(&format!("starting a new world in {}", directory.display()));
+}
+
 fn unusable(path: &Path, error: impl Display) -> Failure {
     Failure::new(format!("cannot use the state directory {}: {error}", path.display()))
 }
 
 fn check_same_world(path: &Path, saved: &Genesis, wanted: &Genesis) -> Result<(), Failure> {
-    let flags = |Genesis { setup, seed, tick: _, max_rewind_ms }: &Genesis| {
+    let flags = |Genesis { setup, seed, key: _, tick: _, max_rewind_ms: _ }: &Genesis| {
         [
             format!("--workload {}", setup.workload),
             format!("--players {}", setup.players),
             format!("--tick-hz {}", setup.tick_hz),
-            format!("--max-rewind-ms {max_rewind_ms}"),
             format!("--seed {seed}"),
         ]
     };

@@ -144,8 +144,10 @@ fn a_corrupt_file_is_refused_with_its_frame() {
 fn another_format_version_or_kind_of_file_is_refused_by_name() {
     let (bench, _) = Bench::with_battle();
     bench.refuses_b("b: No such file");
-    bench.alter(|bytes| bytes[8] = 2);
-    bench.refuses_b("b: the recording has format version 2");
+    bench.alter(|bytes| bytes[8] = 3);
+    bench.refuses_b("b: the recording has format version 3 and a header of version 2");
+    bench.alter(|bytes| bytes[8..16].copy_from_slice(b"\x03\0\0\0next"));
+    bench.refuses_b("b: the recording has format version 3, and this build reads up to 2");
     bench.alter(|bytes| *bytes = b"a shopping list".to_vec());
     bench.refuses_b("b: not a tickmesh recording");
 }

@@ -19,7 +19,7 @@ const WORKERS: usize = 2;
 
 pub fn genesis<G: Game>() -> Genesis {
     let setup = Setup { workload: G::WORKLOADS[0].to_owned(), players: 4, tick_hz: 60 };
-    Genesis { setup, seed: 1, tick: Tick(0), max_rewind_ms: 100 }
+    Genesis { setup, seed: 1, key: None, tick: Tick(0), max_rewind_ms: 100 }
 }
 
 pub fn rules<G: Game>() -> Rules<G> {

@@ -4,10 +4,10 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 use tickmesh_sim::Game;
-use tickmesh_sim::engine::{Genesis, schema_hash};
+use tickmesh_sim::engine::{Genesis, WorldKey, schema_hash};
 use tickmesh_wire::WIRE_VERSION;
 
-use crate::{MESH_VERSION, NodeId};
+use crate::{Listing, MESH_VERSION, NodeId};
 
 /// The most nodes in one mesh: each is a bit in a word.
 pub const MAX_NODES: usize = 64;
@@ -27,6 +27,22 @@ mod hex {
     }
 }
 
+/// A world's key is written as 32 hex digits.
+mod hex_key {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+    use tickmesh_sim::engine::WorldKey;
+
+    pub fn serialize<S: Serializer>(key: &Option<WorldKey>, serializer: S) -> Result<S::Ok, S::Error> {
+        key.map(|key| format!("{:032x}", u128::from_be_bytes(key.to_bytes()))).serialize(serializer)
+    }
+
+    pub fn deserialize<'a, D: Deserializer<'a>>(deserializer: D) -> Result<Option<WorldKey>, D::Error> {
+        let parse = |text: String| u128::from_str_radix(&text, 16).map_err(D::Error::custom);
+        let number = Option::<String>::deserialize(deserializer)?.map(parse).transpose()?;
+        Ok(number.map(|number| WorldKey::from_bytes(number.to_be_bytes())))
+    }
+}
+
 /// What all nodes of a mesh must agree on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct World {
@@ -40,8 +56,18 @@ pub struct World {
     players: u32,
     tick_hz: u16,
     max_rewind_ms: u16,
-    /// The source of the world's randomness. The founder's counts.
+    /// The source of the world's randomness if it has no key. The founder's counts.
     pub seed: u64,
+    /// The key of the world's generator. The founder's counts, and a mesh founded in version 1 has none.
+    #[serde(default, with = "hex_key")]
+    pub random_key: Option<WorldKey>,
+    /// The version of the charter that this was read from.
+    #[serde(skip, default = "current_version")]
+    mesh_version: u32,
+}
+
+fn current_version() -> u32 {
+    MESH_VERSION
 }
 
 impl World {
@@ -58,22 +84,25 @@ impl World {
             tick_hz: genesis.setup.tick_hz,
             max_rewind_ms: genesis.max_rewind_ms,
             seed: genesis.seed,
+            random_key: genesis.key,
+            mesh_version: MESH_VERSION,
         }
     }
 
-    /// Names what `ours` has otherwise. A build and its keys may change while no node is `running`.
+    /// Names what `ours` has otherwise. A build, its keys and its rewind may change while no node is `running`.
     pub(crate) fn differences(&self, ours: &Self, is_running: bool) -> Vec<String> {
         let facts = |world: &Self| {
             [
                 ("game", world.game.clone(), true),
                 ("schema", world.schema.clone(), is_running),
+                ("mesh version", world.mesh_version.to_string(), is_running),
                 ("wire version", world.wire_version.to_string(), is_running),
                 ("key fingerprint", world.key.clone(), is_running),
                 ("--protocol-id", world.protocol_id.to_string(), is_running),
                 ("--workload", world.workload.clone(), true),
                 ("--players", world.players.to_string(), true),
                 ("--tick-hz", world.tick_hz.to_string(), true),
-                ("--max-rewind-ms", world.max_rewind_ms.to_string(), true),
+                ("--max-rewind-ms", world.max_rewind_ms.to_string(), is_running),
             ]
         };
         let pairs = facts(self).into_iter().zip(facts(ours));
@@ -137,19 +166,33 @@ impl Charter {
     pub(crate) fn read(bytes: &[u8]) -> Result<Self, String> {
         let unreadable = |error| format!("its charter cannot be read: {error}");
         let document: serde_json::Value = serde_json::from_slice(bytes).map_err(unreadable)?;
-        if document["version"] != MESH_VERSION {
+        if !(1..=MESH_VERSION).any(|version| document["version"] == version) {
             return Err(format!(
                 "its mesh version is {}, and this node's {MESH_VERSION}",
                 document["version"]
             ));
         }
-        let charter: Self = serde_json::from_value(document).map_err(unreadable)?;
+        let mut charter: Self = serde_json::from_value(document).map_err(unreadable)?;
+        charter.world.mesh_version = charter.version;
         let is_sound = (1..=MAX_NODES).contains(&charter.ranges.len())
             && charter.nodes.len() <= MAX_NODES
             && charter.epoch < 1 << 30
             && charter.ranges.is_sorted_by_key(|range| range.start)
             && charter.ranges.iter().all(|range| charter.has(range.node));
         is_sound.then_some(charter).ok_or_else(|| "its charter has impossible ranges or nodes".to_owned())
+    }
+
+    /// Takes the build and the settings of a node that has been admitted. The world keeps its generator.
+    pub(crate) fn adopt_settings(&mut self, world: World) {
+        self.version = MESH_VERSION;
+        self.world = World { seed: self.world.seed, random_key: self.world.random_key, ..world };
+    }
+
+    /// The nodes, alive or dead, whose directories hold a part of the world in `listing`.
+    pub fn stored_nodes(listing: &Listing) -> Vec<NodeId> {
+        let charter = listing.charter.as_deref().and_then(|bytes| Self::read(bytes).ok());
+        let charter = charter.filter(|it| it.is_founded);
+        charter.iter().flat_map(|it| it.nodes.iter().chain(&it.estates)).map(|node| node.id).collect()
     }
 
     pub(crate) fn write(&self) -> Vec<u8> {

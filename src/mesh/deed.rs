@@ -4,8 +4,10 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 
-use tickmesh_mesh::{Founding, JoinError, Registry};
-use tickmesh_replay::Segment;
+use tickmesh_mesh::{Charter, Founding, JoinError, Registry};
+use tickmesh_replay::{Segment, private};
+
+use super::vault::node_directory;
 
 const FILE: &str = "mesh-world";
 
@@ -19,7 +21,12 @@ pub(crate) fn is_shared(directory: &Path) -> bool {
 }
 
 pub(super) fn write(directory: &Path, origin_ms: u64) -> io::Result<()> {
-    std::fs::create_dir_all(directory)?;
+    private::create_directory(directory)?;
+    crate::recovery::log_new_world(directory);
+    write_file(directory, origin_ms)
+}
+
+fn write_file(directory: &Path, origin_ms: u64) -> io::Result<()> {
     let mut file = File::create(directory.join(FILE))?;
     file.write_all(text(origin_ms).as_bytes())?;
     file.sync_all()?;
@@ -36,7 +43,15 @@ pub(super) fn check(
     let is_used = is_shared(directory) || Segment::list(directory).is_ok_and(|found| !found.is_empty());
     let path = directory.display();
     let problem = match Founding::read(registry)? {
-        Founding::Done(origin_ms) => return check_origin(directory, origin_ms).map_err(JoinError::Refused),
+        Founding::Done(origin_ms) => {
+            // If the directory was deleted under a running mesh, the nodes have made their own directories again.
+            let holds = |node| node_directory(directory, node).exists();
+            if !is_shared(directory) && Charter::stored_nodes(&registry.read()?).into_iter().any(holds) {
+                write_file(directory, origin_ms)
+                    .map_err(|error| JoinError::Refused(format!("cannot write in {path}: {error}")))?;
+            }
+            return check_origin(directory, origin_ms).map_err(JoinError::Refused);
+        }
         Founding::None if is_used => format!(
             "{path} holds a world that etcd does not know: check --etcd and --mesh, or give an empty directory"
         ),

@@ -4,16 +4,19 @@ use std::path::{Path, PathBuf};
 use std::task::Poll;
 use std::thread::JoinHandle;
 
-use tickmesh_mesh::{NodeId, Vault};
+use tickmesh_mesh::{Charter, JoinError, NodeId, Registry, Vault};
+use tickmesh_replay::copy_segments;
 use tickmesh_sim::engine::{Custody, IdMap, Owner, Record, Traveller};
 use tickmesh_sim::{Game, State};
 
-use crate::{output, read_state};
+use crate::recovery::read_state_discarding;
+use crate::{StateError, output};
 
 type Reading<G> = JoinHandle<Result<Vec<Traveller<<G as Game>::Entity>>, String>>;
 
 pub(super) struct SharedDirectory<G: Game> {
     path: PathBuf,
+    discard_after: Vec<u64>,
     /// Replaying a log takes long, and the lease must be renewed meanwhile.
     reading: Option<(NodeId, Reading<G>)>,
 }
@@ -29,22 +32,54 @@ pub(crate) fn estate_of<'a, E: State>(
         .collect()
 }
 
-fn read_estate<G: Game>(directory: &Path) -> Result<Vec<Traveller<G::Entity>>, String> {
-    let Some(saved) = read_state::<G>(directory).map_err(|error| error.to_string())? else {
+pub(super) fn node_directory(shared: &Path, node: NodeId) -> PathBuf {
+    shared.join(format!("node-{node}"))
+}
+
+fn read_estate<G: Game>(
+    shared: &Path,
+    node: NodeId,
+    discard_after: &[u64],
+) -> Result<Vec<Traveller<G::Entity>>, String> {
+    let directory = &node_directory(shared, node);
+    let saved = read_state_discarding::<G>(directory, discard_after).map_err(|error| error.to_string())?;
+    let Some(saved) = saved else {
         output::log(&format!("warning: mesh: {} holds nothing to restore", directory.display()));
         return Ok(Vec::new());
     };
     saved.warnings.iter().for_each(|warning| output::log(&format!("warning: mesh: {warning}")));
+    // The node's directory is deleted once its entities are restored, so the copy goes beside it.
+    if !saved.warnings.is_empty() {
+        let copy = copy_segments(directory, shared, &format!("-node-{node}"))
+            .map_err(|error| format!("{} cannot be copied: {error}", directory.display()))?;
+        output::log(&format!("mesh: the state as it was is kept in {}", copy.display()));
+    }
     Ok(estate_of(saved.entities(), &saved.owners))
 }
 
 impl<G: Game> SharedDirectory<G> {
-    pub fn new(path: &Path) -> Self {
-        Self { path: path.to_owned(), reading: None }
+    pub fn new(path: &Path, discard_after: &[u64]) -> Self {
+        Self { path: path.to_owned(), discard_after: discard_after.to_owned(), reading: None }
+    }
+
+    /// Refuses a build that cannot restore a stopped mesh in full. In a running mesh, the nodes that are there
+    /// do the restoring.
+    pub fn check(&self, registry: &mut dyn Registry) -> Result<(), JoinError> {
+        let listing = registry.read()?;
+        if !listing.reports.is_empty() {
+            return Ok(());
+        }
+        let refusal = |node| match read_state_discarding::<G>(&self.of(node), &self.discard_after) {
+            Err(StateError::Incompatible(reason)) => Some(reason),
+            // One damaged directory must not keep the rest of the world from starting.
+            Ok(_) | Err(StateError::Unreadable(_)) => None,
+        };
+        let refusals: Vec<_> = Charter::stored_nodes(&listing).into_iter().filter_map(refusal).collect();
+        if refusals.is_empty() { Ok(()) } else { Err(JoinError::Refused(refusals.join("\n"))) }
     }
 
     pub fn of(&self, node: NodeId) -> PathBuf {
-        self.path.join(format!("node-{node}"))
+        node_directory(&self.path, node)
     }
 }
 
@@ -58,10 +93,10 @@ impl<G: Game> Vault<G> for SharedDirectory<G> {
             }
             Some(reading) => self.reading = Some(reading),
             None => {
-                let directory = self.of(node);
+                let (shared, discard_after) = (self.path.clone(), self.discard_after.clone());
                 let thread = std::thread::Builder::new()
                     .name("estate".to_owned())
-                    .spawn(move || read_estate::<G>(&directory));
+                    .spawn(move || read_estate::<G>(&shared, node, &discard_after));
                 self.reading =
                     Some((node, thread.map_err(|error| format!("cannot start a thread: {error}"))?));
             }

@@ -7,6 +7,7 @@ use std::path::Path;
 use tickmesh_replay::{Entry, Error, Reader, Segment, Sidecar};
 use tickmesh_shard_workers::Cluster;
 use tickmesh_sim::engine::{Action, Envelope, Genesis, Owner, Record, Shard, Upgrade};
+use tickmesh_sim::schema::BitBuffer;
 use tickmesh_sim::{Game, Tick};
 
 use crate::replay::panics::guard;
@@ -22,6 +23,8 @@ pub struct SavedWorld<G: Game> {
     pub warnings: Vec<String>,
     pub(super) segment: u64,
     world: Cluster<G>,
+    /// The last tick of the log that this build reproduces, if it fails at the next, and how.
+    divergence: Option<(Tick, String)>,
 }
 
 impl<G: Game> SavedWorld<G> {
@@ -47,14 +50,24 @@ impl<G: Game> SavedWorld<G> {
 
     /// The world as the parts of a checkpoint.
     pub fn parts(&self) -> Vec<Vec<u8>> {
-        self.world.save()
+        self.parts_for(&self.genesis)
+    }
+
+    /// The same, for a server that goes on with the longest rewind of `genesis`.
+    pub(super) fn parts_for(&self, genesis: &Genesis) -> Vec<Vec<u8>> {
+        let part = |shard: &Shard<G>| {
+            let mut buffer = BitBuffer::default();
+            shard.save_for(genesis, &mut buffer);
+            buffer.bytes().to_vec()
+        };
+        self.world.shards().map(part).collect()
     }
 }
 
 /// Why a state directory gives no world. Each holds a sentence that names the file and the cause.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum StateError {
-    /// It is of another game or format, or of types that cannot be converted.
+    /// It is of another game or format, this build would lose a value of it, or its rules do not reproduce the log.
     Incompatible(String),
     /// It cannot be read, or no segment is sound.
     Unreadable(String),
@@ -75,9 +88,17 @@ impl std::error::Error for StateError {}
 /// # Errors
 /// If the directory holds a world that cannot be rebuilt.
 pub fn read_state<G: Game>(directory: &Path) -> Result<Option<SavedWorld<G>>, StateError> {
+    read_state_discarding(directory, &[])
+}
+
+/// Like [`read_state`], but gives up the rest of a log that this build reproduces up to one of these `ticks`.
+pub(crate) fn read_state_discarding<G: Game>(
+    directory: &Path,
+    ticks: &[u64],
+) -> Result<Option<SavedWorld<G>>, StateError> {
     let mut faults = Vec::new();
     for segment in Segment::list(directory).map_err(|error| unreadable(directory, error))? {
-        match read_segment(&segment) {
+        match read_reproduced(&segment, ticks) {
             Ok(mut saved) => {
                 let fallback = |fault| format!("{fault}; going on from the segment before it");
                 saved.warnings.splice(..0, faults.into_iter().map(fallback));
@@ -85,7 +106,10 @@ pub fn read_state<G: Game>(directory: &Path) -> Result<Option<SavedWorld<G>>, St
             }
             Err(StateError::Unreadable(fault)) => faults.push(fault),
             // An older segment would put the world back for no fault of the newer.
-            Err(incompatible) => return Err(incompatible),
+            Err(StateError::Incompatible(reason)) => {
+                faults.push(reason);
+                return Err(StateError::Incompatible(faults.join("; ")));
+            }
         }
     }
     if faults.is_empty() {
@@ -108,6 +132,10 @@ fn unreadable(path: &Path, error: impl Display) -> StateError {
 
 fn classify(path: &Path, error: Error) -> StateError {
     match error {
+        // No checksum covers the version. A release that is so much later has another recording format too.
+        Error::OtherSidecarVersion(version) if (version ^ Sidecar::VERSION).is_power_of_two() => {
+            unreadable(path, error)
+        }
         Error::OtherVersion(_) | Error::OtherSidecarVersion(_) | Error::OtherGame { .. } => {
             StateError::Incompatible(format!("{}: {error}", path.display()))
         }
@@ -115,7 +143,36 @@ fn classify(path: &Path, error: Error) -> StateError {
     }
 }
 
-fn read_segment<G: Game>(segment: &Segment) -> Result<SavedWorld<G>, StateError> {
+fn refuse_losses<G: Game>(path: &Path, upgrade: &Upgrade<G>) -> Result<(), StateError> {
+    let losses = upgrade.losses().join("; ");
+    if losses.is_empty() {
+        return Ok(());
+    }
+    let remedy = "Start the build that saved the world, or declare each change in the game's types with \
+                  #[stored(was = ..)], #[stored(convert = ..)] or #[stored(removed = ..)]";
+    Err(StateError::Incompatible(describe(
+        path,
+        format!("this build would lose saved values: {losses}. {remedy}"),
+    )))
+}
+
+/// Reads a segment whose log this build reproduces, to its end or to one of the ticks in `discard_after`.
+fn read_reproduced<G: Game>(segment: &Segment, discard_after: &[u64]) -> Result<SavedWorld<G>, StateError> {
+    let (path, mut saved) = (&segment.recording, read_segment(segment, Tick::NEVER)?);
+    if let Some((last, _)) = saved.divergence.take_if(|(last, _)| discard_after.contains(&last.0)) {
+        saved = read_segment(segment, last)?;
+        saved.warnings.push(describe(path, format!("what follows tick {last} is discarded")));
+    }
+    let Some((last, cause)) = &saved.divergence else { return Ok(saved) };
+    let reason = format!(
+        "this build does not reproduce the log after tick {last}: {cause}. Start the build that wrote the log and \
+         stop it, which leaves a checkpoint and no log. Or give --discard-after {last}, and lose the later ticks"
+    );
+    Err(StateError::Incompatible(describe(path, reason)))
+}
+
+/// Reads a segment, and runs its log no further than the tick `last`.
+fn read_segment<G: Game>(segment: &Segment, last: Tick) -> Result<SavedWorld<G>, StateError> {
     let path = &segment.recording;
     let incompatible = |reason: String| StateError::Incompatible(describe(path, reason));
     let mut reader = Reader::open(path).map_err(|error| classify(path, error))?;
@@ -145,30 +202,44 @@ fn read_segment<G: Game>(segment: &Segment) -> Result<SavedWorld<G>, StateError>
         Some(Err(error)) => return Err(unreadable(path, error)),
         _ => return Err(unreadable(path, "it does not begin with its checkpoint")),
     };
-    let mut saved =
-        SavedWorld { genesis, owners: Vec::new(), warnings: Vec::new(), segment: segment.number, world };
+    refuse_losses(path, &upgrade)?;
+    if !upgrade.is_needed() && sidecar.hash.is_some_and(|hash| hash != world.hash()) {
+        let cause = "a hand-written `Data` packs differently. Start the build that saved the world";
+        return Err(incompatible(format!("this build reads another world from the checkpoint: {cause}")));
+    }
+    let mut saved = SavedWorld {
+        genesis,
+        owners: Vec::new(),
+        warnings: Vec::new(),
+        segment: segment.number,
+        world,
+        divergence: None,
+    };
     if upgrade.is_needed() {
         saved.warnings.push(describe(path, "the game's types have changed, and what is new has its default"));
-        saved.warnings.extend(upgrade.losses().map(printable));
     }
-    saved.run_log(path, reader, &sidecar, &upgrade).map(|()| saved)
+    saved.run_log(path, reader, &sidecar, &upgrade, last)?;
+    refuse_losses(path, &upgrade).map(|()| saved)
 }
 
 impl<G: Game> SavedWorld<G> {
-    /// Runs every tick up to the end, or to the first that is damaged.
+    /// Runs every tick up to the end, or to `last`, or to the first that is damaged or misses its hash.
     fn run_log(
         &mut self,
         path: &Path,
         reader: Reader,
         sidecar: &Sidecar,
         upgrade: &Upgrade<G>,
+        last: Tick,
     ) -> Result<(), StateError> {
         let world = &mut self.world;
         let mut owners: BTreeMap<_, _> = sidecar.owners.iter().map(|it| (it.avatar, it.client_id)).collect();
-        let mut diverged = sidecar.hash.filter(|&hash| hash != world.hash()).map(|_| world.tick());
         for entry in reader {
             let tick = match entry {
-                Ok(Entry::Tick(entry)) => upgrade.commands(entry.command_bytes()).map(|it| (entry, it)),
+                Ok(Entry::Tick(entry)) if entry.tick > last => break,
+                Ok(Entry::Tick(entry)) => guard(entry.tick, || upgrade.commands(entry.command_bytes()))
+                    .map_err(|panic| StateError::Incompatible(describe(path, panic)))?
+                    .map(|it| (entry, it)),
                 Ok(Entry::Checkpoint(_)) => continue,
                 Err(Error::Io(error)) => return Err(unreadable(path, error)),
                 Err(damage) => {
@@ -189,15 +260,14 @@ impl<G: Game> SavedWorld<G> {
                 };
                 owners.extend(client_id.map(|client_id| (command.entity, client_id)));
             }
-            let fits = guard(entry.tick, || world.step(commands).is_ok())
-                .map_err(|panic| StateError::Incompatible(describe(path, panic)))?;
-            diverged = diverged.or((!fits || world.hash() != entry.hash).then_some(entry.tick));
-        }
-        // To refuse would keep out the very build that mends a crash.
-        if let Some(tick) = diverged.filter(|_| !upgrade.is_needed()) {
-            let cause = "the game's rules have changed, or it is not deterministic";
-            self.warnings
-                .push(describe(path, format!("from tick {tick} on, the world is not as it was: {cause}")));
+            let cause = match guard(entry.tick, || world.step(commands).is_ok()) {
+                Ok(true) if world.hash() == entry.hash => continue,
+                Ok(_) if upgrade.is_needed() => "the game's types have changed".to_owned(),
+                Ok(_) => "the game's rules have changed, or it is not deterministic".to_owned(),
+                Err(panic) => panic,
+            };
+            self.divergence = Some((entry.tick.back(1), cause));
+            return Ok(());
         }
         owners.retain(|&avatar, _| world.shards().any(|shard| shard.store().find_owned(avatar).is_some()));
         self.owners = owners.into_iter().map(|(avatar, client_id)| Owner { client_id, avatar }).collect();

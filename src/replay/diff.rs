@@ -84,13 +84,18 @@ pub(super) fn diff<G: Game>(a: &Path, b: &Path) -> Result<Verdict, Failure> {
 }
 
 fn differing_settings(geneses: [&Genesis; 2]) -> Vec<(&'static str, [String; 2])> {
-    let [ours, theirs] = geneses.map(|Genesis { setup, seed, tick, max_rewind_ms }| {
+    let [ours, theirs] = geneses.map(|Genesis { setup, seed, key, tick, max_rewind_ms }| {
         [
             ("workload", show(&setup.workload)),
             ("players", setup.players.to_string()),
             ("tick_hz", setup.tick_hz.to_string()),
             ("max_rewind_ms", max_rewind_ms.to_string()),
             ("seed", seed.to_string()),
+            // A diff gets pasted into bug reports, so it does not show a key.
+            (
+                "key",
+                key.map_or("none", |_| if *key == geneses[0].key { "a key" } else { "another key" }).into(),
+            ),
             ("genesis_tick", tick.to_string()),
         ]
     });

@@ -1,6 +1,7 @@
 //! A server with a state directory: killed, stopped, damaged and misused.
 
 use std::net::SocketAddr;
+use std::os::unix::fs::PermissionsExt;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -8,8 +9,8 @@ use tickmesh::{SavedWorld, read_state};
 use tickmesh_arena::Arena;
 use tickmesh_replay::{Entry, Reader, Segment};
 use tickmesh_shard_workers::Cluster;
-use tickmesh_sim::engine::Role;
-use tickmesh_sim::{Random, Tick};
+use tickmesh_sim::engine::{Role, WorldKey};
+use tickmesh_sim::{EntityId, Random, Tick};
 
 use crate::player::Player;
 use crate::support::{Home, Process, count, until};
@@ -226,7 +227,7 @@ fn a_failed_checkpoint_is_reported_and_the_next_mends_it() {
 }
 
 #[test]
-fn a_restart_keeps_the_recording_of_a_crash_and_replaces_a_whole_one() {
+fn a_restart_keeps_the_recording_of_a_crash_and_a_whole_one() {
     let home = Home::new();
     let (server, _) = home.serve("--record world.tmrec");
     until("the header", || tickmesh_replay::read_header(home.path("world.tmrec")).ok());
@@ -237,6 +238,10 @@ fn a_restart_keeps_the_recording_of_a_crash_and_replaces_a_whole_one() {
         assert_eq!(ran.stderr.contains("world.crashed-"), is_after_crash, "{}", ran.stderr);
     }
     assert_eq!(fs::read(home.path("world.crashed-1.tmrec")).unwrap(), crashed);
+    let whole = fs::read(home.path("world.tmrec")).unwrap();
+    let ran = home.serve("--record world.tmrec").0.stop();
+    assert!(ran.stderr.contains("world.earlier-2.tmrec"), "{}", ran.stderr);
+    assert_eq!(fs::read(home.path("world.earlier-2.tmrec")).unwrap(), whole);
 }
 
 #[test]
@@ -275,4 +280,138 @@ fn history_that_was_written_ahead_is_that_of_the_checkpoints_tick() {
         }
     }
     assert_eq!(most_parts, 12);
+}
+
+/// Runs a world until one player is saved in it, and stops it.
+fn stopped_world(flags: &str) -> Home {
+    let home = Home::new();
+    let (server, address) = home.serve(&format!("{WORLD} {flags}"));
+    let _player = Player::join(&home, address, "--client-id 7");
+    await_owners(&home, 1);
+    server.stop().json(0);
+    home
+}
+
+#[test]
+fn a_new_world_is_announced_with_its_absolute_path_and_a_resumed_one_is_not() {
+    let home = Home::new();
+    let [first, second] = [(); 2].map(|()| home.serve(WORLD).0.stop().stderr);
+    let path = home.path("state").canonicalize().unwrap();
+    assert!(first.contains(&format!("starting a new world in {}", path.display())), "{first}");
+    assert!(!second.contains("new world"), "{second}");
+}
+
+#[test]
+fn a_second_server_is_refused_though_the_lock_file_was_deleted() {
+    let home = Home::new();
+    let (_server, _) = home.serve(WORLD);
+    fs::remove_file(home.path("state/lock")).unwrap();
+    home.run(&format!("serve --listen 127.0.0.1:0 --duration 1 {WORLD}"))
+        .refuses(1, &["another server is using it"]);
+}
+
+#[test]
+fn a_server_of_the_release_which_locks_only_the_file_is_kept_out_and_keeps_others_out() {
+    let home = Home::new();
+    let lock = || fs::File::open(home.path("state/lock")).ok();
+    let (server, _) = home.serve(&format!("{WORLD} --checkpoint-every 0.1"));
+    assert!(lock().unwrap().try_lock().is_err());
+    fs::remove_file(home.path("state/lock")).unwrap();
+    until("the lock to be taken again", || lock()?.try_lock().err());
+    server.stop().json(0);
+    let held = lock().unwrap();
+    held.lock().unwrap();
+    home.run(&format!("serve --listen 127.0.0.1:0 --duration 1 {WORLD}"))
+        .refuses(1, &["another server is using it"]);
+}
+
+#[test]
+fn a_state_directory_that_is_deleted_under_a_server_is_made_again_when_it_stops() {
+    let home = Home::new();
+    let (mut server, address) = home.serve(&format!("{WORLD} --checkpoint-every 100"));
+    let _player = Player::join(&home, address, "--client-id 7");
+    await_owners(&home, 1);
+    fs::remove_dir_all(home.path("state")).unwrap();
+    server.await_line("has been deleted");
+    let summary = server.stop().json(0);
+    let saved = saved(&home);
+    assert_eq!(format!("{:016x}", saved.hash()), summary["world_hash"]);
+    assert_eq!(saved.owners.len(), 1);
+}
+
+#[test]
+fn sidecars_without_their_recordings_are_refused_by_name() {
+    let home = stopped_world("");
+    let (whole, all) = (saved(&home), segments(&home));
+    fs::remove_file(&all[0].recording).unwrap();
+    let fallback = saved(&home);
+    assert_eq!(fallback.hash(), whole.hash());
+    assert!(fallback.warnings[0].contains("No such file"), "{:?}", fallback.warnings);
+
+    fs::remove_file(&all[1].recording).unwrap();
+    let missing = all[0].recording.file_name().unwrap().to_str().unwrap();
+    home.run(&format!("serve --listen 127.0.0.1:0 --duration 1 {WORLD}"))
+        .refuses(1, &["no world can be restored", missing]);
+    assert!(all.iter().all(|segment| segment.sidecar.exists()));
+}
+
+#[test]
+fn a_flipped_bit_in_the_newest_version_falls_back_to_the_segment_before_and_all_files_are_private() {
+    let home = stopped_world("--record world.tmrec");
+    let (whole, newest) = (saved(&home), segments(&home).remove(0));
+    let flip = |path, at: usize, bit: usize| {
+        let mut bytes = fs::read(path).unwrap();
+        bytes[at + bit / 8] ^= 1 << (bit % 8);
+        fs::write(path, bytes).unwrap();
+    };
+    let digit = fs::read_to_string(&newest.sidecar).unwrap().find("\"version\":").unwrap() + 10;
+    for (file, at, bits) in [(&newest.recording, 8, 32), (&newest.sidecar, digit, 8)] {
+        for bit in 0..bits {
+            flip(file, at, bit);
+            let fallback = saved(&home);
+            assert_eq!((fallback.hash(), fallback.warnings.len()), (whole.hash(), 1), "{file:?}, bit {bit}");
+            flip(file, at, bit);
+        }
+    }
+    flip(&newest.recording, 8, 0);
+    let ran = home.serve(WORLD).0.stop();
+    assert_eq!(ran.json(0)["resumed_tick"], whole.tick().0);
+    assert!(ran.stderr.contains("going on from the segment before it"), "{}", ran.stderr);
+
+    let copies = Segment::list(&home.path(&format!("state/before-{:08}", newest.number + 1))).unwrap();
+    assert_eq!(copies.len(), 2);
+    let files = segments(&home).into_iter().chain(copies).flat_map(|it| [it.recording, it.sidecar]);
+    for file in files.chain([home.path("world.tmrec")]) {
+        assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600, "{file:?}");
+    }
+}
+
+#[test]
+fn the_longest_rewind_may_grow_and_shrink_at_a_resume() {
+    let home = stopped_world("--max-rewind-ms 100");
+    for rewind in [400, 0] {
+        let before = saved(&home);
+        home.serve(&format!("{WORLD} --resume --max-rewind-ms {rewind}")).0.stop().json(0);
+        let after = saved(&home);
+        assert_eq!((after.genesis.max_rewind_ms, &after.owners), (rewind, &before.owners));
+        let first = segments(&home).pop().unwrap().recording;
+        assert_eq!(home.run(&format!("replay verify {} --json", first.display())).json(0)["verified"], true);
+    }
+}
+
+#[test]
+fn a_new_world_has_a_key_that_its_seed_and_ids_do_not_give_and_keeps_it() {
+    let world = |flags: &str| {
+        let (home, flags) = (Home::new(), format!("--workload town --players 20 --state-dir state {flags}"));
+        home.serve(&flags).0.stop().json(0);
+        let key = saved(&home).genesis.key.unwrap();
+        home.serve(&flags).0.stop().json(0);
+        let saved = saved(&home);
+        assert_eq!(saved.genesis.key, Some(key));
+        (key, saved.genesis.seed, saved.entities().map(|record| record.id).collect::<Vec<_>>())
+    };
+    let (key, seed, ids) = world("");
+    assert_ne!(key, WorldKey::from_seed(seed));
+    assert!(!ids.is_empty() && (0..1_000).all(|count| !ids.contains(&EntityId(0).child(count))));
+    assert_eq!(world("--seed 5"), world("--seed 5"));
 }

@@ -32,7 +32,8 @@ pub struct Listen {
 impl Listen {
     pub fn start(options: &Options) -> Result<(Self, Client<Arena>), String> {
         let setup = Setup { workload: options.workload.clone(), players: options.bots + 1, tick_hz: 60 };
-        let genesis = Genesis { setup, seed: options.seed, tick: Tick(0), max_rewind_ms: MAX_REWIND_MS };
+        let genesis =
+            Genesis { setup, seed: options.seed, key: None, tick: Tick(0), max_rewind_ms: MAX_REWIND_MS };
         let rules = genesis.rules::<Arena>()?;
         // The borders that are drawn are those of the start.
         let settings = Settings { rebalance: false, ..Settings::new(&genesis, &rules) };
