@@ -106,7 +106,7 @@ impl<G: Game> Ledger<G> {
         let recorder = Recorder::create::<G>(path, genesis, cli::VERSION)
             .map_err(|error| Failure::new(format!("cannot record to {}: {error}", path.display())))?;
         if let Some(earlier) = recorder.set_aside() {
-            output::log(&format!("the last recording was cut off, and is kept as {}", earlier.display()));
+            output::log(&format!("the last recording is kept as {}", earlier.display()));
         }
         self.recorder = Some(if is_real_time { recorder } else { recorder.patient() });
         Ok(())
@@ -193,6 +193,9 @@ impl<G: Game> Ledger<G> {
             letters[first..].sort_by_key(|&(_, source, _)| source);
         }
         letters.into_iter().for_each(|letter| self.post(letter));
+        if let Some(notice) = self.recorder.as_ref().and_then(Recorder::poll_notice) {
+            output::log(&format!("warning: {notice}"));
+        }
         if let Some(problem) =
             self.recorder.as_ref().filter(|_| !self.recording_failed).and_then(Recorder::failure)
         {

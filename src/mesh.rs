@@ -67,6 +67,7 @@ pub(crate) struct Applicant<'a, G> {
     pub state_dir: &'a Path,
     /// Whether the world must exist already.
     pub resume: bool,
+    pub discard_after: &'a [u64],
     pub clock: SystemClock,
     pub interrupt: &'a Interrupt,
 }
@@ -75,13 +76,15 @@ impl MeshNode {
     /// Joins, and sets `settings` to start from the mesh's seed and tick.
     pub fn join<G: Game>(
         options: &MeshOptions,
-        Applicant { rules, access, listen, state_dir, resume, clock, interrupt }: Applicant<G>,
+        Applicant { rules, access, listen, state_dir, resume, discard_after, clock, interrupt }: Applicant<G>,
         settings: &mut Settings,
     ) -> Result<(Self, Membership<G>), Failure> {
         let (application, mut registry) = (options.application(listen, access)?, options.registry()?);
         let (began, mut said) = (clock.now(), String::new());
+        let vault = SharedDirectory::<G>::new(state_dir, discard_after);
         let (steward, membership) = loop {
             let outcome = deed::check(state_dir, &mut *registry, resume).and_then(|()| {
+                vault.check(&mut *registry)?;
                 let times = (clock.now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
                 Steward::join(&mut *registry, times, &application, (rules, access), settings)
             });
@@ -102,7 +105,6 @@ impl MeshNode {
             std::thread::sleep(2 * STEWARD_PERIOD);
         };
         let (id, gauges, charter) = (steward.id(), Arc::clone(steward.gauges()), steward.charter().clone());
-        let vault = SharedDirectory::new(state_dir);
         let (directory, is_founded, origin_ms) = (vault.of(id), charter.is_founded, charter.origin_ms);
         let chronicle = Chronicle::new(id, &charter, rules.geometry);
         let desk = Desk { charter, has_successor: true, problem: None, wants_drain: false, wants_end: false };

@@ -9,7 +9,7 @@ use std::time::Duration;
 use clap::{ArgAction, ValueEnum, value_parser};
 use tickmesh_aoi::Ring;
 use tickmesh_shard_workers::{Bounds, Detail, MAX_WORKERS, RateLimits, Settings};
-use tickmesh_sim::engine::{Genesis, Rules};
+use tickmesh_sim::engine::{Genesis, Rules, WorldKey};
 use tickmesh_sim::{Fixed, Game, Geometry, Setup, Tick};
 use tickmesh_wire::MAX_MESSAGE_BYTES;
 
@@ -147,6 +147,7 @@ impl WorldOptions {
         let genesis = Genesis {
             setup: Setup { workload, players, tick_hz: self.tick_hz },
             seed: self.seed.unwrap_or(default_seed),
+            key: rooms.is_none().then(|| WorldKey::from_seed(self.seed.unwrap_or(default_seed))),
             tick: Tick(0),
             max_rewind_ms: self.max_rewind_ms,
         };

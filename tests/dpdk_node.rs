@@ -65,7 +65,7 @@ struct Rig {
 impl Rig {
     fn new(workload: &str, journal: Option<u64>, ports: Vec<DpdkPort>, devices: Vec<Device>) -> Self {
         let setup = Setup { workload: workload.into(), players: BOTS as u32, tick_hz: TICK_HZ };
-        let genesis = Genesis { setup, seed: 1, tick: Tick(0), max_rewind_ms: 250 };
+        let genesis = Genesis { setup, seed: 1, key: None, tick: Tick(0), max_rewind_ms: 250 };
         let rules = genesis.rules::<Arena>().unwrap();
         let settings = Settings { journal, ..Settings::new(&genesis, &rules) };
         let access = Access { key: key(), protocol_id: 1, addresses: vec![address()], entropy: [2; 64] };

@@ -25,7 +25,7 @@ const TERMS: Terms = Terms {
 /// One player's audited snapshots of a few ticks, each acknowledged at once, and the last tick's shard.
 fn snapshots() -> (Rules<Arena>, Vec<Vec<u8>>, Shard<Arena>) {
     let setup = Setup { workload: "field".to_owned(), players: PLAYERS as u32, tick_hz: 60 };
-    let genesis = Genesis { setup, seed: 1, tick: Tick(0), max_rewind_ms: 0 };
+    let genesis = Genesis { setup, seed: 1, key: None, tick: Tick(0), max_rewind_ms: 0 };
     let rules = genesis.rules::<Arena>().unwrap();
     let (mut shard, mut view) = (Shard::new(&rules, &genesis, true, 16), View::new(true));
     let mut replicator = Replicator::new(&rules, &ViewSettings::new(&rules.geometry), 16);

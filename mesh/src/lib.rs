@@ -22,4 +22,4 @@ pub use steward::{Application, Founding, Gauges, JoinError, Steward, Vault};
 pub use tickmesh_shard_workers::abroad::NodeId;
 
 /// The version of the charter, and of all that nodes send each other.
-pub const MESH_VERSION: u32 = 1;
+pub const MESH_VERSION: u32 = 2;

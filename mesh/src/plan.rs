@@ -140,6 +140,6 @@ mod tests {
     fn a_charter_with_a_range_of_nobody_is_refused() {
         assert!(Charter::read(&charter(1, &[(1, 0)]).write()).is_ok());
         assert!(Charter::read(&charter(1, &[(2, 0)]).write()).unwrap_err().contains("impossible"));
-        assert!(Charter::read(br#"{"version":2}"#).unwrap_err().contains("mesh version is 2"));
+        assert!(Charter::read(br#"{"version":9}"#).unwrap_err().contains("mesh version is 9"));
     }
 }

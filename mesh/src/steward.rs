@@ -198,6 +198,7 @@ impl<G: Game> Steward<G> {
         let age = unix.saturating_sub(Duration::from_millis(charter.origin_ms));
         let first_tick = Tick((age.as_nanos() * u128::from(rules.setup.tick_hz) / 1_000_000_000) as u64);
         (settings.genesis.seed, settings.genesis.tick) = (charter.world.seed, first_tick);
+        settings.genesis.key = charter.world.random_key;
         let (gauges, (bulletins, inbox)) = (Arc::<Gauges>::default(), channel());
         let embassy = Embassy::new((id, address), (now, age), rules, access, Arc::clone(&gauges), inbox);
         let membership = Membership {
@@ -445,7 +446,6 @@ fn admit(
     if running.len() == MAX_NODES {
         return Err(refused(format!("it has {MAX_NODES} nodes, which is the limit")));
     }
-    let seed = std::mem::replace(&mut charter.world, world).seed;
-    charter.world.seed = seed;
+    charter.adopt_settings(world);
     Ok(charter)
 }

@@ -11,7 +11,7 @@ use clap::{ArgAction, value_parser};
 use tickmesh_pmd::{Port, socket};
 use tickmesh_shard_workers::{Access, Clock, Node, Settings, SystemClock, Totals, Worker};
 use tickmesh_sim::Game;
-use tickmesh_sim::engine::{Rules, Ticket};
+use tickmesh_sim::engine::{Rules, Ticket, WorldKey};
 
 use crate::admin::{AdminOptions, Subject};
 use crate::config::InForce;
@@ -97,6 +97,9 @@ impl ServeArgs {
         self.world.rooms.seating.room_players.get_or_insert(Ticket::MAX_SEATS as u8);
         let (rules, settings) = self.world.resolve::<G>(u64::from_le_bytes(keys::entropy()?), max_clients)?;
         let (mut settings, io) = (Settings { takeover: self.takeover, ..settings }, self.device.io()?);
+        if self.world.seed.is_none() && settings.rooms.is_none() {
+            settings.genesis.key = Some(WorldKey::from_bytes(keys::entropy()?));
+        }
         self.state.apply(&self.world, &mut settings)?;
         let shared = self.mesh.check(self.state.state_dir.as_deref(), &self.device)?.map(PathBuf::from);
         let default_ip = if io == Io::Socket { Ipv4Addr::LOCALHOST } else { Ipv4Addr::new(198, 18, 0, 1) };
@@ -153,9 +156,17 @@ impl ServeArgs {
         let (admin, clock) = (self.admin.bind()?, SystemClock::start());
         let (mut mesh, mut membership) = (None, None);
         if let Some(state_dir) = &plan.shared {
-            let resume = self.state.resume;
-            let applicant =
-                Applicant { rules, access: &access, listen: address, state_dir, resume, clock, interrupt };
+            let (resume, discard_after) = (self.state.resume, &self.state.discard_after);
+            let applicant = Applicant {
+                rules,
+                access: &access,
+                listen: address,
+                state_dir,
+                resume,
+                discard_after,
+                clock,
+                interrupt,
+            };
             let (node, joined) = MeshNode::join(&self.mesh, applicant, &mut settings)?;
             recovery = self.state.for_node(&node.directory).open::<G>(&self.world, &mut settings)?;
             carrier.find_neighbours(self.mesh.gateway);

@@ -117,6 +117,9 @@ impl<G: Game> Matches<G> {
         self.hash = Some(self.hash.unwrap_or(0).wrapping_sub(before).wrapping_add(hash));
         self.hashes.extend(self.filing.is_simulated.then(|| (room, tick, hash, world.population())));
         let Some(recorder) = recorder else { return };
+        if let Some(notice) = recorder.poll_notice() {
+            output::log(&format!("warning: {notice}"));
+        }
         recorder.record_tick(tick, hash, [self.commands.bytes()].into_iter());
         if tick.0.is_multiple_of(self.filing.checkpoint_ticks) {
             recorder.record_checkpoint(tick, World::<G>::checkpoint_in(&world.save()).into_iter());
@@ -199,7 +202,7 @@ impl<G: Game> Matches<G> {
 fn create<G: Game>(path: &Path, genesis: &Genesis) -> Result<Recorder, Failure> {
     let recorder = Recorder::create::<G>(path, genesis, cli::VERSION).map_err(|it| unwritable(path, it))?;
     if let Some(earlier) = recorder.set_aside() {
-        output::log(&format!("the last recording was cut off, and is kept as {}", earlier.display()));
+        output::log(&format!("the last recording is kept as {}", earlier.display()));
     }
     Ok(recorder)
 }

@@ -1,5 +1,7 @@
 //! From a client that goes wrong to the field's name.
 
+use std::os::unix::fs::PermissionsExt;
+
 use serde_json::json;
 use tickmesh_arena::Entity;
 
@@ -37,6 +39,7 @@ fn both_sides_of_a_desync_are_saved_and_their_diff_names_the_entity_and_the_fiel
     );
 
     let file = command.split(' ').nth(2).unwrap();
+    assert_eq!(home.path(file).metadata().unwrap().permissions().mode() & 0o777, 0o600);
     assert_eq!(home.run(&format!("replay diff {file} {file} --json")).json(0)["same"], true);
     home.write("later.json", home.read(file).replace("\"version\": 1", "\"version\": 2"));
     home.run(&format!("replay diff {file} later.json")).refuses(1, &["later.json", "version 2"]);

@@ -15,8 +15,11 @@ mod loopback;
 mod mesh;
 mod namespace;
 mod player;
+mod recording_files;
 mod recovery;
 mod rooms;
+#[cfg(all(feature = "dpdk", feature = "etcd"))]
+mod stored_mesh;
 mod support;
 mod upgrade;
 mod usage;

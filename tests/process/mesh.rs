@@ -14,9 +14,9 @@ use crate::support::{Home, Process, assert_verified, count, until};
 
 const WORLD: &str = "--workload battle --players 40 --state-dir state";
 
-struct Etcd {
+pub struct Etcd {
     child: Child,
-    url: String,
+    pub url: String,
     arguments: String,
 }
 
@@ -34,7 +34,7 @@ fn run(home: &Home, line: &str) {
 }
 
 impl Etcd {
-    fn start(home: &Home, scheme: &str, flags: &str) -> Self {
+    pub fn start(home: &Home, scheme: &str, flags: &str) -> Self {
         let listeners = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
         let [clients, peers] = listeners.map(|listener| listener.local_addr().unwrap());
         let (url, peers) = (format!("{scheme}://{clients}"), format!("http://{peers}"));
