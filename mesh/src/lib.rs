@@ -23,8 +23,5 @@ pub use status::{LinkStatus, Status};
 pub use steward::{Application, Founding, Gauges, JoinError, Steward};
 pub use tickmesh_shard_workers::abroad::NodeId;
 
-/// The version of all that nodes send each other. Nodes that run together have the same.
-const LINK_VERSION: u32 = 2;
-
-/// The version of the charter.
-pub const MESH_VERSION: u32 = 1;
+/// The version of the charter, and of all that nodes send each other.
+pub const MESH_VERSION: u32 = 2;

@@ -18,9 +18,12 @@ mod mesh;
 mod namespace;
 mod output;
 mod player;
+mod recording_files;
 mod recovery;
 mod reload;
 mod rooms;
+#[cfg(all(feature = "dpdk", feature = "etcd"))]
+mod stored_mesh;
 mod support;
 mod upgrade;
 mod usage;
