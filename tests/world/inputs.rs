@@ -55,12 +55,36 @@ fn a_lost_key_release_leaves_no_key_stuck() {
 }
 
 #[test]
+fn a_held_key_stops_250_ms_after_the_link_is_cut_and_works_again_when_it_is_back() {
+    let (mut world, player) = one_player(30, Config::default());
+    world.player(player).hold(RUN);
+    world.run_for(ms(500));
+    let (avatar, repeated) = (world.id(player), world.totals().counters.inputs_repeated);
+    world.impair(player, Direction::Up, Some(link(30, 1.0)));
+    let mut last_given = world.place(avatar);
+    world.until(ms(500), "the inputs run out", |world| {
+        let has_run_out = world.totals().counters.inputs_repeated > repeated;
+        last_given = if has_run_out { last_given } else { world.place(avatar) };
+        has_run_out
+    });
+    world.run_for(ms(5_000));
+    let stopped = world.place(avatar);
+    assert_eq!(stopped.x - last_given.x, Fixed::int(6) / 60 * 15);
+    world.impair(player, Direction::Up, None);
+    world.until(ms(200), "it walks on", |world| world.place(avatar) != stopped);
+}
+
+#[test]
 fn a_client_that_freezes_or_runs_at_10_fps_gains_no_speed_and_its_latency_recovers() {
     let (mut world, player) = one_player(30, Config::default());
     let (avatar, usual) = (world.id(player), input_delay(&mut world, player));
-    let (start, ticks, now) = (world.place(avatar), world.ticks(), world.now());
+    let now = world.now();
     world.player(player).freeze(now + ms(2_000));
-    world.run_for(ms(5_000));
+    world.run_for(ms(1_900));
+    let stopped = world.place(avatar);
+    world.until(ms(300), "it walks on", |world| world.place(avatar) != stopped);
+    let (start, ticks) = (world.place(avatar), world.ticks());
+    world.run_for(ms(3_000));
     world.player(player).frame = ms(100);
     world.run_for(ms(5_000));
     let repeated = world.totals().counters.inputs_repeated;

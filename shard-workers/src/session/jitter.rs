@@ -9,6 +9,8 @@ use crate::Counters;
 
 /// At 60 Hz: a queue that never falls under the upper in a whole second is cut to the lower.
 const STANDING: std::ops::Range<u32> = 2..4;
+/// How long the last input repeats while no other comes. After that the player holds no key.
+const REPEAT_MS: u32 = 250;
 
 /// An input that is waiting.
 #[derive(Clone, Debug, Default)]
@@ -34,26 +36,33 @@ pub struct JitterBuffer<I> {
     least_left: u32,
     margin: u32,
     ticks_left: u16,
+    /// Ticks for which `last` may still repeat.
+    repeats_left: u16,
     tick_hz: u16,
     entries: [Entry<I>; INPUT_WINDOW],
 }
 
 impl<I: Data + Default> JitterBuffer<I> {
     pub fn new(tick_hz: u16) -> Self {
-        // It is applied until the first input comes, and must be what the command log makes of it.
-        let mut idle = I::default();
-        idle.conform();
         Self {
             passed: 0,
             applied: InputNumber(0),
             waiting: 0,
-            last: (idle, Rewind::NONE),
+            last: Self::idle(),
             least_left: u32::MAX,
             margin: 0,
             ticks_left: tick_hz,
+            repeats_left: 0,
             tick_hz,
             entries: Default::default(),
         }
+    }
+
+    /// The input of a player who has given none lately. It is conformed, as the command log would make it.
+    fn idle() -> (I, Rewind) {
+        let mut input = I::default();
+        input.conform();
+        (input, Rewind::NONE)
     }
 
     /// Takes over from another node. The way here has lengthened the queue, which the client gets time to mend.
@@ -117,7 +126,7 @@ impl<I: Data + Default> JitterBuffer<I> {
         }
     }
 
-    /// The input for the tick after `tick`: the oldest waiting, or else the last again.
+    /// The input for the tick after `tick`: the oldest waiting, or else the last again, or in the end the default.
     ///
     /// Its rewind is the delay that the client claims, up to `credible`, plus its wait here, up to `most` in all.
     #[inline]
@@ -132,6 +141,10 @@ impl<I: Data + Default> JitterBuffer<I> {
         if self.waiting == 0 {
             counters.inputs_repeated += u64::from(self.applied.0 > 0);
             (self.least_left, self.margin) = (0, 0);
+            match self.repeats_left.checked_sub(1) {
+                Some(left) => self.repeats_left = left,
+                None => self.last = Self::idle(),
+            }
             return &self.last;
         }
         let missing = self.waiting.trailing_zeros();
@@ -148,6 +161,7 @@ impl<I: Data + Default> JitterBuffer<I> {
         counters.rewinds_clamped +=
             u64::from(most > Rewind::NONE && rewind.0 < entry.delay.saturating_add(waited));
         self.last = (entry.input.clone(), rewind);
+        self.repeats_left = (u32::from(self.tick_hz) * REPEAT_MS / 1_000) as u16;
         &self.last
     }
 
@@ -214,6 +228,16 @@ mod tests {
         rig.send([3, 6]);
         assert_eq!(rig.run().0, 6);
         assert_eq!((rig.counters.inputs_repeated, rig.counters.input_lost), (2, 2));
+    }
+
+    #[test]
+    fn the_last_input_repeats_for_250_ms_and_then_the_default_applies() {
+        let mut rig = Rig::default();
+        for number in [1, 2] {
+            rig.send([number]);
+            let applied: Vec<_> = (0..100).map(|_| rig.run().0).collect();
+            assert_eq!(applied, [[number; 1 + 15].as_slice(), &[0; 84]].concat());
+        }
     }
 
     #[test]
