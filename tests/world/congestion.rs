@@ -65,20 +65,60 @@ fn a_link_that_falls_to_5_kb_a_second_keeps_its_ping_recovers_and_costs_the_othe
     world.assert_faithful();
 }
 
-#[test]
-fn heavy_loss_means_the_bad_mode_until_it_has_been_over_for_a_while() {
-    let mut world = world(1, |_| {});
+/// One player among bots that keep its snapshots large.
+fn player_in_a_crowd() -> (Simulation<Arena>, usize) {
+    let mut world = simulation::<Arena>(&genesis("swerve", 100, 1), 1, |settings| settings.max_clients = 101);
     world.network().set_conditions(link(50, 0.0));
-    let player = world.join(1, "");
-    let hz = |world: &mut crate::rig::World| world.player(player).client.stats().pace.current_update_hz;
-    world.impair(player, Direction::Down, Some(link(50, 0.3)));
-    world.until(ms(6_000), "the bad mode", |world| hz(world) == 10);
-    for _ in 0..100 {
-        world.run_for(ms(100));
-        assert_eq!(hz(&mut world), 10);
-    }
+    world.start_bots(100, RATES);
+    let player = world.join_as(1, "", Config::default());
+    world.run_for(ms(3_000));
+    (world, player)
+}
+
+#[test]
+fn a_fifth_lost_at_random_is_not_congestion_and_the_other_snapshots_arrive() {
+    let (mut world, player) = player_in_a_crowd();
+    world.impair(player, Direction::Down, Some(link(50, 0.2)));
+    let before = world.player(player).client.stats().snapshots;
+    world.run_for(ms(20_000));
+    let arrived = world.player(player).client.stats().snapshots - before;
+    assert_eq!(world.totals().counters.congestions, 0);
+    assert!(arrived >= 20 * 30 * 75 / 100, "{arrived}");
+}
+
+#[test]
+fn a_policer_that_drops_without_delay_is_congestion_until_it_is_gone() {
+    const BYTES_PER_S: i64 = 4_000;
+    let (mut world, player) = player_in_a_crowd();
+    let avatar = world.id(player);
+    let (mut tokens, mut counted) = (0, world.link(avatar).unwrap());
+    // A token bucket that may go into debt by one datagram. Gives the share lost, and the bytes a second delivered.
+    let mut police = |world: &mut Simulation<Arena>, seconds: u64| {
+        let before = counted;
+        for _ in 0..60 * seconds {
+            let passes = tokens >= 0;
+            world.impair(player, Direction::Down, Some(link(50, if passes { 0.0 } else { 1.0 })));
+            world.run_ticks(1);
+            let earlier = std::mem::replace(&mut counted, world.link(avatar).unwrap());
+            let bytes =
+                counted.bytes_sent - earlier.bytes_sent + 28 * (counted.packets_sent - earlier.packets_sent);
+            tokens = (tokens + BYTES_PER_S / 60).min(1_500) - if passes { bytes as i64 } else { 0 };
+        }
+        let lost = (counted.packets_lost - before.packets_lost) as f64;
+        (
+            lost / (counted.packets_sent - before.packets_sent) as f64,
+            (counted.bytes_acked - before.bytes_acked) / seconds,
+        )
+    };
+    let (lost, _) = police(&mut world, 1);
+    assert!(lost > 0.25, "the policer would not bind: {lost}");
+    police(&mut world, 5);
+    let (lost, delivered) = police(&mut world, 20);
+    assert!(lost < 0.15 && delivered > 2_500, "{lost} lost, {delivered} bytes a second");
+    let hz = |world: &mut Simulation<Arena>| world.player(player).client.stats().pace.current_update_hz;
+    assert_eq!(hz(&mut world), 10);
     world.impair(player, Direction::Down, None);
-    assert!(world.until(ms(10_000), "the good mode", |world| hz(world) == 30) > ms(2_000));
+    world.until(ms(20_000), "the good mode", |world| hz(world) == 30);
 }
 
 #[test]
