@@ -32,8 +32,8 @@ impl Terms {
     /// No prediction, and an input delay that adapts.
     pub const LOCKSTEP: Self = Self { window: 0, input_delay: None, hash_every: 10 };
 
-    /// Eight ticks of prediction, and two of input delay.
-    pub const ROLLBACK: Self = Self { window: 8, input_delay: Some(2), hash_every: 10 };
+    /// Eight ticks of prediction, and an input delay of two, or more where the round trip needs it.
+    pub const ROLLBACK: Self = Self { window: 8, input_delay: None, hash_every: 10 };
 
     /// Checks the limits.
     ///

@@ -140,6 +140,12 @@ impl<G: Game> World<G> {
         Some((id, self.entity(id)?))
     }
 
+    /// Whether an effect from or to the avatar in `seat` is in flight.
+    pub fn has_pending_effects(&self, seat: usize) -> bool {
+        let avatar = self.avatars[seat];
+        self.shard.pending_effects().any(|envelope| envelope.source == avatar || envelope.target == avatar)
+    }
+
     /// The messages and events of the last step.
     pub fn speech(&self) -> &[Speech<G>] {
         &self.speech

@@ -16,7 +16,7 @@ use tickmesh_rooms::{
     Arrival, HORIZON, Note, Receipt, Roll, Seats, Ticket, TurnLog, Upload, Welcome, World, write_turns,
 };
 use tickmesh_sim::engine::Genesis;
-use tickmesh_sim::{Game, Join, Tick};
+use tickmesh_sim::{EntityId, Game, Join, Tick};
 use tickmesh_wire::FarewellReason;
 
 use self::jury::Jury;
@@ -60,6 +60,9 @@ pub(crate) struct Room<G: Game> {
     credit: u32,
     /// What is already known of the next turn.
     coming: Roll,
+    /// The seats whose players have gone and whose avatars have yet to leave, and by seat the turns since.
+    leaving: Seats,
+    turns_leaving: [u8; Ticket::MAX_SEATS],
     seats: Box<[Seat]>,
     /// By seat, and then the spectators.
     members: Vec<Option<Member>>,
@@ -92,6 +95,8 @@ impl<G: Game> Room<G> {
             closed: Tick(0),
             credit: MAX_CREDIT,
             coming: Roll::default(),
+            leaving: Seats::NONE,
+            turns_leaving: [0; Ticket::MAX_SEATS],
             seats: (0..seats).map(|_| Seat::default()).collect(),
             members: (0..seats).map(|_| None).collect(),
             log: TurnLog::new(seats, (CATCH_UP_S * desk.tick_hz() + HORIZON) as usize),
@@ -187,8 +192,8 @@ impl<G: Game> Room<G> {
                     desk.counters.input_conflict +=
                         u64::from(tick >= from && is_remembered && stored != input);
                 }
-                // A newcomer's inputs count from the first that is in time.
-                None if tick <= self.closed => {}
+                // A newcomer's inputs count from the first that is in time, once the seat's last avatar has left.
+                None if tick <= self.closed || self.leaving.has(place) => {}
                 _ => (*stored, seat.from, seat.held) = (input.clone(), seat.from.or(Some(tick)), tick),
             }
         }
@@ -203,17 +208,19 @@ impl<G: Game> Room<G> {
     #[inline]
     fn close_turns(&mut self, desk: &mut Desk<G>) {
         let needed = if self.closed == Tick(0) { self.quorum } else { 1 };
-        while self.credit > 0
+        // An empty room needs no credit, so that a server which is stopping saves every avatar in its last tick.
+        while (self.credit > 0 || self.is_empty())
             && self.awaited() == Seats::NONE
-            && (self.engaged().count() >= needed || self.coming.leaves != Seats::NONE)
+            && (self.engaged().count() >= needed || self.leaving != Seats::NONE)
         {
-            self.credit -= 1;
+            self.credit = self.credit.saturating_sub(1);
             self.close_turn(desk);
         }
     }
 
     fn close_turn(&mut self, desk: &mut Desk<G>) {
         let (tick, mut roll) = (self.closed + 1, std::mem::take(&mut self.coming));
+        roll.leaves = self.take_leaves(desk);
         for place in 0..self.seats() {
             let seat = &mut self.seats[place];
             if seat.from.is_none_or(|from| from > tick) {
@@ -252,12 +259,13 @@ impl<G: Game> Room<G> {
         self.age += 1;
         // An eighth more than real time, so that a room can make up for a wait.
         self.credit = (self.credit + 1 + u32::from(self.age.is_multiple_of(8))).min(MAX_CREDIT);
+        self.end_if_undecided(desk);
         self.drop_stallers(desk);
         self.close_turns(desk);
         self.run_referee(desk);
         self.tend_newcomers(desk);
         self.tend_inquiry(desk);
-        let is_open = self.members.iter().any(Option::is_some) || self.coming.leaves != Seats::NONE;
+        let is_open = !self.is_empty() || self.leaving != Seats::NONE;
         if !is_open {
             desk.counters.rooms_closed += 1;
             desk.journalled -= usize::from(self.is_journalled);
@@ -266,7 +274,7 @@ impl<G: Game> Room<G> {
         is_open
     }
 
-    /// The first turn that lacks a dropped player's input is the one in which it leaves, so all agree on the tick.
+    /// A turn names a dropped player's avatar as leaving, so all agree on the tick.
     fn drop_stallers(&mut self, desk: &mut Desk<G>) {
         for place in self.awaited().iter() {
             self.seats[place].stalled += 1;
@@ -283,7 +291,9 @@ impl<G: Game> Room<G> {
         let Some(Referee { world, arrivals }) = self.referee.as_deref_mut() else { return };
         while world.tick() < self.closed {
             world.step(&self.log.turn(world.tick() + 1), arrivals, None);
-            desk.outbox.extend(world.drain_outbox());
+            // Entity ids repeat from room to room, and a source is part of what tells saved items apart.
+            let room = EntityId(self.seed);
+            desk.outbox.extend(world.drain_outbox().map(|(source, item)| (room.child(source.0), item)));
             self.jury.hear_referee(world, desk);
         }
     }

@@ -64,13 +64,13 @@ impl ModeOptions {
 pub(crate) struct RoomOptions {
     #[command(flatten)]
     pub seating: ModeOptions,
-    /// Ticks from an input to the tick that it is for, up to 60, or auto [default: auto in lockstep, 2 in rollback]
+    /// Ticks from an input to the tick that it is for, up to 60, or auto, which follows the round trip [default: auto]
     #[arg(long, value_name = "TICKS", value_parser = parse_input_delay)]
     input_delay: Option<InputDelay>,
     /// In rollback, how many ticks a client may run on predicted inputs
     #[arg(long, value_name = "TICKS", default_value_t = Terms::ROLLBACK.window, value_parser = value_parser!(u8).range(1..=Terms::MAX_TICKS as i64))]
     prediction_window: u8,
-    /// Whether the server simulates each room too, to judge hashes, serve late joiners and run the game's `persist`
+    /// Whether the server simulates each room too, to judge hashes and serve late joiners. It always does for a game with an outbox
     #[arg(long, value_name = "BOOL", default_value_t = false, action = ArgAction::Set)]
     referee: bool,
     /// How long a player may hold a room up before being dropped

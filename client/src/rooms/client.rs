@@ -14,6 +14,8 @@ use crate::{Ended, Status};
 
 /// A disconnect is not acknowledged, so it is sent this many times.
 const DISCONNECTS: u8 = 3;
+/// A server's disconnect may overtake the farewell that gives its reason, so the client waits this long for that.
+const FAREWELL_WAIT: Duration = Duration::from_millis(100);
 
 /// One player's or spectator's connection to a room.
 ///
@@ -25,6 +27,8 @@ pub struct RoomClient<G: Game> {
     simulates: bool,
     said_hello: bool,
     disconnects_left: u8,
+    /// When the server's disconnect came.
+    disconnected_at: Option<Duration>,
     ended: Option<Ended>,
     connector: Option<Box<Connector>>,
     known_rules: Option<Rules<G>>,
@@ -40,6 +44,7 @@ impl<G: Game> RoomClient<G> {
             simulates: true,
             said_hello: false,
             disconnects_left: 0,
+            disconnected_at: None,
             ended: None,
             connector: Some(Box::new(Connector::new(token, seed, now))),
             known_rules: None,
@@ -83,7 +88,7 @@ impl<G: Game> RoomClient<G> {
             (Ok(Incoming::Farewell { reason, text }), _) => {
                 self.ended = Some(Ended::Farewell { reason, text: text.to_owned() });
             }
-            (Ok(Incoming::Disconnect), _) => self.ended = Some(Ended::Disconnected),
+            (Ok(Incoming::Disconnect), _) => self.disconnected_at = self.disconnected_at.or(Some(now)),
             (Ok(_), _) => {}
             (Err(_), _) => self.stats.rejected += 1,
         }
@@ -114,6 +119,9 @@ impl<G: Game> RoomClient<G> {
         let length = if self.ended.is_some() {
             self.disconnects_left = self.disconnects_left.checked_sub(1)?;
             link.write_disconnect(now, out)
+        } else if let Some(at) = self.disconnected_at {
+            self.ended = (now >= at + FAREWELL_WAIT).then_some(Ended::Disconnected);
+            return None;
         } else if link.timed_out(now) {
             self.ended = Some(Ended::TimedOut);
             return None;

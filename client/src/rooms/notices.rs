@@ -36,6 +36,7 @@ pub enum RoomNotice<G: Game> {
     /// The tick is confirmed, with this world hash.
     Confirmed(Tick, u64),
     /// The server finds that the worlds of these client ids are wrong. They mend it by connecting again.
+    /// If neither a referee nor a majority has the right world, the server ends the match.
     Desync(Tick, List<u64, 16>),
 }
 

@@ -3,6 +3,7 @@
 //! A *beat* gives one tick's input. The tick shown is the input delay behind it, and may be at most the prediction
 //! window past the last turn. Lockstep is a window of zero.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use tickmesh_rooms::Terms;
@@ -19,6 +20,9 @@ const LEAD_DIVISOR: i32 = 16 * 40;
 /// The beats over which an adaptive delay looks for the worst lag, and those between two steps down.
 const LAG_BEATS: u64 = 120;
 const SHRINK_BEATS: u64 = 6;
+/// Under rollback, the least adaptive delay, and the ticks of jitter and loss that it may cover beyond the round trip.
+const LEAST_ROLLBACK_DELAY: u8 = 2;
+const ROLLBACK_MARGIN: u64 = 6;
 /// A spectator that is more ticks behind than the upper skips ahead to the lower.
 const WATCH_LAG: std::ops::Range<u64> = 4..30;
 
@@ -31,6 +35,8 @@ pub(super) struct Pace {
     pub stalls: u64,
     pub period: Duration,
     terms: Terms,
+    /// What `delay` may become.
+    delays: RangeInclusive<u8>,
     next_beat: Duration,
     is_stalled: bool,
     /// The most ticks that a beat has been past the last turn, in this round of beats and in the one before.
@@ -39,9 +45,15 @@ pub(super) struct Pace {
 
 impl Pace {
     pub fn new(terms: Terms, tick_hz: u16) -> Self {
+        let delays = match terms.input_delay {
+            Some(delay) => delay..=delay,
+            None if terms.window == 0 => 1..=Terms::MAX_TICKS,
+            None => LEAST_ROLLBACK_DELAY..=LEAST_ROLLBACK_DELAY,
+        };
         Self {
             given: Tick(0),
-            delay: terms.input_delay.unwrap_or(1),
+            delay: *delays.start(),
+            delays,
             lead: 0,
             stalls: 0,
             period: Duration::from_secs(1) / tick_hz.into(),
@@ -52,13 +64,21 @@ impl Pace {
         }
     }
 
+    /// Lets an adaptive delay under rollback grow to what `round_trip` needs, and no further. Otherwise a moment's
+    /// outage of another player would leave this one with slow controls for seconds.
+    pub fn follow_round_trip(&mut self, round_trip: Duration) {
+        if self.terms.input_delay.is_none() && self.terms.window > 0 {
+            let ticks = round_trip.div_duration_f32(self.period) as u64 + ROLLBACK_MARGIN;
+            let most = ticks.saturating_sub(self.terms.window.into()).min(Terms::MAX_TICKS.into()) as u8;
+            self.delays = LEAST_ROLLBACK_DELAY..=most.max(LEAST_ROLLBACK_DELAY);
+        }
+    }
+
     /// Starts the beat anew, with inputs given up to `tick` and turns `known`.
     pub fn restart(&mut self, now: Duration, tick: Tick, known: Tick) {
         (self.given, self.next_beat) = (tick, now + self.period);
-        if self.terms.input_delay.is_none() {
-            let needed = tick.since(known).saturating_sub(self.terms.window.into());
-            self.delay = needed.clamp(1, Terms::MAX_TICKS.into()) as u8;
-        }
+        let needed = tick.since(known).saturating_sub(self.terms.window.into());
+        self.delay = needed.clamp((*self.delays.start()).into(), (*self.delays.end()).into()) as u8;
     }
 
     /// The tick that a player is shown.
@@ -72,10 +92,9 @@ impl Pace {
             return false;
         }
         let (lag, window) = ((self.given + 1).since(known), u64::from(self.terms.window));
-        let adapts = self.terms.input_delay.is_none();
         if lag > u64::from(self.delay) + window {
             // With one more tick of delay the picture holds still, but the input goes out, and nobody else waits.
-            if !adapts || self.delay == Terms::MAX_TICKS {
+            if self.delay >= *self.delays.end() {
                 return self.stall(now);
             }
             self.delay += 1;
@@ -87,7 +106,7 @@ impl Pace {
         }
         self.worst_lags[0] = self.worst_lags[0].max(lag);
         let is_slack = u64::from(self.delay) + window > self.worst_lags[0].max(self.worst_lags[1]);
-        if adapts && is_slack && self.delay > 0 && self.given.0.is_multiple_of(SHRINK_BEATS) {
+        if is_slack && self.delay > *self.delays.start() && self.given.0.is_multiple_of(SHRINK_BEATS) {
             self.delay -= 1;
         }
         true

@@ -9,7 +9,7 @@ use tickmesh_rooms::{
 use tickmesh_sim::engine::Rules;
 use tickmesh_sim::schema::{Malformed, from_bytes};
 use tickmesh_sim::{Data, Game, Tick};
-use tickmesh_wire::{Delivery, Link, Sequence};
+use tickmesh_wire::{Delivery, Link, LinkStats, Sequence};
 
 use super::notices::Notices;
 use super::pace::Pace;
@@ -160,12 +160,14 @@ impl<G: Game> Play<G> {
             self.pace.watch(now, known);
             return self.run_to(self.pace.given, link, stats);
         }
+        let LinkStats { ping, jitter, .. } = link.stats();
+        self.pace.follow_round_trip(ping + 4 * jitter);
         if self.receipt.held == Tick(0) && self.offered.is_none_or(|tick| tick <= known) {
             self.run_to(known, link, stats);
             if self.is_behind {
                 return;
             }
-            self.offer(now, known, link.stats().ping);
+            self.offer(now, known, ping);
         }
         if known == Tick(0) {
             // The first turn is everyone's signal to start.

@@ -1,6 +1,7 @@
 //! Bringing a newcomer into a room that has started: a saved world, then the turns since.
 //!
 //! The world is the referee's. Without one, a turn asks a player for theirs, and the server passes it on unread.
+//! The world of a player who has been named in a desync is never passed on.
 
 use tickmesh_rooms::{Note, Saved};
 use tickmesh_sim::{Game, Tick};
@@ -32,26 +33,26 @@ impl<G: Game> Room<G> {
             self.next_request = 0;
         } else if let Some(referee) = &self.referee {
             self.start(self.closed, referee.world.save(), |_, _| true, desk);
-        } else {
+        } else if self.jury.ends_by.is_none() {
             self.ask_for_world(desk);
         }
     }
 
     fn ask_for_world(&mut self, desk: &mut Desk<G>) {
         let can_give = |it: &Member| it.simulates && it.progress != Progress::Waiting;
-        let able = (0..self.seats()).filter(|&seat| self.members[seat].as_ref().is_some_and(can_give));
+        let able = (0..self.seats()).filter(|&seat| {
+            !self.jury.suspects.has(seat) && self.members[seat].as_ref().is_some_and(can_give)
+        });
         if able.clone().next().is_none() {
             return self.refuse_the_waiting("no player is left who has the room's world", desk);
         }
         if self.age < self.next_request {
             return;
         }
-        // Each takes a turn at being asked, and one who has been named in a desync only if there is no other.
+        // Each takes a turn at being asked.
         let (round, seats) = ((self.age / (ASK_AGAIN_S * desk.tick_hz())) as usize, self.seats());
         let playing = able.filter(|&seat| self.seats[seat].from.is_some());
-        if let Some(donor) =
-            playing.min_by_key(|&seat| (self.jury.suspects.has(seat), (seat + round) % seats))
-        {
+        if let Some(donor) = playing.min_by_key(|&seat| (seat + round) % seats) {
             self.coming.saves.set(donor, true);
             self.next_request = self.age + ASK_AGAIN_S * desk.tick_hz();
         }
@@ -76,11 +77,8 @@ impl<G: Game> Room<G> {
         self.jury.hear(Some(place), tick, || state.clone());
         // One who came after that tick has missed the arrivals since.
         let is_served = |member: &Member| member.progress == Progress::Waiting && member.acked <= tick;
-        let suspects = self.jury.suspects;
-        let is_best = !suspects.has(place) || self.engaged().iter().all(|seat| suspects.has(seat));
-        if self.referee.is_none() && is_best && self.members.iter().flatten().any(is_served) {
-            // Its world is the room's from now on.
-            self.jury.acquit(place);
+        let is_trusted = !self.jury.suspects.has(place) && self.jury.ends_by.is_none();
+        if self.referee.is_none() && is_trusted && self.members.iter().flatten().any(is_served) {
             self.next_request = 0;
             self.start(tick, state, |_, member| is_served(member), desk);
         }

@@ -1,5 +1,6 @@
 //! What a worker's rooms share: their settings, and all that they have to say.
 
+use std::any::TypeId;
 use std::sync::Arc;
 
 use tickmesh_rooms::{Arrival, Note, Roll, Terms, to_bytes};
@@ -15,7 +16,7 @@ use crate::Counters;
 pub struct RoomSettings {
     /// How clients play.
     pub terms: Terms,
-    /// Whether the server simulates each room too.
+    /// Whether the server simulates each room too. For a game with an outbox it always does.
     pub referee: bool,
     /// How long one player may hold a room up.
     pub stall_limit_ms: u32,
@@ -90,7 +91,8 @@ pub(crate) struct Desk<G: Game> {
 impl<G: Game> Desk<G> {
     pub fn new(settings: RoomSettings, rules: &Rules<G>, genesis: &Genesis) -> Self {
         Self {
-            settings,
+            // Only the server's own run of a room can be trusted with what is saved.
+            settings: RoomSettings { referee: settings.referee || Self::has_outbox(), ..settings },
             counters: Counters::default(),
             letters: Vec::new(),
             expelled: Vec::new(),
@@ -101,6 +103,11 @@ impl<G: Game> Desk<G> {
             genesis: Genesis { tick: Tick(0), max_rewind_ms: 0, ..genesis.clone() },
             journalled: 0,
         }
+    }
+
+    /// Whether the game saves anything.
+    pub(super) fn has_outbox() -> bool {
+        TypeId::of::<G::Outbox>() != TypeId::of::<()>()
     }
 
     /// The events of one tick that take no allocation. Every report holds this many, so it is kept small.

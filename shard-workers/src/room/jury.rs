@@ -6,11 +6,14 @@
 use tickmesh_rooms::{Note, Seats, Upload, World};
 use tickmesh_sim::engine::Genesis;
 use tickmesh_sim::{Game, Tick};
+use tickmesh_wire::FarewellReason;
 
 use super::{CATCH_UP_S, Desk, Desync, Room, RoomEvent, Testimony};
 
 /// The hashed ticks that are kept open, for players who report late.
 const BALLOTS: usize = 128;
+/// How long a match whose right world is unknown goes on, for its two worlds to be collected.
+const ENDING_S: u64 = 3;
 
 #[derive(Clone, Copy, Default)]
 struct Ballot {
@@ -37,6 +40,8 @@ struct Inquiry {
 pub(super) struct Jury {
     /// Seats that have been named. Their hashes no longer count.
     pub suspects: Seats,
+    /// The room's age by which the match ends, once nobody can tell which world is right.
+    pub ends_by: Option<u64>,
     /// By seat, the tick of its last hash.
     hashed: Box<[Tick]>,
     ballots: Box<[Ballot]>,
@@ -49,6 +54,7 @@ impl Jury {
     pub fn new(seats: usize) -> Self {
         Self {
             suspects: Seats::NONE,
+            ends_by: None,
             hashed: vec![Tick(0); seats].into(),
             ballots: vec![Ballot::default(); BALLOTS].into(),
             votes: vec![0; BALLOTS * seats].into(),
@@ -63,11 +69,6 @@ impl Jury {
     /// Strikes out all that `seat` has said, for its next holder.
     pub fn forget(&mut self, seat: usize) {
         self.hashed[seat] = Tick(0);
-        self.acquit(seat);
-    }
-
-    /// Lets the hashes of `seat` count again, from its next.
-    pub fn acquit(&mut self, seat: usize) {
         self.suspects.set(seat, false);
         self.ballots.iter_mut().for_each(|ballot| ballot.cast.set(seat, false));
     }
@@ -155,6 +156,9 @@ impl<G: Game> Room<G> {
         self.jury.suspects.0 |= named.0;
         let client_ids = named.iter().filter_map(|seat| self.seats[seat].holder).collect();
         let desync = Desync { tick, client_ids, is_decided };
+        if !is_decided {
+            self.jury.ends_by.get_or_insert(self.age + ENDING_S * desk.tick_hz());
+        }
         desk.counters.desyncs += 1;
         desk.post(self.members.iter_mut().flatten(), &Note::Desync(tick, desync.client_ids.clone()));
         desk.events.push(RoomEvent::Desync(self.id, Box::new(desync)));
@@ -174,11 +178,22 @@ impl<G: Game> Room<G> {
         self.jury.inquiry = Some(Box::new(Inquiry { tick, parties: seats.map(party), deadline }));
     }
 
+    /// Sends everyone away from a match whose right world is unknown, once the evidence is in.
+    pub(super) fn end_if_undecided(&mut self, desk: &mut Desk<G>) {
+        const WHY: &str = "the match is over: its players' worlds differ, with no referee or majority to say which is right";
+        if self.jury.ends_by.is_some_and(|age| self.jury.inquiry.is_none() || self.age > age) {
+            for place in 0..self.members.len() {
+                self.expel(place, FarewellReason::Desynced, WHY, desk);
+            }
+        }
+    }
+
     pub(super) fn tend_inquiry(&mut self, desk: &mut Desk<G>) {
+        let is_empty = self.is_empty();
         let is_over = |inquiry: &mut Box<Inquiry>| {
             inquiry.parties.iter().all(|party| party.state.is_some())
                 || self.age > inquiry.deadline
-                || self.members.iter().all(Option::is_none)
+                || is_empty
         };
         let Some(inquiry) = self.jury.inquiry.take_if(is_over) else { return };
         let genesis = Genesis { tick: inquiry.tick, ..self.genesis(desk) };

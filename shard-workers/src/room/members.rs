@@ -1,12 +1,17 @@
 //! Who is in a room: coming, returning and going.
 
+use std::ops::Range;
 use std::time::Duration;
 
-use tickmesh_rooms::{Entry, Ticket};
+use tickmesh_rooms::{Entry, Seats, Ticket};
 use tickmesh_sim::{Game, Join, Tick};
 use tickmesh_wire::{ClientIndex, FarewellReason};
 
 use super::{Desk, Room, Seat};
+
+/// In a game with an outbox, the turns for which an avatar stays without its player: the lower, so that what its
+/// last inputs began can pass through other entities, and up to the upper while it has an effect in flight.
+const SETTLING_TURNS: Range<u8> = 8..32;
 
 /// How far a member has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,6 +51,10 @@ impl<G: Game> Room<G> {
     /// By seat, and then the spectators.
     pub fn members(&mut self) -> &mut [Option<Member>] {
         &mut self.members
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.members.iter().all(Option::is_none)
     }
 
     /// Lets a client in, and returns its place among the members.
@@ -123,10 +132,29 @@ impl<G: Game> Room<G> {
     fn vacate(&mut self, place: usize) {
         let Some(seat) = self.seats.get_mut(place) else { return };
         if seat.has_avatar {
-            self.coming.leaves.set(place, true);
+            self.leaving.set(place, true);
+            self.turns_leaving[place] = 0;
         }
         *seat = Seat { holder: seat.holder, ..Seat::default() };
         self.coming.saves.set(place, false);
         self.jury.forget(place);
+    }
+
+    /// The seats whose avatars leave in the next turn. `leave` may save an avatar, so its effects settle first.
+    #[inline]
+    pub(super) fn take_leaves(&mut self, desk: &mut Desk<G>) -> Seats {
+        if self.leaving == Seats::NONE || !Desk::<G>::has_outbox() {
+            return std::mem::take(&mut self.leaving);
+        }
+        self.run_referee(desk);
+        let mut leaves = Seats::NONE;
+        for seat in self.leaving.iter() {
+            let is_busy = self.referee.as_ref().is_some_and(|it| it.world.has_pending_effects(seat));
+            let wait = if is_busy { SETTLING_TURNS.end } else { SETTLING_TURNS.start };
+            leaves.set(seat, self.turns_leaving[seat] >= wait);
+            self.turns_leaving[seat] += 1;
+        }
+        self.leaving.0 &= !leaves.0;
+        leaves
     }
 }

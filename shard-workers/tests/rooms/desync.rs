@@ -36,7 +36,6 @@ fn play(seats: u8, referee: bool) -> Rig<Duel> {
             |it: &RoomNotice<Duel>| matches!(it, RoomNotice::Desync(_, ids) if *ids == desync.client_ids);
         assert!(peer.notices.iter().any(is_told));
     }
-    rig.assert_in_step(0, 150);
     rig
 }
 
@@ -44,19 +43,40 @@ fn play(seats: u8, referee: bool) -> Rig<Duel> {
 fn the_referee_or_a_majority_names_the_player() {
     for (seats, referee) in [(2, true), (3, false), (4, true)] {
         let rig = play(seats, referee);
+        rig.assert_in_step(0, 150);
         assert_eq!((&rig.desyncs[0].client_ids[..], rig.desyncs[0].is_decided), (&[101][..], true));
         assert_eq!(rig.evidence[0][1].client_id.is_none(), referee);
     }
 }
 
 #[test]
-fn two_players_without_a_referee_are_both_named_and_connecting_again_mends_it() {
-    let mut rig = play(2, false);
+fn a_named_player_who_connects_again_gets_the_world_of_the_referee_or_the_majority() {
+    for (seats, referee) in [(2, true), (3, false)] {
+        let mut rig = play(seats, referee);
+        let again = rig.connect(101, Ticket { entry: Entry::Join, ..Ticket::player(1, seats) });
+        rig.run_ms(3_000);
+        let compared = rig.counters().hashes_compared;
+        rig.run_ms(2_000);
+        rig.assert_in_step(again, 100);
+        assert!(rig.desyncs.len() == 1 && rig.counters().hashes_compared > compared + 60);
+    }
+}
+
+#[test]
+fn two_players_who_differ_without_a_referee_are_told_why_the_match_ends() {
+    let rig = play(2, false);
     assert_eq!((rig.desyncs[0].client_ids.len(), rig.desyncs[0].is_decided), (2, false));
-    let again = rig.connect(101, Ticket { entry: Entry::Join, ..Ticket::player(1, 2) });
-    rig.run_ms(3_000);
-    let compared = rig.counters().hashes_compared;
-    rig.run_ms(2_000);
-    rig.assert_in_step(again, 100);
-    assert!(rig.desyncs.len() == 1 && rig.counters().hashes_compared > compared + 60);
+    rig.peers.iter().for_each(|peer| peer.assert_ended("the match is over: its players' worlds differ"));
+    assert_eq!(rig.counters().rooms_closed, 1);
+}
+
+#[test]
+fn a_world_that_is_known_to_be_wrong_is_given_to_no_newcomer() {
+    let mut rig = play(3, false);
+    [0, 2].into_iter().for_each(|peer| rig.peers[peer].client.disconnect());
+    rig.run_ms(1_000);
+    let late = rig.connect(103, Ticket { entry: Entry::Join, ..Ticket::player(1, 3) });
+    rig.run_ms(4_000);
+    rig.peers[late].assert_ended("no player is left who has the room's world");
+    assert_eq!((rig.counters().catch_ups, rig.counters().refused), (0, 1));
 }

@@ -5,3 +5,4 @@ mod desync;
 mod models;
 mod players;
 mod rig;
+mod saves;

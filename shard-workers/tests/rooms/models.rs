@@ -10,7 +10,7 @@ use tickmesh_rooms::Terms;
 use tickmesh_shard_workers::RoomSettings;
 use tickmesh_sim::Game;
 
-use crate::rig::{Rig, latency, rough, strict};
+use crate::rig::{Rig, latency, ms, rough, strict};
 
 /// Returns the rollbacks of all peers.
 fn play_rough<G: Game>(workload: &str, terms: Terms, seed: u64) -> u64 {
@@ -77,6 +77,35 @@ fn an_adaptive_delay_follows_the_round_trip_up_and_down() {
         assert!((59..=61).contains(&(peer.shown() - before)) && stats.stalls == stalls, "{stats:?}");
         assert_eq!(peer.shown(), peer.confirmed(), "lockstep predicts nothing");
     }
+}
+
+#[test]
+fn rollback_runs_at_full_speed_by_default_and_adds_only_the_delay_that_each_round_trip_needs() {
+    let mut rig = Rig::<Duel>::new("default", RoomSettings::new(Terms::ROLLBACK), latency(5), 1);
+    rig.fill(1, 2);
+    for (one_way_ms, delays) in
+        [([125, 125], [7..=10, 7..=10]), ([5, 125], [2..=2, 7..=10]), ([30, 30], [2..=2, 2..=2])]
+    {
+        (0..2).for_each(|peer| rig.set_link(peer, Some(latency(one_way_ms[peer]))));
+        rig.run_ms(7_000);
+        let before = rig.turns(1);
+        rig.run_ms(5_000);
+        assert!((297..=303).contains(&(rig.turns(1) - before)), "{one_way_ms:?}: {}", rig.turns(1) - before);
+        for (peer, delay) in rig.peers.iter().zip(delays) {
+            assert!(delay.contains(&peer.client.stats().input_delay), "{:?}", peer.client.stats());
+        }
+    }
+}
+
+#[test]
+fn another_players_outage_adds_no_input_delay_under_rollback() {
+    let mut rig = Rig::<Duel>::new("default", RoomSettings::new(Terms::ROLLBACK), latency(20), 1);
+    rig.fill(1, 2);
+    rig.run_ms(1_000);
+    rig.peers[1].frozen_until = rig.clock.0 + ms(700);
+    rig.run_ms(1_000);
+    let stats = rig.peers[0].client.stats();
+    assert!(stats.stalls > 0 && stats.input_delay == 2, "{stats:?}");
 }
 
 #[test]

@@ -13,7 +13,7 @@ use tickmesh_shard_workers::{
     Access, Activity, Clock, Counters, Node, RoomDesync, RoomEvent, RoomSettings, Settings, Testimony, Totals,
 };
 use tickmesh_sim::engine::{Genesis, Rules};
-use tickmesh_sim::{Game, Random, Setup, Sight, Tick};
+use tickmesh_sim::{EntityId, Game, Random, Setup, Sight, Tick};
 use tickmesh_wire::{PrivateKey, TokenParams};
 
 pub const SERVER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(198, 18, 0, 1)), 40_000);
@@ -138,6 +138,7 @@ pub struct Rig<G: Game> {
     pub rooms: BTreeMap<u64, Straight<G>>,
     pub desyncs: Vec<RoomDesync>,
     pub evidence: Vec<[Testimony; 2]>,
+    pub outbox: Vec<(EntityId, G::Outbox)>,
     pub totals: Vec<Totals>,
     /// By the workers, so far.
     pub allocations: u64,
@@ -169,6 +170,7 @@ impl<G: Game> Rig<G> {
             rooms: BTreeMap::new(),
             desyncs: Vec::new(),
             evidence: Vec::new(),
+            outbox: Vec::new(),
             totals: Vec::new(),
             allocations: 0,
             rules,
@@ -232,6 +234,11 @@ impl<G: Game> Rig<G> {
         }
     }
 
+    /// Asks the server to stop, as a signal does.
+    pub fn stop(&self) {
+        self.node.stopper.stop();
+    }
+
     pub fn run_ms(&mut self, milliseconds: u64) {
         for _ in 0..milliseconds {
             let mut poll = || {
@@ -253,6 +260,7 @@ impl<G: Game> Rig<G> {
     fn take_reports(&mut self) {
         while let Some(reports) = self.node.monitor.poll() {
             self.totals = reports.iter().map(|report| report.totals).collect();
+            reports.iter_mut().for_each(|report| self.outbox.append(&mut report.outbox));
             for event in reports.iter_mut().flat_map(|report| report.rooms.drain(..)) {
                 match event {
                     RoomEvent::Opened(room, genesis) => {
