@@ -66,7 +66,7 @@ pub(crate) struct WorldOptions {
     #[arg(long, value_name = "N", value_parser = parse_id)]
     pub seed: Option<u64>,
     /// How far back lag compensation may judge a shot, up to 1000. 0 turns it off
-    #[arg(long, value_name = "MS", default_value_t = 250, value_parser = value_parser!(u16).range(0..=Genesis::MAX_REWIND_MS as i64))]
+    #[arg(long, value_name = "MS", default_value_t = Settings::DEFAULT_MAX_REWIND_MS, value_parser = value_parser!(u16).range(0..=Genesis::MAX_REWIND_MS as i64))]
     max_rewind_ms: u16,
     /// The most interpolation delay that lag compensation credits a client with
     #[arg(long, value_name = "MS", default_value_t = 200, value_parser = value_parser!(u32).range(0..=1_000))]
@@ -119,7 +119,7 @@ pub(crate) struct ReplicationOptions {
     /// The most input packets a second that a client may ask for
     #[arg(long, value_name = "HZ", default_value_t = 60)]
     max_cmdrate: u32,
-    /// Snapshots a second on a link that shows a queue or heavy loss. 0 turns congestion control off
+    /// Snapshots a second on a link that shows a queue, or loss that a lower rate ends. 0 turns congestion control off
     #[arg(long, value_name = "HZ", default_value_t = 10)]
     congested_updaterate: u32,
     /// Whether an overloaded worker sheds far detail, then update rate, before the tick rate falls

@@ -78,7 +78,7 @@ counters! {
         kicks,
         /// Inputs applied as they came.
         inputs_applied,
-        /// Ticks in which an avatar's last input was repeated for want of a new one.
+        /// Ticks in which an avatar's last input was repeated, or the default applied, for want of a new one.
         inputs_repeated,
         /// Inputs whose view time claimed more delay than the client has, or than the server allows.
         rewinds_clamped,

@@ -2,8 +2,22 @@
 
 use std::time::Duration;
 
-/// Levels 1 and 2 slow the outer rings. Levels 3 and 4 also divide the update rate.
-const TOP_LEVEL: u32 = 4;
+use tickmesh_wire::ClientIndex;
+
+/// Each level doubles the outer rings' intervals. At the top one, the update rate falls too.
+const TOP_LEVEL: u32 = 2;
+/// The share of a core over which a worker is overloaded, and the one over which it sheds in larger steps.
+const OVERLOADED: f64 = 0.99;
+const FAR_OVERLOADED: f64 = 1.3;
+/// The share of a core that a worker aims for while it sheds snapshots.
+const TARGET_LOAD: f64 = 0.98;
+/// The least share of its granted update rate that a client gets.
+const LEAST_SHARE: f64 = 1.0 / 3.0;
+/// A worker that sheds snapshots makes up for lateness over this time, with at most this share of a core.
+const REPAY_OVER: Duration = Duration::from_secs(2);
+const MOST_REPAID: f64 = 0.1;
+/// A share of the update rate is rounded to one part in this many.
+const PARTS: u32 = 256;
 /// Windows of slack before a level is given back, at first and at most.
 const PATIENCE: std::ops::RangeInclusive<u32> = 4..=64;
 /// How far the schedule may lag before lost time is written off, while there is still something to shed.
@@ -27,6 +41,8 @@ pub struct Governor {
     period: Duration,
     window_ticks: u32,
     level: u32,
+    /// The share of their granted update rates that clients get, in [`PARTS`].
+    share: u32,
     /// Whether the last window was overloaded with nothing left to shed.
     is_exhausted: bool,
     ticks: u32,
@@ -50,6 +66,7 @@ impl Governor {
             period: Duration::from_secs(1) / tick_hz.into(),
             window_ticks: u32::from(tick_hz) / 4,
             level: 0,
+            share: PARTS,
             is_exhausted: false,
             ticks: 0,
             work: Work::default(),
@@ -82,12 +99,14 @@ impl Governor {
 
     /// How many times the outer rings' intervals are doubled.
     pub fn slowdown(&self) -> u32 {
-        self.level.min(2)
+        self.level
     }
 
-    /// What the update rate is divided by.
-    pub fn rate_divisor(&self) -> u32 {
-        self.level.saturating_sub(1).max(1)
+    /// The update rate of the client at `index`. Rates are whole numbers, so some clients round up and some down.
+    #[inline]
+    pub fn update_hz(&self, granted_hz: u32, index: ClientIndex) -> u32 {
+        // The factor is near `PARTS` over the golden ratio, which spreads any run of indices evenly.
+        (granted_hz * self.share + index.0.wrapping_mul(159) % PARTS) / PARTS
     }
 
     /// How much of `lateness` to write off. Catching up without a limit would only deepen an overload.
@@ -117,18 +136,16 @@ impl Governor {
         }
         let [load, sending] =
             [self.work.busy, self.work.sending].map(|time| time.div_duration_f64(self.period * self.ticks));
-        let has_room = match self.rate_divisor() {
-            1 if self.has_thinned => load < 0.65,
-            1 => load < 0.99,
-            divisor => load + sending / f64::from(divisor - 1) < 0.99,
-        };
+        let has_room = self.share == PARTS && load < if self.has_thinned { 0.65 } else { OVERLOADED };
         let elapsed = self.period * self.ticks + self.slipped;
         self.tick_hz = (f64::from(self.ticks) / elapsed.as_secs_f64()).round() as u16;
         self.windows_since_relief = self.windows_since_relief.saturating_add(1);
         self.calm_windows = if has_room { self.calm_windows + 1 } else { 0 };
-        self.is_exhausted = self.level == TOP_LEVEL && load > 0.99;
-        if self.enabled && load > 0.99 && self.level < TOP_LEVEL {
-            self.level = (self.level + if load > 1.3 { 2 } else { 1 }).min(TOP_LEVEL);
+        self.is_exhausted = self.share == in_parts(LEAST_SHARE) && load > OVERLOADED;
+        if self.level == TOP_LEVEL && (load > OVERLOADED || self.share < PARTS) {
+            self.adjust_share(load, sending, latency);
+        } else if self.enabled && load > OVERLOADED {
+            self.level = (self.level + if load > FAR_OVERLOADED { 2 } else { 1 }).min(TOP_LEVEL);
             if std::mem::replace(&mut self.windows_since_relief, u32::MAX) < 8 {
                 self.patience = (2 * self.patience).min(*PATIENCE.end());
             }
@@ -140,4 +157,18 @@ impl Governor {
         }
         (self.ticks, self.work, self.has_thinned, self.slipped) = (0, Work::default(), false, Duration::ZERO);
     }
+
+    /// Moves the share toward the one at which the work would just fit. `load` and `sending` are shares of a core.
+    fn adjust_share(&mut self, load: f64, sending: f64, latency: Duration) {
+        let repaid = latency.saturating_sub(self.period).div_duration_f64(REPAY_OVER).min(MOST_REPAID);
+        let change = (TARGET_LOAD - repaid - load) / sending.max(0.01);
+        // Half steps average out the noise in one window's load.
+        let gain = if load > FAR_OVERLOADED { 1.0 } else { 0.5 };
+        let share = f64::from(self.share) / f64::from(PARTS) * (1.0 + gain * change);
+        self.share = in_parts(share.clamp(LEAST_SHARE, 1.0));
+    }
+}
+
+fn in_parts(share: f64) -> u32 {
+    (share * f64::from(PARTS)).round() as u32
 }

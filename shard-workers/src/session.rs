@@ -98,7 +98,8 @@ impl<G: Game> Session<G> {
         Self {
             intent: Intent {
                 avatar: EntityId::default(),
-                credible_delay: Rewind::NONE,
+                // Only `max_rewind_ms` limits the inputs that a client brings from another node.
+                credible_delay: Rewind(u16::MAX),
                 has_mail: false,
                 backlogged: false,
                 told_backlogged: false,

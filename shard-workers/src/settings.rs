@@ -1,11 +1,13 @@
 //! What a node is told.
 
+use std::fmt::Display;
 use std::net::SocketAddr;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use tickmesh_aoi::ViewSettings;
-use tickmesh_sim::Game;
 use tickmesh_sim::engine::{Genesis, Rules};
+use tickmesh_sim::{Game, Setup};
 use tickmesh_wire::{MAX_MESSAGE_BYTES, PrivateKey};
 
 use crate::RoomSettings;
@@ -103,6 +105,10 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// The default of [`Genesis::max_rewind_ms`]: a ping of 250 ms, the default `max_interpolation_ms`, and 50 ms
+    /// for an input to wait for its packet and its tick.
+    pub const DEFAULT_MAX_REWIND_MS: u16 = 500;
+
     /// The defaults for a world.
     pub fn new<G: Game>(genesis: &Genesis, rules: &Rules<G>) -> Self {
         let max_rate = rules.game.streaming().max_rate.unwrap_or(u32::MAX);
@@ -149,16 +155,34 @@ impl Settings {
         if congested_update_hz.is_some_and(|hz| hz < 5) {
             return Err("congested_updaterate is at least 5".to_owned());
         }
-        if !(1..=1_000_000).contains(&self.max_clients) {
-            return Err(format!("max_clients is {}, not from 1 to 1000000", self.max_clients));
+        let Genesis { setup, tick, max_rewind_ms, .. } = &self.genesis;
+        check_range("tick_hz", setup.tick_hz, Setup::TICK_HZ)?;
+        check_range("players", setup.players, 0..=Setup::MAX_PLAYERS)?;
+        check_range("the first tick", tick.0, 0..=Genesis::MAX_TICK.0)?;
+        check_range("max_rewind_ms", *max_rewind_ms, 0..=Genesis::MAX_REWIND_MS)?;
+        check_range("max_clients", self.max_clients, 1..=1_000_000)?;
+        check_range("max_message_bytes", self.max_message_bytes, 64..=MAX_MESSAGE_BYTES)?;
+        if let Some(ticks) = self.journal {
+            check_range("journal, in ticks between checkpoints,", ticks, 1..=Genesis::MAX_TICK.0)?;
         }
-        if !(64..=MAX_MESSAGE_BYTES).contains(&self.max_message_bytes) {
-            return Err(format!(
-                "max_message_bytes is {}, not from 64 to {MAX_MESSAGE_BYTES}",
-                self.max_message_bytes
-            ));
+        if let Some(grace) = self.rejoin_grace {
+            check_range("rejoin_grace, in seconds,", grace.as_secs(), 0..=u32::MAX.into())?;
         }
-        self.rooms.map_or(Ok(()), |rooms| rooms.terms.check())?;
+        if let Some(rooms) = self.rooms {
+            check_range("stall_limit_ms", rooms.stall_limit_ms, 100..=600_000)?;
+            rooms.terms.check()?;
+        }
         self.views.check()
     }
+}
+
+fn check_range<T: Display + PartialOrd>(
+    name: &str,
+    value: T,
+    range: RangeInclusive<T>,
+) -> Result<(), String> {
+    if range.contains(&value) {
+        return Ok(());
+    }
+    Err(format!("{name} is {value}, not from {} to {}", range.start(), range.end()))
 }

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use tickmesh_replay::Recorder;
 use tickmesh_rooms::{Arrival, Turn, World};
@@ -17,6 +18,24 @@ use crate::{Failure, cli, output};
 
 /// Clients can cause desyncs at will, so only this many in one run are logged and saved.
 const MAX_DESYNCS: u64 = 100;
+
+/// Tells when running the recorded rooms takes so much of the control thread that the workers would soon wait for it.
+#[derive(Default)]
+struct Load {
+    /// The time spent on turns, beyond four times the time between them.
+    excess: Duration,
+}
+
+impl Load {
+    /// Takes a turn that took `busy`, after a pause of `idle`. Returns whether to record fewer rooms.
+    fn is_too_high(&mut self, idle: Duration, busy: Duration) -> bool {
+        // One long stall is no overload.
+        self.excess = self.excess.saturating_sub(4 * idle) + busy.min(Duration::from_millis(100));
+        let is_too_high = self.excess > Duration::from_millis(500);
+        self.excess = if is_too_high { Duration::ZERO } else { self.excess };
+        is_too_high
+    }
+}
 
 /// Where rooms' files go.
 pub(crate) struct Filing {
@@ -47,6 +66,8 @@ pub(crate) struct Matches<G: Game> {
     filing: Filing,
     followed: BTreeMap<u64, Followed<G>>,
     recording: usize,
+    load: Load,
+    last_turn_ended: Instant,
     commands: BitBuffer,
     desyncs: u64,
     saved_desyncs: u64,
@@ -68,6 +89,8 @@ impl<G: Game> Matches<G> {
             filing,
             followed: BTreeMap::new(),
             recording: 0,
+            load: Load::default(),
+            last_turn_ended: Instant::now(),
             commands: BitBuffer::default(),
             desyncs: 0,
             saved_desyncs: 0,
@@ -84,7 +107,14 @@ impl<G: Game> Matches<G> {
                     .into_iter()
                     .for_each(|it| it.arrivals.push_back(*arrival.clone()));
             }
-            RoomEvent::Turn(room, roll, inputs) => self.step(room, &Turn { roll, inputs: &inputs }),
+            RoomEvent::Turn(room, roll, inputs) => {
+                let began = Instant::now();
+                self.step(room, &Turn { roll, inputs: &inputs });
+                let idle = began - std::mem::replace(&mut self.last_turn_ended, Instant::now());
+                if self.load.is_too_high(idle, self.last_turn_ended - began) && !self.filing.is_simulated {
+                    self.record_fewer();
+                }
+            }
             RoomEvent::Closed(room) => self.close(room),
             RoomEvent::Desync(room, desync) => self.log_desync(room, &desync),
             RoomEvent::Evidence(room, testimonies) => self.save_desync(room, &testimonies),
@@ -123,6 +153,19 @@ impl<G: Game> Matches<G> {
         }
     }
 
+    /// Ends half of the recordings, since no game may wait for one.
+    fn record_fewer(&mut self) {
+        self.filing.record_rooms = self.recording / 2;
+        let rooms: Vec<_> = self.followed.keys().skip(self.filing.record_rooms).copied().collect();
+        for room in rooms {
+            self.close(room);
+            let problem =
+                format!("room {room} is recorded only up to now, for want of CPU: lower --record-rooms");
+            output::log(&format!("error: {problem}"));
+            self.failure.get_or_insert(Failure::new(problem));
+        }
+    }
+
     fn close(&mut self, room: u64) {
         let Some(recorder) = self.followed.remove(&room).and_then(|followed| followed.recorder) else {
             return;
@@ -139,7 +182,7 @@ impl<G: Game> Matches<G> {
         let verdict = if *is_decided {
             "went wrong"
         } else {
-            "disagree, with no referee or majority to say who is right"
+            "disagree, with no referee or majority to say who is right, so the match ends"
         };
         if self.desyncs <= MAX_DESYNCS {
             let last = if self.desyncs == MAX_DESYNCS { "; later ones are only counted" } else { "" };
@@ -199,11 +242,25 @@ impl<G: Game> Matches<G> {
 fn create<G: Game>(path: &Path, genesis: &Genesis) -> Result<Recorder, Failure> {
     let recorder = Recorder::create::<G>(path, genesis, cli::VERSION).map_err(|it| unwritable(path, it))?;
     if let Some(earlier) = recorder.set_aside() {
-        output::log(&format!("the last recording was cut off, and is kept as {}", earlier.display()));
+        output::log(&format!("the earlier recording is kept as {}", earlier.display()));
     }
     Ok(recorder)
 }
 
 fn unwritable(path: &Path, error: impl std::fmt::Display) -> Failure {
     Failure::new(format!("cannot record to {}: {error}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn recordings_give_way_within_a_second_of_filling_the_control_thread_and_not_for_one_stall() {
+        let ms = Duration::from_millis;
+        let mut load = Load::default();
+        assert!(!load.is_too_high(ms(0), ms(5_000)));
+        assert!((0..10_000).all(|_| !load.is_too_high(ms(3), ms(7))));
+        assert!((0..100).any(|_| load.is_too_high(ms(0), ms(10))));
+    }
 }

@@ -14,6 +14,7 @@ mod loopback;
 #[cfg(feature = "dpdk")]
 mod mesh;
 mod namespace;
+mod play;
 mod player;
 mod recovery;
 mod rooms;

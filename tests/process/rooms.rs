@@ -1,6 +1,7 @@
 //! Rooms, through every command that has them.
 
 use std::net::UdpSocket;
+use std::process::Command;
 use std::time::Instant;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -70,6 +71,25 @@ fn bench_relays_rooms() {
     let summary = Home::new().run(&line).json(0);
     assert_verified(&summary, 40);
     assert_eq!(count(&summary["rooms"]), 20);
+}
+
+#[test]
+fn rollback_rooms_run_at_full_speed_at_125_ms() {
+    let summary =
+        Home::new().run("simulate --game duel --mode rollback --players 2 --latency-ms 125 --json").json(0);
+    assert!(summary["snapshots_delivered"].as_f64().unwrap() > 0.99, "{summary}");
+}
+
+#[test]
+fn rooms_of_a_game_with_an_outbox_are_saved_without_the_referee_flag() {
+    let home = Home::new();
+    let line =
+        format!("bench --game market --mode lockstep --players 4 {PATIENT} --warm-up 0.2 --duration 0.5");
+    let mut bench = Command::new(env!("CARGO_BIN_EXE_tickmesh"));
+    bench.args(line.split(' ')).current_dir(home.path("")).env("MARKET_SAVES", home.path("saves"));
+    let ran = bench.output().unwrap();
+    assert!(ran.status.success(), "{ran:?}");
+    assert_eq!(home.read("saves").lines().count(), 4);
 }
 
 #[test]

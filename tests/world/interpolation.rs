@@ -19,7 +19,7 @@ fn config(interpolation_mode: Interpolation, delay_ms: u64) -> Config {
 }
 
 /// Player 0 watches bots, who are on perfect links, in a `field` that it sees all of. A server that
-/// `slows_down`, as it does by default, answers heavy loss with 10 snapshots a second.
+/// `slows_down`, as it does by default, answers congestion with 10 snapshots a second.
 fn field(config: Config, conditions: Conditions, slows_down: bool) -> Simulation<Arena> {
     let mut world = simulation::<Arena>(&genesis("field", 10, 1), 4, |settings| {
         settings.max_clients = 100;

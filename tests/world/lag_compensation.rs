@@ -1,5 +1,6 @@
 //! A shot is judged in the world that its shooter saw.
 
+use tickmesh::Settings;
 use tickmesh::client::{Config, Interpolation, Notice, Rates};
 use tickmesh_arena::{Arena, Event, Fire};
 use tickmesh_sim::engine::Genesis;
@@ -11,6 +12,16 @@ use crate::rig::{RATES, Rig, World, connect_bot, genesis, link, ms, simulation};
 /// The share of shots that hit a target which runs across the line of fire, around (`x`, `y`), from 25 m west.
 fn hit_rate(
     max_rewind_ms: u16,
+    place: (i32, i32),
+    config: Config,
+    max_interpolation_ms: u32,
+) -> (f64, World) {
+    hit_rate_at(80, max_rewind_ms, place, config, max_interpolation_ms)
+}
+
+fn hit_rate_at(
+    ping_ms: u64,
+    max_rewind_ms: u16,
     (x, y): (i32, i32),
     config: Config,
     max_interpolation_ms: u32,
@@ -19,7 +30,7 @@ fn hit_rate(
     let mut world: World = simulation(&genesis, 4, |settings| {
         (settings.rebalance, settings.max_interpolation_ms) = (false, max_interpolation_ms)
     });
-    world.network().set_conditions(link(40, 0.0));
+    world.network().set_conditions(link(ping_ms / 2, 0.0));
     let (shooter, target) =
         (world.join_as(1, &format!("{} {y}", x - 25), config), world.join(2, &format!("{x} {y}")));
     let mut heading = Angle::degrees(90);
@@ -50,6 +61,15 @@ fn at_180_ms_of_delay_aimed_shots_hit_with_compensation_and_miss_without_on_and_
         println!("at {place:?}: {with:.3} with compensation, {without:.3} without");
         assert!(with >= 0.99 && without < 0.1);
         assert_eq!(world.totals().counters.session_handoffs > 8, is_border);
+    }
+}
+
+#[test]
+fn by_default_every_perfect_shot_hits_up_to_a_ping_of_250_ms() {
+    for (ping_ms, place) in [(110, (100, 100)), (150, (100, 100)), (250, (100, 100)), (250, (270, 256))] {
+        let (rate, world) =
+            hit_rate_at(ping_ms, Settings::DEFAULT_MAX_REWIND_MS, place, Config::default(), 200);
+        assert_eq!((rate, world.totals().counters.rewinds_clamped), (1.0, 0), "at {ping_ms} ms, {place:?}");
     }
 }
 

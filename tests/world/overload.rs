@@ -47,11 +47,15 @@ fn overload_sheds_far_detail_then_update_rate_then_tick_rate_tells_clients_and_r
     assert_eq!((observe(&mut world), told(&world)), ((60, 30, true), (60, 30)));
 
     COSTS.set((look * 11 / 5, Duration::ZERO));
-    world.run_for(ms(3_000));
+    world.run_for(ms(6_000));
     let (tick_hz, update_hz, _) = observe(&mut world);
+    // A client's own rate is the mean rounded up or down, and it is told that to within a tenth.
     assert!(
-        tick_hz == 60 && update_hz <= 15 && u64::from(told(&world).1) == update_hz,
-        "{tick_hz} Hz, {update_hz} snapshots"
+        tick_hz == 60
+            && update_hz < 27
+            && u64::from(told(&world).1).abs_diff(update_hz) <= 1 + update_hz / 10,
+        "{tick_hz} Hz, {update_hz} snapshots, told {:?}",
+        told(&world)
     );
     assert_eq!(world.totals().counters.ticks_slipped, 0);
 
@@ -64,6 +68,40 @@ fn overload_sheds_far_detail_then_update_rate_then_tick_rate_tells_clients_and_r
     world.run_for(ms(10_000));
     assert_eq!((observe(&mut world), told(&world)), ((60, 30, false), (60, 30)));
     assert_eq!(world.tally().playing, 200);
+    world.assert_faithful();
+}
+
+#[test]
+fn a_tenth_too_much_work_costs_at_most_a_fifth_of_the_snapshots_and_more_costs_in_proportion() {
+    let mut world = world(1, |_| {});
+    world.charge_work(|| WORK.get());
+    world.start_bots(200, RATES);
+    for (load, least_share) in [(1.33, 0.5), (1.1, 0.8), (0.95, 0.995)] {
+        // The bots drift apart, so the looks are counted anew, at full rate.
+        COSTS.set((Duration::from_nanos(1), Duration::ZERO));
+        world.run_for(ms(3_000));
+        let worked = WORK.get();
+        world.run_for(ms(1_000));
+        let looks_per_s = (WORK.get() - worked).as_nanos() as f64;
+
+        // Stepping takes 30% of the work, and most of the rest goes with the update rate.
+        let [look, step] = [0.7 / looks_per_s, 0.3 / (200.0 * 60.0)];
+        COSTS.set((Duration::from_secs_f64(load * look), Duration::from_secs_f64(load * step)));
+        world.run_for(ms(2_000));
+        let (before, worked) = (world.tally(), WORK.get());
+        world.run_for(ms(2_000));
+        let after = world.tally();
+        let seconds = (after.at - before.at).as_secs_f64();
+        let share = (after.snapshots - before.snapshots) as f64 / (200.0 * 30.0 * seconds);
+        let busy = (WORK.get() - worked).as_secs_f64() / seconds;
+        println!("load {load}: {share:.3} of the snapshots, {busy:.3} busy");
+        assert!(
+            share >= least_share && (load < 1.0 || busy > 0.95),
+            "load {load}: {share} sent, {busy} busy"
+        );
+    }
+    let counters = world.totals().counters;
+    assert_eq!((counters.ticks_slipped, counters.congestions), (0, 0));
     world.assert_faithful();
 }
 

@@ -73,6 +73,8 @@ impl ViewSettings {
     pub fn check(&self) -> Result<(), String> {
         let problem = if !(1..=Self::MAX_VIEW).contains(&self.max_view) {
             "max_view is from 1 to 4096"
+        } else if !(Fixed::ONE..=Geometry::MAX_SIDE).contains(&self.radius) {
+            "the view radius is from 1 m to the side of the largest world"
         } else if !(1..=Ring::MAX).contains(&self.rings.len()) {
             "there are from 1 to 4 rings"
         } else if self.rings[0].interval_ms != 0 || self.rings[0].precision_bits != POSITION_FRACTION_BITS {
@@ -101,7 +103,7 @@ pub struct Terms {
     pub budget: usize,
     /// The budget of a snapshot that has saved nothing. An update larger than that is sent on credit.
     pub allowance: usize,
-    /// The client's snapshots a second.
+    /// The snapshots a second by which the rings' intervals become counts of snapshots.
     pub update_hz: u32,
     /// Whether detail falls with distance.
     pub rings: bool,

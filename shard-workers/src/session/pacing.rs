@@ -5,7 +5,7 @@ use std::time::Duration;
 use tickmesh_aoi::Pace;
 use tickmesh_sim::engine::Rewind;
 use tickmesh_wire::cache::prefetch;
-use tickmesh_wire::{LinkStats, Rates};
+use tickmesh_wire::{ClientIndex, LinkStats, Rates};
 
 use super::congestion::{Congestion, HEADER_BYTES};
 use crate::overload::Governor;
@@ -19,6 +19,8 @@ const WORTHWHILE_SNAPSHOT_BYTES: u32 = 200;
 const CROWDED: std::ops::Range<u32> = 96..128;
 /// And a client that has been choked keeps them for this many snapshots.
 const CHOKE_MEMORY: u16 = 300;
+/// The ping that lag compensation credits until it has measured one, as just after a client changes node.
+const UNMEASURED_PING: Duration = Duration::from_millis(250);
 
 #[derive(Debug)]
 pub struct Pacing {
@@ -117,30 +119,44 @@ impl Pacing {
     pub fn adapt(
         &mut self,
         now: Duration,
-        stats: &LinkStats,
+        (index, stats): (ClientIndex, &LinkStats),
         (settings, governor): (&Settings, &Governor),
         counters: &mut Counters,
     ) -> Option<Pace> {
         let granted_hz = u32::from(self.granted.update_hz);
         self.update_hz =
-            (granted_hz / governor.rate_divisor()).max(settings.rates.update_hz.min).min(granted_hz);
+            governor.update_hz(granted_hz, index).max(settings.rates.update_hz.min).min(granted_hz);
         if let Some(congested_hz) = settings.rates.congested_update_hz {
             counters.congestions += u64::from(self.congestion.observe(now, stats, governor.is_unsteady()));
             self.update_hz = self.update_hz.min(if self.congestion.is_bad { congested_hz } else { u32::MAX });
         }
+        // Under overload the rate moves a little in every window, and a message for each step would add to the load.
+        let told_hz = u32::from(self.told.current_update_hz);
+        let is_news = self.update_hz == granted_hz
+            || told_hz >= granted_hz
+            || self.update_hz.abs_diff(told_hz) > told_hz / 10;
         let pace = Pace {
-            current_update_hz: self.update_hz as u16,
+            current_update_hz: if is_news { self.update_hz } else { told_hz } as u16,
             current_tick_hz: governor.tick_hz,
             ..self.granted
         };
         (std::mem::replace(&mut self.told, pace) != pace).then_some(pace)
     }
 
+    /// The update rate that sets the rings' periods. A period is a power of two, so a rate just under the granted
+    /// one would halve it, and shedding a few snapshots would double the work on far entities.
+    #[inline]
+    pub fn ring_hz(&self) -> u32 {
+        let granted_hz = u32::from(self.granted.update_hz);
+        if 3 * self.update_hz >= 2 * granted_hz { granted_hz } else { self.update_hz }
+    }
+
     /// The most delay that a client who draws `interpolation` behind can truly have had.
     #[inline]
     pub fn credible_delay(&self, stats: &LinkStats, interpolation: Duration, tick_hz: u16) -> Rewind {
+        let ping = if stats.ping_samples == 0 { UNMEASURED_PING } else { stats.ping };
         // An input may wait for its packet, and for one more if that is lost.
-        let delay = stats.ping + stats.jitter * 2 + interpolation + self.command_interval * 2;
+        let delay = ping + stats.jitter * 2 + interpolation + self.command_interval * 2;
         Rewind((delay.as_secs_f32() * f32::from(tick_hz) * f32::from(Rewind::PER_TICK)) as u16)
     }
 

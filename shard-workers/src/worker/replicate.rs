@@ -145,7 +145,7 @@ impl<G: Game, P: Port> Worker<G, P> {
         let stats = link.stats();
         session.intent.credible_delay =
             pacing.credible_delay(&stats, session.interpolation, self.settings.genesis.setup.tick_hz);
-        if let Some(pace) = pacing.adapt(now, &stats, (&self.settings, &self.governor), counters) {
+        if let Some(pace) = pacing.adapt(now, (index, &stats), (&self.settings, &self.governor), counters) {
             self.scratch.clear();
             Downstream::<G>::write_pace(&pace, &mut self.scratch);
             if link.send_message(Delivery::Reliable, self.scratch.bytes()).is_err() {
@@ -172,7 +172,7 @@ impl<G: Game, P: Port> Worker<G, P> {
         let terms = Terms {
             budget,
             allowance,
-            update_hz: pacing.update_hz,
+            update_hz: pacing.ring_hz(),
             rings: pacing.uses_rings(
                 self.settings.detail,
                 self.region.shard.rules().game.streaming().detail_rings,

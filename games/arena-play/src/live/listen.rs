@@ -19,7 +19,7 @@ use crate::options::Options;
 const PLAYER: (Ipv4Addr, u16) = (Ipv4Addr::new(198, 18, 0, 9), 1_024);
 /// Rivals decode and predict all that they see. Any more bots are the cheap ones of load tests.
 const MOST_RIVALS: u32 = 47;
-/// A longer rewind than a public server would allow, so that fake lag can be tried out.
+/// The server's default.
 const MAX_REWIND_MS: u16 = 500;
 
 pub struct Listen {
