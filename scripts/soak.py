@@ -45,9 +45,11 @@ def world(dice: random.Random) -> Flags:
         "rebalance": dice.choice(["true", "true", "false"]),
         "detail": dice.choice(["auto", "auto", "rings", "full"]),
         "max-view": dice.choice([8, 1024, 1024]),
-        "max-rewind-ms": dice.choice([0, 250, 250, 1000]),
+        "max-rewind-ms": dice.choice([0, 500, 500, 1000]),
         "updaterate": dice.choice([10, 30, 30, 60]),
         "rate": dice.choice([0, 0, 4000]),
+        "save-failures": dice.choice([0, 0.2]),
+        "save-latency-ms": dice.choice([0, 5, 40]),
     }
 
 
@@ -57,8 +59,9 @@ def mesh(dice: random.Random) -> Flags:
         "players": dice.choice([6, 20, 40]),
         "workers": dice.randint(1, 3),
         "nodes": dice.randint(2, 4),
-        "crashes": dice.choice([0, 0, 1]),
-        "partitions": dice.choice([0, 1]),
+        "crashes": dice.choice([0, 1, 2]),
+        "partitions": dice.choice([0, 1, 3]),
+        "write-failures": dice.choice([0, 1]),
     }
 
 
@@ -74,7 +77,7 @@ def rooms(dice: random.Random) -> Flags:
 
 def scenario(seed: int) -> tuple[str, Flags]:
     dice = random.Random(seed)
-    kind = dice.choices([world, mesh, rooms], weights=[7, 1, 2])[0]
+    kind = dice.choices([world, mesh, rooms], weights=[6, 2, 2])[0]
     tick_hz = dice.choice([20, 30, 60, 60, 144])
     common: Flags = {"seed": seed, "workers": dice.choice([1, 2, 3, 7, 16]), "tick-hz": tick_hz, "ticks": 12 * tick_hz}
     flags = {**common, **network(dice), **kind(dice), "checkpoint-every": 3}

@@ -105,6 +105,12 @@ impl<G: Game> Simulation<G> {
         self.crowd.database.borrow_mut().faults = faults;
     }
 
+    /// Ends the database's faults and waits, so that the end of a run stores what is left.
+    pub(crate) fn heal_database(&mut self) {
+        let mut database = self.crowd.database.borrow_mut();
+        (database.faults, database.now) = (DatabaseFaults::default(), Duration::MAX / 2);
+    }
+
     /// The outbox items that the game has stored, each once, in order.
     pub fn stored_items(&self) -> Vec<(OutboxId, G::Outbox)> {
         self.crowd.database.borrow().items.clone()

@@ -75,7 +75,16 @@ impl<R: BufRead> Reader<R> {
             Err(error) => return Err(error),
         };
         let last_tick = header.genesis.tick;
-        Ok(Self { frames, header, last_tick, ticks: Vec::new(), ticks_read: 0, is_logged: false, ending: None, failed: false })
+        Ok(Self {
+            frames,
+            header,
+            last_tick,
+            ticks: Vec::new(),
+            ticks_read: 0,
+            is_logged: false,
+            ending: None,
+            failed: false,
+        })
     }
 
     /// The header.

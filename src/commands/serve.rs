@@ -112,7 +112,8 @@ impl ServeArgs {
         let max_clients = self.max_clients.unwrap_or(self.world.players.max(LEAST_DEFAULT_CLIENTS));
         self.world.rooms.seating.room_players.get_or_insert(Ticket::MAX_SEATS as u8);
         let (rules, settings) = self.world.resolve::<G>(u64::from_le_bytes(keys::entropy()?), max_clients)?;
-        let (mut settings, io) = (Settings { takeover: self.takeover, started, ..settings }, self.device.io()?);
+        let (mut settings, io) =
+            (Settings { takeover: self.takeover, started, ..settings }, self.device.io()?);
         if self.world.seed.is_none() && settings.rooms.is_none() {
             settings.genesis.key = Some(WorldKey::from_bytes(keys::entropy()?));
         }

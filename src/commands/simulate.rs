@@ -100,6 +100,7 @@ impl SimulateArgs {
         self.world.file_with(&mut simulation.ledger, (&rules, &settings), false)?;
         simulation.network().set_conditions(self.network.conditions(self.link));
         simulation.crowd.behaviour = behaviour;
+        simulation.set_database(self.mesh.database());
         simulation.start_bots(wanted, self.bots.rates());
         simulation.crowd.swarm.iter_mut().for_each(|swarm| swarm.seat_in_rooms(plan));
 
@@ -126,7 +127,9 @@ impl SimulateArgs {
                 );
             }
         }
-        let (after, stored) = (simulation.tally(), simulation.ledger.finish());
+        let after = simulation.tally();
+        simulation.heal_database();
+        let stored = simulation.ledger.finish();
         summarise(&mut simulation, (&before, &after), &cpu_before, (wanted, self.world.rooms.seating.mode))
             .print(self.json);
         if let Some(mismatch) = &simulation.audit().first_mismatch {

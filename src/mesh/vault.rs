@@ -24,11 +24,7 @@ pub(super) fn node_directory(shared: &Path, node: NodeId) -> PathBuf {
     shared.join(format!("node-{node}"))
 }
 
-fn read_estate<G: Game>(
-    shared: &Path,
-    node: NodeId,
-    discard_after: &[u64],
-) -> Result<SavedNode<G>, String> {
+fn read_estate<G: Game>(shared: &Path, node: NodeId, discard_after: &[u64]) -> Result<SavedNode<G>, String> {
     let directory = &node_directory(shared, node);
     let saved = read_state_discarding::<G>(directory, discard_after).map_err(|error| error.to_string())?;
     let Some(saved) = saved else {

@@ -17,6 +17,7 @@ mod loopback;
 mod mesh;
 mod namespace;
 mod output;
+mod play;
 mod player;
 mod recording_files;
 mod recovery;

@@ -85,7 +85,11 @@ impl Home {
 
     fn spawn(&self, mut command: Command, line: &str) -> Process {
         let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
-        command.args(line.split_whitespace()).current_dir(&self.folder).envs(self.environment.clone()).stdin(Stdio::null());
+        command
+            .args(line.split_whitespace())
+            .current_dir(&self.folder)
+            .envs(self.environment.clone())
+            .stdin(Stdio::null());
         command.stdout(File::create(&stdout).unwrap()).stderr(File::create(&stderr).unwrap());
         Process { child: command.spawn().unwrap(), stdout, stderr }
     }

@@ -234,6 +234,8 @@ impl<G: Game, P: Port> Worker<G, P> {
                     let passport = session.passport.get_or_insert_with(|| Passport::new(Purpose::Join));
                     let is_repeated = passport.claimed_by.replace(to) == Some(to);
                     if !if is_return { is_silent } else { self.settings.takeover && is_repeated } {
+                        // A client that has turned back has spent its failover token, and needs another.
+                        passport.lifeboat.1 = if is_return { Duration::ZERO } else { passport.lifeboat.1 };
                         return;
                     }
                     let index = session.index();

@@ -14,7 +14,8 @@ use tickmesh_wire::ConnectError;
 use super::SimulateArgs;
 use crate::Failure;
 use crate::commands::loadgen::verdict;
-use crate::simulation::{Account, Fault, MeshSimulation};
+use crate::options::parse_fraction;
+use crate::simulation::{Account, DatabaseFaults, Fault, MeshSimulation};
 use crate::summary::{Summary, bot_drops, milliseconds, rounded, share};
 
 const LEASE: Duration = Duration::from_secs(8);
@@ -38,11 +39,24 @@ pub(super) struct MeshFaults {
     /// How many times, for up to 12 s, two nodes lose each other or one loses all the rest and etcd
     #[arg(long, value_name = "N", default_value_t = 0, value_parser = value_parser!(u32).range(0..=10_000))]
     partitions: u32,
+    /// How many times, for up to 12 s, a node cannot write its state
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = value_parser!(u32).range(0..=10_000))]
+    write_failures: u32,
+    /// The chance that a call to the game's storage fails
+    #[arg(long, value_name = "FRACTION", default_value = "0", value_parser = parse_fraction)]
+    save_failures: f64,
+    /// The most that such a call takes
+    #[arg(long, value_name = "MS", default_value_t = 0, value_parser = value_parser!(u64).range(0..=60_000))]
+    save_latency_ms: u64,
 }
 
 impl MeshFaults {
     pub fn is_wanted(&self) -> bool {
-        self.nodes > 1 || self.crashes + self.partitions > 0
+        self.nodes > 1 || self.crashes + self.partitions + self.write_failures > 0
+    }
+
+    pub fn database(&self) -> DatabaseFaults {
+        DatabaseFaults { failure: self.save_failures, latency: Duration::from_millis(self.save_latency_ms) }
     }
 
     /// The faults of a run, each with its time, the first last.
@@ -53,12 +67,14 @@ impl MeshFaults {
             let [when, part] = [(); 2].map(|()| f64::from(random.below(1_000)) / 1_000.0);
             let fault = match Duration::from_secs(12).mul_f64(part) {
                 duration if number < self.crashes => Fault::Crash(one, duration * 10 / 12),
+                duration if number >= self.crashes + self.partitions => Fault::FailWrites(one, duration),
                 duration if one == other => Fault::Isolate(one, duration),
                 duration => Fault::Sever(one, other, duration),
             };
             (length.mul_f64(when), fault)
         };
-        let mut faults: Vec<_> = (0..self.crashes + self.partitions).map(fault).collect();
+        let mut faults: Vec<_> =
+            (0..self.crashes + self.partitions + self.write_failures).map(fault).collect();
         faults.sort_by_key(|&(at, _)| std::cmp::Reverse(at));
         faults
     }
@@ -128,6 +144,7 @@ impl SimulateArgs {
         );
         self.world.record.iter().for_each(|path| mesh.record(path));
         mesh.network().set_conditions(conditions);
+        mesh.set_database(self.mesh.database());
         mesh.set_node_links(Conditions {
             loss: conditions.loss,
             latency: NODE_LATENCY,
