@@ -51,8 +51,8 @@ fn reserved_per_client<G: Game>(settings: &Settings, workers: u64) -> u64 {
     let entity = baselines + rewind + 4 * size_of::<G::Entity>() as u64;
     // The workers have room for two entities for each client, and each worker has a table of all clients.
     let tables = 2 * entity + 8_500 + 800 * workers + settings.journal.map_or(0, |_| 2_000);
-    // The allocator's arenas are never quite full.
-    tables * 5 / 4
+    // Large tables leave gaps in the allocator's arenas.
+    tables * 3 / 2
 }
 
 /// The first word after `label` in `file`, if it is a number.
