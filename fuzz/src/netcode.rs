@@ -71,6 +71,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
 
 pub fn run(input: &[u8]) -> bool {
     let mut ends = Ends::new();
+    // A connector hears only the servers that it has asked.
+    ends.connector.poll_transmit(Duration::ZERO, &mut [0; MAX_DATAGRAM_BYTES]);
     for (lead, record) in tape::records(input) {
         match lead % 4 {
             0 => _ = ends.give_gate(lead, record),

@@ -151,8 +151,7 @@ impl<G: Game> FailedLogs<G> {
     pub fn problem(&self) -> Option<String> {
         self.logs.values().find_map(|log| match log {
             Log::Failed { problem, .. } => Some(format!(
-                "{problem}. Its players, their saves and the effects for them wait, and others can join. Put a backup in \
-                 its directory, or delete that to give them up"
+                "{problem}. The mesh plays on without them. Put a backup in its directory, or delete that to give them up"
             )),
             Log::Read(_) => None,
         })

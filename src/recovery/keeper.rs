@@ -1,7 +1,7 @@
 //! Passing the workers' reports to the state directory, and measuring what checkpoints cost them.
 
 use std::path::PathBuf;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use tickmesh_replay::{Journal, Notice, Snapshot};
 use tickmesh_shard_workers::{Parts, Report};
@@ -36,8 +36,8 @@ pub(crate) struct Keeper {
     first_tick: Tick,
     last_tick: Tick,
     tick_hz: u64,
-    /// Why writes have stopped, until a checkpoint succeeds.
-    failure: Option<String>,
+    /// Why writes have stopped, and since when, until a checkpoint succeeds.
+    failure: Option<(String, Instant)>,
     /// The checkpoint of a stop, to be written again if the game then stores more items.
     last_checkpoint: Option<Snapshot>,
     period: Duration,
@@ -74,7 +74,7 @@ impl Keeper {
     ) {
         let Some(journal) = &mut self.journal else { return };
         journal.save_tick(hash, reports.iter().map(|report| report.commands.bytes()), changes);
-        self.last_tick = reports[0].tick;
+        (self.last_tick, self.last_checkpoint) = (reports[0].tick, None);
         if reports[0].checkpoint.is_some() {
             let parts = reports.iter().flat_map(|report| &report.checkpoint).flat_map(Parts::iter);
             let owners = reports.iter().flat_map(|report| &report.owners).copied().collect();
@@ -110,7 +110,7 @@ impl Keeper {
                     "error: the world is not being saved in {path}: {reason}. Nobody can join, the server tries again every \
                      second, and it stops after {STOP_S} s"
                 ));
-                self.failure = Some(reason);
+                self.failure = Some((reason, self.failure.take().map_or_else(Instant::now, |it| it.1)));
             }
             Some(Notice::Resumed(tick)) => {
                 output::log(&format!("the world is being saved in {path} again, from tick {tick}"));
@@ -138,7 +138,8 @@ impl Keeper {
     /// Why the world is not being saved, if it is not.
     pub fn problem(&self) -> Option<&str> {
         self.failure
-            .as_deref()
+            .as_ref()
+            .map(|(reason, _)| reason.as_str())
             .or((self.seconds_behind() >= NOT_READY_S).then_some("the disk does not keep up"))
     }
 
@@ -147,8 +148,10 @@ impl Keeper {
         self.failure.is_some() && self.last_tick.0.is_multiple_of(self.tick_hz)
     }
 
+    /// The clock counts as well as the ticks, since a full outbox stops those.
     pub fn must_stop(&self) -> bool {
-        self.seconds_behind() >= STOP_S
+        let failing_s = self.failure.as_ref().map_or(0, |(_, since)| since.elapsed().as_secs());
+        self.seconds_behind().max(failing_s) >= STOP_S
     }
 
     /// Waits until the last tick is on the disk, or cannot be.

@@ -207,8 +207,8 @@ fn a_directory_that_does_not_fit_is_refused_and_left_as_it_is() {
     refuses("--game market --state-dir state", 2, &["\"arena\", not \"market\""]);
     home.run("bench --io socket --players 2 --state-dir state").refuses(2, &["holds a world"]);
     let sidecar = fs::read_to_string(&before[0].sidecar).unwrap();
-    fs::write(&before[0].sidecar, sidecar.replacen("\"version\":2", "\"version\":3", 1)).unwrap();
-    refuses(WORLD, 2, &["has version 3"]);
+    fs::write(&before[0].sidecar, sidecar.replacen("\"version\":2", "\"version\":9", 1)).unwrap();
+    refuses(WORLD, 2, &["has version 9"]);
     assert_eq!(segments(&home), before);
 }
 
@@ -258,7 +258,7 @@ fn a_benchmark_measures_its_checkpoints() {
 fn history_that_was_written_ahead_is_that_of_the_checkpoints_tick() {
     let home = Home::new();
     let flags = "--workload field --players 1 --tick-hz 120 --checkpoint-every 0.2 --record world.tmrec";
-    let (server, address) = home.serve(&format!("{flags} --state-dir state"));
+    let (server, address) = home.serve(&format!("{flags} --max-rewind-ms 250 --state-dir state"));
     let _bot = home.start(&format!("loadgen --server {address} --players 1 --duration 100"));
     await_owners(&home, 1);
     let joined = saved(&home).tick();

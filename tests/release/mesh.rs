@@ -86,6 +86,10 @@ fn one_node_restores_the_entities_and_owners_of_three_that_crashed() {
     }
     // These two describe the running nodes, and may change between releases.
     map["world"].as_object_mut().unwrap().retain(|key, _| key != "wire_version" && key != "key");
+    // A stopped mesh takes the default of the node that starts it, in place of the stored 250.
+    assert_eq!(map["world"]["max_rewind_ms"], 500);
+    map["world"]["max_rewind_ms"] = json!(250);
+    assert!(map["world"]["random_key"].is_null(), "a stored world keeps its generator");
     let found = json!({
         "world": map["world"],
         "origin_ms": map["origin_ms"],

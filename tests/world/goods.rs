@@ -292,3 +292,21 @@ fn a_token_is_spent_on_every_node_and_through_a_crash() {
         );
     }
 }
+
+#[test]
+fn a_token_for_a_reconnect_gets_the_avatar_or_is_refused_and_never_saves_an_empty_bag() {
+    for has_left in [false, true] {
+        let mut world = busy_market(1, 2);
+        if has_left {
+            world.player(0).client.disconnect();
+            world.run_for(ms(50));
+        }
+        let again = world.connect(0, b"reconnect", Config::default());
+        world.run_for(ms(1_000));
+        assert_eq!(world.player(again).client.status() == Status::Playing, !has_left);
+        world.stop_server();
+        world.run_for(ms(1_500));
+        assert_eq!(world.stored_items().len(), 2);
+        assert_goods_are_conserved(&world.stored_items());
+    }
+}

@@ -125,6 +125,9 @@ impl Game for Market {
     }
 
     fn join(&self, join: &Join, context: &mut Context<Self>) -> Joined<Entity> {
+        if join.text() == "reconnect" {
+            return Joined::Refused("your trader has left: log in again");
+        }
         let (wood, stone) = join.text().split_once(' ').unwrap_or_default();
         let bag = [wood, stone].map(|amount| amount.trim().parse().unwrap_or(0));
         let position = random_place(self.geometry().side, context.random());
@@ -139,7 +142,9 @@ impl Game for Market {
     fn persist(&self, _: Tick, _: EntityId, Saved(client_id, [wood, stone]): &Saved) -> std::io::Result<()> {
         let Some(path) = std::env::var_os("MARKET_SAVES") else { return Ok(()) };
         let mut file = std::fs::File::options().append(true).create(true).open(path)?;
-        writeln!(file, "{client_id}: {wood} {stone}")
+        // One write, so that a crash leaves no half line. `Ok` promises that the save is on the disk.
+        file.write_all(format!("{client_id}: {wood} {stone}\n").as_bytes())?;
+        file.sync_data()
     }
 
     fn movement(&self, me: &mut Entity, input: &Input) {

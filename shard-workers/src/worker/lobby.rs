@@ -21,6 +21,10 @@ use super::{Worker, transmit};
 use crate::session::{Purpose, Session};
 use crate::{Access, Clock, Counters, Settings};
 
+/// How long after its expiry a token still counts as spent. A gate checks the expiry only at the request, the mesh
+/// is asked later, and the nodes' clocks may differ.
+const SPENT_TOKEN_MARGIN_S: u64 = 300;
+
 /// Room for the gate's longest reply.
 const REPLY_BYTES: usize = 384;
 
@@ -254,7 +258,8 @@ impl<G: Game, P: Port> Worker<G, P> {
                 );
                 transmit::control(&mut self.port, now, &mut link, &flow);
                 let join = Box::new(Join { client_id, user_data });
-                let token = SpentToken { fingerprint: token_fingerprint, expires: token_expires };
+                let expires = token_expires.saturating_add(SPENT_TOKEN_MARGIN_S);
+                let token = SpentToken { fingerprint: token_fingerprint, expires };
                 lobby.guests.insert(
                     client_index.0,
                     Guest { link, flow, join, admitted: now, token, is_of_first_key },

@@ -141,6 +141,9 @@ impl<G: Game, P: Port> Worker<G, P> {
                 let cause = [tick.0, join.client_id, index.0.into()].map(u64::to_le_bytes);
                 session.intent.avatar = EntityId(self.id_hasher.hash(cause.as_flattened()));
                 intake.submit(session.intent.avatar, None, Action::Join(join.clone()));
+                // What `join` spawns stands even if it refuses, so the token is spent either way.
+                let token = session.token.take();
+                self.roster.spent_tokens.extend(token);
             }
         }
         let longest = u64::from(settings.genesis.max_rewind_ms) * u64::from(settings.genesis.setup.tick_hz);

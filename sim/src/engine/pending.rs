@@ -44,12 +44,12 @@ fn to_bytes(value: &impl Data) -> Vec<u8> {
     packed.bytes().to_vec()
 }
 
-/// A connect token that has given its player an avatar.
+/// A connect token that has led to a `join`, or has given its player an avatar.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Data)]
 pub struct SpentToken {
     /// Tells it from every other token.
     pub fingerprint: u64,
-    /// The Unix time from which it is refused anyway.
+    /// The Unix time from which no node needs to remember it.
     pub expires: u64,
 }
 
