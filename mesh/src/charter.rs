@@ -106,11 +106,14 @@ impl World {
             ]
         };
         let pairs = facts(self).into_iter().zip(facts(ours));
+        let key_hint = "the key is that of --mesh-key-file, or else mesh.key in --state-dir, which must be the \
+                        directory that all nodes share";
         pairs
             .filter(|((_, theirs, matters), (_, ours, _))| *matters && theirs != ours)
             .map(|((name, theirs, _), (_, ours, _))| {
                 format!("its {name} is {}, and this node's {ours}", theirs.escape_debug())
             })
+            .chain((is_running && self.key != ours.key).then(|| key_hint.to_owned()))
             .collect()
     }
 }

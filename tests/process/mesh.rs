@@ -172,7 +172,10 @@ fn a_node_that_does_not_fit_is_refused_by_name() {
         .refuses(2, &["its game is arena, and this node's market", "its schema is"]);
     try_with(&format!("{WORLD} --tick-hz 30")).refuses(2, &["its --tick-hz is 60, and this node's 30"]);
     try_with(&format!("{WORLD} --mesh-key-file other.key")).refuses(2, &["key fingerprint"]);
-    try_with("--workload battle --players 40 --state-dir elsewhere").refuses(2, &["that all nodes share"]);
+    for key in ["", "--mesh-key-file state/mesh.key"] {
+        try_with(&format!("--workload battle --players 40 --state-dir elsewhere {key}"))
+            .refuses(2, &["that all nodes share"]);
+    }
     try_with("").refuses(2, &["--etcd needs --state-dir"]);
 
     let mut registry = tickmesh_mesh::Etcd::new(EtcdConfig {

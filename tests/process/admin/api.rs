@@ -100,6 +100,9 @@ fn a_kick_is_a_recorded_leave_and_a_checkpoint_lands_in_the_recording() {
     assert_eq!(goes.client.status(), Status::Ended(farewell));
     admin.post("clients/7/kick", "").refuses(404, "client 7 is not playing");
     stays.play_snapshots(5);
+    let tick = || count(&admin.read("status")["tick"]);
+    let kicked = tick();
+    until("the avatar to settle", || (tick() > kicked + 30).then_some(()));
     let checkpoint = count(&admin.post("checkpoint", "").json(202)["tick"]);
     assert_eq!(server.stop().json(0)["counters"]["kicks"], 1);
 
