@@ -139,6 +139,7 @@ impl StateOptions {
             saved.owners.len(),
         ));
         settings.genesis = Genesis { max_rewind_ms: settings.genesis.max_rewind_ms, ..saved.genesis.clone() };
+        settings.tokens_since = saved.tokens_since.unwrap_or(settings.tokens_since);
         // A world that has not had its first tick has yet to be populated.
         let restored = (saved.tick().0 > 0).then(|| Restored {
             segment: saved.segment,
@@ -155,7 +156,7 @@ impl Recovery {
     /// Gives the workers the saved world, and has `ledger` save what becomes of it.
     pub fn start<G: Game, P: Port>(
         self,
-        genesis: &Genesis,
+        Settings { genesis, tokens_since, .. }: &Settings,
         workers: &mut [Worker<G, P>],
         ledger: &mut Ledger<G>,
     ) -> Result<(), Failure> {
@@ -174,7 +175,7 @@ impl Recovery {
             table = pending;
         }
         ledger.start_log(genesis.tick, table);
-        let journal = Journal::start::<G>(self.directory, genesis, cli::VERSION, start);
+        let journal = Journal::start::<G>(self.directory, genesis, cli::VERSION, *tokens_since, start);
         ledger.keeper = Some(Keeper::new(journal.map_err(|error| unusable(&path, error))?, path, genesis));
         Ok(())
     }

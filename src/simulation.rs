@@ -107,8 +107,12 @@ impl<G: Game> Simulation<G> {
 
     /// Ends the database's faults and waits, so that the end of a run stores what is left.
     pub(crate) fn heal_database(&mut self) {
-        let mut database = self.crowd.database.borrow_mut();
-        (database.faults, database.now) = (DatabaseFaults::default(), Duration::MAX / 2);
+        self.set_database(DatabaseFaults::default());
+        // The call that is under way may still fail, and is then made again.
+        for _ in 0..2 {
+            self.crowd.database.borrow_mut().now += Duration::from_secs(3_600);
+            self.ledger.poll();
+        }
     }
 
     /// The outbox items that the game has stored, each once, in order.

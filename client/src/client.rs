@@ -19,7 +19,9 @@ use crate::play::Play;
 use crate::{Config, Ended, Interpolation, Notice, Stats, Status, Traffic};
 
 /// A disconnect is not acknowledged, so it is sent this many times.
-const DISCONNECTS: u8 = 3;
+pub(crate) const DISCONNECTS: u8 = 3;
+/// A server's disconnect may overtake the farewell that gives its reason, so the client waits this long for that.
+pub(crate) const FAREWELL_WAIT: Duration = Duration::from_millis(100);
 
 /// One player's connection to a world.
 ///
@@ -34,6 +36,8 @@ pub struct Client<G: Game> {
     traffic: Option<Box<Traffic>>,
     said_hello: bool,
     disconnects_left: u8,
+    /// When the server's disconnect came.
+    disconnected_at: Option<Duration>,
     ended: Option<Ended>,
     connector: Option<Box<Connector>>,
     known_rules: Option<Rules<G>>,
@@ -56,6 +60,7 @@ impl<G: Game> Client<G> {
             traffic: None,
             said_hello: false,
             disconnects_left: 0,
+            disconnected_at: None,
             ended: None,
             connector: Some(Box::new(Connector::new(token, seed, now))),
             known_rules: None,
@@ -113,7 +118,7 @@ impl<G: Game> Client<G> {
             (Ok(Incoming::Farewell { reason, text }), _) => {
                 self.ended = Some(Ended::Farewell { reason, text: text.to_owned() })
             }
-            (Ok(Incoming::Disconnect), _) => self.ended = Some(Ended::Disconnected),
+            (Ok(Incoming::Disconnect), _) => _ = self.disconnected_at.get_or_insert(now),
             (Ok(_), _) => {}
             (Err(_), _) => self.stats.rejected += 1,
         }
@@ -142,6 +147,9 @@ impl<G: Game> Client<G> {
         let length = if self.ended.is_some() {
             self.disconnects_left = self.disconnects_left.checked_sub(1)?;
             link.write_disconnect(now, out)
+        } else if let Some(at) = self.disconnected_at {
+            self.ended = (now >= at + FAREWELL_WAIT).then_some(Ended::Disconnected);
+            return None;
         } else if link.timed_out(now) {
             if !self.passage.as_ref().is_some_and(|passage| passage.is_under_way()) {
                 self.ended = Some(Ended::TimedOut);

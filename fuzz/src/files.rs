@@ -136,8 +136,8 @@ pub fn restore<G: Game>(input: &[u8]) -> bool {
 pub fn sidecars<G: Game>() -> Vec<Vec<u8>> {
     let folder = TempDir::new().expect("there is a folder for temporary files");
     let directory = StateDirectory::lock(folder.path()).expect("it is new");
-    let journal =
-        Journal::start::<G>(directory, &host::genesis::<G>(), "fuzz", None).expect("it can be written");
+    let journal = Journal::start::<G>(directory, &host::genesis::<G>(), "fuzz", Default::default(), None)
+        .expect("it can be written");
     journal.finish().expect("it can be written");
     let text =
         Segment::list(folder.path()).and_then(|segments| std::fs::read_to_string(&segments[0].sidecar));

@@ -153,6 +153,9 @@ pub struct Charter {
     pub world: World,
     /// The Unix time of the first tick, in milliseconds.
     pub origin_ms: u64,
+    /// The Unix time, in milliseconds, since which the nodes have logged every spent token. Version 1 did not.
+    #[serde(default)]
+    pub(crate) tokens_since_ms: u64,
     /// Whether the founder's first tick is on the disk. Until then nobody joins.
     pub is_founded: bool,
     /// In order of admission. The first that is alive amends the charter, and restores the dead.
@@ -165,7 +168,17 @@ pub struct Charter {
 impl Charter {
     pub(crate) fn new(world: World, origin_ms: u64) -> Self {
         let (nodes, ranges, estates) = Default::default();
-        Self { version: MESH_VERSION, epoch: 0, world, origin_ms, is_founded: false, nodes, ranges, estates }
+        Self {
+            version: MESH_VERSION,
+            epoch: 0,
+            world,
+            origin_ms,
+            tokens_since_ms: 0,
+            is_founded: false,
+            nodes,
+            ranges,
+            estates,
+        }
     }
 
     /// Reads one, and checks all that its users rely on.

@@ -1,5 +1,7 @@
 //! A node's dealings with the others, on its first worker. This file holds the state and the order of a tick.
 
+mod accounts;
+mod backlog;
 mod ghosts;
 mod horizon;
 mod inquest;
@@ -10,7 +12,6 @@ mod peer;
 mod players;
 mod talk;
 mod travel;
-mod unstored;
 mod whereabouts;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -26,6 +27,7 @@ use tickmesh_sim::engine::{Owner, Packed, PendingChange, Rules, Shard};
 use tickmesh_sim::{Game, Tick};
 use tickmesh_wire::bits::{BitReader, Malformed};
 
+use self::backlog::Backlog;
 use self::ghosts::Ghosts;
 use self::horizon::Horizon;
 use self::inquest::Inquests;
@@ -36,7 +38,6 @@ use self::peer::{Peer, Peers};
 use self::players::Players;
 use self::talk::Talk;
 use self::travel::Departure;
-use self::unstored::Unstored;
 use self::whereabouts::Whereabouts;
 use crate::{Gauges, LinkStatus, NodeId, SavedNode, Status};
 
@@ -90,7 +91,7 @@ pub struct Embassy<G: Game> {
     inquests: Inquests<G>,
     entity_type: u64,
     horizon: Horizon,
-    unstored: Unstored,
+    backlog: Backlog,
     /// This tick's changes to the pending table, and whether something else waits for the tick to be on the disk.
     changes: Vec<PendingChange>,
     wants_sync: bool,
@@ -140,7 +141,7 @@ impl<G: Game> Embassy<G> {
             inquests: Inquests::default(),
             entity_type: Packed::type_hash::<G::Entity>(),
             horizon: Horizon::default(),
-            unstored: Unstored::default(),
+            backlog: Backlog::default(),
             changes: Vec::new(),
             wants_sync: false,
             departures: Vec::new(),
@@ -192,23 +193,30 @@ impl<G: Game> Embassy<G> {
 
     fn take_survey(&mut self, survey: Survey) {
         let mut has_changed = false;
-        while let Some((seat, peer)) =
+        while let Some((seat, mut peer)) =
             self.peers.take(|peer| survey.nodes.iter().all(|&(node, _)| node != peer.id))
         {
             self.orders.push(Order::Listen(peer.address, false));
             self.forget_ghosts(seat, &peer);
             self.talk.forget(peer.id);
+            // A node sends all its accounts before its first beat.
+            if peer.beat.tick > Tick(0) {
+                self.players.of_failed.insert(peer.id, std::mem::take(&mut peer.accounts));
+            }
             self.orphans.insert(peer.id, peer.into_unconfirmed());
             has_changed = true;
         }
         for &(node, address) in &survey.nodes {
             if node != self.me && self.peers.seat(node).is_none() {
-                self.peers.add(Peer::new(node, address, self.keys.open_line(node, address, self.now)));
+                let mut peer = Peer::new(node, address, self.keys.open_line(node, address, self.now));
+                peer.send_accounts(&self.players.all_accounts());
+                self.peers.add(peer);
                 self.orders.push(Order::Listen(address, true));
                 self.talk.note(node, 0);
                 has_changed = true;
             }
         }
+        self.players.of_failed.retain(|node, _| survey.estates.contains(node));
         let settled: Vec<_> = self.orphans.extract_if(.., |node, _| !survey.estates.contains(node)).collect();
         settled.iter().flat_map(|(_, orphans)| orphans).for_each(|orphan| self.confirm(orphan));
         self.ghosts.resurvey(&survey.frontier, &self.peers);
@@ -255,11 +263,15 @@ impl<G: Game> Embassy<G> {
                     let letter = self.take_letter(letter);
                     self.route(letter);
                 }
-                Item::Speech(serial, follows, speech) => self.talk.overhear(from, serial, follows, speech),
+                Item::Speech(serial, speech) => self.talk.overhear(from, serial, speech),
                 Item::Orphan(serial, orphan) => self.inquests.take_orphan(serial, orphan),
                 Item::Note(Note::Seek { serial, seek }) => self.answer_seek(from, serial, seek),
                 Item::Note(Note::Sought { serial, client_id, finding, epoch }) => {
                     self.take_answer(from, serial, client_id, finding, epoch)
+                }
+                Item::Note(Note::Accounts(changes)) => {
+                    let accounts = &mut self.peers.get_mut(seat).ok_or(Malformed)?.accounts;
+                    changes.into_iter().for_each(|change| accounts.apply(change));
                 }
                 Item::Note(Note::Inquest(question)) => self.inquests.take_question(from, question),
                 Item::Note(Note::Claims(serial, claims, is_last)) => {
@@ -312,8 +324,10 @@ impl<G: Game> Embassy<G> {
         self.is_vacant |= is_leaving && is_empty;
         let is_in_doubt = self.peers.iter().any(|peer| peer.has_held_long(self.now));
         let (avatars, spoken, durable) = (self.players.count(), self.talk.spoken, self.gauges.durable());
-        let oldest_effect = self.oldest_effect();
+        let (oldest_effect, informed_epoch) = (self.oldest_effect(), self.informed_epoch());
+        let account_changes = self.players.take_changes();
         for peer in self.peers.iter_mut() {
+            peer.send_accounts(&account_changes);
             let (echo, confirmed) = (peer.beat.tick, peer.durable_arrivals(durable));
             let knows_vacant = peer.beat.is_vacant;
             let beat = Beat {
@@ -323,6 +337,7 @@ impl<G: Game> Embassy<G> {
                 oldest_effect,
                 spoken,
                 avatars,
+                informed_epoch,
                 is_in_doubt,
                 is_vacant: self.is_vacant,
                 knows_vacant,
@@ -345,6 +360,7 @@ impl<G: Game> Embassy<G> {
     fn publish_status(&mut self) {
         let Ok(mut shared) = self.gauges.status.try_lock() else { return };
         self.next_status = self.now + STATUS_PERIOD;
+        self.status.joins_wait = self.joins_wait();
         let (mut links, mut load) = (std::mem::take(&mut shared.links), std::mem::take(&mut shared.load));
         links.clear();
         links.extend(self.peers.iter().map(|peer| {
@@ -404,9 +420,12 @@ impl<G: Game> abroad::Embassy<G> for Embassy<G> {
                 Bulletin::Restore(saved) => self.open_inquest(saved),
             }
         }
-        self.players.expire(tick, stored, (self.anchor_unix + now.saturating_sub(self.anchor.0)).as_secs());
-        self.orders
-            .extend(self.unstored.update(tick, stored).map(|slow| Order::Decree(Decree::Unstored(slow))));
+        let unix_s = (self.anchor_unix + now.saturating_sub(self.anchor.0)).as_secs();
+        self.players.expire(tick, stored, unix_s);
+        self.peers.iter_mut().for_each(|peer| peer.accounts.spent.expire(unix_s));
+        self.backlog.items.advance(stored);
+        self.backlog.messages.advance(self.peers.tenants().map(|peer| peer.beat.echo).fold(tick, Tick::min));
+        self.orders.extend(self.backlog.poll_slow(tick).map(|slow| Order::Decree(Decree::Unstored(slow))));
         self.send_departures(durable);
         while let Some(arrival) = self.arrivals.pop_front() {
             self.admit(arrival);
@@ -444,7 +463,7 @@ impl<G: Game> abroad::Embassy<G> for Embassy<G> {
             Dispatch::Speech(speech) => self.talk.fresh.push(speech),
             Dispatch::Seek(seek) => self.seek(seek),
             Dispatch::TokenSpent(token) => self.players.spend(token),
-            Dispatch::Persisted(source) => self.unstored.add(source, self.tick.back(1)),
+            Dispatch::Persisted(source) => self.backlog.items.add(source, self.tick.back(1)),
             Dispatch::Load(code, work) => self.census.push((code, work)),
             Dispatch::Counted => self.take_census(),
         }
@@ -453,7 +472,7 @@ impl<G: Game> abroad::Embassy<G> for Embassy<G> {
     fn conclude(&mut self, shard: &Shard<G>, pending: &mut Vec<PendingChange>) -> bool {
         self.route_the_untaken(shard.tick());
         self.export_ghosts(shard.store());
-        self.spread_speech();
+        self.spread_speech(shard.tick());
         self.beat(shard.tick());
         if self.now >= self.next_status {
             self.publish_status();

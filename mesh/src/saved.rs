@@ -11,7 +11,7 @@ use tickmesh_sim::engine::{
 
 use crate::{Citizen, NodeId};
 
-/// A log that has failed to read this many times in a row counts as unreadable, and no longer holds joins up.
+/// A log that has failed to read this many times in a row counts as unreadable, and holds up only its own accounts.
 const ATTEMPTS: u32 = 3;
 /// The time between those attempts, and between later ones.
 const FIRST_RETRY: Duration = Duration::from_secs(1);
@@ -151,7 +151,7 @@ impl<G: Game> FailedLogs<G> {
     pub fn problem(&self) -> Option<String> {
         self.logs.values().find_map(|log| match log {
             Log::Failed { problem, .. } => Some(format!(
-                "{problem}. The mesh plays on without them. Put a backup in its directory, or delete that to give them up"
+                "{problem}. Their players wait. Put a backup in its directory, or delete that to give them up"
             )),
             Log::Read(_) => None,
         })

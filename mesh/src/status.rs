@@ -38,6 +38,8 @@ pub struct Status {
     pub effects_dropped: u64,
     /// Messages from other nodes that it could not read.
     pub malformed: u64,
+    /// Whether nobody can join, since a failed node's log cannot be read and no running node knows its accounts.
+    pub joins_wait: bool,
     /// Whether it is draining, has given everything away, and may stop.
     pub is_vacated: bool,
     /// Why the embassy has stopped the node, if it has.

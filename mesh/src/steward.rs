@@ -168,6 +168,9 @@ impl<G: Game> Steward<G> {
         let listing = registry.read()?;
         let world = World::new::<G>(&settings.genesis, access);
         let mut charter = admit(&listing, world, application, unix)?;
+        if charter.tokens_since_ms == 0 {
+            charter.tokens_since_ms = settings.tokens_since.as_millis() as u64;
+        }
         let id = registry.grant(application.lease)?;
         let Application { name, address, door, lease } = application.clone();
         charter.nodes.push(Citizen { id, name, address, door, is_unreadable: false });
@@ -184,6 +187,7 @@ impl<G: Game> Steward<G> {
         let age = unix.saturating_sub(Duration::from_millis(charter.origin_ms));
         let first_tick = Tick((age.as_nanos() * u128::from(rules.setup.tick_hz) / 1_000_000_000) as u64);
         (settings.genesis.seed, settings.genesis.tick) = (charter.world.seed, first_tick);
+        settings.tokens_since = Duration::from_millis(charter.tokens_since_ms);
         settings.genesis.key = charter.world.random_key;
         let (gauges, (bulletins, inbox)) = (Arc::<Gauges>::default(), channel());
         let embassy =

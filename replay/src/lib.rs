@@ -12,6 +12,7 @@ mod header;
 pub mod private;
 mod reader;
 mod recorder;
+mod salvage;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -23,5 +24,6 @@ pub use frame::{FORMAT_VERSION, MAX_FRAME_BYTES};
 pub use header::Header;
 pub use reader::{Ending, Reader, read_header};
 pub use recorder::Recorder;
+pub use salvage::Salvage;
 pub use state::{Journal, Notice, Segment, Sidecar, Snapshot, StateDirectory, copy_segments};
 pub use writer::Summary;

@@ -111,8 +111,8 @@ pub enum Decree<G: Game> {
     Summons(Summons),
     /// On every node, the effects of the ticks up to this have landed, and so have the answers to them.
     Settled(Tick),
-    /// These entities have outbox items that are slow to be stored. They stay on this node, so that their later items
-    /// cannot overtake those.
+    /// These entities have outbox items or reliable messages that are slow to arrive. They stay on this node, so that
+    /// their later ones cannot overtake those.
     Unstored(Arc<BTreeSet<EntityId>>),
 }
 

@@ -82,8 +82,8 @@ pub struct Settings {
     pub max_clients: u32,
     /// Whether a new token for a connected client takes over its avatar.
     pub takeover: bool,
-    /// The Unix time of the server's start. Without a `rejoin_grace`, tokens issued before it are refused.
-    pub started: Duration,
+    /// The Unix time since which the world knows every token that was spent. It refuses those that were issued before.
+    pub tokens_since: Duration,
     /// The most interpolation delay that lag compensation credits a client with.
     pub max_interpolation_ms: u32,
     /// Under overload, a view with this many moving members loses far detail. In a smaller one, outer rings cost
@@ -126,7 +126,7 @@ impl Settings {
             },
             max_clients: genesis.setup.players.max(1),
             takeover: true,
-            started: Duration::ZERO,
+            tokens_since: Duration::ZERO,
             max_interpolation_ms: 200,
             crowded_view: 160,
             max_message_bytes: MAX_MESSAGE_BYTES,

@@ -143,6 +143,9 @@ impl Board {
             () if now > self.last_advance + STALL => State::Stalled,
             () if self.is_stopping => State::Stopping,
             () if self.state_failure.is_some() => State::NotSaving,
+            () if self.sections.get("mesh").is_some_and(|mesh| mesh["joins_wait"] == true) => {
+                State::NotRestored
+            }
             () if is_draining => State::Draining,
             () if self.latest.ticks == 0 => State::Starting,
             () if self.link_up == Some(false) => State::LinkDown,
@@ -167,11 +170,13 @@ pub enum State {
     Stopping,
     Stalled,
     NotSaving,
+    NotRestored,
 }
 
 impl State {
     pub fn name(self) -> &'static str {
-        ["starting", "ready", "link_down", "draining", "stopping", "stalled", "not_saving"][self as usize]
+        ["starting", "ready", "link_down", "draining", "stopping", "stalled", "not_saving", "not_restored"]
+            [self as usize]
     }
 }
 

@@ -210,7 +210,7 @@ impl BenchArgs {
         let admin = self.admin.bind()?;
         let mut ledger = Ledger::new(monitor, Outbox::start(&rules.game, || true)?, workers.len());
         self.world.file_with(&mut ledger, (&rules, &settings), true)?;
-        recovery.map_or(Ok(()), |it| it.start(&settings.genesis, &mut workers, &mut ledger))?;
+        recovery.map_or(Ok(()), |it| it.start(&settings, &mut workers, &mut ledger))?;
         let (clock, setup) = (SystemClock::start(), &settings.genesis.setup);
         let config = SwarmConfig {
             bots: wanted,

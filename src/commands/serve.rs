@@ -108,12 +108,12 @@ struct Plan<G> {
 
 impl ServeArgs {
     pub fn run<G: Game>(mut self) -> Result<(), Failure> {
-        let started = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let tokens_since = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
         let max_clients = self.max_clients.unwrap_or(self.world.players.max(LEAST_DEFAULT_CLIENTS));
         self.world.rooms.seating.room_players.get_or_insert(Ticket::MAX_SEATS as u8);
         let (rules, settings) = self.world.resolve::<G>(u64::from_le_bytes(keys::entropy()?), max_clients)?;
         let (mut settings, io) =
-            (Settings { takeover: self.takeover, started, ..settings }, self.device.io()?);
+            (Settings { takeover: self.takeover, tokens_since, ..settings }, self.device.io()?);
         if self.world.seed.is_none() && settings.rooms.is_none() {
             settings.genesis.key = Some(WorldKey::from_bytes(keys::entropy()?));
         }
@@ -204,7 +204,7 @@ impl ServeArgs {
         let may_store = move || gauges.as_ref().is_none_or(|it| it.lease_holds(clock.now()));
         let mut ledger = Ledger::new(monitor, Outbox::start(&rules.game, may_store)?, workers.len());
         self.world.file_with(&mut ledger, (rules, settings), true)?;
-        recovery.map_or(Ok(()), |it| it.start(&settings.genesis, &mut workers, &mut ledger))?;
+        recovery.map_or(Ok(()), |it| it.start(settings, &mut workers, &mut ledger))?;
         let setup = &settings.genesis.setup;
         ledger.desyncs = Some(DesyncFolder::new(&self.world.rooms.desync_dir, setup.tick_hz));
         let subject = Subject { rules, settings, mode: self.world.rooms.seating.mode, address, clock };

@@ -114,6 +114,7 @@ impl Chronicle {
             "nodes": self.charter.nodes.iter().enumerate().map(node).collect::<Vec<_>>(),
             "restoring": self.charter.estates.iter().map(|node| &node.name).collect::<Vec<_>>(),
             "unreadable": self.charter.estates.iter().filter(|node| node.is_unreadable).map(|node| &node.name).collect::<Vec<_>>(),
+            "joins_wait": status.joins_wait,
             "proxies": status.proxies,
             "across": ACROSS,
             "territory": self.territory,

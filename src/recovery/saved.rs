@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::path::Path;
+use std::time::Duration;
 
-use tickmesh_replay::{Entry, Error, Reader, Segment, Sidecar};
+use tickmesh_replay::{Entry, Error, Reader, Salvage, Segment, Sidecar, TickEntry};
 use tickmesh_shard_workers::Cluster;
 use tickmesh_sim::engine::{Action, Envelope, Genesis, Owner, PendingTable, Record, Shard, Upgrade};
 use tickmesh_sim::schema::BitBuffer;
@@ -22,9 +23,10 @@ pub struct SavedWorld<G: Game> {
     /// A sentence for each way in which it is not the world that was saved: by damage, or a changed game.
     pub warnings: Vec<String>,
     pub(crate) pending: PendingTable,
+    pub(super) tokens_since: Option<Duration>,
     pub(super) segment: u64,
     world: Cluster<G>,
-    /// The last tick of the log that this build reproduces, if it fails at the next, and how.
+    /// If the log goes on and cannot be followed: the last tick that can, and a sentence with the cause and a remedy.
     divergence: Option<(Tick, String)>,
 }
 
@@ -68,7 +70,7 @@ impl<G: Game> SavedWorld<G> {
 /// Why a state directory gives no world. Each holds a sentence that names the file and the cause.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum StateError {
-    /// It is of another game or format, this build would lose a value of it, or its rules do not reproduce the log.
+    /// It is of another game or format, this build would lose a value of it, or its log cannot be followed to the end.
     Incompatible(String),
     /// It cannot be read, or no segment is sound.
     Unreadable(String),
@@ -92,14 +94,15 @@ pub fn read_state<G: Game>(directory: &Path) -> Result<Option<SavedWorld<G>>, St
     read_state_discarding(directory, &[])
 }
 
-/// Like [`read_state`], but gives up the rest of a log that this build reproduces up to one of these `ticks`.
+/// Like [`read_state`], but gives up the rest of a log that can be followed up to one of these `ticks`.
 pub(crate) fn read_state_discarding<G: Game>(
     directory: &Path,
     ticks: &[u64],
 ) -> Result<Option<SavedWorld<G>>, StateError> {
     let mut faults = Vec::new();
-    for segment in Segment::list(directory).map_err(|error| unreadable(directory, error))? {
-        match read_reproduced(&segment, ticks) {
+    let segments = Segment::list(directory).map_err(|error| unreadable(directory, error))?;
+    for count in 1..=segments.len() {
+        match read_reproduced(&segments[..count], ticks) {
             Ok(mut saved) => {
                 let fallback = |fault| format!("{fault}; going on from the segment before it");
                 saved.warnings.splice(..0, faults.into_iter().map(fallback));
@@ -157,23 +160,28 @@ fn refuse_losses<G: Game>(path: &Path, upgrade: &Upgrade<G>) -> Result<(), State
     )))
 }
 
-/// Reads a segment whose log this build reproduces, to its end or to one of the ticks in `discard_after`.
-fn read_reproduced<G: Game>(segment: &Segment, discard_after: &[u64]) -> Result<SavedWorld<G>, StateError> {
-    let (path, mut saved) = (&segment.recording, read_segment(segment, Tick::NEVER)?);
+/// Reads the oldest of `segments` and follows their logs, to the end or to one of the ticks in `discard_after`.
+fn read_reproduced<G: Game>(
+    segments: &[Segment],
+    discard_after: &[u64],
+) -> Result<SavedWorld<G>, StateError> {
+    let (segment, newer) = segments.split_last().expect("there is a segment");
+    let (path, mut saved) = (&segment.recording, read_segment(segment, newer, Tick::NEVER)?);
     if let Some((last, _)) = saved.divergence.take_if(|(last, _)| discard_after.contains(&last.0)) {
-        saved = read_segment(segment, last)?;
+        saved = read_segment(segment, newer, last)?;
         saved.warnings.push(describe(path, format!("what follows tick {last} is discarded")));
     }
     let Some((last, cause)) = &saved.divergence else { return Ok(saved) };
-    let reason = format!(
-        "this build does not reproduce the log after tick {last}: {cause}. Start the build that wrote the log and \
-         stop it, which leaves a checkpoint and no log. Or give --discard-after {last}, and lose the later ticks"
-    );
+    let reason = format!("{cause}. Or give --discard-after {last}, and lose the later ticks");
     Err(StateError::Incompatible(describe(path, reason)))
 }
 
-/// Reads a segment, and runs its log no further than the tick `last`.
-fn read_segment<G: Game>(segment: &Segment, last: Tick) -> Result<SavedWorld<G>, StateError> {
+/// Reads a segment. Runs its log, and what is sound in the `newer` ones, no further than the tick `last`.
+fn read_segment<G: Game>(
+    segment: &Segment,
+    newer: &[Segment],
+    last: Tick,
+) -> Result<SavedWorld<G>, StateError> {
     let path = &segment.recording;
     let incompatible = |reason: String| StateError::Incompatible(describe(path, reason));
     let mut reader = Reader::open(path).map_err(|error| classify(path, error))?;
@@ -215,7 +223,8 @@ fn read_segment<G: Game>(segment: &Segment, last: Tick) -> Result<SavedWorld<G>,
     let mut saved = SavedWorld {
         genesis,
         pending,
-        owners: Vec::new(),
+        owners: sidecar.owners,
+        tokens_since: sidecar.tokens_since,
         warnings: Vec::new(),
         segment: segment.number,
         world,
@@ -224,40 +233,40 @@ fn read_segment<G: Game>(segment: &Segment, last: Tick) -> Result<SavedWorld<G>,
     if upgrade.is_needed() {
         saved.warnings.push(describe(path, "the game's types have changed, and what is new has its default"));
     }
-    saved.run_log(path, reader, &sidecar, &upgrade, last)?;
+    let mut damage = None;
+    let entries = reader.map_while(|entry| entry.map_err(|error| damage = Some(error)).ok());
+    let ticks = entries.filter_map(|entry| if let Entry::Tick(tick) = entry { Some(tick) } else { None });
+    saved.run_log(path, ticks, &upgrade, last)?;
+    if let Some(Error::Io(error)) = damage {
+        return Err(unreadable(path, error));
+    }
+    saved.warnings.extend(damage.as_ref().map(|damage| describe(path, damage)));
+    for damaged in damage.map(|_| segment).into_iter().chain(newer.iter().rev()) {
+        saved.run_damaged_log(&damaged.recording, &upgrade, last)?;
+    }
+    if saved.divergence.is_none() {
+        saved.finish().map_err(incompatible)?;
+    }
     refuse_losses(path, &upgrade).map(|()| saved)
 }
 
 impl<G: Game> SavedWorld<G> {
-    /// Runs every tick up to the end, or to `last`, or to the first that is damaged or misses its hash.
+    /// Runs the ticks that follow the world's, up to `last`, a gap, or the first that misses its hash.
     fn run_log(
         &mut self,
         path: &Path,
-        reader: Reader,
-        sidecar: &Sidecar,
+        ticks: impl Iterator<Item = TickEntry>,
         upgrade: &Upgrade<G>,
         last: Tick,
     ) -> Result<(), StateError> {
-        let world = &mut self.world;
-        let mut owners: BTreeMap<_, _> = sidecar.owners.iter().map(|it| (it.avatar, it.client_id)).collect();
-        for entry in reader {
-            let tick = match entry {
-                Ok(Entry::Tick(entry)) if entry.tick > last => break,
-                Ok(Entry::Tick(entry)) => guard(entry.tick, || upgrade.commands(entry.command_bytes()))
-                    .map_err(|panic| StateError::Incompatible(describe(path, panic)))?
-                    .map(|it| (entry, it)),
-                Ok(Entry::Checkpoint(_)) => continue,
-                Err(Error::Io(error)) => return Err(unreadable(path, error)),
-                Err(damage) => {
-                    self.warnings.push(describe(
-                        path,
-                        format!("{damage}; what follows tick {} is lost", world.tick()),
-                    ));
-                    break;
-                }
-            };
-            let (entry, commands) =
-                tick.map_err(|error| unreadable(path, format!("a command cannot be read: {error}")))?;
+        let (first, world) = (self.world.tick(), &mut self.world);
+        for entry in ticks.skip_while(|entry| entry.tick <= first) {
+            if entry.tick > last || entry.tick != world.tick() + 1 {
+                break;
+            }
+            let commands = guard(entry.tick, || upgrade.commands(entry.command_bytes()))
+                .map_err(|panic| StateError::Incompatible(describe(path, panic)))?
+                .map_err(|error| unreadable(path, format!("a command cannot be read: {error}")))?;
             self.pending
                 .apply_packed(&entry.pending)
                 .map_err(|_| unreadable(path, "a change to its pending table cannot be read"))?;
@@ -267,7 +276,7 @@ impl<G: Game> SavedWorld<G> {
                     Action::Arrive(traveller) => traveller.client_id,
                     _ => None,
                 };
-                owners.extend(client_id.map(|client_id| (command.entity, client_id)));
+                self.owners.extend(client_id.map(|client_id| Owner { client_id, avatar: command.entity }));
             }
             let cause = match guard(entry.tick, || world.step(commands).is_ok()) {
                 Ok(true) if world.hash() == entry.hash => continue,
@@ -275,12 +284,44 @@ impl<G: Game> SavedWorld<G> {
                 Ok(_) => "the game's rules have changed, or it is not deterministic".to_owned(),
                 Err(panic) => panic,
             };
-            self.divergence = Some((entry.tick.back(1), cause));
+            let last = entry.tick.back(1);
+            let reason = format!(
+                "this build does not reproduce the log after tick {last}: {cause}. Start the build that wrote the \
+                 log and stop it, which leaves a checkpoint and no log"
+            );
+            self.divergence = Some((last, reason));
+            break;
+        }
+        Ok(())
+    }
+
+    /// Runs what is sound in a damaged recording. A torn last frame costs nothing, since it was never synced. Any
+    /// other lost tick may have had saves, and going on from before it could double them.
+    fn run_damaged_log(&mut self, path: &Path, upgrade: &Upgrade<G>, last: Tick) -> Result<(), StateError> {
+        if self.divergence.is_some() || self.world.tick() >= last {
             return Ok(());
         }
-        owners.retain(|&avatar, _| world.shards().any(|shard| shard.store().find_owned(avatar).is_some()));
+        let salvage = Salvage::read(path).map_err(|error| unreadable(path, error))?;
+        self.run_log(path, salvage.ticks.into_iter(), upgrade, last)?;
+        let reached = self.world.tick();
+        if reached < last && salvage.last_tick.is_none_or(|written| written > reached) {
+            let reason = format!(
+                "the log after tick {reached} is lost, since {} is damaged or missing, and the game may have stored \
+                 saves from that time. Put a backup there",
+                path.display()
+            );
+            self.divergence.get_or_insert((reached, reason));
+        }
+        Ok(())
+    }
+
+    /// Brings the rest in line with the world, once the log has run.
+    fn finish(&mut self) -> Result<(), String> {
+        let mut owners: BTreeMap<_, _> = self.owners.iter().map(|it| (it.avatar, it.client_id)).collect();
+        owners
+            .retain(|&avatar, _| self.world.shards().any(|shard| shard.store().find_owned(avatar).is_some()));
         self.owners = owners.into_iter().map(|(avatar, client_id)| Owner { client_id, avatar }).collect();
-        self.genesis.tick = world.tick();
-        self.pending.check::<G>().map_err(|reason| StateError::Incompatible(describe(path, reason)))
+        self.genesis.tick = self.world.tick();
+        self.pending.check::<G>()
     }
 }

@@ -37,6 +37,8 @@ pub enum Fault {
     Outage(Duration),
     /// For this long the node cannot write its state.
     FailWrites(usize, Duration),
+    /// For this long no failed node's state can be read.
+    FailReads(Duration),
     /// The node gives everything away, stops, and is started again after this long.
     Drain(usize, Duration),
 }
@@ -209,6 +211,7 @@ impl<G: Game> MeshSimulation<G> {
             }
             Fault::Outage(duration) => self.outage_until = self.outage_until.max(now + duration),
             Fault::FailWrites(node, duration) => self.machines[node].writes_fail_until = now + duration,
+            Fault::FailReads(duration) => self.commons.disks.reads_fail_until = now + duration,
             Fault::Drain(node, down) => self.machines[node].drain(down),
         }
     }
@@ -227,6 +230,7 @@ impl<G: Game> MeshSimulation<G> {
             commons.crowd.network.sever(Self::address(one), Self::address(other), false);
         }
         commons.registry.set_time(now);
+        commons.disks.now = now;
         commons.crowd.database.borrow_mut().now = now;
         let (mut next, mut has_ticked) = (now + self.step, false);
         for machine in &mut self.machines {

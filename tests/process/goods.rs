@@ -296,16 +296,27 @@ fn newcomers_join_while_a_dead_nodes_directory_cannot_be_read_and_the_meshs_key_
     };
     let (before, second) = (nodes(&studio), studio.home.serve(&flags).0);
     first.await_line("the world is shared among 2");
+    let admin = Admin::of(&studio.home, &mut first);
+    // The search for this account needs an answer from the second node.
+    studio.join(address, 3);
     drop(second);
-    for file in fs::read_dir(nodes(&studio).difference(&before).next().unwrap()).unwrap() {
+    let damaged = nodes(&studio).difference(&before).next().unwrap().clone();
+    for file in fs::read_dir(&damaged).unwrap() {
         fs::write(file.unwrap().path(), "damaged").unwrap();
     }
     first.await_line("cannot be restored");
-    let admin = Admin::of(&studio.home, &mut first);
     until("the metric", || (metric(&admin, "tickmesh_mesh_nodes_unreadable") == 1).then_some(()));
     studio.join(address, 1);
 
     studio.key = PrivateKey::from_hex(&studio.home.read("state/mesh.key")).unwrap();
     let token = studio.token(&[address], 2, BAG);
     studio.assert_refused(token, "sealed with the wrong key");
+
+    // After a restart of the whole mesh, no node knows whose avatars the directory holds.
+    first.stop().json(0);
+    let (mut last, _) = studio.home.serve(&flags);
+    let admin = Admin::of(&studio.home, &mut last);
+    until("the probe to fail", || admin.get("/readyz").text().contains("not_restored").then_some(()));
+    fs::remove_dir_all(damaged).unwrap();
+    until("readiness", || (metric(&admin, "tickmesh_ready") == 1).then_some(()));
 }

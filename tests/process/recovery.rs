@@ -139,46 +139,85 @@ fn an_avatar_whose_player_stays_away_leaves_after_the_grace() {
     assert_eq!(saved(&home).owners, []);
 }
 
-#[test]
-fn damage_costs_only_what_it_touches_and_the_damaged_files_are_kept() {
-    let home = Home::new();
-    let (server, address) = home.serve(WORLD);
-    let _player = Player::join(&home, address, "--client-id 7");
-    until("three frames of ticks", || (saved(&home).tick() > Tick(45)).then_some(()));
-    server.stop().json(0);
-    let (whole, [newest, older]) = (saved(&home), <[_; 2]>::try_from(segments(&home)).unwrap());
-    let flip = |path, from_end: usize| {
-        let mut bytes = fs::read(path).unwrap();
-        *bytes.iter_mut().nth_back(from_end).unwrap() ^= 1;
-        fs::write(path, bytes).unwrap();
-    };
-    // An end frame is 34 bytes.
-    for (file, fault) in [(&newest.sidecar, "fails its checksum"), (&newest.recording, "corrupt in frame 1")]
-    {
-        flip(file, 40);
-        let fallback = saved(&home);
-        assert_eq!((fallback.hash(), &fallback.owners), (whole.hash(), &whole.owners));
-        assert!(fallback.warnings[0].contains(fault), "{:?}", fallback.warnings);
-        flip(file, 40);
-    }
-    flip(&newest.recording, 40);
-    let log = fs::read(&older.recording).unwrap();
-    fs::write(&older.recording, &log[..log.len() - 40]).unwrap();
-    let torn = saved(&home);
-    assert!(torn.tick() < whole.tick() && torn.tick() > Tick(0) && torn.warnings.len() == 1);
-    fs::write(&older.recording, &log).unwrap();
-    flip(&older.recording, 40);
-    assert_eq!((saved(&home).tick(), saved(&home).warnings.len()), (torn.tick(), 2));
+/// A world with one player, killed once its second segment has several frames of ticks.
+fn crashed_world() -> (Home, [Segment; 2]) {
+    let home = stopped_world("");
+    let stopped = saved(&home).tick();
+    let (server, _) = home.serve(WORLD);
+    until("three frames of ticks", || (saved(&home).tick() > stopped + 45).then_some(()));
+    kill(server);
+    let newest_first = segments(&home).try_into().unwrap();
+    (home, newest_first)
+}
 
-    flip(&older.sidecar, 40);
-    home.run(&format!("serve {WORLD}"))
-        .refuses(1, &["no world can be restored", "00002.tmrec", "00001.jsonl"]);
-    flip(&older.sidecar, 40);
-    let damaged = fs::read(&newest.recording).unwrap();
+#[test]
+fn one_flipped_bit_anywhere_loses_no_tick_and_the_damaged_files_are_kept() {
+    let (home, [newest, _]) = crashed_world();
+    let whole = saved(&home);
+    for file in [&newest.recording, &newest.sidecar] {
+        let sound = fs::read(file).unwrap();
+        // The end of a recording is dense with heads of frames.
+        let places =
+            (0..sound.len() - 1).filter(|at| at % 101 == 0 || (at + 400 > sound.len() && at % 3 == 0));
+        for at in places {
+            let mut damaged = sound.clone();
+            damaged[at] ^= 1 << (at % 8);
+            fs::write(file, damaged).unwrap();
+            let mended = saved(&home);
+            assert_eq!((mended.hash(), &mended.owners), (whole.hash(), &whole.owners), "{file:?} at {at}");
+            assert!(!mended.warnings.is_empty(), "{file:?} at {at}");
+        }
+        if file == &newest.recording {
+            fs::write(file, sound).unwrap();
+        }
+    }
+    let damaged = fs::read(&newest.sidecar).unwrap();
     let ran = home.serve(WORLD).0.stop();
-    assert_eq!(ran.json(0)["resumed_tick"], torn.tick().0);
-    assert!(ran.stderr.contains("warning: state/segment-00000002.tmrec"), "{}", ran.stderr);
-    assert_eq!(fs::read(home.path("state/before-00000003/segment-00000002.tmrec")).unwrap(), damaged);
+    assert_eq!(ran.json(0)["resumed_tick"], whole.tick().0);
+    assert!(ran.stderr.contains("warning: state/segment-00000003.jsonl"), "{}", ran.stderr);
+    assert_eq!(fs::read(home.path("state/before-00000004/segment-00000003.jsonl")).unwrap(), damaged);
+}
+
+#[test]
+fn a_torn_last_frame_is_left_out_and_damage_before_synced_ticks_is_refused_until_they_are_discarded() {
+    let (home, [newest, older]) = crashed_world();
+    let (whole, sound) = (saved(&home).tick(), fs::read(&newest.recording).unwrap());
+    let mut reader = Reader::open(&newest.recording).unwrap();
+    let (start, _) = (reader.header().genesis.tick, reader.next());
+    let first_ticks = reader.bytes() as usize;
+    let spoil = |bytes: std::ops::Range<usize>| {
+        let mut damaged = sound.clone();
+        damaged[bytes].iter_mut().for_each(|byte| *byte = !*byte);
+        fs::write(&newest.recording, damaged).unwrap();
+    };
+    spoil(sound.len() - 8..sound.len());
+    assert!((start..whole).contains(&saved(&home).tick()));
+
+    let refuses = |code, words: &[&str]| {
+        let before = crate::upgrade::contents(&home.path("state"));
+        home.run(&format!("serve --listen 127.0.0.1:0 --duration 1 {WORLD}")).refuses(code, words);
+        assert_eq!(crate::upgrade::contents(&home.path("state")), before);
+    };
+    let remedy = format!("--discard-after {start}");
+    for bytes in [0..sound.len(), first_ticks..first_ticks + 4, first_ticks + 30..first_ticks + 34] {
+        spoil(bytes);
+        refuses(2, &["00003.tmrec is damaged", &remedy]);
+    }
+    let ran = home.serve(&format!("{WORLD} {remedy}")).0.stop();
+    assert_eq!(ran.json(0)["resumed_tick"], start.0);
+    assert!(home.path("state/before-00000004").join(older.recording.file_name().unwrap()).exists());
+
+    segments(&home).iter().for_each(|segment| fs::write(&segment.sidecar, "damaged").unwrap());
+    refuses(1, &["no world can be restored", "00005.jsonl", "00004.jsonl"]);
+}
+
+#[test]
+fn a_server_whose_writes_fail_for_thirty_seconds_stops() {
+    let home = Home::new();
+    fs::create_dir_all(home.path("state/segment-00000002.jsonl")).unwrap();
+    let ran = home.serve(&format!("{WORLD} --checkpoint-every 0.1")).0.finish();
+    assert!((29 * TICKS_PER_S..40 * TICKS_PER_S).contains(&count(&ran.json(1)["ticks"])), "{}", ran.stdout);
+    assert!(ran.stderr.contains("the last ticks are not in state"), "{}", ran.stderr);
 }
 
 #[test]
@@ -344,9 +383,8 @@ fn sidecars_without_their_recordings_are_refused_by_name() {
     let home = stopped_world("");
     let (whole, all) = (saved(&home), segments(&home));
     fs::remove_file(&all[0].recording).unwrap();
-    let fallback = saved(&home);
-    assert_eq!(fallback.hash(), whole.hash());
-    assert!(fallback.warnings[0].contains("No such file"), "{:?}", fallback.warnings);
+    home.run(&format!("serve --listen 127.0.0.1:0 --duration 1 {WORLD}"))
+        .refuses(2, &["00002.tmrec is damaged or missing", &format!("--discard-after {}", whole.tick())]);
 
     fs::remove_file(&all[1].recording).unwrap();
     let missing = all[0].recording.file_name().unwrap().to_str().unwrap();

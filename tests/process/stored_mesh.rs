@@ -97,6 +97,7 @@ fn a_dead_nodes_damaged_log_is_copied_before_its_directory_is_deleted() {
     *damaged.iter_mut().nth_back(40).unwrap() ^= 1;
     fs::write(&log.recording, &damaged).unwrap();
     mesh.restore("").stop().json(0);
+    assert_eq!(mesh.saved().owners.len(), 1);
     let copy = Segment::list(&mesh.directories("before-00000002-node-")[0]).unwrap();
     assert_eq!(fs::read(&copy[0].recording).unwrap(), damaged);
 }

@@ -191,7 +191,7 @@ fn save<G: Game>(actions: Vec<Action<G>>) -> Home {
     let (home, setup) = (Home::new(), Setup { workload: "field".into(), players: 100, tick_hz: 60 });
     let genesis = Genesis { setup, seed: 1, key: None, tick: Tick(0), max_rewind_ms: 250 };
     let directory = StateDirectory::lock(&home.path("state")).unwrap();
-    let mut journal = Journal::start::<G>(directory, &genesis, "earlier", None).unwrap();
+    let mut journal = Journal::start::<G>(directory, &genesis, "earlier", Default::default(), None).unwrap();
     let mut world = Cluster::<G>::new(&genesis.rules().unwrap(), &genesis, 2);
     let join = Action::Join(Box::new(Join { client_id: VETERAN.client_id, user_data: [0; 256] }));
     for action in [join].into_iter().chain(actions) {

@@ -294,6 +294,22 @@ fn a_token_is_spent_on_every_node_and_through_a_crash() {
 }
 
 #[test]
+fn a_join_that_the_game_refuses_spends_its_token() {
+    let mut storm = (0..).map(Storm::new).find(|it| it.nodes == 2).unwrap();
+    storm.mesh.network().set_conditions(link(5, 0.0));
+    let token = storm.mesh.token(0, 99, b"reconnect");
+    for words in ["log in again", "used before"] {
+        let player = storm.mesh.connect_with(token.clone(), Config::default());
+        storm.until("the refusal", |mesh| mesh.player(player).client.status() != Status::Connecting);
+        let status = storm.mesh.player(player).client.status();
+        assert!(
+            matches!(&status, Status::Ended(Ended::Farewell { text, .. }) if text.contains(words)),
+            "{status:?}"
+        );
+    }
+}
+
+#[test]
 fn a_token_for_a_reconnect_gets_the_avatar_or_is_refused_and_never_saves_an_empty_bag() {
     for has_left in [false, true] {
         let mut world = busy_market(1, 2);

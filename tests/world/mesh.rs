@@ -382,3 +382,86 @@ fn an_effect_crosses_a_border_within_three_ticks_of_one_that_does_not() {
     println!("it lands {:?} later", far - near);
     assert!(far - near <= ms(51), "{:?}", far - near);
 }
+
+#[track_caller]
+fn assert_refused(mesh: &mut Mesh, player: usize, words: &str) {
+    until(mesh, 40_000, "the answer", |mesh| mesh.player(player).client.status() != Status::Connecting);
+    let status = mesh.player(player).client.status();
+    assert!(
+        matches!(&status, Status::Ended(Ended::Farewell { text, .. }) if text.contains(words)),
+        "{status:?}"
+    );
+}
+
+#[test]
+fn while_a_failed_nodes_log_cannot_be_read_its_accounts_and_tokens_wait_and_newcomers_join() {
+    let mut mesh = unsettled(2, 2, 1, ms(2_000), |_| {});
+    until(&mut mesh, 3_000, "the mesh forms", |mesh| mesh.is_settled());
+    let ((_, joined), (_, crossed)) = (join(&mut mesh, 1, 1, "100 400"), join(&mut mesh, 0, 2, "120 400"));
+    let spent = mesh.token(1, 3, b"140 400");
+    let gone = mesh.connect_with(spent.clone(), Config::default());
+    mesh.run_for(ms(1_000));
+    mesh.player(gone).client.disconnect();
+    mesh.run_for(ms(2_000));
+    assert_eq!([joined, crossed].map(|id| node_of(&mesh, id)), [Some(1); 2]);
+    mesh.inflict(Fault::FailReads(ms(40_000)));
+    mesh.inflict(Fault::Crash(1, ms(100)));
+    mesh.run_for(ms(6_000));
+
+    let again =
+        [(0, 1), (1, 2)].map(|(node, client_id)| mesh.connect(node, client_id, b"9 9", Config::default()));
+    let cheat = mesh.connect_with(spent, Config::default());
+    join(&mut mesh, 1, 4, "10 10");
+    again.into_iter().chain([cheat]).for_each(|player| assert_refused(&mut mesh, player, "on another node"));
+    join(&mut mesh, 0, 3, "10 10");
+    until(&mut mesh, 40_000, "the restore", |mesh| mesh.is_settled());
+    assert_eq!([1, 2].map(|client_id| join(&mut mesh, 0, client_id, "9 9").1), [joined, crossed]);
+}
+
+#[test]
+fn nobody_joins_while_no_running_node_knows_the_accounts_in_a_log_that_cannot_be_read() {
+    let mut mesh = unsettled(1, 1, 1, ms(2_000), |_| {});
+    until(&mut mesh, 3_000, "the mesh forms", |mesh| mesh.is_settled());
+    let (_, id) = join(&mut mesh, 0, 1, "100 400");
+    mesh.run_for(ms(1_000));
+    mesh.inflict(Fault::FailReads(ms(25_000)));
+    mesh.inflict(Fault::Crash(0, ms(100)));
+    mesh.run_for(ms(6_000));
+    let again = mesh.connect(0, 1, b"9 9", Config::default());
+    assert_refused(&mut mesh, again, "try again");
+    until(&mut mesh, 40_000, "the restore", |mesh| mesh.is_settled());
+    assert_eq!(join(&mut mesh, 0, 1, "9 9").1, id);
+}
+
+#[test]
+fn a_spent_token_is_refused_though_it_expires_while_the_nodes_are_asked() {
+    let mut mesh = mesh(2);
+    let spent = mesh.token(0, 1, b"100 100");
+    let first = mesh.connect_with(spent.clone(), Config::default());
+    mesh.run_for(ms(1_000));
+    mesh.player(first).client.disconnect();
+    mesh.run_for(ms(26_000));
+    mesh.inflict(Fault::Sever(0, 1, ms(6_000)));
+    let cheat = mesh.connect_with(spent, Config::default());
+    assert_refused(&mut mesh, cheat, "used before");
+}
+
+#[test]
+fn a_senders_messages_keep_their_order_though_it_moves_on_while_its_first_node_is_cut_off_from_a_third() {
+    let mut mesh = mesh(3);
+    let places = [(10, 10), (500, 200), (500, 500)];
+    let (sender, id) = join(&mut mesh, 0, 1, "10 10");
+    let (listener, other) = join(&mut mesh, 2, 2, "500 500");
+    mesh.run_for(ms(1_000));
+    assert_eq!([id, other].map(|id| node_of(&mesh, id)), [Some(0), Some(2)]);
+    mesh.inflict(Fault::Sever(0, 2, ms(6_000)));
+    for (number, (x, y)) in (0..).zip(places) {
+        send(&mut mesh, sender, Message::Teleport(Vec3::int(x, y, 0)));
+        mesh.run_for(ms(1_000));
+        send(&mut mesh, sender, Message::Say(To::All, number));
+        mesh.run_for(ms(500));
+    }
+    until(&mut mesh, 10_000, "the sender crosses", |mesh| node_of(mesh, id) == Some(2));
+    mesh.run_for(ms(500));
+    assert_eq!((heard(&mut mesh, listener), mesh.player(sender).client.stats().returns), (vec![0, 1, 2], 0));
+}

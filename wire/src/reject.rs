@@ -48,7 +48,7 @@ rejects! {
     ProtocolId = "protocol_id",
     /// The connect token has expired.
     TokenExpired = "token_expired",
-    /// The connect token was issued before the start of a server that keeps no record of spent tokens.
+    /// The connect token was issued before the server's record of spent tokens began.
     TokenBeforeStart = "token_before_start",
     /// The connect token was sealed with another key, or altered.
     TokenUnreadable = "token_unreadable",

@@ -10,12 +10,8 @@ use tickmesh_wire::{ConnectToken, Connector, Hello, Incoming, Link, Rates, WIRE_
 
 use super::play::Play;
 use super::{RoomNotice, RoomStats};
+use crate::client::{DISCONNECTS, FAREWELL_WAIT};
 use crate::{Ended, Status};
-
-/// A disconnect is not acknowledged, so it is sent this many times.
-const DISCONNECTS: u8 = 3;
-/// A server's disconnect may overtake the farewell that gives its reason, so the client waits this long for that.
-const FAREWELL_WAIT: Duration = Duration::from_millis(100);
 
 /// One player's or spectator's connection to a room.
 ///

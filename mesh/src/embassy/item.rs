@@ -5,6 +5,8 @@ use tickmesh_sim::engine::{Content, Envelope, Speech, Traveller};
 use tickmesh_sim::{Audience, Data, EntityId, Game, Group, Tick};
 use tickmesh_wire::bits::{BitReader, BitSink, Malformed};
 
+use super::accounts::AccountChange;
+
 pub const TAG_BITS: u32 = 3;
 const HANDLE_ORDER: u32 = 8;
 
@@ -122,6 +124,8 @@ pub struct Beat {
     /// The serial of the sender's last speech.
     pub spoken: u64,
     pub avatars: u32,
+    /// The sender's epoch, if it has a copy of the accounts of every failed node. Else zero.
+    pub informed_epoch: u64,
     /// Whether the sender has long been waiting for some node to confirm an entity.
     pub is_in_doubt: bool,
     /// Whether the sender is leaving, and owns nothing.
@@ -163,6 +167,7 @@ pub enum Note {
         finding: Finding,
         epoch: Option<u64>,
     },
+    Accounts(Vec<AccountChange>),
     Inquest(Question),
     /// A part of the answer to the question of this serial, and whether it is the last.
     Claims(u64, Vec<Claim>, bool),
@@ -173,8 +178,8 @@ pub enum Item<G: Game> {
     Ghost(GhostNews, u32),
     Arrival(Arrival<G::Entity>),
     Letter(Letter<G::Effect>),
-    /// With its serial, and its sender's previous reliable message if that came from another node.
-    Speech(u64, Option<Heard>, Speech<G>),
+    /// With its serial.
+    Speech(u64, Speech<G>),
     /// For the question of this serial: what was sent to a failed node, which never confirmed it.
     Orphan(u64, Transfer<G>),
     Note(Note),
@@ -198,10 +203,9 @@ impl<G: Game> Item<G> {
                 out.put(3, TAG_BITS);
                 letter.write(out);
             }
-            Self::Speech(serial, follows, speech) => {
+            Self::Speech(serial, speech) => {
                 out.put(4, TAG_BITS);
                 serial.pack(out);
-                follows.pack(out);
                 write_speech(speech, out);
             }
             Self::Orphan(serial, Transfer::Entity(traveller)) => {
@@ -232,7 +236,7 @@ impl<G: Game> Item<G> {
                 heard: Data::unpack(input)?,
             }),
             3 => Self::Letter(Letter::read(input)?),
-            4 => Self::Speech(Data::unpack(input)?, Data::unpack(input)?, read_speech(input)?),
+            4 => Self::Speech(Data::unpack(input)?, read_speech(input)?),
             5 => Self::Orphan(Data::unpack(input)?, Transfer::Entity(Traveller::unpack(input)?)),
             6 => Self::Note(Data::unpack(input)?),
             _ => Self::Orphan(Data::unpack(input)?, Transfer::Effect(Letter::read(input)?)),

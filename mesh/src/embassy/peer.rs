@@ -7,6 +7,7 @@ use std::time::Duration;
 use tickmesh_sim::{Game, Tick};
 use tickmesh_wire::bits::{BitBuffer, BitSink};
 
+use super::accounts::{AccountChange, Accounts};
 use super::ghosts::Ghost;
 use super::item::{Arrival, Beat, GhostNews, Item, Letter, Note, TAG_BITS, Transfer};
 use super::line::Line;
@@ -20,6 +21,7 @@ const PROBE_INTERVAL: Duration = Duration::from_millis(100);
 const DOUBT: Duration = Duration::from_secs(3);
 /// A message is sent once it is this long, so that the other node can start on it.
 const MESSAGE_BYTES: usize = 16 << 10;
+const CHANGES_PER_NOTE: usize = 1_024;
 
 pub struct Peer<G: Game> {
     pub id: NodeId,
@@ -28,6 +30,7 @@ pub struct Peer<G: Game> {
     /// Its last beat.
     pub beat: Beat,
     pub is_open: bool,
+    pub accounts: Accounts,
     /// By handle: our ghosts as it has them, and its ghosts as we have them.
     pub exported: BTreeMap<u32, Ghost<G::Entity>>,
     pub imported: BTreeMap<u32, Ghost<G::Entity>>,
@@ -58,6 +61,7 @@ impl<G: Game> Peer<G> {
             line,
             beat: Beat::default(),
             is_open: false,
+            accounts: Accounts::default(),
             exported: BTreeMap::new(),
             imported: BTreeMap::new(),
             held: VecDeque::new(),
@@ -83,6 +87,12 @@ impl<G: Game> Peer<G> {
     /// Sends what a drain need not wait for: the asker asks again once this node has gone.
     pub fn answer(&mut self, item: &Item<G>) {
         self.begin(item);
+    }
+
+    pub fn send_accounts(&mut self, changes: &[AccountChange]) {
+        for part in changes.chunks(CHANGES_PER_NOTE) {
+            self.answer(&Item::Note(Note::Accounts(part.to_vec())));
+        }
     }
 
     /// Between ticks, has what is sent from now until [`Peer::end_supplement`] count as part of the last tick.

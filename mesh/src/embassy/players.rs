@@ -7,9 +7,10 @@ use tickmesh_shard_workers::abroad::{Decree, Finding, Order, Seek, Summons};
 use tickmesh_sim::engine::{IdMap, Owner, SpentToken};
 use tickmesh_sim::{EntityId, Game, Tick};
 
-use super::Embassy;
+use super::accounts::{AccountChange, Accounts, SpentTokens};
 use super::item::{Item, Note};
 use super::whereabouts::{Place, Whereabouts};
+use super::{Embassy, Survey};
 use crate::NodeId;
 
 /// How long after it is safe elsewhere an avatar still counts as known here. A search asks the nodes at slightly
@@ -42,9 +43,12 @@ pub struct Players {
     reserved: BTreeMap<u64, Tick>,
     /// By client: the tick in which its avatar left, until that tick's outbox is stored.
     unsaved: BTreeMap<u64, Tick>,
-    /// The fingerprints of the tokens that have been spent here, and the same by expiry.
-    spent: BTreeSet<u64>,
-    by_expiry: BTreeSet<(u64, u64)>,
+    spent: SpentTokens,
+    /// The clients and the tokens of which the other nodes have yet to be told.
+    changed: BTreeSet<u64>,
+    newly_spent: Vec<SpentToken>,
+    /// What failed nodes last said of their accounts. A node that was never heard is missing.
+    pub of_failed: BTreeMap<NodeId, Accounts>,
 }
 
 impl Players {
@@ -55,6 +59,7 @@ impl Players {
     pub fn add(&mut self, Owner { client_id, avatar }: Owner) {
         self.clients.insert(avatar, client_id);
         self.avatars.insert(client_id, avatar);
+        self.changed.insert(client_id);
     }
 
     /// An entity has despawned in `tick`.
@@ -68,21 +73,20 @@ impl Players {
     /// Keeps the client from joining on any node until the outbox of `tick` is stored.
     pub fn await_saves(&mut self, client_id: u64, tick: Tick) {
         self.unsaved.insert(client_id, tick);
+        self.changed.insert(client_id);
     }
 
-    pub fn spend(&mut self, SpentToken { fingerprint, expires }: SpentToken) {
-        self.spent.insert(fingerprint);
-        self.by_expiry.insert((expires, fingerprint));
+    pub fn spend(&mut self, token: SpentToken) {
+        self.spent.insert(token);
+        self.newly_spent.push(token);
     }
 
     /// Forgets the reservations, saves and tokens that are past, in `tick` and at the Unix time `unix_s`.
     pub fn expire(&mut self, tick: Tick, stored: Tick, unix_s: u64) {
-        self.reserved.retain(|_, cleared| tick.since(*cleared) < RESERVED_TICKS);
-        self.unsaved.retain(|_, left| *left > stored);
-        while let Some(&(_, fingerprint)) = self.by_expiry.first().filter(|(expires, _)| *expires <= unix_s) {
-            self.by_expiry.pop_first();
-            self.spent.remove(&fingerprint);
-        }
+        let lapsed = self.reserved.extract_if(.., |_, cleared| tick.since(*cleared) >= RESERVED_TICKS);
+        let saved = self.unsaved.extract_if(.., |_, left| *left <= stored);
+        self.changed.extend(lapsed.chain(saved).map(|(client_id, _)| client_id));
+        self.spent.expire(unix_s);
     }
 
     /// Returns the client of an entity that leaves, if it has one.
@@ -105,20 +109,46 @@ impl Players {
     fn unlist(&mut self, Owner { client_id, avatar }: Owner) {
         if self.avatars.get(&client_id) == Some(&avatar) {
             self.avatars.remove(&client_id);
+            self.changed.insert(client_id);
         }
     }
 
     /// The nodes have changed. A session that still waits asks again.
     pub fn abandon_searches(&mut self) {
-        self.searches.clear();
+        self.changed.extend(std::mem::take(&mut self.searches).into_keys());
+    }
+
+    fn holds(&self, client_id: u64) -> bool {
+        self.avatars.contains_key(&client_id)
+            || self.reserved.contains_key(&client_id)
+            || self.unsaved.contains_key(&client_id)
+    }
+
+    /// What the other nodes have yet to be told.
+    pub fn take_changes(&mut self) -> Vec<AccountChange> {
+        let (changed, spent) = (std::mem::take(&mut self.changed), std::mem::take(&mut self.newly_spent));
+        let change = |client_id| {
+            if self.holds(client_id) || self.searches.contains_key(&client_id) {
+                AccountChange::Held(client_id)
+            } else {
+                AccountChange::Released(client_id)
+            }
+        };
+        spent.into_iter().map(AccountChange::Spent).chain(changed.into_iter().map(change)).collect()
+    }
+
+    /// What a new node must be told.
+    pub fn all_accounts(&self) -> Vec<AccountChange> {
+        let held = self.avatars.keys().chain(self.reserved.keys()).chain(self.unsaved.keys());
+        held.copied().map(AccountChange::Held).chain(self.spent.iter().map(AccountChange::Spent)).collect()
     }
 }
 
 impl<G: Game> Embassy<G> {
     /// Says what this node knows of the client, and has its avatar sent `to` the asking node if it is here.
-    fn look_up(&mut self, Seek { client_id, token }: Seek, to: NodeId) -> Finding {
+    fn look_up(&mut self, seek @ Seek { client_id, token }: Seek, to: NodeId) -> Finding {
         let players = &self.players;
-        if token.is_some_and(|token| players.spent.contains(&token)) {
+        if token.is_some_and(|token| players.spent.contains(token)) {
             return Finding::TokenSpent;
         }
         let avatar = players.avatars.get(&client_id).copied();
@@ -129,9 +159,7 @@ impl<G: Game> Embassy<G> {
                 is_return: token.is_none(),
             })));
         }
-        let is_known = avatar.is_some()
-            || players.reserved.contains_key(&client_id)
-            || players.unsaved.contains_key(&client_id);
+        let is_known = players.holds(client_id) || players.of_failed.values().any(|it| it.covers(seek));
         if is_known { Finding::Known } else { Finding::Nothing }
     }
 
@@ -164,7 +192,24 @@ impl<G: Game> Embassy<G> {
             *loser = Finding::Known.max(*loser);
         }
         let answer = Item::Note(Note::Sought { serial, client_id, finding, epoch: self.steady_epoch() });
-        self.peers.find_mut(asker).into_iter().for_each(|peer| peer.answer(&answer));
+        if let Some(peer) = self.peers.find_mut(asker) {
+            // The asker may fail between the join and its word of that.
+            peer.accounts.apply(AccountChange::Held(client_id));
+            peer.answer(&answer);
+        }
+    }
+
+    /// The cluster map's epoch, if this node has a copy of every failed node's accounts. Else zero.
+    pub(super) fn informed_epoch(&self) -> u64 {
+        let is_informed =
+            |it: &&Survey| it.estates.iter().all(|node| self.players.of_failed.contains_key(node));
+        self.survey.as_ref().filter(is_informed).map_or(0, |survey| survey.epoch)
+    }
+
+    /// Whether a failed node's log cannot be read, and no running node knows whose avatars it holds.
+    pub(super) fn joins_wait(&self) -> bool {
+        let epochs = self.peers.iter().map(|peer| peer.beat.informed_epoch).chain([self.informed_epoch()]);
+        self.steady_epoch().is_some_and(|epoch| epochs.into_iter().all(|informed| informed != epoch))
     }
 
     pub(super) fn take_answer(
@@ -175,7 +220,7 @@ impl<G: Game> Embassy<G> {
         finding: Finding,
         epoch: Option<u64>,
     ) {
-        let own_epoch = self.steady_epoch();
+        let (own_epoch, joins_wait) = (self.steady_epoch(), self.joins_wait());
         let Some(search) = self.players.searches.get_mut(&client_id).filter(|it| it.serial == serial) else {
             return;
         };
@@ -186,7 +231,7 @@ impl<G: Game> Embassy<G> {
             return;
         }
         // No avatar was found, but a restore, a new node or a slow answer may have hidden it. The session asks again.
-        let is_whole = search.epoch.is_some() && self.now < search.began + AFTERGLOW;
+        let is_whole = search.epoch.is_some() && !joins_wait && self.now < search.began + AFTERGLOW;
         if search.finding != Finding::Nothing || is_whole {
             self.orders.push(Order::Found(client_id, search.finding));
             if search.is_join && search.finding == Finding::Nothing {
@@ -194,5 +239,6 @@ impl<G: Game> Embassy<G> {
             }
         }
         self.players.searches.remove(&client_id);
+        self.players.changed.insert(client_id);
     }
 }

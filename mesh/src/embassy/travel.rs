@@ -14,7 +14,7 @@ use super::item::{Arrival, Transfer};
 use super::whereabouts::Place;
 use crate::NodeId;
 
-/// An entity that has waited this long for the disk, or for its outbox items, comes back and tries again later.
+/// An entity that has waited this long for the disk, or for its backlog, comes back and tries again later.
 const DEPARTURE_LIMIT: Duration = Duration::from_secs(2);
 
 /// An entity that has left this node's world, and waits to be sent.
@@ -45,7 +45,7 @@ impl<G: Game> Embassy<G> {
 
     pub(super) fn send_departures(&mut self, durable: Tick) {
         let is_ready =
-            |it: &Departure<G::Entity>| it.tick <= durable && !self.unstored.has(it.arrival.traveller.id);
+            |it: &Departure<G::Entity>| it.tick <= durable && !self.backlog.has(it.arrival.traveller.id);
         for departure in
             self.departures.extract_if(.., |it| is_ready(it) || self.now >= it.since + DEPARTURE_LIMIT)
         {

@@ -97,7 +97,7 @@ pub struct Journal {
 
 impl Journal {
     /// Returns once a new segment is on the disk. It starts from `genesis`, or from a world that was `restored`
-    /// at that tick from the segment with the given number.
+    /// at that tick from the segment with the given number. The world knows the tokens spent from `tokens_since` on.
     ///
     /// # Errors
     /// The system's refusal.
@@ -105,6 +105,7 @@ impl Journal {
         directory: StateDirectory,
         genesis: &Genesis,
         writer_version: &str,
+        tokens_since: Duration,
         restored: Option<(u64, Snapshot)>,
     ) -> io::Result<Self> {
         let ((jobs, queue), (notify, notices), gauges) = (channel(), channel(), Arc::default());
@@ -118,6 +119,7 @@ impl Journal {
                 owners: Vec::new(),
                 schema: Schema::of::<G>(),
                 pending: Vec::new(),
+                tokens_since: Some(tokens_since),
             },
             newest,
             writer: None,

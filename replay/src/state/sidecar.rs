@@ -2,6 +2,7 @@
 //! the CRC covers.
 
 use std::path::Path;
+use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
@@ -24,6 +25,8 @@ pub struct Sidecar {
     pub schema: Schema,
     /// The pending table then, packed.
     pub pending: Vec<u8>,
+    /// The Unix time since which that table has had every spent token. Version 1 has none.
+    pub tokens_since: Option<Duration>,
 }
 
 impl Sidecar {
@@ -64,6 +67,7 @@ impl Sidecar {
             "effect": shape(effect),
             "message": shape(message),
             "pending": BASE64_STANDARD.encode(&self.pending),
+            "tokens_since_ms": self.tokens_since.map(|since| since.as_millis() as u64),
         });
         let body = body.to_string();
         format!("{}\n{body}\n", json!({"version": Self::VERSION, "crc32": crc32fast::hash(body.as_bytes())}))
@@ -84,6 +88,7 @@ impl Sidecar {
             hash: if body["world_hash"].is_null() { None } else { Some(hex(&body["world_hash"])?) },
             owners: body["owners"].as_array()?.iter().map(owner).collect::<Option<_>>()?,
             pending: BASE64_STANDARD.decode(body["pending"].as_str().unwrap_or_default()).ok()?,
+            tokens_since: body["tokens_since_ms"].as_u64().map(Duration::from_millis),
             schema: Schema {
                 entity: shape("entity")?,
                 input: shape("input")?,

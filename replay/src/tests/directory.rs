@@ -8,7 +8,10 @@ use crate::private::SYNCED;
 use crate::{Journal, Recorder, Segment, StateDirectory};
 
 fn start_and_stop(directory: StateDirectory) {
-    Journal::start::<Walk>(directory, &game::genesis(), "", None).unwrap().finish().unwrap();
+    Journal::start::<Walk>(directory, &game::genesis(), "", Default::default(), None)
+        .unwrap()
+        .finish()
+        .unwrap();
 }
 
 #[test]

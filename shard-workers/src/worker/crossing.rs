@@ -146,6 +146,10 @@ impl<G: Game, P: Port> Worker<G, P> {
             return;
         };
         let passport = session.passport.as_mut().expect("it was just made");
+        if open.is_some_and(|(to, _)| !frontier.is_open(to, border.open)) {
+            // The client is not to blame for a node that has stopped answering.
+            passport.unanswered = 0;
+        }
         if passport.unanswered == MOST_UNANSWERED {
             // An avatar that stayed would meet nobody, and would hold a drain up.
             let avatar = session.intent.avatar;

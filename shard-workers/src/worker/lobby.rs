@@ -79,10 +79,7 @@ impl Lobby {
             takeover: settings.takeover,
         };
         let mut gate = Gate::new(config, seed);
-        if settings.rejoin_grace.is_none() {
-            // Without a state directory, nothing says which tokens the last run has spent.
-            gate.refuse_issued_before(settings.started);
-        }
+        gate.refuse_issued_before(settings.tokens_since);
         let listed = vec![[None; 2]; gate.index_limit() as usize];
         Self {
             gate,

@@ -21,7 +21,7 @@ const REMEDIES: [(Reject, &str); 3] = [
     ),
     (
         Reject::TokenBeforeStart,
-        "a token from before this server's start was refused, since it may have been spent: issue a new one, and if it was new, check the backend's clock",
+        "a token from before this server's start, or its state directory's, was refused, since it may have been spent: issue a new one, and if it was new, check the backend's clock",
     ),
 ];
 

@@ -90,8 +90,8 @@ fn is_excused<G: Game>(mesh: &MeshSimulation<G>, client: &Client<G>) -> bool {
         Ended::Handshake(ConnectError::NoAnswerToRequest(_) | ConnectError::NoAnswerToResponse(_)) => true,
         // Its node died before it had sent a failover token.
         Ended::TimedOut => is_new,
-        // Either a node did not answer the search for its avatar, or the new avatar had not reached a disk.
-        Ended::Farewell { reason: FarewellReason::Refused, .. } => {
+        // A node could not save, or did not answer the search for its avatar. Or the new avatar had not reached a disk.
+        Ended::Farewell { reason: FarewellReason::Refused, .. } | Ended::Disconnected => {
             client.avatar_id().is_none_or(|avatar| is_new && mesh.entity(avatar).is_none())
         }
         _ => false,

@@ -27,21 +27,28 @@ const JOIN_PERIOD: Duration = Duration::from_millis(100);
 const RESTART_DELAY: Duration = Duration::from_secs(1);
 
 /// What each run of a node would leave if it died now.
-pub struct Disks<G: Game>(BTreeMap<NodeId, SavedNode<G>>);
+pub struct Disks<G: Game> {
+    saved: BTreeMap<NodeId, SavedNode<G>>,
+    pub now: Duration,
+    pub reads_fail_until: Duration,
+}
 
 impl<G: Game> Default for Disks<G> {
     fn default() -> Self {
-        Self(BTreeMap::new())
+        Self { saved: BTreeMap::new(), now: Duration::ZERO, reads_fail_until: Duration::ZERO }
     }
 }
 
 impl<G: Game> Vault<G> for Disks<G> {
     fn fetch(&mut self, node: NodeId) -> Poll<Result<SavedNode<G>, String>> {
-        Poll::Ready(Ok(self.0.get(&node).cloned().unwrap_or_default()))
+        if self.now < self.reads_fail_until {
+            return Poll::Ready(Err("the simulated disk has failed".to_owned()));
+        }
+        Poll::Ready(Ok(self.saved.get(&node).cloned().unwrap_or_default()))
     }
 
     fn discard(&mut self, node: NodeId) {
-        self.0.remove(&node);
+        self.saved.remove(&node);
     }
 }
 
@@ -289,7 +296,7 @@ impl<G: Game> Run<G> {
         let pending = &self.ledger.log.as_ref().expect("a node keeps its state").pending;
         let saved =
             SavedNode::new(records, shards().flat_map(|shard| shard.pending_effects()), &owners, pending);
-        commons.disks.0.insert(self.steward.id(), saved);
+        commons.disks.saved.insert(self.steward.id(), saved);
         self.written = self.ledger.tick;
     }
 }

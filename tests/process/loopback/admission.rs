@@ -9,15 +9,15 @@ use tickmesh_wire::{ConnectError, Connector, PrivateKey, TokenParams};
 use crate::player::{Player, token};
 use crate::support::{Home, count};
 
-#[test]
-fn without_a_state_directory_a_token_from_before_the_start_is_refused() {
+/// Spends a token on a server without a state directory, and sends it to the next, which has `flags`.
+fn assert_earlier_token_is_refused(flags: &str) {
     let home = Home::new();
     let (first, address) = home.serve("");
     let spent = token(&home, address, "");
     Player::start(spent.clone()).play_snapshots(1);
     drop(first);
 
-    let (mut second, _) = home.serve_with(&format!("--listen {address}"));
+    let (mut second, _) = home.serve_with(&format!("--listen {address} {flags}"));
     let (socket, mut buffer) = (UdpSocket::bind("127.0.0.1:0").unwrap(), [0; MAX_DATAGRAM_BYTES]);
     let mut replayer = Connector::new(spent, [2; 32], Duration::ZERO);
     let (_, length) = replayer.poll_transmit(Duration::ZERO, &mut buffer).unwrap();
@@ -29,6 +29,34 @@ fn without_a_state_directory_a_token_from_before_the_start_is_refused() {
     assert_eq!(count(&summary["drops"]["connection.token_before_start"]), 1);
     socket.set_nonblocking(true).unwrap();
     assert!(socket.recv(&mut buffer).is_err(), "the spent token was answered");
+}
+
+#[test]
+fn without_a_state_directory_a_token_from_before_the_start_is_refused() {
+    assert_earlier_token_is_refused("");
+}
+
+#[test]
+fn a_new_world_refuses_a_token_from_before_it() {
+    assert_earlier_token_is_refused("--state-dir world");
+}
+
+#[cfg(feature = "etcd")]
+#[test]
+fn a_new_mesh_refuses_a_token_from_before_it() {
+    let home = Home::new();
+    let etcd = crate::mesh::Etcd::start(&home, "http", "");
+    assert_earlier_token_is_refused(&format!("--state-dir world --etcd {}", etcd.url));
+}
+
+#[test]
+fn an_unspent_token_outlasts_a_restart_on_a_state_directory() {
+    let home = Home::new();
+    let (first, address) = home.serve("--state-dir world");
+    let unspent = token(&home, address, "");
+    drop(first);
+    let _second = home.serve_with(&format!("--listen {address} --state-dir world"));
+    Player::start(unspent).play_snapshots(1);
 }
 
 #[test]

@@ -207,8 +207,8 @@ impl Gate {
         self.roster.mark_heard(client_index);
     }
 
-    /// Refuses tokens that say that they were issued before this Unix time. A server that cannot remember the tokens
-    /// of its last run gives the time of its start.
+    /// Refuses tokens that say that they were issued before this Unix time. A server gives the time since which it
+    /// knows every token that was spent.
     pub fn refuse_issued_before(&mut self, unix_time: Duration) {
         self.earliest_issue_ms = unix_time.as_millis() as u64;
     }

@@ -91,8 +91,8 @@ impl ConnectToken {
         Self::issue_at(key, params, Duration::new(params.created, 999_999_999), seed)
     }
 
-    /// Like [`ConnectToken::issue`], at this `unix_time`. A server without a state directory refuses a token from
-    /// before its start.
+    /// Like [`ConnectToken::issue`], at this `unix_time`. A server refuses a token from before its record of
+    /// spent tokens began.
     ///
     /// # Errors
     /// [`TokenError::Servers`] or [`TokenError::Lifetime`].
