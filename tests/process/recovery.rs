@@ -10,7 +10,7 @@ use tickmesh_arena::Arena;
 use tickmesh_replay::{Entry, Reader, Segment};
 use tickmesh_shard_workers::Cluster;
 use tickmesh_sim::engine::{Role, WorldKey};
-use tickmesh_sim::{EntityId, Random, Tick};
+use tickmesh_sim::{EntityId, Random};
 
 use crate::player::Player;
 use crate::support::{Home, Process, count, until};

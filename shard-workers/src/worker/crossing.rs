@@ -220,7 +220,8 @@ impl<G: Game, P: Port> Worker<G, P> {
         border.parting.retain(|&index| self.keep_parting(index));
         let tick_hz = self.settings.genesis.setup.tick_hz;
         let first = (self.region.shard.tick().0 % u64::from(tick_hz)) as u32;
-        for index in (first..self.roster.end()).step_by(tick_hz.into()).map(ClientIndex) {
+        let in_turn = (first..self.roster.end()).step_by(tick_hz.into()).map(ClientIndex);
+        for index in std::mem::take(&mut self.roster.without_failover).into_iter().chain(in_turn) {
             let (Some(session), Some(frontier)) = (self.roster.get_mut(index), self.region.frontier()) else {
                 continue;
             };

@@ -9,7 +9,7 @@ use tickmesh_wire::{ClientIndex, Delivery, FarewellReason};
 use super::exchange::Parcel;
 use super::overheard::{Note, Overheard};
 use super::{Worker, transmit};
-use crate::session::{Session, Standing};
+use crate::session::{Purpose, Session, Standing};
 
 const NOBODY: ClientIndex = ClientIndex(u32::MAX);
 /// How many sessions ahead a pass over all of them asks for memory.
@@ -36,6 +36,8 @@ pub struct Roster<G: Game> {
     messages_passed: u64,
     /// The tokens of the sessions that have got an avatar in this step.
     pub spent_tokens: Vec<SpentToken>,
+    /// On a node of a mesh, those of them whose clients have no failover token yet.
+    pub without_failover: Vec<ClientIndex>,
 }
 
 impl<G: Game> Roster<G> {
@@ -48,6 +50,7 @@ impl<G: Game> Roster<G> {
             overheard: Overheard::new(capacity),
             messages_passed: 0,
             spent_tokens: Vec::new(),
+            without_failover: Vec::new(),
         }
     }
 
@@ -196,6 +199,9 @@ impl<G: Game> Roster<G> {
         if let Some(mut session) = self.remove(index) {
             session.standing = Standing::Seated(slot);
             self.spent_tokens.extend(session.token.take());
+            if session.passport.as_ref().is_some_and(|it| it.purpose == Purpose::Join) {
+                self.without_failover.push(index);
+            }
             self.insert(session);
         }
     }
