@@ -255,7 +255,12 @@ impl<G: Game> Embassy<G> {
             match item {
                 Item::Ghost(news, handle) => self.read_ghost(seat, news, handle, &mut input)?,
                 Item::Arrival(arrival) => {
-                    self.peers.get_mut(seat).ok_or(Malformed)?.count_arrival(self.tick);
+                    let (peer, id) = (self.peers.get_mut(seat).ok_or(Malformed)?, arrival.traveller.id);
+                    peer.count_arrival(self.tick);
+                    if let Some(serial) = self.talk.last_from(from, id).filter(|&it| it > peer.beat.delivered)
+                    {
+                        self.backlog.add_sender(id, from, serial);
+                    }
                     self.admit(arrival);
                 }
                 Item::Letter(letter) => {
@@ -263,7 +268,7 @@ impl<G: Game> Embassy<G> {
                     let letter = self.take_letter(letter);
                     self.route(letter);
                 }
-                Item::Speech(serial, speech) => self.talk.overhear(from, serial, speech),
+                Item::Speech(serial, follows, speech) => self.talk.overhear(from, serial, follows, speech),
                 Item::Orphan(serial, orphan) => self.inquests.take_orphan(serial, orphan),
                 Item::Note(Note::Seek { serial, seek }) => self.answer_seek(from, serial, seek),
                 Item::Note(Note::Sought { serial, client_id, finding, epoch }) => {
@@ -325,6 +330,7 @@ impl<G: Game> Embassy<G> {
         let is_in_doubt = self.peers.iter().any(|peer| peer.has_held_long(self.now));
         let (avatars, spoken, durable) = (self.players.count(), self.talk.spoken, self.gauges.durable());
         let (oldest_effect, informed_epoch) = (self.oldest_effect(), self.informed_epoch());
+        let delivered = self.peers.tenants().map(|peer| peer.beat.passed_on).fold(spoken, u64::min);
         let account_changes = self.players.take_changes();
         for peer in self.peers.iter_mut() {
             peer.send_accounts(&account_changes);
@@ -336,6 +342,8 @@ impl<G: Game> Embassy<G> {
                 confirmed,
                 oldest_effect,
                 spoken,
+                passed_on: self.talk.passed_on(peer.id),
+                delivered,
                 avatars,
                 informed_epoch,
                 is_in_doubt,
@@ -423,9 +431,10 @@ impl<G: Game> abroad::Embassy<G> for Embassy<G> {
         let unix_s = (self.anchor_unix + now.saturating_sub(self.anchor.0)).as_secs();
         self.players.expire(tick, stored, unix_s);
         self.peers.iter_mut().for_each(|peer| peer.accounts.spent.expire(unix_s));
-        self.backlog.items.advance(stored);
-        self.backlog.messages.advance(self.peers.tenants().map(|peer| peer.beat.echo).fold(tick, Tick::min));
-        self.orders.extend(self.backlog.poll_slow(tick).map(|slow| Order::Decree(Decree::Unstored(slow))));
+        self.backlog.advance(stored, |node, serial| {
+            self.peers.find(node).is_none_or(|it| it.beat.delivered >= serial)
+        });
+        self.orders.extend(self.backlog.poll_staying(tick).map(|it| Order::Decree(Decree::Unstored(it))));
         self.send_departures(durable);
         while let Some(arrival) = self.arrivals.pop_front() {
             self.admit(arrival);
@@ -463,7 +472,7 @@ impl<G: Game> abroad::Embassy<G> for Embassy<G> {
             Dispatch::Speech(speech) => self.talk.fresh.push(speech),
             Dispatch::Seek(seek) => self.seek(seek),
             Dispatch::TokenSpent(token) => self.players.spend(token),
-            Dispatch::Persisted(source) => self.backlog.items.add(source, self.tick.back(1)),
+            Dispatch::Persisted(source) => self.backlog.add_item(source, self.tick.back(1)),
             Dispatch::Load(code, work) => self.census.push((code, work)),
             Dispatch::Counted => self.take_census(),
         }
@@ -472,7 +481,7 @@ impl<G: Game> abroad::Embassy<G> for Embassy<G> {
     fn conclude(&mut self, shard: &Shard<G>, pending: &mut Vec<PendingChange>) -> bool {
         self.route_the_untaken(shard.tick());
         self.export_ghosts(shard.store());
-        self.spread_speech(shard.tick());
+        self.spread_speech();
         self.beat(shard.tick());
         if self.now >= self.next_status {
             self.publish_status();

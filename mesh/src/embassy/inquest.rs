@@ -220,7 +220,7 @@ impl<G: Game> Embassy<G> {
     /// Takes over a row of a failed node's pending table.
     fn inherit(&mut self, row: Pending) {
         match row {
-            Pending::Item(id, _) => self.backlog.items.add(id.source(), self.tick),
+            Pending::Item(id, _) => self.backlog.add_item(id.source(), self.tick),
             Pending::Account(client_id) => self.players.await_saves(client_id, self.tick),
             Pending::Token(token) => self.players.spend(token),
             Pending::Tombstone { id, generation } => {

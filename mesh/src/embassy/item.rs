@@ -123,6 +123,10 @@ pub struct Beat {
     pub oldest_effect: Tick,
     /// The serial of the sender's last speech.
     pub spoken: u64,
+    /// The last of the receiver's speech that the sender has passed on to its players.
+    pub passed_on: u64,
+    /// The last of the sender's speech that every node has passed on.
+    pub delivered: u64,
     pub avatars: u32,
     /// The sender's epoch, if it has a copy of the accounts of every failed node. Else zero.
     pub informed_epoch: u64,
@@ -178,8 +182,8 @@ pub enum Item<G: Game> {
     Ghost(GhostNews, u32),
     Arrival(Arrival<G::Entity>),
     Letter(Letter<G::Effect>),
-    /// With its serial.
-    Speech(u64, Speech<G>),
+    /// With its serial, and its sender's previous reliable message if that came from another node.
+    Speech(u64, Option<Heard>, Speech<G>),
     /// For the question of this serial: what was sent to a failed node, which never confirmed it.
     Orphan(u64, Transfer<G>),
     Note(Note),
@@ -203,9 +207,10 @@ impl<G: Game> Item<G> {
                 out.put(3, TAG_BITS);
                 letter.write(out);
             }
-            Self::Speech(serial, speech) => {
+            Self::Speech(serial, follows, speech) => {
                 out.put(4, TAG_BITS);
                 serial.pack(out);
+                follows.pack(out);
                 write_speech(speech, out);
             }
             Self::Orphan(serial, Transfer::Entity(traveller)) => {
@@ -236,7 +241,7 @@ impl<G: Game> Item<G> {
                 heard: Data::unpack(input)?,
             }),
             3 => Self::Letter(Letter::read(input)?),
-            4 => Self::Speech(Data::unpack(input)?, read_speech(input)?),
+            4 => Self::Speech(Data::unpack(input)?, Data::unpack(input)?, read_speech(input)?),
             5 => Self::Orphan(Data::unpack(input)?, Transfer::Entity(Traveller::unpack(input)?)),
             6 => Self::Note(Data::unpack(input)?),
             _ => Self::Orphan(Data::unpack(input)?, Transfer::Effect(Letter::read(input)?)),

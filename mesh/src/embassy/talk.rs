@@ -2,13 +2,17 @@
 //!
 //! Each node numbers its reliable speech. A player who crosses brings the last number heard of every node, and is told
 //! again what the new node has already passed on, and spared what the old one had.
+//!
+//! A sender that crosses has its messages on two links. So its first from the new node names its last from the old,
+//! and a third node holds that message, and the new node's later ones, until it has passed the named one on. The
+//! sender stays on its new node until every node has its messages from the old, so that it cannot overtake them itself.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use tickmesh_shard_workers::abroad::{Hearsay, Order};
-use tickmesh_sim::engine::{Content, Speech};
-use tickmesh_sim::{Audience, EntityId, Game, State, Tick};
+use tickmesh_sim::engine::{Content, IdMap, Speech};
+use tickmesh_sim::{Audience, EntityId, Game, State};
 
 use super::Embassy;
 use super::item::{Heard, Item};
@@ -16,6 +20,18 @@ use crate::NodeId;
 
 /// How long speech is kept for players on their way, and what they had heard. A crossing fails before then.
 const MEMORY: Duration = Duration::from_secs(12);
+/// How long each entity's last reliable message is remembered. It has to outlast a partition.
+const SENDER_MEMORY: Duration = Duration::from_secs(600);
+/// The most messages of one node that wait for another's. Beyond it, the oldest is passed on without waiting.
+const MAX_HELD: usize = 65_536;
+
+/// A reliable message from another node that has not been passed on.
+struct Held<G: Game> {
+    serial: u64,
+    /// Its sender's previous message, if that came from a different node.
+    follows: Option<Heard>,
+    speech: Speech<G>,
+}
 
 pub struct Talk<G: Game> {
     me: NodeId,
@@ -25,6 +41,11 @@ pub struct Talk<G: Game> {
     pub fresh: Vec<Speech<G>>,
     /// This tick's speech from other nodes.
     overheard: Vec<(Heard, Speech<G>)>,
+    /// By node, in order. No queue is empty.
+    held: BTreeMap<u64, VecDeque<Held<G>>>,
+    /// Each entity's last reliable message, and when it was passed on.
+    last_sent: IdMap<(Duration, Heard)>,
+    next_purge: Duration,
     /// What has been passed on by now, and what had been before this tick.
     heard: Vec<Heard>,
     heard_before: Vec<Heard>,
@@ -49,6 +70,9 @@ impl<G: Game> Talk<G> {
             spoken: 0,
             fresh,
             overheard,
+            held: BTreeMap::new(),
+            last_sent: IdMap::default(),
+            next_purge: Duration::ZERO,
             heard: vec![Heard { node: me.0, serial: 0 }],
             heard_before,
             history,
@@ -57,6 +81,9 @@ impl<G: Game> Talk<G> {
     }
 
     pub fn note(&mut self, node: NodeId, serial: u64) {
+        if self.held.contains_key(&node.0) {
+            return;
+        }
         match self.heard.iter_mut().find(|it| it.node == node.0) {
             Some(heard) => heard.serial = heard.serial.max(serial),
             None => self.heard.push(Heard { node: node.0, serial }),
@@ -73,11 +100,58 @@ impl<G: Game> Talk<G> {
         self.heard_before.clone_from(&self.heard);
         while self.history.pop_front_if(|(at, ..)| *at + MEMORY <= now).is_some() {}
         while self.ahead.pop_front_if(|(at, ..)| *at + MEMORY <= now).is_some() {}
+        if now >= self.next_purge {
+            self.next_purge = now + SENDER_MEMORY;
+            self.last_sent.retain(|_, (at, _)| now < *at + SENDER_MEMORY);
+        }
     }
 
-    pub fn overhear(&mut self, node: NodeId, serial: u64, speech: Speech<G>) {
-        self.note(node, serial);
-        self.overheard.push((Heard { node: node.0, serial }, speech));
+    pub fn overhear(&mut self, node: NodeId, serial: u64, follows: Option<Heard>, speech: Speech<G>) {
+        if is_reliable(&speech) && (follows.is_some() || self.held.contains_key(&node.0)) {
+            self.held.entry(node.0).or_default().push_back(Held { serial, follows, speech });
+        } else {
+            self.note(node, serial);
+            self.overheard.push((Heard { node: node.0, serial }, speech));
+        }
+    }
+
+    /// The last message of `node` that has been passed on.
+    pub fn passed_on(&self, node: NodeId) -> u64 {
+        serial_of(&self.heard, node.0).unwrap_or(0)
+    }
+
+    /// The last reliable message that `node` has sent for the entity `source`.
+    pub fn last_from(&self, node: NodeId, source: EntityId) -> Option<u64> {
+        let held = self.held.get(&node.0).into_iter().flatten().map(|it| (it.serial, &it.speech));
+        let overheard = self.overheard.iter().filter(|(origin, _)| origin.node == node.0);
+        let waiting = held.chain(overheard.map(|(origin, speech)| (origin.serial, speech)));
+        let own = waiting.filter(|(_, speech)| speech.source == source && is_reliable(speech));
+        let passed = self.last_sent.get(&source).filter(|(_, origin)| origin.node == node.0);
+        own.map(|(serial, _)| serial).chain(passed.map(|(_, origin)| origin.serial)).max()
+    }
+
+    /// Whether a message has been passed on, or was lost with its node.
+    fn is_past(&self, message: Heard) -> bool {
+        let first_held = self.held.get(&message.node).and_then(VecDeque::front);
+        first_held.is_none_or(|held| held.serial > message.serial)
+            && serial_of(&self.heard, message.node).is_none_or(|serial| serial >= message.serial)
+    }
+
+    /// Takes a held message that need wait no longer.
+    fn release(&mut self) -> Option<(Heard, Speech<G>)> {
+        let is_ready = |queue: &VecDeque<Held<G>>| {
+            queue.len() > MAX_HELD || queue[0].follows.is_none_or(|earlier| self.is_past(earlier))
+        };
+        let (&node, _) = self.held.iter().find(|(_, queue)| is_ready(queue))?;
+        let queue = self.held.get_mut(&node)?;
+        let Held { serial, speech, .. } = queue.pop_front()?;
+        if queue.is_empty() {
+            self.held.remove(&node);
+        }
+        if let Some(heard) = self.heard.iter_mut().find(|it| it.node == node) {
+            heard.serial = heard.serial.max(serial);
+        }
+        Some((Heard { node, serial }, speech))
     }
 
     /// What the player of an avatar that departs in this tick has heard.
@@ -114,6 +188,9 @@ impl<G: Game> Talk<G> {
 
     /// Once this tick's arrivals are in, has the workers tell what other nodes have said.
     pub fn pass_on(&mut self, now: Duration, orders: &mut Vec<Order<G>>) {
+        while let Some(released) = self.release() {
+            self.overheard.push(released);
+        }
         for (origin, speech) in self.overheard.drain(..) {
             let mut except = Vec::new();
             if is_reliable(&speech) {
@@ -121,7 +198,11 @@ impl<G: Game> Talk<G> {
                 except.extend(
                     self.ahead.iter().filter(|(_, _, heard)| has_heard(heard)).map(|&(_, avatar, _)| avatar),
                 );
-                self.history.push_back((now, origin, speech.clone()));
+                self.last_sent.insert(speech.source, (now, origin));
+                // A held message can outlast its node.
+                if serial_of(&self.heard, origin.node).is_some() {
+                    self.history.push_back((now, origin, speech.clone()));
+                }
             }
             orders.push(Order::Hearsay(Hearsay { speech, only: None, except }));
         }
@@ -129,25 +210,27 @@ impl<G: Game> Talk<G> {
 }
 
 impl<G: Game> Embassy<G> {
-    pub(super) fn spread_speech(&mut self, tick: Tick) {
+    pub(super) fn spread_speech(&mut self) {
         let (Some(survey), talk) = (&self.survey, &mut self.talk) else { return };
         talk.fresh.sort_unstable_by_key(|speech| (speech.source, speech.order));
         for speech in talk.fresh.drain(..) {
             let must_arrive = is_reliable(&speech);
             let seats = match speech.audience {
-                // A listener may be crossing, and then gets a reliable message from the next node.
+                // Every node learns of a reliable message, since its sender may go on to any.
                 Audience::Nearby if !must_arrive => {
                     self.ghosts.watchers(&survey.frontier, speech.speaker.as_ref().and_then(State::position))
                 }
                 _ => u64::MAX,
             };
+            let mut follows = None;
             if must_arrive {
                 talk.spoken += 1;
                 let origin = Heard { node: talk.me.0, serial: talk.spoken };
-                self.backlog.messages.add(speech.source, tick);
+                let previous = talk.last_sent.insert(speech.source, (self.now, origin));
+                follows = previous.map(|(_, message)| message).filter(|message| message.node != origin.node);
                 talk.history.push_back((self.now, origin, speech.clone()));
             }
-            let item = Item::Speech(talk.spoken, speech);
+            let item = Item::Speech(talk.spoken, follows, speech);
             for (seat, peer) in self.peers.seated_mut() {
                 if seats >> seat & 1 == 1 && !peer.beat.is_vacant && (must_arrive || peer.is_open) {
                     peer.send(&item);

@@ -320,7 +320,7 @@ impl Gate {
             if is_new && self.history.is_spent(&presented) {
                 return Err(Reject::TokenSpent);
             }
-            self.roster.check_conflicts(token.client_id, from, token_expires)?;
+            self.roster.check_conflicts(&presented, from)?;
         }
 
         let handshake = repeated.unwrap_or_else(|| self.begin_handshake(now, presented, &request, &token));
@@ -402,7 +402,7 @@ impl Gate {
         } else if handshake.replaces_session || self.history.is_spent(token) {
             return Err(Reject::TokenSpent);
         } else {
-            self.roster.check_conflicts(client_id, from, token.expires)?;
+            self.roster.check_conflicts(token, from)?;
             let Some(index) = self.roster.admit(token, from, reserved) else {
                 return Ok(self.deny(&handshake, reply));
             };

@@ -23,6 +23,7 @@ struct Session {
     client_id: u64,
     address: SocketAddr,
     token_expires: u64,
+    token_issued_ms: Option<u64>,
     token_fingerprint: u64,
     /// Whether its client is known to have learnt that it is in.
     is_heard: bool,
@@ -81,17 +82,17 @@ impl Roster {
     }
 
     /// Checks that no session stands in this client's way.
-    pub fn check_conflicts(
-        &self,
-        client_id: u64,
-        address: SocketAddr,
-        token_expires: u64,
-    ) -> Result<(), Reject> {
+    pub fn check_conflicts(&self, token: &Presented, address: SocketAddr) -> Result<(), Reject> {
         if !self.takeover && self.holder(address).is_some() {
             return Err(Reject::AddressConnected);
         }
-        let rivals = self.by_id.get(&client_id);
-        let yields = |&index| self.session(index).is_some_and(|rival| rival.token_expires <= token_expires);
+        let rivals = self.by_id.get(&token.client_id);
+        // A failover token outlasts a backend's, so the expiry alone would not show which is newer.
+        let is_older = |rival: &Session| {
+            rival.token_expires <= token.expires
+                || rival.token_issued_ms.zip(token.issued_ms).is_some_and(|(old, new)| old < new)
+        };
+        let yields = |&index| self.session(index).is_some_and(is_older);
         let takes_over = self.takeover && rivals.len() < MAX_SHARING && rivals.iter().all(yields);
         if rivals.is_empty() || takes_over { Ok(()) } else { Err(Reject::ClientConnected) }
     }
@@ -130,6 +131,7 @@ impl Roster {
             client_id,
             address,
             token_expires: token.expires,
+            token_issued_ms: token.issued_ms,
             token_fingerprint: token.fingerprint,
             is_heard: false,
             stage: Stage::AwaitingHello,
