@@ -1,7 +1,7 @@
 //! The admin server: health, metrics, a JSON API and the live page.
 //!
-//! It runs on threads of its own. What the workers count reaches it through the ledger and a board; what it asks
-//! of them goes as errands. Its locks are shared with the control thread, never with a worker.
+//! It runs on threads of its own. What the workers count reaches it through the report sinks and a board; what it asks
+//! of them goes as admin requests. Its locks are shared with the control thread, never with a worker.
 
 mod board;
 mod capture;
@@ -32,13 +32,14 @@ pub(crate) use self::fetch::get;
 pub(crate) use self::guard::{DEFAULT_TOKEN_FILE, Guard, read_token};
 use self::node::Node;
 use self::server::Server;
-use crate::address::Addresses;
-use crate::device::Carrier;
-use crate::footprint::Footprint;
-use crate::ledger::Ledger;
-use crate::options::Mode;
-use crate::recovery::Keeper;
-use crate::{Failure, output};
+use crate::Failure;
+use crate::cli::address::Addresses;
+use crate::cli::options::Mode;
+use crate::cli::output;
+use crate::server::device::Carrier;
+use crate::server::footprint::Footprint;
+use crate::server::recovery::JournalWriter;
+use crate::server::sinks::ReportSinks;
 
 pub(crate) const DEFAULT_ADDRESS: &str = "127.0.0.1:40080";
 /// How often the board is brought up to date.
@@ -101,9 +102,9 @@ pub(crate) struct Subject<'a, G> {
 }
 
 impl Bound {
-    pub fn start<G: Game>(self, subject: &Subject<G>, ledger: &mut Ledger<G>) -> Result<Admin, Failure> {
-        ledger.latencies = Some(Vec::new());
-        let node = Arc::new(Node::new(subject, &mut ledger.monitor, ledger.totals.len()));
+    pub fn start<G: Game>(self, subject: &Subject<G>, sinks: &mut ReportSinks<G>) -> Result<Admin, Failure> {
+        sinks.latencies = Some(Vec::new());
+        let node = Arc::new(Node::new(subject, &mut sinks.monitor, sinks.totals.len()));
         self.serve(node)
     }
 
@@ -132,41 +133,42 @@ pub(crate) struct Admin {
 }
 
 impl Admin {
-    /// Call it after each poll of the ledger. Returns whether a drain has ended, so that the node should stop.
-    pub fn poll<G: Game>(&mut self, ledger: &mut Ledger<G>, carrier: &Carrier) -> bool {
+    /// Call it after each poll of the report sinks. Returns whether a drain has ended, so that the node should stop.
+    pub fn poll<G: Game>(&mut self, sinks: &mut ReportSinks<G>, carrier: &Carrier) -> bool {
         let now = self.node.clock.now();
         if now < self.next_reading {
             return false;
         }
         self.next_reading = now + READING_PERIOD;
         let (link_up, mut other_drops) = (carrier.link_up(), carrier.drops());
-        other_drops
-            .extend(ledger.keeper.iter().map(|it| ("state.unsaved_ticks".to_owned(), it.unsaved_ticks)));
+        other_drops.extend(
+            sinks.journal_writer.iter().map(|it| ("state.unsaved_ticks".to_owned(), it.unsaved_ticks)),
+        );
         self.set_section("device", json!({"pmd": carrier.pmd(), "link_up": link_up}));
         other_drops.push(output::logging::drops());
-        let reading = Reading { at: now, ticks: ledger.ticks, workers: ledger.totals.clone(), other_drops };
+        let reading = Reading { at: now, ticks: sinks.ticks, workers: sinks.totals.clone(), other_drops };
         let footprint = Footprint::of(std::slice::from_ref(carrier));
         let mut board = self.node.board();
         board.footprint = footprint;
-        board.post(reading, ledger.latencies.iter_mut().flat_map(|list| list.drain(..)));
-        (board.tick, board.hash, board.checkpoint) = (ledger.tick, ledger.hash, ledger.checkpoint);
-        let (keeper, recording) = (ledger.keeper.as_ref(), ledger.recording_failure.clone());
-        if let Some((on_disk, failed)) = keeper.map(Keeper::checkpoints) {
+        board.post(reading, sinks.latencies.iter_mut().flat_map(|list| list.drain(..)));
+        (board.tick, board.hash, board.checkpoint) = (sinks.tick, sinks.hash, sinks.checkpoint);
+        let (journal_writer, recording) = (sinks.journal_writer.as_ref(), sinks.recording_failure.clone());
+        if let Some((on_disk, failed)) = journal_writer.map(JournalWriter::checkpoints) {
             (board.checkpoint, board.failed_checkpoints) = (Some(on_disk), failed);
         }
         (board.state_failure, board.recording_failure) =
-            (keeper.and_then(Keeper::problem).map(str::to_owned), recording);
+            (journal_writer.and_then(JournalWriter::problem).map(str::to_owned), recording);
         let failures =
             json!({"state_failure": board.state_failure, "recording_failure": board.recording_failure});
         board
             .sections
-            .extend([("storage".to_owned(), failures), ("outbox".to_owned(), ledger.outbox.section())]);
-        (board.link_up, board.is_stopping) = (link_up, ledger.is_closing);
+            .extend([("storage".to_owned(), failures), ("outbox".to_owned(), sinks.outbox.section())]);
+        (board.link_up, board.is_stopping) = (link_up, sinks.is_closing);
         if std::mem::take(&mut board.wants_checkpoint) {
-            ledger.monitor.request_checkpoint();
+            sinks.monitor.request_checkpoint();
         }
         // A drain that began elsewhere has no deadline here, and is for its beginner to end.
-        board.drain_deadline.is_some_and(|deadline| ledger.players == 0 || now >= deadline)
+        board.drain_deadline.is_some_and(|deadline| sinks.players == 0 || now >= deadline)
     }
 
     pub fn guard(&self) -> Arc<Guard> {

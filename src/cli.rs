@@ -1,5 +1,13 @@
 //! The command line, and the choice among a program's games.
 
+pub mod address;
+pub mod config;
+pub mod failure;
+pub mod options;
+pub mod output;
+pub mod serve;
+pub mod summary;
+
 use std::any::TypeId;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -10,13 +18,14 @@ use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use tickmesh_sim::Game;
 
-use crate::commands::{bench, loadgen, serve, simulate, top};
-use crate::config::ConfigFile;
-use crate::determinism::DeterminismArgs;
-use crate::doctor::DoctorArgs;
-use crate::replay::ReplayCommand;
-use crate::runtime::{self, Hangup};
-use crate::{Failure, keys, output};
+use self::config::ConfigFile;
+use crate::Failure;
+use crate::server::keys;
+use crate::server::runtime::{self, Hangup};
+use crate::tools::determinism::DeterminismArgs;
+use crate::tools::doctor::DoctorArgs;
+use crate::tools::replay::ReplayCommand;
+use crate::tools::{bench, loadgen, simulate, top};
 
 pub(crate) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("TICKMESH_BUILD"), ")");
 
@@ -131,7 +140,7 @@ impl Games {
                 output::print(&String::from_utf8_lossy(&script));
                 Ok(())
             }
-            Ok(cli) => self.dispatch(cli),
+            Ok(cli) => self.event(cli),
             Err(Refusal::Failure(failure)) => Err(failure),
             Err(Refusal::Clap(error)) => {
                 let printed = error.print();
@@ -206,7 +215,7 @@ impl Games {
         Ok(cli)
     }
 
-    fn dispatch(&self, Cli { game, command }: Cli) -> Result<(), Failure> {
+    fn event(&self, Cli { game, command }: Cli) -> Result<(), Failure> {
         // A recording names its game. If this program lacks it, the first game refuses the file by name.
         let recorded = if let Command::Replay(replay) = &command { Some(replay.game_name()?) } else { None };
         let game = game.or(recorded.filter(|name| self.0.iter().any(|entry| entry.name == name)));

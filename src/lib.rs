@@ -4,41 +4,21 @@
 //! `serve`, `loadgen`, `bench`, `simulate`, `replay` and the rest. [`Simulation`] runs the same server and real
 //! clients inside a test.
 
-mod address;
 mod admin;
-mod claim;
 mod cli;
-mod commands;
-mod config;
-mod desyncs;
-mod determinism;
-mod device;
-mod doctor;
-mod failure;
-mod footprint;
-mod keys;
-mod ledger;
-mod mesh;
-mod notify;
-mod options;
-mod outbox;
-mod output;
-mod recovery;
-mod replay;
-mod rotation;
-mod runtime;
-mod simulation;
-mod summary;
+mod server;
+mod testing;
+mod tools;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 
 pub use cli::Games;
-pub(crate) use failure::Failure;
+pub(crate) use cli::failure::Failure;
 /// A global allocator that keeps the heap on transparent hugepages, which makes a player cost less.
 pub use mimalloc::MiMalloc as Allocator;
-pub use recovery::{SavedWorld, StateError, read_state};
-pub use simulation::{Audit, DatabaseFaults, Fault, MeshSimulation, Player, Simulation};
+pub use server::recovery::{SavedWorld, StateError, read_state};
+pub use testing::{Audit, DatabaseFaults, Fault, MeshSimulation, Player, Simulation};
 pub use tickmesh_client as client;
 pub use tickmesh_pmd::sim as network;
 pub use tickmesh_shard_workers::{Bounds, Counters, Detail, RateLimits, Settings, Totals};

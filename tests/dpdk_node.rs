@@ -10,7 +10,9 @@ use tickmesh_loadgen::{Swarm, SwarmConfig};
 use tickmesh_pmd::dpdk::{
     Device, DeviceConfig, DeviceSpec, DpdkPort, Eal, EalConfig, Pool, RingLink, RingLinkConfig,
 };
-use tickmesh_shard_workers::{Access, Activity, Chart, Clock, Errand, Node, Settings, Tap, Totals};
+use tickmesh_shard_workers::{
+    Access, Activity, AdminRequest, Clock, MapSnapshot, Node, Settings, Tap, Totals,
+};
 use tickmesh_sim::engine::Genesis;
 use tickmesh_sim::{Setup, Tick};
 use tickmesh_wire::{PrivateKey, Rates};
@@ -214,24 +216,24 @@ fn three_workers_allocate_nothing_in_a_battle_through_handoffs_and_a_rebalance()
 }
 
 #[test]
-fn errands_allocate_nothing_and_find_each_player_once_in_every_tick_through_handoffs() {
+fn admin_requests_allocate_nothing_and_find_each_player_once_in_every_tick_through_handoffs() {
     let mut rig = Rig::on_rings("battle", 3, None);
-    let mut console = rig.node.monitor.take_console().unwrap();
+    let mut admin_handle = rig.node.monitor.take_admin_handle().unwrap();
     rig.run_ticks(5 * SECOND);
     rig.allocations.clear();
     let (before, wanted) = (rig.totals.counters, Arc::new(1_000.into()));
-    let mut send = |make: &dyn Fn() -> Errand| console.send((0..3).map(|_| make()).collect());
-    send(&|| Errand::Tap(Some(Box::new(Tap::new(None, &wanted, 20_000))))).unwrap();
-    let chart = || Errand::Chart(Box::new(Chart::new(1, 100)));
-    assert_eq!(std::iter::from_fn(|| send(&chart)).count(), 15, "sixteen errands may be under way");
+    let mut send = |make: &dyn Fn() -> AdminRequest| admin_handle.send((0..3).map(|_| make()).collect());
+    send(&|| AdminRequest::Tap(Some(Box::new(Tap::new(None, &wanted, 20_000))))).unwrap();
+    let snapshot = || AdminRequest::MapSnapshot(Box::new(MapSnapshot::new(1, 100)));
+    assert_eq!(std::iter::from_fn(|| send(&snapshot)).count(), 15, "sixteen errands may be under way");
     rig.run_ticks(5);
     for _ in 0..3 * SECOND {
-        let list = |_| Errand::List { indices: 0..1_024, clients: Vec::with_capacity(1_024), end: 0 };
-        let receipt = console.send((0..3).map(list).collect()).unwrap();
+        let list = |_| AdminRequest::List { indices: 0..1_024, clients: Vec::with_capacity(1_024), end: 0 };
+        let receipt = admin_handle.send((0..3).map(list).collect()).unwrap();
         rig.run_ticks(1);
-        let answers = console.take(receipt).unwrap().into_iter();
-        let clients =
-            answers.flat_map(|it| if let Errand::List { clients, .. } = it { clients } else { panic!() });
+        let answers = admin_handle.take(receipt).unwrap().into_iter();
+        let clients = answers
+            .flat_map(|it| if let AdminRequest::List { clients, .. } = it { clients } else { panic!() });
         let mut ids: Vec<_> = clients.map(|client| client.client_id).collect();
         ids.sort_unstable();
         assert_eq!(ids, (1..=BOTS as u64).collect::<Vec<_>>());

@@ -1,10 +1,9 @@
 //! The client's side: from datagrams back to entities.
 
-mod drawing;
+mod checksums;
 mod mirror;
 mod track;
-mod witness;
 
+pub use checksums::ViewChecksums;
 pub use mirror::{Mirror, Receipt, Refusal};
 pub use track::Track;
-pub use witness::Witness;

@@ -8,10 +8,10 @@ mod codec;
 mod interest;
 mod server;
 
-pub use client::{Mirror, Receipt, Refusal, Track, Witness};
-pub use codec::check::{Inquiry, MAX_CHECK_BYTES, Sighting, Testimony, max_testimony_bytes};
+pub use client::{Mirror, Receipt, Refusal, Track, ViewChecksums};
+pub use codec::check::{DumpRequest, MAX_CHECK_BYTES, Sighting, StateDump, max_dump_bytes};
 pub use codec::inputs::{INPUT_WINDOW, InputNumber, StampedInput, ViewTime, read_inputs, write_inputs};
 pub use codec::notes::{Direction, Downstream, Pace, Upstream, Welcome};
 pub use codec::row::as_seen;
 pub use interest::{Interest, Shape};
-pub use server::{Discrepancy, Outcome, Replicator, Ring, Terms, View, ViewSettings};
+pub use server::{Discrepancy, Outcome, Replicator, Ring, SnapshotBudget, View, ViewSettings};

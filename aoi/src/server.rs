@@ -6,25 +6,28 @@ mod codes;
 mod flights;
 mod members;
 mod membership;
+mod nearby;
 mod pack;
 mod plan;
 mod recency;
 mod replicas;
 mod settings;
-mod strips;
 mod unusual;
 mod verify;
 mod view;
 
-use tickmesh_sim::engine::{Rules, Shard, Slot};
-use tickmesh_sim::{Game, Tick};
-use tickmesh_wire::cache::prefetch;
+use tickmesh_bits::{BitReader, Malformed};
+use tickmesh_sim::engine::{Rules, Shard, Slot, Store};
+use tickmesh_sim::{EntityId, Game};
 
-pub use settings::{Ring, Terms, ViewSettings};
+pub use settings::{Ring, SnapshotBudget, ViewSettings};
 pub use verify::Discrepancy;
 pub use view::View;
 
-use crate::codec::row::Layout;
+use codes::Codes;
+use membership::Search;
+use plan::Plan;
+use replicas::Replicas;
 
 /// What planning a snapshot found.
 #[derive(Clone, Copy, Debug, Default)]
@@ -42,70 +45,132 @@ pub struct Outcome {
 /// Each tick, call [`update`](Self::update). Then for each client that is due, call
 /// [`refresh`](Self::refresh) and [`plan`](Self::plan), and [`write`](Self::write) until
 /// [`is_written`](Self::is_written).
-pub struct Replicator<G: Game> {
-    rules: Rules<G>,
+pub struct Replicator {
     settings: ViewSettings,
-    layout: Layout,
-    tick: Tick,
-    replicas: replicas::Replicas,
-    codes: codes::Codes,
-    search: membership::Search,
-    plan: plan::Plan,
+    replicas: Replicas,
+    codes: Codes,
+    search: Search,
+    plan: Plan,
 }
 
-impl<G: Game> Replicator<G> {
+impl Replicator {
     /// With memory for `capacity` entities.
-    pub fn new(rules: &Rules<G>, settings: &ViewSettings, capacity: usize) -> Self {
-        let layout = Layout::new(rules);
+    pub fn new<G: Game>(rules: &Rules<G>, settings: &ViewSettings, capacity: usize) -> Self {
+        let replicas = Replicas::new(rules, capacity);
         Self {
-            rules: rules.clone(),
             settings: settings.clone(),
-            tick: Tick::default(),
-            replicas: replicas::Replicas::new(&layout, capacity),
-            codes: codes::Codes::new(&layout, capacity),
-            search: membership::Search::new(rules, settings, capacity),
-            plan: plan::Plan::new(),
-            layout,
+            codes: Codes::new(&replicas.layout, capacity),
+            search: Search::new(rules, settings, capacity),
+            plan: Plan::new(),
+            replicas,
         }
     }
 
-    /// Starts loading what a snapshot will need beyond `view` itself, which should be in the cache by now.
-    #[inline]
-    pub fn prefetch(&self, view: &View<G::Entity>, shard: &Shard<G>, slot: Slot) {
-        // The processor follows a longer list by itself.
-        let members::Members { blocks, slots, flights, .. } = &view.members;
-        prefetch(&blocks[..blocks.len().min(16)]);
-        prefetch(&slots[..slots.len().min(256)]);
-        flights.prefetch();
-        shard.store().state(slot).into_iter().for_each(prefetch);
-        self.replicas.details.get(slot.index()).into_iter().for_each(prefetch);
+    /// Takes in the tick that `shard` has just settled. It must see every tick.
+    pub fn update<G: Game>(&mut self, shard: &Shard<G>) {
+        self.replicas.update(shard);
+        self.codes.begin_tick(&mut self.replicas, shard.store());
+        self.search.begin_tick(shard, &self.replicas.upset);
     }
 
-    /// Takes in the tick that `shard` has just settled. It must see every tick.
-    pub fn update(&mut self, shard: &Shard<G>) {
-        self.tick = shard.tick();
-        self.replicas.update(&self.rules, &self.layout, shard.store(), self.tick);
-        let source = codes::Source { layout: &self.layout, replicas: &self.replicas, tick: self.tick };
-        self.codes.begin_tick(&source, shard.store());
-        self.search.begin_tick(shard, &self.replicas.upset);
+    /// Brings the members of `view` up to date, for the avatar in `slot`.
+    pub fn refresh<G: Game>(
+        &mut self,
+        view: &mut View<G::Entity>,
+        shard: &Shard<G>,
+        slot: Slot,
+        budget: &SnapshotBudget,
+    ) {
+        self.search.refresh(view, &Viewer::new(shard, slot, &self.settings, &self.replicas), budget.rings);
+    }
+
+    /// Chooses what the next snapshot of `view` holds, for the avatar in `slot`.
+    pub fn plan<G: Game>(
+        &mut self,
+        view: &mut View<G::Entity>,
+        shard: &Shard<G>,
+        slot: Slot,
+        budget: &SnapshotBudget,
+    ) -> Outcome {
+        self.plan.make(
+            view,
+            &Viewer::new(shard, slot, &self.settings, &self.replicas),
+            &mut self.codes,
+            budget,
+        )
+    }
+
+    /// The least room, in bytes, that the next call to [`Replicator::write`] must be given.
+    pub fn least_room(&self) -> usize {
+        self.plan.head_bits.div_ceil(8)
+    }
+
+    /// Whether every datagram of the planned snapshot has been written.
+    pub fn is_written(&self) -> bool {
+        self.plan.unwritten.is_none()
+    }
+
+    /// Writes the next datagram's body, which will be sent as `sequence`, and returns its length.
+    ///
+    /// After the first, `out` must be a whole datagram's body, or a large entity would never fit.
+    pub fn write<G: Game>(
+        &mut self,
+        view: &mut View<G::Entity>,
+        shard: &Shard<G>,
+        slot: Slot,
+        sequence: u64,
+        out: &mut [u8],
+    ) -> usize {
+        let viewer = Viewer::new(shard, slot, &self.settings, &self.replicas);
+        pack::write(&mut self.plan, view, &viewer, self.codes.spill(), sequence, out)
+    }
+
+    /// Judges the check that [`read_inputs`](crate::read_inputs) found. If it is wrong, the whole view will be sent
+    /// anew. Also returns how many entities could be judged.
+    ///
+    /// # Errors
+    /// If it cannot be read.
+    #[expect(clippy::type_complexity, reason = "a pair that its one caller takes apart")]
+    pub fn verify<G: Game>(
+        &self,
+        view: &mut View<G::Entity>,
+        (shard, avatar): (&Shard<G>, EntityId),
+        check: BitReader,
+    ) -> Result<(u32, Option<Discrepancy<G::Entity>>), Malformed> {
+        verify::verify(&self.replicas, view, (shard, avatar), check)
     }
 }
 
-/// The client for whom a snapshot is being made.
+/// The avatar for which a snapshot is being made, and all that the making reads.
 struct Viewer<'a, G: Game> {
     slot: Slot,
     state: &'a G::Entity,
-    shard: &'a Shard<G>,
+    game: &'a G,
+    store: &'a Store<G::Entity>,
+    settings: &'a ViewSettings,
+    replicas: &'a Replicas,
 }
 
 impl<'a, G: Game> Viewer<'a, G> {
-    fn new(shard: &'a Shard<G>, slot: Slot) -> Self {
-        Self { slot, state: &shard.store().record(slot).state, shard }
+    #[inline]
+    fn new(shard: &'a Shard<G>, slot: Slot, settings: &'a ViewSettings, replicas: &'a Replicas) -> Self {
+        let store = shard.store();
+        Self { slot, state: &store.record(slot).state, game: &shard.rules().game, store, settings, replicas }
     }
 
     #[inline]
     fn can_see(&self, slot: Slot) -> bool {
         // Without a bounds check that could panic, a game that hides nothing pays nothing.
-        self.shard.store().state(slot).is_none_or(|state| self.shard.rules().game.can_see(self.state, state))
+        self.store.state(slot).is_none_or(|state| self.game.can_see(self.state, state))
+    }
+
+    /// Whether a member's slot still holds its entity, as the kind that the client knows.
+    #[inline]
+    fn has_same(&self, view: &View<G::Entity>, member: usize) -> bool {
+        let (slot, details) = (view.members.slots[member], &view.members.details[member]);
+        self.replicas.since[slot.index()] <= view.refreshed
+            || (self.store.holds(slot)
+                && self.store.record(slot).id == details.id
+                && self.replicas.details[slot.index()].kind == details.kind)
     }
 }

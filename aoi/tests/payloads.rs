@@ -2,17 +2,17 @@
 
 use proptest::prelude::*;
 use tickmesh_aoi::{
-    Downstream, InputNumber, Mirror, Replicator, StampedInput, Terms, Upstream, View, ViewSettings, ViewTime,
-    as_seen, read_inputs, write_inputs,
+    Downstream, InputNumber, Mirror, Replicator, SnapshotBudget, StampedInput, Upstream, View, ViewSettings,
+    ViewTime, as_seen, read_inputs, write_inputs,
 };
 use tickmesh_arena::{Arena, Entity, Input};
+use tickmesh_bits::BitBuffer;
 use tickmesh_sim::engine::{Action, Command, Genesis, Rewind, Rules, Shard};
 use tickmesh_sim::{Angle, EntityId, Fixed, Join, Setup, Tick};
-use tickmesh_wire::bits::BitBuffer;
 
 const PLAYERS: u64 = 12;
-const TERMS: Terms = Terms {
-    budget: usize::MAX,
+const BUDGET: SnapshotBudget = SnapshotBudget {
+    bytes: usize::MAX,
     allowance: usize::MAX,
     update_hz: 60,
     rings: false,
@@ -46,8 +46,8 @@ fn snapshots() -> (Rules<Arena>, Vec<Vec<u8>>, Shard<Arena>) {
         shard.settle();
         replicator.update(&shard);
         let (slot, mut out) = (shard.store().find(EntityId(1).child(0)).unwrap(), vec![0; 1_100]);
-        replicator.refresh(&mut view, &shard, slot, &TERMS);
-        replicator.plan(&mut view, &shard, slot, &TERMS);
+        replicator.refresh(&mut view, &shard, slot, &BUDGET);
+        replicator.plan(&mut view, &shard, slot, &BUDGET);
         let length = replicator.write(&mut view, &shard, slot, sequence, &mut out);
         assert!(replicator.is_written());
         datagrams.push(out[..length].to_vec());

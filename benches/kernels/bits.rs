@@ -4,8 +4,8 @@ use std::hint::black_box;
 
 use bitvec::prelude::*;
 use criterion::{Criterion, Throughput};
+use tickmesh_bits::{BitReader, BitSink, BitWriter};
 use tickmesh_sim::Random;
-use tickmesh_wire::bits::{BitReader, BitSink, BitWriter};
 
 type Field = (u64, u32);
 

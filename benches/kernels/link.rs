@@ -6,8 +6,8 @@ use std::time::Duration;
 use criterion::{BatchSize, Criterion};
 use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, Nonce, UnboundKey};
 use tickmesh_wire::{
-    ConnectToken, Connector, Gate, GateConfig, Incoming, Link, MAX_DATAGRAM_BYTES, PrivateKey, TokenParams,
-    USER_DATA_BYTES, Verdict,
+    ConnectToken, Connector, Gate, GateConfig, GateOutcome, Incoming, Link, MAX_DATAGRAM_BYTES, PrivateKey,
+    TokenParams, USER_DATA_BYTES,
 };
 
 const NOW: Duration = Duration::ZERO;
@@ -39,10 +39,10 @@ fn links() -> (Link, Link) {
     for _ in 0..2 {
         let (_, length) = connector.poll_transmit(NOW, &mut up).unwrap();
         match gate.handle_datagram(NOW, unix, client, &mut up[..length], &mut down).unwrap() {
-            Verdict::Reply(length) => {
+            GateOutcome::Reply(length) => {
                 _ = connector.handle_datagram(NOW, server, &mut down[..length]).unwrap()
             }
-            Verdict::Admitted(admission) => {
+            GateOutcome::Admitted(admission) => {
                 let mut link = admission.link;
                 let length = link.write_control(NOW, &mut down).unwrap();
                 return (connector.handle_datagram(NOW, server, &mut down[..length]).unwrap().unwrap(), link);

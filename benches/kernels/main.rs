@@ -5,7 +5,7 @@
 mod address_table;
 mod bits;
 mod checksum;
-mod grid;
+mod index;
 mod link;
 mod state_hash;
 mod toeplitz;
@@ -28,7 +28,7 @@ fn main() {
     toeplitz::bench(&mut criterion);
     address_table::bench(&mut criterion);
     checksum::bench(&mut criterion);
-    grid::bench(&mut criterion);
+    index::bench(&mut criterion);
     state_hash::bench(&mut criterion);
     link::bench(&mut criterion);
     criterion.final_summary();

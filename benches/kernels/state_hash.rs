@@ -5,9 +5,9 @@ use std::hint::black_box;
 
 use criterion::Criterion;
 use tickmesh_arena::{Avatar, Entity};
+use tickmesh_bits::BitWriter;
 use tickmesh_sim::engine::hash_of;
 use tickmesh_sim::{Data, Vec3};
-use tickmesh_wire::bits::BitWriter;
 
 fn pack_then_hash(label: u64, entity: &Entity) -> u64 {
     let mut bytes = [0; 128];

@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use tickmesh_aoi::{Mirror, Witness};
+use tickmesh_aoi::{Mirror, ViewChecksums};
+use tickmesh_bits::BitSink;
 use tickmesh_sim::{EntityId, State};
-use tickmesh_wire::bits::BitSink;
 
 /// A server judges a client's checks no more often than every 30 ms, and jitter brings some closer together.
 const LEAST_INTERVAL: Duration = Duration::from_millis(66);
 
 pub struct Checks<E> {
-    pub witness: Witness<E>,
+    pub checksums: ViewChecksums<E>,
     /// The time in which the whole view is checked.
     period: Duration,
     next: Duration,
@@ -18,7 +18,7 @@ pub struct Checks<E> {
 
 impl<E: State> Checks<E> {
     pub fn new(now: Duration, period: Duration) -> Self {
-        Self { witness: Witness::default(), period, next: now.saturating_add(period) }
+        Self { checksums: ViewChecksums::default(), period, next: now.saturating_add(period) }
     }
 
     pub fn is_due(&self, now: Duration) -> bool {
@@ -26,7 +26,7 @@ impl<E: State> Checks<E> {
     }
 
     pub fn write(&mut self, now: Duration, mirror: &Mirror<E>, avatar: EntityId, out: &mut impl BitSink) {
-        let blocks = self.witness.write_check(mirror, avatar, out);
+        let blocks = self.checksums.write_check(mirror, avatar, out);
         self.next = now.saturating_add((self.period / blocks as u32).max(LEAST_INTERVAL));
     }
 }

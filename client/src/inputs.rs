@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 
 use tickmesh_aoi::{INPUT_WINDOW, InputNumber, StampedInput, write_inputs};
+use tickmesh_bits::BitWriter;
 use tickmesh_sim::Data;
 use tickmesh_wire::Sequence;
-use tickmesh_wire::bits::BitWriter;
 use tickmesh_wire::cache::prefetch;
 
 /// The most inputs kept: a second's worth at the highest tick rate.

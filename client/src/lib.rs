@@ -65,6 +65,7 @@ pub mod rooms;
 #[cfg(feature = "socket")]
 pub mod socket;
 mod status;
+mod timeline;
 mod traffic;
 
 pub use client::Client;

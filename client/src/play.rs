@@ -1,16 +1,15 @@
 //! A client's state from the welcome on.
 
-mod picture;
-
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use tickmesh_aoi::{
-    Direction, Downstream, Inquiry, MAX_CHECK_BYTES, Mirror, Pace, Refusal, StampedInput, Upstream, Welcome,
+    Direction, Downstream, DumpRequest, MAX_CHECK_BYTES, Mirror, Refusal, StampedInput, Upstream, ViewTime,
+    Welcome,
 };
+use tickmesh_bits::{BitBuffer, BitWriter};
 use tickmesh_sim::engine::Rules;
-use tickmesh_sim::{Data, EntityId, Game, Tick};
-use tickmesh_wire::bits::{BitBuffer, BitWriter};
+use tickmesh_sim::{Data, EntityId, Fixed, Game, Tick};
 use tickmesh_wire::{Delivery, Link, MAX_DATA_OVERHEAD_BYTES, MAX_DATAGRAM_BYTES, Sequence};
 
 use crate::checks::Checks;
@@ -18,6 +17,7 @@ use crate::clock::{InputClock, ServerClock};
 use crate::delay::AdaptiveDelay;
 use crate::inputs::Inputs;
 use crate::prediction::Prediction;
+use crate::timeline::Timeline;
 use crate::traffic::Traffic;
 use crate::{Config, Interpolation, Notice, Stats};
 
@@ -27,9 +27,6 @@ const NOTICES: usize = 1_024;
 const MESSAGE_DATAGRAMS: u32 = 8;
 /// Loss and choke are averaged over about this many datagrams.
 const SMOOTHING: f32 = 64.0;
-/// A server that has stalled tells of a very low tick rate, and takes it back within this many seconds.
-const DOUBT: f64 = 0.6;
-
 /// How long the last node's entities are shown while the next has yet to send them.
 const INHERITANCE_MS: u32 = 300;
 
@@ -48,15 +45,8 @@ pub struct Play<G: Game> {
     pub inputs: Inputs<G::Input>,
     awaits_avatar: bool,
     input_clock: InputClock,
-    server_clock: ServerClock,
-    delay: Option<Box<AdaptiveDelay>>,
+    pub timeline: Timeline,
     checks: Option<Box<Checks<G::Entity>>>,
-    tick_hz: f64,
-    /// The tick rate that the server last told, and from when it counts even if it is far lower.
-    told_hz: u16,
-    believe_at: f64,
-    /// Ticks between snapshots.
-    interval: u32,
     next_command: Duration,
     message_datagrams: u32,
     newest_sequence: Option<Sequence>,
@@ -65,7 +55,7 @@ pub struct Play<G: Game> {
 impl<G: Game> Play<G> {
     pub fn new(now: Duration, rules: Rules<G>, welcome: &Welcome, config: &Config) -> Self {
         let tick_hz = f64::from(welcome.setup.tick_hz);
-        let mut play = Self {
+        Self {
             avatar: welcome.avatar,
             mirror: Mirror::new(&rules, welcome.tick, config.decode),
             notices: VecDeque::new(),
@@ -76,21 +66,14 @@ impl<G: Game> Play<G> {
             inputs: Inputs::new(),
             awaits_avatar: true,
             input_clock: InputClock::new(now.as_secs_f64(), tick_hz),
-            server_clock: ServerClock::new(now.as_secs_f64(), welcome.tick),
-            delay: AdaptiveDelay::start(now.as_secs_f64(), config),
+            timeline: Timeline::new(now.as_secs_f64(), welcome, config),
             checks: (config.decode && !config.check_period.is_zero())
                 .then(|| Box::new(Checks::new(now, config.check_period))),
-            tick_hz,
-            told_hz: welcome.setup.tick_hz,
-            believe_at: 0.0,
-            interval: 1,
             next_command: now,
             message_datagrams: 0,
             newest_sequence: None,
             rules,
-        };
-        play.keep_pace(now.as_secs_f64(), &welcome.pace);
-        play
+        }
     }
 
     /// Goes over to the node that sent `welcome`, with the same avatar, inputs and clocks.
@@ -101,17 +84,7 @@ impl<G: Game> Play<G> {
         self.inputs.change_node();
         self.checks.iter_mut().for_each(|checks| **checks = Checks::new(now, config.check_period));
         self.newest_sequence = None;
-        self.keep_pace(now.as_secs_f64(), &welcome.pace);
-    }
-
-    fn keep_pace(&mut self, now: f64, pace: &Pace) {
-        let nominal = self.rules.setup.tick_hz;
-        self.interval = nominal.div_ceil(pace.current_update_hz.max(1)).into();
-        self.told_hz = pace.current_tick_hz.clamp(1, nominal);
-        if f64::from(self.told_hz) > self.tick_hz / 2.0 {
-            self.tick_hz = self.told_hz.into();
-        }
-        self.believe_at = if self.believe_at > now { self.believe_at } else { now + DOUBT };
+        self.timeline.keep_pace(now.as_secs_f64(), &welcome.pace);
     }
 
     #[inline]
@@ -159,15 +132,15 @@ impl<G: Game> Play<G> {
             self.served_at = now;
             stats.choke += (f32::from(u8::from(receipt.choked)) - stats.choke) / SMOOTHING;
             if std::mem::take(&mut self.awaits_avatar) {
-                self.input_clock = InputClock::new(now, self.tick_hz);
-                self.server_clock = ServerClock::new(now, receipt.tick);
+                self.input_clock = InputClock::new(now, self.timeline.tick_hz);
+                self.timeline.clock = ServerClock::new(now, receipt.tick);
             }
-            if now >= self.believe_at {
-                self.tick_hz = self.told_hz.into();
+            if self.timeline.observe(now, previous, receipt.tick) {
+                self.mirror.leap(self.view_time(now, config));
             }
-            self.follow_server(now, previous, receipt.tick, config);
-            self.input_clock
-                .observe(now, receipt.input_margin, self.tick_hz, || link.stats().ping.as_secs_f64());
+            self.input_clock.observe(now, receipt.input_margin, self.timeline.tick_hz, || {
+                link.stats().ping.as_secs_f64()
+            });
             stats.mispredictions += u64::from(self.reconcile(now, config));
         }
         receipt.completes.then_some(receipt.tick)
@@ -200,11 +173,11 @@ impl<G: Game> Play<G> {
                 Ok(Downstream::Event(tick, event)) => self.notices.push_back(Notice::Event(tick, event)),
                 Ok(Downstream::Pace(pace)) => {
                     stats.pace = pace;
-                    self.keep_pace(now, &pace);
+                    self.timeline.keep_pace(now, &pace);
                 }
-                Ok(Downstream::Inquiry(inquiry)) => {
+                Ok(Downstream::DumpRequest(dump_request)) => {
                     stats.resyncs += 1;
-                    self.testify(&inquiry, link);
+                    self.dump(&dump_request, link);
                 }
                 Ok(Downstream::Direction(direction)) => self.directions.push(direction),
                 Err(_) => stats.malformed += 1,
@@ -214,12 +187,11 @@ impl<G: Game> Play<G> {
     }
 
     #[cold]
-    fn testify(&self, inquiry: &Inquiry, link: &mut Link) {
-        let testimony =
-            self.checks.as_ref().map(|checks| checks.witness.testify(inquiry)).unwrap_or_default();
+    fn dump(&self, dump_request: &DumpRequest, link: &mut Link) {
+        let dump = self.checks.as_ref().map(|checks| checks.checksums.dump(dump_request)).unwrap_or_default();
         let mut message = BitBuffer::default();
-        Upstream::<G>::Testimony(Box::new(testimony)).write(&mut message);
-        // With a full queue the server gets no testimony. It has counted the desync, and mends it all the same.
+        Upstream::<G>::StateDump(Box::new(dump)).write(&mut message);
+        // With a full queue the server gets no state dump. It has counted the desync, and mends it all the same.
         _ = link.send_message(Delivery::Reliable, message.bytes());
     }
 
@@ -236,7 +208,7 @@ impl<G: Game> Play<G> {
         let (replayed, fade) = match config.interpolation_mode {
             _ if config.predict => (usize::MAX, config.smoothing.as_secs_f64()),
             Interpolation::Off => (0, 0.0),
-            _ => (0, self.interval as f64 / self.tick_hz),
+            _ => (0, self.timeline.interval as f64 / self.timeline.tick_hz),
         };
         let unapplied = self.inputs.after(applied).take(replayed).map(|stamped| &stamped.input);
         let was_predicting = self.prediction.is_some() && config.predict;
@@ -252,7 +224,7 @@ impl<G: Game> Play<G> {
     #[inline]
     pub fn push_input(&mut self, now: Duration, mut input: G::Input, config: &Config) {
         input.conform();
-        let moment = self.input_clock.advance(now.as_secs_f64(), self.tick_hz);
+        let moment = self.input_clock.advance(now.as_secs_f64(), self.timeline.tick_hz);
         if let Some(prediction) = self.prediction.as_mut().filter(|_| config.predict) {
             prediction.advance(&self.rules, &input);
         }
@@ -295,5 +267,64 @@ impl<G: Game> Play<G> {
             self.message_datagrams -= 1;
             (link.write_data(now, out, usize::MAX, |_, _| 0), None)
         })
+    }
+
+    /// The moment of the world at which others are drawn. It is the one that the next input will be stamped with.
+    #[inline]
+    pub fn view_time(&self, now: f64, config: &Config) -> ViewTime {
+        let is_off = config.interpolation_mode == Interpolation::Off;
+        if is_off { ViewTime::at(self.mirror.tick()) } else { self.timeline.time(now, config) }
+    }
+
+    /// Tells the mirror what is on the screen, so that the next datagram does not make it pop.
+    fn watch(&mut self, now: f64, config: &Config) {
+        let is_off = config.interpolation_mode == Interpolation::Off;
+        let smoothing = if is_off { Fixed::ZERO } else { self.ticks(config.smoothing) };
+        let (time, max_ahead) = (self.view_time(now, config), self.ticks(config.extrapolation));
+        self.mirror.watch(time, self.timeline.interval.into(), max_ahead, smoothing);
+    }
+
+    /// Goes over to other settings for interpolation.
+    pub fn reframe(&mut self, now: f64, before: &Config, after: &Config) {
+        self.watch(now, before);
+        if before.interpolation_mode != after.interpolation_mode {
+            self.timeline.adaptive_delay = AdaptiveDelay::start(now, after);
+        }
+        self.mirror.leap(self.view_time(now, after));
+    }
+
+    pub fn avatar_state(&self, now: f64) -> Option<G::Entity> {
+        match &self.prediction {
+            Some(prediction) => {
+                Some(prediction.shown(now, self.input_clock.progress(now, self.timeline.tick_hz)))
+            }
+            None => self.mirror.avatar().map(|(_, state)| state.clone()),
+        }
+    }
+
+    pub fn predicted(&self) -> Option<&G::Entity> {
+        let confirmed = || self.mirror.avatar().map(|(_, state)| state);
+        self.prediction.as_ref().map(|prediction| &prediction.state).or_else(confirmed)
+    }
+
+    pub fn entities(
+        &self,
+        now: f64,
+        config: &Config,
+    ) -> impl Iterator<Item = (EntityId, G::Entity)> + use<'_, G> {
+        let (time, max_ahead) = (self.view_time(now, config), self.ticks(config.extrapolation));
+        let is_off = config.interpolation_mode == Interpolation::Off;
+        self.mirror.entities_at(time).map(move |track| {
+            let state = if is_off {
+                track.state().clone()
+            } else {
+                track.state_at(time, self.timeline.interval.into(), max_ahead)
+            };
+            (track.id(), state)
+        })
+    }
+
+    fn ticks(&self, duration: Duration) -> Fixed {
+        Fixed::int(self.rules.setup.ticks(duration.as_millis().min(10_000) as u32) as i32)
     }
 }

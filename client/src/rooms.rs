@@ -48,4 +48,4 @@ mod worlds;
 
 pub use client::RoomClient;
 pub use notices::{Certainty, RoomNotice, RoomStats};
-pub use tickmesh_rooms::{Entry, Terms, Ticket, Welcome, World};
+pub use tickmesh_rooms::{Entry, SyncSettings, Ticket, Welcome, World};

@@ -129,6 +129,25 @@ impl<G: Game> SocketClient<G> {
             }
         }
     }
+
+    /// Hands the client to a thread that keeps it connected, for as long as a level takes to load. The avatar is given
+    /// the default input, and notices wait.
+    ///
+    /// ```no_run
+    /// # use tickmesh_client::socket::SocketClient;
+    /// # fn load_level() {}
+    /// # fn change_level(mut client: SocketClient<tickmesh_market::Market>, start: std::time::Instant) {
+    /// let background = client.keep_alive(start.elapsed());
+    /// load_level();
+    /// client = background.resume();
+    /// # }
+    /// ```
+    ///
+    /// # Panics
+    /// If the system cannot start a thread.
+    pub fn keep_alive(self, now: Duration) -> BackgroundClient<G> {
+        BackgroundClient::start(self, now)
+    }
 }
 
 fn family(address: SocketAddr) -> usize {

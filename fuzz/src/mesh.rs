@@ -4,9 +4,9 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::task::Poll;
 use std::time::Duration;
 
-use tickmesh_mesh::{Application, MemoryRegistry, NodeId, SavedNode, Steward, Vault};
+use tickmesh_mesh::{CheckpointStore, MembershipAgent, MemoryRegistry, NodeConfig, NodeId, SavedNode};
 use tickmesh_pmd::sim::SimPort;
-use tickmesh_shard_workers::abroad::Membership;
+use tickmesh_shard_workers::mesh::Membership;
 use tickmesh_shard_workers::{Settings, Worker};
 use tickmesh_sim::engine::Rules;
 use tickmesh_sim::{EntityId, Game};
@@ -19,9 +19,9 @@ const NEIGHBOUR: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(198, 18, 
 const LONGEST_RUN: Duration = Duration::from_secs(3);
 const LAST_STEPS: usize = 12;
 
-struct NoEstates;
+struct NoFailedNodes;
 
-impl<G: Game> Vault<G> for NoEstates {
+impl<G: Game> CheckpointStore<G> for NoFailedNodes {
     fn fetch(&mut self, _: NodeId) -> Poll<Result<SavedNode<G>, String>> {
         Poll::Pending
     }
@@ -29,11 +29,11 @@ impl<G: Game> Vault<G> for NoEstates {
     fn discard(&mut self, _: NodeId) {}
 }
 
-/// A real node, and a neighbour that has only a steward and a link.
+/// A real node, and a neighbour that has only a membership agent and a link.
 struct Pair<G: Game> {
     host: Host<G>,
     registry: MemoryRegistry,
-    stewards: Vec<Steward<G>>,
+    agents: Vec<MembershipAgent<G>>,
     port: SimPort,
 }
 
@@ -41,30 +41,34 @@ fn join<G: Game>(
     registry: &mut MemoryRegistry,
     (address, now): (SocketAddr, Duration),
     rules: &Rules<G>,
-) -> Option<(Steward<G>, Membership<G>, Settings)> {
-    let application =
-        Application { name: address.to_string(), address, door: address, lease: Duration::from_secs(20) };
+) -> Option<(MembershipAgent<G>, Membership<G>, Settings)> {
+    let config = NodeConfig {
+        name: address.to_string(),
+        address,
+        public_address: address,
+        lease: Duration::from_secs(20),
+    };
     let (mut settings, times) =
         (Settings::new(&host::genesis::<G>(), rules), (now, Duration::from_secs(UNIX_SECONDS) + now));
-    let (steward, membership) =
-        Steward::join(registry, times, &application, (rules, &host::access()), &mut settings).ok()?;
-    Some((steward, membership, settings))
+    let (agent, membership) =
+        MembershipAgent::join(registry, times, &config, (rules, &host::access()), &mut settings).ok()?;
+    Some((agent, membership, settings))
 }
 
 impl<G: Game> Pair<G> {
     fn new() -> (Self, Link) {
         let (rules, mut registry) = (host::rules::<G>(), MemoryRegistry::default());
-        let (steward, membership, settings) =
+        let (agent, membership, settings) =
             join(&mut registry, (SERVER, Duration::ZERO), &rules).expect("it founds the mesh");
         let mut host = Host::new(&rules, &settings);
-        Worker::enlist(&mut host.node.workers, &host::access(), membership);
+        Worker::join_mesh(&mut host.node.workers, &host::access(), membership);
         let port = host.network.server(NEIGHBOUR, 1).remove(0);
-        let mut pair = Self { host, registry, stewards: vec![steward], port };
+        let mut pair = Self { host, registry, agents: vec![agent], port };
         let neighbour = pair.until(|pair| join(&mut pair.registry, (NEIGHBOUR, pair.host.now), &rules)).0;
 
-        let (ours, theirs) = (neighbour.id().0, pair.stewards[0].id().0);
+        let (ours, theirs) = (neighbour.id().0, pair.agents[0].id().0);
         assert!(ours < theirs, "the node with the lower id dials");
-        pair.stewards.push(neighbour);
+        pair.agents.push(neighbour);
         let protocol_id = EntityId(PROTOCOL_ID).child(ours).child(theirs).0;
         let params = TokenParams { protocol_id, timeout_seconds: 0, ..host::token_params(ours, [0; 256]) };
         let token = ConnectToken::issue(&KEY, &params, [2; 32]).expect("it lists a server");
@@ -90,10 +94,9 @@ impl<G: Game> Pair<G> {
     }
 
     fn step(&mut self) {
-        self.host
-            .step(|reports| self.stewards.iter().for_each(|it| it.gauges().set_durable(reports[0].tick)));
-        for steward in &mut self.stewards {
-            _ = steward.poll(self.host.now, &mut self.registry, &mut NoEstates);
+        self.host.step(|reports| self.agents.iter().for_each(|it| it.gauges().set_durable(reports[0].tick)));
+        for agent in &mut self.agents {
+            _ = agent.poll(self.host.now, &mut self.registry, &mut NoFailedNodes);
         }
     }
 
@@ -137,6 +140,6 @@ pub fn run<G: Game>(input: &[u8]) -> bool {
         _ = link.send_message(Delivery::Reliable, message);
     }
     (0..LAST_STEPS).for_each(|_| _ = pair.exchange(&mut link));
-    let status = pair.stewards[0].gauges().status();
+    let status = pair.agents[0].gauges().status();
     status.malformed == 0 && status.proxies > 0
 }

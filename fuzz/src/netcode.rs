@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use tickmesh_wire::{
-    ConnectToken, Connector, Gate, GateConfig, MAX_DATAGRAM_BYTES, PrivateKey, Verdict, classify,
+    ConnectToken, Connector, Gate, GateConfig, GateOutcome, MAX_DATAGRAM_BYTES, PrivateKey, classify,
 };
 
 use crate::host::{KEY, PROTOCOL_ID, SERVER, UNIX_SECONDS, token};
@@ -40,11 +40,11 @@ impl Ends {
             &mut datagram.to_vec(),
             &mut reply,
         ) {
-            Ok(Verdict::Reply(length) | Verdict::Denied(length)) => length,
-            Ok(Verdict::Admitted(mut admission)) => {
+            Ok(GateOutcome::Reply(length) | GateOutcome::Denied(length)) => length,
+            Ok(GateOutcome::Admitted(mut admission)) => {
                 admission.link.write_control(Duration::ZERO, &mut reply).unwrap_or(0)
             }
-            Ok(Verdict::Abandoned) | Err(_) => 0,
+            Ok(GateOutcome::Abandoned) | Err(_) => 0,
         };
         assert!(length <= datagram.len(), "{} bytes drew {length}", datagram.len());
         reply[..length].to_vec()

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tickmesh_client::rooms::{RoomClient, Terms, Ticket};
+use tickmesh_client::rooms::{RoomClient, SyncSettings, Ticket};
 use tickmesh_client::{Client, Config, ConnectToken, Delivery, Interest, MAX_DATAGRAM_BYTES, Rates, Status};
 use tickmesh_shard_workers::{RoomSettings, Settings};
 use tickmesh_sim::{Game, Random, Sight};
@@ -77,9 +77,9 @@ impl<G: Game> Party<G> for Client<G> {
 
 impl<G: Game> Party<G> for RoomClient<G> {
     fn prepare(settings: &mut Settings) {
-        let terms = Terms { hash_every: 4, ..Terms::ROLLBACK };
+        let sync = SyncSettings { hash_every: 4, ..SyncSettings::ROLLBACK };
         settings.rooms =
-            Some(RoomSettings { terms, referee: true, stall_limit_ms: 300, max_spectators: 1, journal: 1 });
+            Some(RoomSettings { sync, referee: true, stall_limit_ms: 300, max_spectators: 1, journal: 1 });
     }
 
     fn token(client_id: u64) -> ConnectToken {

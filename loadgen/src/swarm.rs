@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tickmesh_client::rooms::Terms;
+use tickmesh_client::rooms::SyncSettings;
 use tickmesh_client::{Client, Config, Status};
 use tickmesh_pmd::{BURST, Flow, Packet, Port, Received};
 use tickmesh_sim::engine::{Rules, schema_hash};
@@ -98,8 +98,8 @@ impl<G: Game, P: Port> Swarm<G, P> {
     }
 
     /// How the server's rooms are played, once a bot is in one.
-    pub fn room_terms(&self) -> Option<Terms> {
-        self.rooms.as_ref()?.bots.iter().flatten().find_map(|bot| Some(bot.client.welcome()?.terms))
+    pub fn room_sync(&self) -> Option<SyncSettings> {
+        self.rooms.as_ref()?.bots.iter().flatten().find_map(|bot| Some(bot.client.welcome()?.sync))
     }
 
     fn room_bot(&mut self, number: usize) -> Option<&mut RoomBot<G>> {

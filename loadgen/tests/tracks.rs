@@ -4,7 +4,7 @@ use tickmesh_loadgen::{Track, Tracks};
 use tickmesh_sim::{Angle, Data, EntityId, Fixed, List, Text, Vec3};
 
 #[derive(Clone, Debug, Default, PartialEq, Data)]
-enum Order {
+enum Instruction {
     #[default]
     Wait,
     Go(Vec3),
@@ -19,7 +19,7 @@ struct Input {
     yaw: Angle,
     #[field(range = -2..=2)]
     throttle: Fixed,
-    order: Order,
+    order: Instruction,
     slot: Option<Option<i16>>,
     keys: [bool; 2],
     marks: List<i64, 2>,
@@ -28,8 +28,10 @@ struct Input {
 
 #[test]
 fn a_track_is_read_back_as_it_was_written() {
-    let orders =
-        [Order::Go(Vec3::int(-1, 31_999, 3)), Order::Cast { spell: 7, target: Some(EntityId(u64::MAX)) }];
+    let orders = [
+        Instruction::Go(Vec3::int(-1, 31_999, 3)),
+        Instruction::Cast { spell: 7, target: Some(EntityId(u64::MAX)) },
+    ];
     let input = |raw: u16| Input {
         yaw: Angle::from_raw(raw),
         throttle: Fixed::from_raw(i32::from(raw) - 40_000),

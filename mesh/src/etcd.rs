@@ -174,7 +174,7 @@ impl Registry for Etcd {
                 pair["value"].as_str().and_then(|text| BASE64_STANDARD.decode(text).ok()).unwrap_or_default();
             let node = NodeId(number(&pair["lease"]));
             if pair["key"] == self.key("/charter") {
-                (listing.charter, listing.revision) = (Some(value), number(&pair["mod_revision"]));
+                (listing.cluster_map, listing.revision) = (Some(value), number(&pair["mod_revision"]));
             } else if pair["key"] == self.key(&format!("/nodes/{node}")) {
                 listing.reports.insert(node, value);
             }
@@ -182,13 +182,13 @@ impl Registry for Etcd {
         Ok(listing)
     }
 
-    fn amend(&mut self, node: NodeId, revision: u64, charter: &[u8]) -> Result<bool, RegistryError> {
+    fn amend(&mut self, node: NodeId, revision: u64, cluster_map: &[u8]) -> Result<bool, RegistryError> {
         let transaction = json!({
             "compare": [
                 {"key": self.key("/charter"), "target": "MOD", "result": "EQUAL", "mod_revision": revision.to_string()},
                 {"key": self.key(&format!("/nodes/{node}")), "target": "CREATE", "result": "GREATER", "create_revision": "0"},
             ],
-            "success": [{"request_put": {"key": self.key("/charter"), "value": BASE64_STANDARD.encode(charter)}}],
+            "success": [{"request_put": {"key": self.key("/charter"), "value": BASE64_STANDARD.encode(cluster_map)}}],
         });
         Ok(self.call("kv/txn", &transaction)?["succeeded"] == true)
     }

@@ -1,9 +1,9 @@
-//! How the charter follows the nodes: the dead are buried, and the living get equal shares of the work.
+//! How the cluster map follows the nodes: the dead are buried, and the living get equal shares of the work.
 
 use std::collections::BTreeMap;
 
-use crate::charter::{Range, Report};
-use crate::{Charter, NodeId};
+use crate::cluster_map::{Range, Report};
+use crate::{ClusterMap, NodeId};
 
 /// The work that each of the equal areas counts for when it is empty: that of a fifth of a player or so. It spreads
 /// an empty world evenly, and keeps a few entities from moving borders.
@@ -15,24 +15,24 @@ const TOLERANCE_PERCENT: u64 = 125;
 pub type Living = BTreeMap<NodeId, Report>;
 
 /// Makes an estate of each node that has lost its lease, and gives its range to a neighbour.
-pub fn bury(charter: &mut Charter, living: &Living) {
-    charter.estates.extend(charter.nodes.extract_if(.., |node| !living.contains_key(&node.id)));
-    charter.ranges.retain(|range| living.contains_key(&range.node));
-    if charter.ranges.is_empty() {
-        charter.ranges.extend(charter.nodes.first().map(|node| Range { node: node.id, start: 0 }));
+pub fn evict(cluster_map: &mut ClusterMap, living: &Living) {
+    cluster_map.failed.extend(cluster_map.nodes.extract_if(.., |node| !living.contains_key(&node.id)));
+    cluster_map.ranges.retain(|range| living.contains_key(&range.node));
+    if cluster_map.ranges.is_empty() {
+        cluster_map.ranges.extend(cluster_map.nodes.first().map(|node| Range { node: node.id, start: 0 }));
     }
-    charter.ranges.iter_mut().take(1).for_each(|range| range.start = 0);
+    cluster_map.ranges.iter_mut().take(1).for_each(|range| range.start = 0);
 }
 
 /// Cuts the ranges anew if a node has come or is draining, or if they `may_shift` and are uneven.
 /// `areas` are the first codes of equal areas.
-pub fn share(charter: &mut Charter, living: &Living, areas: &[u32], may_shift: bool) {
+pub fn share(cluster_map: &mut ClusterMap, living: &Living, areas: &[u32], may_shift: bool) {
     let stays = |node: &NodeId| living.get(node).is_some_and(|report| !report.is_draining);
     let work = |node: &NodeId| living.get(node).map_or(0, Report::work);
-    let holders: Vec<_> = charter.ranges.iter().map(|range| range.node).collect();
+    let holders: Vec<_> = cluster_map.ranges.iter().map(|range| range.node).collect();
     let mut nodes: Vec<_> = holders.iter().copied().filter(stays).collect();
     for newcomer in
-        charter.nodes.iter().map(|node| node.id).filter(|node| stays(node) && !holders.contains(node))
+        cluster_map.nodes.iter().map(|node| node.id).filter(|node| stays(node) && !holders.contains(node))
     {
         let busiest = (0..nodes.len()).max_by_key(|&place| work(&nodes[place]));
         nodes.insert(busiest.map_or(0, |place| place + 1), newcomer);
@@ -45,10 +45,10 @@ pub fn share(charter: &mut Charter, living: &Living, areas: &[u32], may_shift: b
     let mut samples: Vec<_> = reported.chain(areas.iter().map(|&code| (code, WORK_OF_AREA))).collect();
     samples.sort_unstable();
     let (ranges, total) = (cut(&nodes, &samples), samples.iter().map(|&(_, work)| work).sum::<u64>());
-    let (before, after) = (largest(&charter.ranges, &samples), largest(&ranges, &samples));
+    let (before, after) = (largest(&cluster_map.ranges, &samples), largest(&ranges, &samples));
     let is_uneven = before * nodes.len() as u64 * 100 > total * TOLERANCE_PERCENT;
     if nodes != holders || (is_uneven && after * 110 < before * 100) {
-        charter.ranges = ranges;
+        cluster_map.ranges = ranges;
     }
 }
 
@@ -78,22 +78,23 @@ fn largest(ranges: &[Range], samples: &[(u32, u64)]) -> u64 {
 mod tests {
     use super::*;
 
-    fn charter(nodes: u64, starts: &[(u64, u32)]) -> Charter {
+    fn cluster_map(nodes: u64, starts: &[(u64, u32)]) -> ClusterMap {
         let world = r#"{"game":"","schema":"","wire_version":1,"key":"","protocol_id":0,"workload":"","players":1,
             "tick_hz":60,"max_rewind_ms":0,"seed":0}"#;
-        let mut charter = Charter::new(serde_json::from_str(world).unwrap(), 0);
+        let mut cluster_map = ClusterMap::new(serde_json::from_str(world).unwrap(), 0);
         let address = "192.0.2.1:1".parse().unwrap();
-        charter.nodes = (1..=nodes)
-            .map(|id| crate::Citizen {
+        cluster_map.nodes = (1..=nodes)
+            .map(|id| crate::Member {
                 id: NodeId(id),
                 name: String::new(),
                 address,
-                door: address,
+                public_address: address,
                 is_unreadable: false,
             })
             .collect();
-        charter.ranges = starts.iter().map(|&(node, start)| Range { node: NodeId(node), start }).collect();
-        charter
+        cluster_map.ranges =
+            starts.iter().map(|&(node, start)| Range { node: NodeId(node), start }).collect();
+        cluster_map
     }
 
     fn living(loads: &[(u64, &[(u32, u32)])]) -> Living {
@@ -103,14 +104,14 @@ mod tests {
             .collect()
     }
 
-    fn starts(charter: &Charter) -> Vec<(u64, u32)> {
-        charter.ranges.iter().map(|range| (range.node.0, range.start)).collect()
+    fn starts(cluster_map: &ClusterMap) -> Vec<(u64, u32)> {
+        cluster_map.ranges.iter().map(|range| (range.node.0, range.start)).collect()
     }
 
     #[test]
     fn an_empty_world_is_shared_by_area_and_a_full_one_by_work() {
         let areas: Vec<_> = (0..64).map(|area| area * 100).collect();
-        let mut empty = charter(2, &[(1, 0)]);
+        let mut empty = cluster_map(2, &[(1, 0)]);
         share(&mut empty, &living(&[(1, &[]), (2, &[])]), &areas, false);
         assert_eq!(starts(&empty), [(1, 0), (2, 3_200)]);
 
@@ -123,18 +124,18 @@ mod tests {
     }
 
     #[test]
-    fn a_dead_node_leaves_an_estate_and_its_range_to_a_neighbour() {
-        let mut mesh = charter(3, &[(1, 0), (2, 10), (3, 20)]);
-        bury(&mut mesh, &living(&[(2, &[]), (3, &[])]));
+    fn a_dead_node_is_listed_as_failed_and_leaves_its_range_to_a_neighbour() {
+        let mut mesh = cluster_map(3, &[(1, 0), (2, 10), (3, 20)]);
+        evict(&mut mesh, &living(&[(2, &[]), (3, &[])]));
         assert_eq!(
-            (starts(&mesh), mesh.estates[0].id, mesh.nodes.len()),
+            (starts(&mesh), mesh.failed[0].id, mesh.nodes.len()),
             (vec![(2, 0), (3, 20)], NodeId(1), 2)
         );
     }
 
     #[test]
     fn a_draining_node_loses_its_range_unless_all_are_draining() {
-        let (mut mesh, mut nodes) = (charter(2, &[(1, 0), (2, 10)]), living(&[(1, &[]), (2, &[])]));
+        let (mut mesh, mut nodes) = (cluster_map(2, &[(1, 0), (2, 10)]), living(&[(1, &[]), (2, &[])]));
         for id in [1, 2] {
             nodes.get_mut(&NodeId(id)).unwrap().is_draining = true;
             share(&mut mesh, &nodes, &[0, 10], false);
@@ -143,9 +144,9 @@ mod tests {
     }
 
     #[test]
-    fn a_charter_with_a_range_of_nobody_is_refused() {
-        assert!(Charter::read(&charter(1, &[(1, 0)]).write()).is_ok());
-        assert!(Charter::read(&charter(1, &[(2, 0)]).write()).unwrap_err().contains("impossible"));
-        assert!(Charter::read(br#"{"version":9}"#).unwrap_err().contains("mesh version is 9"));
+    fn a_cluster_map_with_a_range_of_nobody_is_refused() {
+        assert!(ClusterMap::read(&cluster_map(1, &[(1, 0)]).write()).is_ok());
+        assert!(ClusterMap::read(&cluster_map(1, &[(2, 0)]).write()).unwrap_err().contains("impossible"));
+        assert!(ClusterMap::read(br#"{"version":9}"#).unwrap_err().contains("mesh version is 9"));
     }
 }

@@ -19,8 +19,8 @@ pub enum RegistryError {
 /// All that the registry holds, at one moment.
 #[derive(Clone, Debug, Default)]
 pub struct Listing {
-    /// The charter, if there is one.
-    pub charter: Option<Vec<u8>>,
+    /// The cluster map, if there is one.
+    pub cluster_map: Option<Vec<u8>>,
     /// When that last changed; zero if there is none.
     pub revision: u64,
     /// The report of each node whose lease holds.
@@ -44,8 +44,8 @@ pub trait Registry {
     /// Reads everything.
     fn read(&mut self) -> Result<Listing, RegistryError>;
 
-    /// Replaces the charter, if it is still at `revision` and `node` still has a report. Returns whether it did.
-    fn amend(&mut self, node: NodeId, revision: u64, charter: &[u8]) -> Result<bool, RegistryError>;
+    /// Replaces the cluster map, if it is still at `revision` and `node` still has a report. Returns whether it did.
+    fn amend(&mut self, node: NodeId, revision: u64, cluster_map: &[u8]) -> Result<bool, RegistryError>;
 }
 
 /// A registry in virtual time.
@@ -112,11 +112,11 @@ impl Registry for MemoryRegistry {
         self.reach().map(|()| self.listing.clone())
     }
 
-    fn amend(&mut self, node: NodeId, revision: u64, charter: &[u8]) -> Result<bool, RegistryError> {
+    fn amend(&mut self, node: NodeId, revision: u64, cluster_map: &[u8]) -> Result<bool, RegistryError> {
         self.reach()?;
         let succeeds = revision == self.listing.revision && self.listing.reports.contains_key(&node);
         if succeeds {
-            (self.listing.charter, self.listing.revision) = (Some(charter.to_vec()), revision + 1);
+            (self.listing.cluster_map, self.listing.revision) = (Some(cluster_map.to_vec()), revision + 1);
         }
         Ok(succeeds)
     }

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use tickmesh_sim::Game;
 use tickmesh_sim::engine::{
-    Custody, Envelope, IdMap, Owner, Packed, Pending, PendingKey, PendingTable, Record, Traveller,
+    Custody, Envelope, IdMap, MigratingEntity, Owner, Packed, Pending, PendingKey, PendingTable, Record,
 };
 
-use crate::{Citizen, NodeId};
+use crate::{Member, NodeId};
 
 /// A log that has failed to read this many times in a row counts as unreadable, and holds up only its own accounts.
 const ATTEMPTS: u32 = 3;
@@ -20,7 +20,7 @@ const LATER_RETRY: Duration = Duration::from_secs(15);
 /// What a node leaves if it fails.
 pub struct SavedNode<G: Game> {
     /// Its own entities, and those that may not have arrived elsewhere.
-    pub entities: Vec<Traveller<G::Entity>>,
+    pub entities: Vec<MigratingEntity<G::Entity>>,
     /// The effects that were in flight within it.
     pub effects: Vec<Envelope<G::Effect>>,
     /// Its pending table, which has passed [`PendingTable::check`].
@@ -40,7 +40,7 @@ impl<G: Game> SavedNode<G> {
         let entity_type = Packed::type_hash::<G::Entity>();
         let entities = own.map(|record| {
             let mut entity =
-                Traveller { client_id: clients.get(&record.id).copied(), ..record.to_traveller() };
+                MigratingEntity { client_id: clients.get(&record.id).copied(), ..record.to_migrating() };
             if let Some(Pending::Departed(_, state)) = pending.get(PendingKey::Id(record.id)) {
                 entity.state = state.read(entity_type).expect("a restored table has been checked");
             }
@@ -63,7 +63,7 @@ impl<G: Game> Clone for SavedNode<G> {
 }
 
 /// Where failed nodes' logs are read from.
-pub trait Vault<G: Game> {
+pub trait CheckpointStore<G: Game> {
     /// What `node` last saved. It is asked until it is ready, and must not block.
     ///
     /// # Errors
@@ -99,8 +99,8 @@ impl<G: Game> FailedLogs<G> {
     pub fn poll(
         &mut self,
         now: Duration,
-        failed: &[Citizen],
-        vault: &mut dyn Vault<G>,
+        failed: &[Member],
+        store: &mut dyn CheckpointStore<G>,
     ) -> Option<Vec<(NodeId, SavedNode<G>)>> {
         self.logs.retain(|&id, _| failed.iter().any(|node| node.id == id));
         self.reading = self.reading.filter(|&id| failed.iter().any(|node| node.id == id));
@@ -111,7 +111,7 @@ impl<G: Game> FailedLogs<G> {
                 Some(_) => continue,
                 None => 1,
             };
-            let outcome = vault.fetch(node.id);
+            let outcome = store.fetch(node.id);
             self.reading = outcome.is_pending().then_some(node.id);
             let Poll::Ready(outcome) = outcome else { break };
             let failure = |problem| Log::Failed {
@@ -137,7 +137,7 @@ impl<G: Game> FailedLogs<G> {
     }
 
     /// Notes in the cluster map which of the `failed` nodes' logs cannot be read.
-    pub fn mark_unreadable(&self, failed: &mut [Citizen]) {
+    pub fn mark_unreadable(&self, failed: &mut [Member]) {
         for node in failed {
             match self.logs.get(&node.id) {
                 Some(Log::Read(_)) => node.is_unreadable = false,

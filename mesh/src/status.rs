@@ -1,4 +1,4 @@
-//! What the embassy tells the control plane, a few times a second.
+//! What the peer links tells the control plane, a few times a second.
 
 use std::time::Duration;
 
@@ -42,7 +42,7 @@ pub struct Status {
     pub joins_wait: bool,
     /// Whether it is draining, has given everything away, and may stop.
     pub is_vacated: bool,
-    /// Why the embassy has stopped the node, if it has.
+    /// Why the peer links has stopped the node, if it has.
     pub failure: Option<String>,
     pub(crate) load: Vec<(u32, u32)>,
     /// The last failed nodes whose entities are restored, and on the disk.

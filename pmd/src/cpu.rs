@@ -1,8 +1,9 @@
 //! Cores and CPU time.
-#![allow(unsafe_code)]
 
 use std::sync::OnceLock;
 use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
 
 const ISOLATED: &str = "/sys/devices/system/cpu/isolated";
 
@@ -62,10 +63,7 @@ pub fn pin_to(core: usize) -> Result<(), PinError> {
 
 /// The CPU time that the calling thread has used. This is a system call.
 pub fn thread_time() -> Duration {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `time` is a live timespec, which is all that the call writes.
-    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
-    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+    Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default()
 }
 
 #[cfg(test)]

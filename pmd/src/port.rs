@@ -49,7 +49,7 @@ pub struct Received<P> {
 }
 
 /// One worker's receive and transmit queue. No call locks or allocates, and only `wait` blocks.
-pub trait Port {
+pub trait Port: 'static {
     /// The buffer type.
     type Packet: Packet;
 

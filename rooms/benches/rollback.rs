@@ -24,7 +24,7 @@ fn run(world: &mut World<Army>, ticks: usize) -> u64 {
 fn arrival(seat: u8) -> Arrival {
     let mut join = Join { client_id: seat.into(), user_data: [0; 256] };
     Ticket::player(1, 2).write(&mut join.user_data);
-    Ticket::punch(&mut join, seat);
+    Ticket::set_seat(&mut join, seat);
     Arrival { tick: Tick(1), seat, join }
 }
 

@@ -16,7 +16,7 @@ pub fn to_bytes(value: &impl Data) -> Vec<u8> {
 
 /// How every client of a server plays.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Data)]
-pub struct Terms {
+pub struct SyncSettings {
     /// How many ticks a client may run past the last turn, on predicted inputs. Zero is lockstep.
     pub window: u8,
     /// The ticks from an input to the tick that it is for. With `None`, each client finds the least that it needs.
@@ -25,7 +25,7 @@ pub struct Terms {
     pub hash_every: u16,
 }
 
-impl Terms {
+impl SyncSettings {
     /// The largest window, and the longest input delay. Together they stay within the [`HORIZON`](crate::HORIZON).
     pub const MAX_TICKS: u8 = 60;
 
@@ -58,7 +58,7 @@ pub struct Welcome {
     /// The start of the room's world.
     pub genesis: Genesis,
     /// How to play.
-    pub terms: Terms,
+    pub sync: SyncSettings,
     /// How many can play in the room.
     pub seats: u8,
     /// The client's seat, unless it watches.
@@ -83,7 +83,7 @@ impl Welcome {
                 && (it.genesis.tick, it.genesis.max_rewind_ms) == (Tick(0), 0)
         };
         let welcome = from_bytes(bytes).ok().filter(is_sound).ok_or("its welcome cannot be read")?;
-        welcome.terms.check().map(|()| welcome)
+        welcome.sync.check().map(|()| welcome)
     }
 }
 

@@ -11,9 +11,9 @@
 
 use std::ops::RangeInclusive;
 
+use tickmesh_bits::{BitReader, BitSink, BitWriter, Malformed};
 use tickmesh_sim::{Data, List, Tick};
 use tickmesh_wire::MAX_UNRELIABLE_BYTES;
-use tickmesh_wire::bits::{BitReader, BitSink, BitWriter, Malformed};
 
 use crate::{HORIZON, Roll, Seats, Turn, TurnLog};
 

@@ -2,7 +2,9 @@
 
 use std::collections::VecDeque;
 
-use tickmesh_sim::engine::{Action, Command, Genesis, Residence, Rewind, Rules, Shard, Speech, Ticket};
+use tickmesh_sim::engine::{
+    Action, Command, Genesis, OutgoingMessage, Residence, Rewind, Rules, Shard, Ticket,
+};
 use tickmesh_sim::schema::{BitBuffer, Malformed, from_bytes};
 use tickmesh_sim::{Data, EntityId, Game, Tick};
 
@@ -17,7 +19,7 @@ type Avatars = [EntityId; Ticket::MAX_SEATS];
 pub struct World<G: Game> {
     shard: Shard<G>,
     avatars: Avatars,
-    speech: Vec<Speech<G>>,
+    messages: Vec<OutgoingMessage<G>>,
     outbox: Vec<(EntityId, G::Outbox)>,
 }
 
@@ -27,7 +29,7 @@ impl<G: Game> World<G> {
         Self {
             shard: Shard::new(rules, genesis, true, CAPACITY),
             avatars: Avatars::default(),
-            speech: Vec::with_capacity(CAPACITY),
+            messages: Vec::with_capacity(CAPACITY),
             outbox: Vec::with_capacity(CAPACITY),
         }
     }
@@ -98,9 +100,9 @@ impl<G: Game> World<G> {
 
         let (output, _) = shard.output();
         output.refusals.clear();
-        std::mem::swap(&mut self.speech, &mut output.speech);
+        std::mem::swap(&mut self.messages, &mut output.messages);
         std::mem::swap(&mut self.outbox, &mut output.outbox);
-        output.speech.clear();
+        output.messages.clear();
         output.outbox.clear();
     }
 
@@ -147,8 +149,8 @@ impl<G: Game> World<G> {
     }
 
     /// The messages and events of the last step.
-    pub fn speech(&self) -> &[Speech<G>] {
-        &self.speech
+    pub fn messages(&self) -> &[OutgoingMessage<G>] {
+        &self.messages
     }
 
     /// Takes what the last step gave to the outbox, with each item's source.

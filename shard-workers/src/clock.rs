@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
+use crate::schedule::Work;
+
 /// The time that a worker is given. A simulator's is virtual.
 pub trait Clock {
     /// Time since a moment that all workers of a node share.
@@ -41,7 +43,7 @@ pub enum Phase {
     Open,
     /// Running the game.
     Step,
-    /// Ghosts, handoffs, effects, and the index.
+    /// Ghosts, handoffs, effects, and the history.
     Exchange,
     /// Finding each view's members.
     Interest,
@@ -76,54 +78,28 @@ impl Phase {
 #[derive(Debug, Default)]
 pub struct Stopwatch {
     /// The last reading.
-    pub now: Duration,
+    now: Duration,
     pub spent_ns: [u64; Phase::ALL.len()],
-    /// How time divided among phases in the snapshots that were timed in detail, recent ones counting most.
-    shares_ns: [u64; Phase::ALL.len()],
 }
 
 impl Stopwatch {
-    /// Starts timing, and charges nothing for the time since the last reading.
+    /// Starts timing at `now`, and charges nothing for the time since the last reading.
     #[inline]
-    pub fn start(&mut self, clock: &impl Clock) {
-        self.now = clock.now();
+    pub fn start(&mut self, now: Duration) {
+        self.now = now;
     }
 
+    /// Charges the time up to `now` to `phase`.
     #[inline]
-    fn elapsed_ns(&mut self, clock: &impl Clock) -> u64 {
-        let before = std::mem::replace(&mut self.now, clock.now());
-        self.now.saturating_sub(before).as_nanos() as u64
+    pub fn lap(&mut self, now: Duration, phase: Phase) {
+        self.spent_ns[phase as usize] +=
+            now.saturating_sub(std::mem::replace(&mut self.now, now)).as_nanos() as u64;
     }
 
-    #[inline]
-    pub fn lap(&mut self, clock: &impl Clock, phase: Phase) {
-        self.spent_ns[phase as usize] += self.elapsed_ns(clock);
-    }
-
-    /// A lap that also stands as a sample for [`Stopwatch::lap_by_samples`].
-    #[inline]
-    pub fn sample(&mut self, clock: &impl Clock, phase: Phase) {
-        let elapsed = self.elapsed_ns(clock);
-        self.spent_ns[phase as usize] += elapsed;
-        // A sample in which the thread lost its core says nothing of the shares.
-        self.shares_ns[phase as usize] += elapsed.min(100_000);
-    }
-
-    /// Divides a lap as the samples divided. Reading the clock in every snapshot would cost a tenth of it.
-    pub fn lap_by_samples(&mut self, clock: &impl Clock) {
-        let (mut left, mut total) = (self.elapsed_ns(clock), self.shares_ns.iter().sum::<u64>());
-        let decay = u32::from(total > 2_000_000);
-        for (spent, share) in
-            self.spent_ns.iter_mut().zip(&mut self.shares_ns).filter(|(_, share)| **share > 0)
-        {
-            let part = (u128::from(left) * u128::from(*share) / u128::from(total)) as u64;
-            (*spent, left, total) = (*spent + part, left - part, total - *share);
-            *share >>= decay;
-        }
-        self.spent_ns[Phase::Pack as usize] += left;
-    }
-
-    pub fn busy(&self) -> Duration {
-        Duration::from_nanos(self.spent_ns.iter().sum())
+    /// All the time so far, and the part of it that grows with the update rate.
+    pub fn work(&self) -> Work {
+        let sending = [Phase::Pack, Phase::Seal, Phase::Send].map(|phase| self.spent_ns[phase as usize]);
+        let [busy, sending] = [&self.spent_ns[..], &sending].map(|ns| Duration::from_nanos(ns.iter().sum()));
+        Work { busy, sending }
     }
 }

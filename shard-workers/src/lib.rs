@@ -5,36 +5,31 @@
 //! comes together in the [`Monitor`]. A [`Cluster`] is the same sharded world with no network, for replays.
 //! With [`Settings::rooms`], the same workers and sessions run lockstep or rollback rooms in place of the world.
 
-pub mod abroad;
+mod app;
 mod clock;
-mod cluster;
-mod console;
-mod counters;
-mod monitor;
+mod control;
+mod endpoint;
+mod exchange;
+pub mod mesh;
 mod node;
-mod overload;
-mod parts;
-mod progress;
 mod rings;
-mod room;
-mod session;
+mod rooms;
+mod schedule;
 mod settings;
-mod tap;
+mod table;
 mod thread;
 mod worker;
 mod world;
 
 pub use clock::{Clock, Phase, SystemClock};
-pub use cluster::Cluster;
-pub use console::{ClientState, Console, Drain, Errand, Label, Receipt, RoomPlace};
-pub use counters::{Counters, Totals};
-pub use monitor::{Monitor, Report};
-pub use node::{Keyring, Node, Stopper};
-pub use parts::Parts;
-pub use progress::Progress;
-pub use room::{Desync as RoomDesync, RoomEvent, RoomSettings, Testimony};
+pub use control::{
+    AdminHandle, AdminRequest, ClientState, Counters, Drain, Interruption, Monitor, Parts, Progress, Receipt,
+    Report, RoomPlace, Stopper, Totals,
+};
+pub use endpoint::{Captured, Label, Tap};
+pub use node::{Keyring, Node};
+pub use rooms::{Desync as RoomDesync, RoomEvent, RoomSettings, StateDump};
 pub use settings::{Access, Bounds, Detail, MAX_WORKERS, RateLimits, Settings};
-pub use tap::{Sighting, Tap};
-pub use thread::{Manners, run_worker};
-pub use worker::{AVATAR_GONE, Activity, Desync, Worker};
-pub use world::{Atlas, Chart, Crossings, Dot};
+pub use thread::{IdleStrategy, run_worker};
+pub use worker::{Activity, Worker};
+pub use world::{AVATAR_GONE, Cluster, Crossings, Desync, Dot, MapSnapshot, PartitionMap};

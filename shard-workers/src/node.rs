@@ -2,35 +2,27 @@
 
 use std::sync::Arc;
 
+use tickmesh_aoi::max_dump_bytes;
 use tickmesh_pmd::{BURST, Port};
 use tickmesh_rss::AddressTable;
-use tickmesh_sim::engine::Rules;
+use tickmesh_sim::engine::{Rules, schema_hash};
 use tickmesh_sim::{Data, Game};
-use tickmesh_wire::PrivateKey;
+use tickmesh_wire::{ClientIndex, Gate, GateConfig, MAX_MESSAGE_BYTES, PrivateKey};
 
+use crate::app::App;
+use crate::endpoint::{Acceptor, AcceptorConfig, Device, Endpoint, Io, RateLimiter};
+use crate::exchange::Exchange;
 use crate::rings::Rings;
-use crate::room::Desk;
-use crate::worker::{Fittings, Lobby};
-use crate::world::{Partition, Region};
-use crate::{Access, MAX_WORKERS, Monitor, Settings, Worker};
+use crate::rooms::Rooms;
+use crate::table::ClientTable;
+use crate::world::{Partition, Region, World};
+use crate::{Access, MAX_WORKERS, Monitor, RoomSettings, Settings, Stopper, Worker};
 
 /// Slots in each ring of simulation traffic. What does not fit waits with its sender.
 const EXCHANGE_SLOTS: usize = 512;
 
 /// Room in the address table for the other nodes of a mesh, under the first index that no client has.
-const EMBASSY_ENTRIES: usize = 64;
-
-/// Asks a node to send its players away and stop.
-#[derive(Clone, Debug)]
-pub struct Stopper(crossbeam_channel::Sender<()>);
-
-impl Stopper {
-    /// All workers then finish at the same tick. Asking again does nothing.
-    pub fn stop(&self) {
-        // A full channel has been told already, and a closed one has stopped.
-        let _ = self.0.try_send(());
-    }
-}
+const PEER_ENTRIES: usize = 64;
 
 /// Changes the keys whose tokens a node takes.
 #[derive(Clone, Debug)]
@@ -72,46 +64,69 @@ impl<G: Game, P: Port> Node<G, P> {
             return Err(format!("a node has from 1 to {MAX_WORKERS} workers, not {count}"));
         }
         settings.check()?;
-        let (stop, stop_requests) = crossbeam_channel::bounded(1);
-        let (keys, new_keys) = crossbeam_channel::unbounded();
         let key = |start: usize| std::array::from_fn(|byte| access.entropy[start + byte]);
-        let (gate_seed, table_key, id_key) =
-            (std::array::from_fn(|byte| access.entropy[byte]), key(32), key(48));
-        let lobby = Lobby::new(settings, access, gate_seed, stop_requests, new_keys);
-        let indices = lobby.index_limit();
-        let addresses = Arc::new(AddressTable::new(indices + EMBASSY_ENTRIES, table_key));
-        let (mut lobby, turnstile) = (Some(Box::new(lobby)), crate::worker::Turnstile::default());
+        let (table_key, id_key) = (key(32), key(48));
+        let (gate, (keys, new_keys)) = (gate(settings, access), crossbeam_channel::unbounded());
+        let indices = gate.index_limit() as usize;
+        let mut acceptor = Some(Box::new(Acceptor::new(acceptor_config::<G>(settings), gate, new_keys)));
+        let (routes, limiter) =
+            (Arc::new(AddressTable::new(indices + PEER_ENTRIES, table_key)), RateLimiter::default());
 
         // Room for twice an even share of the players, and for ghosts. Memory that is not used is never touched.
         let players = settings.max_clients as usize;
         let capacity = 2 * players / count + 2_048;
-        let command_bytes =
-            if settings.journal.is_some() { capacity * (12 + G::Input::MAX_BITS / 8) } else { 0 };
-        let room_events = settings.rooms.as_ref().map_or(0, Desk::<G>::event_capacity);
+        let command_bytes = settings.journal.map_or(0, |_| capacity * (12 + G::Input::MAX_BITS / 8));
+        let room_events = settings.rooms.as_ref().map_or(0, RoomSettings::event_capacity);
         let partition =
             Partition::even(&rules.geometry, count, Region::sight(rules, settings.views.exit_radius()));
         let exchanges = Rings::mesh(count, EXCHANGE_SLOTS, capacity);
         let forwards = Rings::mesh(count, (4 * players / (count * count)).max(16 * BURST), 4 * BURST);
 
-        let (mut monitor, settings) = (Monitor::new(), Arc::new(settings.clone()));
-        let fitted = ports.into_iter().zip(exchanges).zip(forwards).enumerate();
-        let workers = fitted.map(|(me, ((port, exchange), forward))| {
-            Worker::new(Fittings {
-                me,
-                port,
-                region: Region::new(rules, &settings.genesis, &partition, me, settings.rebalance, capacity),
-                settings: Arc::clone(&settings),
-                addresses: Arc::clone(&addresses),
-                turnstile: turnstile.clone(),
-                id_key,
-                exchange,
-                forward,
-                lobby: lobby.take(),
-                reporter: monitor.add_worker(command_bytes, room_events),
-                capacity,
-                indices,
-            })
+        let (mut monitor, shared) = (Monitor::new(), Arc::new(settings.clone()));
+        let parts = ports.into_iter().zip(exchanges).zip(forwards).enumerate();
+        let workers = parts.map(|(worker, ((port, exchange), forward))| {
+            let app = if let Some(rooms) = settings.rooms {
+                App::Rooms(Box::new(Rooms::new(rooms, rules, &settings.genesis, indices)))
+            } else {
+                let region =
+                    Region::new(rules, &settings.genesis, &partition, worker, settings.rebalance, capacity);
+                App::World(Box::new(World::new(region, settings, id_key, indices, capacity)))
+            };
+            let io = Io {
+                worker,
+                now: Default::default(),
+                routes: Arc::clone(&routes),
+                peer_index: ClientIndex(indices as u32),
+                route_changes: Vec::with_capacity(BURST),
+                counters: Default::default(),
+                rejects: Default::default(),
+                device: Device::new(port, forward, limiter.clone()),
+            };
+            let endpoint = Endpoint { connections: ClientTable::new(indices), acceptor: acceptor.take(), io };
+            let control = monitor.add_worker(command_bytes, room_events);
+            Worker::new(app, endpoint, Exchange::new(worker, exchange), control, Arc::clone(&shared))
         });
-        Ok(Self { workers: workers.collect(), monitor, stopper: Stopper(stop), keyring: Keyring(keys) })
+        Ok(Self { workers: workers.collect(), stopper: monitor.stopper(), monitor, keyring: Keyring(keys) })
     }
+}
+
+fn gate(settings: &Settings, access: &Access) -> Gate {
+    let config = GateConfig {
+        key: access.key.clone(),
+        protocol_id: access.protocol_id,
+        public_addresses: access.addresses.clone(),
+        max_clients: settings.max_clients,
+        takeover: settings.takeover,
+    };
+    let mut gate = Gate::new(config, std::array::from_fn(|byte| access.entropy[byte]));
+    gate.refuse_issued_before(settings.tokens_since);
+    gate
+}
+
+fn acceptor_config<G: Game>(settings: &Settings) -> AcceptorConfig {
+    let of_game = settings.max_message_bytes.min((G::Message::MAX_BITS / 8).saturating_add(64));
+    // In a room, the one message that a client sends is its whole world.
+    let max_message_bytes =
+        settings.rooms.map_or(of_game.max(max_dump_bytes::<G::Entity>()), |_| MAX_MESSAGE_BYTES);
+    AcceptorConfig { game: G::NAME, schema_hash: schema_hash::<G>(), max_message_bytes }
 }

@@ -82,17 +82,6 @@ impl<T> Rings<T> {
         self.0.iter().any(|peer| peer.staged.iter().rev().any(&matters))
     }
 
-    /// Shows `visit` up to `most` of the next items from `worker`, and leaves them there. Returns how many.
-    #[inline]
-    pub fn preview(&mut self, worker: usize, most: usize, visit: impl FnMut(&T)) -> usize {
-        let from = &mut self.0[worker].from;
-        from.read_chunk(from.slots().min(most)).map_or(0, |chunk| {
-            let (first, second) = chunk.as_slices();
-            first.iter().chain(second).for_each(visit);
-            chunk.len()
-        })
-    }
-
     /// The next item from `worker`.
     #[inline]
     pub fn pop(&mut self, worker: usize) -> Option<T> {

@@ -38,8 +38,8 @@ pub struct Bounds {
 }
 
 impl Bounds {
-    pub(crate) fn grant(self, wish: u32) -> u32 {
-        wish.clamp(self.min, self.max)
+    pub(crate) fn grant(self, requested: u32) -> u32 {
+        requested.clamp(self.min, self.max)
     }
 }
 
@@ -173,7 +173,7 @@ impl Settings {
         }
         if let Some(rooms) = self.rooms {
             check_range("stall_limit_ms", rooms.stall_limit_ms, 100..=600_000)?;
-            rooms.terms.check()?;
+            rooms.sync.check()?;
         }
         self.views.check()
     }

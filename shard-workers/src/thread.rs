@@ -16,7 +16,7 @@ const GATHER: Duration = Duration::from_micros(100);
 
 /// How a worker waits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Manners {
+pub enum IdleStrategy {
     /// It has a core to itself, and polls without pause.
     Spin,
     /// It polls a port that cannot wake it, on a core that others need too.
@@ -26,23 +26,23 @@ pub enum Manners {
 }
 
 /// Polls `worker` on the calling thread until its node stops. Pin the thread first.
-pub fn run_worker<G: Game, P: Port>(worker: &mut Worker<G, P>, clock: &impl Clock, manners: Manners) {
+pub fn run_worker<G: Game, P: Port>(worker: &mut Worker<G, P>, clock: &dyn Clock, idle: IdleStrategy) {
     loop {
-        match (worker.poll(clock), manners) {
+        match (worker.poll(clock), idle) {
             (Activity::Finished, _) => return,
             (Activity::Busy, _) => {}
-            (Activity::Waiting, Manners::Spin) => std::hint::spin_loop(),
-            (Activity::IdleUntil(due), Manners::Spin) => {
+            (Activity::Waiting, IdleStrategy::Spin) => std::hint::spin_loop(),
+            (Activity::IdleUntil(due), IdleStrategy::Spin) => {
                 let until = due.min(clock.now() + GATHER);
                 while clock.now() < until {
                     std::hint::spin_loop();
                 }
             }
             (Activity::Waiting, _) => std::thread::yield_now(),
-            (Activity::IdleUntil(due), Manners::Share) => {
+            (Activity::IdleUntil(due), IdleStrategy::Share) => {
                 std::thread::sleep(due.saturating_sub(clock.now()).min(NAP))
             }
-            (Activity::IdleUntil(due), Manners::Sleep) => worker.wait(due.saturating_sub(clock.now())),
+            (Activity::IdleUntil(due), IdleStrategy::Sleep) => worker.wait(due.saturating_sub(clock.now())),
         }
     }
 }

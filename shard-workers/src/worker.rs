@@ -1,68 +1,26 @@
-//! A worker, and the order of its tick: step, exchange, replicate. Between any two pieces of work it receives.
+//! A worker, and the stages of its tick: step, exchange, serve. Between any two pieces of work it receives.
 
-mod border;
-mod checkpoint;
-mod crossing;
-mod desync;
-mod errands;
-mod exchange;
-mod leavers;
-mod lobby;
-mod overheard;
-mod receive;
-mod replicate;
-mod rooms;
-mod roster;
-mod speech;
-mod step;
-mod transmit;
-mod turnstile;
-mod unclaimed;
-
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use crossing::AVATAR_GONE;
-pub use desync::Desync;
-pub(crate) use desync::Suspicion;
-pub(crate) use lobby::Lobby;
-use siphasher::sip::SipHasher13;
-use tickmesh_aoi::{Replicator, View};
-use tickmesh_pmd::{BURST, Port, Received};
-use tickmesh_rss::AddressTable;
-use tickmesh_sim::engine::{Owner, Shard, Slot};
+use tickmesh_aoi::View;
+use tickmesh_bits::Malformed;
+use tickmesh_pmd::{BURST, Port};
+use tickmesh_sim::engine::{Owner, Pending, PendingTable, Shard};
 use tickmesh_sim::{EntityId, Game};
-use tickmesh_wire::bits::BitBuffer;
-use tickmesh_wire::{ClientIndex, FarewellReason, LinkStats};
+use tickmesh_wire::{ClientIndex, FarewellReason, LinkStats, Reservations};
 
-use self::border::Border;
-use self::checkpoint::Draft;
-use self::exchange::{Mark, Parcel};
-use self::leavers::Leavers;
-use self::receive::Inbound;
-use self::rooms::Rooms;
-use self::roster::Roster;
-pub(crate) use self::turnstile::Turnstile;
-use self::unclaimed::Unclaimed;
+use crate::app::{App, Env};
 use crate::clock::Stopwatch;
-use crate::monitor::Reporter;
-use crate::overload::{Governor, Work};
-use crate::rings::Rings;
-use crate::session::Session;
-use crate::tap::Tapped;
-use crate::world::Region;
-use crate::{Clock, Phase, Report, Settings, Totals};
+use crate::control::{Control, Interruption};
+use crate::endpoint::{Device, Endpoint};
+use crate::exchange::{Exchange, Flags, Message};
+use crate::mesh::Membership;
+use crate::schedule::Schedule;
+use crate::{Access, AdminRequest, Clock, Counters, Phase, Settings};
 
-/// Bursts that a due tick waits for, so that inputs which have already arrived are not a tick late.
-const BURSTS_BEFORE_STEP: u32 = 64;
 /// The most bursts that are taken between two batches of snapshots.
-const BURSTS_PER_BATCH: u32 = 4;
-/// Datagrams that can wait for sessions in transit.
-const PARKING: usize = 4_096;
-/// The most that a stop waits for avatars to settle: so many ticks, and so many seconds more.
-const CLOSING_TICKS: u32 = 64;
-const CLOSING_S: u32 = 2;
+const BURSTS_PER_BATCH: usize = 4;
 
 /// What a call to [`Worker::poll`] found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,350 +38,316 @@ pub enum Activity {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Stage {
     BetweenTicks,
-    /// Waiting for the end-of-tick marks of these workers.
-    Exchanging(u64),
-    Replicating,
-    /// Sending the players away, before the last tick.
-    Dismissing,
+    /// A tick is due, and the monitor has yet to return a blank report.
+    Stalled,
+    Exchanging,
+    Serving,
+    /// Sending the clients away, from this index on.
+    Dismissing(u32),
     Finished,
 }
 
-/// What a worker is built from.
-pub(crate) struct Fittings<G: Game, P: Port> {
-    pub me: usize,
-    pub port: P,
-    pub region: Region<G>,
-    pub settings: Arc<Settings>,
-    pub addresses: Arc<AddressTable>,
-    pub turnstile: Turnstile,
-    pub id_key: [u8; 16],
-    pub exchange: Rings<Parcel<G>>,
-    pub forward: Rings<Inbound<P::Packet>>,
-    pub lobby: Option<Box<Lobby>>,
-    pub reporter: Reporter<G>,
-    pub capacity: usize,
-    pub indices: usize,
+/// One core's share of the server: a pair of queues, and a shard with its players or some rooms.
+pub struct Worker<G: Game, P: Port> {
+    app: App<G>,
+    endpoint: Endpoint<Device<P>>,
+    exchange: Exchange<G>,
+    schedule: Schedule,
+    control: Control<G>,
+    settings: Arc<Settings>,
+    counters: Counters,
+    watch: Stopwatch,
+    stage: Stage,
+    is_closing: bool,
 }
 
-/// One core's share of the server: a pair of queues, a shard, and the sessions whose avatars are in it.
-pub struct Worker<G: Game, P: Port> {
-    me: usize,
-    port: Tapped<P>,
-    settings: Arc<Settings>,
-    addresses: Arc<AddressTable>,
-    /// Makes avatars' ids.
-    id_hasher: SipHasher13,
-    region: Region<G>,
-    replicator: Replicator<G>,
-    roster: Roster<G>,
-    turnstile: Turnstile,
-    unclaimed: Unclaimed,
-    leavers: Leavers,
-    /// On a node of a mesh.
-    border: Option<Box<Border<G>>>,
-    lobby: Option<Box<Lobby>>,
-    /// On a node that runs rooms. Its shard is then empty, and only counts the ticks.
-    rooms: Option<Box<Rooms<G>>>,
-    exchange: Rings<Parcel<G>>,
-    forward: Rings<Inbound<P::Packet>>,
-    reporter: Reporter<G>,
-    governor: Governor,
-    watch: Stopwatch,
-    totals: Totals,
-
-    stage: Stage,
-    /// When the first tick was due, moved later by every slip. Unknown before the first poll.
-    epoch: Option<Duration>,
-    slipped: Duration,
-    /// How far the schedule has been brought forward, to keep up with a mesh.
-    hastened: Duration,
-    /// When the tick at hand was due.
-    due: Duration,
-    /// What the workers' marks of this tick said, taken together.
-    verdict: Mark,
-    closing: bool,
-    /// The ticks that it has run since it began to close.
-    closing_ticks: u32,
-    bursts_while_due: u32,
-    work_before_tick: Work,
-    is_stalled: bool,
-    report: Option<Box<Report<G>>>,
-    draft: Option<Draft>,
-
-    burst: Vec<Received<P::Packet>>,
-    inbound: Vec<Inbound<P::Packet>>,
-    parked: VecDeque<Inbound<P::Packet>>,
-    /// Sessions without an avatar yet.
-    arriving: Vec<ClientIndex>,
-    /// Sessions that came with their avatars in this exchange.
-    moved_in: Vec<ClientIndex>,
-    /// Sessions that have ended, whose avatars have yet to leave.
-    leaving: Vec<Box<Session<G>>>,
-    /// Sessions still to be served in this tick, the next last.
-    due_sessions: Vec<ClientIndex>,
-    /// Avatars that the grid leaves out: spectators, and any without a position.
-    unplaced: Vec<Slot>,
-    /// The most ticks that an update sent in this tick had waited.
-    longest_wait: u64,
-    overflowed: Vec<ClientIndex>,
-    /// Desyncs whose clients have answered in this step.
-    testified: Vec<(ClientIndex, Desync<G::Entity>)>,
-    /// Sessions whose clients have accepted an invitation in this step, with its number.
-    ready: Vec<(ClientIndex, u8)>,
-    scratch: BitBuffer,
+/// The worker's parts, as an [`Env`] around `$endpoint`. A method could not lend them and the app at once.
+macro_rules! env {
+    ($worker:ident, $endpoint:expr, $clock:expr) => {
+        &mut Env {
+            endpoint: $endpoint,
+            exchange: &mut $worker.exchange,
+            control: &mut $worker.control,
+            schedule: &mut $worker.schedule,
+            settings: &$worker.settings,
+            counters: &mut $worker.counters,
+            watch: &mut $worker.watch,
+            clock: $clock,
+            is_closing: $worker.is_closing,
+        }
+    };
 }
 
 impl<G: Game, P: Port> Worker<G, P> {
-    pub(crate) fn new(fittings: Fittings<G, P>) -> Self {
-        let Fittings {
-            me,
-            port,
-            mut region,
-            settings,
-            addresses,
-            turnstile,
-            id_key,
-            exchange,
-            forward,
-            lobby,
-            reporter,
-            capacity,
-            indices,
-        } = fittings;
-        let rooms = Rooms::new(&settings, region.shard.rules(), indices);
-        if rooms.is_some() {
-            region.restore(settings.genesis.tick, &[]).expect("no parts make an empty world");
-        }
+    pub(crate) fn new(
+        app: App<G>,
+        endpoint: Endpoint<Device<P>>,
+        exchange: Exchange<G>,
+        control: Control<G>,
+        settings: Arc<Settings>,
+    ) -> Self {
+        let (schedule, counters, watch) =
+            (Schedule::new(&settings), Counters::default(), Stopwatch::default());
+        let stage = Stage::BetweenTicks;
         Self {
-            rooms,
-            replicator: Replicator::new(region.shard.rules(), &settings.views, capacity),
-            roster: Roster::new(indices, capacity),
-            turnstile,
-            unclaimed: Unclaimed::default(),
-            leavers: Leavers::default(),
-            border: None,
-            governor: Governor::new(settings.shed_overload, settings.genesis.setup.tick_hz),
-            id_hasher: SipHasher13::new_with_key(&id_key),
-            watch: Stopwatch::default(),
-            totals: Totals::default(),
-            stage: Stage::BetweenTicks,
-            epoch: None,
-            slipped: Duration::ZERO,
-            hastened: Duration::ZERO,
-            due: Duration::ZERO,
-            verdict: Mark::default(),
-            closing: false,
-            closing_ticks: 0,
-            bursts_while_due: 0,
-            work_before_tick: Work::default(),
-            is_stalled: false,
-            report: None,
-            draft: None,
-            burst: Vec::with_capacity(BURST),
-            inbound: Vec::with_capacity(BURST * (exchange.workers() + 1)),
-            parked: VecDeque::with_capacity(PARKING),
-            arriving: Vec::new(),
-            moved_in: Vec::with_capacity(capacity),
-            leaving: Vec::new(),
-            due_sessions: Vec::with_capacity(capacity),
-            unplaced: Vec::with_capacity(capacity),
-            longest_wait: 0,
-            overflowed: Vec::new(),
-            testified: Vec::new(),
-            ready: Vec::new(),
-            scratch: BitBuffer::with_capacity(2_048),
-            me,
-            port: Tapped { port, tap: None },
-            settings,
-            addresses,
-            region,
-            lobby,
+            app,
+            endpoint,
             exchange,
-            forward,
-            reporter,
+            schedule,
+            control,
+            settings,
+            counters,
+            watch,
+            stage,
+            is_closing: false,
         }
     }
 
-    /// Does a bounded piece of work. It never blocks, so all of a node's workers can share one thread.
-    pub fn poll(&mut self, clock: &impl Clock) -> Activity {
-        if self.stage == Stage::Finished {
-            return Activity::Finished;
+    /// Makes the `workers` of a new node a part of a mesh, before their first poll.
+    ///
+    /// # Panics
+    /// If the node runs rooms.
+    pub fn join_mesh(workers: &mut [Self], access: &Access, membership: Membership<G>) {
+        let Membership { peer_links, lease, is_founder } = membership;
+        let mut peer_links = Some(peer_links);
+        for Self { app, endpoint: Endpoint { acceptor, io, .. }, .. } in workers {
+            io.routes.set_owner(io.peer_index.0, Some(0));
+            acceptor.iter_mut().for_each(|acceptor| acceptor.is_meshed = true);
+            let world = app.world_mut().expect("a mesh runs a shared world");
+            world.join_mesh(peer_links.take(), lease.clone(), is_founder, access, io.worker);
         }
-        self.watch.start(clock);
-        if self.border.as_ref().is_some_and(|border| !border.lease.holds(self.watch.now)) {
+    }
+
+    /// Starts from the world that any number of workers saved at the genesis tick. Every worker of the node must
+    /// be given the same, before its first poll. The avatars wait for their `owners` for the
+    /// [`rejoin_grace`](Settings::rejoin_grace), and each must be in the world. The tokens in the `pending`
+    /// table stay spent, and its accounts wait for their saves.
+    ///
+    /// # Errors
+    /// If the parts are not a checkpoint of this game and genesis, or the node runs rooms.
+    pub fn restore(
+        &mut self,
+        parts: &[&[u8]],
+        owners: &[Owner],
+        pending: &PendingTable,
+    ) -> Result<(), Malformed> {
+        for row in pending.rows() {
+            if let (Pending::Token(token), Some(acceptor)) = (row, &mut self.endpoint.acceptor) {
+                acceptor.spent_before.insert(token.fingerprint);
+            }
+        }
+        self.app.world_mut().ok_or(Malformed)?.restore(parts, owners, pending, &self.settings)
+    }
+
+    /// Does a bounded piece of work. It never blocks, so all of a node's workers can share one thread.
+    pub fn poll(&mut self, clock: &dyn Clock) -> Activity {
+        let now = clock.now();
+        if self.stage == Stage::Finished || self.app.world().is_some_and(|world| !world.may_act(now)) {
             self.stage = Stage::Finished;
             return Activity::Finished;
         }
-        let received = self.receive(clock);
+        self.endpoint.io.now = now;
+        self.watch.start(now);
         // Clients keep sending at their own rate when snapshots are shed, so receiving must be able to outrun serving.
-        for _ in 1..if received && self.stage == Stage::Replicating { BURSTS_PER_BATCH } else { 0 } {
-            if !self.receive(clock) {
-                break;
-            }
-        }
+        let bursts = if self.stage == Stage::Serving { BURSTS_PER_BATCH } else { 1 };
+        let has_received = (0..bursts).take_while(|_| self.receive(clock)).count() > 0;
         let activity = match self.stage {
-            Stage::BetweenTicks => self.begin_tick(clock, received),
-            Stage::Exchanging(awaited) => self.continue_exchange(clock, awaited),
-            Stage::Replicating => {
-                if self.replicate_some(clock) && self.tend_rooms(clock) {
-                    self.end_tick(clock);
-                }
-                Activity::Busy
-            }
-            Stage::Dismissing => {
-                if self.dismiss_some() {
-                    self.stage = if self.is_last_tick() { Stage::Finished } else { Stage::BetweenTicks };
-                    self.closing = true;
-                }
-                Activity::Busy
-            }
+            Stage::BetweenTicks | Stage::Stalled => self.begin_tick(clock, has_received),
+            Stage::Exchanging => self.exchange(clock),
+            Stage::Serving => self.serve(clock),
+            Stage::Dismissing(first) => self.dismiss(first, clock),
             Stage::Finished => Activity::Finished,
         };
-        if received { Activity::Busy } else { activity }
+        if has_received { Activity::Busy } else { activity }
     }
 
     /// Lets the port idle for at most `timeout`.
     pub fn wait(&mut self, timeout: Duration) {
-        self.port.wait(timeout);
+        self.endpoint.io.device.port.wait(timeout);
     }
 
-    /// Its part of the world. Between ticks it is settled.
-    pub fn shard(&self) -> &Shard<G> {
-        &self.region.shard
+    /// Its part of the world, unless the node runs rooms. Between ticks it is settled.
+    pub fn shard(&self) -> Option<&Shard<G>> {
+        self.app.world().map(|world| &world.region.shard)
     }
 
-    /// The view of the player of `avatar`, if that session is here.
+    /// The view of the player of `avatar`, if that player is here.
     pub fn view(&self, avatar: EntityId) -> Option<&View<G::Entity>> {
-        self.session_of(avatar).map(|session| &session.view)
+        self.app.world()?.player_of(avatar).map(|(_, player)| &player.view)
     }
 
-    /// Ping, jitter, loss and traffic of the player of `avatar`, if that session is here.
+    /// Ping, jitter, loss and traffic of the player of `avatar`, if that player is here.
     pub fn link(&self, avatar: EntityId) -> Option<LinkStats> {
-        self.session_of(avatar).map(|session| session.link.stats())
+        self.app.world()?.player_of(avatar).map(|(index, _)| self.endpoint.connections[index].link.stats())
     }
 
-    fn session_of(&self, avatar: EntityId) -> Option<&Session<G>> {
-        self.roster.get(self.roster.at(self.region.shard.store().find(avatar)?)?)
+    /// Adds whose this worker's avatars are. Between ticks, each avatar is on one worker's list.
+    pub fn list_owners(&self, owners: &mut Vec<Owner>) {
+        self.app.world().into_iter().for_each(|world| world.list_owners(owners));
     }
 
-    fn begin_tick(&mut self, clock: &impl Clock, received: bool) -> Activity {
-        let (now, genesis) = (self.watch.now, &self.settings.genesis);
-        let (ticks_run, tick_hz) =
-            (self.region.shard.tick().since(genesis.tick), u64::from(genesis.setup.tick_hz));
-        let elapsed =
-            Duration::new(ticks_run / tick_hz, (ticks_run % tick_hz * 1_000_000_000 / tick_hz) as u32);
-        self.due = (*self.epoch.get_or_insert_with(|| self.reporter.progress.epoch(now)) + elapsed)
-            .saturating_sub(self.hastened);
-        if now < self.due {
-            return Activity::IdleUntil(self.release_durable().map_or(self.due, |soon| soon.min(self.due)));
+    /// Returns whether there was anything.
+    #[inline]
+    fn receive(&mut self, clock: &dyn Clock) -> bool {
+        let has_received = self.endpoint.receive();
+        if has_received {
+            env!(self, &mut self.endpoint, clock).lap(Phase::Receive);
+            self.open(clock);
         }
-        if received && self.bursts_while_due < BURSTS_BEFORE_STEP {
-            self.bursts_while_due += 1;
+        has_received
+    }
+
+    fn open(&mut self, clock: &dyn Clock) {
+        let reserved = self.app.world().map_or(&() as &dyn Reservations, |world| world.reservations());
+        self.endpoint.sort_inbound(clock, reserved);
+        self.endpoint
+            .open_inbound(|endpoint, events| self.app.handle_burst(events, env!(self, endpoint, clock)));
+        let env = env!(self, &mut self.endpoint, clock);
+        let accepted = env.endpoint.acceptor.as_mut().map(|acceptor| std::mem::take(&mut acceptor.accepted));
+        accepted.into_iter().flatten().for_each(|accepted| self.app.accept(accepted, env));
+        if self.stage != Stage::Serving {
+            env.endpoint.io.flush();
+        }
+        env.lap(Phase::Open);
+    }
+
+    fn begin_tick(&mut self, clock: &dyn Clock, has_received: bool) -> Activity {
+        let (env, mut world) = (env!(self, &mut self.endpoint, clock), self.app.world_mut());
+        let now = env.now();
+        if !env.schedule.is_due(now, &env.control.progress) {
+            let soon = world.and_then(|world| world.idle(env));
+            return Activity::IdleUntil(soon.unwrap_or(Duration::MAX).min(env.schedule.due));
+        }
+        if has_received && env.schedule.allows_burst() {
             return Activity::Busy;
         }
-        let Ok(report) = self.reporter.blank.pop() else {
-            self.totals.counters.report_stalls += u64::from(!std::mem::replace(&mut self.is_stalled, true));
-            return if self.reporter.blank.is_abandoned() { self.abort() } else { Activity::Waiting };
-        };
-        (self.report, self.bursts_while_due, self.is_stalled) = (Some(report), 0, false);
-
-        let stop = self.tend_lobby(clock);
-        let errands = self.take_orders();
-        self.step(clock);
-        self.watch.lap(clock, Phase::Step);
-        let checkpoint = self.reporter.take_checkpoint_request();
-        self.closing_ticks += u32::from(self.closing);
-        self.begin_exchange(Mark {
-            has_leavers: self.closing && self.has_leavers(),
-            stop,
-            checkpoint,
-            errands,
-            slip: self.governor.slip(now - self.due),
-            haste: self.haste(),
-        });
-        self.watch.lap(clock, Phase::Exchange);
+        if !env.control.begin_report() {
+            env.counters.report_stalls +=
+                u64::from(std::mem::replace(&mut self.stage, Stage::Stalled) != Stage::Stalled);
+            return if env.control.has_lost_monitor() { self.abort() } else { Activity::Waiting };
+        }
+        env.schedule.begin_tick();
+        let mut flags = Flags::default();
+        if let Some(acceptor) = &mut env.endpoint.acceptor {
+            acceptor.tick(clock.unix_seconds(), env.control.progress.cannot_save(), &mut env.endpoint.io);
+            // Requests are counted first, so that one that is sent after a drain has begun finds clients denied.
+            flags = env.control.take_requests();
+            if env.control.is_draining() {
+                acceptor.deny_all();
+            }
+        }
+        flags.slip = env.schedule.governor.slip(now - env.schedule.due);
+        if let Some(world) = &mut world {
+            world.step(env);
+            env.lap(Phase::Step);
+            world.export(&mut flags, env);
+        }
+        env.endpoint
+            .io
+            .route_changes
+            .drain(..)
+            .for_each(|change| env.exchange.send(0, Message::Route(change)));
+        env.exchange.enter_barrier(flags);
+        env.lap(Phase::Exchange);
+        self.stage = Stage::Exchanging;
         Activity::Busy
     }
 
-    fn end_tick(&mut self, clock: &impl Clock) {
-        self.run_errands(clock);
-        self.port.flush(self.watch.now);
-        self.watch.lap(clock, Phase::Send);
-        let sending =
-            [Phase::Pack, Phase::Seal, Phase::Send].map(|phase| self.watch.spent_ns[phase as usize]);
-        let work = Work { busy: self.watch.busy(), sending: Duration::from_nanos(sending.iter().sum()) };
-        let before = std::mem::replace(&mut self.work_before_tick, work);
-        self.governor.observe(
-            Work { busy: work.busy - before.busy, sending: work.sending - before.sending },
-            self.watch.now.saturating_sub(self.due),
-            self.verdict.slip,
-        );
-        self.epoch = self.epoch.map(|epoch| epoch + self.verdict.slip);
-        self.hastened += self.verdict.haste;
-        self.update_totals();
-
-        let mut report = self.report.take().expect("a tick begins with a blank report");
-        self.save_if_due(clock, &mut report);
-        let shard = &self.region.shard;
-        (report.tick, report.hash, report.totals) = (shard.tick(), shard.hash(), self.totals);
-        (report.latency, report.closing) = (self.watch.now.saturating_sub(self.due), self.closing);
-        // The oldest change was made one tick after the snapshot before, and went out no later than now.
-        let period = Duration::from_secs(1) / self.settings.genesis.setup.tick_hz.into();
-        let waited = std::mem::take(&mut self.longest_wait).checked_sub(1);
-        report.max_update_age = waited.map_or(Duration::ZERO, |ticks| period * ticks as u32 + report.latency);
-        assert!(self.reporter.filled.push(report).is_ok(), "the ring holds every report");
-        self.stage = if self.verdict.stop || self.closing { Stage::Dismissing } else { Stage::BetweenTicks };
-    }
-
-    fn update_totals(&mut self) {
-        self.totals.players = self.roster.seated() as u64 + self.room_sessions();
-        let (shard, totals) = (&self.region.shard, &mut self.totals);
-        let (counters, of_shard) = (&mut totals.counters, shard.counters());
-        counters.ticks_shedding += u64::from(self.governor.is_shedding());
-        if self.me == 0 {
-            self.slipped += self.verdict.slip;
-            counters.ticks_slipped = (self.slipped * self.settings.genesis.setup.tick_hz.into()).as_secs();
+    fn exchange(&mut self, clock: &dyn Clock) -> Activity {
+        let env = env!(self, &mut self.endpoint, clock);
+        let has_progressed = env.exchange.flush() | self.app.receive_messages(env);
+        if !env.exchange.is_complete() {
+            if has_progressed {
+                env.lap(Phase::Exchange);
+                return Activity::Busy;
+            }
+            return if env.exchange.has_lost_a_worker() { self.abort() } else { Activity::Waiting };
         }
-        counters.messages_sent += self.roster.take_messages_passed();
-        counters.values_clamped = of_shard.values_clamped;
-        counters.effects = of_shard.effects;
-        counters.effects_undelivered = of_shard.effects_undelivered;
-        counters.effects_returned = of_shard.effects_returned;
-        counters.store_growths = of_shard.store_growths;
-        (totals.port, totals.spent_ns) = (self.port.counters(), self.watch.spent_ns);
-        (totals.entities, totals.ghosts) =
-            (shard.store().owned_count() as u64, shard.store().ghost_count() as u64);
-    }
-
-    fn is_last_tick(&self) -> bool {
-        self.closing && !self.verdict.has_leavers
-    }
-
-    /// Whether a stop should wait for an avatar here. Only in a mesh can one take too long to settle, and it then
-    /// stays in the state directory.
-    fn has_leavers(&self) -> bool {
-        let limit = CLOSING_TICKS + CLOSING_S * u32::from(self.settings.genesis.setup.tick_hz);
-        let is_here = |owner: Owner| self.region.shard.store().find_owned(owner.avatar).is_some();
-        self.closing_ticks < limit && (self.roster.seated() > 0 || self.leavers.owners().any(is_here))
-    }
-
-    /// Ends a burst's worth of sessions. Returns whether none are left.
-    fn dismiss_some(&mut self) -> bool {
-        self.dismiss_guests();
-        if self.due_sessions.is_empty() {
-            self.due_sessions.extend(self.roster.indices());
+        env.endpoint
+            .acceptor
+            .iter_mut()
+            .for_each(|acceptor| acceptor.is_stopping |= env.exchange.agreed.stop);
+        self.app.world_mut().into_iter().for_each(|world| world.settle(env));
+        env.lap(Phase::Exchange);
+        self.stage = Stage::Serving;
+        let parked = self.endpoint.io.device.parked();
+        for first in (0..parked).step_by(BURST) {
+            self.endpoint.io.device.unpark(BURST.min(parked - first));
+            self.open(clock);
         }
-        for _ in 0..BURST / 4 {
-            let Some(index) = self.due_sessions.pop() else { break };
-            self.end_session(index, Some((FarewellReason::Shutdown, "")));
+        if let Some(world) = self.app.world_mut() {
+            world.prepare_snapshots(env!(self, &mut self.endpoint, clock));
         }
-        self.port.flush(self.watch.now);
-        self.due_sessions.is_empty()
+        Activity::Busy
+    }
+
+    fn serve(&mut self, clock: &dyn Clock) -> Activity {
+        if self.app.serve_batch(env!(self, &mut self.endpoint, clock)) {
+            self.answer_requests(clock);
+            self.end_tick(clock);
+        }
+        Activity::Busy
+    }
+
+    fn answer_requests(&mut self, clock: &dyn Clock) {
+        for _ in 0..self.exchange.agreed.admin_requests {
+            let mut request = self.control.next_request();
+            if let AdminRequest::Limit(settings) = &mut request {
+                std::mem::swap(&mut self.settings, settings);
+            }
+            let env = env!(self, &mut self.endpoint, clock);
+            self.app.answer(&mut request, env);
+            env.control.answer(request);
+            env.lap(Phase::Exchange);
+        }
+    }
+
+    fn end_tick(&mut self, clock: &dyn Clock) {
+        let env = env!(self, &mut self.endpoint, clock);
+        env.endpoint.io.flush();
+        env.lap(Phase::Send);
+        self.app.end_tick(env);
+        let (io, agreed) = (&self.endpoint.io, self.exchange.agreed);
+        let latency = self.schedule.end_tick(io.now, self.watch.work(), agreed, &mut self.counters);
+        self.counters.ticks_slipped = if io.worker == 0 { self.schedule.ticks_slipped() } else { 0 };
+
+        let report = self.control.report();
+        (report.tick, report.latency, report.closing) = (self.schedule.tick, latency, self.is_closing);
+        let totals = &mut report.totals;
+        (totals.counters, totals.rejects) = (self.counters, io.rejects);
+        (totals.port, totals.spent_ns) = (io.device.port.counters(), self.watch.spent_ns);
+        totals.counters.add(&io.counters);
+        self.control.send_report();
+        self.stage = if agreed.stop || self.is_closing { Stage::Dismissing(0) } else { Stage::BetweenTicks };
+    }
+
+    /// Ends a burst's worth of connections, from the index `first` on.
+    fn dismiss(&mut self, first: u32, clock: &dyn Clock) -> Activity {
+        let env = env!(self, &mut self.endpoint, clock);
+        if let Some(acceptor) = &mut env.endpoint.acceptor {
+            acceptor.is_stopping = true;
+            acceptor.close_pending(&mut env.endpoint.io);
+        }
+        let end = env.endpoint.connections.end().min(first + BURST as u32 / 4);
+        for index in (first..end).map(ClientIndex) {
+            if env.endpoint.connections.get(index).is_some() {
+                self.app.close(index, (FarewellReason::Shutdown, ""), env);
+            }
+        }
+        env.endpoint.io.flush();
+        self.stage = if end < env.endpoint.connections.end() {
+            Stage::Dismissing(end)
+        } else if std::mem::replace(&mut self.is_closing, true) && !self.exchange.agreed.has_leavers {
+            Stage::Finished
+        } else {
+            Stage::BetweenTicks
+        };
+        Activity::Busy
     }
 
     /// Stops at once, because a part of the node that it needs has gone.
     fn abort(&mut self) -> Activity {
-        (self.closing, self.verdict.has_leavers, self.stage) = (true, false, Stage::Dismissing);
+        (self.is_closing, self.exchange.agreed.has_leavers, self.stage) = (true, false, Stage::Dismissing(0));
         Activity::Busy
     }
 }
@@ -431,10 +355,11 @@ impl<G: Game, P: Port> Worker<G, P> {
 /// A tick that was cut short is reported too, so that a recording holds the commands that made the game panic.
 impl<G: Game, P: Port> Drop for Worker<G, P> {
     fn drop(&mut self) {
-        if let Some(mut report) = self.report.take() {
-            (report.is_unfinished, report.has_panicked) = (true, std::thread::panicking());
-            report.hash = self.region.shard.hash();
-            _ = self.reporter.filled.push(report);
+        if self.control.is_reporting() {
+            let cause = if std::thread::panicking() { Interruption::Panic } else { Interruption::Abort };
+            let (hash, report) = (self.shard().map_or(0, Shard::hash), self.control.report());
+            (report.interruption, report.hash) = (Some(cause), hash);
+            self.control.send_report();
         }
     }
 }

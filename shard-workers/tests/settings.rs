@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tickmesh_duel::Duel;
-use tickmesh_rooms::Terms;
+use tickmesh_rooms::SyncSettings;
 use tickmesh_shard_workers::{RoomSettings, Settings};
 use tickmesh_sim::engine::Genesis;
 use tickmesh_sim::{Fixed, Setup, Tick};
@@ -29,6 +29,6 @@ fn a_setting_that_would_divide_by_zero_or_overflow_is_refused() {
     assert_refused("view radius", |it| it.views.radius = Fixed::ZERO);
     assert_refused("view radius", |it| it.views.radius = Fixed::int(32_767));
     assert_refused("stall_limit_ms", |it| {
-        it.rooms = Some(RoomSettings { stall_limit_ms: 0, ..RoomSettings::new(Terms::LOCKSTEP) });
+        it.rooms = Some(RoomSettings { stall_limit_ms: 0, ..RoomSettings::new(SyncSettings::LOCKSTEP) });
     });
 }

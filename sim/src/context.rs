@@ -2,22 +2,24 @@
 
 use std::cell::RefCell;
 
-use tickmesh_wire::bits::BitWriter;
-use tickmesh_wire::{MAX_MESSAGE_BYTES, MAX_UNRELIABLE_BYTES};
+use tickmesh_bits::BitWriter;
 
-use crate::engine::{Content, Envelope, Output, Past, Rewind, Role, Slot, Speech, Vitals};
+use crate::engine::{
+    Content, Envelope, MAX_MESSAGE_BYTES, MAX_UNRELIABLE_BYTES, OutgoingMessage, Output, Past, Rewind, Role,
+    Slot, Vitals,
+};
 use crate::{Data, EntityId, Fixed, Game, Group, Holds, Random, Ray, State, Tick, Vec3};
 
 /// Who gets a message or an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Audience {
-    /// The player whose avatar is speaking.
+    /// The player whose avatar sends it.
     Owner,
     /// The player of that avatar, anywhere in the world.
     Player(EntityId),
     /// Every player whose avatar is in that group.
     Group(Group),
-    /// Every player within view radius who may see the speaker.
+    /// Every player within view radius who may see the sender.
     Nearby,
     /// Everyone.
     All,
@@ -77,10 +79,10 @@ impl<'a, G: Game> Context<'a, G> {
         let past = self.past;
         let mut found = past.spare_lists.borrow_mut().pop().unwrap_or_default();
         if let Some(anchor) = self.anchor {
-            past.grid.visit(anchor, radius.min(past.geometry.reach), |point, distance_squared| {
-                let id = past.store.record(point.slot).id;
+            past.store.index().visit(anchor, radius.min(past.geometry.reach), |slot, distance_squared| {
+                let id = past.store.record(slot).id;
                 if id != self.id {
-                    found.push((distance_squared, id, point.slot));
+                    found.push((distance_squared, id, slot));
                 }
             });
         }
@@ -113,7 +115,8 @@ impl<'a, G: Game> Context<'a, G> {
     pub fn raycast(&self, ray: &Ray, accept: impl Fn(&Hit) -> bool) -> Option<Hit> {
         let rewind = self.input.map_or(Rewind::NONE, |&(_, rewind)| rewind);
         let (anchor, reach) = (self.anchor?, self.past.geometry.reach);
-        self.past.history.raycast(ray, rewind, anchor, reach, |hit| hit.id != self.id && accept(hit))
+        let accept = |hit: &Hit| hit.id != self.id && accept(hit);
+        self.past.history.raycast(self.past.store.index(), ray, rewind, (anchor, reach), accept)
     }
 
     /// Has `effect` applied to `target`, anywhere in the world, exactly once, in the next tick.
@@ -152,7 +155,7 @@ impl<'a, G: Game> Context<'a, G> {
     /// Returns false if it is too large: over 1 MiB, packed and with a tag of 2 bits. Nobody then gets it.
     pub fn send(&mut self, audience: Audience, message: G::Message) -> bool {
         let fits = fits(&message, MAX_MESSAGE_BYTES);
-        self.speak(audience, Content::Reliable(message));
+        self.queue_message(audience, Content::Reliable(message));
         fits
     }
 
@@ -161,13 +164,13 @@ impl<'a, G: Game> Context<'a, G> {
     /// Returns false if it is too large: over 1,128 bytes, packed and with a tag of 2 bits. Nobody then gets it.
     pub fn send_unreliable(&mut self, audience: Audience, message: G::Message) -> bool {
         let fits = fits(&message, MAX_UNRELIABLE_BYTES);
-        self.speak(audience, Content::Unreliable(message));
+        self.queue_message(audience, Content::Unreliable(message));
         fits
     }
 
     /// Shows clients something that happened in this tick. They may miss it.
     pub fn event(&mut self, audience: Audience, event: G::Event) {
-        self.speak(audience, Content::Event(event));
+        self.queue_message(audience, Content::Event(event));
     }
 
     /// Whether reliable messages to this avatar's player are piling up. Hold back what can wait: a player
@@ -182,11 +185,17 @@ impl<'a, G: Game> Context<'a, G> {
         self.output.outbox.push((self.id, item));
     }
 
-    fn speak(&mut self, audience: Audience, mut content: Content<G>) {
+    fn queue_message(&mut self, audience: Audience, mut content: Content<G>) {
         self.output.clamped += u64::from(content.conform());
         let audience = if audience == Audience::Owner { Audience::Player(self.id) } else { audience };
         let order = self.next_order();
-        self.output.speech.push(Speech { source: self.id, order, audience, speaker: None, content });
+        self.output.messages.push(OutgoingMessage {
+            source: self.id,
+            order,
+            audience,
+            sender: None,
+            content,
+        });
     }
 
     fn next_order(&mut self) -> u32 {

@@ -1,5 +1,6 @@
 //! The trait that a studio implements.
 
+use crate::engine::Ticket;
 use crate::{Aabb, Context, Data, EntityId, Fixed, Geometry, Group, Setup, Sight, State, Streaming, Tick};
 
 /// A game: its rules, and its static level data, which every worker shares read-only.
@@ -161,6 +162,11 @@ impl Join {
     pub fn text(&self) -> &str {
         let bytes = self.user_data.split(|&byte| byte == 0).next().unwrap_or_default();
         bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid())
+    }
+
+    /// In a room, the player's seat, counted from zero. A returning player gets the same one if it is still free.
+    pub fn seat(&self) -> Option<u8> {
+        Ticket::read(&self.user_data).map(|_| self.user_data[Ticket::SEAT])
     }
 }
 

@@ -23,6 +23,6 @@ pub use game::{Game, Hitbox, Join, Joined};
 pub use ids::{EntityId, Group, Tick};
 pub use math::{Aabb, Angle, Fixed, Random, Ray, Vec3};
 pub use outbox::{FinalError, OutboxId};
-pub use schema::{Data, Holds, List, State, Text};
+pub use schema::{Boxed, Data, Holds, List, State, Text};
 pub use tickmesh_derive::{Data, State};
 pub use world::{Geometry, Setup, Streaming};

@@ -1,5 +1,6 @@
 //! What the derives generate code against. A game needs it only to implement [`Data`] by hand.
 
+mod boxed;
 mod changes;
 mod data;
 mod lanes;
@@ -9,12 +10,13 @@ mod quantiser;
 pub mod reflect;
 mod state;
 
+pub use boxed::Boxed;
 pub use changes::{Changes, Conversion};
 pub use data::{Data, List, Text};
 pub use lanes::{Lane, NumericLanes, PackedLanes};
 pub use quantiser::{Numeric, Quantiser};
 pub use state::{Holds, KindLayout, Part, State};
-pub use tickmesh_wire::bits::{BitBuffer, BitReader, BitSink, Malformed};
+pub use tickmesh_bits::{BitBuffer, BitReader, BitSink, Malformed};
 
 /// The most 32-bit lanes that one kind's hot fields take.
 pub const MAX_LANES: usize = 24;

@@ -6,7 +6,7 @@ use tickmesh_sim::schema::{BitBuffer, BitReader, BitSink, Malformed};
 use tickmesh_sim::{Angle, Data, Fixed, List, State, Text, Vec3};
 
 #[derive(Clone, Debug, PartialEq, Data)]
-enum Order {
+enum Instruction {
     Wait,
     Turn(#[field(precision_bits = 2)] Angle),
     Say { r#loop: bool, text: Text<5> },
@@ -23,7 +23,7 @@ struct Guard {
     #[field(range = -3..=9, precision_bits = 1)]
     speed: Fixed,
     #[field(owner, cold)]
-    orders: List<Option<Order>, 3>,
+    orders: List<Option<Instruction>, 3>,
     #[field(unsent)]
     debts: [i64; 2],
 }
@@ -85,11 +85,11 @@ fn numbers_of<T: Data>(value: &T) -> Vec<String> {
 
 #[test]
 fn a_packed_state_is_read_by_its_names() {
-    let say = Order::Say { r#loop: true, text: Text::from("A").unwrap() };
+    let say = Instruction::Say { r#loop: true, text: Text::from("A").unwrap() };
     let guard = Guard {
         position: Vec3::int(1, -2, 0),
         speed: Fixed::from_raw(-5),
-        orders: [Some(Order::Turn(Angle::degrees(90))), None, Some(say)].into(),
+        orders: [Some(Instruction::Turn(Angle::degrees(90))), None, Some(say)].into(),
         debts: [i64::MIN, 7],
     };
     assert_eq!(

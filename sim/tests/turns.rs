@@ -1,10 +1,10 @@
 //! How an avatar ends, and what a sender learns of a message's size.
 
 use tickmesh_sim::engine::{Action, Command, Genesis, Mail, Shard};
+use tickmesh_sim::engine::{MAX_MESSAGE_BYTES, MAX_UNRELIABLE_BYTES};
 use tickmesh_sim::{
     Audience, Context, Data, EntityId, Fixed, Game, Geometry, Join, Joined, Setup, State, Tick, Vec3,
 };
-use tickmesh_wire::{MAX_MESSAGE_BYTES, MAX_UNRELIABLE_BYTES};
 
 const PLAYER: EntityId = EntityId(1);
 const SPECTATOR: EntityId = EntityId(2);
@@ -128,6 +128,6 @@ fn a_sender_learns_to_the_bit_whether_a_message_is_too_large_and_it_is_queued_an
     {
         let mut shard = play(PLAYER, vec![Action::Message(Message::Echo(vec![false; bits]))]);
         assert_eq!(shard.output().0.outbox, [(PLAYER, Note::Sent { reliable, unreliable })], "{bits}");
-        assert_eq!(shard.output().0.speech.len(), 2);
+        assert_eq!(shard.output().0.messages.len(), 2);
     }
 }

@@ -7,8 +7,8 @@ use serde_json::{Map, Value};
 use tickmesh_shard_workers::Totals;
 use tickmesh_sim::Tick;
 
-use crate::footprint::Footprint;
-use crate::summary::share;
+use crate::cli::summary::share;
+use crate::server::footprint::Footprint;
 
 /// The upper bounds of the histogram of tick latency. The tick of 60 Hz is one of them.
 pub const LATENCY_BOUNDS_S: [f64; 12] =

@@ -10,11 +10,11 @@ use std::time::{Duration, Instant, SystemTime};
 use serde::Deserialize;
 use tickmesh_pmd::frame::Sum;
 use tickmesh_pmd::{Flow, MAX_PAYLOAD};
-use tickmesh_shard_workers::{Clock, Errand, Sighting, Tap};
+use tickmesh_shard_workers::{AdminRequest, Captured, Clock, Tap};
 
 use super::http::{Request, Response};
 use super::node::Node;
-use crate::output;
+use crate::cli::output;
 
 const MAX_PACKETS: u32 = 100_000;
 const MAX_SECONDS: f64 = 60.0;
@@ -26,13 +26,13 @@ const UDP: u8 = 17;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, default)]
-struct Wish {
+struct Body {
     packets: u32,
     seconds: f64,
     peer: Option<String>,
 }
 
-impl Default for Wish {
+impl Default for Body {
     fn default() -> Self {
         Self { packets: 1_000, seconds: 5.0, peer: None }
     }
@@ -45,7 +45,7 @@ fn parse_peer(text: &str) -> Result<(IpAddr, Option<u16>), Response> {
 }
 
 pub fn take(node: &Node, request: &Request) -> Result<Response, Response> {
-    let Wish { packets, seconds, peer } = request.json()?;
+    let Body { packets, seconds, peer } = request.json()?;
     if !(1..=MAX_PACKETS).contains(&packets) || seconds <= 0.0 || seconds > MAX_SECONDS {
         let limits =
             format!("packets is from 1 to {MAX_PACKETS}, and seconds above 0 and up to {MAX_SECONDS}");
@@ -58,16 +58,17 @@ pub fn take(node: &Node, request: &Request) -> Result<Response, Response> {
     }
     let wanted = Arc::new(AtomicI64::new(packets.into()));
     let bytes = (packets as usize * MAX_PAYLOAD).min(MAX_BYTES / node.workers);
-    let started = node.run(|_| Errand::Tap(Some(Box::new(Tap::new(only, &wanted, bytes)))));
+    let started = node.run(|_| AdminRequest::Tap(Some(Box::new(Tap::new(only, &wanted, bytes)))));
     let end = Instant::now() + Duration::from_secs_f64(seconds);
     while started.is_ok() && wanted.load(Ordering::Relaxed) > 0 && Instant::now() < end {
         std::thread::sleep(Duration::from_millis(10));
     }
     // Should a tap fail to come back, it at least copies no more.
     let is_full = wanted.swap(0, Ordering::Relaxed) <= 0;
-    let answers = started.and_then(|_| node.run(|_| Errand::Tap(None)))?;
+    let answers = started.and_then(|_| node.run(|_| AdminRequest::Tap(None)))?;
 
-    let taps = answers.iter().filter_map(|it| if let Errand::Tap(tap) = it { tap.as_deref() } else { None });
+    let taps =
+        answers.iter().filter_map(|it| if let AdminRequest::Tap(tap) = it { tap.as_deref() } else { None });
     let mut datagrams: Vec<_> = taps.flat_map(Tap::datagrams).collect();
     datagrams.sort_by_key(|(sighting, _)| sighting.at);
     let epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(node.clock.now());
@@ -84,7 +85,7 @@ pub fn take(node: &Node, request: &Request) -> Result<Response, Response> {
     Ok(Response::new("application/vnd.tcpdump.pcap", file).with("Tickmesh-Ended-By", limit))
 }
 
-fn append(file: &mut Vec<u8>, epoch: Duration, server: SocketAddr, sighting: &Sighting, payload: &[u8]) {
+fn append(file: &mut Vec<u8>, epoch: Duration, server: SocketAddr, sighting: &Captured, payload: &[u8]) {
     let Flow { remote, local, .. } = sighting.flow;
     let mut ends = [remote, SocketAddr::new(local.unwrap_or(server.ip()), server.port())];
     ends.rotate_left(sighting.is_outbound.into());

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tickmesh_shard_workers::{ClientState, Errand};
+use tickmesh_shard_workers::{AdminRequest, ClientState};
 
 use super::http::{Request, Response};
 use super::node::{Node, lock};
-use crate::options::{Mode, parse_id};
-use crate::output;
-use crate::summary::{milliseconds, rounded};
+use crate::cli::options::{Mode, parse_id};
+use crate::cli::output;
+use crate::cli::summary::{milliseconds, rounded};
 
 /// Client indices that one tick describes, so that a listing holds no tick up.
 const INDICES_PER_TICK: u32 = 1_024;
@@ -35,10 +35,13 @@ fn everyone(node: &Node, since: Option<Instant>) -> Result<Arc<Vec<ClientState>>
     let (mut all, mut first, mut highest) = (Vec::new(), 0, 1);
     while first < highest {
         let indices = first..first + INDICES_PER_TICK;
-        let errand =
-            |_| Errand::List { indices: indices.clone(), clients: Vec::with_capacity(indices.len()), end: 0 };
-        for answer in node.run(errand)? {
-            if let Errand::List { clients, end, .. } = answer {
+        let request = |_| AdminRequest::List {
+            indices: indices.clone(),
+            clients: Vec::with_capacity(indices.len()),
+            end: 0,
+        };
+        for answer in node.run(request)? {
+            if let AdminRequest::List { clients, end, .. } = answer {
                 all.extend(clients);
                 highest = highest.max(end);
             }
@@ -143,12 +146,12 @@ pub fn rooms(node: &Node, query: &str) -> Result<Response, Response> {
 pub fn kick(node: &Node, id: &str, request: &Request) -> Result<Response, Response> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
-    struct Wish {
+    struct Body {
         reason: Option<String>,
     }
     let client_id =
         parse_id(id).map_err(|cause| Response::error(400, format!("client id {id:?}: {cause}")))?;
-    let text = request.json::<Wish>()?.reason.unwrap_or_else(|| "an operator removed this player".to_owned());
+    let text = request.json::<Body>()?.reason.unwrap_or_else(|| "an operator removed this player".to_owned());
     if text.len() > MAX_REASON_BYTES {
         return Err(Response::error(400, format!("a reason has at most {MAX_REASON_BYTES} bytes")));
     }
@@ -158,8 +161,9 @@ pub fn kick(node: &Node, id: &str, request: &Request) -> Result<Response, Respon
         let Some(&ClientState { index, .. }) = all.iter().find(|it| it.client_id == client_id) else {
             continue;
         };
-        let answers = node.run(|_| Errand::Kick { index, client_id, text: text.clone(), found: false })?;
-        if answers.iter().any(|answer| matches!(answer, Errand::Kick { found: true, .. })) {
+        let answers =
+            node.run(|_| AdminRequest::Kick { index, client_id, text: text.clone(), found: false })?;
+        if answers.iter().any(|answer| matches!(answer, AdminRequest::Kick { found: true, .. })) {
             if let Some(listing) = &mut *lock(&node.listing) {
                 Arc::make_mut(&mut listing.clients)
                     .retain(|it| (it.index, it.client_id) != (index, client_id));

@@ -8,7 +8,11 @@ use hyper::Version;
 
 use super::http::{Request, Response};
 use super::node::lock;
-use crate::{Failure, address, config, keys, output};
+use crate::Failure;
+use crate::cli::address;
+use crate::cli::config;
+use crate::cli::output;
+use crate::server::keys;
 
 pub(crate) const DEFAULT_TOKEN_FILE: &str = "tickmesh-admin.key";
 const LEAST_TOKEN_BYTES: usize = 16;

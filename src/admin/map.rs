@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use tickmesh_shard_workers::{Atlas, Chart, Errand};
+use tickmesh_shard_workers::{AdminRequest, MapSnapshot, PartitionMap};
 use tickmesh_sim::Fixed;
 
 use super::http::Response;
@@ -15,34 +15,35 @@ const MOST_DOTS: u64 = 6_000;
 const FRESH_FOR: Duration = Duration::from_millis(200);
 
 pub struct Map {
-    atlas: Atlas,
-    /// The atlas as it is sent. Its edition counts the changes.
+    partition_map: PartitionMap,
+    /// The partition map as it is sent. Its edition counts the changes.
     ranges: Value,
     edition: u64,
     last: Option<(Instant, Response)>,
 }
 
 impl Map {
-    pub fn new(atlas: Atlas) -> Self {
-        Self { ranges: ranges(&atlas, 0), atlas, edition: 0, last: None }
+    pub fn new(partition_map: PartitionMap) -> Self {
+        Self { ranges: ranges(&partition_map, 0), partition_map, edition: 0, last: None }
     }
 }
 
 /// The squares in runs: twice the owner, plus one in a border band, and then how many such follow each other.
-fn ranges(atlas: &Atlas, edition: u64) -> Value {
-    let squares: Vec<_> = atlas.squares().map(|(owner, in_band)| 2 * owner + usize::from(in_band)).collect();
+fn ranges(partition_map: &PartitionMap, edition: u64) -> Value {
+    let squares: Vec<_> =
+        partition_map.squares().map(|(owner, in_band)| 2 * owner + usize::from(in_band)).collect();
     let runs: Vec<_> = squares.chunk_by(|a, b| a == b).flat_map(|run| [run[0], run.len()]).collect();
-    let (across, side) = atlas.grid();
+    let (across, side) = partition_map.grid();
     json!({"edition": edition, "across": across, "square_m": side.to_f64(), "runs": runs})
 }
 
 fn metres(length: Fixed) -> Value {
-    crate::summary::rounded(length.to_f64(), 1)
+    crate::cli::summary::rounded(length.to_f64(), 1)
 }
 
-fn shard(chart: &Chart) -> Value {
+fn shard(snapshot: &MapSnapshot) -> Value {
     // The low bits of an id are enough for a page to follow a dot from one map to the next.
-    let dots = chart.dots.iter().flat_map(|dot| {
+    let dots = snapshot.dots.iter().flat_map(|dot| {
         [
             (dot.id.0 as u32).into(),
             metres(dot.position.x),
@@ -51,7 +52,7 @@ fn shard(chart: &Chart) -> Value {
         ]
     });
     let handoffs =
-        chart.crossings.iter().map(|(number, at, to)| json!([number, metres(at.x), metres(at.y), to]));
+        snapshot.crossings.iter().map(|(number, at, to)| json!([number, metres(at.x), metres(at.y), to]));
     json!({"dots": dots.collect::<Vec<_>>(), "handoffs": handoffs.collect::<Vec<_>>()})
 }
 
@@ -66,13 +67,15 @@ pub fn draw(node: &Node) -> Result<Response, Response> {
     let stride = entities.iter().sum::<u64>().div_ceil(MOST_DOTS).max(1);
     // A shard may have grown since it was counted.
     let room = |worker: usize| (2 * entities[worker] / stride + 1_024) as usize;
-    let answers = node.run(|worker| Errand::Chart(Box::new(Chart::new(stride as usize, room(worker)))))?;
-    let charts =
-        answers.into_iter().filter_map(|it| if let Errand::Chart(chart) = it { Some(chart) } else { None });
+    let answers = node
+        .run(|worker| AdminRequest::MapSnapshot(Box::new(MapSnapshot::new(stride as usize, room(worker)))))?;
+    let charts = answers
+        .into_iter()
+        .filter_map(|it| if let AdminRequest::MapSnapshot(snapshot) = it { Some(snapshot) } else { None });
     let charts: Vec<_> = charts.collect();
-    if map.atlas.follow(&charts[0]) {
+    if map.partition_map.follow(&charts[0]) {
         map.edition += 1;
-        map.ranges = ranges(&map.atlas, map.edition);
+        map.ranges = ranges(&map.partition_map, map.edition);
     }
     let mut document = json!({
         "side_m": metres(node.geometry.side),
@@ -80,6 +83,6 @@ pub fn draw(node: &Node) -> Result<Response, Response> {
         "stride": stride,
         "ranges": map.ranges,
     });
-    document["shards"] = charts.iter().map(|chart| shard(chart)).collect();
+    document["shards"] = charts.iter().map(|snapshot| shard(snapshot)).collect();
     Ok(map.last.insert((began, Response::json(&document))).1.clone())
 }

@@ -4,7 +4,9 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use tickmesh_shard_workers::{Atlas, Clock, Console, Drain, Errand, Monitor, Settings, SystemClock};
+use tickmesh_shard_workers::{
+    AdminHandle, AdminRequest, Clock, Drain, Monitor, PartitionMap, Settings, SystemClock,
+};
 use tickmesh_sim::{Game, Geometry};
 
 use super::Subject;
@@ -12,7 +14,7 @@ use super::board::{Board, State};
 use super::clients::Listing;
 use super::http::{Answers, Response};
 use super::map::Map;
-use crate::options::Mode;
+use crate::cli::options::Mode;
 
 /// How long the workers get for anything that they are asked.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -34,7 +36,7 @@ pub struct Node {
     pub map: Mutex<Map>,
     settings: Mutex<Arc<Settings>>,
     board: Mutex<Board>,
-    console: Mutex<Console>,
+    admin_handle: Mutex<AdminHandle>,
 }
 
 /// A handler's panic must not take the control thread with it.
@@ -69,10 +71,10 @@ impl Node {
             limiting: Mutex::default(),
             capturing: Mutex::default(),
             listing: Mutex::default(),
-            map: Mutex::new(Map::new(Atlas::new(rules, settings, workers))),
+            map: Mutex::new(Map::new(PartitionMap::new(rules, settings, workers))),
             settings: Mutex::new(Arc::new(settings.clone())),
             board: Mutex::new(Board::new(workers)),
-            console: Mutex::new(monitor.take_console().expect("a node has one admin server")),
+            admin_handle: Mutex::new(monitor.take_admin_handle().expect("a node has one admin server")),
         }
     }
 
@@ -94,16 +96,16 @@ impl Node {
         (self.mode == Mode::World).then_some(()).ok_or_else(refusal)
     }
 
-    /// Has each worker run the errand that `make` gives for its number, all in one tick. Returns the answers.
-    pub fn run(&self, make: impl FnMut(usize) -> Errand) -> Result<Vec<Errand>, Response> {
-        let errands: Vec<_> = (0..self.workers).map(make).collect();
+    /// Has each worker run the admin request that `make` gives for its number, all in one tick. Returns the answers.
+    pub fn run(&self, make: impl FnMut(usize) -> AdminRequest) -> Result<Vec<AdminRequest>, Response> {
+        let requests: Vec<_> = (0..self.workers).map(make).collect();
         let limits =
-            if let Errand::Limit(settings) = &errands[0] { Some(Arc::clone(settings)) } else { None };
-        let receipt = lock(&self.console).send(errands);
+            if let AdminRequest::Limit(settings) = &requests[0] { Some(Arc::clone(settings)) } else { None };
+        let receipt = lock(&self.admin_handle).send(requests);
         let receipt =
             receipt.ok_or_else(|| Response::error(503, "the workers have too much to answer already"))?;
         // Once sent they will be in force, even if the answer is late.
         limits.into_iter().for_each(|settings| *lock(&self.settings) = settings);
-        wait_for(|| lock(&self.console).take(receipt))
+        wait_for(|| lock(&self.admin_handle).take(receipt))
     }
 }

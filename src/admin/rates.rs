@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use serde_json::{Map, Value};
-use tickmesh_shard_workers::{Bounds, Errand, RateLimits, Settings};
+use tickmesh_shard_workers::{AdminRequest, Bounds, RateLimits, Settings};
 
 use super::http::{Request, Response};
 use super::node::{Node, lock};
-use crate::output;
+use crate::cli::output;
 
 const NAMES: [&str; 7] = [
     "min_rate",
@@ -59,7 +59,7 @@ pub fn change(node: &Node, request: &Request) -> Result<Response, Response> {
     settings.rates = gather(values);
     settings.check().map_err(wrong)?;
     let (limits, settings) = (as_json(settings.rates), Arc::new(settings));
-    node.run(|_| Errand::Limit(Arc::clone(&settings)))?;
+    node.run(|_| AdminRequest::Limit(Arc::clone(&settings)))?;
     output::log(&format!("admin: the rate limits are now {limits}"));
     Ok(Response::json(&limits))
 }

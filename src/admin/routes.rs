@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::json;
-use tickmesh_shard_workers::{Clock, Errand};
+use tickmesh_shard_workers::{AdminRequest, Clock};
 
 use super::board::State;
 use super::guard::Guard;
 use super::http::{Request, Response};
 use super::node::{Node, wait_for};
 use super::{capture, clients, map, metrics, rates, status};
-use crate::output;
+use crate::cli::output;
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 const PAGE: [(&str, &str, &str); 11] = [
@@ -103,16 +103,16 @@ fn probe(node: &Node, passes: fn(State) -> bool) -> Response {
 fn drain(node: &Node, request: &Request) -> Outcome {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
-    struct Wish {
+    struct Body {
         deadline_s: Option<f64>,
     }
-    let seconds = request.json::<Wish>()?.deadline_s.unwrap_or(300.0);
+    let seconds = request.json::<Body>()?.deadline_s.unwrap_or(300.0);
     if !(0.0..=604_800.0).contains(&seconds) {
         return Err(Response::error(400, format!("deadline_s is {seconds}, not from 0 to 604800")));
     }
     node.drain.begin();
-    // An empty errand, so that nobody gets in after the answer. Workers too slow for it drain all the same.
-    let _ = node.run(|_| Errand::List { indices: 0..0, clients: Vec::new(), end: 0 });
+    // An empty admin request, so that nobody gets in after the answer. Workers too slow for it drain all the same.
+    let _ = node.run(|_| AdminRequest::List { indices: 0..0, clients: Vec::new(), end: 0 });
     let mut board = node.board();
     board.drain_deadline = Some(node.clock.now() + Duration::from_secs_f64(seconds));
     let players = board.latest.sum().players;
@@ -124,8 +124,8 @@ fn drain(node: &Node, request: &Request) -> Outcome {
 fn checkpoint(node: &Node, request: &Request) -> Outcome {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
-    struct Wish {}
-    request.json::<Wish>()?;
+    struct Body {}
+    request.json::<Body>()?;
     node.need_world("have no shared world to save")?;
     if node.settings().journal.is_none() {
         return Err(Response::error(

@@ -8,7 +8,7 @@ use tickmesh_shard_workers::{Clock, Phase, Totals};
 use super::board::{Board, Point, SLICE, SLICES};
 use super::node::Node;
 use crate::cli::VERSION;
-use crate::summary::{milliseconds, rounded, share};
+use crate::cli::summary::{milliseconds, rounded, share};
 
 pub fn document(node: &Node) -> Value {
     // A copy, so that the control thread does not wait while this is written.

@@ -67,11 +67,12 @@ fn the_packaged_config_keeps_the_world_where_the_service_may_write() {
 }
 
 #[test]
-fn spaces_pasted_from_a_page_are_spaces_except_inside_a_string() {
+fn a_space_pasted_from_a_page_is_named_and_stays_text_inside_a_string() {
     let home = Home::new();
-    home.write("a.toml", "\u{a0}workers\u{a0}=\u{2003}3\u{a0}\nrecord\u{a0}=\u{a0}'a\u{a0}b'\u{a0}\n");
-    let in_force = home.run("config check a.toml").output();
-    assert!(in_force.contains("workers = 3\n") && in_force.contains("record = \"a\u{a0}b\""), "{in_force}");
+    home.write("a.toml", "record = 'a\u{a0}b'\nworkers\u{a0}= 3\n");
+    home.run("config check a.toml").refuses(2, &["line 2", "no-break", "U+00A0"]);
+    home.write("a.toml", "record = 'a\u{a0}b'\n");
+    assert!(home.run("config check a.toml").output().contains("record = \"a\u{a0}b\""));
 }
 
 #[test]

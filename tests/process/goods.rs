@@ -165,6 +165,25 @@ fn a_failed_save_is_tried_again_in_order_and_outlasts_a_crash_and_a_stop() {
 }
 
 #[test]
+fn without_a_state_directory_waiting_saves_are_in_a_file_before_a_second_signal_can_end_the_server() {
+    for store_returns in [false, true] {
+        let mut studio = Studio::new();
+        studio.set_store(false);
+        let (mut server, address) = studio.home.serve(WORLD);
+        studio.join(address, 7);
+        server.signal(libc::SIGTERM);
+        let warning = server.await_line("for the game to store 1 outbox items");
+        let list = warning.trim().rsplit(' ').next().unwrap();
+        assert!(studio.home.read(list).contains("Saved(7, [100, 100])"), "{}", studio.home.read(list));
+        if store_returns {
+            studio.set_store(true);
+            server.finish().output();
+            assert!(studio.saves() == ["7: 100 100"] && !studio.home.path(list).exists());
+        }
+    }
+}
+
+#[test]
 fn a_player_whose_save_is_stored_stays_gone_after_a_crash_and_their_token_stays_spent() {
     let mut studio = Studio::new();
     let (server, address) = studio.home.serve(&format!("{WORLD} --state-dir state"));

@@ -184,17 +184,17 @@ fn a_node_that_does_not_fit_is_refused_by_name() {
         ..Default::default()
     })
     .unwrap();
-    until("a charter from a later release", || {
+    until("a cluster map from a later release", || {
         let listing = registry.read().unwrap();
-        let charter = String::from_utf8(listing.charter?)
+        let cluster_map = String::from_utf8(listing.cluster_map?)
             .unwrap()
-            .replace(r#""wire_version":1"#, r#""wire_version":2"#);
+            .replace(r#""wire_version":2"#, r#""wire_version":3"#);
         registry
-            .amend(*listing.reports.keys().next()?, listing.revision, charter.as_bytes())
+            .amend(*listing.reports.keys().next()?, listing.revision, cluster_map.as_bytes())
             .unwrap()
             .then_some(())
     });
-    try_with(WORLD).refuses(2, &["its wire version is 2, and this node's 1"]);
+    try_with(WORLD).refuses(2, &["its wire version is 3, and this node's 2"]);
 }
 
 #[test]
@@ -209,10 +209,10 @@ fn etcd_takes_no_amendment_from_a_node_whose_lease_has_ended_or_whose_reading_is
         tickmesh_mesh::Etcd::new(EtcdConfig { endpoints, name: "a".into(), ..Default::default() }).unwrap();
     let node = until("the second endpoint to answer", || registry.grant(Duration::from_secs(60)).ok());
     registry.report(node, b"{}").unwrap();
-    assert_eq!([b"1", b"2"].map(|charter| registry.amend(node, 0, charter)), [Ok(true), Ok(false)]);
+    assert_eq!([b"1", b"2"].map(|cluster_map| registry.amend(node, 0, cluster_map)), [Ok(true), Ok(false)]);
     let listing = registry.read().unwrap();
     assert_eq!(
-        (listing.charter.as_deref(), listing.reports.len(), registry.renew(node)),
+        (listing.cluster_map.as_deref(), listing.reports.len(), registry.renew(node)),
         (Some(&b"1"[..]), 1, Ok(true))
     );
     registry.revoke(node).unwrap();

@@ -110,8 +110,8 @@ fn a_stop_keeps_the_avatars_for_their_players_on_any_number_of_workers() {
 
     assert_eq!(fs::read_dir(home.path("state")).unwrap().count(), 5, "a lock, and two segments");
     for file in segments(&home).into_iter().map(|it| it.recording).chain([home.path("resumed.tmrec")]) {
-        let verdict = home.run(&format!("replay verify {} --workers 3 --json", file.display())).json(0);
-        assert_eq!((&verdict["world_hash"], &verdict["cut_off"]), (&second["world_hash"], &false.into()));
+        let outcome = home.run(&format!("replay verify {} --workers 3 --json", file.display())).json(0);
+        assert_eq!((&outcome["world_hash"], &outcome["cut_off"]), (&second["world_hash"], &false.into()));
     }
 }
 

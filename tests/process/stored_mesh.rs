@@ -41,7 +41,7 @@ impl Mesh {
         let config =
             EtcdConfig { endpoints: vec![self.etcd.url.clone()], name: "world".into(), ..Default::default() };
         let mut registry = tickmesh_mesh::Etcd::new(config).unwrap();
-        until("etcd to answer", || registry.read().ok()?.charter)
+        until("etcd to answer", || registry.read().ok()?.cluster_map)
     }
 
     fn directories(&self, prefix: &str) -> Vec<PathBuf> {

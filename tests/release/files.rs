@@ -15,10 +15,10 @@ fn each_recording_verifies_on_any_workers_and_holds_the_same_entities() {
     for name in ["arena", "market", "army", "duel", "room-lockstep", "room-rollback"] {
         let info = home.json(&format!("replay info {name}.tmrec"), 0);
         for workers in [1, 2, 5] {
-            let verdict = home.json(&format!("replay verify {name}.tmrec --workers {workers}"), 0);
-            assert_eq!(verdict["verified"], true, "{name}");
-            assert_eq!([&verdict["ticks"], &verdict["world_hash"]], [&info["ticks"], &info["world_hash"]]);
-            assert_eq!(verdict["checkpoints"], info["checkpoint_ticks"].as_array().unwrap().len(), "{name}");
+            let outcome = home.json(&format!("replay verify {name}.tmrec --workers {workers}"), 0);
+            assert_eq!(outcome["verified"], true, "{name}");
+            assert_eq!([&outcome["ticks"], &outcome["world_hash"]], [&info["ticks"], &info["world_hash"]]);
+            assert_eq!(outcome["checkpoints"], info["checkpoint_ticks"].as_array().unwrap().len(), "{name}");
         }
         // Tick 60 is read from a checkpoint, and the last tick is run from the log.
         let dumps = ["--tick 60", ""].map(|tick| home.json(&format!("replay dump {name}.tmrec {tick}"), 0));

@@ -186,7 +186,7 @@ fn a_player_whom_the_game_refuses_or_removes_is_told_why() {
     let (director, removed, refused) =
         (Director::new(&mut world), world.join(1, "400 9"), world.connect(2, b"refuse", Config::default()));
     let avatar = world.id(removed);
-    director.apply(&mut world, avatar, Effect::Vanish);
+    director.apply(&mut world, avatar, Effect::RemoveProxy);
     world.run_for(ms(300));
     assert_eq!(farewell(&mut world, refused), Some((FarewellReason::Refused, "not on the list".to_owned())));
     assert_eq!(

@@ -223,7 +223,7 @@ fn a_fresh_token_at_another_node_takes_the_avatar_over() {
 }
 
 #[test]
-fn a_client_that_was_replaced_cannot_win_the_avatar_back_by_lifeboat() {
+fn a_client_that_was_replaced_cannot_win_the_avatar_back_by_failover_token() {
     let mut mesh = mesh(2);
     let (first, id) = join(&mut mesh, 0, 1, "100 250");
     mesh.run_for(ms(1_500));

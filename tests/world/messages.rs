@@ -82,7 +82,7 @@ fn a_client_that_sends_faster_than_its_link_is_held_back_and_loses_nothing() {
     let mut world = world(1, |_| {});
     world.network().set_conditions(link(20, 0.1));
     let player = world.join(1, "");
-    let filler = || Message::Change(Default::default(), crate::probe::Effect::Vanish);
+    let filler = || Message::Change(Default::default(), crate::probe::Effect::RemoveProxy);
     let client = &mut world.player(player).client;
     let big = (0..100)
         .take_while(|_| client.send(Delivery::Reliable, Message::Blob(vec![1; 700_000])).is_ok())

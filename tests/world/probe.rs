@@ -89,7 +89,7 @@ pub struct Input {
 #[expect(clippy::large_enum_variant, reason = "it carries any entity")]
 pub enum Effect {
     Become(Entity),
-    Vanish,
+    RemoveProxy,
     Wound,
 }
 
@@ -244,7 +244,7 @@ impl Game for Probe {
     fn effect(&self, me: &mut Entity, _: EntityId, effect: &Effect, context: &mut Context<Self>) {
         match (effect, me) {
             (Effect::Become(other), me) => *me = other.clone(),
-            (Effect::Vanish, _) => context.despawn(),
+            (Effect::RemoveProxy, _) => context.despawn(),
             (Effect::Wound, Entity::Body(body)) => body.wounds += 1,
             (Effect::Wound, _) => {}
         }

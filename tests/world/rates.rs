@@ -18,13 +18,13 @@ fn each_rate_is_clamped_and_can_be_changed_in_play() {
     let mut world = world(2, |_| {});
     let greedy = Rates { bytes_per_s: 9_000_000, update_hz: 1_000, command_hz: 1_000 };
     let player = world.join_as(1, "", Config { rates: greedy, ..Config::default() });
-    let wishes = [
+    let requested = [
         (greedy, (64_000, 60, 60)),
         (Rates { bytes_per_s: 1, update_hz: 0, command_hz: 0 }, (2_000, 10, 15)),
         (Rates { bytes_per_s: 20_000, update_hz: 25, command_hz: 40 }, (20_000, 25, 40)),
     ];
-    for (wish, granted) in wishes {
-        world.player(player).client.set_rates(wish).unwrap();
+    for (requested, granted) in requested {
+        world.player(player).client.set_rates(requested).unwrap();
         world.run_for(ms(500));
         let pace = world.player(player).client.stats().pace;
         assert_eq!((pace.rate, pace.update_hz, pace.command_hz), granted);

@@ -54,7 +54,7 @@ fn a_number_reused_by_another_kind_after_losses_is_never_decoded_as_the_old_one(
         );
         await_sight(&mut world, viewer, old);
         world.impair(viewer, Direction::Down, Some(Conditions { reordering: 0.5, ..link(40, 0.7) }));
-        director.apply(&mut world, old, Effect::Vanish);
+        director.apply(&mut world, old, Effect::RemoveProxy);
         world.run_for(ms(outage_ms));
         let new = director.spawn(
             &mut world,
@@ -64,7 +64,7 @@ fn a_number_reused_by_another_kind_after_losses_is_never_decoded_as_the_old_one(
         world.impair(viewer, Direction::Down, None);
         assert_comes_to_agree(&mut world, viewer, new);
         assert_eq!(world.visible(viewer), [new]);
-        director.apply(&mut world, new, Effect::Vanish);
+        director.apply(&mut world, new, Effect::RemoveProxy);
     }
 }
 
@@ -141,7 +141,7 @@ fn a_client_that_sees_only_resting_entities_gets_headers_and_learns_nothing_of_w
     for _ in 0..20 {
         let id = director.spawn(&mut world, token(250 + RADIUS + 1, 250));
         world.run_for(ms(150));
-        director.apply(&mut world, id, Effect::Vanish);
+        director.apply(&mut world, id, Effect::RemoveProxy);
     }
     let after = world.player(viewer).client.stats();
     assert_eq!(world.visible(viewer).len(), 100);

@@ -1,4 +1,4 @@
-//! The bit stream, netcode connections, acknowledgements and messages.
+//! Netcode connections, acknowledgements and messages.
 //!
 //! A backend issues a [`ConnectToken`]. A client's [`Connector`] presents it to a server's [`Gate`],
 //! and each side ends up with a [`Link`], which carries encrypted, acknowledged packets and messages.
@@ -33,8 +33,8 @@
 //! let mut server_link = loop {
 //!     let (_, len) = connector.poll_transmit(now, &mut up).ok_or("nothing to send")?;
 //!     match gate.handle_datagram(now, unix, client, &mut up[..len], &mut down)? {
-//!         Verdict::Reply(len) => connector.handle_datagram(now, server, &mut down[..len])?,
-//!         Verdict::Admitted(admission) => break admission.link,
+//!         GateOutcome::Reply(len) => connector.handle_datagram(now, server, &mut down[..len])?,
+//!         GateOutcome::Admitted(admission) => break admission.link,
 //!         _ => return Err("not admitted".into()),
 //!     };
 //! };
@@ -49,7 +49,6 @@
 //! # }
 //! ```
 
-pub mod bits;
 pub mod cache;
 mod connector;
 mod cursor;
@@ -62,7 +61,7 @@ mod sequence;
 mod tests;
 
 pub use connector::{ConnectError, Connector};
-pub use gate::{Admission, Gate, GateConfig, Reservations, Verdict};
+pub use gate::{Admission, Gate, GateConfig, GateOutcome, Reservations};
 pub use link::{
     Delivery, FarewellReason, Hello, Incoming, Link, LinkStats, MAX_DATA_OVERHEAD_BYTES, MAX_MESSAGE_BYTES,
     MAX_UNRELIABLE_BYTES, MAX_WELCOME_BYTES, MessageLimits, MessageStats, REVERT_WINDOW, Rates, SendError,
@@ -70,7 +69,7 @@ pub use link::{
 };
 pub use netcode::ClientIndex;
 pub use netcode::key::{KeyError, PrivateKey};
-pub use netcode::packet::{Class, MAX_DATAGRAM_BYTES, MAX_RECEIVED_BYTES, classify};
+pub use netcode::packet::{Class, MAX_DATAGRAM_BYTES, MAX_RECEIVED_BYTES, Unsealed, classify};
 pub use netcode::token::{CONNECT_TOKEN_BYTES, ConnectToken, TokenError, TokenParams, USER_DATA_BYTES};
 pub use reject::Reject;
 pub use sequence::Sequence;

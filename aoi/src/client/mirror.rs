@@ -3,15 +3,16 @@
 use std::collections::VecDeque;
 
 use arrayvec::ArrayVec;
+use tickmesh_bits::{BitReader, Malformed};
 use tickmesh_sim::engine::{IdMap, Rules};
 use tickmesh_sim::schema::Part;
 use tickmesh_sim::{Data, EntityId, Fixed, Game, State, Tick, Vec3};
-use tickmesh_wire::bits::{BitReader, Malformed};
 
-use super::drawing::Framing;
+use super::track::Framing;
 use super::track::{Sample, Track};
 use crate::codec::row::{self, Layout, MAX_ROW, audit_term, own_audit_term};
 use crate::codec::snapshot::{Feedback, Header, JUMP_ORDER, MAX_MEMBERS, Operation, SKIP_ORDER};
+use crate::codec::update;
 use crate::{InputNumber, ViewTime};
 
 /// Snapshots whose parts may be arriving at once.
@@ -352,12 +353,12 @@ impl<E: State> Mirror<E> {
                 header.default_age
             };
             let baseline = track?.baseline(header.tick.back(age.into())).ok_or(missing)?;
-            may_be_cold = layout.read_delta(kind, &baseline.row, age, &mut row, input)?;
+            may_be_cold = update::read_delta(layout, kind, &baseline.row, age, &mut row, input)?;
         } else {
             if !is_spawn && input.take_bool()? {
                 jumped = header.tick.back(input.take_golomb(JUMP_ORDER)?.into());
             }
-            dropped = layout.read_whole(kind, &mut row, input)?;
+            dropped = update::read_whole(layout, kind, &mut row, input)?;
         }
         let cold = may_be_cold && kind.has_cold && input.take_bool()?;
         if cold {

@@ -8,10 +8,10 @@
 //! Each member has a hash of its own, since by the time that a check arrives some always have come or gone.
 
 use arrayvec::ArrayVec;
+use tickmesh_bits::{BitBuffer, BitReader, BitSink, Malformed};
 use tickmesh_sim::engine::BitHasher;
 use tickmesh_sim::schema::Part;
 use tickmesh_sim::{Data, EntityId, State, Tick, Vec3};
-use tickmesh_wire::bits::{BitBuffer, BitReader, BitSink, Malformed};
 
 use super::expand;
 use super::row::{LANES, Layout, POSITION_FRACTION_BITS, coarsen};
@@ -117,12 +117,12 @@ pub fn member_hash(serial: u8, id: EntityId, cold: u16, row: impl Iterator<Item 
 
 /// The server's request for the states behind a check that it disagrees with.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Inquiry {
+pub struct DumpRequest {
     pub(crate) serial: u8,
     pub(crate) members: ArrayVec<u16, MAX_SUSPECTS>,
 }
 
-impl Inquiry {
+impl DumpRequest {
     pub(crate) fn write(&self, out: &mut impl BitSink) {
         [self.serial, self.members.len() as u8].pack(out);
         self.members.iter().for_each(|member| member.pack(out));
@@ -146,23 +146,23 @@ pub struct Sighting<E> {
 }
 
 /// What one end had of the entities that a desync is about.
-pub type Testimony<E> = ArrayVec<Sighting<E>, MAX_SUSPECTS>;
+pub type StateDump<E> = ArrayVec<Sighting<E>, MAX_SUSPECTS>;
 
-/// The most bytes that a client's testimony takes as a message.
-pub const fn max_testimony_bytes<E: State>() -> usize {
+/// The most bytes that a client's state dump takes as a message.
+pub const fn max_dump_bytes<E: State>() -> usize {
     (E::MAX_BITS / 8).saturating_add(24).saturating_mul(MAX_SUSPECTS).saturating_add(3)
 }
 
-pub fn write_testimony<E: State>(testimony: &Testimony<E>, out: &mut impl BitSink) {
-    (testimony.len() as u8).pack(out);
-    for Sighting { id, state, stride } in testimony {
+pub fn write_dump<E: State>(dump: &StateDump<E>, out: &mut impl BitSink) {
+    (dump.len() as u8).pack(out);
+    for Sighting { id, state, stride } in dump {
         id.pack(out);
         state.pack(out);
         stride.pack(out);
     }
 }
 
-pub fn read_testimony<E: State>(input: &mut BitReader) -> Result<Testimony<E>, Malformed> {
+pub fn read_dump<E: State>(input: &mut BitReader) -> Result<StateDump<E>, Malformed> {
     read_list(input, |input| {
         Ok(Sighting { id: Data::unpack(input)?, state: E::unpack(input)?, stride: Data::unpack(input)? })
     })

@@ -7,9 +7,9 @@
 //! then         perhaps a check of the client's view
 //! ```
 
+use tickmesh_bits::{BitReader, BitSink, Malformed};
 use tickmesh_sim::engine::Rewind;
 use tickmesh_sim::{Data, Fixed, Tick};
-use tickmesh_wire::bits::{BitReader, BitSink, Malformed};
 
 use super::expand;
 

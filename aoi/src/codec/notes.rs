@@ -1,10 +1,10 @@
 //! The welcome, and what travels as messages. A message starts with two bits that say which of these it is,
 //! and with a third if both are set.
 
+use tickmesh_bits::{BitReader, BitSink, Malformed};
 use tickmesh_sim::{Data, EntityId, Game, Setup, Tick};
-use tickmesh_wire::bits::{BitReader, BitSink, Malformed};
 
-use super::check::{Inquiry, Testimony, read_testimony, write_testimony};
+use super::check::{DumpRequest, StateDump, read_dump, write_dump};
 use super::expand;
 use crate::Interest;
 
@@ -42,13 +42,13 @@ pub struct Welcome {
 #[derive(Clone, Debug, PartialEq, Eq, Data)]
 pub enum Direction {
     /// Connect with this token, keep this connection, and answer [`Upstream::Ready`] with this number.
-    Invitation(u8, Vec<u8>),
+    Redirect(u8, Vec<u8>),
     /// The crossing of this number is off.
     Stay(u8),
     /// The avatar has gone to the next node. No message follows.
     Parted,
     /// If this node falls silent, connect with this token.
-    Lifeboat(Vec<u8>),
+    Failover(Vec<u8>),
 }
 
 /// A message from the server.
@@ -61,7 +61,7 @@ pub enum Downstream<G: Game> {
     /// The rates have changed.
     Pace(Pace),
     /// A check has failed. The view is being sent anew.
-    Inquiry(Inquiry),
+    DumpRequest(DumpRequest),
     /// About other nodes.
     Direction(Direction),
 }
@@ -86,10 +86,10 @@ impl<G: Game> Downstream<G> {
         pace.pack(out);
     }
 
-    /// Writes a [`Downstream::Inquiry`].
-    pub fn write_inquiry(inquiry: &Inquiry, out: &mut impl BitSink) {
+    /// Writes a [`Downstream::DumpRequest`].
+    pub fn write_dump_request(dump_request: &DumpRequest, out: &mut impl BitSink) {
         out.put(3, TAG_BITS + 1);
-        inquiry.write(out);
+        dump_request.write(out);
     }
 
     /// Writes a [`Downstream::Direction`].
@@ -106,7 +106,7 @@ impl<G: Game> Downstream<G> {
             1 => Self::Event(Tick(expand(input.take(16)?, near.0)), Data::unpack(&mut input)?),
             2 => Self::Pace(Data::unpack(&mut input)?),
             _ if input.take_bool()? => Self::Direction(Data::unpack(&mut input)?),
-            _ => Self::Inquiry(Inquiry::read(&mut input)?),
+            _ => Self::DumpRequest(DumpRequest::read(&mut input)?),
         };
         input.finish().map(|()| note)
     }
@@ -117,12 +117,12 @@ impl<G: Game> Downstream<G> {
 pub enum Upstream<G: Game> {
     /// For the game.
     Message(G::Message),
-    /// New wishes for bytes, snapshots and input packets a second.
+    /// New requested rates for bytes, snapshots and input packets a second.
     Rates(u32, u16, u16),
     /// A new region of interest.
     Interest(Interest),
-    /// The answer to an inquiry.
-    Testimony(Box<Testimony<G::Entity>>),
+    /// The answer to a dump request.
+    StateDump(Box<StateDump<G::Entity>>),
     /// The next node has welcomed the client, which sends no more reliable messages here.
     Ready(u8),
 }
@@ -144,13 +144,13 @@ impl<G: Game> Upstream<G> {
                 out.put(2, TAG_BITS);
                 interest.pack(out);
             }
-            Self::Testimony(testimony) => {
+            Self::StateDump(dump) => {
                 out.put(3, TAG_BITS + 1);
-                write_testimony(testimony, out);
+                write_dump(dump, out);
             }
-            Self::Ready(invitation) => {
+            Self::Ready(redirect) => {
                 out.put(7, TAG_BITS + 1);
-                invitation.pack(out);
+                redirect.pack(out);
             }
         }
     }
@@ -164,7 +164,7 @@ impl<G: Game> Upstream<G> {
             1 => Self::Rates(Data::unpack(input)?, Data::unpack(input)?, Data::unpack(input)?),
             2 => Self::Interest(Data::unpack(input)?),
             _ if input.take_bool()? => Self::Ready(Data::unpack(input)?),
-            _ => Self::Testimony(Box::new(read_testimony(input)?)),
+            _ => Self::StateDump(Box::new(read_dump(input)?)),
         };
         reader.finish().map(|()| note)
     }

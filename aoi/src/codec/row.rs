@@ -1,9 +1,9 @@
 //! An entity's hot state as a row of numbers: position, velocity, then the kind's lanes.
 
+use tickmesh_bits::{BitReader, BitSink, BitWriter, Malformed, bits_for};
 use tickmesh_sim::engine::{BitHasher, Rules};
 use tickmesh_sim::schema::{KindLayout, MAX_LANES, MAX_SENT_BITS, Part};
 use tickmesh_sim::{EntityId, Fixed, Game, State, Vec3};
-use tickmesh_wire::bits::{BitReader, BitSink, BitWriter, Malformed, bits_for};
 
 /// Positions are sent in steps of 1/64 m.
 pub const POSITION_FRACTION_BITS: u32 = 6;

@@ -15,8 +15,8 @@
 //!   7 confirm   the member is unchanged, and counts in the audit hash
 //! ```
 
+use tickmesh_bits::{BitReader, BitSink, Malformed};
 use tickmesh_sim::Tick;
-use tickmesh_wire::bits::{BitReader, BitSink, Malformed};
 
 use super::expand;
 use super::inputs::InputNumber;

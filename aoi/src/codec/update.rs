@@ -13,8 +13,8 @@
 //! cold      only in a kind with cold fields: present?[the fields]
 //! ```
 
+use tickmesh_bits::{BitReader, BitSink, Malformed};
 use tickmesh_sim::schema::{KindLayout, Lane};
-use tickmesh_wire::bits::{BitReader, BitSink, Malformed};
 
 use super::row::{LANES, Layout, POSITION_FRACTION_BITS, VELOCITY, coarsen};
 
@@ -44,160 +44,158 @@ fn near_bits(lane: Lane) -> Option<u32> {
     (lane.gradual && lane.bits > 4).then(|| (lane.bits * 2).div_ceil(3))
 }
 
-impl Layout {
-    #[inline]
-    fn reckon(&self, baseline: &[u32], velocity: u32, axis: usize, age: u32) -> u32 {
-        let both = i64::from(baseline[VELOCITY + axis].cast_signed()) + i64::from(velocity.cast_signed());
-        baseline[axis]
-            .wrapping_add(((both * i64::from(age) + (1 << self.span_bits)) >> (self.span_bits + 1)) as u32)
-    }
+#[inline]
+fn reckon(layout: &Layout, baseline: &[u32], velocity: u32, axis: usize, age: u32) -> u32 {
+    let both = i64::from(baseline[VELOCITY + axis].cast_signed()) + i64::from(velocity.cast_signed());
+    baseline[axis]
+        .wrapping_add(((both * i64::from(age) + (1 << layout.span_bits)) >> (layout.span_bits + 1)) as u32)
+}
 
-    #[inline]
-    fn residuals(&self, baseline: &[u32], row: &[u32], age: u32) -> [i32; 3] {
-        std::array::from_fn(|axis| {
-            difference(row[axis], self.reckon(baseline, row[VELOCITY + axis], axis, age))
-        })
-    }
+#[inline]
+fn residuals(layout: &Layout, baseline: &[u32], row: &[u32], age: u32) -> [i32; 3] {
+    std::array::from_fn(|axis| {
+        difference(row[axis], reckon(layout, baseline, row[VELOCITY + axis], axis, age))
+    })
+}
 
-    /// The bits and length of the coasting form, if the entity only coasted. Most updates end here.
-    #[inline]
-    pub fn coasting(&self, baseline: &[u32], row: &[u32], age: u32) -> Option<(u64, u32)> {
-        let changed =
-            baseline[VELOCITY..].iter().zip(&row[VELOCITY..]).fold(0, |all, (old, new)| all | old ^ new);
-        let [x, y, z] = self.residuals(baseline, row, age);
-        if changed != 0 || z != 0 || (x.unsigned_abs() | y.unsigned_abs()) > 1 {
-            return None;
-        }
-        let step = |residual: i32| (u64::from(residual.cast_unsigned() & 3), 1 + residual.unsigned_abs());
-        let ((x_code, x_bits), (y_code, y_bits)) = (step(x), step(y));
-        Some(((x_code | y_code << x_bits) << 1, 1 + x_bits + y_bits))
+/// The bits and length of the coasting form, if the entity only coasted. Most updates end here.
+#[inline]
+pub fn coasting(layout: &Layout, baseline: &[u32], row: &[u32], age: u32) -> Option<(u64, u32)> {
+    let changed =
+        baseline[VELOCITY..].iter().zip(&row[VELOCITY..]).fold(0, |all, (old, new)| all | old ^ new);
+    let [x, y, z] = residuals(layout, baseline, row, age);
+    if changed != 0 || z != 0 || (x.unsigned_abs() | y.unsigned_abs()) > 1 {
+        return None;
     }
+    let step = |residual: i32| (u64::from(residual.cast_unsigned() & 3), 1 + residual.unsigned_abs());
+    let ((x_code, x_bits), (y_code, y_bits)) = (step(x), step(y));
+    Some(((x_code | y_code << x_bits) << 1, 1 + x_bits + y_bits))
+}
 
-    /// Writes the changed form, up to its cold part.
-    #[inline]
-    pub fn write_changed(
-        &self,
-        kind: &KindLayout,
-        baseline: &[u32],
-        row: &[u32],
-        age: u32,
-        out: &mut impl BitSink,
-    ) {
-        let turn: [i32; 3] =
-            std::array::from_fn(|axis| difference(row[VELOCITY + axis], baseline[VELOCITY + axis]));
-        let residual = self.residuals(baseline, row, age);
-        let (turned, climbed) = (turn[0] | turn[1] != 0, turn[2] | residual[2] != 0);
-        out.put(1 | u64::from(turned) << 1, 2);
-        if turned {
-            out.put_signed(turn[0], VELOCITY_ORDER);
-            out.put_signed(turn[1], VELOCITY_ORDER);
-        }
-        out.put_signed(residual[0], RESIDUAL_ORDER);
-        out.put_signed(residual[1], RESIDUAL_ORDER);
-        out.put_bool(climbed);
-        if climbed {
-            out.put_signed(turn[2], VELOCITY_ORDER);
-            out.put_signed(residual[2], RESIDUAL_ORDER);
-        }
-        for ((&lane, &old), &new) in kind.lanes.iter().zip(&baseline[LANES..]).zip(&row[LANES..]) {
-            match near_bits(lane) {
-                _ if old == new => out.put(0, 1),
-                None => out.put(u64::from(new) << 1 | 1, lane.bits + 1),
-                Some(bits) => {
-                    let change = sign_extend(new.wrapping_sub(old), lane.bits);
-                    let is_near = sign_extend(change.cast_unsigned(), bits) == change;
-                    let (value, bits) = if is_near {
-                        (low_bits(change.cast_unsigned(), bits), bits)
-                    } else {
-                        (new.into(), lane.bits)
-                    };
-                    out.put(value << 2 | u64::from(is_near) << 1 | 1, bits + 2);
-                }
+/// Writes the changed form, up to its cold part.
+#[inline]
+pub fn write_changed(
+    layout: &Layout,
+    kind: &KindLayout,
+    baseline: &[u32],
+    row: &[u32],
+    age: u32,
+    out: &mut impl BitSink,
+) {
+    let turn: [i32; 3] =
+        std::array::from_fn(|axis| difference(row[VELOCITY + axis], baseline[VELOCITY + axis]));
+    let residual = residuals(layout, baseline, row, age);
+    let (turned, climbed) = (turn[0] | turn[1] != 0, turn[2] | residual[2] != 0);
+    out.put(1 | u64::from(turned) << 1, 2);
+    if turned {
+        out.put_signed(turn[0], VELOCITY_ORDER);
+        out.put_signed(turn[1], VELOCITY_ORDER);
+    }
+    out.put_signed(residual[0], RESIDUAL_ORDER);
+    out.put_signed(residual[1], RESIDUAL_ORDER);
+    out.put_bool(climbed);
+    if climbed {
+        out.put_signed(turn[2], VELOCITY_ORDER);
+        out.put_signed(residual[2], RESIDUAL_ORDER);
+    }
+    for ((&lane, &old), &new) in kind.lanes.iter().zip(&baseline[LANES..]).zip(&row[LANES..]) {
+        match near_bits(lane) {
+            _ if old == new => out.put(0, 1),
+            None => out.put(u64::from(new) << 1 | 1, lane.bits + 1),
+            Some(bits) => {
+                let change = sign_extend(new.wrapping_sub(old), lane.bits);
+                let is_near = sign_extend(change.cast_unsigned(), bits) == change;
+                let (value, bits) = if is_near {
+                    (low_bits(change.cast_unsigned(), bits), bits)
+                } else {
+                    (new.into(), lane.bits)
+                };
+                out.put(value << 2 | u64::from(is_near) << 1 | 1, bits + 2);
             }
         }
     }
+}
 
-    /// Reads the coasting or the changed form into `row`. Returns whether a cold part follows.
-    pub fn read_delta(
-        &self,
-        kind: &KindLayout,
-        baseline: &[u32],
-        age: u32,
-        row: &mut [u32],
-        input: &mut BitReader,
-    ) -> Result<bool, Malformed> {
-        row.copy_from_slice(baseline);
-        let mut residual = [0; 3];
-        let changed = input.take_bool()?;
-        if changed {
-            read_changes(kind, row, &mut residual, input)?;
-        } else {
-            for step in &mut residual[..2] {
-                *step = if input.take_bool()? { 1 - 2 * input.take(1)? as i32 } else { 0 };
-            }
-        }
-        for axis in 0..3 {
-            row[axis] =
-                self.reckon(baseline, row[VELOCITY + axis], axis, age).wrapping_add_signed(residual[axis]);
-        }
-        Ok(changed)
-    }
-
-    /// Writes the whole form, up to its cold part, with `dropped` fewer bits of position and velocity.
-    pub fn write_whole(&self, kind: &KindLayout, row: &[u32], dropped: u32, out: &mut impl BitSink) {
-        let [x, y, z, east, north, up] = std::array::from_fn(|index| coarsen(row[index], dropped));
-        out.put(dropped.into(), DROPPED_BITS);
-        out.put(x as u64, self.coarse_ground_bits(dropped));
-        out.put(y as u64, self.coarse_ground_bits(dropped));
-        out.put_bool(z != 0);
-        if z != 0 {
-            out.put(low_bits(z.cast_unsigned(), HEIGHT_BITS - dropped), HEIGHT_BITS - dropped);
-        }
-        out.put_bool(east | north | up != 0);
-        if east | north | up != 0 {
-            out.put_signed(east, VELOCITY_ORDER.saturating_sub(dropped));
-            out.put_signed(north, VELOCITY_ORDER.saturating_sub(dropped));
-            out.put_signed(up, 0);
-        }
-        for (lane, &value) in kind.lanes.iter().zip(&row[LANES..]) {
-            out.put(value.into(), lane.bits);
+/// Reads the coasting or the changed form into `row`. Returns whether a cold part follows.
+pub fn read_delta(
+    layout: &Layout,
+    kind: &KindLayout,
+    baseline: &[u32],
+    age: u32,
+    row: &mut [u32],
+    input: &mut BitReader,
+) -> Result<bool, Malformed> {
+    row.copy_from_slice(baseline);
+    let mut residual = [0; 3];
+    let changed = input.take_bool()?;
+    if changed {
+        read_changes(kind, row, &mut residual, input)?;
+    } else {
+        for step in &mut residual[..2] {
+            *step = if input.take_bool()? { 1 - 2 * input.take(1)? as i32 } else { 0 };
         }
     }
-
-    /// Reads the whole form into a zeroed `row`. Returns the bits that were dropped.
-    pub fn read_whole(
-        &self,
-        kind: &KindLayout,
-        row: &mut [u32],
-        input: &mut BitReader,
-    ) -> Result<u32, Malformed> {
-        let dropped = input.take(DROPPED_BITS)? as u32;
-        if dropped > POSITION_FRACTION_BITS {
-            return Err(Malformed);
-        }
-        row[0] = input.take(self.coarse_ground_bits(dropped))? as u32;
-        row[1] = input.take(self.coarse_ground_bits(dropped))? as u32;
-        if input.take_bool()? {
-            row[2] =
-                sign_extend(input.take(HEIGHT_BITS - dropped)? as u32, HEIGHT_BITS - dropped).cast_unsigned();
-        }
-        if input.take_bool()? {
-            let level_order = VELOCITY_ORDER.saturating_sub(dropped);
-            for (value, order) in row[VELOCITY..LANES].iter_mut().zip([level_order, level_order, 0]) {
-                *value = input.take_signed(order)?.cast_unsigned();
-            }
-        }
-        row[..LANES].iter_mut().for_each(|value| *value <<= dropped);
-        for (lane, value) in kind.lanes.iter().zip(&mut row[LANES..]) {
-            *value = input.take(lane.bits)? as u32;
-        }
-        Ok(dropped)
+    for axis in 0..3 {
+        row[axis] =
+            reckon(layout, baseline, row[VELOCITY + axis], axis, age).wrapping_add_signed(residual[axis]);
     }
+    Ok(changed)
+}
 
-    /// Rounding can carry into one more bit.
-    fn coarse_ground_bits(&self, dropped: u32) -> u32 {
-        self.ground_bits - dropped + u32::from(dropped > 0)
+/// Writes the whole form, up to its cold part, with `dropped` fewer bits of position and velocity.
+pub fn write_whole(layout: &Layout, kind: &KindLayout, row: &[u32], dropped: u32, out: &mut impl BitSink) {
+    let [x, y, z, east, north, up] = std::array::from_fn(|index| coarsen(row[index], dropped));
+    out.put(dropped.into(), DROPPED_BITS);
+    out.put(x as u64, coarse_ground_bits(layout, dropped));
+    out.put(y as u64, coarse_ground_bits(layout, dropped));
+    out.put_bool(z != 0);
+    if z != 0 {
+        out.put(low_bits(z.cast_unsigned(), HEIGHT_BITS - dropped), HEIGHT_BITS - dropped);
     }
+    out.put_bool(east | north | up != 0);
+    if east | north | up != 0 {
+        out.put_signed(east, VELOCITY_ORDER.saturating_sub(dropped));
+        out.put_signed(north, VELOCITY_ORDER.saturating_sub(dropped));
+        out.put_signed(up, 0);
+    }
+    for (lane, &value) in kind.lanes.iter().zip(&row[LANES..]) {
+        out.put(value.into(), lane.bits);
+    }
+}
+
+/// Reads the whole form into a zeroed `row`. Returns the bits that were dropped.
+pub fn read_whole(
+    layout: &Layout,
+    kind: &KindLayout,
+    row: &mut [u32],
+    input: &mut BitReader,
+) -> Result<u32, Malformed> {
+    let dropped = input.take(DROPPED_BITS)? as u32;
+    if dropped > POSITION_FRACTION_BITS {
+        return Err(Malformed);
+    }
+    row[0] = input.take(coarse_ground_bits(layout, dropped))? as u32;
+    row[1] = input.take(coarse_ground_bits(layout, dropped))? as u32;
+    if input.take_bool()? {
+        row[2] =
+            sign_extend(input.take(HEIGHT_BITS - dropped)? as u32, HEIGHT_BITS - dropped).cast_unsigned();
+    }
+    if input.take_bool()? {
+        let level_order = VELOCITY_ORDER.saturating_sub(dropped);
+        for (value, order) in row[VELOCITY..LANES].iter_mut().zip([level_order, level_order, 0]) {
+            *value = input.take_signed(order)?.cast_unsigned();
+        }
+    }
+    row[..LANES].iter_mut().for_each(|value| *value <<= dropped);
+    for (lane, value) in kind.lanes.iter().zip(&mut row[LANES..]) {
+        *value = input.take(lane.bits)? as u32;
+    }
+    Ok(dropped)
+}
+
+/// Rounding can carry into one more bit.
+fn coarse_ground_bits(layout: &Layout, dropped: u32) -> u32 {
+    layout.ground_bits - dropped + u32::from(dropped > 0)
 }
 
 fn read_changes(

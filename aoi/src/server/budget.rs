@@ -8,7 +8,7 @@ use tickmesh_sim::{Fixed, Game, State};
 use super::code::Code;
 use super::members::{Members, bit, each};
 use super::plan::Plan;
-use super::{Replicator, Terms, View, Viewer};
+use super::{SnapshotBudget, View, Viewer};
 use crate::codec::snapshot::MAX_MEMBERS;
 
 /// The share of the budget, in percent, on which the innermost ring has first claim.
@@ -38,7 +38,7 @@ impl Rank {
 
 /// What the listed members of a plan add up to.
 #[derive(Default)]
-struct Bill {
+struct Totals {
     count: usize,
     code_bits: usize,
     skip_bits: usize,
@@ -49,121 +49,119 @@ struct Bill {
     inner_bits: usize,
 }
 
-impl Bill {
+impl Totals {
     fn of(plan: &Plan, members: &Members) -> Self {
-        let mut bill = Self::default();
+        let mut totals = Self::default();
         for (number, ((page, codes), block)) in
             plan.pages.iter().zip(&plan.codes).zip(&members.blocks).enumerate()
         {
             let inner = !block.paced();
             for member in each(number, page.listed) {
                 let (bits, is_inner) = (codes[member % 64].bits(), (inner >> (member % 64) & 1) as usize);
-                bill.skip_bits += Code::skip_bits(member - std::mem::replace(&mut bill.end, member + 1));
-                (bill.count, bill.code_bits) = (bill.count + 1, bill.code_bits + bits);
-                (bill.inner_count, bill.inner_bits) =
-                    (bill.inner_count + is_inner, bill.inner_bits + is_inner * bits);
+                totals.skip_bits += Code::skip_bits(member - std::mem::replace(&mut totals.end, member + 1));
+                (totals.count, totals.code_bits) = (totals.count + 1, totals.code_bits + bits);
+                (totals.inner_count, totals.inner_bits) =
+                    (totals.inner_count + is_inner, totals.inner_bits + is_inner * bits);
             }
         }
-        bill
+        totals
     }
 }
 
-impl<G: Game> Replicator<G> {
-    /// Drops the least urgent members until the rest fit, marks them overdue, and returns how many they were.
-    #[inline]
-    pub(super) fn fit_budget(
-        &mut self,
-        view: &mut View<G::Entity>,
-        viewer: &Viewer<G>,
-        terms: &Terms,
-    ) -> u32 {
-        if terms.budget == usize::MAX {
-            return 0;
-        }
-        let bits = (terms.budget * 8).saturating_sub(self.plan.head_bits);
-        let bits = bits - bits / PART_BITS * PART_OVERHEAD_BITS;
-        let bill = Bill::of(&self.plan, &view.members);
-        if bill.code_bits + bill.skip_bits <= bits {
-            return 0;
-        }
-        // Thinning the members widens the gaps between them. Even spacing is the dearest case.
-        let gap = bill.end * (bill.code_bits / bill.count + 8) / bits.max(1);
-        let gap_bits = Code::skip_bits(gap.min(MAX_MEMBERS));
-        let (share, inner_bits) = (bits * INNER_SHARE / 100, bill.inner_bits + bill.inner_count * gap_bits);
-        self.rank(view, viewer, inner_bits > share);
+/// Drops the least urgent members until the rest fit, marks them overdue, and returns how many they were.
+#[inline]
+pub fn fit<G: Game>(
+    plan: &mut Plan,
+    view: &mut View<G::Entity>,
+    viewer: &Viewer<G>,
+    budget: &SnapshotBudget,
+) -> u32 {
+    if budget.bytes == usize::MAX {
+        return 0;
+    }
+    let bits = (budget.bytes * 8).saturating_sub(plan.head_bits);
+    let bits = bits - bits / PART_BITS * PART_OVERHEAD_BITS;
+    let totals = Totals::of(plan, &view.members);
+    if totals.code_bits + totals.skip_bits <= bits {
+        return 0;
+    }
+    // Thinning the members widens the gaps between them. Even spacing is the dearest case.
+    let gap = totals.end * (totals.code_bits / totals.count + 8) / bits.max(1);
+    let gap_bits = Code::skip_bits(gap.min(MAX_MEMBERS));
+    let (share, inner_bits) = (bits * INNER_SHARE / 100, totals.inner_bits + totals.inner_count * gap_bits);
+    rank(plan, view, viewer, inner_bits > share);
 
-        let Plan { codes, ranking, head_bits, .. } = &mut self.plan;
-        let cost = |rank: &Rank| codes.as_flattened()[rank.member()].bits() + gap_bits;
-        let mut spent = if inner_bits > share { 0 } else { inner_bits };
-        if inner_bits > share {
-            let mut is_open = true;
-            ranking.retain(|rank| {
-                let has_claim = view.members.blocks[rank.member() / 64].paced() & bit(rank.member()) == 0;
-                is_open &= !has_claim || spent + cost(rank) <= share;
-                spent += if has_claim && is_open { cost(rank) } else { 0 };
-                !(has_claim && is_open)
-            });
-        }
-        // What would never fit beside the inner ring goes on credit once it is the most urgent.
-        let allowance_bits = (terms.allowance * 8).saturating_sub(*head_bits);
-        let mut credit_above = allowance_bits * (100 - INNER_SHARE) / 100;
+    let Plan { codes, ranking, head_bits, .. } = &mut *plan;
+    let cost = |rank: &Rank| codes.as_flattened()[rank.member()].bits() + gap_bits;
+    let mut spent = if inner_bits > share { 0 } else { inner_bits };
+    if inner_bits > share {
+        let mut is_open = true;
         ranking.retain(|rank| {
-            let is_taken =
-                cost(rank) > std::mem::replace(&mut credit_above, usize::MAX) || spent + cost(rank) <= bits;
-            spent += if is_taken { cost(rank) } else { 0 };
-            !is_taken
+            let has_claim = view.members.blocks[rank.member() / 64].paced() & bit(rank.member()) == 0;
+            is_open &= !has_claim || spent + cost(rank) <= share;
+            spent += if has_claim && is_open { cost(rank) } else { 0 };
+            !(has_claim && is_open)
         });
-        self.defer_the_rest(view)
     }
+    // What would never fit beside the inner ring goes on credit once it is the most urgent.
+    let allowance_bits = (budget.allowance * 8).saturating_sub(*head_bits);
+    let mut credit_above = allowance_bits * (100 - INNER_SHARE) / 100;
+    ranking.retain(|rank| {
+        let is_taken =
+            cost(rank) > std::mem::replace(&mut credit_above, usize::MAX) || spent + cost(rank) <= bits;
+        spent += if is_taken { cost(rank) } else { 0 };
+        !is_taken
+    });
+    defer_the_rest(plan, view)
+}
 
-    /// Sorts the listed members by urgency. Those with first claim need no rank if they all fit.
-    fn rank(&mut self, view: &View<G::Entity>, viewer: &Viewer<G>, with_inner: bool) {
-        let (game, store, members) = (&self.rules.game, viewer.shard.store(), &view.members);
-        let (facing, centre) =
-            (game.facing(viewer.state).map(|facing| facing.direction()), viewer.state.position());
-        self.plan.ranking.clear();
-        for (number, (page, block)) in self.plan.pages.iter().zip(&members.blocks).enumerate() {
-            let (tracked, ranked) =
-                (block.overdue | block.paced(), if with_inner { u64::MAX } else { block.paced() });
-            for member in each(number, page.listed & ranked) {
-                let state = &store.record(members.slots[member]).state;
-                let is_tracked = tracked & bit(member) != 0;
-                let waited = if is_tracked {
-                    members.waited(member, self.tick)
-                } else {
-                    self.tick.since(view.previous)
-                };
-                let offset = centre.zip(state.position()).map(|(from, to)| to - from).unwrap_or_default();
-                // The larger of two axes is near enough to the distance, and needs no root.
-                let distance = offset.x.abs().max(offset.y.abs()).max(NEAR).floor();
-                let behind = facing.is_some_and(|facing| facing.dot(offset) < Fixed::ZERO);
-                let weight = game.priority(state).clamp(Fixed::ratio(1, 64), Fixed::int(64)).raw() as f32;
-                // Waiting counts squared, so that a far entity overtakes a near one in bounded time.
-                let waited = (waited.min(1 << 16) as i32 + 1) as f32;
-                let urgency = waited * waited * weight / (distance << u32::from(behind)) as f32;
-                let is_removal = block.removing & bit(member) != 0;
-                self.plan.ranking.push(Rank::new(if is_removal { f32::INFINITY } else { urgency }, member));
-            }
+/// Sorts the listed members by urgency. Those with first claim need no rank if they all fit.
+fn rank<G: Game>(plan: &mut Plan, view: &View<G::Entity>, viewer: &Viewer<G>, with_inner: bool) {
+    let (game, store, members) = (viewer.game, viewer.store, &view.members);
+    let (facing, centre) =
+        (game.facing(viewer.state).map(|facing| facing.direction()), viewer.state.position());
+    plan.ranking.clear();
+    for (number, (page, block)) in plan.pages.iter().zip(&members.blocks).enumerate() {
+        let (tracked, ranked) =
+            (block.overdue | block.paced(), if with_inner { u64::MAX } else { block.paced() });
+        for member in each(number, page.listed & ranked) {
+            let state = &store.record(members.slots[member]).state;
+            let is_tracked = tracked & bit(member) != 0;
+            let waited = if is_tracked {
+                members.waited(member, viewer.replicas.tick)
+            } else {
+                viewer.replicas.tick.since(view.previous)
+            };
+            let offset = centre.zip(state.position()).map(|(from, to)| to - from).unwrap_or_default();
+            // The larger of two axes is near enough to the distance, and needs no root.
+            let distance = offset.x.abs().max(offset.y.abs()).max(NEAR).floor();
+            let behind = facing.is_some_and(|facing| facing.dot(offset) < Fixed::ZERO);
+            let weight = game.priority(state).clamp(Fixed::ratio(1, 64), Fixed::int(64)).raw() as f32;
+            // Waiting counts squared, so that a far entity overtakes a near one in bounded time.
+            let waited = (waited.min(1 << 16) as i32 + 1) as f32;
+            let urgency = waited * waited * weight / (distance << u32::from(behind)) as f32;
+            let is_removal = block.removing & bit(member) != 0;
+            plan.ranking.push(Rank::new(if is_removal { f32::INFINITY } else { urgency }, member));
         }
-        self.plan.ranking.sort_unstable();
     }
+    plan.ranking.sort_unstable();
+}
 
-    fn defer_the_rest(&mut self, view: &mut View<G::Entity>) -> u32 {
-        let mut deferred = 0;
-        for member in self.plan.ranking.iter().map(|rank| rank.member()) {
-            let page = &mut self.plan.pages[member / 64];
-            page.listed &= !bit(member);
-            if page.confirmed & bit(member) != 0 {
-                continue;
-            }
-            let block = view.members.block(member);
-            let is_tracked = (block.overdue | block.paced()) & bit(member) != 0;
-            block.overdue |= bit(member);
-            if !is_tracked {
-                view.members.serve(member, view.previous);
-            }
-            deferred += 1;
+fn defer_the_rest<E>(plan: &mut Plan, view: &mut View<E>) -> u32 {
+    let mut deferred = 0;
+    for member in plan.ranking.iter().map(|rank| rank.member()) {
+        let page = &mut plan.pages[member / 64];
+        page.listed &= !bit(member);
+        if page.confirmed & bit(member) != 0 {
+            continue;
         }
-        deferred
+        let block = view.members.block(member);
+        let is_tracked = (block.overdue | block.paced()) & bit(member) != 0;
+        block.overdue |= bit(member);
+        if !is_tracked {
+            view.members.serve(member, view.previous);
+        }
+        deferred += 1;
     }
+    deferred
 }

@@ -2,7 +2,7 @@
 
 use std::hint::select_unpredictable;
 
-use tickmesh_wire::bits::{MAX_FIELD_BITS, Run};
+use tickmesh_bits::{MAX_FIELD_BITS, Run};
 
 use crate::codec::snapshot::{Operation, SKIP_ORDER};
 
@@ -25,8 +25,10 @@ impl Code {
     pub const UNKNOWN: Self = Self(0);
     /// There is no such code, or whether to send it depends on the viewer.
     pub const NONE: Self = Self(63);
+    /// The entity is as it was at the baseline, so the snapshot says nothing of it.
+    pub const UNCHANGED: Self = Self::inline(0, 0);
     pub const INLINE_BITS: u32 = MAX_FIELD_BITS;
-    /// Set in every code but the two above, so that one AND per member tells whether a whole block is ready.
+    /// Set in every code but `UNKNOWN` and `NONE`.
     pub const READY: u64 = 1 << 6;
     const SPILLED: u64 = 62;
 
@@ -81,6 +83,12 @@ impl Code {
     #[inline]
     fn as_inline(self) -> Option<(u64, u32)> {
         (self.0 & 63 < Self::SPILLED).then_some((self.0 >> 7, (self.0 & 63) as u32))
+    }
+
+    /// The length and the ready bit, which tell the special codes apart.
+    #[inline]
+    pub fn mark(self) -> u8 {
+        self.0 as u8 & 0x7f
     }
 
     #[inline]

@@ -1,15 +1,16 @@
 //! This tick's encoded updates. One depends only on its entity and its form, so it is made on first use and
 //! then appended, as ready bits, to every viewer's datagram.
 
+use tickmesh_bits::{BitSink, BitWriter};
 use tickmesh_sim::engine::{Record, Slot, Store};
 use tickmesh_sim::schema::{MAX_SENT_BITS, Part};
-use tickmesh_sim::{Data, State, Tick};
-use tickmesh_wire::bits::{BitSink, BitWriter};
+use tickmesh_sim::{Data, State};
 
 use super::code::Code;
 use super::replicas::Replicas;
 use crate::codec::row::{Layout, POSITION_FRACTION_BITS};
 use crate::codec::snapshot::{JUMP_ORDER, Operation};
+use crate::codec::update;
 
 /// Room for the largest update.
 const MAX_CODE_BYTES: usize = MAX_SENT_BITS / 8 + 128;
@@ -59,13 +60,6 @@ impl Form {
     }
 }
 
-/// What encoding reads.
-pub struct Source<'a> {
-    pub layout: &'a Layout,
-    pub replicas: &'a Replicas,
-    pub tick: Tick,
-}
-
 pub struct Codes {
     /// A table of `capacity` codes for each form.
     tables: Vec<u64>,
@@ -95,29 +89,30 @@ impl Codes {
 
     /// Forgets the last tick's codes, and makes in advance the deltas of each age that was then in demand. One
     /// pass in order of slot costs a fraction of what waiting for memory in the viewers' order does.
-    pub fn begin_tick<E: State>(&mut self, source: &Source, store: &Store<E>) {
+    pub fn begin_tick<E: State>(&mut self, replicas: &mut Replicas, store: &Store<E>) {
         self.made.drain(..).for_each(|entry| self.tables[entry] = Code::UNKNOWN.0);
         self.spilled = 0;
         if store.slots() > self.capacity {
             self.capacity = 2 * store.slots();
             self.tables = vec![0; self.forms * self.capacity];
         }
+        replicas.retire(|slot| {
+            (WHOLE_TABLES..self.forms)
+                .for_each(|table| self.tables[table * self.capacity + slot.index()] = Code::UNKNOWN.0);
+        });
         for age in 0..self.demand.len() {
-            let is_wanted = self.demand[age].0 > source.replicas.busy();
+            let is_wanted = self.demand[age].0 > replicas.busy();
             let (_, was_made) = std::mem::replace(&mut self.demand[age], (0, is_wanted));
             let start = (WHOLE_TABLES + age) * self.capacity;
-            if is_wanted {
-                let baseline = source.tick.back(age as u64);
-                for (slot, &changed) in (0..).map(Slot).zip(&source.replicas.changed) {
-                    let code = if changed > baseline {
-                        self.make_delta(source, age as u32, slot, store.record(slot))
+            if is_wanted || was_made {
+                replicas.active().for_each(|slot| {
+                    let code = if is_wanted {
+                        self.make_delta(replicas, age as u32, slot, store.record(slot))
                     } else {
-                        Code::NONE
+                        Code::UNKNOWN
                     };
                     self.tables[start + slot.index()] = code.0;
-                }
-            } else if was_made {
-                self.tables[start..][..store.slots()].fill(Code::UNKNOWN.0);
+                });
             }
         }
     }
@@ -133,45 +128,47 @@ impl Codes {
 
     /// The code of the entity in `slot`. A routine form's may be [`Code::NONE`].
     #[inline]
-    pub fn get<E: State>(&mut self, source: &Source, form: Form, slot: Slot, record: &Record<E>) -> Code {
-        let Some(table) = form.table() else { return self.encode(source, form, slot, record) };
+    pub fn get<E: State>(&mut self, replicas: &Replicas, form: Form, slot: Slot, record: &Record<E>) -> Code {
+        let Some(table) = form.table() else { return self.encode(replicas, form, slot, record) };
         let entry = table * self.capacity + slot.index();
         match Code(self.tables[entry]) {
-            Code::UNKNOWN => self.make(entry, source, form, slot, record),
+            Code::UNKNOWN => self.make(entry, replicas, form, slot, record),
             code => code,
         }
     }
 
-    /// The delta against a baseline of `age`, whatever else is true of the entity.
+    /// The delta of an entity that has changed since a baseline of `age`, whatever else is true of it.
     #[inline]
     pub fn delta<E: State>(
         &mut self,
-        source: &Source,
+        replicas: &Replicas,
         (age, default_age): (u32, u32),
         slot: Slot,
         record: &Record<E>,
     ) -> Code {
-        let shared = self.get(source, Form::Delta { age }, slot, record);
+        let shared = self.get(replicas, Form::Delta { age }, slot, record);
         if age == default_age && shared.is_ready() {
             return shared;
         }
         let form = if age == default_age { Form::Delta { age } } else { Form::Aged { age } };
-        shared.aged(age, source.layout.age_bits).unwrap_or_else(|| self.encode(source, form, slot, record))
+        shared
+            .aged(age, replicas.layout.age_bits)
+            .unwrap_or_else(|| self.encode(replicas, form, slot, record))
     }
 
     #[inline(never)]
     fn make<E: State>(
         &mut self,
         entry: usize,
-        source: &Source,
+        replicas: &Replicas,
         form: Form,
         slot: Slot,
         record: &Record<E>,
     ) -> Code {
         let code = match form {
-            Form::Delta { age } => self.make_delta(source, age, slot, record),
-            Form::Moved { .. } if !source.replicas.has_only_moved(slot, source.tick) => Code::NONE,
-            form => self.encode(source, form, slot, record),
+            Form::Delta { age } => self.make_delta(replicas, age, slot, record),
+            Form::Moved { .. } if !replicas.has_only_moved(slot, replicas.tick) => Code::NONE,
+            form => self.encode(replicas, form, slot, record),
         };
         self.tables[entry] = code.0;
         self.made.push(entry);
@@ -180,27 +177,32 @@ impl Codes {
 
     /// The delta that any viewer at this baseline is sent without further thought, or [`Code::NONE`].
     #[inline(always)]
-    fn make_delta<E: State>(&mut self, source: &Source, age: u32, slot: Slot, record: &Record<E>) -> Code {
-        let Source { layout, replicas, tick } = *source;
+    fn make_delta<E: State>(
+        &mut self,
+        replicas: &Replicas,
+        age: u32,
+        slot: Slot,
+        record: &Record<E>,
+    ) -> Code {
+        let (layout, tick) = (&replicas.layout, replicas.tick);
         let (baseline, replica) = (tick.back(age.into()), &replicas.details[slot.index()]);
         let continuous = replicas.since[slot.index()] <= baseline && replica.appeared <= baseline;
-        if !continuous
-            || replicas.changed[slot.index()] <= baseline
-            || replica.interval > 0
-            || replica.dormant
-        {
+        if !continuous || replicas.is_at_rest(slot) || replica.interval > 0 || replica.dormant {
             return Code::NONE;
         }
-        match layout.coasting(replicas.row(slot, baseline), replicas.row(slot, tick), age) {
+        if replicas.changed[slot.index()] <= baseline {
+            return Code::UNCHANGED;
+        }
+        match update::coasting(layout, replicas.row(slot, baseline), replicas.row(slot, tick), age) {
             Some((value, bits)) if replica.cold_changed <= baseline => Code::update(value, bits),
-            _ => self.encode(source, Form::Delta { age }, slot, record),
+            _ => self.encode(replicas, Form::Delta { age }, slot, record),
         }
     }
 
     /// Encodes without the tables.
     #[inline(never)]
-    fn encode<E: State>(&mut self, source: &Source, form: Form, slot: Slot, record: &Record<E>) -> Code {
-        let Source { layout, replicas, tick } = *source;
+    fn encode<E: State>(&mut self, replicas: &Replicas, form: Form, slot: Slot, record: &Record<E>) -> Code {
+        let (layout, tick) = (&replicas.layout, replicas.tick);
         if self.spill.len() < self.spilled + MAX_CODE_BYTES {
             self.spill.resize(2 * self.spill.len(), 0);
         }
@@ -217,27 +219,29 @@ impl Codes {
                     Operation::Update.write(&mut out);
                 }
                 let baseline = tick.back(age.into());
-                layout.write_changed(kind, replicas.row(slot, baseline), row, age, &mut out);
+                update::write_changed(layout, kind, replicas.row(slot, baseline), row, age, &mut out);
                 replica.cold_changed > baseline
             }
             Form::Moved { dropped } => {
                 Operation::Whole.write(&mut out);
                 out.put_bool(false);
-                layout.write_whole(kind, row, dropped, &mut out);
+                update::write_whole(layout, kind, row, dropped, &mut out);
                 false
             }
             Form::Whole { dropped, cold, jumped } => {
                 Operation::Whole.write(&mut out);
                 out.put_bool(jumped.is_some());
-                jumped.into_iter().for_each(|age| out.put_golomb(age, JUMP_ORDER));
-                layout.write_whole(kind, row, dropped, &mut out);
+                if let Some(age) = jumped {
+                    out.put_golomb(age, JUMP_ORDER);
+                }
+                update::write_whole(layout, kind, row, dropped, &mut out);
                 cold
             }
             Form::Spawn { dropped } => {
                 Operation::Spawn.write(&mut out);
                 record.id.pack(&mut out);
                 out.put(replica.kind.into(), layout.kind_bits);
-                layout.write_whole(kind, row, dropped, &mut out);
+                update::write_whole(layout, kind, row, dropped, &mut out);
                 true
             }
         };

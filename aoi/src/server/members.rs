@@ -5,7 +5,6 @@
 
 use tickmesh_sim::engine::Slot;
 use tickmesh_sim::{EntityId, Tick};
-use tickmesh_wire::cache::prefetch;
 
 use super::Ring;
 use super::flights::{Flight, Flights};
@@ -153,12 +152,6 @@ impl Members {
         } else {
             self.details[member].acked
         }
-    }
-
-    #[inline]
-    pub fn prefetch_details(&self, member: usize) {
-        prefetch(&self.details[member]);
-        prefetch(&self.served[member]);
     }
 
     #[inline]

@@ -2,15 +2,13 @@
 //!
 //! A view is searched anew every few snapshots. In between, only what has spawned or teleported can enter.
 
-use std::hint::select_unpredictable;
-
-use tickmesh_sim::engine::{Cells, Grid, Point, Role, Rules, Shard, Slot, Store};
+use tickmesh_sim::engine::{Index, Role, Rules, Shard, Slot};
 use tickmesh_sim::{Fixed, Game, State, Tick, Vec3};
 
 use super::members::{bit, each, those};
+use super::nearby::{Nearby, squared, within};
 use super::recency::Recency;
-use super::strips::{Nearby, Strips, squared, within};
-use super::{Replicator, Ring, Terms, View, ViewSettings, Viewer};
+use super::{Ring, View, ViewSettings, Viewer};
 use crate::Interest;
 use crate::codec::snapshot::MAX_MEMBERS;
 
@@ -22,7 +20,7 @@ const FAVOUR: f32 = 0.8;
 /// Working memory, and the indexes that all views share. Distances are squared.
 pub struct Search {
     period: u64,
-    strips: Strips,
+    nearby: Nearby,
     /// By slot: its number in the view at hand, plus `round`. Marks of earlier searches need no clearing.
     marks: Vec<u32>,
     round: u32,
@@ -33,15 +31,16 @@ pub struct Search {
     entering: usize,
     /// Distances to select among, with whose they are in the low bits.
     keys: Vec<u64>,
+    /// What has spawned or teleported since the oldest search of any view.
     arrivals: Vec<(Tick, Slot)>,
-    arrivals_grid: Grid,
+    arrivals_index: Index,
 }
 
 impl Search {
     pub fn new<G: Game>(rules: &Rules<G>, settings: &ViewSettings, capacity: usize) -> Self {
         Self {
             period: rules.setup.ticks(ViewSettings::REFRESH_MS).into(),
-            strips: Strips::new(&rules.geometry, settings.radius, capacity),
+            nearby: Nearby::new(capacity),
             marks: Vec::with_capacity(capacity),
             round: 0,
             distances: Box::new([[GONE; 64]; MAX_MEMBERS / 64 + 1]),
@@ -49,27 +48,28 @@ impl Search {
             entering: 0,
             keys: Vec::with_capacity(capacity),
             arrivals: Vec::with_capacity(capacity),
-            arrivals_grid: Grid::new(Cells::new(&rules.geometry, settings.radius * 2, 64), capacity),
+            arrivals_index: Index::new(&rules.geometry, settings.radius * 4, capacity),
         }
     }
 
     pub fn begin_tick<G: Game>(&mut self, shard: &Shard<G>, upset: &Recency) {
         let (store, tick) = (shard.store(), shard.tick());
-        self.strips.rebuild(shard.grid().points());
         self.marks.resize(store.slots(), 0);
         self.strangers.resize(store.slots() + 1, (GONE, Slot(0)));
         let is_listed = |&(appeared, slot): &(Tick, Slot)| {
             store.record(slot).appeared == appeared && store.is_placed(slot)
         };
-        self.arrivals.retain(|arrival| tick.since(arrival.0) < self.period && is_listed(arrival));
+        for (_, slot) in self
+            .arrivals
+            .extract_if(.., |arrival| tick.since(arrival.0) >= self.period || !is_listed(arrival))
+        {
+            self.arrivals_index.remove(slot);
+        }
         let upset = store.touched().iter().filter(|&&slot| upset.age(slot) == 0);
         self.arrivals.extend(upset.map(|&slot| (tick, slot)).filter(is_listed));
-        if !(self.arrivals.is_empty() && self.arrivals_grid.points().is_empty()) {
-            let cells = self.arrivals_grid.cells();
-            self.arrivals_grid.rebuild(self.arrivals.iter().map(|&(_, slot)| {
-                let position = store.record(slot).state.position().unwrap_or_default();
-                (cells.code(position), Point { position, slot })
-            }));
+        for &(_, slot) in &self.arrivals {
+            self.arrivals_index
+                .put(slot, store.record(slot).state.position().expect("the index lists the slot"));
         }
     }
 
@@ -108,136 +108,137 @@ impl Search {
             self.entering += usize::from(keeps(distance, slot));
         }
     }
-}
 
-fn distance_of(key: u64) -> f32 {
-    f32::from_bits((key >> 32) as u32)
-}
-
-impl<G: Game> Replicator<G> {
-    /// Brings the members of `view` up to date, for the avatar in `slot`.
-    pub fn refresh(&mut self, view: &mut View<G::Entity>, shard: &Shard<G>, slot: Slot, terms: &Terms) {
-        let viewer = Viewer::new(shard, slot);
-        let teleported = self.replicas.details[slot.index()].appeared > view.previous;
-        if self.tick >= view.next_refresh || teleported {
+    /// Brings the members of `view` up to date.
+    #[inline]
+    pub fn refresh<G: Game>(&mut self, view: &mut View<G::Entity>, viewer: &Viewer<G>, rings: bool) {
+        let slot = viewer.slot;
+        let teleported = viewer.replicas.details[slot.index()].appeared > view.previous;
+        if viewer.replicas.tick >= view.next_refresh || teleported {
             // Each view has a phase of its own, so that clients who join together do not stay in step.
-            let phase = self.tick.0.wrapping_add(shard.store().record(slot).id.0) % self.search.period;
-            view.next_refresh = self.tick + (self.search.period - phase);
-            self.search_anew(view, &viewer, terms.rings);
-            (view.refreshed, view.ringed) = (self.tick, terms.rings);
+            let phase = viewer.replicas.tick.0.wrapping_add(viewer.store.record(slot).id.0) % self.period;
+            view.next_refresh = viewer.replicas.tick + (self.period - phase);
+            self.search_anew(view, viewer, rings);
+            (view.refreshed, view.ringed) = (viewer.replicas.tick, rings);
         } else if let Some(centre) = viewer.state.position() {
-            self.admit_arrivals(view, &viewer, centre);
+            self.admit_arrivals(view, viewer, centre);
         }
     }
 
-    fn admit_arrivals(&self, view: &mut View<G::Entity>, viewer: &Viewer<G>, centre: Vec3) {
-        let recent = self.tick.since(view.previous);
-        self.search.arrivals_grid.visit(centre, self.settings.radius.min(view.horizon), |point, _| {
-            let (slot, members) = (point.slot, &view.members);
-            if u64::from(self.replicas.upset.age(slot)) < recent
+    fn admit_arrivals<G: Game>(&self, view: &mut View<G::Entity>, viewer: &Viewer<G>, centre: Vec3) {
+        let recent = viewer.replicas.tick.since(view.previous);
+        self.arrivals_index.visit(centre, viewer.settings.radius.min(view.horizon), |slot, _| {
+            let members = &view.members;
+            if viewer.replicas.upset.age(slot) < recent
                 && slot != viewer.slot
-                && !members.holds(slot, viewer.shard.store().record(slot).id)
-                && members.count() < self.settings.max_view
+                && !members.holds(slot, viewer.store.record(slot).id)
+                && members.count() < viewer.settings.max_view
                 && wants(&view.interest, viewer, slot, false)
             {
-                self.add(view, viewer, slot);
+                add(view, viewer, slot);
             }
         });
     }
 
-    fn search_anew(&mut self, view: &mut View<G::Entity>, viewer: &Viewer<G>, rings: bool) {
+    fn search_anew<G: Game>(&mut self, view: &mut View<G::Entity>, viewer: &Viewer<G>, rings: bool) {
         let blocks = view.members.blocks.len();
-        self.mark_members(view, viewer.shard.store());
-        self.search.distances[..blocks].fill([GONE; 64]);
-        self.search.entering = 0;
+        self.mark_members(view, viewer);
+        self.distances[..blocks].fill([GONE; 64]);
+        self.entering = 0;
         if let Some(centre) = viewer.state.position() {
             self.find_nearest(view, viewer, centre);
         }
-        let edges = if rings { self.ring_edges(blocks) } else { [GONE; Ring::MAX - 1] };
-        let search = &mut self.search;
-        for &(_, slot) in viewer.shard.store().globals() {
+        let edges = if rings { self.ring_edges(viewer.settings, blocks) } else { [GONE; Ring::MAX - 1] };
+        for &(_, slot) in viewer.store.globals() {
             if slot != viewer.slot && wants(&view.interest, viewer, slot, false) {
-                let member = search.marks[slot.index()].wrapping_sub(search.round) as usize;
+                let member = self.marks[slot.index()].wrapping_sub(self.round) as usize;
                 if member < MAX_MEMBERS {
-                    search.distances[member / 64][member % 64] = 0.0;
+                    self.distances[member / 64][member % 64] = 0.0;
                 } else {
-                    search.strangers[search.entering] = (0.0, slot);
-                    search.entering += 1;
+                    self.strangers[self.entering] = (0.0, slot);
+                    self.entering += 1;
                 }
             }
         }
 
         for number in 0..blocks {
-            let leaving =
-                view.members.blocks[number].present() & !within(&self.search.distances[number], f32::MAX);
+            let leaving = view.members.blocks[number].present() & !within(&self.distances[number], f32::MAX);
             each(number, leaving).for_each(|member| view.members.remove(member));
             if rings || view.ringed {
-                self.assign_rings(view, number, &edges);
+                self.assign_rings(view, viewer, number, &edges);
             }
         }
-        for &(distance, slot) in &self.search.strangers[..self.search.entering] {
+        for &(distance, slot) in &self.strangers[..self.entering] {
             let ring = edges.iter().filter(|&&edge| distance > edge).count();
-            if let Some(member) = self.add(view, viewer, slot).filter(|_| ring > 0) {
-                view.members.set_ring(member, ring, self.settings.rings[ring].dropped_bits(), view.previous);
+            if let Some(member) = add(view, viewer, slot).filter(|_| ring > 0) {
+                view.members.set_ring(
+                    member,
+                    ring,
+                    viewer.settings.rings[ring].dropped_bits(),
+                    view.previous,
+                );
             }
         }
     }
 
     /// Notes each member's number by its slot, removes those that have gone, and wakes those that have changed.
-    fn mark_members(&mut self, view: &mut View<G::Entity>, store: &Store<G::Entity>) {
-        self.search.round = self.search.round.checked_add(MAX_MEMBERS as u32).unwrap_or_else(|| {
-            self.search.marks.fill(0);
+    fn mark_members<G: Game>(&mut self, view: &mut View<G::Entity>, viewer: &Viewer<G>) {
+        self.round = self.round.checked_add(MAX_MEMBERS as u32).unwrap_or_else(|| {
+            self.marks.fill(0);
             MAX_MEMBERS as u32
         });
         for number in 0..view.members.blocks.len() {
             let (block, slots) = (view.members.blocks[number], view.members.slots_of(number));
-            let roused = self.replicas.woken.after(view.refreshed, slots, block.resting);
+            let roused = viewer.replicas.woken.after(view.refreshed, slots, block.resting);
             let upset =
-                self.replicas.upset.after(view.refreshed, slots, block.present() & !block.resting | roused);
+                viewer.replicas.upset.after(view.refreshed, slots, block.present() & !block.resting | roused);
             each(number, roused).for_each(|member| view.rouse(member));
             view.members.blocks[number].settled &= !upset;
             for member in each(number, upset) {
-                if !self.is_same(view, member, store) {
+                if !viewer.has_same(view, member) {
                     view.members.remove(member);
                 }
             }
-            let (slots, marks) = (view.members.slots_of(number), &mut self.search.marks[..]);
-            let first = self.search.round + 64 * number as u32;
+            let (slots, marks) = (view.members.slots_of(number), &mut self.marks[..]);
+            let first = self.round + 64 * number as u32;
             for index in each(0, view.members.blocks[number].present()) {
                 marks[slots[index % 64].index()] = first + index as u32;
             }
         }
     }
 
-    /// Whether a member's slot still holds its entity, as the kind that the client knows.
-    #[inline]
-    pub(super) fn is_same(&self, view: &View<G::Entity>, member: usize, store: &Store<G::Entity>) -> bool {
-        let (slot, details) = (view.members.slots[member], &view.members.details[member]);
-        self.replicas.since[slot.index()] <= view.refreshed
-            || (store.holds(slot)
-                && store.record(slot).id == details.id
-                && self.replicas.details[slot.index()].kind == details.kind)
-    }
-
     /// Leaves at most `max_view` members and strangers with a distance.
-    fn find_nearest(&mut self, view: &mut View<G::Entity>, viewer: &Viewer<G>, centre: Vec3) {
-        let (most, exit) = (self.settings.max_view as usize, self.settings.exit_radius());
+    fn find_nearest<G: Game>(&mut self, view: &mut View<G::Entity>, viewer: &Viewer<G>, centre: Vec3) {
+        let (most, exit) = (viewer.settings.max_view as usize, viewer.settings.exit_radius());
         let mut count = self.collect(view, viewer, centre, view.horizon.min(exit));
         if count < most && view.horizon < exit {
             count = self.collect(view, viewer, centre, exit);
         }
         view.horizon = Fixed::MAX;
         if count > most {
-            let edge = Fixed::from_raw(self.search.cut(view.members.blocks.len(), most).sqrt() as i32);
+            let edge = Fixed::from_raw(self.cut(view.members.blocks.len(), most).sqrt() as i32);
             view.horizon = edge + edge / 5 + Fixed::ONE;
         }
     }
 
     /// Finds the distance of all that the view may hold within `radius`, and returns how many they are.
-    fn collect(&mut self, view: &View<G::Entity>, viewer: &Viewer<G>, centre: Vec3, radius: Fixed) -> usize {
-        let (enter, exit) = (squared(self.settings.radius.min(radius)), squared(radius));
-        let Search { strips, marks, round, distances, strangers, entering, .. } = &mut self.search;
-        *entering = sift(strips.find(centre, radius), (marks, *round), (enter, exit), distances, strangers);
+    fn collect<G: Game>(
+        &mut self,
+        view: &View<G::Entity>,
+        viewer: &Viewer<G>,
+        centre: Vec3,
+        radius: Fixed,
+    ) -> usize {
+        let enter = squared(viewer.settings.radius.min(radius));
+        let Self { nearby, marks, round, distances, strangers, .. } = self;
+        let (flat, mut entering) = (distances.as_flattened_mut(), 0);
+        // The test cannot be predicted, so everything is written, and what fails is written over.
+        nearby.visit(viewer.store.index(), centre, radius, |slot, distance| {
+            let member = (marks[slot.index()].wrapping_sub(*round) as usize).min(MAX_MEMBERS);
+            (flat[member], strangers[entering]) = (distance, (distance, slot));
+            entering += usize::from((member == MAX_MEMBERS) & (distance <= enter));
+        });
+        self.entering = entering;
 
         let narrowed = view.interest != Interest::default();
         let mut count = 0;
@@ -251,27 +252,20 @@ impl<G: Game> Replicator<G> {
             each(0, unwanted).for_each(|index| distances[index] = GONE);
             count += (near & !unwanted).count_ones() as usize;
         }
-        self.search.keep_strangers(|_, slot| {
+        self.keep_strangers(|_, slot| {
             slot != viewer.slot
                 && if narrowed { wants(&view.interest, viewer, slot, false) } else { viewer.can_see(slot) }
         });
-        count + self.search.entering
-    }
-
-    fn add(&self, view: &mut View<G::Entity>, viewer: &Viewer<G>, slot: Slot) -> Option<usize> {
-        let store = viewer.shard.store();
-        let record = store.record(slot);
-        let is_still = record.role == Role::Thing && store.is_placed(slot) && record.changed < self.tick;
-        view.members.add(slot, record.id, record.state.kind() as u16, is_still, self.tick)
+        count + self.entering
     }
 
     /// The distance at which each ring but the last ends: at its own edge, or sooner if it is full.
-    fn ring_edges(&mut self, blocks: usize) -> [f32; Ring::MAX - 1] {
-        self.search.list_keys(blocks, 1.0);
-        let (mut edges, mut keys) = ([GONE; Ring::MAX - 1], &mut self.search.keys[..]);
-        let inner = &self.settings.rings[..self.settings.rings.len() - 1];
+    fn ring_edges(&mut self, settings: &ViewSettings, blocks: usize) -> [f32; Ring::MAX - 1] {
+        self.list_keys(blocks, 1.0);
+        let (mut edges, mut keys) = ([GONE; Ring::MAX - 1], &mut self.keys[..]);
+        let inner = &settings.rings[..settings.rings.len() - 1];
         for (edge, ring) in edges.iter_mut().zip(inner).rev() {
-            *edge = squared(self.settings.radius * Fixed::ratio(ring.within_percent as i32, 100));
+            *edge = squared(settings.radius * Fixed::ratio(ring.within_percent as i32, 100));
             if keys.len() > ring.nearest as usize {
                 let (nearer, first_out, _) = keys.select_nth_unstable(ring.nearest as usize);
                 (*edge, keys) = (distance_of(*first_out).min(*edge), nearer);
@@ -280,8 +274,14 @@ impl<G: Game> Replicator<G> {
         edges
     }
 
-    fn assign_rings(&self, view: &mut View<G::Entity>, number: usize, edges: &[f32; Ring::MAX - 1]) {
-        let (block, distances) = (view.members.blocks[number], &self.search.distances[number]);
+    fn assign_rings<G: Game>(
+        &self,
+        view: &mut View<G::Entity>,
+        viewer: &Viewer<G>,
+        number: usize,
+        edges: &[f32; Ring::MAX - 1],
+    ) {
+        let (block, distances) = (view.members.blocks[number], &self.distances[number]);
         let (mut beyond, mut were_beyond, mut moving) = ([0; Ring::MAX - 1], 0, 0);
         for (ring, &edge) in edges.iter().enumerate().rev() {
             were_beyond |= block.outer[ring];
@@ -290,37 +290,29 @@ impl<G: Game> Replicator<G> {
         }
         for member in each(number, moving & block.present()) {
             let ring = beyond.iter().filter(|&&mask| mask & bit(member) != 0).count();
-            view.members.set_ring(member, ring, self.settings.rings[ring].dropped_bits(), view.previous);
+            view.members.set_ring(member, ring, viewer.settings.rings[ring].dropped_bits(), view.previous);
         }
     }
 }
 
-/// Notes the distance of each member within `exit`, and lists the strangers within `enter`. Returns their number.
-#[inline(never)]
-fn sift(
-    nearby: Nearby,
-    (marks, round): (&[u32], u32),
-    (enter, exit): (f32, f32),
-    distances: &mut [[f32; 64]; MAX_MEMBERS / 64 + 1],
-    strangers: &mut [(f32, Slot)],
-) -> usize {
-    let (distances, mut count) = (distances.as_flattened_mut(), 0);
-    // Neither test can be predicted, so everything is written, and what fails is written over.
-    for (&distance, &slot) in nearby.distances.iter().zip(nearby.slots) {
-        let member = (marks[slot.index()].wrapping_sub(round) as usize).min(MAX_MEMBERS);
-        distances[select_unpredictable(distance <= exit, member, MAX_MEMBERS)] = distance;
-        strangers[count] = (distance, slot);
-        count += usize::from((member == MAX_MEMBERS) & (distance <= enter));
-    }
-    count
+fn distance_of(key: u64) -> f32 {
+    f32::from_bits((key >> 32) as u32)
+}
+
+fn add<G: Game>(view: &mut View<G::Entity>, viewer: &Viewer<G>, slot: Slot) -> Option<usize> {
+    let store = viewer.store;
+    let record = store.record(slot);
+    let is_still =
+        record.role == Role::Thing && store.is_placed(slot) && record.changed < viewer.replicas.tick;
+    view.members.add(slot, record.id, record.state.kind() as u16, is_still, viewer.replicas.tick)
 }
 
 /// Whether the game lets the viewer see the entity in `slot`, and its client asks to.
 fn wants<G: Game>(interest: &Interest, viewer: &Viewer<G>, slot: Slot, is_member: bool) -> bool {
-    let state = &viewer.shard.store().record(slot).state;
+    let state = &viewer.store.record(slot).state;
     let slack = if is_member { ViewSettings::HYSTERESIS } else { Fixed::ZERO };
     let inside = |(centre, position): (Vec3, Vec3)| {
-        interest.shape.contains(position - centre, viewer.shard.rules().game.facing(viewer.state), slack)
+        interest.shape.contains(position - centre, viewer.game.facing(viewer.state), slack)
     };
     viewer.can_see(slot)
         && interest.wants_kind(state.kind())

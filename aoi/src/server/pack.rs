@@ -2,17 +2,15 @@
 
 use std::ops::Range;
 
-use tickmesh_sim::engine::{Shard, Slot};
+use tickmesh_bits::{BitSink, BitWriter};
 use tickmesh_sim::schema::Part;
 use tickmesh_sim::{Game, State};
-use tickmesh_wire::bits::{BitSink, BitWriter};
-use tickmesh_wire::cache::prefetch;
 
 use super::code::{Code, SKIPS};
 use super::members::{bit, each};
-use super::plan::Page;
-use super::{Replicator, View};
-use crate::codec::row::{audit_term, own_audit_term};
+use super::plan::{Page, Plan};
+use super::{View, Viewer};
+use crate::codec::row::{Layout, audit_term, own_audit_term};
 use crate::codec::snapshot::{Header, Operation, mark_last};
 
 /// The most that a header takes, with feedback, the avatar's flags, the end mark and an audit hash.
@@ -40,123 +38,100 @@ fn write_page(codes: &mut [Code; 64], members: u64, lead: usize, spill: &[u8], o
 }
 
 /// Counts bits without storing them.
-struct Tally(usize);
+struct BitCount(usize);
 
-impl BitSink for Tally {
+impl BitSink for BitCount {
     #[inline]
     fn put(&mut self, _: u64, bits: u32) {
         self.0 += bits as usize;
     }
 }
 
-impl<G: Game> Replicator<G> {
-    /// The least room, in bytes, that the next call to [`Replicator::write`] must be given.
-    pub fn least_room(&self) -> usize {
-        self.plan.head_bits.div_ceil(8)
+/// See [`Replicator::write`](super::Replicator::write).
+#[inline]
+pub fn write<G: Game>(
+    plan: &mut Plan,
+    view: &mut View<G::Entity>,
+    viewer: &Viewer<G>,
+    spill: &[u8],
+    sequence: u64,
+    out: &mut [u8],
+) -> usize {
+    let (part, avatar, layout, tick) =
+        (plan.parts, viewer.state, &viewer.replicas.layout, viewer.replicas.tick);
+    let mut writer = BitWriter::new(out);
+    let header = Header { last: false, tick, part, default_age: plan.default_age, audited: view.audited };
+    header.write(layout, &mut writer);
+    if part == 0 {
+        plan.feedback.write(&mut writer);
+        write_avatar(layout, avatar, plan.own, &mut writer);
     }
 
-    /// Whether every datagram of the planned snapshot has been written.
-    pub fn is_written(&self) -> bool {
-        self.plan.unwritten.is_none()
+    let span = write_members(plan, spill, &mut writer);
+    Operation::End.write(&mut writer);
+    if view.audited {
+        let own = if part == 0 { own_audit_term(avatar) } else { 0 };
+        writer.put(audit(plan, view, viewer, span.clone()).wrapping_add(own).into(), 32);
     }
+    let length =
+        writer.finish().expect("the caller leaves room for the head, and a run leaves room for the end");
 
-    /// Writes the next datagram's body, which will be sent as `sequence`, and returns its length.
-    ///
-    /// After the first, `out` must be a whole datagram's body, or a large entity would never fit.
-    pub fn write(
-        &mut self,
-        view: &mut View<G::Entity>,
-        shard: &Shard<G>,
-        slot: Slot,
-        sequence: u64,
-        out: &mut [u8],
-    ) -> usize {
-        let (part, avatar) = (self.plan.parts, &shard.store().record(slot).state);
-        let mut writer = BitWriter::new(out);
-        let header = Header {
-            last: false,
-            tick: self.tick,
-            part,
-            default_age: self.plan.default_age,
-            audited: view.audited,
-        };
-        header.write(&self.layout, &mut writer);
-        if part == 0 {
-            self.plan.feedback.write(&mut writer);
-            self.write_avatar(avatar, &mut writer);
+    view.members.flights.push(sequence, tick, part == 0, span, plan.pages.iter().map(Page::carried));
+
+    plan.parts += 1;
+    if plan.unwritten.is_none() {
+        mark_last(out);
+    }
+    length
+}
+
+/// The most that the header and the avatar take.
+pub fn head_bits(layout: &Layout, avatar: &impl State, own: Option<bool>) -> usize {
+    let mut count = BitCount(FRAME_BITS);
+    write_avatar(layout, avatar, own, &mut count);
+    count.0
+}
+
+#[inline]
+fn write_avatar(layout: &Layout, avatar: &impl State, own: Option<bool>, out: &mut impl BitSink) {
+    out.put_bool(own.is_some());
+    if let Some(cold) = own {
+        out.put(avatar.kind() as u64, layout.kind_bits);
+        out.put_bool(cold);
+        if cold {
+            avatar.pack_part(Part::OwnCold, out);
         }
+        avatar.pack_part(Part::Own, out);
+    }
+}
 
-        let span = self.write_members(&mut writer);
-        Operation::End.write(&mut writer);
-        if view.audited {
-            let own = if part == 0 { own_audit_term(avatar) } else { 0 };
-            writer.put(self.audit(view, shard, span.clone()).wrapping_add(own).into(), 32);
+/// Writes as many of the unwritten members as fit, and returns the span of their numbers.
+#[inline]
+fn write_members(plan: &mut Plan, spill: &[u8], out: &mut BitWriter) -> Range<usize> {
+    let (first, mut next) = (plan.unwritten.take().expect("the snapshot is not all written"), 0);
+    for number in first / 64..plan.pages.len() {
+        let members = plan.pages[number].listed & u64::MAX << first.saturating_sub(number * 64);
+        let Some(start) = each(number, members).next() else { continue };
+        let left = write_page(&mut plan.codes[number], members, start - next, spill, out);
+        if let Some(end) = each(number, left).next() {
+            plan.unwritten = Some(end);
+            return first..end;
         }
-        let length =
-            writer.finish().expect("the caller leaves room for the head, and a run leaves room for the end");
-
-        view.members.flights.push(
-            sequence,
-            self.tick,
-            part == 0,
-            span,
-            self.plan.pages.iter().map(Page::carried),
-        );
-
-        self.plan.parts += 1;
-        if self.is_written() {
-            mark_last(out);
-        }
-        length
+        next = number * 64 + 64 - members.leading_zeros() as usize;
     }
+    // The last datagram also stands for the unchanged members after its last code.
+    let last = plan.pages.iter().rposition(|page| page.unchanged != 0);
+    first..last.map_or(next, |number| next.max(64 * (number + 1)))
+}
 
-    pub(super) fn head_bits(&self, avatar: &G::Entity) -> usize {
-        let mut tally = Tally(FRAME_BITS);
-        self.write_avatar(avatar, &mut tally);
-        tally.0
-    }
-
-    #[inline]
-    fn write_avatar(&self, avatar: &G::Entity, out: &mut impl BitSink) {
-        out.put_bool(self.plan.own.is_some());
-        if let Some(cold) = self.plan.own {
-            out.put(avatar.kind() as u64, self.layout.kind_bits);
-            out.put_bool(cold);
-            if cold {
-                avatar.pack_part(Part::OwnCold, out);
-            }
-            avatar.pack_part(Part::Own, out);
-        }
-    }
-
-    /// Writes as many of the unwritten members as fit, and returns the span of their numbers.
-    #[inline]
-    fn write_members(&mut self, out: &mut BitWriter) -> Range<usize> {
-        let (plan, spill) = (&mut self.plan, self.codes.spill());
-        let (first, mut next) = (plan.unwritten.take().expect("the snapshot is not all written"), 0);
-        for number in first / 64..plan.pages.len() {
-            let members = plan.pages[number].listed & u64::MAX << first.saturating_sub(number * 64);
-            let Some(start) = each(number, members).next() else { continue };
-            let left = write_page(&mut plan.codes[number], members, start - next, spill, out);
-            if let Some(end) = each(number, left).next() {
-                plan.unwritten = Some(end);
-                return first..end;
-            }
-            next = number * 64 + 64 - members.leading_zeros() as usize;
-        }
-        first..next
-    }
-
-    fn audit(&self, view: &View<G::Entity>, shard: &Shard<G>, span: Range<usize>) -> u32 {
-        let is_state = |member: &usize| view.members.blocks[member / 64].removing & bit(*member) == 0;
-        let members = || self.plan.listed().filter(|member| span.contains(member)).filter(is_state);
-        members().for_each(|member| prefetch(shard.store().record(view.members.slots[member])));
-        let terms = members().map(|member| {
-            let record = shard.store().record(view.members.slots[member]);
-            let ring = &self.settings.rings[view.members.blocks[member / 64].ring(member)];
-            let is_confirmed = self.plan.pages[member / 64].confirmed & bit(member) != 0;
-            audit_term(record.id, &record.state, if is_confirmed { 0 } else { ring.dropped_bits() })
-        });
-        terms.fold(0, u32::wrapping_add)
-    }
+fn audit<G: Game>(plan: &Plan, view: &View<G::Entity>, viewer: &Viewer<G>, span: Range<usize>) -> u32 {
+    let is_state = |member: &usize| view.members.blocks[member / 64].removing & bit(*member) == 0;
+    let members = plan.listed().filter(|member| span.contains(member)).filter(is_state);
+    let terms = members.map(|member| {
+        let record = viewer.store.record(view.members.slots[member]);
+        let ring = &viewer.settings.rings[view.members.blocks[member / 64].ring(member)];
+        let is_confirmed = plan.pages[member / 64].confirmed & bit(member) != 0;
+        audit_term(record.id, &record.state, if is_confirmed { 0 } else { ring.dropped_bits() })
+    });
+    terms.fold(0, u32::wrapping_add)
 }

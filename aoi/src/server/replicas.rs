@@ -1,16 +1,13 @@
 //! The one history of quantised states that all of a worker's viewers take their baselines from.
 
-use tickmesh_sim::engine::{Rules, Slot, Store};
+use tickmesh_sim::engine::{Rules, Shard, Slot};
 use tickmesh_sim::schema::Part;
 use tickmesh_sim::{Game, State, Tick};
-use tickmesh_wire::cache::prefetch;
 
+use super::members::{bit, each};
 use super::recency::Recency;
 use crate::codec::check::part_hash;
 use crate::codec::row::{LANES, Layout, MAX_ROW, VELOCITY};
-
-/// How many entities ahead their rows are asked for. Ghosts come in their owners' order, not in that of their slots.
-const LOOKAHEAD: usize = 8;
 
 /// What is known of the entity in a slot besides its rows.
 #[derive(Clone, Copy, Debug, Default)]
@@ -28,7 +25,9 @@ pub struct Replica {
 
 /// By slot of the store.
 pub struct Replicas {
-    stride: usize,
+    pub layout: Layout,
+    /// The newest tick of history.
+    pub tick: Tick,
     /// A frame of rows for each tick of history. A resting entity writes none, and fills the gap on waking.
     frames: Vec<Vec<u32>>,
     /// When the row or a cold field last changed, or the slot changed hands.
@@ -43,12 +42,15 @@ pub struct Replicas {
     /// Slots with a velocity, which must be set to zero in the first tick that leaves them alone.
     moving: Vec<Slot>,
     moved: Vec<Slot>,
+    /// One bit for each slot that changed within the history.
+    active: Vec<u64>,
 }
 
 impl Replicas {
-    pub fn new(layout: &Layout, capacity: usize) -> Self {
+    pub fn new<G: Game>(rules: &Rules<G>, capacity: usize) -> Self {
+        let layout = Layout::new(rules);
         Self {
-            stride: layout.stride,
+            tick: Tick::default(),
             frames: (0..layout.ages()).map(|_| vec![0; capacity * layout.stride]).collect(),
             changed: Vec::with_capacity(capacity),
             since: Vec::with_capacity(capacity),
@@ -57,6 +59,8 @@ impl Replicas {
             upset: Recency::new(capacity),
             moving: Vec::with_capacity(capacity),
             moved: Vec::with_capacity(capacity),
+            active: Vec::with_capacity(capacity.div_ceil(64)),
+            layout,
         }
     }
 
@@ -69,37 +73,56 @@ impl Replicas {
     #[inline]
     pub fn has_only_moved(&self, slot: Slot, tick: Tick) -> bool {
         let Replica { interval, dormant, .. } = self.details[slot.index()];
-        let is_calm = usize::from(self.upset.age(slot)) >= self.frames.len() / 2;
+        let is_calm = self.upset.age(slot) >= self.layout.ages() / 2;
         self.changed[slot.index()] == tick && is_calm && interval == 0 && !dormant
-    }
-
-    #[inline]
-    pub fn prefetch(&self, slot: Slot) {
-        prefetch(&self.since[slot.index()]);
-        prefetch(&self.changed[slot.index()]);
-        prefetch(&self.details[slot.index()].appeared);
     }
 
     /// The row at `tick`, which is within the history and not before the entity arrived.
     #[inline]
     pub fn row(&self, slot: Slot, tick: Tick) -> &[u32] {
         let frame = tick.min(self.changed[slot.index()]).0 as usize & (self.frames.len() - 1);
-        &self.frames[frame][slot.index() * self.stride..][..self.stride]
+        &self.frames[frame][slot.index() * self.layout.stride..][..self.layout.stride]
     }
 
     #[inline]
     fn store_row(&mut self, slot: Slot, tick: u64, row: &[u32]) {
         let frame = tick as usize & (self.frames.len() - 1);
-        self.frames[frame][slot.index() * self.stride..][..self.stride].copy_from_slice(row);
+        self.frames[frame][slot.index() * self.layout.stride..][..self.layout.stride].copy_from_slice(row);
     }
 
-    pub fn update<G: Game>(
-        &mut self,
-        rules: &Rules<G>,
-        layout: &Layout,
-        store: &Store<G::Entity>,
-        tick: Tick,
-    ) {
+    /// The slots that changed within the history, in order. The others cost a tick nothing.
+    #[inline]
+    pub fn active(&self) -> impl Iterator<Item = Slot> {
+        self.active
+            .iter()
+            .enumerate()
+            .flat_map(|(word, &bits)| each(word, bits))
+            .map(|slot| Slot(slot as u32))
+    }
+
+    /// Whether the entity has not changed within the history.
+    #[inline]
+    pub fn is_at_rest(&self, slot: Slot) -> bool {
+        self.active[slot.index() / 64] & bit(slot.index()) == 0
+    }
+
+    /// Takes the slots that have left the history off the active list, and calls `rested` with each.
+    pub fn retire(&mut self, mut rested: impl FnMut(Slot)) {
+        // A share in each tick is soon enough.
+        let ages = self.layout.ages();
+        for word in ((self.tick.0 % ages) as usize..self.active.len()).step_by(ages as usize) {
+            for slot in
+                each(word, self.active[word]).filter(|&slot| self.tick.since(self.changed[slot]) >= ages)
+            {
+                self.active[word] &= !bit(slot);
+                rested(Slot(slot as u32));
+            }
+        }
+    }
+
+    pub fn update<G: Game>(&mut self, shard: &Shard<G>) {
+        let (store, tick) = (shard.store(), shard.tick());
+        self.tick = tick;
         self.grow(store.slots());
         self.woken.advance(tick, store.slots());
         self.upset.advance(tick, store.slots());
@@ -110,20 +133,11 @@ impl Replicas {
         }
         std::mem::swap(&mut self.moving, &mut self.moved);
         self.moving.clear();
-        for (place, &slot) in store.touched().iter().enumerate() {
-            store.touched().get(place + LOOKAHEAD).inspect(|&&later| self.prefetch_to_observe(later, tick));
-            self.observe(rules, layout, store, slot, tick);
+        for &slot in store.touched() {
+            self.observe(shard, slot);
         }
         for index in 0..self.moved.len() {
-            self.observe(rules, layout, store, self.moved[index], tick);
-        }
-    }
-
-    #[inline]
-    fn prefetch_to_observe(&self, slot: Slot, tick: Tick) {
-        self.prefetch(slot);
-        for tick in [tick.back(1), tick] {
-            prefetch(&self.frames[tick.0 as usize & (self.frames.len() - 1)][slot.index() * self.stride]);
+            self.observe(shard, self.moved[index]);
         }
     }
 
@@ -131,28 +145,22 @@ impl Replicas {
         self.changed.resize(slots, Tick::default());
         self.since.resize(slots, Tick::NEVER);
         self.details.resize(slots, Replica::default());
-        if self.frames[0].len() < slots * self.stride {
-            self.frames.iter_mut().for_each(|frame| frame.resize(2 * slots * self.stride, 0));
+        self.active.resize(slots.div_ceil(64), 0);
+        if self.frames[0].len() < slots * self.layout.stride {
+            self.frames.iter_mut().for_each(|frame| frame.resize(2 * slots * self.layout.stride, 0));
         }
     }
 
     #[inline]
-    fn observe<G: Game>(
-        &mut self,
-        rules: &Rules<G>,
-        layout: &Layout,
-        store: &Store<G::Entity>,
-        slot: Slot,
-        tick: Tick,
-    ) {
-        let index = slot.index();
+    fn observe<G: Game>(&mut self, shard: &Shard<G>, slot: Slot) {
+        let (index, tick, store, rules) = (slot.index(), self.tick, shard.store(), shard.rules());
         if self.changed[index] == tick || !store.holds(slot) {
             return;
         }
         let (record, game) = (store.record(slot), &rules.game);
         let mut row = [0; MAX_ROW];
-        let row = &mut row[..self.stride];
-        layout.quantise(&record.state, record.stride(tick), row);
+        let row = &mut row[..self.layout.stride];
+        self.layout.quantise(&record.state, record.stride(tick), row);
 
         let kind = record.state.kind() as u16;
         let known = self.details[index];
@@ -186,12 +194,13 @@ impl Replicas {
         }
         self.store_row(slot, tick.0, row);
         self.changed[index] = tick;
+        self.active[index / 64] |= bit(index);
     }
 
     /// Writes the rows of the ticks through which the entity rested.
     fn fill_rest(&mut self, slot: Slot, tick: Tick) {
         let mut row = [0; MAX_ROW];
-        let row = &mut row[..self.stride];
+        let row = &mut row[..self.layout.stride];
         row.copy_from_slice(self.row(slot, tick));
         for rested in self.changed[slot.index()].max(tick.back(self.frames.len() as u64)).0 + 1..tick.0 {
             self.store_row(slot, rested, row);

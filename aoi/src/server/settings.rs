@@ -98,9 +98,9 @@ impl ViewSettings {
 
 /// What varies from one snapshot to the next.
 #[derive(Clone, Copy, Debug)]
-pub struct Terms {
+pub struct SnapshotBudget {
     /// The bytes that its datagrams' bodies may take.
-    pub budget: usize,
+    pub bytes: usize,
     /// The budget of a snapshot that has saved nothing. An update larger than that is sent on credit.
     pub allowance: usize,
     /// The snapshots a second by which the rings' intervals become counts of snapshots.

@@ -3,7 +3,6 @@
 use tickmesh_sim::engine::{Slot, Store};
 use tickmesh_sim::schema::Part;
 use tickmesh_sim::{EntityId, Fixed, State, Tick};
-use tickmesh_wire::cache::prefetch;
 
 use super::members::{Members, NEVER, bit, each};
 use crate::Interest;
@@ -73,14 +72,6 @@ impl<E: State> View<E> {
             was_short: false,
             own: Own { state: None, changed: NEVER, cold_changed: NEVER, acked: NEVER },
         }
-    }
-
-    /// Starts loading one line of each list that a snapshot reads.
-    #[inline]
-    pub fn prefetch_pages(&self) {
-        self.members.blocks.first().inspect(|block| prefetch(&block.used));
-        self.members.slots.last().inspect(|&slot| prefetch(slot));
-        self.members.flights.prefetch();
     }
 
     /// Narrows the view, from the next snapshot on.

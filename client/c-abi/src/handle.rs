@@ -206,7 +206,7 @@ impl<G: Game> Handle<G> {
         }
         self.packed.clear();
         // SAFETY: the caller's promise.
-        let packed = unsafe { pick(&self.layouts).pack(source.cast(), &mut self.packed) };
+        let packed = unsafe { crate::values::pack(pick(&self.layouts), source.cast(), &mut self.packed) };
         packed.map_err(|fault| bad_argument(format!("`{name}{}` {}", fault.path, fault.problem)))?;
         from_bytes(self.packed.bytes()).map_err(|_| {
             bad_argument(format!("the game's type refuses `{name}`: a `Vec` in it may take too much memory"))

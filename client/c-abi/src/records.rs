@@ -4,7 +4,7 @@
 //! padding there, and let zero in a new field of `Config` or `Interest` mean what happened before.
 
 mod reports;
-mod wishes;
+mod requested;
 
 use std::ffi::{CStr, c_char};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -13,7 +13,7 @@ use tickmesh_client::MAX_DATAGRAM_BYTES;
 use tickmesh_sim::Game;
 
 pub use self::reports::{Stats, Status, World};
-pub use self::wishes::{Config, Interest, Shape, rates};
+pub use self::requested::{Config, Interest, Shape, rates};
 use crate::ABI_VERSION;
 use crate::declare::{c_enum, c_struct};
 use crate::error::{Code, Error, Outcome, bad_argument};

@@ -15,6 +15,7 @@ use tickmesh_sim::schema::reflect::{Count, Field, Number, Record, Scalar, Type};
 use tickmesh_sim::{Data, EntityId, Game, Tick};
 
 use self::define::Definer;
+pub use self::from_c::pack;
 pub use self::to_c::Memory;
 
 /// Raw steps in one unit of a `Fixed`, and in one turn of an `Angle`.
@@ -67,6 +68,12 @@ pub struct Layouts {
     pub notice: Layout,
     /// Their definitions, each before its first use.
     pub definitions: String,
+}
+
+impl Layout {
+    fn of<T>(form: Form) -> Self {
+        Self { size: size_of::<T>(), align: align_of::<T>(), form }
+    }
 }
 
 impl Layouts {

@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use tickmesh_rooms::{
-    Arrival, Note, Receipt, Saved, Terms, TurnLog, Upload, Welcome, World, message_room, read_turns, to_bytes,
+    Arrival, Note, Receipt, Saved, SyncSettings, TurnLog, Upload, Welcome, World, message_room, read_turns,
+    to_bytes,
 };
 use tickmesh_sim::engine::Rules;
 use tickmesh_sim::schema::{Malformed, from_bytes};
@@ -27,6 +28,14 @@ const MESSAGE_DATAGRAMS: u8 = 8;
 /// The silence after which a packet is sent although it has nothing to repeat.
 const QUIET: Duration = Duration::from_millis(100);
 
+/// When the next packet for the server is due, and its memory.
+struct Uploads<I> {
+    has_news: bool,
+    sent: Duration,
+    message_datagrams: u8,
+    packet: Upload<I>,
+}
+
 pub(super) struct Play<G: Game> {
     pub welcome: Welcome,
     pub rules: Rules<G>,
@@ -48,10 +57,7 @@ pub(super) struct Play<G: Game> {
     receipt: Receipt,
     /// Whether the server has turns that did not fit in its packets.
     is_behind: bool,
-    has_news: bool,
-    sent: Duration,
-    message_datagrams: u8,
-    upload: Upload<G::Input>,
+    uploads: Uploads<G::Input>,
     scratch: Box<[G::Input]>,
 }
 
@@ -59,7 +65,7 @@ impl<G: Game> Play<G> {
     pub fn new(rules: Rules<G>, welcome: Welcome, simulates: bool) -> Self {
         Self {
             notices: Notices::new(),
-            pace: Pace::new(welcome.terms, rules.setup.tick_hz),
+            pace: Pace::new(welcome.sync, rules.setup.tick_hz),
             worlds: None,
             known: None,
             simulates,
@@ -71,10 +77,12 @@ impl<G: Game> Play<G> {
             hashes: VecDeque::new(),
             receipt: Receipt::default(),
             is_behind: false,
-            has_news: false,
-            sent: Duration::ZERO,
-            message_datagrams: 0,
-            upload: Upload::new(),
+            uploads: Uploads {
+                has_news: false,
+                sent: Duration::ZERO,
+                message_datagrams: 0,
+                packet: Upload::new(),
+            },
             scratch: vec![G::Input::default(); welcome.seats.into()].into(),
             rules,
             welcome,
@@ -143,7 +151,7 @@ impl<G: Game> Play<G> {
         self.arrivals.retain(|arrival| arrival.tick > *tick);
         (self.known, self.applied, self.pace.given) = (Some(*tick), *tick, *tick);
         // Until it has a turn, a late player cannot tell how far the room has come.
-        (self.has_news, self.is_behind) = (true, *tick > Tick(0));
+        (self.uploads.has_news, self.is_behind) = (true, *tick > Tick(0));
         Ok(())
     }
 
@@ -174,10 +182,10 @@ impl<G: Game> Play<G> {
             return self.pace.restart(now, self.pace.given, known);
         }
         self.run_to(self.pace.shown(known), link, stats);
-        while self.pace.beat(now, known) {
+        while self.pace.take_tick(now, known) {
             let mut input = control(self.worlds.as_deref().map(Worlds::shown));
             input.conform();
-            (self.own[self.pace.given.0 as usize % RING], self.has_news) = (input, true);
+            (self.own[self.pace.given.0 as usize % RING], self.uploads.has_news) = (input, true);
             self.run_to(self.pace.shown(known), link, stats);
         }
     }
@@ -185,13 +193,13 @@ impl<G: Game> Play<G> {
     /// Gives idle inputs so far ahead that the last is in time. From the first that is, turns wait for this player.
     fn offer(&mut self, now: Duration, known: Tick, ping: Duration) {
         let trip = ping.div_duration_f32(self.pace.period) as u64 + ENTRY_MARGIN_TICKS;
-        let ahead = if known == Tick(0) { 1 } else { trip.min(2 * u64::from(Terms::MAX_TICKS)) };
+        let ahead = if known == Tick(0) { 1 } else { trip.min(2 * u64::from(SyncSettings::MAX_TICKS)) };
         let last = (known + ahead).max(self.pace.given);
         for tick in self.pace.given.max(known).0 + 1..=last.0 {
             self.own[tick as usize % RING] = G::Input::default();
         }
         self.pace.restart(now, last, known);
-        (self.offered, self.has_news) = (Some(last), true);
+        (self.offered, self.uploads.has_news) = (Some(last), true);
     }
 
     fn run_to(&mut self, target: Tick, link: &mut Link, stats: &mut RoomStats) {
@@ -205,7 +213,7 @@ impl<G: Game> Play<G> {
             let turn = self.turns.turn(tick);
             worlds.confirm(&turn, &mut self.arrivals, &mut self.notices, stats);
             let Some(seat) = self.welcome.seat else { continue };
-            if tick.0.is_multiple_of(self.welcome.terms.hash_every.into()) {
+            if tick.0.is_multiple_of(self.welcome.sync.hash_every.into()) {
                 self.hashes.drain(..usize::from(self.hashes.len() == MAX_HASHES));
                 self.hashes.push_back((tick, worlds.confirmed.hash() as u32));
             }
@@ -229,13 +237,13 @@ impl<G: Game> Play<G> {
         let given = if self.offered.is_some() { self.pace.given } else { Tick(0) };
         let is_hurried = first_input <= given || self.is_behind || self.known.is_none();
         let patience = if is_hurried { self.pace.period * 3 / 2 } else { QUIET };
-        if !std::mem::take(&mut self.has_news) && now < self.sent + patience {
-            self.message_datagrams =
-                self.message_datagrams.checked_sub(link.has_messages_due(now).then_some(1)?)?;
+        if !std::mem::take(&mut self.uploads.has_news) && now < self.uploads.sent + patience {
+            self.uploads.message_datagrams =
+                self.uploads.message_datagrams.checked_sub(link.has_messages_due(now).then_some(1)?)?;
             return Some(link.write_data(now, out, usize::MAX, |_, _| 0));
         }
-        (self.sent, self.message_datagrams) = (now, MESSAGE_DATAGRAMS);
-        let upload = &mut self.upload;
+        (self.uploads.sent, self.uploads.message_datagrams) = (now, MESSAGE_DATAGRAMS);
+        let upload = &mut self.uploads.packet;
         (upload.known, upload.first_input) = (known, first_input);
         upload.inputs.clear();
         upload.inputs.extend((first_input.0..=given.0).map(|tick| self.own[tick as usize % RING].clone()));

@@ -155,5 +155,5 @@ fn heard<G: Game>(world: &World<G>, seat: Option<u8>) -> impl Iterator<Item = (E
         Audience::Group(group) => avatar.is_some_and(|(_, own)| world.rules().game.group(own) == group),
         Audience::Owner | Audience::Nearby | Audience::All => true,
     };
-    world.speech().iter().filter(move |it| is_for_us(it.audience)).map(|it| (it.source, &it.content))
+    world.messages().iter().filter(move |it| is_for_us(it.audience)).map(|it| (it.source, &it.content))
 }

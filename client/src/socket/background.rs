@@ -18,35 +18,18 @@ pub struct BackgroundClient<G: Game> {
     thread: JoinHandle<SocketClient<G>>,
 }
 
-impl<G: Game> SocketClient<G> {
-    /// Hands the client to a thread that keeps it connected, for as long as a level takes to load. The avatar is given
-    /// the default input, and notices wait.
-    ///
-    /// ```no_run
-    /// # use tickmesh_client::socket::SocketClient;
-    /// # fn load_level() {}
-    /// # fn change_level(mut client: SocketClient<tickmesh_market::Market>, start: std::time::Instant) {
-    /// let background = client.keep_alive(start.elapsed());
-    /// load_level();
-    /// client = background.resume();
-    /// # }
-    /// ```
-    ///
-    /// # Panics
-    /// If the system cannot start a thread.
-    pub fn keep_alive(mut self, now: Duration) -> BackgroundClient<G> {
+impl<G: Game> BackgroundClient<G> {
+    pub(super) fn start(mut client: SocketClient<G>, now: Duration) -> Self {
         let (began, (stop, stopped)) = (Instant::now(), mpsc::channel());
         let thread = std::thread::spawn(move || {
             while stopped.recv_timeout(UPDATE_INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                self.update(now + began.elapsed(), G::Input::default);
+                client.update(now + began.elapsed(), G::Input::default);
             }
-            self
+            client
         });
-        BackgroundClient { stop, thread }
+        Self { stop, thread }
     }
-}
 
-impl<G: Game> BackgroundClient<G> {
     /// Ends the thread, and gives the client back.
     ///
     /// # Panics

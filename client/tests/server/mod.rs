@@ -5,7 +5,7 @@ use std::thread::JoinHandle;
 
 use tickmesh_pmd::socket;
 use tickmesh_shard_workers::{
-    Access, Clock, Counters, Manners, Monitor, Node, Settings, Stopper, SystemClock, run_worker,
+    Access, Clock, Counters, IdleStrategy, Monitor, Node, Settings, Stopper, SystemClock, run_worker,
 };
 use tickmesh_sim::engine::Genesis;
 use tickmesh_sim::{Game, Setup, Tick};
@@ -33,8 +33,9 @@ impl<G: Game> Server<G> {
         let access = Access { key: KEY, protocol_id: 1, addresses: vec![address], entropy: [2; 64] };
         let Node { mut workers, monitor, stopper, .. } =
             Node::new(&rules, &settings, &access, ports).unwrap();
-        let worker =
-            std::thread::spawn(move || run_worker(&mut workers[0], &SystemClock::start(), Manners::Sleep));
+        let worker = std::thread::spawn(move || {
+            run_worker(&mut workers[0], &SystemClock::start(), IdleStrategy::Sleep)
+        });
         Self { address, counters: Counters::default(), monitor, stopper, worker }
     }
 

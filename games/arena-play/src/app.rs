@@ -124,7 +124,7 @@ impl App {
         self.failure = playback.advance(seconds).err();
         (self.scene.entities, self.scene.rules) = (playback.entities(), Some(playback.rules.clone()));
         self.scene.now += seconds.abs();
-        for content in std::mem::take(&mut playback.speech).into_iter().filter(|_| is_shown) {
+        for content in std::mem::take(&mut playback.messages).into_iter().filter(|_| is_shown) {
             match content {
                 Content::Event(event) => self.scene.show(&event),
                 Content::Reliable(message) | Content::Unreliable(message) => self.hear(&message),

@@ -24,7 +24,7 @@ pub struct Playback {
     /// The moment shown, in ticks after `first`.
     pub position: f64,
     /// What the game has said since the caller last took it.
-    pub speech: Vec<Content<Arena>>,
+    pub messages: Vec<Content<Arena>>,
 }
 
 fn named(path: &Path, problem: impl Display) -> String {
@@ -54,7 +54,7 @@ impl Playback {
             first: genesis.tick,
             last,
             position: 0.0,
-            speech: Vec::new(),
+            messages: Vec::new(),
         };
         playback.restart(genesis.tick).map(|()| playback)
     }
@@ -144,7 +144,7 @@ impl Playback {
             }
         }
         mail.append(&mut output.notices);
-        self.speech.extend(output.speech.drain(..).map(|speech| speech.content));
+        self.messages.extend(output.messages.drain(..).map(|message| message.content));
         output.outbox.clear();
         output.refusals.clear();
         output.departed.clear();
@@ -176,7 +176,7 @@ mod tests {
         let halfway = playback.entities();
         playback.advance(100.0).unwrap();
         assert!(
-            playback.tick() == Tick(600) && playback.speech.len() > 100 && playback.entities() != halfway
+            playback.tick() == Tick(600) && playback.messages.len() > 100 && playback.entities() != halfway
         );
         playback.advance(-5.0).unwrap();
         assert_eq!(playback.entities(), halfway);

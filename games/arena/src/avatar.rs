@@ -2,7 +2,7 @@
 
 use tickmesh_sim::{Audience, Context, EntityId, Fixed, Hitbox, Join, Vec3};
 
-use crate::{Arena, Avatar, ChatText, Effect, Event, Fire, Message, Name, Team};
+use crate::{Arena, Avatar, ChatText, Effect, Event, Fire, Message, Name, Team, combat, pickup, tracer};
 
 impl Avatar {
     /// The health that it spawns with.
@@ -13,6 +13,12 @@ impl Avatar {
     pub const RESPAWN_MS: u32 = 2_000;
     /// The least time between two of its chat lines. Sooner ones are dropped: each goes to every player.
     pub const CHAT_PAUSE_MS: u32 = 500;
+    /// How far its rifle shoots.
+    pub const RIFLE_RANGE: Fixed = Fixed::int(80);
+    /// The health that a bullet takes.
+    pub const RIFLE_DAMAGE: u8 = 35;
+    /// The least time from a bullet to the next shot.
+    pub const RIFLE_RELOAD_MS: u32 = 200;
 
     /// Whether it can move, shoot and be hit.
     #[inline]
@@ -28,51 +34,61 @@ impl Avatar {
     }
 }
 
-impl Arena {
-    #[inline]
-    pub(crate) fn step_avatar(&self, me: &mut Avatar, context: &mut Context<Self>) {
-        if !me.is_alive() {
-            return self.respawn_when_due(me, context);
-        }
-        match context.input().map_or(Fire::None, |input| input.fire) {
-            Fire::Rifle if context.tick() >= me.ready_at => _ = self.fire_rifle(me, context),
-            Fire::Tracer if context.tick() >= me.ready_at => {
-                let shot = self.fire_rifle(me, context);
-                me.report_hitboxes(&shot, context);
-            }
-            Fire::Rocket if context.tick() >= me.ready_at => self.launch_rocket(me, context),
-            _ => {}
-        }
-        if me.health < Avatar::FULL_HEALTH && self.workload == crate::Workload::Arena {
-            me.claim_pickup(context);
-        }
+#[inline]
+pub(crate) fn step_avatar(arena: &Arena, me: &mut Avatar, context: &mut Context<Arena>) {
+    if !me.is_alive() {
+        return respawn_when_due(arena, me, context);
     }
-
-    fn respawn_when_due(&self, me: &mut Avatar, context: &mut Context<Self>) {
-        if context.tick() >= me.ready_at {
-            me.position = self.level.random_place(context.random());
-            (me.health, me.rise) = (Avatar::FULL_HEALTH, Fixed::ZERO);
+    match context.input().map_or(Fire::None, |input| input.fire) {
+        Fire::Rifle if context.tick() >= me.ready_at => _ = combat::fire_rifle(arena, me, context),
+        Fire::Tracer if context.tick() >= me.ready_at => {
+            let shot = combat::fire_rifle(arena, me, context);
+            tracer::report_hitboxes(me, &shot, context);
         }
+        Fire::Rocket if context.tick() >= me.ready_at => combat::launch_rocket(arena, me, context),
+        _ => {}
     }
-
-    pub(crate) fn wound(&self, me: &mut Avatar, attacker: EntityId, amount: u8, context: &mut Context<Self>) {
-        if !me.is_alive() {
-            return;
-        }
-        me.health = me.health.saturating_sub(amount);
-        context.event(Audience::Nearby, Event::Hit { attacker, victim: context.id(), fatal: !me.is_alive() });
-        if !me.is_alive() {
-            me.deaths = me.deaths.saturating_add(1);
-            me.ready_at = self.deadline(Avatar::RESPAWN_MS, context);
-            context.effect(attacker, Effect::Killed);
-        }
+    if me.health < Avatar::FULL_HEALTH && arena.workload == crate::Workload::Arena {
+        pickup::claim_pickup(context);
     }
+}
 
-    pub(crate) fn chat(&self, me: &mut Avatar, team_only: bool, text: ChatText, context: &mut Context<Self>) {
-        if context.tick() >= me.quiet_until {
-            me.quiet_until = self.deadline(Avatar::CHAT_PAUSE_MS, context);
-            let audience = if team_only { Audience::Group(me.team.group()) } else { Audience::All };
-            context.send(audience, Message::Heard { from: context.id(), name: me.name, team_only, text });
-        }
+fn respawn_when_due(arena: &Arena, me: &mut Avatar, context: &mut Context<Arena>) {
+    if context.tick() >= me.ready_at {
+        me.position = arena.level.random_place(context.random());
+        (me.health, me.rise) = (Avatar::FULL_HEALTH, Fixed::ZERO);
+    }
+}
+
+pub(crate) fn wound(
+    arena: &Arena,
+    me: &mut Avatar,
+    attacker: EntityId,
+    amount: u8,
+    context: &mut Context<Arena>,
+) {
+    if !me.is_alive() {
+        return;
+    }
+    me.health = me.health.saturating_sub(amount);
+    context.event(Audience::Nearby, Event::Hit { attacker, victim: context.id(), fatal: !me.is_alive() });
+    if !me.is_alive() {
+        me.deaths = me.deaths.saturating_add(1);
+        me.ready_at = arena.deadline(Avatar::RESPAWN_MS, context);
+        context.effect(attacker, Effect::Killed);
+    }
+}
+
+pub(crate) fn chat(
+    arena: &Arena,
+    me: &mut Avatar,
+    team_only: bool,
+    text: ChatText,
+    context: &mut Context<Arena>,
+) {
+    if context.tick() >= me.quiet_until {
+        me.quiet_until = arena.deadline(Avatar::CHAT_PAUSE_MS, context);
+        let audience = if team_only { Audience::Group(me.team.group()) } else { Audience::All };
+        context.send(audience, Message::Heard { from: context.id(), name: me.name, team_only, text });
     }
 }

@@ -104,8 +104,8 @@ impl Game for Arena {
     #[inline]
     fn movement(&self, me: &mut Entity, input: &Input) {
         match me {
-            Entity::Avatar(avatar) => self.move_avatar(avatar, input),
-            Entity::Spectator(spectator) => self.move_spectator(spectator, input),
+            Entity::Avatar(avatar) => movement::move_avatar(self, avatar, input),
+            Entity::Spectator(spectator) => movement::move_spectator(self, spectator, input),
             _ => {}
         }
     }
@@ -113,8 +113,8 @@ impl Game for Arena {
     #[inline]
     fn step(&self, me: &mut Entity, context: &mut Context<Self>) {
         match me {
-            Entity::Avatar(avatar) => self.step_avatar(avatar, context),
-            Entity::Rocket(rocket) => self.fly(rocket, context),
+            Entity::Avatar(avatar) => avatar::step_avatar(self, avatar, context),
+            Entity::Rocket(rocket) => combat::fly(self, rocket, context),
             Entity::Pickup(pickup) => pickup.step(context),
             Entity::Spectator(_) | Entity::Prop(_) | Entity::Scoreboard(_) => context.sleep(),
         }
@@ -123,11 +123,11 @@ impl Game for Arena {
     fn effect(&self, me: &mut Entity, source: EntityId, effect: &Effect, context: &mut Context<Self>) {
         match (me, effect) {
             (Entity::Avatar(avatar), &Effect::Damage { attacker, amount }) => {
-                self.wound(avatar, attacker, amount, context);
+                avatar::wound(self, avatar, attacker, amount, context);
             }
-            (Entity::Avatar(avatar), Effect::Killed) => avatar.credit_kill(context),
-            (Entity::Avatar(avatar), Effect::Grant) => avatar.heal(),
-            (Entity::Pickup(pickup), Effect::Claim) => self.grant(pickup, source, context),
+            (Entity::Avatar(avatar), Effect::Killed) => scoreboard::credit_kill(avatar, context),
+            (Entity::Avatar(avatar), Effect::Grant) => pickup::heal(avatar),
+            (Entity::Pickup(pickup), Effect::Claim) => pickup::grant(self, pickup, source, context),
             (Entity::Scoreboard(board), Effect::Score(leader)) => board.count(leader),
             _ => {}
         }
@@ -141,7 +141,7 @@ impl Game for Arena {
 
     fn message(&self, me: &mut Entity, message: &Message, context: &mut Context<Self>) {
         if let (Entity::Avatar(avatar), &Message::Say { team_only, text }) = (me, message) {
-            self.chat(avatar, team_only, text, context);
+            avatar::chat(self, avatar, team_only, text, context);
         }
     }
 

@@ -18,26 +18,22 @@ impl Pickup {
     }
 }
 
-impl Avatar {
-    pub(crate) fn claim_pickup(&self, context: &mut Context<Arena>) {
-        let mut pickups = context.nearby(Pickup::RADIUS).of::<Pickup>();
-        if let Some((id, _)) = pickups.find(|(_, pickup)| pickup.available) {
-            context.effect(id, Effect::Claim);
-        }
-    }
-
-    pub(crate) fn heal(&mut self) {
-        if self.is_alive() {
-            self.health = (self.health + Pickup::HEALTH).min(Self::FULL_HEALTH);
-        }
+pub(crate) fn claim_pickup(context: &mut Context<Arena>) {
+    let mut pickups = context.nearby(Pickup::RADIUS).of::<Pickup>();
+    if let Some((id, _)) = pickups.find(|(_, pickup)| pickup.available) {
+        context.effect(id, Effect::Claim);
     }
 }
 
-impl Arena {
-    pub(crate) fn grant(&self, me: &mut Pickup, claimant: EntityId, context: &mut Context<Self>) {
-        if std::mem::take(&mut me.available) {
-            me.back_at = self.deadline(Pickup::ABSENCE_MS, context);
-            context.effect(claimant, Effect::Grant);
-        }
+pub(crate) fn heal(me: &mut Avatar) {
+    if me.is_alive() {
+        me.health = (me.health + Pickup::HEALTH).min(Avatar::FULL_HEALTH);
+    }
+}
+
+pub(crate) fn grant(arena: &Arena, me: &mut Pickup, claimant: EntityId, context: &mut Context<Arena>) {
+    if std::mem::take(&mut me.available) {
+        me.back_at = arena.deadline(Pickup::ABSENCE_MS, context);
+        context.effect(claimant, Effect::Grant);
     }
 }

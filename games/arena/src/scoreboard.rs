@@ -6,13 +6,10 @@ use tickmesh_sim::Context;
 
 use crate::{Arena, Avatar, Effect, Leader, Scoreboard};
 
-impl Avatar {
-    pub(crate) fn credit_kill(&mut self, context: &mut Context<Arena>) {
-        self.kills = self.kills.saturating_add(1);
-        for (board, _) in context.globals::<Scoreboard>() {
-            context
-                .effect(board, Effect::Score(Leader { name: self.name, team: self.team, kills: self.kills }));
-        }
+pub(crate) fn credit_kill(me: &mut Avatar, context: &mut Context<Arena>) {
+    me.kills = me.kills.saturating_add(1);
+    for (board, _) in context.globals::<Scoreboard>() {
+        context.effect(board, Effect::Score(Leader { name: me.name, team: me.team, kills: me.kills }));
     }
 }
 

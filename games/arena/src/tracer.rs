@@ -12,20 +12,18 @@ const SPACING: Fixed = Fixed::ratio(3, 4);
 /// More than a body's width.
 const RUN_UP: Fixed = Fixed::ONE;
 
-impl Avatar {
-    /// Tells the shooter of the first enemy in each lane along `shot`.
-    pub(crate) fn report_hitboxes(&self, shot: &Ray, context: &mut Context<Arena>) {
-        let mut told = List::<EntityId, { LANES.len() }>::new();
-        let aside = (self.yaw + Angle::degrees(90)).direction() * SPACING;
-        for lane in LANES {
-            let ray =
-                Ray { origin: shot.origin + aside * Fixed::int(lane), length: shot.length + RUN_UP, ..*shot };
-            let hit = context.raycast(&ray, |hit| hit.group != self.team.group() && !told.contains(&hit.id));
-            let found = hit.and_then(|hit| Some((hit.id, middle(hit.id, ray.at(hit.distance), context)?)));
-            if let Some((target, position)) = found {
-                told.push(target);
-                context.event(Audience::Owner, Event::Rewound { target, position });
-            }
+/// Tells the shooter of the first enemy in each lane along `shot`.
+pub(crate) fn report_hitboxes(me: &Avatar, shot: &Ray, context: &mut Context<Arena>) {
+    let mut told = List::<EntityId, { LANES.len() }>::new();
+    let aside = (me.yaw + Angle::degrees(90)).direction() * SPACING;
+    for lane in LANES {
+        let ray =
+            Ray { origin: shot.origin + aside * Fixed::int(lane), length: shot.length + RUN_UP, ..*shot };
+        let hit = context.raycast(&ray, |hit| hit.group != me.team.group() && !told.contains(&hit.id));
+        let found = hit.and_then(|hit| Some((hit.id, middle(hit.id, ray.at(hit.distance), context)?)));
+        if let Some((target, position)) = found {
+            told.push(target);
+            context.event(Audience::Owner, Event::Rewound { target, position });
         }
     }
 }

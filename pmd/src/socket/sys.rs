@@ -1,26 +1,26 @@
-//! The system calls that `socket2` does not wrap.
-#![allow(unsafe_code)]
+//! Socket options, waiting, and the limit on open files.
 
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use libc::c_int;
+use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use socket2::{Domain, Socket, Type};
 
 use super::Error;
 use crate::BURST;
 
-fn check(result: c_int) -> io::Result<c_int> {
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
-}
-
+/// For the options that neither `socket2` nor `rustix` has.
+#[allow(unsafe_code)]
 fn set_option(socket: &Socket, level: c_int, name: c_int, value: c_int) -> io::Result<()> {
     let size = size_of::<c_int>() as libc::socklen_t;
     // SAFETY: the pointer and size describe `value`, which the kernel only reads.
-    check(unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, (&raw const value).cast(), size) })?;
-    Ok(())
+    let result =
+        unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, (&raw const value).cast(), size) };
+    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
 /// An unbound, non-blocking UDP socket of `address`'s family, whose datagrams report the kernel's drops.
@@ -52,30 +52,21 @@ pub(super) fn report_destinations(socket: &Socket, address: SocketAddr) -> io::R
     }
 }
 
-/// Sleeps until `file` is readable, a signal comes or `timeout` passes. Unlike `poll`, it counts in nanoseconds.
+/// Sleeps until `file` is readable, a signal comes or `timeout` passes.
 pub(super) fn wait_readable(file: BorrowedFd<'_>, timeout: Duration) {
-    let mut interest = libc::pollfd { fd: file.as_raw_fd(), events: libc::POLLIN, revents: 0 };
-    let timeout = libc::timespec {
-        tv_sec: timeout.as_secs().try_into().unwrap_or(libc::time_t::MAX),
-        tv_nsec: timeout.subsec_nanos().into(),
-    };
-    // SAFETY: both pointers are to live values, and a null signal mask is allowed.
-    unsafe { libc::ppoll(&mut interest, 1, &timeout, std::ptr::null()) };
+    // A timeout too long to express is no timeout, and an interruption only ends the sleep early.
+    _ = poll(&mut [PollFd::new(&file, PollFlags::IN)], Timespec::try_from(timeout).ok().as_ref());
 }
 
 /// Raises the soft limit on open files to the hard one, and that too if it is short and we may.
 pub(super) fn allow_open_files(needed: u64) -> Result<(), Error> {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: `limit` is a live rlimit, which is all that the call writes.
-    check(unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) })?;
-    let most = limit.rlim_max.max(needed);
-    // SAFETY: the call only reads the rlimit.
-    let raised =
-        unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur: most, rlim_max: most }) };
-    if raised == 0 || limit.rlim_cur >= needed {
+    let limit = getrlimit(Resource::Nofile);
+    let most = limit.maximum.map(|most| most.max(needed));
+    let is_raised = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).is_ok();
+    if is_raised || limit.current.is_none_or(|current| current >= needed) {
         Ok(())
     } else {
-        Err(Error::FileLimit { needed, limit: limit.rlim_max })
+        Err(Error::FileLimit { needed, limit: limit.maximum.unwrap_or(u64::MAX) })
     }
 }
 
@@ -84,25 +75,19 @@ pub(super) struct Epoll(OwnedFd);
 
 impl Epoll {
     pub fn new() -> io::Result<Self> {
-        // SAFETY: the call takes no pointer, and nothing else owns the descriptor that it returns.
-        Ok(Self(unsafe { OwnedFd::from_raw_fd(check(libc::epoll_create1(libc::EPOLL_CLOEXEC))?) }))
+        Ok(Self(epoll::create(epoll::CreateFlags::CLOEXEC)?))
     }
 
     pub fn add(&self, socket: &Socket, endpoint: u16) -> io::Result<()> {
-        let mut event = libc::epoll_event { events: libc::EPOLLIN as u32, u64: endpoint.into() };
-        // SAFETY: `event` is live, and both descriptors are open.
-        check(unsafe {
-            libc::epoll_ctl(self.0.as_raw_fd(), libc::EPOLL_CTL_ADD, socket.as_raw_fd(), &mut event)
-        })?;
-        Ok(())
+        Ok(epoll::add(&self.0, socket, epoll::EventData::new_u64(endpoint.into()), epoll::EventFlags::IN)?)
     }
 
     /// Up to a burst of the endpoints that have something to read, without waiting.
     pub fn ready(&self) -> impl ExactSizeIterator<Item = u16> + use<> {
-        let mut events = [libc::epoll_event { events: 0, u64: 0 }; BURST];
-        // SAFETY: the kernel writes at most the `BURST` events that the array holds.
-        let count = unsafe { libc::epoll_wait(self.0.as_raw_fd(), events.as_mut_ptr(), BURST as c_int, 0) };
-        events.into_iter().take(count.max(0) as usize).map(|event| event.u64 as u16)
+        let mut events =
+            [epoll::Event { flags: epoll::EventFlags::empty(), data: epoll::EventData::new_u64(0) }; BURST];
+        let count = epoll::wait(&self.0, &mut events, Some(&Timespec::default())).unwrap_or(0);
+        events.into_iter().take(count).map(|event| event.data.u64() as u16)
     }
 }
 

@@ -186,15 +186,15 @@ fn a_multicast_query_gets_a_report_of_its_own_version() {
 
 #[test]
 fn only_frames_of_our_vlan_are_taken_whatever_their_priority() {
-    let verdict = |ours, theirs: Option<u16>| {
+    let outcome = |ours, theirs: Option<u16>| {
         let frame = udp(ip(PEER, WE, theirs, 9, false), b"x");
         let mut urgent = theirs.map_or(frame.clone(), |id| patched(frame, 14, &(0xe000 | id).to_be_bytes()));
         interface(WE, ours).accept(&mut urgent, Software).err()
     };
     let tags = [None, Some(0), Some(7), Some(8)];
     let wrong = Some(DropReason::WrongVlan);
-    assert_eq!(tags.map(|tag| verdict(None, tag)), [None, None, wrong, wrong]);
-    assert_eq!(tags.map(|tag| verdict(Some(7), tag)), [wrong, wrong, None, wrong]);
+    assert_eq!(tags.map(|tag| outcome(None, tag)), [None, None, wrong, wrong]);
+    assert_eq!(tags.map(|tag| outcome(Some(7), tag)), [wrong, wrong, None, wrong]);
 }
 
 #[test]

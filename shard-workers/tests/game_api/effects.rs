@@ -6,33 +6,33 @@ use crate::probe::{Entity, Note, Poke};
 use crate::trace::{Frame, ticks, traces};
 
 /// Source, target and poke.
-type Letter = (EntityId, EntityId, Poke);
+type Sent = (EntityId, EntityId, Poke);
 
 /// The letters that `read` finds among a tick's notes, none of them twice.
-fn letters(frame: &Frame, read: impl Fn(EntityId, &Note) -> Option<Letter>) -> BTreeSet<Letter> {
-    let mut letters = BTreeSet::new();
-    for letter in frame.all_notes().filter_map(|(id, note)| read(id, note)) {
-        assert!(letters.insert(letter), "{letter:?} came twice");
+fn effects(frame: &Frame, read: impl Fn(EntityId, &Note) -> Option<Sent>) -> BTreeSet<Sent> {
+    let mut effects = BTreeSet::new();
+    for effect in frame.all_notes().filter_map(|(id, note)| read(id, note)) {
+        assert!(effects.insert(effect), "{effect:?} came twice");
     }
-    letters
+    effects
 }
 
-fn emitted(frame: &Frame) -> BTreeSet<Letter> {
-    letters(
+fn emitted(frame: &Frame) -> BTreeSet<Sent> {
+    effects(
         frame,
         |id, note| if let Note::Emitted { target, poke } = *note { Some((id, target, poke)) } else { None },
     )
 }
 
-fn applied(frame: &Frame) -> BTreeSet<Letter> {
-    letters(
+fn applied(frame: &Frame) -> BTreeSet<Sent> {
+    effects(
         frame,
         |id, note| if let Note::Applied { source, poke } = *note { Some((source, id, poke)) } else { None },
     )
 }
 
-fn returned(frame: &Frame) -> BTreeSet<Letter> {
-    letters(
+fn returned(frame: &Frame) -> BTreeSet<Sent> {
+    effects(
         frame,
         |id, note| if let Note::Returned { target, poke } = *note { Some((id, target, poke)) } else { None },
     )
@@ -51,10 +51,10 @@ fn an_effect_is_applied_exactly_once_in_the_next_tick_wherever_its_target_has_go
         let [earlier, before, now] = window else { unreachable!() };
         let (emitted, applied) = (emitted(before), applied(now));
         assert!(applied.is_subset(&emitted));
-        for letter @ (source, target, _) in
-            emitted.iter().filter(|letter| took_all_mail(letter.1, before, now))
+        for effect @ (source, target, _) in
+            emitted.iter().filter(|effect| took_all_mail(effect.1, before, now))
         {
-            assert!(applied.contains(letter), "{letter:?} was lost");
+            assert!(applied.contains(effect), "{effect:?} was lost");
             across += u32::from(earlier.owners.get(source) != before.owners.get(target));
             after_handoff +=
                 u32::from(earlier.owners.get(target).is_some_and(|&was| was != before.owners[target]));
@@ -70,8 +70,8 @@ fn an_effect_whose_target_is_missing_or_despawns_first_comes_back_two_ticks_late
         let [sent, due, back] = window else { unreachable!() };
         let (failed, returned) = (&emitted(sent) - &applied(due), returned(back));
         assert!(returned.is_subset(&failed));
-        for letter @ (_, target, _) in failed.iter().filter(|letter| took_all_mail(letter.0, due, back)) {
-            assert!(returned.contains(letter), "{letter:?} never came back");
+        for effect @ (_, target, _) in failed.iter().filter(|effect| took_all_mail(effect.0, due, back)) {
+            assert!(returned.contains(effect), "{effect:?} never came back");
             *(if sent.entities.contains_key(target) { &mut despawning } else { &mut missing }) += 1;
         }
     }
@@ -100,11 +100,11 @@ fn one_source_s_effects_stay_together_and_in_order_and_neither_low_nor_high_ids_
 fn a_global_entity_counts_every_effect_from_every_worker() {
     for trace in traces() {
         let [running @ .., last] = &trace.frames[..] else { unreachable!() };
-        let letters: Vec<_> = running.iter().flat_map(emitted).collect();
+        let effects: Vec<_> = running.iter().flat_map(emitted).collect();
         let mut total = 0;
         for (id, (_, entity)) in &last.entities {
             if let Entity::Tally(tally) = entity {
-                assert_eq!(tally.pokes as usize, letters.iter().filter(|letter| letter.1 == *id).count());
+                assert_eq!(tally.pokes as usize, effects.iter().filter(|effect| effect.1 == *id).count());
                 total += tally.pokes;
             }
         }

@@ -3,7 +3,7 @@
 use tickmesh_duel::{Buttons, Duel};
 use tickmesh_pmd::sim::SimPort;
 use tickmesh_pmd::{Flow, Packet, Port, Received};
-use tickmesh_rooms::{Entry, HORIZON, Saved, Terms, Ticket, Upload, to_bytes};
+use tickmesh_rooms::{Entry, HORIZON, Saved, SyncSettings, Ticket, Upload, to_bytes};
 use tickmesh_shard_workers::RoomSettings;
 use tickmesh_sim::engine::schema_hash;
 use tickmesh_sim::{Random, Tick};
@@ -31,7 +31,7 @@ fn transmit(port: &mut SimPort, rig: &mut Rig<Duel>, write: impl FnOnce(&mut [u8
 
 impl Puppet {
     fn new(quorum: u8) -> Self {
-        let settings = RoomSettings { stall_limit_ms: 60_000, ..strict(Terms::ROLLBACK) };
+        let settings = RoomSettings { stall_limit_ms: 60_000, ..strict(SyncSettings::ROLLBACK) };
         let mut rig = Rig::<Duel>::new("default", settings, latency(1), 1);
         rig.connect(100, Ticket { quorum, ..Ticket::player(1, 2) });
         rig.run_ms(200);
@@ -146,7 +146,7 @@ fn a_newcomer_who_never_plays_holds_nobody_up_and_loses_the_seat() {
 
 #[test]
 fn a_full_or_unknown_room_is_refused_and_counted() {
-    let settings = RoomSettings { max_spectators: 1, ..strict(Terms::ROLLBACK) };
+    let settings = RoomSettings { max_spectators: 1, ..strict(SyncSettings::ROLLBACK) };
     let mut rig = Rig::<Duel>::new("default", settings, latency(5), 1);
     let (ours, other) = (Ticket::player(1, 2), Ticket::player(2, 2));
     rig.fill(1, 2);

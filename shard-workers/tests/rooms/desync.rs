@@ -2,7 +2,7 @@
 
 use tickmesh_client::rooms::RoomNotice;
 use tickmesh_duel::Duel;
-use tickmesh_rooms::{Entry, Terms, Ticket, World};
+use tickmesh_rooms::{Entry, SyncSettings, Ticket, World};
 use tickmesh_shard_workers::RoomSettings;
 use tickmesh_sim::engine::Rules;
 use tickmesh_sim::{Game, Setup};
@@ -12,7 +12,7 @@ use crate::rig::{Rig, rough, strict};
 /// A room in which client 101 has built its game for another tick rate, and so moves fighters by other steps.
 fn play(seats: u8, referee: bool) -> Rig<Duel> {
     let mut rig =
-        Rig::<Duel>::new("default", RoomSettings { referee, ..strict(Terms::ROLLBACK) }, rough(), 1);
+        Rig::<Duel>::new("default", RoomSettings { referee, ..strict(SyncSettings::ROLLBACK) }, rough(), 1);
     rig.fill(1, seats);
     let game = Duel::new(&Setup { tick_hz: 61, ..Setup::clone(&rig.rules.setup) }).unwrap().into();
     rig.peers[1].client.share_rules(&Rules { game, ..rig.rules.clone() });
@@ -20,17 +20,15 @@ fn play(seats: u8, referee: bool) -> Rig<Duel> {
 
     let first_wrong =
         rig.peers[1].hashes().find(|(tick, hash)| rig.rooms[&1].hashes[tick.0 as usize - 1] != *hash);
-    let ([desync], [testimonies]) = (&rig.desyncs[..], &rig.evidence[..]) else {
-        panic!("{:?}", rig.desyncs)
-    };
+    let ([desync], [dumps]) = (&rig.desyncs[..], &rig.evidence[..]) else { panic!("{:?}", rig.desyncs) };
     assert_eq!(Some(desync.tick), first_wrong.map(|(tick, _)| tick));
-    for testimony in testimonies {
-        let tick = testimony.genesis.tick;
-        let world = World::load(&rig.rules, &testimony.genesis, tick, &testimony.state).unwrap();
+    for dump in dumps {
+        let tick = dump.genesis.tick;
+        let world = World::load(&rig.rules, &dump.genesis, tick, &dump.state).unwrap();
         let is_right = world.hash() == rig.rooms[&1].hashes[tick.0 as usize - 1];
-        assert_eq!(is_right, testimony.client_id != Some(101));
+        assert_eq!(is_right, dump.client_id != Some(101));
     }
-    assert!(testimonies.iter().any(|it| it.client_id == Some(101)));
+    assert!(dumps.iter().any(|it| it.client_id == Some(101)));
     for peer in &rig.peers {
         let is_told =
             |it: &RoomNotice<Duel>| matches!(it, RoomNotice::Desync(_, ids) if *ids == desync.client_ids);

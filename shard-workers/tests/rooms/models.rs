@@ -6,16 +6,16 @@ use tickmesh_army::Army;
 use tickmesh_client::rooms::{Certainty, RoomNotice};
 use tickmesh_duel::{Buttons, Duel};
 use tickmesh_pmd::sim::Conditions;
-use tickmesh_rooms::Terms;
+use tickmesh_rooms::SyncSettings;
 use tickmesh_shard_workers::RoomSettings;
 use tickmesh_sim::Game;
 
 use crate::rig::{Rig, latency, ms, rough, strict};
 
 /// Returns the rollbacks of all peers.
-fn play_rough<G: Game>(workload: &str, terms: Terms, seed: u64) -> u64 {
+fn play_rough<G: Game>(workload: &str, sync: SyncSettings, seed: u64) -> u64 {
     let (seats, referee) = ([2, 2, 3, 5][seed as usize % 4], seed.is_multiple_of(3));
-    let mut rig = Rig::<G>::new(workload, RoomSettings { referee, ..strict(terms) }, rough(), seed);
+    let mut rig = Rig::<G>::new(workload, RoomSettings { referee, ..strict(sync) }, rough(), seed);
     rig.fill(1, seats);
     rig.run_ms(7_000);
     for (number, peer) in rig.peers.iter().enumerate() {
@@ -29,18 +29,18 @@ fn play_rough<G: Game>(workload: &str, terms: Terms, seed: u64) -> u64 {
 
 #[test]
 fn lockstep_peers_confirm_the_straight_runs_hashes_on_a_rough_network() {
-    (0..40).for_each(|seed| assert_eq!(play_rough::<Army>("squad", Terms::LOCKSTEP, seed), 0));
+    (0..40).for_each(|seed| assert_eq!(play_rough::<Army>("squad", SyncSettings::LOCKSTEP, seed), 0));
 }
 
 #[test]
 fn rollback_peers_confirm_the_straight_runs_hashes_on_a_rough_network() {
-    (0..40).for_each(|seed| assert!(play_rough::<Duel>("default", Terms::ROLLBACK, seed) > 20));
-    (0..4).for_each(|seed| assert!(play_rough::<Army>("company", Terms::ROLLBACK, seed) > 0));
+    (0..40).for_each(|seed| assert!(play_rough::<Duel>("default", SyncSettings::ROLLBACK, seed) > 20));
+    (0..4).for_each(|seed| assert!(play_rough::<Army>("company", SyncSettings::ROLLBACK, seed) > 0));
 }
 
 #[test]
 fn sixteen_players_keep_real_time_on_a_rough_network() {
-    let mut rig = Rig::<Duel>::new("default", strict(Terms::LOCKSTEP), rough(), 1);
+    let mut rig = Rig::<Duel>::new("default", strict(SyncSettings::LOCKSTEP), rough(), 1);
     rig.fill(1, 16);
     rig.run_ms(4_000);
     let before = rig.turns(1);
@@ -52,7 +52,7 @@ fn sixteen_players_keep_real_time_on_a_rough_network() {
 #[test]
 fn lockstep_bandwidth_is_the_same_with_10_units_and_with_5000() {
     let [few, many] = [("squad", 12), ("horde", 5_002)].map(|(workload, population)| {
-        let mut rig = Rig::<Army>::new(workload, RoomSettings::new(Terms::LOCKSTEP), latency(30), 1);
+        let mut rig = Rig::<Army>::new(workload, RoomSettings::new(SyncSettings::LOCKSTEP), latency(30), 1);
         rig.fill(1, 2);
         rig.run_ms(2_500);
         rig.assert_in_step(0, 100);
@@ -65,7 +65,7 @@ fn lockstep_bandwidth_is_the_same_with_10_units_and_with_5000() {
 
 #[test]
 fn an_adaptive_delay_follows_the_round_trip_up_and_down() {
-    let mut rig = Rig::<Army>::new("squad", strict(Terms::LOCKSTEP), latency(5), 1);
+    let mut rig = Rig::<Army>::new("squad", strict(SyncSettings::LOCKSTEP), latency(5), 1);
     rig.fill(1, 2);
     for (one_way_ms, expected) in [(5, 1..=3), (100, 12..=15), (20, 3..=5)] {
         rig.network.set_conditions(latency(one_way_ms));
@@ -81,7 +81,7 @@ fn an_adaptive_delay_follows_the_round_trip_up_and_down() {
 
 #[test]
 fn rollback_runs_at_full_speed_by_default_and_adds_only_the_delay_that_each_round_trip_needs() {
-    let mut rig = Rig::<Duel>::new("default", RoomSettings::new(Terms::ROLLBACK), latency(5), 1);
+    let mut rig = Rig::<Duel>::new("default", RoomSettings::new(SyncSettings::ROLLBACK), latency(5), 1);
     rig.fill(1, 2);
     for (one_way_ms, delays) in
         [([125, 125], [7..=10, 7..=10]), ([5, 125], [2..=2, 7..=10]), ([30, 30], [2..=2, 2..=2])]
@@ -99,7 +99,7 @@ fn rollback_runs_at_full_speed_by_default_and_adds_only_the_delay_that_each_roun
 
 #[test]
 fn another_players_outage_adds_no_input_delay_under_rollback() {
-    let mut rig = Rig::<Duel>::new("default", RoomSettings::new(Terms::ROLLBACK), latency(20), 1);
+    let mut rig = Rig::<Duel>::new("default", RoomSettings::new(SyncSettings::ROLLBACK), latency(20), 1);
     rig.fill(1, 2);
     rig.run_ms(1_000);
     rig.peers[1].frozen_until = rig.clock.0 + ms(700);
@@ -110,9 +110,9 @@ fn another_players_outage_adds_no_input_delay_under_rollback() {
 
 #[test]
 fn a_fixed_delay_is_kept_and_slows_a_room_whose_round_trip_is_longer() {
-    let terms = Terms { input_delay: Some(6), ..Terms::LOCKSTEP };
+    let sync = SyncSettings { input_delay: Some(6), ..SyncSettings::LOCKSTEP };
     for (one_way_ms, expected) in [(30, 118..=122), (100, 55..=65)] {
-        let mut rig = Rig::<Army>::new("squad", strict(terms), latency(one_way_ms), 1);
+        let mut rig = Rig::<Army>::new("squad", strict(sync), latency(one_way_ms), 1);
         rig.fill(1, 2);
         rig.run_ms(2_000);
         let before = rig.turns(1);
@@ -124,7 +124,7 @@ fn a_fixed_delay_is_kept_and_slows_a_room_whose_round_trip_is_longer() {
 
 #[test]
 fn peers_with_unlike_clocks_and_round_trips_stay_in_time() {
-    let mut rig = Rig::<Duel>::new("default", strict(Terms::ROLLBACK), latency(5), 1);
+    let mut rig = Rig::<Duel>::new("default", strict(SyncSettings::ROLLBACK), latency(5), 1);
     rig.fill(1, 2);
     rig.set_link(1, Some(latency(50)));
     (rig.peers[0].drift, rig.peers[1].drift) = (0.02, -0.02);
@@ -140,8 +140,10 @@ fn peers_with_unlike_clocks_and_round_trips_stay_in_time() {
 #[test]
 fn a_long_round_trip_with_the_first_prediction_wrong_is_no_desync() {
     for (window, referee) in [(8, false), (8, true), (30, false)] {
-        let settings =
-            RoomSettings { referee, ..strict(Terms { window, input_delay: Some(0), ..Terms::ROLLBACK }) };
+        let settings = RoomSettings {
+            referee,
+            ..strict(SyncSettings { window, input_delay: Some(0), ..SyncSettings::ROLLBACK })
+        };
         let mut rig = Rig::<Duel>::new("default", settings, latency(150), 1);
         rig.fill(1, 2);
         // The turn that starts a room is idle, so the first guess is too.
@@ -159,7 +161,7 @@ fn a_long_round_trip_with_the_first_prediction_wrong_is_no_desync() {
 
 #[test]
 fn a_correction_that_arrives_while_the_window_is_full_is_applied() {
-    let mut rig = Rig::<Duel>::new("default", strict(Terms::ROLLBACK), latency(10), 1);
+    let mut rig = Rig::<Duel>::new("default", strict(SyncSettings::ROLLBACK), latency(10), 1);
     rig.fill(1, 2);
     rig.peers.iter_mut().for_each(|peer| peer.hold = Some(Buttons::default()));
     rig.run_ms(1_000);
@@ -184,7 +186,7 @@ fn a_correction_that_arrives_while_the_window_is_full_is_applied() {
 
 #[test]
 fn every_predicted_event_is_confirmed_or_cancelled_once() {
-    let mut rig = Rig::<Duel>::new("default", strict(Terms::ROLLBACK), rough(), 5);
+    let mut rig = Rig::<Duel>::new("default", strict(SyncSettings::ROLLBACK), rough(), 5);
     rig.fill(1, 2);
     rig.run_ms(40_000);
     let horizon = rig.peers[0].confirmed().min(rig.peers[1].confirmed());
@@ -214,7 +216,7 @@ fn every_predicted_event_is_confirmed_or_cancelled_once() {
 
 #[test]
 fn rooms_spread_over_the_workers_and_each_stays_on_one() {
-    let mut rig = Rig::<Duel>::new("default", strict(Terms::ROLLBACK), latency(10), 1);
+    let mut rig = Rig::<Duel>::new("default", strict(SyncSettings::ROLLBACK), latency(10), 1);
     (1..=24).for_each(|room| rig.fill(room, 2));
     rig.run_ms(1_000);
     (0..48).for_each(|peer| rig.assert_in_step(peer, 30));
@@ -229,8 +231,12 @@ fn rooms_spread_over_the_workers_and_each_stays_on_one() {
 #[test]
 fn steady_rooms_allocate_nothing_on_the_workers() {
     for referee in [false, true] {
-        let mut rig =
-            Rig::<Duel>::new("default", RoomSettings { referee, ..strict(Terms::ROLLBACK) }, rough(), 1);
+        let mut rig = Rig::<Duel>::new(
+            "default",
+            RoomSettings { referee, ..strict(SyncSettings::ROLLBACK) },
+            rough(),
+            1,
+        );
         (1..=8).for_each(|room| rig.fill(room, 2));
         // The simulated network's own pools must find their size first.
         rig.network.set_conditions(Conditions { duplication: 1.0, ..rough() });

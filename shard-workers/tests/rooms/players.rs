@@ -5,7 +5,7 @@ use std::time::Duration;
 use tickmesh_army::Army;
 use tickmesh_client::Status;
 use tickmesh_duel::Duel;
-use tickmesh_rooms::{Entry, Terms, Ticket};
+use tickmesh_rooms::{Entry, SyncSettings, Ticket};
 use tickmesh_shard_workers::RoomSettings;
 
 use crate::rig::{Rig, latency, ms, rough, strict};
@@ -16,8 +16,8 @@ fn with_entry(seats: u8, entry: Entry) -> Ticket {
 
 /// Each model, with and without a referee.
 fn servers() -> impl Iterator<Item = RoomSettings> {
-    let both = |terms| [false, true].map(|referee| RoomSettings { referee, ..strict(terms) });
-    [Terms::LOCKSTEP, Terms::ROLLBACK].into_iter().flat_map(both)
+    let both = |sync| [false, true].map(|referee| RoomSettings { referee, ..strict(sync) });
+    [SyncSettings::LOCKSTEP, SyncSettings::ROLLBACK].into_iter().flat_map(both)
 }
 
 #[test]
@@ -50,8 +50,8 @@ fn a_player_who_stalls_is_dropped_at_one_tick_for_everyone_and_can_return() {
 
 #[test]
 fn a_trickle_of_inputs_is_a_stall_too() {
-    let terms = Terms { input_delay: Some(2), ..Terms::LOCKSTEP };
-    let mut rig = Rig::<Duel>::new("default", strict(terms), latency(5), 1);
+    let sync = SyncSettings { input_delay: Some(2), ..SyncSettings::LOCKSTEP };
+    let mut rig = Rig::<Duel>::new("default", strict(sync), latency(5), 1);
     rig.fill(1, 2);
     rig.run_ms(1_000);
     for _ in 0..6 {
@@ -66,7 +66,7 @@ fn a_trickle_of_inputs_is_a_stall_too() {
 fn a_late_player_catches_up_with_5000_units_and_does_not_hold_the_room_up() {
     for referee in [false, true] {
         let mut rig =
-            Rig::<Army>::new("horde", RoomSettings { referee, ..strict(Terms::LOCKSTEP) }, rough(), 1);
+            Rig::<Army>::new("horde", RoomSettings { referee, ..strict(SyncSettings::LOCKSTEP) }, rough(), 1);
         rig.connect(100, Ticket { quorum: 1, ..Ticket::player(1, 2) });
         rig.run_ms(1_500);
         let (before, began) = (rig.turns(1), rig.clock.0);
@@ -103,7 +103,7 @@ fn a_client_that_crashes_and_reconnects_keeps_its_avatar() {
 
 #[test]
 fn a_client_that_connects_to_another_room_leaves_its_first() {
-    let mut rig = Rig::<Duel>::new("default", strict(Terms::ROLLBACK), latency(5), 1);
+    let mut rig = Rig::<Duel>::new("default", strict(SyncSettings::ROLLBACK), latency(5), 1);
     rig.fill(1, 2);
     rig.run_ms(500);
     for room in 2..6 {
@@ -117,8 +117,12 @@ fn a_client_that_connects_to_another_room_leaves_its_first() {
 #[test]
 fn the_last_player_can_return_only_to_a_refereed_room() {
     for referee in [false, true] {
-        let mut rig =
-            Rig::<Duel>::new("default", RoomSettings { referee, ..strict(Terms::ROLLBACK) }, latency(5), 1);
+        let mut rig = Rig::<Duel>::new(
+            "default",
+            RoomSettings { referee, ..strict(SyncSettings::ROLLBACK) },
+            latency(5),
+            1,
+        );
         rig.connect(100, Ticket { quorum: 1, ..Ticket::player(1, 2) });
         rig.run_ms(1_000);
         rig.peers[0].frozen_until = Duration::MAX;
@@ -134,7 +138,7 @@ fn the_last_player_can_return_only_to_a_refereed_room() {
 
 #[test]
 fn a_room_waits_for_its_quorum_and_never_for_a_spectator() {
-    let mut rig = Rig::<Duel>::new("default", strict(Terms::ROLLBACK), latency(5), 1);
+    let mut rig = Rig::<Duel>::new("default", strict(SyncSettings::ROLLBACK), latency(5), 1);
     rig.connect(100, Ticket::player(1, 2));
     rig.run_ms(200);
     rig.connect(9, with_entry(2, Entry::Watch));

@@ -8,9 +8,9 @@ use tickmesh_client::rooms::{RoomClient, RoomNotice};
 use tickmesh_client::{ConnectToken, Status};
 use tickmesh_pmd::sim::{Conditions, Direction, Network, SimPort};
 use tickmesh_pmd::{Flow, Packet, Port, Received};
-use tickmesh_rooms::{Arrival, Terms, Ticket, Turn, World};
+use tickmesh_rooms::{Arrival, SyncSettings, Ticket, Turn, World};
 use tickmesh_shard_workers::{
-    Access, Activity, Clock, Counters, Node, RoomDesync, RoomEvent, RoomSettings, Settings, Testimony, Totals,
+    Access, Activity, Clock, Counters, Node, RoomDesync, RoomEvent, RoomSettings, Settings, StateDump, Totals,
 };
 use tickmesh_sim::engine::{Genesis, Rules};
 use tickmesh_sim::{EntityId, Game, Random, Setup, Sight, Tick};
@@ -34,8 +34,8 @@ pub fn rough() -> Conditions {
 }
 
 /// Every tick's hash is compared.
-pub fn strict(terms: Terms) -> RoomSettings {
-    RoomSettings::new(Terms { hash_every: 1, ..terms })
+pub fn strict(sync: SyncSettings) -> RoomSettings {
+    RoomSettings::new(SyncSettings { hash_every: 1, ..sync })
 }
 
 pub struct VirtualClock(pub Duration);
@@ -137,7 +137,7 @@ pub struct Rig<G: Game> {
     pub peers: Vec<Peer<G>>,
     pub rooms: BTreeMap<u64, Straight<G>>,
     pub desyncs: Vec<RoomDesync>,
-    pub evidence: Vec<[Testimony; 2]>,
+    pub evidence: Vec<[StateDump; 2]>,
     pub outbox: Vec<(EntityId, G::Outbox)>,
     pub totals: Vec<Totals>,
     /// By the workers, so far.
@@ -284,7 +284,7 @@ impl<G: Game> Rig<G> {
                     }
                     RoomEvent::Closed(_) => {}
                     RoomEvent::Desync(_, desync) => self.desyncs.push(*desync),
-                    RoomEvent::Evidence(_, testimonies) => self.evidence.push(*testimonies),
+                    RoomEvent::Evidence(_, dumps) => self.evidence.push(*dumps),
                 }
             }
         }

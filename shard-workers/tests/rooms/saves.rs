@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tickmesh_rooms::{Entry, Terms, Ticket};
+use tickmesh_rooms::{Entry, SyncSettings, Ticket};
 use tickmesh_sim::{Context, Data, EntityId, Fixed, Game, Geometry, Join, Joined, Setup, Sight, State, Vec3};
 
 use crate::rig::{Rig, latency, strict};
@@ -87,7 +87,7 @@ impl Game for Lending {
 
 /// Rooms of two, with coins in flight.
 fn playing(hops: &str, rooms: u64) -> Rig<Lending> {
-    let mut rig = Rig::<Lending>::new(hops, strict(Terms::ROLLBACK), latency(5), 1);
+    let mut rig = Rig::<Lending>::new(hops, strict(SyncSettings::ROLLBACK), latency(5), 1);
     (1..=rooms).for_each(|room| rig.fill(room, 2));
     rig.run_ms(1_000);
     assert!(rig.rooms.values().all(|room| room.world.entities().all(|(_, lender)| lender.coins < COINS)));

@@ -1,8 +1,8 @@
 //! All that enters the world from outside. A tick's commands are its entry in the command log.
 
-use tickmesh_wire::bits::{BitReader, BitSink, Malformed};
+use tickmesh_bits::{BitReader, BitSink, Malformed};
 
-use super::{Envelope, Role, Traveller};
+use super::{Envelope, MigratingEntity, Role};
 use crate::{Data, EntityId, Fixed, Game, Join};
 
 /// How long before the previous tick a player's view was, in 256ths of a tick.
@@ -48,11 +48,11 @@ pub enum Action<G: Game> {
     /// goes in search of it. If the flag is not set, another node has populated the world.
     Mesh(bool),
     /// Another node's entity is in this state. The first such command makes its proxy.
-    Shadow(Role, G::Entity),
+    PutProxy(Role, G::Entity),
     /// A proxy goes.
-    Vanish,
+    RemoveProxy,
     /// An entity becomes this node's. It first steps in the next tick.
-    Arrive(Box<Traveller<G::Entity>>),
+    Arrive(Box<MigratingEntity<G::Entity>>),
     /// After this turn the entity is another node's.
     Depart,
     /// An entity that departed is safe on another node, so its proxy need no longer be kept whole.
@@ -64,7 +64,7 @@ pub enum Action<G: Game> {
 impl<G: Game> Action<G> {
     /// Whether it is about a proxy. Those all belong to the lead shard.
     pub fn is_import(&self) -> bool {
-        matches!(self, Self::Shadow(..) | Self::Vanish | Self::Arrive(_) | Self::Release)
+        matches!(self, Self::PutProxy(..) | Self::RemoveProxy | Self::Arrive(_) | Self::Release)
     }
 }
 
@@ -77,9 +77,9 @@ impl<G: Game> Clone for Command<G> {
             Action::Message(message) => Action::Message(message.clone()),
             Action::Backlogged(backlogged) => Action::Backlogged(*backlogged),
             Action::Mesh(populates) => Action::Mesh(*populates),
-            Action::Shadow(role, state) => Action::Shadow(*role, state.clone()),
-            Action::Vanish => Action::Vanish,
-            Action::Arrive(traveller) => Action::Arrive(traveller.clone()),
+            Action::PutProxy(role, state) => Action::PutProxy(*role, state.clone()),
+            Action::RemoveProxy => Action::RemoveProxy,
+            Action::Arrive(entity) => Action::Arrive(entity.clone()),
             Action::Depart => Action::Depart,
             Action::Release => Action::Release,
             Action::Deliver(envelope, returned) => Action::Deliver(envelope.clone(), *returned),
@@ -115,15 +115,15 @@ impl<G: Game> Command<G> {
                 out.put(5, 8);
                 populates.pack(out);
             }
-            Action::Shadow(role, state) => {
+            Action::PutProxy(role, state) => {
                 out.put(6, 8);
                 role.pack(out);
                 state.pack(out);
             }
-            Action::Vanish => out.put(7, 8),
-            Action::Arrive(traveller) => {
+            Action::RemoveProxy => out.put(7, 8),
+            Action::Arrive(entity) => {
                 out.put(8, 8);
-                traveller.pack(out);
+                entity.pack(out);
             }
             Action::Depart => out.put(9, 8),
             Action::Release => out.put(11, 8),
@@ -148,9 +148,9 @@ impl<G: Game> Command<G> {
             3 => Action::Message(Data::unpack(input)?),
             4 => Action::Backlogged(input.take_bool()?),
             5 => Action::Mesh(input.take_bool()?),
-            6 => Action::Shadow(Data::unpack(input)?, Data::unpack(input)?),
-            7 => Action::Vanish,
-            8 => Action::Arrive(Box::new(Traveller::unpack(input)?)),
+            6 => Action::PutProxy(Data::unpack(input)?, Data::unpack(input)?),
+            7 => Action::RemoveProxy,
+            8 => Action::Arrive(Box::new(MigratingEntity::unpack(input)?)),
             9 => Action::Depart,
             10 => Action::Deliver(Envelope::unpack(input)?, input.take_bool()?),
             11 => Action::Release,

@@ -3,13 +3,13 @@
 //! Another node's entity is here as a *proxy*: it is read like any other, but takes no turn. All that comes from
 //! another node is a command, so each node's log replays alone.
 
-use tickmesh_wire::bits::{BitReader, BitSink, Malformed};
+use tickmesh_bits::{BitReader, BitSink, Malformed};
 
-use super::{Action, Record, Role, Shard, Vitals};
+use super::{Action, Command, Record, Role, Rules, Slot, Store, Vitals};
 use crate::{Data, EntityId, Game, State, Tick};
 
 /// In a checkpoint, the value in place of a role that says a custody and a generation follow.
-const TRAVELLED: u64 = 3;
+const MIGRATED: u64 = 3;
 
 /// Whose an entity is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Data)]
@@ -25,7 +25,7 @@ pub enum Custody {
 
 /// An entity on its way to another node.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Traveller<E> {
+pub struct MigratingEntity<E> {
     /// Its id.
     pub id: EntityId,
     /// What it is to the engine.
@@ -40,7 +40,7 @@ pub struct Traveller<E> {
     pub state: E,
 }
 
-impl<E: Data> Traveller<E> {
+impl<E: Data> MigratingEntity<E> {
     /// Writes it, with its state last.
     pub fn pack(&self, out: &mut impl BitSink) {
         self.id.pack(out);
@@ -51,7 +51,7 @@ impl<E: Data> Traveller<E> {
         self.state.pack(out);
     }
 
-    /// Reads what [`Traveller::pack`] wrote.
+    /// Reads what [`MigratingEntity::pack`] wrote.
     pub fn unpack(input: &mut BitReader) -> Result<Self, Malformed> {
         let (id, role, vitals) = (Data::unpack(input)?, Data::unpack(input)?, Data::unpack(input)?);
         let (generation, client_id) = (Data::unpack(input)?, Data::unpack(input)?);
@@ -59,22 +59,8 @@ impl<E: Data> Traveller<E> {
     }
 }
 
-impl<E: State> Record<E> {
-    /// Whether it stands in for another node's entity.
-    #[inline]
-    pub fn is_proxy(&self) -> bool {
-        self.custody != Custody::Ours
-    }
-
-    /// A copy that names no client.
-    pub fn to_traveller(&self) -> Traveller<E> {
-        let Self { id, role, vitals, generation, .. } = *self;
-        Traveller { id, role, vitals, generation, client_id: None, state: self.state.clone() }
-    }
-}
-
 /// What a checkpoint holds of an entity besides its state.
-pub(super) struct Papers {
+pub(super) struct EntityHeader {
     pub id: EntityId,
     pub role: Role,
     pub custody: Custody,
@@ -82,7 +68,7 @@ pub(super) struct Papers {
     pub vitals: Vitals,
 }
 
-impl Papers {
+impl EntityHeader {
     #[inline]
     pub fn of<E>(&Record { id, role, custody, generation, vitals, .. }: &Record<E>) -> Self {
         Self { id, role, custody, generation, vitals }
@@ -92,7 +78,7 @@ impl Papers {
     pub fn pack(&self, out: &mut impl BitSink) {
         self.id.pack(out);
         if self.custody != Custody::Ours || self.generation > 0 {
-            out.put(TRAVELLED, Role::MAX_BITS as u32);
+            out.put(MIGRATED, Role::MAX_BITS as u32);
             self.custody.pack(out);
             self.generation.pack(out);
         }
@@ -103,7 +89,7 @@ impl Papers {
     pub fn unpack(input: &mut BitReader) -> Result<Self, Malformed> {
         let (id, mut ahead) = (Data::unpack(input)?, input.clone());
         let (mut custody, mut generation) = Default::default();
-        if ahead.take(Role::MAX_BITS as u32)? == TRAVELLED {
+        if ahead.take(Role::MAX_BITS as u32)? == MIGRATED {
             *input = ahead;
             (custody, generation) = (Data::unpack(input)?, Data::unpack(input)?);
         }
@@ -119,78 +105,62 @@ impl Papers {
     }
 }
 
-impl<G: Game> Shard<G> {
-    /// Once every turn of `tick` is committed, sends off what departs and takes in what other nodes have sent.
-    pub(super) fn cross_borders(&mut self, tick: Tick) {
-        while let Some(slot) = self.departing.pop() {
-            let record = self.past.store.record(slot);
-            self.output.departed.push(record.to_traveller());
-            self.refile(Papers { custody: Custody::Leaving, ..Papers::of(record) }, None, tick);
-        }
-        let mut imports = std::mem::take(&mut self.imports);
-        for (id, action) in imports.drain(..) {
-            let slot = self.past.store.find(id);
-            if slot.is_some_and(|slot| !self.past.store.record(slot).is_proxy()) {
-                continue;
-            }
-            match (action, slot) {
-                (Action::Shadow(_, state), Some(slot)) => {
-                    self.refile(Papers::of(self.past.store.record(slot)), Some(state), tick)
-                }
-                (Action::Release, Some(slot)) => {
-                    let papers = Papers::of(self.past.store.record(slot));
-                    let vitals = Vitals { wake: Tick::NEVER, ..papers.vitals };
-                    self.refile(Papers { custody: Custody::Theirs, vitals, ..papers }, None, tick);
-                }
-                (Action::Shadow(role, state), None) => {
-                    let vitals = Vitals { wake: Tick::NEVER, ..Vitals::default() };
-                    let papers = Papers { id, role, custody: Custody::Theirs, generation: 0, vitals };
-                    self.refile(papers, Some(state), tick);
-                }
-                (Action::Arrive(traveller), _) => {
-                    let Traveller { role, vitals, generation, state, .. } = *traveller;
-                    self.refile(
-                        Papers { id, role, custody: Custody::Ours, generation, vitals },
-                        Some(state),
-                        tick,
-                    );
-                }
-                (Action::Vanish, Some(slot)) => {
-                    self.entity_hash = self.entity_hash.wrapping_sub(self.past.store.record(slot).hash);
-                    self.past.store.remove(slot);
-                }
-                _ => {}
-            }
-        }
-        self.imports = imports;
-    }
+/// Turns the entity in `slot` into a proxy of itself, and returns what goes to the next node.
+pub(super) fn depart<E: State>(store: &mut Store<E>, slot: Slot, tick: Tick) -> MigratingEntity<E> {
+    let record = store.record(slot);
+    let entity = record.to_migrating();
+    replace(store, EntityHeader { custody: Custody::Leaving, ..EntityHeader::of(record) }, None, tick);
+    entity
+}
 
-    /// Stores an entity under new papers, and with `state` unless it keeps its own. It counts as changed.
-    fn refile(&mut self, papers: Papers, mut state: Option<G::Entity>, tick: Tick) {
-        self.output.clamped += state.as_mut().map_or(0, |state| self.rules.conform(state).into());
-        let store = &mut self.past.store;
-        let record = match (store.find(papers.id), state) {
-            (Some(slot), state) => {
-                let mut record = store.record(slot).clone();
-                self.entity_hash = self.entity_hash.wrapping_sub(record.hash);
-                if let Some(state) = state.or_else(|| (record.changed != tick).then(|| record.state.clone()))
-                {
-                    record.change(state, tick);
-                }
-                Papers {
-                    id: _,
-                    role: record.role,
-                    custody: record.custody,
-                    generation: record.generation,
-                    vitals: record.vitals,
-                } = papers;
-                record.hash = record.compute_hash();
-                record
-            }
-            (None, Some(state)) => papers.record(state, tick),
-            (None, None) => return,
-        };
-        self.entity_hash = self.entity_hash.wrapping_add(record.hash);
-        store.put(record, true);
+/// Applies a command about a proxy, once every turn of `tick` is committed. Returns the values that it clamped.
+pub(super) fn import<G: Game>(
+    rules: &Rules<G>,
+    store: &mut Store<G::Entity>,
+    command: Command<G>,
+    tick: Tick,
+) -> u32 {
+    let (id, slot) = (command.entity, store.find(command.entity));
+    if slot.is_some_and(|slot| !store.record(slot).is_proxy()) {
+        return 0;
     }
+    let (header, mut state) =
+        match (command.action, slot.map(|slot| (slot, EntityHeader::of(store.record(slot))))) {
+            (Action::PutProxy(_, state), Some((_, header))) => (header, Some(state)),
+            (Action::PutProxy(role, state), None) => {
+                let vitals = Vitals { wake: Tick::NEVER, ..Vitals::default() };
+                (EntityHeader { id, role, custody: Custody::Theirs, generation: 0, vitals }, Some(state))
+            }
+            (Action::Release, Some((_, header))) => {
+                let vitals = Vitals { wake: Tick::NEVER, ..header.vitals };
+                (EntityHeader { custody: Custody::Theirs, vitals, ..header }, None)
+            }
+            (Action::Arrive(entity), _) => {
+                let MigratingEntity { role, vitals, generation, state, .. } = *entity;
+                (EntityHeader { id, role, custody: Custody::Ours, generation, vitals }, Some(state))
+            }
+            (Action::RemoveProxy, Some((slot, _))) => {
+                store.despawn(slot);
+                return 0;
+            }
+            _ => return 0,
+        };
+    let clamped = state.as_mut().map_or(0, |state| rules.conform(state));
+    replace(store, header, state, tick);
+    clamped
+}
+
+/// Stores an entity under a new `header`, and with `state` unless it keeps its own. It counts as changed.
+fn replace<E: State>(store: &mut Store<E>, header: EntityHeader, state: Option<E>, tick: Tick) {
+    let Some(slot) = store.find(header.id) else {
+        return store.insert(header.record(state.expect("a new entity comes with its state"), tick));
+    };
+    let mut record = store.record(slot).clone();
+    if let Some(state) = state.or_else(|| (record.changed != tick).then(|| record.state.clone())) {
+        record.change(state, tick);
+    }
+    (record.role, record.custody) = (header.role, header.custody);
+    (record.generation, record.vitals) = (header.generation, header.vitals);
+    record.hash = record.compute_hash();
+    store.insert(record);
 }

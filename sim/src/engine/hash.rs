@@ -3,7 +3,7 @@
 use std::hash::Hasher;
 
 use fnv::FnvHasher;
-use tickmesh_wire::bits::BitSink;
+use tickmesh_bits::BitSink;
 
 use crate::Data;
 use crate::math::mix;

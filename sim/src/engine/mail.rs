@@ -1,13 +1,18 @@
-//! Effects on their way, and what entities say to players.
+//! Effects on their way, and outgoing messages.
 //!
 //! An effect emitted in tick T is applied in T + 1 by whoever then owns its target. If the emitting shard
 //! owns the target, it knows who that is. Otherwise every shard gets a copy, and the owner sends everyone a
 //! receipt. An effect without a receipt by the end of T + 1 goes back to its source in T + 2.
 
-use tickmesh_wire::bits::{BitReader, BitSink, Malformed};
+use tickmesh_bits::{BitReader, BitSink, Malformed};
 
 use super::{Slot, Store, hash_of};
 use crate::{Audience, Data, EntityId, Game, State};
+
+/// The largest reliable message that a connection carries.
+pub const MAX_MESSAGE_BYTES: usize = 1 << 20;
+/// The largest unreliable one.
+pub const MAX_UNRELIABLE_BYTES: usize = 1_128;
 
 /// An effect with its addresses.
 #[derive(Clone, Debug, PartialEq)]
@@ -68,7 +73,7 @@ pub(super) struct Delivery<F> {
 
 /// One shard's effects between two steps.
 #[derive(Debug)]
-pub(super) struct Mailroom<F> {
+pub(super) struct Mailbox<F> {
     /// This tick's effects, each with whether it was broadcast.
     pub arrived: Vec<(Envelope<F>, bool)>,
     /// Effects of the tick before that go back to their sources.
@@ -81,7 +86,7 @@ pub(super) struct Mailroom<F> {
     receipts: Vec<(EntityId, u32)>,
 }
 
-impl<F: Data> Mailroom<F> {
+impl<F: Data> Mailbox<F> {
     pub fn new(capacity: usize) -> Self {
         Self {
             arrived: Vec::with_capacity(capacity),
@@ -110,6 +115,11 @@ impl<F: Data> Mailroom<F> {
             Mail::Receipt(source, order) => self.receipts.push((source, order)),
             Mail::Refused(envelope) => self.returning.push(envelope),
         }
+    }
+
+    /// This shard's share of the effects on their way to their targets. The shares of all shards hold each once.
+    pub fn in_flight(&self, lead: bool) -> impl Iterator<Item = &Envelope<F>> {
+        self.arrived.iter().filter(move |(_, broadcast)| lead || !broadcast).map(|(envelope, _)| envelope)
     }
 
     /// Forgets what a step has consumed.
@@ -160,7 +170,7 @@ impl<F: Data> Mailroom<F> {
     }
 }
 
-/// What is said to players.
+/// What is sent to players.
 #[derive(Debug)]
 pub enum Content<G: Game> {
     /// A message that must arrive.
@@ -182,26 +192,26 @@ impl<G: Game> Content<G> {
 
 /// A message or an event with its audience. It is no part of the world's state.
 #[derive(Debug)]
-pub struct Speech<G: Game> {
-    /// Who said it.
+pub struct OutgoingMessage<G: Game> {
+    /// Who sent it.
     pub source: EntityId,
     /// Its place among what the source emitted in that tick.
     pub order: u32,
     /// Who gets it. Never [`Audience::Owner`], which is spelled out as a player.
     pub audience: Audience,
-    /// For [`Audience::Nearby`], the speaker after its step, since it may be gone by the time it is heard.
-    pub speaker: Option<G::Entity>,
-    /// What is said.
+    /// For [`Audience::Nearby`], the sender after its step, since it may be gone by the time it is heard.
+    pub sender: Option<G::Entity>,
+    /// What is sent.
     pub content: Content<G>,
 }
 
-impl<G: Game> Clone for Speech<G> {
+impl<G: Game> Clone for OutgoingMessage<G> {
     fn clone(&self) -> Self {
         let content = match &self.content {
             Content::Reliable(message) => Content::Reliable(message.clone()),
             Content::Unreliable(message) => Content::Unreliable(message.clone()),
             Content::Event(event) => Content::Event(event.clone()),
         };
-        Self { speaker: self.speaker.clone(), content, ..*self }
+        Self { sender: self.sender.clone(), content, ..*self }
     }
 }

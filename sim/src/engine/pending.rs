@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use tickmesh_wire::bits::{BitBuffer, Malformed};
+use tickmesh_bits::{BitBuffer, Malformed};
 
 use super::{Envelope, hash_of};
 use crate::schema::from_bytes;

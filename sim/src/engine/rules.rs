@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tickmesh_wire::bits::{BitReader, BitSink, Malformed};
+use tickmesh_bits::{BitReader, BitSink, Malformed};
 
 use super::{WorldKey, hash_of};
 use crate::{Data, Game, Geometry, Setup, State, Tick};

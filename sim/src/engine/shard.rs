@@ -1,21 +1,25 @@
 //! One worker's part of the world, and the order of its tick: commands, step, exchange, settle.
 
-use super::history::{History, Target};
-use super::mail::Mailroom;
+use std::ops::Range;
+
+use tickmesh_bits::{BitSink, Malformed};
+
+use super::history::{History, SavedTarget, Target};
+use super::mail::Mailbox;
 use super::randomness::Randomness;
+use super::step::{self, Step};
 use super::{
-    Action, Cells, Command, Envelope, Genesis, Grid, Mail, Rewind, Role, Rules, Slot, Speech, Store,
-    Traveller, Vitals,
+    Action, Command, Envelope, Genesis, Mail, MigratingEntity, OutgoingMessage, Record, Residence, Role,
+    Rules, Slot, Store, Vitals, checkpoint,
 };
 use crate::context::SpareLists;
-use crate::{EntityId, Game, Geometry, Join, Tick};
+use crate::{Data, EntityId, Game, Geometry, State, Tick};
 
 /// The world at the end of the last tick, which is all that a step can read.
 pub(crate) struct Past<G: Game> {
     pub tick: Tick,
     pub geometry: Geometry,
     pub store: Store<G::Entity>,
-    pub grid: Grid,
     pub history: History,
     pub spare_lists: SpareLists,
     pub randomness: Randomness,
@@ -28,13 +32,13 @@ pub struct Output<G: Game> {
     /// Mail for every shard, this one included.
     pub notices: Vec<Mail<G::Effect>>,
     /// Messages and events.
-    pub speech: Vec<Speech<G>>,
+    pub messages: Vec<OutgoingMessage<G>>,
     /// Items for [`Game::persist`], each with its source.
     pub outbox: Vec<(EntityId, G::Outbox)>,
     /// Joins that the game refused, and why.
     pub refusals: Vec<(EntityId, &'static str)>,
     /// Entities that have gone to another node.
-    pub departed: Vec<Traveller<G::Entity>>,
+    pub departed: Vec<MigratingEntity<G::Entity>>,
     /// Effects whose targets may be on another node.
     pub strays: Vec<Envelope<G::Effect>>,
     pub(crate) spawns: Vec<(EntityId, G::Entity, Role, Vitals)>,
@@ -59,47 +63,33 @@ pub struct ShardCounters {
 /// A part of the world that can be stepped. It knows nothing of other shards: between [`Shard::step`] and
 /// [`Shard::settle`] its owner carries entities and mail to and from them.
 pub struct Shard<G: Game> {
-    pub(super) rules: Rules<G>,
-    pub(super) past: Past<G>,
-    pub(super) output: Output<G>,
-    pub(super) mailroom: Mailroom<G::Effect>,
+    rules: Rules<G>,
+    past: Past<G>,
+    step: Step<G>,
+    output: Output<G>,
+    mailbox: Mailbox<G::Effect>,
     /// Whether this is the one shard that does what must be done once per world.
-    pub(super) lead: bool,
-    pub(super) populated: bool,
-    pub(super) inputs: Vec<Option<(G::Input, Rewind)>>,
-    /// Rarer commands, each with its place in the log.
-    pub(super) actions: Vec<(Slot, usize, Action<G>)>,
-    pub(super) joins: Vec<(EntityId, Box<Join>)>,
-    /// Whether the coming tick has an [`Action::Mesh`].
-    pub(super) is_meshed: bool,
-    pub(super) imports: Vec<(EntityId, Action<G>)>,
-    pub(super) departing: Vec<Slot>,
-    pub(super) stepped: Vec<(Slot, Option<G::Entity>, Vitals)>,
-    pub(super) despawned: Vec<Slot>,
-    /// Only the sum over all shards means anything, so a handoff need not move a share of it.
-    pub(super) entity_hash: u64,
-    pub(super) mail_hash: u64,
-    pub(super) counters: ShardCounters,
-    pub(super) solid: Vec<bool>,
+    lead: bool,
+    populated: bool,
+    mail_hash: u64,
+    counters: ShardCounters,
 }
 
 impl<G: Game> Shard<G> {
     /// An empty shard with memory for `capacity` entities. Exactly one shard of a world is its `lead`.
     pub fn new(rules: &Rules<G>, genesis: &Genesis, lead: bool, capacity: usize) -> Self {
-        let cells = Cells::for_index(&rules.geometry);
         let past = Past {
             tick: genesis.tick,
             geometry: rules.geometry,
-            store: Store::new(cells, capacity),
-            grid: Grid::new(cells, capacity),
-            history: History::new(cells, genesis.max_rewind_ticks(), capacity),
+            store: Store::new(&rules.geometry, capacity),
+            history: History::new(&rules.geometry, genesis.tick, genesis.max_rewind_ticks(), capacity),
             spare_lists: SpareLists::new(vec![Vec::with_capacity(capacity), Vec::with_capacity(capacity)]),
             randomness: Randomness::new(genesis.seed, genesis.key),
         };
         let output = Output {
             effects: Vec::with_capacity(capacity),
             notices: Vec::with_capacity(capacity),
-            speech: Vec::with_capacity(capacity),
+            messages: Vec::with_capacity(capacity),
             outbox: Vec::with_capacity(capacity),
             refusals: Vec::new(),
             departed: Vec::new(),
@@ -111,21 +101,12 @@ impl<G: Game> Shard<G> {
             rules: rules.clone(),
             past,
             output,
-            mailroom: Mailroom::new(capacity),
+            mailbox: Mailbox::new(capacity),
             lead,
             populated: false,
-            inputs: Vec::with_capacity(capacity),
-            actions: Vec::with_capacity(capacity),
-            joins: Vec::new(),
-            is_meshed: false,
-            imports: Vec::new(),
-            departing: Vec::new(),
-            stepped: Vec::with_capacity(capacity),
-            despawned: Vec::with_capacity(capacity),
-            entity_hash: 0,
+            step: Step::new(capacity),
             mail_hash: 0,
             counters: ShardCounters::default(),
-            solid: Vec::with_capacity(capacity),
         }
     }
 
@@ -149,9 +130,9 @@ impl<G: Game> Shard<G> {
         &mut self.past.store
     }
 
-    /// Positions as of the last [`Shard::settle`].
-    pub fn grid(&self) -> &Grid {
-        &self.past.grid
+    /// The slots that had a turn in the last step.
+    pub fn awake(&self) -> &[Slot] {
+        &self.step.awake
     }
 
     /// What the last step produced, and the store to route it by.
@@ -162,19 +143,22 @@ impl<G: Game> Shard<G> {
     /// Once settled, this shard's share of the effects in flight, be it to their targets or back to their
     /// sources. The shares of all shards hold each exactly once.
     pub fn pending_effects(&self) -> impl Iterator<Item = &Envelope<G::Effect>> {
-        let arrived = self.mailroom.arrived.iter().filter(|(_, broadcast)| self.lead || !broadcast);
-        arrived.map(|(envelope, _)| envelope).chain(self.mailroom.returning.iter().filter(|_| self.lead))
+        self.mailbox.in_flight(self.lead).chain(self.mailbox.returning.iter().filter(|_| self.lead))
     }
 
     /// Whether the entity in `slot` gets an effect in the coming step, or takes one back.
     pub fn has_effects_for(&self, slot: Slot) -> bool {
-        self.mailroom.deliveries.binary_search_by_key(&slot, |delivery| delivery.slot).is_ok()
-            || self.actions.iter().any(|(to, _, action)| *to == slot && matches!(action, Action::Deliver(..)))
+        self.mailbox.deliveries.binary_search_by_key(&slot, |delivery| delivery.slot).is_ok()
+            || self
+                .step
+                .actions
+                .iter()
+                .any(|(to, _, action)| *to == slot && matches!(action, Action::Deliver(..)))
     }
 
     /// This shard's share of the world hash, once settled. The world's is the wrapping sum of all shares.
     pub fn hash(&self) -> u64 {
-        self.entity_hash.wrapping_add(self.mail_hash)
+        self.past.store.hash().wrapping_add(self.mail_hash)
     }
 
     /// Totals so far.
@@ -193,11 +177,13 @@ impl<G: Game> Shard<G> {
     /// Gives the command back if this shard does not own its entity.
     pub fn command(&mut self, command: Command<G>) -> Result<(), Command<G>> {
         match (self.past.store.find_owned(command.entity), command.action) {
-            (_, Action::Join(join)) => self.joins.push((command.entity, join)),
+            (_, Action::Join(join)) => self.step.joins.push((command.entity, join)),
             (_, Action::Mesh(populates)) => {
-                (self.is_meshed, self.populated) = (true, self.populated || !populates)
+                (self.step.is_meshed, self.populated) = (true, self.populated || !populates)
             }
-            (_, action) if action.is_import() && self.lead => self.imports.push((command.entity, action)),
+            (_, action) if action.is_import() && self.lead => {
+                self.step.imports.push(Command { entity: command.entity, action })
+            }
             (Some(slot), action) => self.command_at(slot, action),
             (None, action) => return Err(Command { entity: command.entity, action }),
         }
@@ -210,53 +196,145 @@ impl<G: Game> Shard<G> {
         debug_assert!(self.past.store.owns(slot));
         self.past.store.rouse(slot);
         match action {
-            Action::Input(input, rewind) => self.inputs[slot.index()] = Some((input, rewind)),
-            action => self.actions.push((slot, self.actions.len(), action)),
+            Action::Input(input, rewind) => self.step.inputs[slot.index()] = Some((input, rewind)),
+            action => self.step.actions.push((slot, self.step.actions.len(), action)),
         }
     }
 
     /// Takes mail from this tick's exchange.
     pub fn post(&mut self, mail: Mail<G::Effect>) {
-        self.mailroom.post(mail);
+        self.mailbox.post(mail);
+    }
+
+    /// Runs the next tick for the entities that this shard owns, with the commands queued since the last.
+    pub fn step(&mut self) {
+        let Self { rules, past, step, output, mailbox, .. } = self;
+        past.store.begin_tick();
+        past.randomness.begin_tick(past.tick + 1);
+        output.notices.extend(mailbox.claimed.drain(..).map(|(source, order)| Mail::Receipt(source, order)));
+        if !std::mem::replace(&mut self.populated, true) && self.lead {
+            step::populate(rules, past, output);
+        }
+        if step.is_meshed && self.lead {
+            output.strays.extend_from_slice(&mailbox.returning);
+        }
+        step.awake.clear();
+        past.store.list_awake(past.tick + 1, &mut step.awake);
+        self.counters.effects_returned += step.run_turns(rules, past, mailbox, output);
+        mailbox.clear();
+        step.admit_joins(rules, past, output);
+        step.commit(rules, past, output);
+        self.mail_hash =
+            output.effects.iter().map(|envelope| envelope.hash(false)).fold(0, u64::wrapping_add);
+        self.counters.effects += output.effects.len() as u64;
     }
 
     /// Ends the tick, once every ghost, handoff and piece of mail is in.
     pub fn settle(&mut self) {
-        self.index();
-        let (game, Past { store, grid, history, tick, .. }) = (&self.rules.game, &mut self.past);
-        let frame = history.advance();
-        for point in grid.points().iter().filter(|point| self.solid[point.slot.index()]) {
-            let record = store.record(point.slot);
-            if let Some(hitbox) = game.hitbox(&record.state) {
-                frame.push(
-                    grid.cells().code(point.position),
-                    Target {
-                        id: record.id,
-                        position: point.position,
-                        stride: record.stride(*tick),
-                        hitbox,
-                        group: game.group(&record.state),
-                        owned: store.owns(point.slot),
-                    },
-                );
-            }
+        let Past { store, history, tick, .. } = &mut self.past;
+        history.advance(*tick);
+        for &slot in store.removed().iter().chain(store.touched()) {
+            history.record(slot, target(&*self.rules.game, store, slot, *tick), store.owns(slot));
+        }
+        self.sort_mail();
+    }
+
+    fn sort_mail(&mut self) {
+        let Past { store, tick, randomness, .. } = &mut self.past;
+        self.step.inputs.resize(store.slots(), None);
+        self.mailbox.sort(store, randomness.effect_order(*tick));
+        if self.lead {
+            let hashes = self.mailbox.returning.iter().map(|envelope| envelope.hash(true));
+            self.mail_hash = hashes.fold(self.mail_hash, u64::wrapping_add);
+            self.counters.effects_undelivered += self.mailbox.returning.len() as u64;
         }
     }
 
-    /// Brings all that is derived from the store and the mail up to date.
-    pub(super) fn index(&mut self) {
-        let Past { store, grid, tick, randomness, .. } = &mut self.past;
-        self.inputs.resize(store.slots(), None);
-        self.solid.resize(store.slots(), false);
-        for &slot in store.touched() {
-            self.solid[slot.index()] = self.rules.game.hitbox(&store.record(slot).state).is_some();
+    /// Runs and settles the next tick of a world that has no other shard, as a room's world has none.
+    pub fn step_alone(&mut self) {
+        self.step();
+        for envelope in self.output.effects.drain(..) {
+            let is_here = self.past.store.find_owned(envelope.target).is_some();
+            self.mailbox.post(if is_here { Mail::Direct(envelope) } else { Mail::Broadcast(envelope) });
         }
-        grid.rebuild(store.places());
-        self.mailroom.sort(store, randomness.effect_order(*tick));
-        if self.lead {
-            let hashes = self.mailroom.returning.iter().map(|envelope| envelope.hash(true));
-            self.mail_hash = hashes.fold(self.mail_hash, u64::wrapping_add);
-            self.counters.effects_undelivered += self.mailroom.returning.len() as u64;
-        }
+        self.output.notices.drain(..).for_each(|notice| self.mailbox.post(notice));
+        self.settle();
     }
+
+    /// Becomes `other`, a shard of the same genesis. Both must be settled, with no commands queued.
+    ///
+    /// It copies flat arrays and rebuilds nothing. It allocates only to grow as `other` has.
+    pub fn copy_from(&mut self, other: &Self) {
+        let Past { tick, geometry: _, store, history, spare_lists: _, randomness: _ } = &other.past;
+        self.past.store.copy_from(store);
+        self.past.history.copy_from(history);
+        self.mailbox.copy_from(&other.mailbox);
+        self.step.inputs.clone_from(&other.step.inputs);
+        (self.past.tick, self.populated, self.mail_hash) = (*tick, other.populated, other.mail_hash);
+    }
+
+    /// About how many bytes [`Shard::save`] writes: rather more, unless the game's vectors and strings are long.
+    pub fn estimate_saved_bytes(&self) -> usize {
+        let entity = 18 + Vitals::MAX_BITS.div_ceil(8) + size_of::<G::Entity>();
+        let effects = self.mailbox.arrived.len() + self.mailbox.returning.len();
+        64 + self.past.store.owned_count() * entity
+            + effects * size_of::<Envelope<G::Effect>>()
+            + self.past.history.targets() * (SavedTarget::MAX_BITS + 1).div_ceil(8)
+    }
+
+    /// Writes this shard's part of a checkpoint. The parts of all shards together hold the world.
+    pub fn save(&self, out: &mut impl BitSink) {
+        self.save_recent(usize::MAX, out);
+    }
+
+    /// Like [`Shard::save`], with only the newest `frames` of history. [`Shard::save_ahead`] gives the others.
+    pub fn save_recent(&self, frames: usize, out: &mut impl BitSink) {
+        checkpoint::write(&self.past, &self.mailbox, self.lead, frames, self.past.history.ticks(), out);
+    }
+
+    /// Like [`Shard::save`], for a world that goes on with the longest rewind of `genesis`. History that this
+    /// shard lacks is empty.
+    pub fn save_for(&self, genesis: &Genesis, out: &mut impl BitSink) {
+        let lists = genesis.max_rewind_ticks() as usize + 1;
+        checkpoint::write(&self.past, &self.mailbox, self.lead, usize::MAX, lists, out);
+    }
+
+    /// Writes a part for a checkpoint that is `ages.start` ticks away. It holds only the frames of history that will
+    /// then have these `ages`, which no tick can change any more.
+    pub fn save_ahead(&self, ages: Range<usize>, out: &mut impl BitSink) {
+        checkpoint::write_ahead(&self.past.history, ages, out);
+    }
+
+    /// Fills a new shard from all the parts saved at `tick`, and leaves it settled.
+    ///
+    /// # Errors
+    /// If a part is not what [`Shard::save`] writes for this game and genesis.
+    pub fn restore<'a>(
+        &mut self,
+        tick: Tick,
+        parts: impl IntoIterator<Item = &'a [u8]>,
+        residence: impl Fn(&Record<G::Entity>) -> Residence,
+    ) -> Result<(), Malformed> {
+        (self.past.tick, self.populated) = (tick, true);
+        self.past.history.restart(tick);
+        for part in parts {
+            checkpoint::read(part, &self.rules, &mut self.past, &mut self.mailbox, self.lead, &residence)?;
+        }
+        let Past { store, history, .. } = &mut self.past;
+        for &slot in store.touched() {
+            history.begin_rest(slot, target(&*self.rules.game, store, slot, tick), store.owns(slot));
+        }
+        let hashes = self.mailbox.in_flight(self.lead).map(|envelope| envelope.hash(false));
+        self.mail_hash = hashes.fold(0, u64::wrapping_add);
+        self.sort_mail();
+        Ok(())
+    }
+}
+
+/// The hitbox of the entity in `slot` at the end of `tick`, if it has one.
+#[inline]
+fn target<G: Game>(game: &G, store: &Store<G::Entity>, slot: Slot, tick: Tick) -> Option<Target> {
+    let record @ Record { id, state, .. } = store.is_placed(slot).then(|| store.record(slot))?;
+    let (position, hitbox) = (state.position()?, game.hitbox(state)?);
+    Some(Target { id: *id, position, stride: record.stride(tick), hitbox, group: game.group(state) })
 }

@@ -1,74 +1,84 @@
 //! The step: every awake entity's turn, against a world that stays as it was until all have had theirs.
 
-use tickmesh_wire::cache::prefetch;
-
-use super::mail::Delivery;
-use super::{Action, Mail, Output, Past, Record, Role, Rules, Shard, Slot, Vitals};
-use crate::{Audience, Context, EntityId, Game, Joined, State, Tick};
+use super::mail::{Delivery, Mailbox};
+use super::{Action, Command, Mail, Output, Past, Record, Rewind, Role, Rules, Slot, Vitals, custody};
+use crate::{Audience, Context, EntityId, Game, Join, Joined, State, Tick};
 
 /// The spawner of what [`Game::populate`] creates.
 const WORLD: EntityId = EntityId(0);
-/// How many turns ahead a record is asked for. Ghosts and sleepers leave gaps that the processor cannot follow.
-const LOOKAHEAD: usize = 8;
 
-impl<G: Game> Shard<G> {
-    /// Runs the next tick for the entities that this shard owns, with the commands queued since the last.
-    pub fn step(&mut self) {
-        self.past.store.begin_tick();
-        let tick = self.past.tick + 1;
-        self.past.randomness.begin_tick(tick);
-        self.output
-            .notices
-            .extend(self.mailroom.claimed.drain(..).map(|(source, order)| Mail::Receipt(source, order)));
+/// The commands of the coming step, and its results until they are committed.
+pub(super) struct Step<G: Game> {
+    /// By slot.
+    pub inputs: Vec<Option<(G::Input, Rewind)>>,
+    /// Rarer commands, each with its place in the log.
+    pub actions: Vec<(Slot, usize, Action<G>)>,
+    pub joins: Vec<(EntityId, Box<Join>)>,
+    pub imports: Vec<Command<G>>,
+    /// Whether the coming tick has an [`Action::Mesh`].
+    pub is_meshed: bool,
+    /// The slots that had a turn in the last step.
+    pub awake: Vec<Slot>,
+    stepped: Vec<(Slot, Option<G::Entity>, Vitals)>,
+    despawned: Vec<Slot>,
+    departing: Vec<Slot>,
+}
 
-        if !std::mem::replace(&mut self.populated, true) && self.lead {
-            self.rules.game.populate(&mut context(&self.past, &mut self.output, WORLD));
+impl<G: Game> Step<G> {
+    pub fn new(capacity: usize) -> Self {
+        Self {
+            inputs: Vec::with_capacity(capacity),
+            actions: Vec::with_capacity(capacity),
+            joins: Vec::new(),
+            imports: Vec::new(),
+            is_meshed: false,
+            awake: Vec::with_capacity(capacity),
+            stepped: Vec::with_capacity(capacity),
+            despawned: Vec::with_capacity(capacity),
+            departing: Vec::new(),
         }
-        self.step_entities(tick);
-        self.admit_joins();
-        self.commit(tick);
     }
 
-    fn step_entities(&mut self, tick: Tick) {
+    /// Gives every awake entity its turn. Returns how many effects went back to their sources.
+    pub fn run_turns(
+        &mut self,
+        rules: &Rules<G>,
+        past: &Past<G>,
+        mailbox: &Mailbox<G::Effect>,
+        output: &mut Output<G>,
+    ) -> u64 {
         self.actions.sort_unstable_by_key(|&(slot, place, _)| (slot, place));
-        let (mut deliveries, mut actions) = (&self.mailroom.deliveries[..], &self.actions[..]);
-        let (store, is_meshed) = (&self.past.store, std::mem::take(&mut self.is_meshed));
-        if is_meshed && self.lead {
-            self.output.strays.extend_from_slice(&self.mailroom.returning);
-        }
-        let awake = (0..).map(Slot).zip(store.wake_ticks()).filter(|&(_, &wake)| wake <= tick);
-        let mut ahead = awake.clone().skip(LOOKAHEAD);
-        for (slot, _) in awake {
-            ahead.next().inspect(|&(later, _)| prefetch(store.record(later)));
-            let (record, input) = (store.record(slot), self.inputs[slot.index()].take());
+        let (mut deliveries, mut actions) = (&mailbox.deliveries[..], &self.actions[..]);
+        let (tick, mut returned) = (past.tick + 1, 0);
+        for &slot in &self.awake {
+            let (record, input) = (past.store.record(slot), self.inputs[slot.index()].take());
             let mut turn = Turn {
                 is_avatar: record.role != Role::Thing,
                 deliveries: take_while(&mut deliveries, |delivery| delivery.slot == slot),
                 actions: take_while(&mut actions, |action| action.0 == slot),
             };
-            if is_meshed {
+            if self.is_meshed {
                 take_while(&mut turn.deliveries, |delivery| delivery.returned);
             }
             if record.is_proxy() {
-                self.output.strays.extend(turn.deliveries.iter().map(|delivery| delivery.envelope.clone()));
+                output.strays.extend(turn.deliveries.iter().map(|delivery| delivery.envelope.clone()));
                 self.stepped.extend((record.vitals.wake > tick).then_some((slot, None, record.vitals)));
                 continue;
             }
-            self.counters.effects_returned +=
-                turn.deliveries.iter().filter(|delivery| delivery.returned).count() as u64;
+            returned += turn.deliveries.iter().filter(|delivery| delivery.returned).count() as u64;
 
-            let first_speech = self.output.speech.len();
+            let first_message = output.messages.len();
             let mut state = record.state.clone();
             let mut context = Context {
                 anchor: state.position(),
                 input: input.as_ref(),
                 vitals: Vitals { wake: Tick::default(), ..record.vitals },
-                ..context(&self.past, &mut self.output, record.id)
+                ..context(past, output, record.id)
             };
-            turn.play(&self.rules, &mut state, &mut context);
+            turn.play(rules, &mut state, &mut context);
             let Context { vitals, despawned, .. } = context;
-            self.output.clamped += u64::from(self.rules.conform(&mut state));
-            name_speaker(&mut self.output, first_speech, &state);
+            output.clamped += u64::from(rules.conform(&mut state));
+            name_sender(output, first_message, &state);
 
             let changed = state != record.state;
             if despawned {
@@ -81,49 +91,48 @@ impl<G: Game> Shard<G> {
             }
         }
         self.actions.clear();
-        self.mailroom.clear();
+        self.is_meshed = false;
+        returned
     }
 
-    fn admit_joins(&mut self) {
+    pub fn admit_joins(&mut self, rules: &Rules<G>, past: &Past<G>, output: &mut Output<G>) {
         for (id, join) in self.joins.drain(..) {
-            let first_speech = self.output.speech.len();
-            let mut context = context(&self.past, &mut self.output, id);
-            let joined = self.rules.game.join(&join, &mut context);
+            let first_message = output.messages.len();
+            let mut context = context(past, output, id);
+            let joined = rules.game.join(&join, &mut context);
             let vitals = context.vitals;
             let (state, role) = match joined {
                 Joined::Player(state) => (state, Role::Player),
                 Joined::Spectator(state) => (state, Role::Spectator),
                 Joined::Refused(reason) => {
-                    self.output.refusals.push((id, reason));
+                    output.refusals.push((id, reason));
                     continue;
                 }
             };
-            name_speaker(&mut self.output, first_speech, &state);
-            self.output.spawns.push((id, state, role, vitals));
+            name_sender(output, first_message, &state);
+            output.spawns.push((id, state, role, vitals));
         }
     }
 
-    fn commit(&mut self, tick: Tick) {
-        let store = &mut self.past.store;
-        for (slot, state, vitals) in self.stepped.drain(..) {
-            self.entity_hash = self.entity_hash.wrapping_add(store.commit(slot, state, vitals, tick));
+    /// Writes the results into the store, which makes them the past of the next tick.
+    pub fn commit(&mut self, rules: &Rules<G>, past: &mut Past<G>, output: &mut Output<G>) {
+        let (store, tick) = (&mut past.store, past.tick + 1);
+        self.stepped.drain(..).for_each(|(slot, state, vitals)| store.commit(slot, state, vitals, tick));
+        self.despawned.drain(..).for_each(|slot| store.despawn(slot));
+        for (id, mut state, role, vitals) in output.spawns.drain(..) {
+            output.clamped += u64::from(rules.conform(&mut state));
+            store.insert(Record::new(id, state, role, vitals, tick));
         }
-        for slot in self.despawned.drain(..) {
-            self.entity_hash = self.entity_hash.wrapping_sub(store.record(slot).hash);
-            store.remove(slot);
+        output.departed.extend(self.departing.drain(..).rev().map(|slot| custody::depart(store, slot, tick)));
+        for command in self.imports.drain(..) {
+            output.clamped += u64::from(custody::import(rules, store, command, tick));
         }
-        for (id, mut state, role, vitals) in self.output.spawns.drain(..) {
-            self.output.clamped += u64::from(self.rules.conform(&mut state));
-            let record = Record::new(id, state, role, vitals, tick);
-            self.entity_hash = self.entity_hash.wrapping_add(record.hash);
-            store.put(record, true);
-        }
-        self.cross_borders(tick);
-        self.mail_hash =
-            self.output.effects.iter().map(|envelope| envelope.hash(false)).fold(0, u64::wrapping_add);
-        self.counters.effects += self.output.effects.len() as u64;
-        self.past.tick = tick;
+        past.tick = tick;
     }
+}
+
+pub(super) fn populate<G: Game>(rules: &Rules<G>, past: &Past<G>, output: &mut Output<G>) {
+    rules.game.populate(&mut context(past, output, WORLD));
 }
 
 /// What has come for one entity.
@@ -180,11 +189,11 @@ fn context<'a, G: Game>(past: &'a Past<G>, output: &'a mut Output<G>, id: Entity
     Context { past, output, id, anchor: None, input: None, random, vitals, emitted: 0, despawned: false }
 }
 
-fn name_speaker<G: Game>(output: &mut Output<G>, first_speech: usize, speaker: &G::Entity) {
-    for speech in
-        output.speech[first_speech..].iter_mut().filter(|speech| speech.audience == Audience::Nearby)
+fn name_sender<G: Game>(output: &mut Output<G>, first_message: usize, sender: &G::Entity) {
+    for message in
+        output.messages[first_message..].iter_mut().filter(|message| message.audience == Audience::Nearby)
     {
-        speech.speaker = Some(speaker.clone());
+        message.sender = Some(sender.clone());
     }
 }
 

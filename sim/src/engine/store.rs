@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hasher};
 
-use tickmesh_wire::cache::prefetch;
+use super::{Index, Record, Role, Vitals};
+use crate::{EntityId, Geometry, State, Tick};
 
-use super::{Cells, Custody, Point, hash_of};
-use crate::{Data, EntityId, Geometry, State, Tick, Vec3};
+/// Slots are looked at for waking in blocks of this many.
+const WAKE_BLOCK: usize = 64;
 
 /// Where an entity is in one store. A slot is reused, at the earliest, in the tick after its entity went.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,106 +21,6 @@ impl Slot {
     }
 }
 
-/// What an entity is to the engine.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Data)]
-pub enum Role {
-    /// Nobody's avatar.
-    Thing,
-    /// A player's avatar.
-    Player,
-    /// A viewpoint, hidden from everyone else.
-    Spectator,
-}
-
-/// The part of an entity's state that the engine keeps for it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Data)]
-pub struct Vitals {
-    /// It sleeps before this tick.
-    pub wake: Tick,
-    /// How many entities it has spawned.
-    pub spawned: u64,
-    /// Whether messages to its player are piling up.
-    pub backlogged: bool,
-}
-
-/// One entity, as it is stored and as it crosses between workers.
-#[derive(Clone, Debug)]
-pub struct Record<E> {
-    /// Its id.
-    pub id: EntityId,
-    /// The game's state for it.
-    pub state: E,
-    /// What it is to the engine.
-    pub role: Role,
-    /// Which node it belongs to.
-    pub custody: Custody,
-    /// Zero, unless it has come from another node.
-    pub generation: u64,
-    /// The engine's state for it. Not kept current in a ghost.
-    pub vitals: Vitals,
-    /// Its part of the world hash. Not kept current in a ghost.
-    pub hash: u64,
-    /// When `state` last changed.
-    pub changed: Tick,
-    /// When a cold field that everyone gets last changed.
-    pub cold_changed: Tick,
-    /// When it last spawned, teleported or became another kind.
-    pub appeared: Tick,
-    /// How far it moved in the tick `changed`; zero for a teleport.
-    pub moved: Vec3,
-}
-
-impl<E: State> Record<E> {
-    /// An entity that appears at `tick`.
-    pub(super) fn new(id: EntityId, state: E, role: Role, vitals: Vitals, tick: Tick) -> Self {
-        let (changed, cold_changed, appeared) = (tick, tick, tick);
-        let mut record = Self {
-            id,
-            state,
-            role,
-            custody: Custody::Ours,
-            generation: 0,
-            vitals,
-            hash: 0,
-            changed,
-            cold_changed,
-            appeared,
-            moved: Vec3::ZERO,
-        };
-        record.hash = record.compute_hash();
-        record
-    }
-
-    /// Takes the state that the step of `tick` gave it.
-    pub(super) fn change(&mut self, state: E, tick: Tick) {
-        let stride = match (self.state.position(), state.position()) {
-            (Some(from), Some(to)) => from.is_within(Geometry::TELEPORT, to).then(|| to - from),
-            _ => Some(Vec3::ZERO),
-        };
-        let stride = stride.filter(|_| self.state.kind() == state.kind());
-        if stride.is_none() {
-            self.appeared = tick;
-        }
-        if !self.state.same_part(&state, crate::schema::Part::Cold) {
-            self.cold_changed = tick;
-        }
-        (self.state, self.changed, self.moved) = (state, tick, stride.unwrap_or(Vec3::ZERO));
-    }
-
-    /// How far it moved in `tick`.
-    #[inline]
-    pub fn stride(&self, tick: Tick) -> Vec3 {
-        if self.changed == tick { self.moved } else { Vec3::ZERO }
-    }
-
-    pub(super) fn compute_hash(&self) -> u64 {
-        let Vitals { wake, spawned, backlogged } = self.vitals;
-        let flags = (self.role as u64) << 1 | u64::from(backlogged);
-        let travels = (self.generation << 2 | self.custody as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        hash_of(self.id.child(wake.0).0 ^ (spawned << 3 | flags) ^ travels, &self.state)
-    }
-}
-
 /// Ids are already well mixed, and clients cannot choose them.
 #[derive(Default)]
 pub struct IdHasher(u64);
@@ -130,7 +31,11 @@ impl Hasher for IdHasher {
     }
 
     fn write(&mut self, _: &[u8]) {
-        unreachable!("an id hashes as one u64")
+        unreachable!("an id or a Morton code hashes as one number")
+    }
+
+    fn write_u32(&mut self, code: u32) {
+        self.0 = u64::from(code).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(26);
     }
 
     fn write_u64(&mut self, id: u64) {
@@ -148,18 +53,16 @@ enum Presence {
     Owned,
 }
 
-/// The cell of what the grid leaves out.
-const NOWHERE: u32 = u32::MAX;
-
-/// Entities by slot. What whole-store passes read is kept in dense arrays beside the records.
+/// Entities by slot, in one column for each thing that a pass reads. No pass of a tick visits a sleeping entity.
 #[derive(Debug)]
 pub struct Store<E> {
-    cells: Cells,
     records: Vec<Record<E>>,
     presence: Vec<Presence>,
     /// When each owned entity next steps; never, for the other slots.
     wake: Vec<Tick>,
-    places: Vec<(u32, Vec3)>,
+    /// For each block of slots, no later than its earliest wake.
+    block_wake: Vec<Tick>,
+    index: Index,
     slots: IdMap<Slot>,
     globals: Vec<(EntityId, Slot)>,
     vacant: Vec<Slot>,
@@ -167,16 +70,18 @@ pub struct Store<E> {
     removed: Vec<Slot>,
     owned: usize,
     growths: u64,
+    /// Only the sum over all shards means anything, so a handoff need not move a share of it.
+    hash: u64,
 }
 
 impl<E: State> Store<E> {
-    pub(super) fn new(cells: Cells, capacity: usize) -> Self {
+    pub(super) fn new(geometry: &Geometry, capacity: usize) -> Self {
         Self {
-            cells,
             records: Vec::with_capacity(capacity),
             presence: Vec::with_capacity(capacity),
             wake: Vec::with_capacity(capacity),
-            places: Vec::with_capacity(capacity),
+            block_wake: Vec::with_capacity(capacity.div_ceil(WAKE_BLOCK)),
+            index: Index::new(geometry, geometry.view_radius, capacity),
             // Under half full, the map clears its tombstones in place and does not allocate.
             slots: IdMap::with_capacity_and_hasher(2 * capacity, Default::default()),
             globals: Vec::new(),
@@ -185,6 +90,7 @@ impl<E: State> Store<E> {
             removed: Vec::with_capacity(capacity),
             owned: 0,
             growths: 0,
+            hash: 0,
         }
     }
 
@@ -227,10 +133,16 @@ impl<E: State> Store<E> {
         self.presence[slot.index()] != Presence::Vacant
     }
 
-    /// Whether there is an entity in `slot` that the grid lists: one with a position, and no spectator.
+    /// Whether there is an entity in `slot` that the index lists: one with a position, and no spectator.
     #[inline]
     pub fn is_placed(&self, slot: Slot) -> bool {
-        self.places[slot.index()].0 != NOWHERE
+        self.index.code(slot).is_some()
+    }
+
+    /// The positions of the entities, spectators apart.
+    #[inline]
+    pub fn index(&self) -> &Index {
+        &self.index
     }
 
     /// The entity in `slot`, or the last one that was.
@@ -265,16 +177,6 @@ impl<E: State> Store<E> {
         &self.removed
     }
 
-    /// Starts loading what [`Store::put`] will write for the entity `id`.
-    #[inline]
-    pub fn prefetch_for_put(&self, id: EntityId) {
-        if let Some(slot) = self.find(id) {
-            prefetch(self.record(slot));
-            prefetch(&self.places[slot.index()].0);
-            prefetch(&self.wake[slot.index()]);
-        }
-    }
-
     /// Stores `record`, over an earlier copy if there is one.
     pub fn put(&mut self, record: Record<E>, owned: bool) -> Slot {
         let id = record.id;
@@ -286,7 +188,7 @@ impl<E: State> Store<E> {
             self.records.push(record);
             self.presence.push(Presence::Vacant);
             self.wake.push(Tick::NEVER);
-            self.places.push((NOWHERE, Vec3::ZERO));
+            self.block_wake.resize(self.wake.len().div_ceil(WAKE_BLOCK), Tick::NEVER);
             Slot(self.records.len() as u32 - 1)
         };
         if !self.holds(slot) {
@@ -308,12 +210,29 @@ impl<E: State> Store<E> {
         self.slots.remove(&id);
         self.list_global(id, None);
         self.set_presence(slot, Presence::Vacant);
-        self.places[slot.index()].0 = NOWHERE;
+        self.index.remove(slot);
         self.removed.push(slot);
     }
 
-    /// Takes an owned entity's step. Returns the change in its hash.
-    pub(super) fn commit(&mut self, slot: Slot, state: Option<E>, vitals: Vitals, tick: Tick) -> u64 {
+    /// Stores an entity that enters the world or is replaced in it, and updates the hash.
+    pub(super) fn insert(&mut self, record: Record<E>) {
+        let replaced = self.find(record.id).map_or(0, |slot| self.record(slot).hash);
+        self.hash = self.hash.wrapping_sub(replaced).wrapping_add(record.hash);
+        self.put(record, true);
+    }
+
+    /// Removes an entity that leaves the world, and updates the hash.
+    pub(super) fn despawn(&mut self, slot: Slot) {
+        self.hash = self.hash.wrapping_sub(self.record(slot).hash);
+        self.remove(slot);
+    }
+
+    pub(super) fn hash(&self) -> u64 {
+        self.hash
+    }
+
+    /// Takes an owned entity's step.
+    pub(super) fn commit(&mut self, slot: Slot, state: Option<E>, vitals: Vitals, tick: Tick) {
         let record = &mut self.records[slot.index()];
         let (before, changed) = (record.hash, state.is_some());
         record.vitals = vitals;
@@ -321,12 +240,11 @@ impl<E: State> Store<E> {
             record.change(state, tick);
         }
         record.hash = record.compute_hash();
-        let difference = record.hash.wrapping_sub(before);
-        self.wake[slot.index()] = vitals.wake;
+        self.hash = self.hash.wrapping_add(record.hash.wrapping_sub(before));
+        self.set_wake(slot, vitals.wake);
         if changed {
             self.touch(slot);
         }
-        difference
     }
 
     pub(super) fn begin_tick(&mut self) {
@@ -334,28 +252,34 @@ impl<E: State> Store<E> {
         self.vacant.append(&mut self.removed);
     }
 
-    pub(super) fn wake_ticks(&self) -> &[Tick] {
-        &self.wake
+    /// Appends the slots that step in `tick`, in order.
+    pub(super) fn list_awake(&mut self, tick: Tick, awake: &mut Vec<Slot>) {
+        let blocks = (0..).step_by(WAKE_BLOCK).zip(self.wake.chunks(WAKE_BLOCK)).zip(&mut self.block_wake);
+        for ((first, wakes), earliest) in blocks.filter(|(_, earliest)| **earliest <= tick) {
+            awake.extend((first..).zip(wakes).filter(|&(_, &wake)| wake <= tick).map(|(slot, _)| Slot(slot)));
+            *earliest = wakes.iter().copied().fold(Tick::NEVER, Tick::min);
+        }
+    }
+
+    #[inline]
+    fn set_wake(&mut self, slot: Slot, wake: Tick) {
+        let earliest = &mut self.block_wake[slot.index() / WAKE_BLOCK];
+        (self.wake[slot.index()], *earliest) = (wake, wake.min(*earliest));
     }
 
     /// Makes an owned entity step in the coming tick.
     pub(super) fn rouse(&mut self, slot: Slot) {
-        self.wake[slot.index()] = Tick::default();
-    }
-
-    pub(super) fn places(&self) -> impl Iterator<Item = (u32, Point)> + Clone {
-        let placed = (0..).map(Slot).zip(&self.places).filter(|(_, (code, _))| *code != NOWHERE);
-        placed.map(|(slot, &(code, position))| (code, Point { position, slot }))
+        self.set_wake(slot, Tick::default());
     }
 
     /// Names every field, so that a new one cannot be left out of a rollback.
     pub(super) fn copy_from(&mut self, other: &Self) {
         let Self {
-            cells: _,
             records,
             presence,
             wake,
-            places,
+            block_wake,
+            index,
             slots,
             globals,
             vacant,
@@ -363,17 +287,19 @@ impl<E: State> Store<E> {
             removed,
             owned,
             growths: _,
+            hash,
         } = other;
         self.records.clone_from(records);
         self.presence.clone_from(presence);
         self.wake.clone_from(wake);
-        self.places.clone_from(places);
+        self.block_wake.clone_from(block_wake);
+        self.index.copy_from(index);
         self.slots.clone_from(slots);
         self.globals.clone_from(globals);
         self.vacant.clone_from(vacant);
         self.touched.clone_from(touched);
         self.removed.clone_from(removed);
-        self.owned = *owned;
+        (self.owned, self.hash) = (*owned, *hash);
     }
 
     pub(super) fn growths(&self) -> u64 {
@@ -384,17 +310,19 @@ impl<E: State> Store<E> {
         let owned = presence == Presence::Owned;
         self.owned = self.owned + usize::from(owned) - usize::from(self.owns(slot));
         self.presence[slot.index()] = presence;
-        self.wake[slot.index()] = if owned { self.record(slot).vitals.wake } else { Tick::NEVER };
+        self.set_wake(slot, if owned { self.record(slot).vitals.wake } else { Tick::NEVER });
     }
 
+    #[inline]
     fn touch(&mut self, slot: Slot) {
         let record = &self.records[slot.index()];
         let (id, position, hidden) = (record.id, record.state.position(), record.role == Role::Spectator);
-        let place =
-            position.filter(|_| !hidden).map_or((NOWHERE, Vec3::ZERO), |at| (self.cells.code(at), at));
-        let was_nowhere = std::mem::replace(&mut self.places[slot.index()], place).0 == NOWHERE;
-        if was_nowhere || position.is_none() {
+        if !self.is_placed(slot) || position.is_none() {
             self.list_global(id, (position.is_none() && !hidden).then_some(slot));
+        }
+        match position.filter(|_| !hidden) {
+            Some(position) => self.index.put(slot, position),
+            None => self.index.remove(slot),
         }
         self.touched.push(slot);
     }

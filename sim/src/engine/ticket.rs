@@ -12,7 +12,6 @@
 use crate::Join;
 
 const MAGIC: [u8; 4] = *b"TMR\x01";
-const SEAT: usize = 255;
 
 /// What a [`Ticket`] lets its holder do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +38,8 @@ pub struct Ticket {
 }
 
 impl Ticket {
+    pub(crate) const SEAT: usize = 255;
+
     /// The most players in one room.
     pub const MAX_SEATS: usize = 16;
 
@@ -70,14 +71,7 @@ impl Ticket {
     }
 
     /// Notes in `join` which seat its player has been given.
-    pub fn punch(join: &mut Join, seat: u8) {
-        join.user_data[SEAT] = seat;
-    }
-}
-
-impl Join {
-    /// In a room, the player's seat, counted from zero. A returning player gets the same one if it is still free.
-    pub fn seat(&self) -> Option<u8> {
-        Ticket::read(&self.user_data).map(|_| self.user_data[SEAT])
+    pub fn set_seat(join: &mut Join, seat: u8) {
+        join.user_data[Self::SEAT] = seat;
     }
 }

@@ -4,11 +4,11 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::marker::PhantomData;
 
-use tickmesh_wire::bits::{BitBuffer, BitReader, BitSink, Malformed};
+use tickmesh_bits::{BitBuffer, BitReader, BitSink, Malformed};
 
-use super::custody::Papers;
-use super::history::Target;
-use super::{Action, Command, Envelope, Genesis, Rewind, Role, Rules, Traveller};
+use super::custody::EntityHeader;
+use super::history::SavedTarget;
+use super::{Action, Command, Envelope, Genesis, MigratingEntity, Rewind, Role, Rules};
 use crate::schema::from_bytes;
 use crate::schema::migrate::{Value, opaque_part};
 use crate::schema::plan::Plan;
@@ -149,13 +149,13 @@ impl<G: Game> Upgrade<G> {
     pub fn part(&self, part: &[u8], rules: &Rules<G>, genesis: &Genesis) -> Result<Vec<u8>, Malformed> {
         let (input, mut out) = (&mut BitReader::new(part), BitBuffer::with_capacity(part.len()));
         while input.take_bool()? {
-            let papers = Papers::unpack(input)?;
+            let header = EntityHeader::unpack(input)?;
             if let Some(mut state) = self.entity.read(input, &self.losses)? {
                 if rules.conform(&mut state) > 0 {
                     self.losses.borrow_mut().insert("an entity's position is outside the world".to_owned());
                 }
                 out.put_bool(true);
-                papers.pack(&mut out);
+                header.pack(&mut out);
                 state.pack(&mut out);
             }
         }
@@ -173,7 +173,7 @@ impl<G: Game> Upgrade<G> {
         for _frame_of_history in 0..=genesis.max_rewind_ticks() {
             while input.take_bool()? {
                 out.put_bool(true);
-                Target::unpack(input)?.pack(&mut out);
+                SavedTarget::unpack(input)?.pack(&mut out);
             }
             out.put_bool(false);
         }
@@ -205,13 +205,13 @@ impl<G: Game> Upgrade<G> {
             3 => self.message.read(input, &self.losses)?.map(Action::Message),
             6 => {
                 let role = Role::unpack(input)?;
-                self.entity.read(input, &self.losses)?.map(|state| Action::Shadow(role, state))
+                self.entity.read(input, &self.losses)?.map(|state| Action::PutProxy(role, state))
             }
             8 => {
-                let Traveller { id, role, vitals, generation, client_id, state: () } =
-                    Traveller::unpack(input)?;
-                let traveller = |state| Traveller { id, role, vitals, generation, client_id, state };
-                self.entity.read(input, &self.losses)?.map(|state| Action::Arrive(Box::new(traveller(state))))
+                let MigratingEntity { id, role, vitals, generation, client_id, state: () } =
+                    MigratingEntity::unpack(input)?;
+                let entity = |state| MigratingEntity { id, role, vitals, generation, client_id, state };
+                self.entity.read(input, &self.losses)?.map(|state| Action::Arrive(Box::new(entity(state))))
             }
             10 => {
                 let Envelope { source, order, target, effect: () } = Envelope::unpack(input)?;

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use tickmesh_wire::bits::{BitBuffer, BitReader, Malformed};
+use tickmesh_bits::{BitBuffer, BitReader, Malformed};
 
 use super::reflect::Type;
 use super::{Data, from_bytes};

@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use tickmesh_wire::bits::{BitReader, BitSink, Malformed, bits_for};
+use tickmesh_bits::{BitReader, BitSink, Malformed, bits_for};
 
 use super::Changes;
 use super::reflect::{Count, Number, Record, Scalar, Type};
@@ -47,7 +47,7 @@ pub type Text<const N: usize> = arrayvec::ArrayString<N>;
 /// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be sent, recorded or hashed",
-    note = "derive `Data` for your own types; use `Fixed` in place of floats, and a sized integer in place of `usize`"
+    note = "derive `Data` for your own types; use `Fixed` in place of floats, a sized integer in place of `usize`, and `Boxed` in place of `Box`"
 )]
 pub trait Data: Clone + Debug + PartialEq + Send + 'static {
     /// The most bits that [`Data::pack`] writes, or `usize::MAX` if there is no limit.

@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use tickmesh_wire::bits::{BitReader, BitWriter, Malformed};
+use tickmesh_bits::{BitReader, BitWriter, Malformed};
 
 use super::{Data, MAX_HOT_FIELD_BITS, Numeric, Quantiser};
 

@@ -1,6 +1,6 @@
 //! Reading a value that an earlier build packed.
 
-use tickmesh_wire::bits::{BitReader, BitSink, Malformed};
+use tickmesh_bits::{BitReader, BitSink, Malformed};
 
 use super::reflect::{Count, Number, Record, Scalar, Type};
 

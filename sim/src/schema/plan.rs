@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tickmesh_wire::bits::{BitBuffer, BitReader};
+use tickmesh_bits::{BitBuffer, BitReader};
 
 use super::migrate::Value;
 use super::reflect::{Count, Number, Record, Scalar, Type};

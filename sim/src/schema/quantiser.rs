@@ -1,6 +1,6 @@
 //! A field's declared range and precision.
 
-use tickmesh_wire::bits::{BitReader, BitSink, Malformed, bits_for};
+use tickmesh_bits::{BitReader, BitSink, Malformed, bits_for};
 
 use super::reflect::{Number, Scalar, Type};
 use crate::{Angle, Data, Fixed, Vec3};

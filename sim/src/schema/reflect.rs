@@ -3,7 +3,7 @@
 //! It is plain data, with every name, so packed values can be taken apart by a program that was built without
 //! their type: for another language, or by a later build of the game. It plays no part in the schema hash.
 
-use tickmesh_wire::bits::{BitReader, BitSink, Malformed, bits_for};
+use tickmesh_bits::{BitReader, BitSink, Malformed, bits_for};
 
 use super::Quantiser;
 use super::data::LENGTH_ORDER;

@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use tickmesh_wire::bits::{BitReader, BitSink, Malformed};
+use tickmesh_bits::{BitReader, BitSink, Malformed};
 
 use super::{Data, Lane};
 use crate::Vec3;

@@ -142,7 +142,7 @@ fn a_checkpoint_lands_in_the_state_directory() {
 }
 
 #[test]
-fn new_limits_hold_players_who_are_in_and_lifting_them_restores_their_wishes() {
+fn new_limits_hold_players_who_are_in_and_lifting_them_restores_their_requested_rates() {
     let home = Home::new();
     let (_server, address, admin) = serve(&home, "--workers 2 --workload field --players 100");
     let _bots =

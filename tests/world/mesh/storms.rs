@@ -52,7 +52,7 @@ impl Storm {
             send(&mut storm.mesh, 0, Message::Spawn(token.into()));
             storm.tokens.push(storm.players[0].1.child(count));
         }
-        // Long enough for all that to be on the disks, and for the lifeboats to have come.
+        // Long enough for all that to be on the disks, and for the failover tokens to have come.
         storm.mesh.run_for(ms(1_200));
         storm
     }

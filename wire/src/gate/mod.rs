@@ -8,17 +8,17 @@
 //!                          ←  keep-alive, from the link
 //! ```
 
+mod clients;
 mod history;
 mod keyed;
 mod pending;
-mod roster;
 
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use self::clients::Clients;
 use self::history::{History, Presented};
 use self::pending::{Handshake, Pending};
-use self::roster::Roster;
 use crate::link::{Established, Side};
 use crate::netcode::crypto::{Key, Purpose, Random, ServerNonce};
 use crate::netcode::handshake::{Challenge, Request};
@@ -54,7 +54,7 @@ pub struct GateConfig {
 /// What the gate made of a datagram.
 #[derive(Debug)]
 #[expect(clippy::large_enum_variant, reason = "returned and taken apart at once, never stored")]
-pub enum Verdict {
+pub enum GateOutcome {
     /// Send this many bytes of the reply buffer to the source: a challenge.
     Reply(usize),
     /// The server is full. Send this many bytes of the reply buffer to the source.
@@ -118,7 +118,7 @@ pub struct Gate {
     earliest_issue_ms: u64,
     history: History,
     pending: Pending,
-    roster: Roster,
+    clients: Clients,
 }
 
 impl Gate {
@@ -146,7 +146,7 @@ impl Gate {
             earliest_issue_ms: 0,
             history: History::new(tokens, &mut random),
             pending: Pending::new((2 * config.max_clients as usize).max(MIN_PENDING), &mut random),
-            roster: Roster::new(config.max_clients, config.takeover, &mut random),
+            clients: Clients::new(config.max_clients, config.takeover, &mut random),
             random,
             config,
         }
@@ -167,7 +167,7 @@ impl Gate {
         from: SocketAddr,
         datagram: &mut [u8],
         reply: &mut [u8],
-    ) -> Result<Verdict, Reject> {
+    ) -> Result<GateOutcome, Reject> {
         self.handle_datagram_with(&(), now, unix_seconds, from, datagram, reply)
     }
 
@@ -177,13 +177,13 @@ impl Gate {
     /// Why the datagram was dropped. Send nothing.
     pub fn handle_datagram_with(
         &mut self,
-        reserved: &impl Reservations,
+        reserved: &dyn Reservations,
         now: Duration,
         unix_seconds: u64,
         from: SocketAddr,
         datagram: &mut [u8],
         reply: &mut [u8],
-    ) -> Result<Verdict, Reject> {
+    ) -> Result<GateOutcome, Reject> {
         if is_request(datagram) {
             return self.handle_request(reserved, now, unix_seconds, from, Request::read(datagram)?, reply);
         }
@@ -196,7 +196,7 @@ impl Gate {
         let body = cipher.open(header, datagram)?;
         if header.kind == Kind::Disconnect {
             self.spend(&handshake.token);
-            return Ok(Verdict::Abandoned);
+            return Ok(GateOutcome::Abandoned);
         }
         self.handle_response(reserved, now, from, handshake, body, reply)
     }
@@ -204,7 +204,7 @@ impl Gate {
     /// Records that this session's link has had an authentic packet, or has been dropped. Its token is then never
     /// admitted again.
     pub fn mark_heard(&mut self, client_index: ClientIndex) {
-        self.roster.mark_heard(client_index);
+        self.clients.mark_heard(client_index);
     }
 
     /// Refuses tokens that say that they were issued before this Unix time. A server gives the time since which it
@@ -218,18 +218,18 @@ impl Gate {
     /// The replaced session no longer holds its address. End it, and [`release`](Gate::release) it.
     /// Confirming a session again does nothing.
     pub fn confirm(&mut self, client_index: ClientIndex) -> Option<ClientIndex> {
-        self.roster.confirm(client_index)
+        self.clients.confirm(client_index)
     }
 
     /// Frees an ended session's index, and returns the session that now holds its address, if any:
     /// the old one after a failed takeover from the same address, the new one after a successful one.
     pub fn release(&mut self, client_index: ClientIndex) -> Option<ClientIndex> {
-        self.roster.release(client_index)
+        self.clients.release(client_index)
     }
 
     /// Records that a link moved or reverted, and returns the session that now holds the address it left.
     pub fn rebound(&mut self, client_index: ClientIndex, new_address: SocketAddr) -> Option<ClientIndex> {
-        self.roster.rebound(client_index, new_address)
+        self.clients.rebound(client_index, new_address)
     }
 
     /// Forgets up to 256 timed-out handshakes and as many expired tokens. Call it every tick.
@@ -245,27 +245,27 @@ impl Gate {
 
     /// The address of the session that this one would take over, if it were confirmed now.
     pub fn incumbent(&self, client_index: ClientIndex) -> Option<SocketAddr> {
-        self.roster.incumbent(client_index).map(|(_, address)| address)
+        self.clients.incumbent(client_index).map(|(_, address)| address)
     }
 
     /// From now on denies new clients, as if full. One that is connected may still take its session over.
     pub fn close(&mut self) {
-        self.roster.close();
+        self.clients.close();
     }
 
     /// Every client index is below this: `max_clients`, or a little over twice that with takeover.
     pub fn index_limit(&self) -> u32 {
-        self.roster.index_limit()
+        self.clients.index_limit()
     }
 
     /// The session that packets from `address` belong to.
     pub fn holder(&self, address: SocketAddr) -> Option<ClientIndex> {
-        self.roster.holder(address)
+        self.clients.holder(address)
     }
 
     /// How many different client ids are connected, confirmed or not.
     pub fn clients(&self) -> usize {
-        self.roster.clients()
+        self.clients.clients()
     }
 
     /// How many handshakes await a response.
@@ -280,13 +280,13 @@ impl Gate {
 
     fn handle_request(
         &mut self,
-        reserved: &impl Reservations,
+        reserved: &dyn Reservations,
         now: Duration,
         unix_seconds: u64,
         from: SocketAddr,
         mut request: Request<'_>,
         reply: &mut [u8],
-    ) -> Result<Verdict, Reject> {
+    ) -> Result<GateOutcome, Reject> {
         let token_expires = request.envelope.expires;
         if request.envelope.protocol_id != self.config.protocol_id {
             return Err(Reject::ProtocolId);
@@ -315,16 +315,16 @@ impl Gate {
         let presented =
             Presented { fingerprint, client_id: token.client_id, expires: token_expires, issued_ms, key };
         let is_new = repeated.is_none();
-        let has_session = self.roster.left_behind(&presented, from).is_some();
+        let has_session = self.clients.left_behind(&presented, from).is_some();
         if !has_session {
             if is_new && self.history.is_spent(&presented) {
                 return Err(Reject::TokenSpent);
             }
-            self.roster.check_conflicts(&presented, from)?;
+            self.clients.check_conflicts(&presented, from)?;
         }
 
         let handshake = repeated.unwrap_or_else(|| self.begin_handshake(now, presented, &request, &token));
-        if !has_session && !self.roster.has_room_for(token.client_id, reserved) {
+        if !has_session && !self.clients.has_room_for(token.client_id, reserved) {
             // A denied token is not remembered, so its client may try again when there is room.
             return Ok(self.deny(&handshake, reply));
         }
@@ -340,7 +340,7 @@ impl Gate {
         let PrivateToken { client_id, user_data, .. } = token;
         let body = Challenge { sequence: handshake.challenge_sequence, client_id, user_data }
             .seal(&self.challenge_key);
-        Ok(Verdict::Reply(self.write_reply(Kind::Challenge, &handshake, &body, reply)))
+        Ok(GateOutcome::Reply(self.write_reply(Kind::Challenge, &handshake, &body, reply)))
     }
 
     fn open_token(&self, request: &mut Request<'_>) -> Result<(usize, PrivateToken), Reject> {
@@ -384,26 +384,26 @@ impl Gate {
 
     fn handle_response(
         &mut self,
-        reserved: &impl Reservations,
+        reserved: &dyn Reservations,
         now: Duration,
         from: SocketAddr,
         handshake: Handshake,
         body: &mut [u8],
         reply: &mut [u8],
-    ) -> Result<Verdict, Reject> {
+    ) -> Result<GateOutcome, Reject> {
         let Challenge { sequence, client_id, user_data } = Challenge::open(&self.challenge_key, body)?;
         if sequence != handshake.challenge_sequence {
             return Err(Reject::WrongChallenge);
         }
         let token = &handshake.token;
-        let client_index = if let Some(index) = self.roster.left_behind(token, from) {
-            self.roster.rebound(index, from);
+        let client_index = if let Some(index) = self.clients.left_behind(token, from) {
+            self.clients.rebound(index, from);
             index
         } else if handshake.replaces_session || self.history.is_spent(token) {
             return Err(Reject::TokenSpent);
         } else {
-            self.roster.check_conflicts(token, from)?;
-            let Some(index) = self.roster.admit(token, from, reserved) else {
+            self.clients.check_conflicts(token, from)?;
+            let Some(index) = self.clients.admit(token, from, reserved) else {
                 return Ok(self.deny(&handshake, reply));
             };
             index
@@ -419,7 +419,7 @@ impl Gate {
             timeout: handshake.timeout,
             next_sequence: 0,
         };
-        Ok(Verdict::Admitted(Admission {
+        Ok(GateOutcome::Admitted(Admission {
             link: Link::new(now, established),
             client_index,
             client_id,
@@ -436,8 +436,8 @@ impl Gate {
         self.pending.remove_all(token);
     }
 
-    fn deny(&mut self, handshake: &Handshake, reply: &mut [u8]) -> Verdict {
-        Verdict::Denied(self.write_reply(Kind::Denied, handshake, &[], reply))
+    fn deny(&mut self, handshake: &Handshake, reply: &mut [u8]) -> GateOutcome {
+        GateOutcome::Denied(self.write_reply(Kind::Denied, handshake, &[], reply))
     }
 
     fn write_reply(&mut self, kind: Kind, handshake: &Handshake, body: &[u8], reply: &mut [u8]) -> usize {

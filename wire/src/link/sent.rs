@@ -1,7 +1,7 @@
 //! What became of each packet that we sent.
 //!
 //! Loss is judged here, from acknowledgements, and never by the timers that resend messages. An
-//! acknowledgement that comes after the verdict overturns it, so the totals stay true.
+//! acknowledgement that comes after a packet counts as lost takes that back, so the totals stay true.
 
 use std::time::Duration;
 
@@ -93,7 +93,6 @@ impl SentPackets {
         }
     }
 
-    /// The send counter: the nonce of the next packet, which [`Self::push`] must then record.
     #[inline]
     pub fn prefetch(&self) {
         for sequence in [self.poll_from.wrapping_sub(4), self.next] {
@@ -101,6 +100,7 @@ impl SentPackets {
         }
     }
 
+    /// The send counter: the nonce of the next packet, which [`Self::push`] must then record.
     pub fn next_sequence(&self) -> u64 {
         self.next
     }
@@ -189,7 +189,7 @@ impl SentPackets {
             Fate::InFlight => self.bytes_in_flight -= u32::from(record.bytes),
             Fate::Lost => {
                 self.lost.remove(record.bytes);
-                // Takes back what is left of the verdict's weight.
+                // Takes back what is left of the loss's weight.
                 let later =
                     (sequence + 1..self.unjudged).filter(|&later| self.fate(later) != Fate::Untracked);
                 let weight = later.fold(LOSS_GAIN, |weight, _| weight * (1.0 - LOSS_GAIN));
@@ -202,7 +202,7 @@ impl SentPackets {
         true
     }
 
-    /// Passes verdicts in order of sending, up to the first packet that may still be acknowledged.
+    /// Judges packets in order of sending, up to the first packet that may still be acknowledged.
     fn judge(&mut self, now_us: u32, newest_reported: Option<u64>) {
         while self.unjudged < self.next {
             let record = self.record(self.unjudged);

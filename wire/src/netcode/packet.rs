@@ -8,7 +8,7 @@
 //! tag [16]       also covers the version, the protocol id, the prefix and the clear field
 //! ```
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use super::crypto::{Key, TAG_BYTES};
 use super::handshake::{CHALLENGE_BYTES, Request};
@@ -162,7 +162,8 @@ impl Cipher<'_> {
     /// Authenticates and decrypts in place, and returns a body of a size that its type allows.
     pub fn open<'a>(&self, header: Header, datagram: &'a mut [u8]) -> Result<&'a mut [u8], Reject> {
         let mut associated = [0; 30];
-        let associated = self.associated_data(datagram[0], header.clear(datagram), &mut associated);
+        let associated =
+            associated_data(self.protocol_id, datagram[0], header.clear(datagram), &mut associated);
         let body = self.key.open(header.sequence, associated, &mut datagram[header.body_start()..])?;
         if header.kind.body_bytes().contains(&body.len()) { Ok(body) } else { Err(Reject::Malformed) }
     }
@@ -181,6 +182,19 @@ impl Cipher<'_> {
         out: &mut [u8],
         fill: impl FnOnce(&mut [u8]) -> usize,
     ) -> usize {
+        self.frame(kind, sequence, clear, out, fill).seal(out)
+    }
+
+    /// Like [`Cipher::seal_with`], but leaves the encryption for later.
+    #[inline]
+    pub fn frame(
+        &self,
+        kind: Kind,
+        sequence: u64,
+        clear: &[u8],
+        out: &mut [u8],
+        fill: impl FnOnce(&mut [u8]) -> usize,
+    ) -> Unsealed {
         debug_assert_eq!(clear.len(), kind.clear_bytes());
         let width = (sequence | 1).ilog2() as usize / 8 + 1;
         let prefix = (width as u8) << 4 | kind as u8;
@@ -189,18 +203,47 @@ impl Cipher<'_> {
             out.len().checked_sub(body_start + TAG_BYTES).expect("the buffer has no room for a packet");
         let body_len = fill(&mut out[body_start..][..room]);
 
-        let end = body_start + body_len + TAG_BYTES;
-        let mut associated = [0; 30];
-        self.key.seal(
+        let (key, protocol_id) = (self.key.clone(), self.protocol_id);
+        Unsealed {
+            key,
+            protocol_id,
             sequence,
-            self.associated_data(prefix, clear, &mut associated),
-            &mut out[body_start..end],
-        );
-        end
+            clear: 1 + width..body_start,
+            length: body_start + body_len + TAG_BYTES,
+        }
+    }
+}
+
+/// A packet that is written and not yet encrypted. A server seals a burst of them together.
+#[must_use = "the buffer holds plain text until it is sealed"]
+pub struct Unsealed {
+    key: Key,
+    protocol_id: u64,
+    sequence: u64,
+    /// What is authenticated and not encrypted. The body follows it.
+    clear: Range<usize>,
+    length: usize,
+}
+
+impl Unsealed {
+    /// The length of the datagram.
+    #[inline]
+    pub fn length(&self) -> usize {
+        self.length
     }
 
-    fn associated_data<'a>(&self, prefix: u8, clear: &[u8], buffer: &'a mut [u8; 30]) -> &'a [u8] {
-        let len = Writer::new(buffer).put(VERSION).u64(self.protocol_id).u8(prefix).put(clear).len();
-        &buffer[..len]
+    /// Encrypts the buffer that the packet was written to, and returns the datagram's length.
+    pub fn seal(self, buffer: &mut [u8]) -> usize {
+        let mut associated = [0; 30];
+        let associated =
+            associated_data(self.protocol_id, buffer[0], &buffer[self.clear.clone()], &mut associated);
+        self.key.seal(self.sequence, associated, &mut buffer[self.clear.end..self.length]);
+        self.length
     }
+}
+
+#[inline]
+fn associated_data<'a>(protocol_id: u64, prefix: u8, clear: &[u8], buffer: &'a mut [u8; 30]) -> &'a [u8] {
+    let len = Writer::new(buffer).put(VERSION).u64(protocol_id).u8(prefix).put(clear).len();
+    &buffer[..len]
 }

@@ -93,7 +93,7 @@ fn a_reserved_place_is_its_clients_alone_and_is_not_counted_twice() {
     let is_denied = |server: &mut Server, client_id: u64| {
         let token = server.token(client_id);
         let (_, request) = server.begin(&token);
-        matches!(server.send(address(client_id as u32), &request), Ok((Verdict::Denied(_), _)))
+        matches!(server.send(address(client_id as u32), &request), Ok((GateOutcome::Denied(_), _)))
     };
     server.reserved = vec![1, 2];
     server.join(address(1), 1);

@@ -75,7 +75,7 @@ fn a_half_open_client_that_disconnects_spends_its_token() {
     let (connector, response) = server.half_open(address(1), &token);
     let disconnect = written(|out| connector.abandon(out).unwrap().1);
     assert_eq!(classify(&disconnect), Ok(Class::Disconnect));
-    assert!(matches!(server.send(address(1), &disconnect), Ok((Verdict::Abandoned, _))));
+    assert!(matches!(server.send(address(1), &disconnect), Ok((GateOutcome::Abandoned, _))));
     assert_eq!(server.send(address(1), &response).err(), Some(Reject::NoHandshake));
     assert_eq!(server.refusal(address(1), &token), Some(Reject::TokenSpent));
 }
@@ -110,7 +110,7 @@ fn one_client_over_capacity_is_denied_at_either_step_and_may_return() {
     let half_open = server.half_open(address(2), &early);
     let (_, admission) = server.join(address(1), 1);
     for (host, (mut connector, packet)) in [(2, half_open), (3, server.begin(&late))] {
-        let Ok((Verdict::Denied(_), mut denial)) = server.send(address(host), &packet) else {
+        let Ok((GateOutcome::Denied(_), mut denial)) = server.send(address(host), &packet) else {
             panic!("not denied")
         };
         connector.handle_datagram(server.now, server_address(), &mut denial).unwrap();
@@ -127,7 +127,7 @@ fn a_response_is_checked_again_for_address_and_id_and_admits_once() {
     let [first, twin, other] =
         [(1, first), (2, twin), (3, other)].map(|(host, token)| server.half_open(address(host), &token).1);
     assert_eq!(server.send(address(9), &first).err(), Some(Reject::NoHandshake));
-    assert!(matches!(server.send(address(1), &first), Ok((Verdict::Admitted(_), _))));
+    assert!(matches!(server.send(address(1), &first), Ok((GateOutcome::Admitted(_), _))));
     assert_eq!(server.send(address(1), &first).err(), Some(Reject::NoHandshake));
     assert_eq!(server.send(address(2), &twin).err(), Some(Reject::ClientConnected));
     server.gate.rebound(ClientIndex(0), address(3));

@@ -31,7 +31,7 @@ fn no_damaged_handshake_packet_is_answered() {
     connector.handle_datagram(NOW, server_address(), &mut challenge).unwrap();
     let response = server.next_packet(&mut connector);
     assert!(damaged(&response).all(|packet| server.send(address(1), &packet).is_err()));
-    assert!(matches!(server.send(address(1), &response), Ok((Verdict::Admitted(_), _))));
+    assert!(matches!(server.send(address(1), &response), Ok((GateOutcome::Admitted(_), _))));
 }
 
 /// Bytes that are mostly meaningful as leads, tags, offsets and lengths.

@@ -29,7 +29,7 @@ fn connect(
         while let Some((to, len)) = connector.poll_transmit(now, &mut out) {
             let Some((from, is_answered)) = route(to, now - began) else { continue };
             let reply = match server.send(from, &out[..len]) {
-                Ok((Verdict::Admitted(admission), _)) => {
+                Ok((GateOutcome::Admitted(admission), _)) => {
                     let link = admitted.insert(admission.link);
                     written(|out| link.write_control(now, out).unwrap())
                 }
@@ -107,8 +107,8 @@ fn only_the_tokens_owner_can_write_a_retry() {
         altered[place] ^= 1;
         assert_eq!(server.send(address(2), &altered).err(), Some(Reject::Forged));
     }
-    assert!(matches!(server.send(address(2), &retry(&token)), Ok((Verdict::Reply(_), _))));
-    assert!(matches!(server.send(address(1), &response), Ok((Verdict::Admitted(_), _))));
+    assert!(matches!(server.send(address(2), &retry(&token)), Ok((GateOutcome::Reply(_), _))));
+    assert!(matches!(server.send(address(1), &response), Ok((GateOutcome::Admitted(_), _))));
     assert_eq!(server.gate.pending_handshakes(), 0);
 }
 

@@ -106,7 +106,7 @@ impl Server {
     }
 
     /// Also checks, for every test, that a rejection writes nothing and a reply is the shorter.
-    pub fn send(&mut self, from: SocketAddr, datagram: &[u8]) -> Result<(Verdict, Vec<u8>), Reject> {
+    pub fn send(&mut self, from: SocketAddr, datagram: &[u8]) -> Result<(GateOutcome, Vec<u8>), Reject> {
         let mut reply = vec![0; 1200];
         let result = self.gate.handle_datagram_with(
             &self.reserved,
@@ -116,10 +116,10 @@ impl Server {
             &mut datagram.to_vec(),
             &mut reply,
         );
-        let len = if let Ok(Verdict::Reply(len) | Verdict::Denied(len)) = result { len } else { 0 };
+        let len = if let Ok(GateOutcome::Reply(len) | GateOutcome::Denied(len)) = result { len } else { 0 };
         assert!(len <= datagram.len() && reply[len..].iter().all(|&byte| byte == 0));
         reply.truncate(len);
-        result.map(|verdict| (verdict, reply))
+        result.map(|outcome| (outcome, reply))
     }
 
     pub fn refusal(&mut self, from: SocketAddr, token: &ConnectToken) -> Option<Reject> {
@@ -143,7 +143,7 @@ impl Server {
 
     pub fn join_with(&mut self, from: SocketAddr, token: &ConnectToken) -> (Link, Admission) {
         let (mut connector, response) = self.half_open(from, token);
-        let Ok((Verdict::Admitted(mut admission), _)) = self.send(from, &response) else {
+        let Ok((GateOutcome::Admitted(mut admission), _)) = self.send(from, &response) else {
             panic!("not admitted")
         };
         let mut keep_alive = written(|out| admission.link.write_control(self.now, out).unwrap());

@@ -27,12 +27,6 @@ impl Spelling {
 
 type Defined = Result<(Layout, Spelling), String>;
 
-impl Layout {
-    fn of<T>(form: Form) -> Self {
-        Self { size: size_of::<T>(), align: align_of::<T>(), form }
-    }
-}
-
 /// A struct whose members are being placed.
 struct Body {
     size: usize,

@@ -81,80 +81,77 @@ fn pack_text(count: Count, text: &[u8], out: &mut BitBuffer) {
     out.put_stream(text, text.len() * 8);
 }
 
-impl Layout {
-    /// Appends the packed form of a C value.
-    ///
-    /// # Safety
-    /// `source` points to a value of this layout, whose own pointers are null or lead to what they should.
-    pub unsafe fn pack(&self, source: *const u8, out: &mut BitBuffer) -> Result<(), Fault> {
-        self.pack_from(Source(source), out)
-    }
-
-    fn pack_from(&self, source: Source, out: &mut BitBuffer) -> Result<(), Fault> {
-        match &self.form {
-            Form::Number(number) => number.write(self.raw(*number, source)?, out),
-            Form::Struct(members) => members.iter().try_for_each(|member| member.pack_from(source, out))?,
-            Form::Enum(variants) => {
-                let (tags, name) =
-                    (Count::tag(variants.len()), if variants[0].offset > 0 { ".tag" } else { "" });
-                let tag = pack_count(tags, source.read::<i32>().into(), tags.most(), name, out)?;
-                variants[tag].pack_from(source, out)?;
-            }
-            Form::Option(offset, value) => {
-                if pack_count(Count::AtMost(1), source.read::<u8>().into(), 1, ".present", out)? == 1 {
-                    value.pack_from(source.at(*offset), out).map_err(|fault| fault.under(".value"))?;
-                }
-            }
-            Form::Items(Count::Exactly(length), _, item) => item.pack_items(source, *length, "", out)?,
-            Form::Items(count, offset, item) => {
-                let length = pack_count(*count, source.read::<u32>().into(), count.most(), ".count", out)?;
-                item.pack_items(source.at(*offset), length, ".items", out)?;
-            }
-            Form::Vec(item) => {
-                let length = source.at(size_of::<usize>()).read::<usize>() as i128;
-                // Each item takes at least a bit of the message.
-                let length = pack_count(Count::Any, length, MAX_MESSAGE_BYTES * 8, ".count", out)?;
-                if length > 0 {
-                    let items = Some(Source(source.read())).filter(|items| !items.0.is_null());
-                    let items = items.ok_or_else(|| Fault::from("is null".to_owned()).under(".items"))?;
-                    item.pack_items(items, length, ".items", out)?;
-                }
-            }
-            Form::Text(most) => pack_text(Count::AtMost(*most), source.text(*most)?, out),
-            Form::String => {
-                let text = Source(source.read());
-                pack_text(
-                    Count::Any,
-                    if text.0.is_null() { &[] } else { text.text(Count::Any.most())? },
-                    out,
-                );
-            }
-            Form::Hidden(_) => unreachable!("only entities have hidden fields, and C writes none"),
-        }
-        Ok(())
-    }
-
-    fn raw(&self, number: Number, source: Source) -> Result<i128, Fault> {
-        let word = match self.size {
-            _ if step(number.scalar).is_some() => return Ok(raw_of_real(number, source.read())?),
-            1 => source.read::<u8>().into(),
-            2 => source.read::<u16>().into(),
-            4 => source.read::<u32>().into(),
-            _ => source.read::<u64>(),
-        };
-        checked(number, if number.scalar == Scalar::Bool { word.into() } else { number.scalar.raw_of(word) })
-    }
-
-    fn pack_items(&self, first: Source, length: usize, name: &str, out: &mut BitBuffer) -> Result<(), Fault> {
-        (0..length).try_for_each(|place| {
-            let packed = self.pack_from(first.at(place * self.size), out);
-            packed.map_err(|fault| fault.under(&format!("{name}[{place}]")))
-        })
-    }
+/// Appends the packed form of a C value.
+///
+/// # Safety
+/// `source` points to a value of this layout, whose own pointers are null or lead to what they should.
+pub unsafe fn pack(layout: &Layout, source: *const u8, out: &mut BitBuffer) -> Result<(), Fault> {
+    pack_from(layout, Source(source), out)
 }
 
-impl Member {
-    fn pack_from(&self, outer: Source, out: &mut BitBuffer) -> Result<(), Fault> {
-        self.layout.pack_from(outer.at(self.offset), out).map_err(|fault| fault.under(&self.path))
+fn pack_from(layout: &Layout, source: Source, out: &mut BitBuffer) -> Result<(), Fault> {
+    match &layout.form {
+        Form::Number(number) => number.write(raw(layout, *number, source)?, out),
+        Form::Struct(members) => members.iter().try_for_each(|member| pack_member(member, source, out))?,
+        Form::Enum(variants) => {
+            let (tags, name) = (Count::tag(variants.len()), if variants[0].offset > 0 { ".tag" } else { "" });
+            let tag = pack_count(tags, source.read::<i32>().into(), tags.most(), name, out)?;
+            pack_member(&variants[tag], source, out)?;
+        }
+        Form::Option(offset, value) => {
+            if pack_count(Count::AtMost(1), source.read::<u8>().into(), 1, ".present", out)? == 1 {
+                pack_from(value, source.at(*offset), out).map_err(|fault| fault.under(".value"))?;
+            }
+        }
+        Form::Items(Count::Exactly(length), _, item) => pack_items(item, source, *length, "", out)?,
+        Form::Items(count, offset, item) => {
+            let length = pack_count(*count, source.read::<u32>().into(), count.most(), ".count", out)?;
+            pack_items(item, source.at(*offset), length, ".items", out)?;
+        }
+        Form::Vec(item) => {
+            let length = source.at(size_of::<usize>()).read::<usize>() as i128;
+            // Each item takes at least a bit of the message.
+            let length = pack_count(Count::Any, length, MAX_MESSAGE_BYTES * 8, ".count", out)?;
+            if length > 0 {
+                let items = Some(Source(source.read())).filter(|items| !items.0.is_null());
+                let items = items.ok_or_else(|| Fault::from("is null".to_owned()).under(".items"))?;
+                pack_items(item, items, length, ".items", out)?;
+            }
+        }
+        Form::Text(most) => pack_text(Count::AtMost(*most), source.text(*most)?, out),
+        Form::String => {
+            let text = Source(source.read());
+            pack_text(Count::Any, if text.0.is_null() { &[] } else { text.text(Count::Any.most())? }, out);
+        }
+        Form::Hidden(_) => unreachable!("only entities have hidden fields, and C writes none"),
     }
+    Ok(())
+}
+
+fn raw(layout: &Layout, number: Number, source: Source) -> Result<i128, Fault> {
+    let word = match layout.size {
+        _ if step(number.scalar).is_some() => return Ok(raw_of_real(number, source.read())?),
+        1 => source.read::<u8>().into(),
+        2 => source.read::<u16>().into(),
+        4 => source.read::<u32>().into(),
+        _ => source.read::<u64>(),
+    };
+    checked(number, if number.scalar == Scalar::Bool { word.into() } else { number.scalar.raw_of(word) })
+}
+
+fn pack_items(
+    layout: &Layout,
+    first: Source,
+    length: usize,
+    name: &str,
+    out: &mut BitBuffer,
+) -> Result<(), Fault> {
+    (0..length).try_for_each(|place| {
+        let packed = pack_from(layout, first.at(place * layout.size), out);
+        packed.map_err(|fault| fault.under(&format!("{name}[{place}]")))
+    })
+}
+
+fn pack_member(member: &Member, outer: Source, out: &mut BitBuffer) -> Result<(), Fault> {
+    pack_from(&member.layout, outer.at(member.offset), out).map_err(|fault| fault.under(&member.path))
 }

@@ -44,7 +44,7 @@ proptest! {
         parts.pack(&mut packed);
         memory.push(&layout, packed.bytes()).unwrap();
         // SAFETY: the memory holds one value of this layout.
-        unsafe { layout.pack(memory.bytes().as_ptr(), &mut again) }.unwrap();
+        unsafe { super::from_c::pack(&layout, memory.bytes().as_ptr(), &mut again) }.unwrap();
         prop_assert_eq!(from_bytes(again.bytes()), Ok(parts));
     }
 }

@@ -36,7 +36,7 @@ impl Memory {
     pub fn push(&mut self, layout: &Layout, packed: &[u8]) -> Result<(), Malformed> {
         let (start, mut input) = (self.size, BitReader::new(packed));
         self.size += layout.size;
-        layout.fill(&mut self.values.grow_to(self.size)[start..], &mut input, &mut self.pointees)?;
+        fill(layout, &mut self.values.grow_to(self.size)[start..], &mut input, &mut self.pointees)?;
         input.finish()
     }
 
@@ -59,63 +59,61 @@ fn fill_text(target: &mut [u8], input: &mut BitReader) -> Result<(), Malformed> 
     target.iter_mut().try_for_each(|byte| input.take(8).map(|word| *byte = word as u8))
 }
 
-impl Layout {
-    /// Reads one value into the start of `target`, which is zeroed.
-    fn fill(
-        &self,
-        target: &mut [u8],
-        input: &mut BitReader,
-        pointees: &mut Vec<Block>,
-    ) -> Result<(), Malformed> {
-        match &self.form {
-            Form::Number(number) => match (number.read(input)?, step(number.scalar), self.size) {
-                (raw, Some(step), _) => put(target, (raw as i32 as f64 * step).to_ne_bytes()),
-                (raw, None, 1) => put(target, (raw as u8).to_ne_bytes()),
-                (raw, None, 2) => put(target, (raw as u16).to_ne_bytes()),
-                (raw, None, 4) => put(target, (raw as u32).to_ne_bytes()),
-                (raw, None, _) => put(target, (raw as u64).to_ne_bytes()),
-            },
-            Form::Struct(members) => {
-                for Member { offset, layout, .. } in members {
-                    layout.fill(&mut target[*offset..], input, pointees)?;
-                }
+/// Reads one value into the start of `target`, which is zeroed.
+fn fill(
+    layout: &Layout,
+    target: &mut [u8],
+    input: &mut BitReader,
+    pointees: &mut Vec<Block>,
+) -> Result<(), Malformed> {
+    match &layout.form {
+        Form::Number(number) => match (number.read(input)?, step(number.scalar), layout.size) {
+            (raw, Some(step), _) => put(target, (raw as i32 as f64 * step).to_ne_bytes()),
+            (raw, None, 1) => put(target, (raw as u8).to_ne_bytes()),
+            (raw, None, 2) => put(target, (raw as u16).to_ne_bytes()),
+            (raw, None, 4) => put(target, (raw as u32).to_ne_bytes()),
+            (raw, None, _) => put(target, (raw as u64).to_ne_bytes()),
+        },
+        Form::Struct(members) => {
+            for Member { offset, layout, .. } in members {
+                fill(layout, &mut target[*offset..], input, pointees)?;
             }
-            Form::Enum(variants) => {
-                let tag = Count::tag(variants.len()).read(input)?;
-                put(target, (tag as i32).to_ne_bytes());
-                variants[tag].layout.fill(&mut target[variants[tag].offset..], input, pointees)?;
-            }
-            Form::Option(offset, value) => {
-                if input.take_bool()? {
-                    target[0] = 1;
-                    value.fill(&mut target[*offset..], input, pointees)?;
-                }
-            }
-            Form::Items(count, offset, item) => {
-                let length = count.read(input)?;
-                if let Count::AtMost(_) = count {
-                    put(target, (length as u32).to_ne_bytes());
-                }
-                for place in 0..length {
-                    item.fill(&mut target[offset + place * item.size..], input, pointees)?;
-                }
-            }
-            Form::Vec(item) => {
-                let (length, mut block) = (Count::Any.read(input)?, Block::default());
-                for place in block.grow_to(length * item.size).chunks_exact_mut(item.size) {
-                    item.fill(place, input, pointees)?;
-                }
-                put_pointer(target, block, pointees);
-                put(&mut target[size_of::<usize>()..], length.to_ne_bytes());
-            }
-            Form::Text(most) => fill_text(&mut target[..Count::AtMost(*most).read(input)?], input)?,
-            Form::String => {
-                let (length, mut block) = (Count::Any.read(input)?, Block::default());
-                fill_text(&mut block.grow_to(length + 1)[..length], input)?;
-                put_pointer(target, block, pointees);
-            }
-            Form::Hidden(ty) => ty.skip(input)?,
         }
-        Ok(())
+        Form::Enum(variants) => {
+            let tag = Count::tag(variants.len()).read(input)?;
+            put(target, (tag as i32).to_ne_bytes());
+            fill(&variants[tag].layout, &mut target[variants[tag].offset..], input, pointees)?;
+        }
+        Form::Option(offset, value) => {
+            if input.take_bool()? {
+                target[0] = 1;
+                fill(value, &mut target[*offset..], input, pointees)?;
+            }
+        }
+        Form::Items(count, offset, item) => {
+            let length = count.read(input)?;
+            if let Count::AtMost(_) = count {
+                put(target, (length as u32).to_ne_bytes());
+            }
+            for place in 0..length {
+                fill(item, &mut target[offset + place * item.size..], input, pointees)?;
+            }
+        }
+        Form::Vec(item) => {
+            let (length, mut block) = (Count::Any.read(input)?, Block::default());
+            for place in block.grow_to(length * item.size).chunks_exact_mut(item.size) {
+                fill(item, place, input, pointees)?;
+            }
+            put_pointer(target, block, pointees);
+            put(&mut target[size_of::<usize>()..], length.to_ne_bytes());
+        }
+        Form::Text(most) => fill_text(&mut target[..Count::AtMost(*most).read(input)?], input)?,
+        Form::String => {
+            let (length, mut block) = (Count::Any.read(input)?, Block::default());
+            fill_text(&mut block.grow_to(length + 1)[..length], input)?;
+            put_pointer(target, block, pointees);
+        }
+        Form::Hidden(ty) => ty.skip(input)?,
     }
+    Ok(())
 }

@@ -22,7 +22,7 @@ fn speech(
     actions.into_iter().for_each(|(entity, action)| shard.command(Command { entity, action }).unwrap());
     shard.step();
     let (output, _) = shard.output();
-    let said = output.speech.drain(..).map(|speech| (speech.audience, speech.content)).collect();
+    let said = output.messages.drain(..).map(|speech| (speech.audience, speech.content)).collect();
     std::mem::take(&mut output.effects).into_iter().for_each(|effect| shard.post(Mail::Direct(effect)));
     shard.settle();
     said

@@ -15,7 +15,6 @@ use self::outbound::OutboundStream;
 use self::unreliable::{Inbox, Outbox};
 use super::acks::MAX_HEADER_BYTES;
 use super::sent::{Fate, SentPackets};
-use crate::cache::prefetch;
 use crate::cursor::Reader;
 use crate::netcode::packet::MAX_PAYLOAD_BYTES;
 use crate::{MessageStats, Reject};
@@ -186,16 +185,6 @@ impl Messages {
     #[inline]
     pub fn may_deliver(&self) -> bool {
         self.may_deliver
-    }
-
-    #[inline]
-    pub fn prefetch(&self) {
-        prefetch(&*self.queues);
-    }
-
-    #[inline]
-    pub fn prefetch_outbox(&self) {
-        self.queues.outbox.prefetch();
     }
 
     pub fn stats(&self) -> MessageStats {

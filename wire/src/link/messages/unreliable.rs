@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use super::INITIAL_BYTES;
 use super::frame::FrameWriter;
-use crate::cache::prefetch_line;
 
 /// A message that has waited this long is stale news.
 const MAX_WAIT: Duration = Duration::from_millis(250);
@@ -36,13 +35,6 @@ impl Outbox {
             observed: Duration::ZERO,
             dropped: 0,
         }
-    }
-
-    #[inline]
-    pub fn prefetch(&self) {
-        prefetch_line(self.bytes.as_ptr());
-        prefetch_line(self.bytes.as_ptr().wrapping_add(64));
-        prefetch_line(self.waiting.as_ptr().cast());
     }
 
     pub fn is_empty(&self) -> bool {

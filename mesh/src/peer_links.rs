@@ -1,0 +1,536 @@
+//! A node's links to the others, on its first worker. This file holds the order of a tick, and joins the parts.
+
+mod accounts;
+mod backlog;
+mod census;
+mod connection;
+mod directory;
+mod effects;
+mod horizon;
+mod item;
+mod messages;
+mod migrations;
+mod peer;
+mod players;
+mod proxies;
+mod recovery;
+mod state;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::mpsc::Receiver;
+use std::time::Duration;
+
+use tickmesh_bits::{BitReader, Malformed};
+use tickmesh_pmd::Flow;
+use tickmesh_shard_workers::mesh::{Broadcast, Instruction, LocalEvent, Migration, PeerLinks};
+use tickmesh_shard_workers::{Access, Progress};
+use tickmesh_sim::engine::{Owner, Pending, PendingChange, Shard};
+use tickmesh_sim::{Game, Tick};
+
+use self::census::Census;
+use self::connection::Keys;
+use self::directory::Place;
+use self::effects::RemoteEffects;
+use self::horizon::Horizon;
+use self::item::{Arrival, Heartbeat, Item, Note, Transfer};
+use self::messages::RemoteMessages;
+use self::migrations::Migrations;
+use self::peer::Peer;
+use self::players::Players;
+use self::proxies::Proxies;
+use self::recovery::Recovery;
+use self::state::MeshState;
+pub use self::state::Topology;
+use crate::{Gauges, LinkStatus, NodeId, SavedNode, Status};
+
+/// The status is published this many times a second.
+const STATUS_HZ: u32 = 10;
+
+/// News from the membership agent.
+pub enum Update<G: Game> {
+    Topology(Topology),
+    /// What the failed nodes had saved, for this one to restore.
+    Restore(Vec<(NodeId, SavedNode<G>)>),
+}
+
+/// One moment by three clocks, and the rate of ticks.
+#[derive(Clone, Copy)]
+pub struct Epoch {
+    pub workers: Duration,
+    pub unix: Duration,
+    pub world_age: Duration,
+    pub tick_hz: u32,
+}
+
+pub struct Links<G: Game> {
+    mesh: MeshState<G>,
+    proxies: Proxies,
+    migrations: Migrations<G>,
+    effects: RemoteEffects<G>,
+    messages: RemoteMessages<G>,
+    players: Players,
+    recovery: Recovery<G>,
+    horizon: Horizon,
+    census: Census,
+    keys: Keys,
+    epoch: Epoch,
+    gauges: Arc<Gauges>,
+    updates: Receiver<Update<G>>,
+    /// The open ranges as the workers were last told, unless the partition has changed since.
+    announced: Option<u64>,
+    /// The message that is being read.
+    buffer: Vec<u8>,
+}
+
+impl<G: Game> Links<G> {
+    pub fn new(
+        me: (NodeId, SocketAddr),
+        epoch: Epoch,
+        access: &Access,
+        gauges: Arc<Gauges>,
+        updates: Receiver<Update<G>>,
+    ) -> Self {
+        Self {
+            mesh: MeshState::new(me.0, epoch.workers),
+            proxies: Proxies::default(),
+            migrations: Migrations::new(),
+            effects: RemoteEffects::default(),
+            messages: RemoteMessages::new(me.0),
+            players: Players::default(),
+            recovery: Recovery::default(),
+            horizon: Horizon::default(),
+            census: Census::default(),
+            keys: Keys::new(me, access),
+            epoch,
+            gauges,
+            updates,
+            announced: None,
+            buffer: Vec::new(),
+        }
+    }
+
+    /// Drops the peers that have left the cluster map, and connects to the new ones.
+    fn take_topology(&mut self, topology: Topology) {
+        let (mesh, mut has_changed) = (&mut self.mesh, false);
+        while let Some((index, mut peer)) =
+            mesh.peers.take(|peer| topology.nodes.iter().all(|&(node, _)| node != peer.id))
+        {
+            mesh.instructions.push(Instruction::Listen(peer.address, false));
+            self.proxies.forget_peer(mesh, index, &peer);
+            self.messages.forget(peer.id);
+            // A node sends all its accounts before its first heartbeat.
+            if peer.heartbeat.tick > Tick(0) {
+                self.players.of_failed.insert(peer.id, std::mem::take(&mut peer.accounts));
+            }
+            mesh.orphans.insert(peer.id, peer.into_unconfirmed());
+            has_changed = true;
+        }
+        for &(node, address) in &topology.nodes {
+            if node != mesh.me && mesh.peers.index(node).is_none() {
+                let mut peer = Peer::new(node, address, self.keys.connect(node, address, mesh.now));
+                peer.send_accounts(&self.players.all_accounts());
+                mesh.peers.add(peer);
+                mesh.instructions.push(Instruction::Listen(address, true));
+                self.messages.note(node, 0);
+                has_changed = true;
+            }
+        }
+        self.players.of_failed.retain(|node, _| topology.failed.contains(node));
+        self.proxies.follow_topology(&topology.partition, &mesh.peers);
+        let restored: Vec<_> =
+            mesh.orphans.extract_if(.., |node, _| !topology.failed.contains(node)).collect();
+        restored.iter().flat_map(|(_, orphans)| orphans).for_each(|orphan| self.confirm(orphan));
+        (self.mesh.topology, self.announced) = (Some(topology), None);
+        if has_changed {
+            self.players.abandon_searches();
+            self.recovery.ask_again(&mut self.mesh);
+        }
+    }
+
+    /// Takes what has come from one node, but nothing of a tick that this one has yet to run.
+    fn read_from(&mut self, index: usize) {
+        let is_supplement = |message: &[u8]| {
+            matches!(Item::<G>::read(&mut BitReader::new(message)), Ok(Some(Item::Note(Note::Supplement))))
+        };
+        let (mut message, mut has_ended) = (std::mem::take(&mut self.buffer), false);
+        while let Some(peer) = self.mesh.peers.get_mut(index)
+            && (!peer.unread.is_empty() || peer.connection.poll_message(&mut peer.unread))
+            && (!has_ended || is_supplement(&peer.unread))
+        {
+            message.clear();
+            std::mem::swap(&mut message, &mut peer.unread);
+            match self.read_message(index, &message) {
+                Ok(ended) => has_ended |= ended.is_some_and(|tick| tick + 1 == self.mesh.tick),
+                Err(Malformed) => self.mesh.status.malformed += 1,
+            }
+        }
+        self.buffer = message;
+    }
+
+    /// Returns the tick that the message ends, if it does.
+    fn read_message(&mut self, index: usize, message: &[u8]) -> Result<Option<Tick>, Malformed> {
+        let (mut input, mut ended) = (BitReader::new(message), None);
+        while let Some(item) = Item::<G>::read(&mut input)? {
+            let mesh = &mut self.mesh;
+            let peer = mesh.peers.get_mut(index).expect("the message has come from this peer");
+            let from = peer.id;
+            match item {
+                Item::Ghost(news, handle) => {
+                    self.proxies.read_ghost(mesh, index, news, handle, &mut input)?
+                }
+                Item::Arrival(arrival) => {
+                    peer.count_arrival(mesh.tick);
+                    let last_message = self.messages.last_from(from, arrival.entity.id);
+                    if let Some(serial) = last_message.filter(|&serial| serial > peer.heartbeat.delivered) {
+                        self.migrations.backlog.add_sender(arrival.entity.id, from, serial);
+                    }
+                    self.admit(arrival);
+                }
+                Item::RemoteEffect(effect) => {
+                    peer.count_arrival(mesh.tick);
+                    let effect = self.effects.take_effect(mesh, effect);
+                    self.effects.route(mesh, &self.proxies, effect);
+                }
+                Item::Message(serial, follows, message) => {
+                    self.messages.receive(from, serial, follows, message)
+                }
+                Item::Orphan(serial, orphan) => self.recovery.take_orphan(serial, orphan),
+                Item::Note(Note::AccountQuery { serial, query }) => {
+                    self.players.answer_query(mesh, from, serial, query)
+                }
+                Item::Note(Note::AccountAnswer { serial, client_id, finding, epoch }) => {
+                    self.players.take_answer(mesh, from, serial, client_id, finding, epoch);
+                }
+                Item::Note(Note::Accounts(changes)) => {
+                    changes.into_iter().for_each(|change| peer.accounts.apply(change))
+                }
+                Item::Note(Note::Recovery(question)) => self.recovery.take_question(from, question),
+                Item::Note(Note::Claims(serial, claims, is_last)) => {
+                    self.recovery.take_claims(from, serial, &claims, is_last)
+                }
+                Item::Note(Note::Supplement) => {}
+                Item::Note(Note::Heartbeat(heartbeat)) => {
+                    (peer.heartbeat, ended) = (heartbeat, Some(heartbeat.tick));
+                    self.messages.note(from, heartbeat.last_serial);
+                    while let Some(transfer) = self.mesh.peers.get_mut(index).and_then(Peer::pop_confirmed) {
+                        self.confirm(&transfer);
+                    }
+                }
+            }
+        }
+        Ok(ended)
+    }
+
+    fn depart(&mut self, mut migration: Migration<G::Entity>, to: NodeId) {
+        let entity = &mut migration.entity;
+        (entity.generation, entity.client_id) = (entity.generation + 1, self.players.depart(entity.id));
+        self.proxies.let_fade(entity.id, entity.generation, self.mesh.now);
+        let heard = migration.last_input.map(|_| self.messages.heard_by(entity.id)).unwrap_or_default();
+        self.migrations.depart(&mut self.mesh, migration, heard, to);
+    }
+
+    fn admit(&mut self, Arrival { entity, last_input, heard }: Arrival<G::Entity>) {
+        if !migrations::accept(&mut self.mesh, &entity) {
+            return;
+        }
+        self.proxies.adopt(entity.id);
+        self.census.note_arrival();
+        if let Some(client_id) = entity.client_id {
+            self.players.add(Owner { client_id, avatar: entity.id });
+        }
+        if last_input.is_some() {
+            self.messages.catch_up(self.mesh.now, entity.id, heard, &mut self.mesh.instructions);
+        }
+        self.mesh.instructions.push(Instruction::Admit(Box::new(Migration { entity, last_input })));
+    }
+
+    /// An entity or effect that left is no longer this node's concern.
+    fn confirm(&mut self, transfer: &Transfer<G>) {
+        match transfer {
+            Transfer::Effect(effect) => self.effects.release_effect(&mut self.mesh, effect),
+            Transfer::Entity(entity) => {
+                if let Some(owner) = migrations::release(&mut self.mesh, entity) {
+                    self.players.release(self.mesh.now, owner);
+                }
+            }
+        }
+    }
+
+    /// Takes over this tick's share of what failed nodes had saved.
+    fn restore(&mut self, durable: Tick) {
+        let (mut rows, mut copies) = (Vec::new(), Vec::new());
+        self.recovery.restore(&mut self.mesh, durable, &mut rows, &mut copies);
+        for copy in copies {
+            match copy {
+                Transfer::Entity(entity) => {
+                    self.admit(Arrival { entity, last_input: None, heard: Vec::new() })
+                }
+                Transfer::Effect(effect) => {
+                    let effect = self.effects.take_effect(&mut self.mesh, effect);
+                    self.effects.parked.push(effect);
+                }
+            }
+        }
+        rows.into_iter().for_each(|row| self.inherit(row));
+    }
+
+    /// Takes over a row of a failed node's pending table.
+    fn inherit(&mut self, row: Pending) {
+        match row {
+            Pending::Item(id, _) => self.migrations.backlog.add_item(id.source(), self.mesh.tick),
+            Pending::Account(client_id) => self.players.await_saves(client_id, self.mesh.tick),
+            Pending::Token(token) => self.players.spend(token),
+            Pending::Tombstone { id, generation } => {
+                if self.mesh.directory.get(id).is_none_or(|it| {
+                    it.generation < generation && !matches!(it.place, Place::Here | Place::Sending(_))
+                }) {
+                    self.mesh.leave_tombstone(id, generation);
+                }
+                return;
+            }
+            // These are restored as copies.
+            Pending::Effect(_) | Pending::Departed(..) => return,
+        }
+        self.mesh.changes.push(PendingChange::Put(row));
+    }
+
+    /// This node holds no remote effect from before the tick that this returns.
+    fn oldest_effect(&self) -> Tick {
+        if self.mesh.is_restoring() {
+            return Tick(0);
+        }
+        let sent = self
+            .mesh
+            .unconfirmed()
+            .filter_map(|it| if let Transfer::Effect(effect) = it { Some(effect) } else { None });
+        self.effects.iter().chain(sent).map(|effect| effect.born).fold(self.mesh.tick, Tick::min)
+    }
+
+    /// Tells the workers which ranges are open, if that has changed, and up to which tick effects have settled.
+    fn announce(&mut self) {
+        let (oldest, mesh) = (self.oldest_effect(), &mut self.mesh);
+        if let Some(Topology { partition, .. }) = &mesh.topology {
+            let is_open = |node: &NodeId| {
+                mesh.peers.find(*node).is_some_and(|it| it.is_open && !it.heartbeat.is_vacant)
+            };
+            let open = partition
+                .now()
+                .nodes()
+                .iter()
+                .rev()
+                .fold(0, |open, node| open << 1 | u64::from(is_open(node)));
+            if self.announced.replace(open) != Some(open) {
+                mesh.instructions
+                    .push(Instruction::Broadcast(Broadcast::Partition(Arc::clone(partition), open)));
+            }
+        }
+        let newest = mesh.peers.iter().map(|peer| peer.heartbeat.tick).fold(mesh.tick, Tick::max);
+        let oldest = mesh.peers.iter().map(|peer| peer.heartbeat.oldest_effect).fold(oldest, Tick::min);
+        // An avatar may have come from a node that is ahead of this one, and its effects have that node's ticks.
+        let settled = self.horizon.advance(newest, oldest).back(newest.since(mesh.tick));
+        mesh.instructions.push(Instruction::Broadcast(Broadcast::Settled(settled)));
+    }
+
+    /// Ends the tick's message to each node.
+    fn send_heartbeats(&mut self, tick: Tick) {
+        let (oldest_effect, mesh) = (self.oldest_effect(), &mut self.mesh);
+        let is_empty = self.census.is_empty()
+            && !self.migrations.waits_for_disk()
+            && mesh.unconfirmed().next().is_none();
+        mesh.is_vacant |= is_empty && mesh.topology.as_ref().is_some_and(|topology| topology.is_leaving);
+        let last_serial = self.messages.last_serial;
+        let common = Heartbeat {
+            tick,
+            oldest_effect,
+            last_serial,
+            delivered: mesh.peers.owners().map(|peer| peer.heartbeat.passed_on).fold(last_serial, u64::min),
+            avatars: self.players.count(),
+            informed_epoch: self.players.informed_epoch(mesh),
+            is_in_doubt: mesh.peers.iter().any(|peer| peer.has_held_long(mesh.now)),
+            is_vacant: mesh.is_vacant,
+            ..Heartbeat::default()
+        };
+        let (account_changes, durable) = (self.players.take_changes(), self.gauges.durable());
+        for peer in mesh.peers.iter_mut() {
+            peer.send_accounts(&account_changes);
+            let heartbeat = Heartbeat {
+                echo: peer.heartbeat.tick,
+                confirmed: peer.durable_arrivals(durable),
+                passed_on: self.messages.passed_on(peer.id),
+                knows_vacant: peer.heartbeat.is_vacant,
+                ..common
+            };
+            if !peer.end_tick(mesh.now, heartbeat) {
+                mesh.status.failure =
+                    Some(format!("too much waits for the node at {}, which does not answer", peer.address));
+            }
+        }
+        mesh.status.is_vacated = mesh.is_vacant
+            && is_empty
+            && mesh.peers.iter().all(|peer| peer.heartbeat.knows_vacant && peer.has_delivered_all())
+            && self.effects.iter().next().is_none()
+            && mesh.orphans.values().all(Vec::is_empty)
+            && !self.recovery.is_running();
+    }
+
+    /// Copies the status to the control thread, unless that is reading it. It reuses the lists' memory.
+    fn publish_status(&self) {
+        let (Ok(mut shared), status) = (self.gauges.status.try_lock(), &self.mesh.status) else { return };
+        let (mut links, mut load) = (std::mem::take(&mut shared.links), std::mem::take(&mut shared.load));
+        links.clear();
+        links.extend(self.mesh.peers.iter().map(|peer| {
+            let (stats, ghosts, avatars) =
+                (peer.connection.stats(), peer.exported.len(), peer.heartbeat.avatars);
+            LinkStatus {
+                node: peer.id,
+                is_open: peer.is_open,
+                ping: stats.ping,
+                avatars,
+                ghosts,
+                bytes_sent: stats.bytes_sent,
+            }
+        }));
+        load.clone_from(&status.load);
+        if status.failure.is_some() {
+            self.gauges.lease.end();
+        }
+        *shared = Status {
+            links,
+            load,
+            avatars: self.players.count(),
+            proxies: self.proxies.count(),
+            joins_wait: self.players.joins_wait(&self.mesh),
+            failure: status.failure.clone(),
+            settled: status.settled.clone(),
+            ..*status
+        };
+    }
+}
+
+impl<G: Game> PeerLinks<G> for Links<G> {
+    fn handle_datagram(&mut self, now: Duration, flow: Flow, datagram: &mut [u8]) -> bool {
+        let peer = self.mesh.peers.iter_mut().find(|peer| peer.address == flow.remote);
+        peer.is_some_and(|peer| peer.connection.handle_datagram(now, flow, datagram))
+    }
+
+    fn poll_transmit(&mut self, now: Duration, out: &mut [u8]) -> Option<(Flow, usize)> {
+        self.mesh.peers.iter_mut().find_map(|peer| peer.connection.poll_transmit(now, out))
+    }
+
+    fn due(&self, tick: Tick) -> Duration {
+        let (ticks, hz) = (tick.back(1).0, u64::from(self.epoch.tick_hz));
+        let age = Duration::new(ticks / hz, (ticks % hz * 1_000_000_000 / hz) as u32);
+        (self.epoch.workers + age).saturating_sub(self.epoch.world_age)
+    }
+
+    fn begin_tick(
+        &mut self,
+        now: Duration,
+        tick: Tick,
+        progress: &Progress,
+        instructions: &mut Vec<Instruction<G>>,
+    ) {
+        let passed = now.saturating_sub(std::mem::replace(&mut self.mesh.now, now));
+        let (durable, stored) = (progress.durable(), progress.stored());
+        self.mesh.tick = tick;
+        self.messages.begin_tick(now);
+        while let Ok(update) = self.updates.try_recv() {
+            match update {
+                Update::Topology(topology) => self.take_topology(topology),
+                Update::Restore(saved) => self.recovery.open_round(&mut self.mesh, saved),
+            }
+        }
+        let (mesh, backlog) = (&mut self.mesh, &mut self.migrations.backlog);
+        let unix_s = (self.epoch.unix + now.saturating_sub(self.epoch.workers)).as_secs();
+        self.players.expire(tick, stored, unix_s);
+        mesh.peers.iter_mut().for_each(|peer| peer.accounts.spent.expire(unix_s));
+        backlog.advance(stored, |node, serial| {
+            mesh.peers.find(node).is_none_or(|it| it.heartbeat.delivered >= serial)
+        });
+        mesh.instructions
+            .extend(backlog.poll_staying(tick).map(|it| Instruction::Broadcast(Broadcast::Staying(it))));
+        self.migrations.send(mesh, durable);
+        while let Some(arrival) = self.migrations.returning.pop_front() {
+            self.admit(arrival);
+        }
+
+        (0..self.mesh.peers.indices()).for_each(|index| self.read_from(index));
+        for (index, peer) in self.mesh.peers.indexed_mut() {
+            if peer.judge(tick, self.epoch.tick_hz) {
+                self.proxies.catch_up(index);
+            }
+        }
+        self.messages.pass_on(now, &mut self.mesh.instructions);
+        self.effects.route_the_waiting(&mut self.mesh, &self.proxies, durable);
+        self.recovery.answer_recovery(&mut self.mesh, durable);
+        self.restore(durable);
+
+        self.proxies.fade_proxies(&mut self.mesh);
+        self.players.forget_departed(now, &self.mesh.directory);
+        if self.mesh.is_calm() {
+            self.mesh.directory.age(passed, &mut self.mesh.changes);
+        }
+        self.announce();
+        instructions.append(&mut self.mesh.instructions);
+        self.mesh.tick = tick + 1;
+    }
+
+    fn handle_event(&mut self, now: Duration, event: LocalEvent<G>) {
+        let mesh = &mut self.mesh;
+        mesh.now = mesh.now.max(now);
+        let tick = mesh.tick.back(1);
+        match event {
+            LocalEvent::Departed(migration, node) => self.depart(*migration, node),
+            LocalEvent::Joined(owner) => self.players.add(owner),
+            LocalEvent::Ended(id) => {
+                if let Some(trace) = mesh.directory.get(id).filter(|trace| trace.place == Place::Here) {
+                    mesh.leave_tombstone(id, trace.generation + 1);
+                }
+                self.players.remove(id, tick);
+            }
+            LocalEvent::Stray(envelope) => self.effects.start(mesh, envelope, tick),
+            LocalEvent::Taken(number) => self.effects.note_taken(mesh, number),
+            LocalEvent::Message(message) => self.messages.fresh.push(message),
+            LocalEvent::AccountQuery(query) => self.players.ask_all(mesh, query),
+            LocalEvent::TokenSpent(token) => self.players.spend(token),
+            LocalEvent::Persisted(source) => self.migrations.backlog.add_item(source, tick),
+            LocalEvent::Load(code, work) => self.census.samples.push((code, work)),
+            LocalEvent::Counted => self.census.finish(&mut mesh.status.load),
+        }
+    }
+
+    fn end_tick(&mut self, shard: &Shard<G>, pending: &mut Vec<PendingChange>) -> bool {
+        self.effects.route_the_untaken(&mut self.mesh, &self.proxies, shard.tick());
+        self.proxies.export_ghosts(&mut self.mesh, shard.store());
+        self.messages.send_fresh(&mut self.mesh, &self.proxies);
+        self.send_heartbeats(shard.tick());
+        if shard.tick().0.is_multiple_of((self.epoch.tick_hz / STATUS_HZ).into())
+            || self.mesh.status.failure.is_some()
+        {
+            self.publish_status();
+        }
+        pending.append(&mut self.mesh.changes);
+        std::mem::take(&mut self.mesh.wants_sync)
+    }
+
+    fn waits_for_disk(&self) -> bool {
+        self.effects.waits_for_disk() || self.migrations.waits_for_disk()
+    }
+
+    fn release(&mut self, now: Duration, durable: Tick) {
+        let mesh = &mut self.mesh;
+        mesh.now = mesh.now.max(now);
+        mesh.peers.iter_mut().for_each(Peer::begin_supplement);
+        self.migrations.send(mesh, durable);
+        self.effects.route_the_waiting(mesh, &self.proxies, durable);
+        mesh.peers.iter_mut().for_each(Peer::end_supplement);
+    }
+
+    fn list_departed(&self, owners: &mut Vec<Owner>) {
+        let sent = self.mesh.unconfirmed().chain(self.mesh.orphans.values().flatten());
+        let sent = sent.filter_map(|it| if let Transfer::Entity(entity) = it { Some(entity) } else { None });
+        let entities = sent.chain(self.migrations.unsent());
+        owners.extend(entities.filter_map(|it| Some(Owner { client_id: it.client_id?, avatar: it.id })));
+    }
+}

@@ -1,0 +1,222 @@
+//! A worker's part in a mesh. The world calls it before and after its step, and when the exchange ends.
+
+mod arrivals;
+mod departures;
+mod migration;
+mod partition;
+
+use std::time::Duration;
+
+use tickmesh_pmd::Flow;
+use tickmesh_sim::engine::{Action, Command, Owner, Role, Shard, Slot, SpentToken};
+use tickmesh_sim::{EntityId, Game, Tick};
+
+pub use self::arrivals::AVATAR_GONE;
+use self::arrivals::Arrivals;
+use self::departures::Departures;
+pub use self::migration::MigrationState;
+pub use self::partition::{MeshPartition, Ranges};
+use super::commands::submit;
+use super::players::Players;
+use super::shard::{Region, Transfer};
+use crate::Access;
+use crate::app::Env;
+use crate::endpoint::Io;
+use crate::exchange::Message;
+use crate::mesh::{Broadcast, Instruction, Lease, LocalEvent, PeerLinks, RemoteMessage};
+use crate::schedule::Schedule;
+
+/// The time between looks at the disk while something waits for it.
+const DISK_POLL: Duration = Duration::from_millis(2);
+
+pub struct Mesh<G: Game> {
+    /// Only the first worker has them.
+    links: Option<Box<dyn PeerLinks<G>>>,
+    lease: Lease,
+    is_founder: bool,
+    arrivals: Arrivals,
+    departures: Departures,
+    /// The durable tick, as the links last heard of it between ticks.
+    released: Tick,
+    settled: Tick,
+    instructions: Vec<Instruction<G>>,
+    /// Offers and migration requests, for the next step.
+    broadcasts: Vec<Broadcast<G>>,
+}
+
+/// Tells the peer links of `event` in the next exchange.
+pub fn notify<G: Game>(env: &mut Env<G>, event: LocalEvent<G>) {
+    env.exchange.send(0, Message::Shard(Transfer::Event(event)));
+}
+
+/// The slot of an entity that is this worker's, and no proxy.
+fn find_ours<G: Game>(shard: &Shard<G>, id: EntityId) -> Option<Slot> {
+    shard.store().find_owned(id).filter(|&slot| !shard.store().record(slot).is_proxy())
+}
+
+fn transmit<G: Game>(links: &mut dyn PeerLinks<G>, io: &mut Io) {
+    let now = io.now;
+    while io.device.send(now, &mut |out| links.poll_transmit(now, out)).is_some() {}
+}
+
+impl<G: Game> Mesh<G> {
+    pub fn new(
+        links: Option<Box<dyn PeerLinks<G>>>,
+        lease: Lease,
+        is_founder: bool,
+        access: &Access,
+        worker: usize,
+    ) -> Self {
+        Self {
+            links,
+            lease,
+            is_founder,
+            arrivals: Arrivals::default(),
+            departures: Departures::new(access, worker),
+            released: Tick(0),
+            settled: Tick(0),
+            instructions: Vec::new(),
+            broadcasts: Vec::new(),
+        }
+    }
+
+    pub fn lease(&self) -> &Lease {
+        &self.lease
+    }
+
+    /// On every node, the effects of the ticks up to this have landed, and so have the answers to them.
+    pub fn settled(&self) -> Tick {
+        self.settled
+    }
+
+    /// How far to bring the schedule forward, so that all nodes run a tick at the same time.
+    pub fn catch_up(&self, schedule: &Schedule) -> Duration {
+        self.links.as_ref().map_or(Duration::ZERO, |links| schedule.catch_up(links.due(schedule.tick)))
+    }
+
+    pub fn list_departed(&self, owners: &mut Vec<Owner>) {
+        self.links.iter().for_each(|links| links.list_departed(owners));
+    }
+
+    pub fn handle_datagram(&mut self, arrived: Duration, flow: Flow, datagram: &mut [u8], env: &mut Env<G>) {
+        let links = self.links.as_deref_mut().expect("peers' datagrams go to the first worker");
+        env.counters.bad_node_datagram += u64::from(!links.handle_datagram(arrived, flow, datagram));
+        transmit(links, &mut env.endpoint.io);
+    }
+
+    /// New ranges count from the end of this exchange, on every worker alike.
+    pub fn handle_broadcast(&mut self, broadcast: Broadcast<G>, region: &mut Region<G>) {
+        match broadcast {
+            Broadcast::Partition(partition, open) => {
+                self.departures.set_open(open);
+                region.mesh.announce(partition);
+            }
+            Broadcast::Settled(tick) => self.settled = tick,
+            Broadcast::Staying(entities) => self.departures.set_staying(entities),
+            broadcast => self.broadcasts.push(broadcast),
+        }
+    }
+
+    /// Has each newcomer wait until it is known where their avatar is.
+    pub fn search_for_avatars(&mut self, shard: &Shard<G>, players: &mut Players<G>, env: &mut Env<G>) {
+        self.arrivals.begin_searches(shard, players, env);
+    }
+
+    /// Adds the mesh's commands to those of the coming step.
+    pub fn before_step(&mut self, region: &mut Region<G>, players: &mut Players<G>, env: &mut Env<G>) {
+        let (shard, action) = (&mut region.shard, Action::Mesh(self.is_founder));
+        // Every shard takes this command, and the log holds it once.
+        if env.worker() == 0 {
+            submit(shard, env.control, EntityId(0), action);
+        } else {
+            _ = shard.command(Command { entity: EntityId(0), action });
+        }
+        for broadcast in self.broadcasts.drain(..) {
+            match broadcast {
+                Broadcast::Offer(number, envelope, returned) => {
+                    let addressee = if returned { envelope.source } else { envelope.target };
+                    if find_ours(shard, addressee).is_some() {
+                        submit(shard, env.control, addressee, Action::Deliver(envelope, returned));
+                        notify(env, LocalEvent::Taken(number));
+                    }
+                }
+                Broadcast::MigrationRequest(request) => {
+                    self.departures.handle_request(request, shard, players, env)
+                }
+                _ => unreachable!("the others take effect at once"),
+            }
+        }
+        if let Some(links) = &mut self.links {
+            links.begin_tick(env.now(), env.schedule.tick, &env.control.progress, &mut self.instructions);
+        }
+        for instruction in self.instructions.drain(..) {
+            let io = &mut env.endpoint.io;
+            match instruction {
+                Instruction::Command(Command { entity, action }) => {
+                    submit(shard, env.control, entity, action)
+                }
+                Instruction::Admit(migration) => self.arrivals.admit(*migration, shard, env),
+                Instruction::Broadcast(broadcast) => {
+                    env.exchange.send_to_all(|| Message::Mesh(broadcast.clone()))
+                }
+                Instruction::RemoteMessage(RemoteMessage { message, only, except }) => {
+                    let copy = || RemoteMessage { message: message.clone(), only, except: except.clone() };
+                    env.exchange.send_to_all(|| Message::Shard(Transfer::RemoteMessage(copy())));
+                }
+                Instruction::Found(client_id, finding) => {
+                    self.arrivals.end_search(client_id, finding, shard, players, env)
+                }
+                Instruction::Listen(address, true) => io.list(address, io.peer_index),
+                Instruction::Listen(address, false) => io.routes.remove(address, io.peer_index.0),
+            }
+        }
+        self.arrivals.keep_searching(shard, players, env);
+        if let Some(partition) = &region.mesh.partition {
+            self.departures.before_step(partition, shard, players, env);
+        }
+    }
+
+    /// Sends off what has departed in the step, and gives the avatars that have arrived to their players.
+    pub fn after_step(&mut self, shard: &mut Shard<G>, players: &mut Players<G>, env: &mut Env<G>) {
+        self.departures.after_step(shard, players, env);
+        self.arrivals.after_step(shard, players, env);
+        let (output, store) = shard.output();
+        for record in store.removed().iter().map(|&slot| store.record(slot)) {
+            if !record.is_proxy() && (record.generation > 0 || record.role != Role::Thing) {
+                notify(env, LocalEvent::Ended(record.id));
+            }
+        }
+        output.strays.drain(..).for_each(|envelope| notify(env, LocalEvent::Stray(envelope)));
+    }
+
+    /// Tells the links of the step's spent `tokens` and `outbox` items.
+    pub fn note_outgoing(&self, tokens: &[SpentToken], outbox: &[(EntityId, G::Outbox)], env: &mut Env<G>) {
+        tokens.iter().for_each(|&token| notify(env, LocalEvent::TokenSpent(token)));
+        outbox.iter().for_each(|&(source, _)| notify(env, LocalEvent::Persisted(source)));
+    }
+
+    /// Once the shard is settled, lets the links end their tick.
+    pub fn end_tick(&mut self, region: &mut Region<G>, env: &mut Env<G>) {
+        let (Some(links), io, report) =
+            (self.links.as_deref_mut(), &mut env.endpoint.io, env.control.report())
+        else {
+            return;
+        };
+        region.mesh.events.drain(..).for_each(|event| links.handle_event(io.now, event));
+        report.wants_sync = links.end_tick(&region.shard, &mut report.pending);
+        transmit(links, io);
+        io.flush();
+    }
+
+    /// Between ticks, sends what has waited for the disk. Returns when to call again, if something still waits.
+    pub fn idle(&mut self, env: &mut Env<G>) -> Option<Duration> {
+        let links = self.links.as_deref_mut().filter(|links| links.waits_for_disk())?;
+        let (durable, io) = (env.control.progress.durable(), &mut env.endpoint.io);
+        if std::mem::replace(&mut self.released, durable) < durable {
+            links.release(io.now, durable);
+            transmit(links, io);
+            io.flush();
+        }
+        Some(io.now + DISK_POLL)
+    }
+}

@@ -1,0 +1,143 @@
+//! Which node owns a place, and which need to know of it.
+
+use std::net::SocketAddr;
+
+use tickmesh_sim::engine::Rules;
+use tickmesh_sim::{Fixed, Game, Geometry, Vec3};
+
+use crate::Settings;
+use crate::mesh::NodeId;
+use crate::world::{Partition, Region};
+
+/// How far past the border an avatar may get while its client connects to the next node.
+const OVERRUN: Fixed = Fixed::int(8);
+
+/// A contiguous range of Morton codes for each of up to 64 nodes.
+#[derive(Clone, Debug)]
+pub struct Ranges {
+    partition: Partition,
+    nodes: Vec<NodeId>,
+}
+
+impl Ranges {
+    /// How far a node with these `settings` must see beyond its range.
+    pub fn sight<G: Game>(rules: &Rules<G>, settings: &Settings) -> Fixed {
+        Region::sight(rules, settings.views.exit_radius()) + OVERRUN
+    }
+
+    /// Where ranges of equal area start.
+    pub fn even_starts(geometry: &Geometry, count: usize) -> Vec<u32> {
+        Partition::even(geometry, count, Fixed::ZERO).starts().to_vec()
+    }
+
+    /// From each node's first code, in order. The first is taken to be zero.
+    ///
+    /// # Panics
+    /// Unless there are from 1 to 64.
+    pub fn new(geometry: &Geometry, sight: Fixed, starts: &[(NodeId, u32)]) -> Self {
+        assert!((1..=64).contains(&starts.len()), "a mesh has from 1 to 64 ranges");
+        let mut partition = Partition::even(geometry, starts.len(), sight);
+        (1..starts.len()).for_each(|place| partition.set_start(place, starts[place].1));
+        partition.survey();
+        Self { partition, nodes: starts.iter().map(|&(node, _)| node).collect() }
+    }
+
+    /// The nodes, in the order of their ranges.
+    pub fn nodes(&self) -> &[NodeId] {
+        &self.nodes
+    }
+
+    /// The place among [`Ranges::nodes`] of the one whose range holds `position`.
+    pub fn owner(&self, position: Option<Vec3>) -> usize {
+        self.partition.owner(position)
+    }
+
+    /// A bit for each of [`Ranges::nodes`] that must know of an entity at `position`.
+    #[inline]
+    pub fn watchers(&self, position: Option<Vec3>) -> u64 {
+        self.partition.watchers(position)
+    }
+}
+
+/// The mesh, as one node sees it.
+#[derive(Debug)]
+pub struct MeshPartition {
+    /// The present ranges, and for a while after a change the last. Each has this node's place, if it has one.
+    ranges: Vec<(Ranges, Option<usize>)>,
+    /// Where clients reach each node that takes them.
+    public_addresses: Vec<(NodeId, SocketAddr)>,
+    me: NodeId,
+}
+
+impl MeshPartition {
+    /// For the node `me`. The watchers of the ranges `before` are kept informed while their players move on.
+    pub fn new(
+        me: NodeId,
+        now: Ranges,
+        before: Option<Ranges>,
+        public_addresses: Vec<(NodeId, SocketAddr)>,
+    ) -> Self {
+        let placed = |ranges: Ranges| {
+            let place = ranges.nodes.iter().position(|&node| node == me);
+            (ranges, place)
+        };
+        Self { ranges: [now].into_iter().chain(before).map(placed).collect(), public_addresses, me }
+    }
+
+    /// The present ranges.
+    pub fn now(&self) -> &Ranges {
+        &self.ranges[0].0
+    }
+
+    /// The present ranges, then any whose watchers still count.
+    pub fn all(&self) -> impl Iterator<Item = &Ranges> {
+        self.ranges.iter().map(|(ranges, _)| ranges)
+    }
+
+    /// Whether another node must know of an entity at `position`.
+    #[inline]
+    pub(crate) fn is_watched(&self, position: Option<Vec3>) -> bool {
+        self.ranges
+            .iter()
+            .any(|(ranges, mine)| ranges.watchers(position) != mine.map_or(0, |place| 1 << place))
+    }
+
+    /// The node that should have an entity of ours at `position`, if that is another one and its bit is in `open`.
+    /// The error is for one whose bit is not.
+    #[inline]
+    pub(crate) fn destination(&self, position: Option<Vec3>, open: u64) -> Result<Option<NodeId>, ()> {
+        let (ranges, mine) = &self.ranges[0];
+        match ranges.partition.next_owner(mine.unwrap_or(usize::MAX), position) {
+            owner if Some(owner) == *mine => Ok(None),
+            owner if open >> owner & 1 == 1 => Ok(Some(ranges.nodes[owner])),
+            _ => Err(()),
+        }
+    }
+
+    pub(crate) fn is_open(&self, node: NodeId, open: u64) -> bool {
+        self.now().nodes.iter().position(|&other| other == node).is_some_and(|place| open >> place & 1 == 1)
+    }
+
+    pub(crate) fn public_address(&self, node: NodeId) -> Option<SocketAddr> {
+        self.public_addresses
+            .iter()
+            .find(|(other, _)| *other == node)
+            .map(|&(_, public_address)| public_address)
+    }
+
+    /// Where a client should ask if this node dies: the others, in an order that spreads clients, then its successor.
+    pub(crate) fn fallback_servers(&self, client_id: u64) -> Vec<SocketAddr> {
+        let mut public_addresses: Vec<_> =
+            self.public_addresses.iter().filter(|(node, _)| *node != self.me).map(|it| it.1).collect();
+        let turn = client_id.checked_rem(public_addresses.len() as u64).unwrap_or(0);
+        public_addresses.rotate_left(turn as usize);
+        public_addresses.truncate(31);
+        public_addresses.extend(self.public_address(self.me));
+        public_addresses
+    }
+
+    /// It differs, most likely, if the public addresses do.
+    pub(crate) fn addresses_version(&self) -> u64 {
+        self.public_addresses.iter().fold(1, |sum, (node, _)| sum.wrapping_add(node.0))
+    }
+}

@@ -1,0 +1,22 @@
+//! The sharded world, with no network: who owns what, and what crosses between shards.
+
+mod balance;
+mod cluster;
+mod map;
+mod partition;
+mod region;
+
+pub use cluster::Cluster;
+pub use map::{Crossings, Dot, MapSnapshot, PartitionMap};
+pub use partition::Partition;
+pub use region::{Post, Region, Transfer};
+
+/// The workers whose bits are set in `mask`.
+#[inline]
+pub fn workers_in(mut mask: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let worker = (mask != 0).then(|| mask.trailing_zeros() as usize)?;
+        mask &= mask - 1;
+        Some(worker)
+    })
+}

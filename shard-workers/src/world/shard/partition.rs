@@ -1,0 +1,205 @@
+//! Which worker owns a place, and which need ghosts of it.
+
+use tickmesh_sim::engine::{Cells, morton};
+use tickmesh_sim::{Fixed, Geometry, Vec3};
+
+/// How far past its worker's range an entity must go to be handed off.
+const HYSTERESIS: Fixed = Fixed::int(2);
+
+/// The side of the cells that ranges are made of: small, so that one crowd can be split.
+const CELL: Fixed = Fixed::int(2);
+
+/// A contiguous range of Morton codes for each worker.
+#[derive(Clone, Debug)]
+pub struct Partition {
+    cells: Cells,
+    /// Where each worker's range starts. The first starts at zero, and a range may be empty.
+    starts: Vec<u32>,
+    coarse: Cells,
+    band_cells: usize,
+    /// By coarse cell, row by row: the workers whose range is within the band of it.
+    watchers: Vec<u64>,
+    scratch: Vec<u64>,
+}
+
+impl Partition {
+    /// Equal areas for `workers`, each of which needs what is within `sight` of the entities that it owns.
+    pub fn even(geometry: &Geometry, workers: usize, sight: Fixed) -> Self {
+        let cells = Cells::new(geometry, CELL, 1 << 14);
+        let coarse = Cells::new(
+            geometry,
+            Cells::new(geometry, geometry.view_radius / 2, 256).side().max(CELL) / 2,
+            256,
+        );
+        let coarse = if coarse.side() < cells.side() { cells } else { coarse };
+        let area = u64::from(cells.across()).pow(2);
+        let starts =
+            (0..workers as u64).map(|worker| nth_code(cells.across(), area * worker / workers as u64));
+        let band = i64::from(sight.raw()) + i64::from(HYSTERESIS.raw());
+        let table = vec![0; usize::from(coarse.across()).pow(2)];
+        let mut partition = Self {
+            cells,
+            starts: starts.collect(),
+            coarse,
+            band_cells: band.cast_unsigned().div_ceil(coarse.side().raw() as u64) as usize,
+            watchers: table.clone(),
+            scratch: table,
+        };
+        partition.survey();
+        partition
+    }
+
+    pub fn workers(&self) -> usize {
+        self.starts.len()
+    }
+
+    pub fn starts(&self) -> &[u32] {
+        &self.starts
+    }
+
+    pub fn everyone(&self) -> u64 {
+        u64::MAX >> (64 - self.workers())
+    }
+
+    /// Moves the start of one worker's range. [`Partition::survey`] must follow the last such move.
+    pub fn set_start(&mut self, worker: usize, code: u32) {
+        self.starts[worker] = code;
+    }
+
+    #[inline]
+    pub fn code(&self, position: Vec3) -> u32 {
+        self.cells.code(position)
+    }
+
+    #[inline]
+    fn owner_of_code(&self, code: u32) -> usize {
+        self.starts.partition_point(|&start| start <= code) - 1
+    }
+
+    /// The worker whose range holds `position`. Global entities belong to the first.
+    #[inline]
+    pub fn owner(&self, position: Option<Vec3>) -> usize {
+        position.map_or(0, |position| self.owner_of_code(self.code(position)))
+    }
+
+    /// Who should own an entity at `position` that `current` owns now.
+    #[inline]
+    pub fn next_owner(&self, current: usize, position: Option<Vec3>) -> usize {
+        let owner = self.owner(position);
+        let lingers = |at: Vec3| {
+            let near =
+                [(1, 1), (1, -1), (-1, 1), (-1, -1)].map(|(x, y)| at + Vec3::int(x, y, 0) * HYSTERESIS);
+            near.into_iter().any(|corner| self.owner(Some(corner)) == current)
+        };
+        if owner != current && position.is_some_and(lingers) { current } else { owner }
+    }
+
+    /// The workers that must know of an entity at `position`, its owner among them.
+    #[inline]
+    pub fn watchers(&self, position: Option<Vec3>) -> u64 {
+        position.map_or(self.everyone(), |at| {
+            let (column, row) = (usize::from(self.coarse.line(at.x)), usize::from(self.coarse.line(at.y)));
+            self.watchers[row * usize::from(self.coarse.across()) + column]
+        })
+    }
+
+    /// Works out the watchers from the ranges.
+    pub fn survey(&mut self) {
+        let across = usize::from(self.coarse.across());
+        let finer_bits = 2 * (self.coarse.side().raw() / self.cells.side().raw()).ilog2();
+        for cell in 0..self.watchers.len() {
+            let first = morton::encode((cell % across) as u16, (cell / across) as u16) << finer_bits;
+            let (low, high) =
+                (self.owner_of_code(first), self.owner_of_code(first + ((1 << finer_bits) - 1)));
+            self.watchers[cell] = u64::MAX >> (63 - high) & u64::MAX << low;
+        }
+        // Widening by rows and transposing, twice, widens by a square.
+        for _ in 0..2 {
+            for (row, line) in self.watchers.chunks_mut(across).enumerate() {
+                widen(line, self.band_cells);
+                line.iter()
+                    .enumerate()
+                    .for_each(|(column, &mask)| self.scratch[column * across + row] = mask);
+            }
+            std::mem::swap(&mut self.watchers, &mut self.scratch);
+        }
+    }
+}
+
+/// Makes each mask the union of those within `reach` of it, doubling the distance covered with each pass.
+fn widen(line: &mut [u64], reach: usize) {
+    let mut covered = 0;
+    while covered < reach.min(line.len()) {
+        let step = (covered + 1).min(reach - covered);
+        for index in step..line.len() {
+            line[index - step] |= line[index];
+        }
+        for index in (step..line.len()).rev() {
+            line[index] |= line[index - step];
+        }
+        covered += step;
+    }
+}
+
+/// The code of the `rank`th cell in Morton order, among those of a square that is `across` cells wide.
+fn nth_code(across: u16, mut rank: u64) -> u32 {
+    let mut code = 0;
+    for level in (0..across.next_power_of_two().ilog2()).rev() {
+        for _ in 0..3 {
+            let (x, y) = morton::decode(code);
+            let inside = |from: u16| u64::from(across.saturating_sub(from).min(1 << level));
+            let Some(rest) = rank.checked_sub(inside(x) * inside(y)) else { break };
+            (rank, code) = (rest, code + (1 << (2 * level)));
+        }
+    }
+    code
+}
+
+#[cfg(test)]
+mod tests {
+    use tickmesh_sim::Random;
+
+    use super::*;
+
+    fn world(side: i32) -> Geometry {
+        Geometry { side: Fixed::int(side), view_radius: Fixed::int(100), reach: Fixed::int(100) }
+    }
+
+    fn anywhere(random: &mut Random, geometry: &Geometry) -> Vec3 {
+        Vec3::new(
+            random.between(Fixed::ZERO, geometry.side),
+            random.between(Fixed::ZERO, geometry.side),
+            Fixed::ZERO,
+        )
+    }
+
+    #[test]
+    fn ranges_start_with_equal_areas_whatever_the_side() {
+        let (geometry, mut random) = (world(793), Random::new(1));
+        let partition = Partition::even(&geometry, 7, Fixed::int(104));
+        let mut counts = [0; 7];
+        (0..70_000).for_each(|_| counts[partition.owner(Some(anywhere(&mut random, &geometry)))] += 1);
+        assert!(counts.iter().all(|count| (9_500..10_500).contains(count)), "{counts:?}");
+    }
+
+    #[test]
+    fn whoever_may_own_an_entity_watches_all_within_its_sight() {
+        let mut random = Random::new(2);
+        for (side, workers) in [(1, 16), (60, 7), (793, 16), (2_048, 64), (32_000, 5)] {
+            let (geometry, sight) = (world(side), Fixed::int(104));
+            let partition = Partition::even(&geometry, workers, sight);
+            for _ in 0..20_000 {
+                let viewer = anywhere(&mut random, &geometry);
+                let owner = partition.next_owner(random.below(workers as u32) as usize, Some(viewer));
+                let seen = geometry.clamp(viewer + random.angle().direction() * sight);
+                assert_ne!(partition.watchers(Some(seen)) & 1 << owner, 0, "{viewer:?} sees {seen:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn the_inside_of_a_range_has_no_ghosts() {
+        let partition = Partition::even(&world(2_046), 4, Fixed::int(104));
+        assert_eq!(partition.watchers(Some(Vec3::int(1_024 - 130, 1_024 - 130, 0))), 1);
+    }
+}

@@ -1,0 +1,342 @@
+//! `serve`: the server, until it is told to stop.
+
+mod memory;
+mod reload;
+#[cfg(test)]
+mod tests;
+mod warnings;
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::{ArgAction, value_parser};
+use tickmesh_pmd::{Port, socket};
+use tickmesh_shard_workers::{Access, Clock, Settings, SystemClock, Totals};
+use tickmesh_sim::Game;
+use tickmesh_sim::engine::{Rules, Ticket, WorldKey};
+
+use self::reload::Reloader;
+use crate::Failure;
+use crate::admin::{Admin, AdminOptions, Subject};
+use crate::cli::address::{self, Addresses};
+use crate::cli::config::{ConfigFile, InForce};
+use crate::cli::options::{Mode, WorldOptions, parse_seconds};
+use crate::cli::output;
+use crate::cli::summary::{Summary, share};
+use crate::server::desyncs::DesyncFolder;
+use crate::server::device::{Carrier, DeviceOptions, Io};
+use crate::server::keys::{self, AccessOptions};
+use crate::server::mesh::{JoinParams, MeshNode, MeshOptions};
+use crate::server::outbox::Outbox;
+use crate::server::recovery::{Recovery, StateOptions};
+use crate::server::rotation::Rotation;
+use crate::server::runtime::{CorePlacement, Hangup, Interrupt, WorkerThreads};
+use crate::server::sinks::ReportSinks;
+use crate::server::{Server, ServerConfig};
+
+/// How often the control plane takes the workers' reports. Saves and whatever goes to another node wait for that.
+const REPORT_PERIOD: Duration = Duration::from_millis(2);
+/// It does its other work after so many of those.
+const REPORTS_PER_ROUND: u32 = 10;
+const LEAST_DEFAULT_CLIENTS: u32 = 10_000;
+
+#[derive(clap::Args, Debug)]
+pub(crate) struct ServeArgs {
+    /// A TOML file whose keys are these flags, with _ for -. A flag overrides its key
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// The address to serve on. On DPDK, the one to answer neighbours for [default: 127.0.0.1:40000; on DPDK, 198.18.0.1:40000]
+    #[arg(long, value_name = "HOST:PORT", value_parser = address::parse_one)]
+    listen: Option<SocketAddr>,
+    /// An address that tokens name this server by, if not --listen: behind NAT, or on 0.0.0.0. May be repeated
+    #[arg(long, value_name = "HOST:PORT", value_parser = Addresses::parse)]
+    public_address: Vec<Addresses>,
+    /// How many clients may be connected [default: --players, or 10000 if that is more]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1_000_000))]
+    max_clients: Option<u32>,
+    /// Whether a new token for a connected client takes over its avatar
+    #[arg(long, value_name = "BOOL", default_value_t = true, action = ArgAction::Set)]
+    takeover: bool,
+    /// The core for each worker, as in 2,3,4 [default: on DPDK, the last free ones; on sockets, not pinned]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    cores: Vec<usize>,
+    /// Stop after this long [default: at SIGINT or SIGTERM]
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    duration: Option<Duration>,
+    /// The time between lines of progress
+    #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = parse_seconds)]
+    progress_every: Duration,
+    /// End with one line of JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    echo: crate::tools::echo::EchoArgs,
+    #[command(flatten)]
+    access: AccessOptions,
+    #[command(flatten)]
+    device: DeviceOptions,
+    #[command(flatten)]
+    admin: AdminOptions,
+    #[command(flatten)]
+    world: WorldOptions,
+    #[command(flatten)]
+    state: StateOptions,
+    #[command(flatten)]
+    mesh: MeshOptions,
+    /// Set by `config check`, which prints these in place of serving.
+    #[arg(skip)]
+    pub check_only: Option<InForce>,
+    /// Caught as soon as the command is known, so that a reload during the start waits for the start.
+    #[arg(skip)]
+    pub hangup: Hangup,
+    /// What `config` held at the start.
+    #[arg(skip)]
+    pub config_file: Option<Arc<ConfigFile>>,
+}
+
+/// All that is settled before a port is opened.
+struct Plan<G> {
+    rules: Rules<G>,
+    settings: Settings,
+    keys: Rotation,
+    placement: CorePlacement,
+    io: Io,
+    interrupt: Interrupt,
+    /// For a node of a mesh, the directory that all share.
+    shared: Option<PathBuf>,
+}
+
+impl ServeArgs {
+    pub fn run<G: Game>(mut self) -> Result<(), Failure> {
+        let tokens_since = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let max_clients = self.max_clients.unwrap_or(self.world.players.max(LEAST_DEFAULT_CLIENTS));
+        self.world.rooms.play.room_players.get_or_insert(Ticket::MAX_SEATS as u8);
+        let (rules, settings) = self.world.resolve::<G>(u64::from_le_bytes(keys::entropy()?), max_clients)?;
+        let (mut settings, io) =
+            (Settings { takeover: self.takeover, tokens_since, ..settings }, self.device.io()?);
+        if self.world.seed.is_none() && settings.rooms.is_none() {
+            settings.genesis.key = Some(WorldKey::from_bytes(keys::entropy()?));
+        }
+        self.state.apply(&self.world, &mut settings)?;
+        let shared = self.mesh.check(self.state.state_dir.as_deref(), &self.device)?.map(PathBuf::from);
+        let default_ip = if io == Io::Socket { Ipv4Addr::LOCALHOST } else { Ipv4Addr::new(198, 18, 0, 1) };
+        let listen = self.listen.unwrap_or((default_ip, 40_000).into());
+        let workers = usize::from(self.world.workers);
+        let placement = CorePlacement::for_server(workers, &self.cores, io)?;
+        if let Some(in_force) = self.check_only.take() {
+            print_in_force::<G>(in_force, &settings, io, listen);
+            return Ok(());
+        }
+        output::bound_wait();
+        if self.echo.echo {
+            return crate::tools::echo::run(
+                &self.device,
+                listen,
+                workers,
+                &placement,
+                self.duration,
+                self.json,
+            );
+        }
+        memory::check::<G>(&settings, workers)?;
+        let recovery =
+            if shared.is_some() { None } else { self.state.open::<G>(&self.world, &mut settings)? };
+        let plan = Plan {
+            rules,
+            settings,
+            keys: Rotation::new(
+                &self.access,
+                shared.as_deref().map(|it| self.mesh.key_file(it)).transpose()?,
+            )?,
+            placement,
+            io,
+            interrupt: Interrupt::catch()?,
+            shared,
+        };
+        #[cfg(feature = "dpdk")]
+        if io == Io::Dpdk {
+            let (device, ports) = self.device.open(listen, workers, 1)?;
+            return self.serve(&plan, listen, &Carrier::Dpdk(device), ports, recovery);
+        }
+        let ports = socket::listen(listen, workers).map_err(Failure::new)?;
+        self.serve(&plan, ports[0].local_addr(), &Carrier::Sockets, ports, recovery)
+    }
+
+    fn serve<G: Game, P>(
+        &self,
+        plan: &Plan<G>,
+        address: SocketAddr,
+        carrier: &Carrier,
+        ports: Vec<P>,
+        mut recovery: Option<Recovery>,
+    ) -> Result<(), Failure>
+    where
+        P: Port<Packet: Send> + Send + 'static,
+    {
+        let (Plan { rules, placement, interrupt, .. }, mut settings) = (plan, plan.settings.clone());
+        let addresses = self.token_addresses(address);
+        let access = Access {
+            key: plan.keys.own_key.clone(),
+            protocol_id: self.access.protocol_id,
+            addresses,
+            entropy: keys::entropy()?,
+        };
+        placement.step_aside();
+        let (admin, clock) = (self.admin.bind()?, SystemClock::start());
+        let (mut mesh, mut membership) = (None, None);
+        if let Some(state_dir) = &plan.shared {
+            let (resume, discard_after) = (self.state.resume, &self.state.discard_after);
+            let applicant = JoinParams {
+                rules,
+                access: &access,
+                listen: address,
+                state_dir,
+                resume,
+                discard_after,
+                clock,
+                interrupt,
+            };
+            let (node, joined) = MeshNode::join(&self.mesh, applicant, &mut settings)?;
+            recovery = self.state.for_node(&node.directory).open::<G>(&self.world, &mut settings)?;
+            carrier.find_neighbours(self.mesh.gateway);
+            (mesh, membership) = (Some(node), Some(joined));
+        }
+        let settings = &settings;
+        // Once a node has lost its lease, another stores its items. A late one could then overwrite a newer save.
+        let gauges = mesh.as_ref().map(MeshNode::gauges);
+        let outbox =
+            Outbox::start(&rules.game, move || gauges.as_ref().is_none_or(|it| it.lease_holds(clock.now())))?;
+        let record_options = Some(self.world.record_options(false));
+        let config =
+            ServerConfig { rules, settings, access: &access, outbox, record_options, recovery, membership };
+        let Server { workers, mut sinks, stopper, keyring } = Server::new(config, ports)?;
+        plan.keys.begin(&keyring);
+        let setup = &settings.genesis.setup;
+        sinks.desyncs = Some(DesyncFolder::new(&self.world.rooms.desync_dir, setup.tick_hz));
+        let subject = Subject { rules, settings, mode: self.world.rooms.play.mode, address, clock };
+        let mut admin = admin.map(|admin| admin.start(&subject, &mut sinks)).transpose()?;
+        let began = clock.now();
+        sinks.open_window(began);
+        let threads = WorkerThreads::start(workers, placement, plan.io, clock)?;
+        let extent = match self.world.rooms.play.mode {
+            Mode::World => format!("{} m across", rules.geometry.side.floor()),
+            mode => format!("{} rooms", mode.name()),
+        };
+        output::log(&format!(
+            "serving {} ({}, {extent}, {} Hz) on {address} over {}; {placement}",
+            G::NAME,
+            setup.workload,
+            setup.tick_hz,
+            carrier.describe(),
+        ));
+
+        let (mut progress, mut stopped) = ((began, 0, Totals::default()), None);
+        let (mut watch, mut supervisor) =
+            (carrier.watch(), crate::server::notify::Supervisor::ready(address));
+        let mut warnings = warnings::Warnings::new(settings);
+        let mut reloader =
+            Reloader::new(&self.hangup, self.config_file.clone(), admin.as_ref().map(Admin::guard));
+        while !threads.has_finished() {
+            for _ in 0..REPORTS_PER_ROUND {
+                std::thread::sleep(REPORT_PERIOD);
+                sinks.poll();
+            }
+            let now = clock.now();
+            watch.poll(now);
+            warnings.poll(now, &sinks.sum());
+            if reloader.poll() {
+                plan.keys.reload(&keyring);
+            }
+            supervisor.poll(now, sinks.ticks);
+            let is_drained = admin.as_mut().is_some_and(|admin| admin.poll(&mut sinks, carrier));
+            let is_asked =
+                interrupt.has_come() || is_drained || self.duration.is_some_and(|it| now >= began + it);
+            if let Some((admin, mesh)) = admin.as_ref().zip(mesh.as_ref()) {
+                admin.set_section("mesh", mesh.section());
+            }
+            if mesh.as_mut().map_or(is_asked, |mesh| mesh.poll(now, &sinks, is_asked)) || sinks.is_broken() {
+                stopped.get_or_insert(now);
+                sinks.is_stopping = true;
+                stopper.stop();
+            } else if now >= progress.0 + self.progress_every {
+                progress = log_progress(&sinks, now, &progress);
+            }
+        }
+        drop(supervisor);
+        let lease = mesh.as_ref().map_or(Ok(()), |mesh| mesh.check_lease(clock.now()));
+        let outcome = threads.join().and(lease).and(sinks.finish());
+
+        let (mut summary, now) = (Summary::default(), stopped.unwrap_or_else(|| clock.now()));
+        summary.line(
+            "players",
+            format!("{} at the end, {} joined in all", sinks.players, sinks.sum().counters.joins),
+        );
+        summary.add_server(&sinks, now);
+        summary.add_timing(&sinks, now, setup.tick_hz);
+        summary.set("pmd", carrier.pmd());
+        summary.set("outbox", sinks.outbox.section());
+        summary.set("link_up", carrier.link_up());
+        let unsaved = sinks.desyncs.iter().map(|folder| ("desync.unsaved".to_owned(), folder.unsaved));
+        let unsaved = unsaved.chain([output::logging::drops()]);
+        let of_mesh = mesh.map(|mesh| mesh.summarise(&mut summary)).into_iter().flatten();
+        summary.add_checks(sinks.sum().drops().chain(carrier.drops()).chain(unsaved).chain(of_mesh));
+        summary.print(self.json);
+        outcome
+    }
+
+    fn token_addresses(&self, bound: SocketAddr) -> Vec<SocketAddr> {
+        let mut addresses = Addresses::flatten(&self.public_address);
+        if !bound.ip().is_unspecified() {
+            addresses.push(bound);
+        } else {
+            if addresses.is_empty() {
+                output::log(&format!(
+                    "warning: on {bound}, only tokens for loopback are taken: name the address that clients use with --public-address"
+                ));
+            }
+            addresses.extend([
+                SocketAddr::from((Ipv4Addr::LOCALHOST, bound.port())),
+                (Ipv6Addr::LOCALHOST, bound.port()).into(),
+            ]);
+        }
+        addresses
+    }
+}
+
+/// Logs what has happened since `before`, a time, a count of ticks and the totals. Returns the same for now.
+fn log_progress<G: Game>(
+    sinks: &ReportSinks<G>,
+    now: Duration,
+    before: &(Duration, u64, Totals),
+) -> (Duration, u64, Totals) {
+    let (all, (then, ticks, earlier)) = (sinks.sum(), before);
+    let rate = |count: u64| share(count as f64, (now - *then).as_secs_f64());
+    let drops = all.drops().zip(earlier.drops()).filter(|(now, then)| now.1 > then.1);
+    let drops: String =
+        drops.map(|((name, now), (_, then))| format!(", dropped {name} {}", now - then)).collect();
+    output::log(&format!(
+        "{:6.0} s  {} players, {:.0} Hz, {:.0} packets/s in, {:.0} out, {:.0} handoffs/s, busy {:.2}{}{drops}",
+        now.as_secs_f64(),
+        sinks.players,
+        rate(sinks.ticks - ticks),
+        rate(all.port.rx_packets - earlier.port.rx_packets),
+        rate(all.port.tx_packets - earlier.port.tx_packets),
+        rate(all.counters.handoffs - earlier.counters.handoffs),
+        share((all.busy() - earlier.busy()).as_secs_f64(), (now - *then).as_secs_f64()),
+        if all.counters.ticks_shedding > earlier.counters.ticks_shedding { ", shedding load" } else { "" },
+    ));
+    (now, sinks.ticks, all)
+}
+
+fn print_in_force<G: Game>(mut in_force: InForce, settings: &Settings, io: Io, listen: SocketAddr) {
+    let max_rate = Some(settings.rates.rate.max).filter(|&rate| rate < u32::MAX).unwrap_or(0);
+    in_force.default_to("game", G::NAME);
+    in_force.default_to("workload", &settings.genesis.setup.workload);
+    in_force.default_to("io", io.name());
+    in_force.default_to("listen", &listen.to_string());
+    in_force.default_to("max_clients", &settings.max_clients.to_string());
+    in_force.default_to("max_rate", &max_rate.to_string());
+    output::print(&in_force.to_toml());
+}

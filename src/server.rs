@@ -1,0 +1,68 @@
+//! A node's parts, and the one place where they are put together: for `serve`, for `bench` and for the simulations.
+
+pub mod claim;
+pub mod desyncs;
+pub mod device;
+pub mod footprint;
+pub mod keys;
+pub mod mesh;
+pub mod notify;
+pub mod outbox;
+pub mod recovery;
+pub mod rotation;
+pub mod runtime;
+pub mod sinks;
+
+use tickmesh_pmd::Port;
+use tickmesh_shard_workers::mesh::Membership;
+use tickmesh_shard_workers::{Access, Keyring, Node, Settings, Stopper, Worker};
+use tickmesh_sim::Game;
+use tickmesh_sim::engine::Rules;
+
+use self::outbox::Outbox;
+use self::recovery::Recovery;
+use self::sinks::{RecordOptions, ReportSinks};
+use crate::Failure;
+
+/// What a node is made from, besides its ports.
+pub(crate) struct ServerConfig<'a, G: Game> {
+    pub rules: &'a Rules<G>,
+    pub settings: &'a Settings,
+    pub access: &'a Access,
+    pub outbox: Outbox<G>,
+    /// The recordings to write.
+    pub record_options: Option<RecordOptions>,
+    /// For a node with a state directory.
+    pub recovery: Option<Recovery>,
+    /// For a node of a mesh.
+    pub membership: Option<Membership<G>>,
+}
+
+/// A node that is ready for its first poll.
+pub(crate) struct Server<G: Game, P: Port> {
+    pub workers: Vec<Worker<G, P>>,
+    pub sinks: ReportSinks<G>,
+    pub stopper: Stopper,
+    pub keyring: Keyring,
+}
+
+impl<G: Game, P: Port> Server<G, P> {
+    /// With one worker for each of `ports`.
+    pub fn new(config: ServerConfig<G>, ports: Vec<P>) -> Result<Self, Failure> {
+        let ServerConfig { rules, settings, access, outbox, record_options, recovery, membership } = config;
+        let Node { mut workers, monitor, stopper, keyring } =
+            Node::new(rules, settings, access, ports).map_err(Failure::usage)?;
+        if let Some(membership) = membership {
+            Worker::join_mesh(&mut workers, access, membership);
+        }
+        let mut sinks = ReportSinks::new(monitor, outbox, workers.len());
+        sinks.tick = settings.genesis.tick;
+        if let Some(record_options) = record_options {
+            sinks.record(rules, settings, record_options)?;
+        }
+        if let Some(recovery) = recovery {
+            recovery.start(settings, &mut workers, &mut sinks)?;
+        }
+        Ok(Self { workers, sinks, stopper, keyring })
+    }
+}

@@ -1,0 +1,96 @@
+//! Following a device from the control plane: its link, and what it loses before any worker sees it.
+#![cfg_attr(not(feature = "dpdk"), expect(dead_code, reason = "sockets have no link"))]
+
+use std::time::Duration;
+
+use super::Carrier;
+use crate::cli::output;
+
+const LINK_PERIOD: Duration = Duration::from_millis(200);
+const LOSS_PERIOD: Duration = Duration::from_secs(5);
+/// When to announce our address after the link comes up. A switch port may not forward at first.
+const ANNOUNCE_AFTER_S: [u64; 4] = [0, 1, 4, 32];
+
+const REMEDIES: [(&str, &str); 5] = [
+    ("device.missed", "its receive queues were full: add workers, or isolate their cores"),
+    ("device.no_mbuf", "its pool was empty: raise --mbufs"),
+    ("device.rx_errors", "frames came damaged or too long: check the cable, and the switch's MTU"),
+    ("device.tx_errors", "it could not send: check the link"),
+    ("device.left_to_kernel", "datagrams came in fragments, or by another interface than --xdp"),
+];
+
+pub(crate) struct Watch<'a> {
+    carrier: &'a Carrier,
+    next_link: Duration,
+    next_losses: Duration,
+    was_up: Option<bool>,
+    /// When announcements are still due, latest first.
+    announcements: Vec<Duration>,
+    losses: Vec<(String, u64)>,
+}
+
+impl<'a> Watch<'a> {
+    pub(super) fn new(carrier: &'a Carrier) -> Self {
+        Self {
+            carrier,
+            next_link: Duration::ZERO,
+            next_losses: LOSS_PERIOD,
+            was_up: None,
+            announcements: Vec::new(),
+            losses: carrier.drops(),
+        }
+    }
+
+    /// Logs what has changed, and announces our address on a link that has come up. Call it often.
+    pub fn poll(&mut self, now: Duration) {
+        #[cfg(feature = "dpdk")]
+        if let Carrier::Dpdk(device) = self.carrier
+            && now >= self.next_link
+        {
+            self.next_link = now + LINK_PERIOD;
+            let link = device.link();
+            if self.follow_link(now, link.up, link.megabits) {
+                device.announce();
+            }
+        }
+        if now >= self.next_losses {
+            self.next_losses = now + LOSS_PERIOD;
+            let before = std::mem::replace(&mut self.losses, self.carrier.drops());
+            for ((name, count), (_, earlier)) in
+                self.losses.iter().zip(before).filter(|(now, then)| now.1 > then.1)
+            {
+                let remedy =
+                    REMEDIES.iter().find(|(known, _)| known == name).map_or("", |(_, remedy)| remedy);
+                output::log(&format!("warning: {name} rose by {}; {remedy}", count - earlier));
+            }
+        }
+    }
+
+    /// Returns whether an announcement is due.
+    fn follow_link(&mut self, now: Duration, is_up: bool, megabits: Option<u32>) -> bool {
+        if self.was_up.replace(is_up) != Some(is_up) {
+            output::log(&match (is_up, megabits) {
+                (true, Some(megabits)) => format!("the link is up, at {megabits} Mbit/s"),
+                (true, None) => "the link is up".to_owned(),
+                (false, _) => "warning: the link is down".to_owned(),
+            });
+            let due = ANNOUNCE_AFTER_S.iter().rev().map(|&seconds| now + Duration::from_secs(seconds));
+            self.announcements = due.filter(|_| is_up).collect();
+        }
+        self.announcements.pop_if(|due| now >= *due).is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_address_is_announced_afresh_each_time_the_link_comes_up_and_never_while_it_is_down() {
+        let mut watch = Watch::new(&Carrier::Sockets);
+        let is_up = |second| !matches!(second, 0..3 | 5..20);
+        let due =
+            (0..100).filter(|&second| watch.follow_link(Duration::from_secs(second), is_up(second), None));
+        assert_eq!(due.collect::<Vec<_>>(), [3, 4, 20, 21, 24, 52]);
+    }
+}

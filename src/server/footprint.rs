@@ -1,0 +1,32 @@
+//! The memory that the process holds.
+
+use std::fmt;
+
+use crate::server::device::Carrier;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Footprint {
+    /// Without hugepages that were reserved, which the kernel counts apart.
+    pub resident_bytes: u64,
+    /// On DPDK.
+    pub mbufs_in_use: Option<usize>,
+}
+
+impl Footprint {
+    pub fn of(carriers: &[Carrier]) -> Self {
+        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+        let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
+        let kilobytes = kilobytes.and_then(|number| number.trim().parse::<u64>().ok()).unwrap_or(0);
+        Self {
+            resident_bytes: 1_024 * kilobytes,
+            mbufs_in_use: carriers.iter().map(Carrier::mbufs_in_use).sum(),
+        }
+    }
+}
+
+impl fmt::Display for Footprint {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{:.1} MB resident", self.resident_bytes as f64 / 1e6)?;
+        self.mbufs_in_use.map_or(Ok(()), |mbufs| write!(formatter, ", {mbufs} mbufs in use"))
+    }
+}

@@ -1,0 +1,105 @@
+//! The directory that a mesh's nodes share. Each run of a node has its own in it, so a stale node spoils nothing.
+
+use std::path::{Path, PathBuf};
+use std::task::Poll;
+use std::thread::JoinHandle;
+
+use tickmesh_mesh::{CheckpointStore, ClusterMap, JoinError, NodeId, Registry, SavedNode};
+use tickmesh_replay::copy_segments;
+use tickmesh_sim::Game;
+
+use crate::StateError;
+use crate::cli::output;
+use crate::server::recovery::read_state_discarding;
+
+type Reading<G> = JoinHandle<Result<SavedNode<G>, String>>;
+
+pub(super) struct SharedDirectory<G: Game> {
+    path: PathBuf,
+    discard_after: Vec<u64>,
+    /// Replaying a log takes long, and the lease must be renewed meanwhile.
+    reading: Option<(NodeId, Reading<G>)>,
+}
+
+pub(super) fn node_directory(shared: &Path, node: NodeId) -> PathBuf {
+    shared.join(format!("node-{node}"))
+}
+
+fn read_failed_node<G: Game>(
+    shared: &Path,
+    node: NodeId,
+    discard_after: &[u64],
+) -> Result<SavedNode<G>, String> {
+    let directory = &node_directory(shared, node);
+    let saved = read_state_discarding::<G>(directory, discard_after).map_err(|error| error.to_string())?;
+    let Some(saved) = saved else {
+        output::log(&format!("warning: mesh: {} holds nothing to restore", directory.display()));
+        return Ok(SavedNode::default());
+    };
+    saved.warnings.iter().for_each(|warning| output::log(&format!("warning: mesh: {warning}")));
+    // The node's directory is deleted once its entities are restored, so the copy goes beside it.
+    if !saved.warnings.is_empty() {
+        let copy = copy_segments(directory, shared, &format!("-node-{node}"))
+            .map_err(|error| format!("{} cannot be copied: {error}", directory.display()))?;
+        output::log(&format!("mesh: the state as it was is kept in {}", copy.display()));
+    }
+    Ok(SavedNode::new(saved.entities(), saved.pending_effects(), &saved.owners, &saved.pending))
+}
+
+impl<G: Game> SharedDirectory<G> {
+    pub fn new(path: &Path, discard_after: &[u64]) -> Self {
+        Self { path: path.to_owned(), discard_after: discard_after.to_owned(), reading: None }
+    }
+
+    /// Refuses a build that cannot restore a stopped mesh in full. In a running mesh, the nodes that are there
+    /// do the restoring.
+    pub fn check(&self, registry: &mut dyn Registry) -> Result<(), JoinError> {
+        let listing = registry.read()?;
+        if !listing.reports.is_empty() {
+            return Ok(());
+        }
+        let refusal = |node| match read_state_discarding::<G>(&self.of(node), &self.discard_after) {
+            Err(StateError::Incompatible(reason)) => Some(reason),
+            // One damaged directory must not keep the rest of the world from starting.
+            Ok(_) | Err(StateError::Unreadable(_)) => None,
+        };
+        let refusals: Vec<_> = ClusterMap::stored_nodes(&listing).into_iter().filter_map(refusal).collect();
+        if refusals.is_empty() { Ok(()) } else { Err(JoinError::Refused(refusals.join("\n"))) }
+    }
+
+    pub fn of(&self, node: NodeId) -> PathBuf {
+        node_directory(&self.path, node)
+    }
+}
+
+impl<G: Game> CheckpointStore<G> for SharedDirectory<G> {
+    fn fetch(&mut self, node: NodeId) -> Poll<Result<SavedNode<G>, String>> {
+        match self.reading.take().filter(|(of, _)| *of == node) {
+            Some((_, thread)) if thread.is_finished() => {
+                return Poll::Ready(
+                    thread.join().unwrap_or_else(|_| Err("reading them panicked".to_owned())),
+                );
+            }
+            Some(reading) => self.reading = Some(reading),
+            None => {
+                let (shared, discard_after) = (self.path.clone(), self.discard_after.clone());
+                let thread = std::thread::Builder::new()
+                    .name("estate".to_owned())
+                    .spawn(move || read_failed_node::<G>(&shared, node, &discard_after));
+                self.reading =
+                    Some((node, thread.map_err(|error| format!("cannot start a thread: {error}"))?));
+            }
+        }
+        Poll::Pending
+    }
+
+    fn discard(&mut self, node: NodeId) {
+        let directory = self.of(node);
+        if let Some(error) = std::fs::remove_dir_all(&directory).err().filter(|_| directory.exists()) {
+            output::log(&format!(
+                "warning: mesh: {} is no longer needed, and cannot be deleted: {error}",
+                directory.display()
+            ));
+        }
+    }
+}

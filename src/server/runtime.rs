@@ -1,0 +1,144 @@
+//! Workers on threads of their own, and the signals that stop them.
+
+mod signals;
+
+use std::fmt;
+use std::thread::JoinHandle;
+
+use tickmesh_pmd::{Port, cpu};
+use tickmesh_shard_workers::{IdleStrategy, SystemClock, Worker, run_worker};
+use tickmesh_sim::Game;
+
+pub(crate) use self::signals::{Hangup, Interrupt, catch_file_size_limit};
+use crate::Failure;
+use crate::cli::output;
+use crate::server::claim::Claim;
+use crate::server::device::Io;
+
+/// Which thread runs where.
+#[derive(Debug, Default)]
+pub(crate) struct CorePlacement {
+    /// One for each worker, or none if the workers are not pinned.
+    cores: Vec<usize>,
+    /// A core that no worker has, for the control plane and the bots.
+    spare: Option<usize>,
+    /// These keep other processes from choosing our workers' cores.
+    _claims: Vec<Claim>,
+}
+
+fn claim_core(core: usize) -> Option<Claim> {
+    Claim::new(&format!("core/{core}"))
+}
+
+impl CorePlacement {
+    /// Workers on sockets sleep between ticks, so the kernel places them unless cores are `chosen`. Unlike a claim,
+    /// that also keeps apart the servers of different containers.
+    pub fn for_server(workers: usize, chosen: &[usize], io: Io) -> Result<Self, Failure> {
+        if io == Io::Socket && chosen.is_empty() { Ok(Self::default()) } else { Self::new(workers, chosen) }
+    }
+
+    /// Pins `workers` to the `chosen` cores, or else to the last free ones: the first gets most of the kernel's
+    /// work. If other processes have left too few, it pins none.
+    pub fn new(workers: usize, chosen: &[usize]) -> Result<Self, Failure> {
+        let available = cpu::available_cores();
+        if let Some(core) = chosen.iter().find(|core| !available.contains(core)) {
+            return Err(Failure::usage(format!(
+                "--cores names core {core}, and this process may use only {available:?}"
+            )));
+        }
+        if !chosen.is_empty() && chosen.len() != workers {
+            return Err(Failure::usage(format!(
+                "--cores names {} cores for {workers} workers: give one for each",
+                chosen.len()
+            )));
+        }
+        let wanted = if chosen.is_empty() { available } else { chosen };
+        let free = wanted.iter().rev().filter_map(|&core| Some((core, claim_core(core)?)));
+        let (claimed, claims): (Vec<_>, Vec<_>) = free.take(workers).unzip();
+        let cores: Vec<_> = if !chosen.is_empty() {
+            chosen.to_vec()
+        } else if claimed.len() == workers.min(available.len()) {
+            claimed.into_iter().rev().cycle().take(workers).collect()
+        } else {
+            return Ok(Self::default());
+        };
+        let spare =
+            available.iter().copied().find(|&core| !cores.contains(&core) && claim_core(core).is_some());
+        Ok(Self { cores, spare, _claims: claims })
+    }
+
+    /// What the thread of worker `number` runs first.
+    pub fn pinning(&self, number: usize) -> impl FnOnce() + Send + use<> {
+        let core = self.cores.get(number).copied();
+        move || {
+            if let Some(Err(error)) = core.map(cpu::pin_to) {
+                output::log(&format!("warning: worker {number}: {error}"));
+            }
+        }
+    }
+
+    /// Whether every worker has a core to itself, with one left for the rest.
+    pub fn is_roomy(&self) -> bool {
+        let is_shared = |(place, core)| self.cores[..place].contains(core);
+        self.spare.is_some() && !self.cores.iter().enumerate().any(is_shared)
+    }
+
+    /// Keeps the calling thread, and those that it starts, off the workers' cores if it can.
+    pub fn step_aside(&self) {
+        if let Some(Err(error)) = self.spare.map(cpu::pin_to) {
+            output::log(&format!("warning: {error}"));
+        }
+    }
+}
+
+impl fmt::Display for CorePlacement {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.cores[..] {
+            [] => formatter.write_str("workers not pinned"),
+            cores => write!(formatter, "workers on cores {cores:?}"),
+        }
+    }
+}
+
+/// The workers' threads. Each gives its worker back, so that no ring or port closes while another needs it.
+pub(crate) struct WorkerThreads<G: Game, P: Port>(Vec<JoinHandle<Worker<G, P>>>);
+
+impl<G: Game, P: Port<Packet: Send> + Send + 'static> WorkerThreads<G, P> {
+    pub fn start(
+        workers: Vec<Worker<G, P>>,
+        placement: &CorePlacement,
+        io: Io,
+        clock: SystemClock,
+    ) -> Result<Self, Failure> {
+        let idle = match io {
+            Io::Socket => IdleStrategy::Sleep,
+            Io::Dpdk if placement.is_roomy() => IdleStrategy::Spin,
+            Io::Dpdk => IdleStrategy::Share,
+        };
+        let start = |(number, mut worker): (usize, Worker<G, P>)| {
+            let pin = placement.pinning(number);
+            std::thread::Builder::new().name(format!("worker-{number}")).spawn(move || {
+                pin();
+                run_worker(&mut worker, &clock, idle);
+                worker
+            })
+        };
+        let threads = workers.into_iter().enumerate().map(start).collect::<Result<_, _>>();
+        threads.map(Self).map_err(|error| Failure::new(format!("cannot start a worker's thread: {error}")))
+    }
+
+    pub fn has_finished(&self) -> bool {
+        self.0.iter().all(JoinHandle::is_finished)
+    }
+
+    /// Waits for all, and closes their ports.
+    pub fn join(self) -> Result<(), Failure> {
+        let workers: Vec<_> = self.0.into_iter().map(JoinHandle::join).collect();
+        match workers.iter().position(Result::is_err) {
+            Some(number) => Err(Failure::new(format!(
+                "worker {number} panicked, as shown above, and the server has stopped"
+            ))),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! One node in virtual time.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use tickmesh_pmd::cpu;
+use tickmesh_pmd::sim::SimPort;
+use tickmesh_shard_workers::mesh::Membership;
+use tickmesh_shard_workers::{Access, Activity, Clock, Settings, Worker};
+use tickmesh_sim::Game;
+use tickmesh_sim::engine::{Owner, Record, Shard};
+
+use super::crowd::Crowd;
+use super::database::Database;
+use crate::Failure;
+use crate::server::sinks::RecordOptions;
+use crate::server::{Server, ServerConfig};
+
+pub struct SimNode<G: Game> {
+    pub server: Server<G, SimPort>,
+    /// The CPU time that each worker has really used.
+    pub worker_cpu: Vec<Duration>,
+    /// When its next tick is due, or zero while one is under way.
+    pub next_due: Duration,
+}
+
+impl<G: Game> SimNode<G> {
+    /// A node of `workers` at `address` on the network of `crowd`.
+    pub fn new(
+        crowd: &mut Crowd<G>,
+        (address, workers): (SocketAddr, usize),
+        (settings, access): (&Settings, &Access),
+        record_options: Option<RecordOptions>,
+        membership: Option<Membership<G>>,
+    ) -> Result<Self, Failure> {
+        let ports = if workers == 0 { Vec::new() } else { crowd.network.server(address, workers) };
+        let (rules, outbox) = (&crowd.rules, Database::outbox(&crowd.database));
+        let config =
+            ServerConfig { rules, settings, access, outbox, record_options, recovery: None, membership };
+        Ok(Self {
+            server: Server::new(config, ports)?,
+            worker_cpu: vec![Duration::ZERO; workers],
+            next_due: Duration::ZERO,
+        })
+    }
+
+    /// Polls the workers in turn until all are idle, or their work has used the time up to `limit`. Returns whether
+    /// they have ended a tick, and are between ticks now.
+    pub fn run(&mut self, clock: &dyn Clock, limit: Duration) -> bool {
+        let (ticks_before, mut is_idle) = (self.server.sinks.ticks, false);
+        while !is_idle && clock.now() < limit {
+            (is_idle, self.next_due) = (true, Duration::MAX);
+            let mut cpu_before = cpu::thread_time();
+            for (worker, spent) in self.server.workers.iter_mut().zip(&mut self.worker_cpu) {
+                let mut activity = worker.poll(clock);
+                if activity == Activity::Busy {
+                    while activity == Activity::Busy && clock.now() < limit {
+                        activity = worker.poll(clock);
+                    }
+                    let cpu_now = cpu::thread_time();
+                    (*spent, is_idle) =
+                        (*spent + cpu_now - std::mem::replace(&mut cpu_before, cpu_now), false);
+                }
+                match activity {
+                    Activity::IdleUntil(due) => self.next_due = self.next_due.min(due),
+                    Activity::Finished => {}
+                    Activity::Busy | Activity::Waiting => self.next_due = Duration::ZERO,
+                }
+            }
+            self.server.sinks.poll();
+        }
+        is_idle && self.server.sinks.ticks > ticks_before && self.next_due > clock.now()
+    }
+
+    /// By worker. A node that runs rooms has none.
+    pub fn shards(&self) -> impl Iterator<Item = &Shard<G>> {
+        self.server.workers.iter().filter_map(Worker::shard)
+    }
+
+    pub fn records(&self) -> impl Iterator<Item = &Record<G::Entity>> {
+        self.shards().flat_map(|shard| shard.store().owned().map(|(_, record)| record))
+    }
+
+    pub fn list_owners(&self, owners: &mut Vec<Owner>) {
+        self.server.workers.iter().for_each(|worker| worker.list_owners(owners));
+    }
+}

@@ -1,0 +1,388 @@
+//! `bench`: a server and its bots in one process, on separate cores, in real time.
+
+mod rig;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde_json::Value;
+use tickmesh_loadgen::{Behaviour, FloodMix, Swarm, SwarmConfig, Tally};
+use tickmesh_pmd::{Impaired, Impairment, Port, socket};
+use tickmesh_shard_workers::{Access, Clock, Counters, SystemClock};
+use tickmesh_sim::Game;
+use tickmesh_wire::PrivateKey;
+
+use self::rig::{REPORT_PERIOD, Rig};
+use super::loadgen::check_tally;
+use crate::Failure;
+use crate::admin::{AdminOptions, Subject};
+use crate::cli::options::{BotOptions, MAX_BOTS, Mode, WorldOptions, parse_seconds};
+use crate::cli::output;
+use crate::cli::summary::{Summary, bot_drops, rounded, share};
+use crate::server::device::{Carrier, EalOptions, Io};
+use crate::server::footprint::Footprint;
+use crate::server::keys;
+use crate::server::outbox::Outbox;
+use crate::server::recovery::StateOptions;
+use crate::server::runtime::{CorePlacement, Interrupt, WorkerThreads};
+use crate::server::{Server, ServerConfig};
+
+const JOIN_LIMIT: Duration = Duration::from_secs(20);
+const SETTLING_STEP: Duration = Duration::from_millis(200);
+const SETTLING_STEPS: u32 = 75;
+/// The share of their time above which the bots, not the server, may be what fell short.
+const BOTS_SATURATED: f64 = 0.95;
+
+#[derive(clap::Args, Clone, Debug)]
+pub(crate) struct BenchArgs {
+    /// What joins server and bots: DPDK's net_ring, or sockets on loopback
+    #[arg(long, value_name = "KIND", default_value = if cfg!(feature = "dpdk") { "dpdk" } else { "socket" })]
+    io: Io,
+    /// How long to measure, after the warm-up [default: 10, or 20 with --search]
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    pub duration: Option<Duration>,
+    /// How long to play before measuring, once all are in. It is up to 15 s longer if the server then sheds load
+    #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = parse_seconds)]
+    warm_up: Duration,
+    /// Give the bots round trips of 20 to 150 ms, and 1% loss each way
+    #[arg(long)]
+    wan: bool,
+    /// On DPDK, add unwanted datagrams from the start, as in junk=1000000,requests=50000. The rates a second are of junk, forged (tags), replayed, (false) requests and chatter (from a connected client). deaf is a number of clients that never acknowledge
+    #[arg(long, value_name = "MIX", conflicts_with_all = ["wan", "search"])]
+    flood: Option<FloodMix>,
+    /// Find the most players at which three of five runs hold, starting from --players
+    #[arg(long, conflicts_with_all = ["record", "admin", "churn"])]
+    search: bool,
+    /// The most players that --search tries [default: 64000, the most bots that one process runs]
+    #[arg(long, value_name = "N", requires = "search", value_parser = clap::value_parser!(u32).range(1..=MAX_BOTS as i64))]
+    pub max_players: Option<u32>,
+    /// The core for each worker, as in 2,3,4 [default: the last ones]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    cores: Vec<usize>,
+    /// Keep the world in this empty directory, as serve does, and measure its checkpoints
+    #[arg(long, value_name = "DIR", conflicts_with = "search")]
+    state_dir: Option<PathBuf>,
+    /// Size the world for this many players, however many bots play [default: --players]
+    #[arg(long, value_name = "N", conflicts_with = "search", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    world_players: Option<u32>,
+    /// End with one line of JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    pub world: WorldOptions,
+    #[command(flatten)]
+    bots: BotOptions,
+    #[command(flatten)]
+    admin: AdminOptions,
+    #[command(flatten)]
+    eal: EalOptions,
+}
+
+/// One run's results.
+pub(super) struct Outcome {
+    pub summary: Summary,
+    pub holds: bool,
+    tally: Tally,
+}
+
+impl BenchArgs {
+    pub fn run<G: Game>(self) -> Result<(), Failure> {
+        let behaviour = self.bots.behaviour::<G>(self.world.rooms.play.mode)?;
+        if behaviour.full_clients == Some(0.0) {
+            return Err(Failure::usage("a run holds only if some bots verify it: raise --full-clients"));
+        }
+        let interrupt = Interrupt::catch()?;
+        let outcome = if self.search {
+            super::search::search(&self, &behaviour, &interrupt)?
+        } else {
+            self.measure(self.world.bots()?, &behaviour, &interrupt)?
+        };
+        outcome.summary.print(self.json);
+        if self.search && !outcome.holds {
+            return Err(Failure::new("no run holds, even with one player"));
+        }
+        check_tally(&outcome.tally, if self.search { 0 } else { self.world.players.into() })
+    }
+
+    /// One run. DPDK's pools are sized for `most_bots`, which must be the same in every run of a process.
+    pub(super) fn measure<G: Game>(
+        &self,
+        most_bots: usize,
+        behaviour: &Behaviour<G>,
+        interrupt: &Interrupt,
+    ) -> Result<Outcome, Failure> {
+        let (workers, bots) = (usize::from(self.world.workers), self.world.bots()?);
+        self.world.resolve::<G>(1, self.world.players)?;
+        let endpoints = bots + self.flood.map_or(0, |flood| flood.endpoints());
+        if self.flood.is_some() && self.io != Io::Dpdk {
+            return Err(Failure::usage("--flood runs over DPDK's rings: leave out --io socket"));
+        } else if self.flood.is_some() && self.world.rooms.play.mode != Mode::World {
+            return Err(Failure::usage("--flood is for a shared world: leave out --mode"));
+        } else if endpoints > MAX_BOTS as usize {
+            let most = MAX_BOTS as usize + bots - endpoints;
+            return Err(Failure::usage(format!(
+                "--flood leaves source ports for {most} bots: lower --players"
+            )));
+        }
+        match (self.io.check()?, most_bots) {
+            #[cfg(feature = "dpdk")]
+            (Io::Dpdk, most_bots) => {
+                let link = self.eal.open_ring_link(workers, endpoints, most_bots)?;
+                let server = tickmesh_pmd::dpdk::RingLinkConfig::new(workers, bots).server.address;
+                self.over(
+                    server,
+                    &[Carrier::Dpdk(link.server), Carrier::Dpdk(link.bots)],
+                    link.server_ports,
+                    link.bots_port,
+                    behaviour,
+                    interrupt,
+                )
+            }
+            _ => {
+                let ports = socket::listen((Ipv4Addr::LOCALHOST, 0).into(), workers).map_err(Failure::new)?;
+                let server = ports[0].local_addr();
+                self.over(
+                    server,
+                    &[Carrier::Sockets],
+                    ports,
+                    socket::connect(server, bots).map_err(Failure::new)?,
+                    behaviour,
+                    interrupt,
+                )
+            }
+        }
+    }
+
+    fn over<G: Game, P, B>(
+        &self,
+        server: SocketAddr,
+        carriers: &[Carrier],
+        ports: Vec<P>,
+        bots: B,
+        behaviour: &Behaviour<G>,
+        interrupt: &Interrupt,
+    ) -> Result<Outcome, Failure>
+    where
+        P: Port<Packet: Send> + Send + 'static,
+        B: Port,
+    {
+        if self.wan {
+            let bots = Impaired::new(
+                bots,
+                self.world.players as usize,
+                &Impairment::WAN,
+                self.world.seed.unwrap_or(1),
+            );
+            return self.play(server, carriers, ports, bots, behaviour, interrupt);
+        }
+        self.play(server, carriers, ports, bots, behaviour, interrupt)
+    }
+
+    fn play<G: Game, P, B>(
+        &self,
+        server: SocketAddr,
+        carriers: &[Carrier],
+        ports: Vec<P>,
+        bots: B,
+        behaviour: &Behaviour<G>,
+        interrupt: &Interrupt,
+    ) -> Result<Outcome, Failure>
+    where
+        P: Port<Packet: Send> + Send + 'static,
+        B: Port,
+    {
+        let (mut world, carrier) = (self.world.clone(), &carriers[0]);
+        world.players = self.world_players.unwrap_or(world.players);
+        let (rules, mut settings) = world
+            .resolve::<G>(1, self.world.players + self.flood.map_or(0, |flood| flood.clients() as u32))?;
+        let state = StateOptions::for_new_world(self.state_dir.as_deref())?;
+        state.apply(&self.world, &mut settings)?;
+        let recovery = state.open::<G>(&self.world, &mut settings)?;
+        let (placement, key, wanted) = (
+            CorePlacement::new(ports.len(), &self.cores)?,
+            PrivateKey::from_bytes(keys::entropy()?),
+            self.world.bots()?,
+        );
+        let access =
+            Access { key: key.clone(), protocol_id: 1, addresses: vec![server], entropy: keys::entropy()? };
+        placement.step_aside();
+        let (admin, outbox) = (self.admin.bind()?, Outbox::start(&rules.game, || true)?);
+        let record_options = Some(self.world.record_options(false));
+        let config = ServerConfig {
+            rules: &rules,
+            settings: &settings,
+            access: &access,
+            outbox,
+            record_options,
+            recovery,
+            membership: None,
+        };
+        let Server { workers, mut sinks, stopper, .. } = Server::new(config, ports)?;
+        let (clock, setup) = (SystemClock::start(), &settings.genesis.setup);
+        let config = SwarmConfig {
+            bots: wanted,
+            server,
+            key,
+            protocol_id: 1,
+            first_client_id: 1,
+            unix_epoch: clock.unix_seconds(),
+            rates: self.bots.rates(),
+            seed: settings.genesis.seed,
+            entropy: keys::entropy()?,
+        };
+        let heading = format!(
+            "{} ({}), {wanted} players{}, over {}",
+            G::NAME,
+            setup.workload,
+            if self.wan { " on a WAN" } else { "" },
+            carrier.describe()
+        );
+        output::log(&heading);
+        if !placement.is_roomy() {
+            output::log(
+                "note: workers and bots share cores here, so the timings show less than the server can do",
+            );
+        }
+        let mut swarm = Swarm::new(config, behaviour.clone(), bots);
+        swarm.seat_in_rooms(self.world.rooms.play.plan(self.world.players, 1)?);
+        self.flood.into_iter().for_each(|flood| swarm.set_flood(flood));
+        let subject = Subject {
+            rules: &rules,
+            settings: &settings,
+            mode: self.world.rooms.play.mode,
+            address: server,
+            clock,
+        };
+        let admin = admin.map(|admin| admin.start(&subject, &mut sinks)).transpose()?;
+        let admin = admin.map(|admin| (admin, &stopper));
+        let threads = WorkerThreads::start(workers, &placement, self.io, clock)?;
+        let mut rig =
+            Rig { swarm, sinks, admin, carriers, clock, naps: !placement.is_roomy(), busy: Duration::ZERO };
+        let goes_on = || !interrupt.has_come() && !threads.has_finished();
+
+        let mut before = Tally::default();
+        while before.settled() < wanted as u64 && before.at < JOIN_LIMIT && goes_on() {
+            before = rig.run(Duration::from_millis(200));
+        }
+        let all_in = before.at;
+        before = rig.run_while(self.warm_up, &before, goes_on, false);
+        // A rush of joins may have made the server shed load for a moment, which is part of the warm-up too.
+        for _ in 0..SETTLING_STEPS {
+            let shed = rig.sinks.sum().counters.ticks_shedding;
+            before = rig.run(SETTLING_STEP);
+            if rig.sinks.sum().counters.ticks_shedding == shed || !goes_on() {
+                break;
+            }
+        }
+        rig.sinks.open_window(before.at);
+        rig.busy = Duration::ZERO;
+        let first_footprint = Footprint::of(carriers);
+        let after =
+            rig.run_while(self.duration.unwrap_or(Duration::from_secs(10)), &before, goes_on, !self.search);
+
+        let mut summary = Summary::default();
+        summary.line("run", heading);
+        summary.set("workload", setup.workload.as_str());
+        summary.set("io", self.io.name());
+        summary.set("pmd", carrier.pmd());
+        summary.set("wan", self.wan);
+        let recent = summary.add_server(&rig.sinks, after.at);
+        summary.add_timing(&rig.sinks, after.at, setup.tick_hz);
+        summary.add_bots(&before, &after, wanted);
+        summary.add_room_bots(self.world.rooms.play.mode, &before, &after);
+        summary.set("all_joined_s", rounded(all_in.as_secs_f64(), 1));
+        add_footprints(&mut summary, [first_footprint, Footprint::of(carriers)]);
+        if self.flood.is_some() {
+            add_flood(&mut summary, &before, &after);
+        }
+        summary.set(
+            "bots_busy_s_per_s",
+            rounded(share(rig.busy.as_secs_f64(), (after.at - before.at).as_secs_f64()), 3),
+        );
+        summary.add_checks(
+            rig.sinks
+                .sum()
+                .drops()
+                .chain(carrier.drops())
+                .chain(bot_drops(&after, &rig.swarm.port().counters())),
+        );
+        let holds = self.judge(&mut summary, &recent, rig.sinks.window.fewest_players);
+
+        stopper.stop();
+        while !threads.has_finished() {
+            rig.run(REPORT_PERIOD);
+        }
+        threads.join().and(rig.sinks.finish()).map(|()| Outcome { summary, holds, tally: after })
+    }
+
+    /// Adds whether the run holds, and if not, why.
+    fn judge(&self, summary: &mut Summary, recent: &Counters, fewest_players: u64) -> bool {
+        let (players, loss) =
+            (f64::from(self.world.players), if self.wan { Impairment::WAN.loss } else { 0.0 });
+        let tick_ms = (10_000.0 / f64::from(self.world.tick_hz)).round() / 10.0;
+        let is_plain_field = summary.json["workload"] == "field" && !self.wan;
+        if self.bots.churn > 0 {
+            summary.line("result", "not judged, since bots come and go".to_owned());
+            ["holds", "limited_by", "players_per_core"]
+                .into_iter()
+                .for_each(|key| summary.set(key, Value::Null));
+            return false;
+        }
+        let conditions = [
+            (summary.number("players").min(fewest_players as f64) >= players, "players are missing"),
+            (summary.number("snapshots_delivered") >= 0.99 - loss, "too few snapshots were delivered"),
+            (summary.number("tick_p99_ms") <= tick_ms, "ticks ran late"),
+            (
+                summary.number("verified_states") > 0.0 && summary.number("state_mismatches") == 0.0,
+                "verification failed",
+            ),
+            (!is_plain_field || summary.number("max_update_age_ms") <= 100.0, "an update waited over 100 ms"),
+            (recent.ticks_shedding == 0, "the server shed load"),
+        ];
+        let faults: Vec<_> =
+            conditions.iter().filter(|(is_met, _)| !is_met).map(|(_, fault)| *fault).collect();
+        let server_kept_up = summary.number("tick_p99_ms") <= tick_ms && recent.ticks_shedding == 0;
+        let limit = if summary.number("bots_busy_s_per_s") > BOTS_SATURATED && server_kept_up {
+            "bots"
+        } else {
+            "server"
+        };
+        let per_core = share(players, summary.number("busy_s_per_s")).round();
+        if faults.is_empty() {
+            let cost_us = 1e6 * summary.number("busy_s_per_s") / players;
+            summary.line("result", format!("holds; a player costs {cost_us:.1} µs of a core each second"));
+        } else {
+            summary.line("result", format!("does not hold, limited by the {limit}: {}", faults.join("; ")));
+        }
+        summary.set("holds", faults.is_empty());
+        summary.set("limited_by", if faults.is_empty() { Value::Null } else { limit.into() });
+        summary.set("players_per_core", if faults.is_empty() { per_core.into() } else { Value::Null });
+        faults.is_empty()
+    }
+}
+
+fn add_footprints(summary: &mut Summary, [first, last]: [Footprint; 2]) {
+    summary.line("memory", format!("{first} after the warm-up; {last} at the end"));
+    summary.set("resident_bytes", [first.resident_bytes, last.resident_bytes]);
+    summary.set("mbufs_in_use", first.mbufs_in_use.zip(last.mbufs_in_use).map(<[_; 2]>::from));
+}
+
+fn add_flood(summary: &mut Summary, before: &Tally, after: &Tally) {
+    let (flood, seconds) = (after.flood, (after.at - before.at).as_secs_f64());
+    let rate = |kind: usize| share((flood.sent[kind] - before.flood.sent[kind]) as f64, seconds).round();
+    let rates = || FloodMix::RATES.into_iter().enumerate().map(|(kind, name)| (name, rate(kind)));
+    let listed: Vec<_> = rates().map(|(name, rate)| format!("{rate} {name}")).collect();
+    summary.line(
+        "flood",
+        format!(
+            "{} a second; {} rogues are in; {} bytes went to strangers",
+            listed.join(", "),
+            flood.rogues,
+            flood.bytes_to_strangers
+        ),
+    );
+    summary.set("flood_per_s", rates().collect::<Value>());
+    summary.set("rogues", flood.rogues);
+    summary.set("bytes_to_strangers", flood.bytes_to_strangers);
+}

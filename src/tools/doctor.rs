@@ -1,0 +1,124 @@
+//! `doctor`: what this host lacks for the server that the flags describe, and the command that mends it.
+//!
+//! It only reads. What the named device needs is a failure; what would merely make it better is a warning.
+
+mod cores;
+mod drivers;
+mod host;
+mod memory;
+mod nic;
+
+use std::path::PathBuf;
+
+use host::Host;
+use nic::Nic;
+use serde_json::json;
+
+use crate::Failure;
+use crate::cli::output;
+use crate::server::device::DeviceOptions;
+
+#[derive(clap::Args, Debug)]
+pub(crate) struct DoctorArgs {
+    /// The server's config file, for its device, workers and cores
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// As for `serve`
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
+    workers: u16,
+    /// As for `serve`
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    cores: Vec<usize>,
+    /// Read sys, proc, dev and DPDK's drivers under this folder, such as a copy of another host's
+    #[arg(long, value_name = "DIR", default_value = "/")]
+    root: PathBuf,
+    /// Print one line of JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    device: DeviceOptions,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Status {
+    Ok,
+    Warn,
+    Fail,
+}
+
+impl Status {
+    /// A failure if what is missing is `needed`, and otherwise a warning.
+    fn lacking(needed: bool) -> Self {
+        if needed { Self::Fail } else { Self::Warn }
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Warn => "warn",
+            Self::Fail => "fail",
+        }
+    }
+}
+
+struct Finding {
+    check: &'static str,
+    status: Status,
+    detail: String,
+    remedy: Option<String>,
+}
+
+impl Finding {
+    fn ok(check: &'static str, detail: impl Into<String>) -> Self {
+        Self { check, status: Status::Ok, detail: detail.into(), remedy: None }
+    }
+
+    fn fault(
+        check: &'static str,
+        status: Status,
+        detail: impl Into<String>,
+        remedy: impl Into<String>,
+    ) -> Self {
+        Self { check, status, detail: detail.into(), remedy: Some(remedy.into()) }
+    }
+}
+
+impl DoctorArgs {
+    pub fn run(self) -> Result<(), Failure> {
+        let host = Host::at(&self.root);
+        if !host.path("sys/devices").is_dir() {
+            return Err(Failure::usage(format!(
+                "{} has no sys/devices: mount sysfs, or name another --root",
+                self.root.display()
+            )));
+        }
+        let findings = self.examine(&host);
+        let failures = findings.iter().filter(|finding| finding.status == Status::Fail).count();
+        if self.json {
+            let object = |Finding { check, status, detail, remedy }: &Finding| json!({"check": check, "status": status.name(), "detail": detail, "remedy": remedy});
+            let findings: Vec<_> = findings.iter().map(object).collect();
+            output::print_json(&json!({"ok": failures == 0, "findings": findings}));
+        } else {
+            for Finding { check, status, detail, remedy } in &findings {
+                output::print(&format!("{:<5} {check:<10} {detail}", status.name()));
+                remedy.iter().for_each(|remedy| output::print(&format!("{:16} -> {remedy}", "")));
+            }
+        }
+        match failures {
+            0 => Ok(()),
+            _ => Err(Failure::new(format!("{failures} of {} checks failed", findings.len()))),
+        }
+    }
+
+    fn examine(&self, host: &Host) -> Vec<Finding> {
+        let device = &self.device;
+        let named = device.pci.as_deref().map(|spec| Nic::named(host, spec));
+        let nic = named.as_ref().and_then(|nic| nic.as_ref().ok());
+        let mut findings = drivers::examine(host, device, nic);
+        findings.extend(memory::examine(host, device, nic));
+        let on_sockets = !device.names_device();
+        findings.extend(nic::examine(host, device, named.as_ref()));
+        findings.extend(cores::examine(host, self.workers.into(), &self.cores, nic, on_sockets));
+        findings
+    }
+}

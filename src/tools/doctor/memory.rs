@@ -1,0 +1,75 @@
+//! Hugepages, locked memory and socket buffers.
+
+use super::{Finding, Host, Nic, Status};
+use crate::server::device::DeviceOptions;
+
+const CAP_NET_ADMIN: u32 = 12;
+const CAP_IPC_LOCK: u32 = 14;
+/// What each socket asks for.
+const SOCKET_BUFFER: usize = 16 << 20;
+
+pub(super) fn examine(host: &Host, device: &DeviceOptions, nic: Option<&Nic>) -> Vec<Finding> {
+    let mut findings = vec![hugepages(host, device, nic.and_then(|nic| nic.node)), locked(host, device)];
+    findings.extend((!device.names_device()).then(|| socket_buffers(host)));
+    findings
+}
+
+/// A NIC's pool is on its own node, so only that node's pages count.
+fn hugepages(host: &Host, device: &DeviceOptions, node: Option<usize>) -> Finding {
+    let (pools, place, flag) = match node {
+        Some(node) => (
+            format!("sys/devices/system/node/node{node}/hugepages"),
+            format!(" on node {node}"),
+            format!(" --node {node}"),
+        ),
+        None => ("sys/kernel/mm/hugepages".to_owned(), String::new(), String::new()),
+    };
+    let pages = |pool: &str, file: &str| host.number(&format!("{pools}/{pool}/{file}")).unwrap_or(0);
+    let free_kb = |pool: &String| {
+        let page_kb: usize = pool.strip_prefix("hugepages-")?.strip_suffix("kB")?.parse().ok()?;
+        Some(
+            page_kb
+                .saturating_mul(pages(pool, "free_hugepages").saturating_sub(pages(pool, "resv_hugepages"))),
+        )
+    };
+    let free_mb: usize = host.list(&pools).iter().filter_map(free_kb).map(|kb| kb / 1024).sum();
+    let needed_mb = device.memory_mb();
+    let detail = format!("{free_mb} MB are free{place}, and DPDK takes {needed_mb} MB");
+    if free_mb >= needed_mb {
+        return Finding::ok("hugepages", detail);
+    }
+    let total = pages("hugepages-2048kB", "nr_hugepages").saturating_add((needed_mb - free_mb).div_ceil(2));
+    let remedy = format!("sudo tickmesh-hugepages reserve {total}{flag} --persist");
+    Finding::fault("hugepages", Status::lacking(device.needs_hugepages()), detail, remedy)
+}
+
+fn locked(host: &Host, device: &DeviceOptions) -> Finding {
+    let limits = host.field("proc/self/limits", "Max locked memory").unwrap_or_default();
+    let limit = limits.split_whitespace().next().and_then(|bytes| bytes.parse::<usize>().ok());
+    let needed_mb = device.memory_mb();
+    match limit.map(|bytes| bytes >> 20).filter(|_| !host.has_capability(CAP_IPC_LOCK)) {
+        None => Finding::ok("memlock", "this process may lock any amount of memory"),
+        Some(limit_mb) if limit_mb >= needed_mb => {
+            Finding::ok("memlock", format!("the limit is {limit_mb} MB"))
+        }
+        Some(limit_mb) => Finding::fault(
+            "memlock",
+            Status::lacking(device.pci.is_some()),
+            format!("the limit is {limit_mb} MB, and a NIC locks {needed_mb} MB"),
+            "ulimit -l unlimited, or run it as tickmesh.service, which has no limit",
+        ),
+    }
+}
+
+fn socket_buffers(host: &Host) -> Finding {
+    let limits = ["rmem_max", "wmem_max"].map(|name| host.number(&format!("proc/sys/net/core/{name}")));
+    match limits.into_iter().flatten().min().filter(|_| !host.has_capability(CAP_NET_ADMIN)) {
+        Some(limit) if limit < SOCKET_BUFFER => Finding::fault(
+            "sockets",
+            Status::Warn,
+            format!("the kernel caps socket buffers at {} kB", limit >> 10),
+            format!("sudo sysctl net.core.rmem_max={SOCKET_BUFFER} net.core.wmem_max={SOCKET_BUFFER}"),
+        ),
+        _ => Finding::ok("sockets", format!("socket buffers may have {} MB", SOCKET_BUFFER >> 20)),
+    }
+}

@@ -1,0 +1,198 @@
+//! `simulate`: the real server and real clients on one thread, in virtual time.
+
+mod mesh;
+
+use std::time::{Duration, Instant};
+
+use clap::value_parser;
+use tickmesh_loadgen::Tally;
+use tickmesh_pmd::sim::{Bandwidth, BurstLoss, Conditions};
+use tickmesh_sim::Game;
+
+use super::loadgen::{check_tally, log_progress};
+use crate::cli::options::{BotOptions, LinkOptions, Mode, WorldOptions, parse_fraction, parse_seconds};
+use crate::cli::summary::{Summary, bot_drops, rounded};
+use crate::{Failure, Simulation};
+
+const JOIN_LIMIT: Duration = Duration::from_secs(9);
+const MEAN_BURST: f64 = 5.0;
+
+#[derive(clap::Args, Debug)]
+pub(crate) struct SimulateArgs {
+    /// How many ticks to run. Rates leave out the warm-up
+    #[arg(long, value_name = "N", default_value_t = 600, value_parser = value_parser!(u64).range(1..=1 << 40))]
+    ticks: u64,
+    /// How long to play before measuring, once all are in [default: 2, or the first half of a short run]
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    warm_up: Option<Duration>,
+    /// End with one line of JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    link: LinkOptions,
+    #[command(flatten)]
+    network: NetworkOptions,
+    #[command(flatten)]
+    world: WorldOptions,
+    #[command(flatten)]
+    bots: BotOptions,
+    #[command(flatten)]
+    mesh: mesh::MeshFaults,
+}
+
+/// Each applies to each direction of each client's link.
+#[derive(clap::Args, Debug)]
+#[command(next_help_heading = "Network, in each direction")]
+struct NetworkOptions {
+    /// The chance that a datagram arrives twice
+    #[arg(long, value_name = "FRACTION", default_value = "0", value_parser = parse_fraction)]
+    duplication: f64,
+    /// The chance that a datagram is held back by up to 100 ms
+    #[arg(long, value_name = "FRACTION", default_value = "0", value_parser = parse_fraction)]
+    reordering: f64,
+    /// The chance that a datagram starts a run of losses, five long on average
+    #[arg(long, value_name = "FRACTION", default_value = "0", value_parser = parse_fraction)]
+    burst_loss: f64,
+    /// Bytes a second, headers included, behind a queue of one second [default: no limit]
+    #[arg(long, value_name = "BYTES", value_parser = value_parser!(u64).range(1_500..))]
+    bandwidth: Option<u64>,
+    /// The largest IP packet that passes [default: no limit]
+    #[arg(long, value_name = "BYTES")]
+    mtu: Option<usize>,
+}
+
+impl NetworkOptions {
+    fn conditions(&self, link: LinkOptions) -> Conditions {
+        Conditions {
+            duplication: self.duplication,
+            reordering: self.reordering,
+            burst_loss: (self.burst_loss > 0.0)
+                .then_some(BurstLoss { chance: self.burst_loss, mean_length: MEAN_BURST }),
+            bandwidth: self.bandwidth.map(|bytes_per_s| Bandwidth { bytes_per_s, queue_bytes: bytes_per_s }),
+            mtu: self.mtu,
+            ..link.conditions()
+        }
+    }
+}
+
+impl SimulateArgs {
+    pub fn run<G: Game>(self) -> Result<(), Failure> {
+        let ((rules, mut settings), wanted) =
+            (self.world.resolve::<G>(1, self.world.players)?, self.world.bots()?);
+        let mut behaviour = self.bots.behaviour(self.world.rooms.play.mode)?;
+        if self.mesh.is_wanted() {
+            return mesh::run(&self, &rules, &settings, wanted, behaviour);
+        }
+        let plan = self.world.rooms.play.plan(self.world.players, 1)?;
+        // Every room is run again from its turns, and every bot's hashes are checked against that run.
+        settings.rooms.iter_mut().for_each(|rooms| rooms.journal = usize::MAX);
+        if plan.is_some() {
+            behaviour.full_clients.get_or_insert(1.0);
+        }
+        let length = Duration::from_secs(self.ticks) / self.world.tick_hz.into();
+        if self.warm_up.is_some_and(|warm_up| warm_up >= length) {
+            return Err(Failure::usage(format!(
+                "--warm-up leaves nothing to measure of a run of {length:?}: raise --ticks"
+            )));
+        }
+        let mut simulation = Simulation::with_recording(
+            &rules,
+            &settings,
+            self.world.workers.into(),
+            Some(self.world.record_options(true)),
+        )?;
+        simulation.network().set_conditions(self.network.conditions(self.link));
+        simulation.crowd.behaviour = behaviour;
+        simulation.set_database(self.mesh.database());
+        simulation.start_bots(wanted, self.bots.rates());
+        simulation.crowd.swarm.iter_mut().for_each(|swarm| swarm.seat_in_rooms(plan));
+
+        let (mut warm_at, latest_start) =
+            (None, if self.warm_up.is_some() { self.ticks - 1 } else { self.ticks / 2 });
+        while simulation.ticks() < latest_start && warm_at.is_none_or(|at| simulation.now() < at) {
+            run_tick(&mut simulation);
+            if simulation.totals().counters.joins.max(simulation.node.server.sinks.players) >= wanted as u64 {
+                warm_at.get_or_insert(simulation.now() + self.warm_up.unwrap_or(Duration::from_secs(2)));
+            }
+        }
+        let (before, cpu_before) = (simulation.tally(), simulation.node.worker_cpu.to_vec());
+        simulation.node.server.sinks.open_window(before.at);
+        simulation.measure_drawn_error();
+        let mut logged = (Instant::now(), before.clone());
+        while simulation.ticks() < self.ticks {
+            run_tick(&mut simulation);
+            if logged.0.elapsed() > Duration::from_secs(2) {
+                let (_, earlier) = std::mem::replace(&mut logged, (Instant::now(), simulation.tally()));
+                log_progress(
+                    &earlier,
+                    &logged.1,
+                    &format!(", tick {} of {}", simulation.ticks(), self.ticks),
+                );
+            }
+        }
+        let after = simulation.tally();
+        simulation.heal_database();
+        let stored = simulation.node.server.sinks.finish();
+        summarise(&mut simulation, (&before, &after), &cpu_before, (wanted, self.world.rooms.play.mode))
+            .print(self.json);
+        if let Some(mismatch) = &simulation.audit().first_mismatch {
+            return Err(Failure::new(format!("a client differs from the server: {mismatch}")));
+        }
+        // A short run may end before all are in, which is a result and no failure.
+        let all_should_play = !after.ended.is_empty() || after.at >= JOIN_LIMIT;
+        stored.and(check_tally(&after, if all_should_play { wanted as u64 } else { 0 }))
+    }
+}
+
+fn run_tick<G: Game>(simulation: &mut Simulation<G>) {
+    simulation.run_ticks(1);
+    if let (Some(matches), Some(swarm)) =
+        (&mut simulation.node.server.sinks.matches, &mut simulation.crowd.swarm)
+    {
+        matches
+            .hashes
+            .drain(..)
+            .for_each(|(room, tick, hash, population)| swarm.check_room(room, tick, hash, population));
+    }
+}
+
+fn summarise<G: Game>(
+    simulation: &mut Simulation<G>,
+    (before, after): (&Tally, &Tally),
+    cpu_before: &[Duration],
+    (wanted, mode): (usize, Mode),
+) -> Summary {
+    let mut summary = Summary::default();
+    summary.add_server(&simulation.node.server.sinks, after.at);
+    summary.add_bots(before, after, wanted);
+    summary.add_room_bots(mode, before, after);
+    summary.add_drawn_error(simulation.drawn_error_p99());
+    let audit = simulation.audit();
+    summary.set("verified_states", after.verified_states - before.verified_states + audit.states);
+    summary.set("state_mismatches", after.state_mismatches + audit.mismatches);
+    summary.set("verified_views", audit.views);
+
+    let seconds = (after.at - before.at).as_secs_f64();
+    let cpu: Vec<_> = simulation
+        .node
+        .worker_cpu
+        .iter()
+        .zip(cpu_before)
+        .map(|(now, then)| (*now - *then).as_secs_f64())
+        .collect();
+    let busiest = cpu.iter().copied().fold(0.0, f64::max);
+    summary.line(
+        "cpu",
+        format!(
+            "{:.3} s in all workers and {busiest:.3} s in the busiest, for {seconds:.2} s measured",
+            cpu.iter().sum::<f64>()
+        ),
+    );
+    summary.set("worker_cpu_s", cpu.iter().map(|&spent| rounded(spent, 5)).collect::<Vec<_>>());
+    summary.set("measured_s", rounded(seconds, 3));
+    let network =
+        simulation.network().counters().drops().map(|(name, count)| (format!("network.{name}"), count));
+    summary
+        .add_checks(simulation.totals().drops().chain(network).chain(bot_drops(after, &Default::default())));
+    summary
+}
