@@ -3,7 +3,6 @@
 //! During a takeover several sessions share a client id, of which at most one is confirmed. Sessions
 //! may share an address too, as when a NAT reuses a port: the last to prove an address holds it.
 
-use std::collections::BTreeSet;
 use std::hash::Hash;
 use std::net::SocketAddr;
 
@@ -44,8 +43,6 @@ pub(super) struct Clients {
     free: Vec<ClientIndex>,
     by_id: Groups<u64>,
     by_address: Groups<SocketAddr>,
-    /// Connected clients that came with a reservation. Until it lapses, they must not count twice.
-    returned: BTreeSet<u64>,
     max_clients: usize,
     takeover: bool,
 }
@@ -59,7 +56,6 @@ impl Clients {
             free: (0..index_limit).rev().map(ClientIndex).collect(),
             by_id: Groups(keyed_map(max_clients as usize, random)),
             by_address: Groups(keyed_map(index_limit as usize, random)),
-            returned: BTreeSet::new(),
             max_clients: max_clients as usize,
             takeover,
         }
@@ -97,7 +93,7 @@ impl Clients {
         if rivals.is_empty() || takes_over { Ok(()) } else { Err(Reject::ClientConnected) }
     }
 
-    pub fn has_room_for(&mut self, client_id: u64, reserved: &dyn Reservations) -> bool {
+    pub fn has_room_for(&self, client_id: u64, reserved: &dyn Reservations) -> bool {
         if self.free.is_empty() {
             return false;
         }
@@ -105,14 +101,12 @@ impl Clients {
             return true;
         }
         let vacant = self.max_clients.saturating_sub(self.clients());
-        if vacant == 0 {
-            return false;
-        }
-        if vacant > reserved.count() || reserved.contains(client_id) {
-            return true;
-        }
-        self.returned.retain(|&client_id| reserved.contains(client_id));
-        vacant + self.returned.len() > reserved.count()
+        // A client that is connected, and has a reservation too, takes one place.
+        let is_kept = |other| self.by_id.get(&other).is_empty();
+        vacant > 0
+            && (vacant > reserved.total()
+                || reserved.contains(client_id)
+                || vacant > reserved.count(&is_kept))
     }
 
     /// Returns `None` if there is no room.
@@ -138,9 +132,6 @@ impl Clients {
         });
         self.by_id.push(client_id, index);
         self.by_address.push(address, index);
-        if reserved.contains(client_id) {
-            self.returned.insert(client_id);
-        }
         Some(index)
     }
 
@@ -199,9 +190,6 @@ impl Clients {
         session.stage = Stage::Replaced;
         let Session { client_id, address, .. } = *session;
         self.by_id.remove(client_id, index);
-        if self.by_id.get(&client_id).is_empty() {
-            self.returned.remove(&client_id);
-        }
         self.by_address.remove(address, index);
         Some(address)
     }

@@ -68,13 +68,19 @@ pub enum GateOutcome {
 /// Places that are kept for particular clients, whom nobody else may crowd out.
 pub trait Reservations {
     /// How many there are.
-    fn count(&self) -> usize;
+    fn total(&self) -> usize;
+    /// How many are those of the clients for which `test` holds.
+    fn count(&self, test: &dyn Fn(u64) -> bool) -> usize;
     /// Whether one is this client's.
     fn contains(&self, client_id: u64) -> bool;
 }
 
 impl Reservations for () {
-    fn count(&self) -> usize {
+    fn total(&self) -> usize {
+        0
+    }
+
+    fn count(&self, _: &dyn Fn(u64) -> bool) -> usize {
         0
     }
 

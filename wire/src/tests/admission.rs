@@ -78,8 +78,12 @@ fn a_token_from_before_the_start_is_refused_and_none_from_after_it_in_the_same_s
 }
 
 impl Reservations for Vec<u64> {
-    fn count(&self) -> usize {
+    fn total(&self) -> usize {
         self.len()
+    }
+
+    fn count(&self, test: &dyn Fn(u64) -> bool) -> usize {
+        self.iter().filter(|&&client_id| test(client_id)).count()
     }
 
     fn contains(&self, client_id: u64) -> bool {
@@ -104,4 +108,7 @@ fn a_reserved_place_is_its_clients_alone_and_is_not_counted_twice() {
     assert!(is_denied(&mut server, 5) && !is_denied(&mut server, 2));
     server.reserved.clear();
     assert!(!is_denied(&mut server, 5));
+    // A failed node's avatars can be restored after their players have connected.
+    server.reserved = vec![3, 4];
+    assert!(!is_denied(&mut server, 6));
 }

@@ -50,8 +50,12 @@ impl Unclaimed {
 }
 
 impl Reservations for Unclaimed {
-    fn count(&self) -> usize {
+    fn total(&self) -> usize {
         self.by_avatar.len()
+    }
+
+    fn count(&self, test: &dyn Fn(u64) -> bool) -> usize {
+        self.by_client.iter().filter(|&&(client_id, _)| test(client_id)).count()
     }
 
     fn contains(&self, client_id: u64) -> bool {
