@@ -111,7 +111,7 @@ void tm_ring_free(struct rte_ring *ring)
 
 uint16_t tm_rx_burst(uint16_t port, uint16_t queue, struct tm_frame *frames, uint16_t most)
 {
-	const uint64_t verdicts = RTE_MBUF_F_RX_IP_CKSUM_MASK | RTE_MBUF_F_RX_L4_CKSUM_MASK;
+	const uint64_t checksum_flags = RTE_MBUF_F_RX_IP_CKSUM_MASK | RTE_MBUF_F_RX_L4_CKSUM_MASK;
 	const uint64_t good = RTE_MBUF_F_RX_IP_CKSUM_GOOD | RTE_MBUF_F_RX_L4_CKSUM_GOOD;
 	struct rte_mbuf *mbufs[TM_BURST];
 	const uint16_t count = rte_eth_rx_burst(port, queue, mbufs, RTE_MIN(most, TM_BURST));
@@ -128,7 +128,7 @@ uint16_t tm_rx_burst(uint16_t port, uint16_t queue, struct tm_frame *frames, uin
 		rte_prefetch0(data + RTE_CACHE_LINE_MIN_SIZE);
 		/* Freeing reads the mbuf's second line. */
 		rte_mbuf_prefetch_part2(mbuf);
-		if ((mbuf->ol_flags & verdicts) == good)
+		if ((mbuf->ol_flags & checksum_flags) == good)
 			flags |= TM_FRAME_CHECKSUMS_GOOD;
 		if (unlikely(mbuf->nb_segs != 1))
 			flags |= TM_FRAME_MULTI_SEGMENT;

@@ -54,8 +54,8 @@ pub struct Impaired<P: Port> {
     arrived: Vec<Received<P::Packet>>,
     inner: P,
     latencies: Box<[Duration]>,
-    jitter: Duration,
-    loss: f64,
+    /// What every endpoint's path has, besides its latency.
+    conditions: Conditions,
     capacity: usize,
     rng: Rng,
     now: Duration,
@@ -76,18 +76,16 @@ impl<P: Port> Impaired<P> {
             arrived: Vec::with_capacity(BURST),
             inner,
             latencies: (0..endpoints).map(|_| (shortest + up_to(&mut rng, spread)) / 2).collect(),
-            jitter: impairment.jitter,
-            loss: impairment.loss,
+            conditions: Conditions {
+                jitter: impairment.jitter,
+                loss: impairment.loss,
+                ..Conditions::default()
+            },
             capacity,
             rng,
             now: Duration::ZERO,
             counters: PortCounters::default(),
         }
-    }
-
-    /// The wrapped port.
-    pub fn inner(&self) -> &P {
-        &self.inner
     }
 
     /// When a datagram comes out of a queue that already holds `held`, or `None`, counted, if never.
@@ -96,8 +94,7 @@ impl<P: Port> Impaired<P> {
             None => DropReason::NoRoute,
             Some(_) if held >= self.capacity => DropReason::DelayQueueFull,
             Some(&latency) => {
-                let conditions =
-                    Conditions { latency, jitter: self.jitter, loss: self.loss, ..Conditions::default() };
+                let conditions = Conditions { latency, ..self.conditions };
                 match Link::default().carry(&conditions, &mut self.rng, self.now, length) {
                     Ok(due) => return Some(due),
                     Err(_) => DropReason::InjectedLoss,

@@ -9,7 +9,6 @@
 //! of one or miss one that stays, and nothing waits to be reclaimed. A search goes on to the next bucket
 //! only while some live entry has passed this one; removal takes that count back, so there are no tombstones.
 
-use std::fmt;
 use std::hash::Hasher;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -33,7 +32,7 @@ struct Bucket {
 /// Where a search found its fingerprint.
 struct Found<'a> {
     slot: &'a AtomicU64,
-    entry: u64,
+    client: u32,
     buckets_passed: usize,
 }
 
@@ -73,7 +72,7 @@ impl AddressTable {
     /// The client at `address`. Only a fingerprint is compared, so the caller checks the full address.
     #[inline]
     pub fn lookup(&self, address: SocketAddr) -> Option<u32> {
-        self.find(self.fingerprint(address)).map(|found| (found.entry & self.client_mask) as u32 - 1)
+        self.find(self.fingerprint(address)).map(|found| found.client)
     }
 
     /// Looks up a burst of at most 64 addresses, calling `found` for each in turn. Their cache misses overlap.
@@ -83,17 +82,16 @@ impl AddressTable {
         addresses: impl Iterator<Item = SocketAddr>,
         mut found: impl FnMut(Option<u32>),
     ) {
-        let mut fingerprints = [0; 64];
-        let count = fingerprints
-            .iter_mut()
-            .zip(addresses)
-            .map(|(print, address)| *print = self.fingerprint(address))
-            .count();
+        let (mut fingerprints, mut count) = ([0; 64], 0);
+        for (fingerprint, address) in fingerprints.iter_mut().zip(addresses) {
+            *fingerprint = self.fingerprint(address);
+            count += 1;
+        }
         for bucket in fingerprints[..count].iter().filter_map(|&fingerprint| self.probe(fingerprint).next()) {
             std::hint::black_box(bucket.passed.load(Relaxed));
         }
         for &fingerprint in &fingerprints[..count] {
-            found(self.find(fingerprint).map(|found| (found.entry & self.client_mask) as u32 - 1));
+            found(self.find(fingerprint).map(|found| found.client));
         }
     }
 
@@ -119,7 +117,7 @@ impl AddressTable {
     pub fn remove(&self, address: SocketAddr, client: u32) {
         let fingerprint = self.fingerprint(address);
         let Some(found) = self.find(fingerprint) else { return };
-        if found.entry & self.client_mask == u64::from(client) + 1 {
+        if found.client == client {
             found.slot.store(FREE, Release);
             for bucket in self.probe(fingerprint).take(found.buckets_passed) {
                 bucket.passed.fetch_sub(1, Relaxed);
@@ -174,7 +172,11 @@ impl AddressTable {
             for slot in &bucket.entries {
                 let entry = slot.load(Acquire);
                 if entry & !self.client_mask == fingerprint && entry != FREE {
-                    return Some(Found { slot, entry, buckets_passed });
+                    return Some(Found {
+                        slot,
+                        client: (entry & self.client_mask) as u32 - 1,
+                        buckets_passed,
+                    });
                 }
             }
             if bucket.passed.load(Relaxed) == 0 {
@@ -195,15 +197,6 @@ impl AddressTable {
             bucket.passed.fetch_add(1, Relaxed);
         }
         Ok(slot)
-    }
-}
-
-impl fmt::Debug for AddressTable {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter
-            .debug_struct("AddressTable")
-            .field("max_clients", &self.owners.len())
-            .finish_non_exhaustive()
     }
 }
 

@@ -9,5 +9,5 @@ mod steering;
 mod toeplitz;
 
 pub use address_table::{AddressTable, TableFull};
-pub use steering::{RedirectionTable, Steering};
+pub use steering::Steering;
 pub use toeplitz::{DEFAULT_KEY, Toeplitz};

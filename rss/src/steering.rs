@@ -4,64 +4,45 @@ use std::net::SocketAddr;
 
 use crate::Toeplitz;
 
-/// The table that a NIC indexes with a flow's hash to choose its queue.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct RedirectionTable {
-    entries: Box<[u16]>,
+/// The table's size where no device dictates one. It shares flows among 16 queues or fewer within 4%.
+const DEFAULT_TABLE_SIZE: usize = 512;
+
+/// All of a NIC's receive-side scaling: the default key, and a redirection table that a flow's hash indexes.
+#[derive(Clone)]
+pub struct Steering {
+    toeplitz: Toeplitz,
+    table: Box<[u16]>,
 }
 
-impl RedirectionTable {
-    /// The size used where no device dictates one. It shares flows among 16 queues or fewer within 4%.
-    pub const DEFAULT_SIZE: usize = 512;
-
-    /// A table of `size` entries that names `queues` queues in turn.
+impl Steering {
+    /// With a table of `size` entries that names `queues` queues in turn.
     ///
     /// # Panics
     /// If either is zero.
     pub fn round_robin(size: usize, queues: u16) -> Self {
         assert!(size > 0 && queues > 0, "a redirection table needs an entry and a queue");
-        Self { entries: (0..queues).cycle().take(size).collect() }
+        Self { toeplitz: Toeplitz::default(), table: (0..queues).cycle().take(size).collect() }
     }
 
-    /// The queue for `hash`: its low bits index the table, whose size on hardware is a power of two.
-    #[inline]
-    pub fn queue(&self, hash: u32) -> usize {
-        usize::from(self.entries[hash as usize % self.entries.len()])
-    }
-
-    /// The entries, to program a device with.
-    pub fn entries(&self) -> &[u16] {
-        &self.entries
-    }
-}
-
-/// A key and a redirection table: all of a NIC's receive-side scaling.
-#[derive(Clone, Debug)]
-pub struct Steering {
-    toeplitz: Toeplitz,
-    table: RedirectionTable,
-}
-
-impl Steering {
-    /// Predicts a device that was given `key` and `table`.
-    pub fn new(key: &[u8], table: RedirectionTable) -> Self {
-        Self { toeplitz: Toeplitz::new(key), table }
-    }
-
-    /// Spreads flows evenly over `queues` queues under the default key.
+    /// Spreads flows evenly over `queues` queues.
     ///
     /// # Panics
     /// If `queues` is not 1 to 65,535.
     pub fn even(queues: usize) -> Self {
-        let queues = u16::try_from(queues).expect("at most 65,535 queues");
-        let size = RedirectionTable::DEFAULT_SIZE.max(usize::from(queues).next_power_of_two());
-        Self { toeplitz: Toeplitz::default(), table: RedirectionTable::round_robin(size, queues) }
+        let size = DEFAULT_TABLE_SIZE.max(queues.next_power_of_two());
+        Self::round_robin(size, u16::try_from(queues).expect("at most 65,535 queues"))
     }
 
-    /// The queue on which a datagram from `source` to `destination` arrives.
+    /// The queue on which a datagram from `source` to `destination` arrives. The hash's low bits index the table,
+    /// whose size on hardware is a power of two.
     #[inline]
     pub fn queue(&self, source: SocketAddr, destination: SocketAddr) -> usize {
-        self.table.queue(self.toeplitz.hash_flow(source, destination))
+        self.table[self.toeplitz.hash_flow(source, destination) as usize % self.table.len()].into()
+    }
+
+    /// The redirection table, to program a device with.
+    pub fn table(&self) -> &[u16] {
+        &self.table
     }
 }
 
@@ -71,9 +52,14 @@ mod tests {
 
     #[test]
     fn the_low_bits_of_the_hash_index_the_table() {
-        let table = RedirectionTable::round_robin(8, 3);
-        assert_eq!(table.entries(), [0, 1, 2, 0, 1, 2, 0, 1]);
-        assert_eq!(table.queue(0xffff_ff05), 2);
+        let steering = Steering::round_robin(8, 3);
+        assert_eq!(steering.table(), [0, 1, 2, 0, 1, 2, 0, 1]);
+        let server = SocketAddr::from(([198, 18, 0, 1], 40_000));
+        for port in 10_000..10_100 {
+            let client = SocketAddr::from(([198, 18, 0, 2], port));
+            let low_bits = Toeplitz::default().hash_flow(client, server) as usize & 7;
+            assert_eq!(steering.queue(client, server), low_bits % 3);
+        }
     }
 
     #[test]

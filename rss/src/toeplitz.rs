@@ -1,6 +1,5 @@
 //! The Toeplitz hash, as NICs compute it for receive-side scaling.
 
-use std::fmt;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 /// The 40-byte key that most NICs and drivers ship with.
@@ -71,12 +70,6 @@ impl Toeplitz {
 impl Default for Toeplitz {
     fn default() -> Self {
         Self::new(&DEFAULT_KEY)
-    }
-}
-
-impl fmt::Debug for Toeplitz {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Toeplitz").finish_non_exhaustive()
     }
 }
 

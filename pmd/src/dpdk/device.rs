@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rtrb::RingBuffer;
 use tickmesh_dpdk_sys::tm_device_info;
-use tickmesh_rss::{DEFAULT_KEY, RedirectionTable, Steering};
+use tickmesh_rss::Steering;
 
-use super::ethdev::{Ethdev, RssRequest, Setup};
+use super::ethdev::{Ethdev, RssRequest};
 use super::mbuf::Access;
 use super::neighbours::Neighbours;
 use super::next_hop::NextHop;
@@ -159,7 +159,7 @@ impl Device {
 
     /// Has the ports ask, by ARP or neighbour discovery, for each host that a flow without a MAC goes to, and for
     /// `gateway` in case that host does not answer. Until one does, datagrams to it are dropped and counted.
-    pub fn find_neighbours(&self, gateway: Option<std::net::IpAddr>) {
+    pub fn find_neighbours(&self, gateway: Option<IpAddr>) {
         self.shared.neighbours.enable(gateway);
     }
 
@@ -175,60 +175,41 @@ impl Device {
         let access = if WITHOUT_DMA.contains(&driver.as_str()) { Access::CpuOnly } else { Access::Dma };
         // Besides the workers, the far end of a link and the main thread may free into the pool.
         let pool = Pool::new(eal, config.pool_mbufs, config.workers + 2, abilities.socket, access)?;
-        let rx_checksums = config.checksum_offload && abilities.rx_checksums;
-        let tx_checksums = config.checksum_offload && abilities.tx_checksums;
-        let (descriptors, ipv6, tagged) =
-            (config.descriptors, config.address.is_ipv6(), config.vlan.is_some());
-        let setup = Setup {
-            pool: pool.clone(),
-            queues: queues as u16,
-            descriptors,
-            rx_checksums,
-            tx_checksums,
-            ipv6,
-            tagged,
-        };
-        let granted = ethdev.configure(setup, rss_requests(&abilities, queues))?;
-
         // Some virtual devices have no address. Ours is locally administered, and as unique as the IP address.
         let [.., a, b, c, d] = match config.address.ip() {
             IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),
             IpAddr::V6(ip) => ip.octets(),
         };
         let mac = if abilities.mac == [0; 6] { [2, 0, a, b, c, d] } else { abilities.mac };
-        let (ethdev, handles) = ethdev.start(mac != abilities.mac)?;
+        let mut info = DeviceInfo {
+            driver,
+            mac,
+            numa_node: usize::try_from(abilities.socket).ok(),
+            queues,
+            rss: Rss::Off,
+            rx_checksum_offload: config.checksum_offload && abilities.rx_checksums,
+            tx_checksum_offload: config.checksum_offload && abilities.tx_checksums,
+            hugepages: eal.hugepages(),
+            xdp_mode: None,
+        };
         let interface = config.interface(mac);
+        let granted = ethdev.configure(&pool, config, &info, rss_requests(&abilities, queues))?;
+        let (ethdev, pairs) = ethdev.start(&interface, &info, mac != abilities.mac)?;
         if let Some(groups) = interface.groups() {
             ethdev.join(&groups)?;
         }
 
         let table = (granted != RssRequest::Off).then(|| program_table(&ethdev, queues)).flatten();
-        let rss = match granted {
+        info.rss = match granted {
             RssRequest::OurKey if table.is_some() && abilities.rss_udp_ports && ethdev.has_our_rss_key() => {
                 Rss::Programmed
             }
             RssRequest::OurKey | RssRequest::ItsKey => Rss::Unpredictable,
             RssRequest::Off => Rss::Off,
         };
-        let workers = match table {
-            Some(table) if queues == config.workers => Steering::new(&DEFAULT_KEY, table),
-            _ => Steering::even(config.workers),
-        };
-        let info = DeviceInfo {
-            driver,
-            mac,
-            numa_node: usize::try_from(abilities.socket).ok(),
-            queues,
-            rss,
-            rx_checksum_offload: rx_checksums,
-            tx_checksum_offload: tx_checksums,
-            hugepages: eal.hugepages(),
-            xdp_mode: None,
-        };
-        let pair =
-            |(rx, tx)| Queues { inlets: vec![RxQueue::Ethdev(rx)], outlet: TxQueue::ethdev(tx, &interface) };
-        let device = Self::new(eal, Backend::Ethdev(ethdev), info, interface, pool, workers);
-        Ok((device, handles.into_iter().map(pair).collect()))
+        let workers =
+            table.filter(|_| queues == config.workers).unwrap_or_else(|| Steering::even(config.workers));
+        Ok((Self::new(eal, Backend::Ethdev(ethdev), info, interface, pool, workers), pairs))
     }
 
     /// Opens a socket on every queue of the interface, since a flow may arrive on any, and deals them out.
@@ -326,10 +307,10 @@ fn rss_requests(abilities: &tm_device_info, queues: usize) -> &'static [RssReque
     }
 }
 
-/// The table that the device now has, or `None` if it keeps its own.
-fn program_table(ethdev: &Ethdev, queues: usize) -> Option<RedirectionTable> {
+/// Programs the device's redirection table, and returns how it now steers. `None` if it keeps its own table.
+fn program_table(ethdev: &Ethdev, queues: usize) -> Option<Steering> {
     // Some drivers size the table by the number of queues, so only a started device knows.
     let size = usize::from(ethdev.describe(false).ok()?.0.rss_table_size);
-    let table = (size > 0).then(|| RedirectionTable::round_robin(size, queues as u16))?;
-    ethdev.set_rss_table(&table).is_ok().then_some(table)
+    let steering = (size > 0).then(|| Steering::round_robin(size, queues as u16))?;
+    ethdev.set_rss_table(steering.table()).is_ok().then_some(steering)
 }

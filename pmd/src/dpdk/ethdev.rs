@@ -11,12 +11,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use arrayvec::ArrayVec;
 use tickmesh_dpdk_sys as sys;
-use tickmesh_rss::{DEFAULT_KEY, RedirectionTable};
+use tickmesh_rss::DEFAULT_KEY;
 
 use super::mbuf::{Mbuf, Pool, unique_name};
-use super::{DeviceCounters, Eal, Error, Link, log};
+use super::queue::{Queues, RxQueue, TxQueue};
+use super::{DeviceConfig, DeviceCounters, DeviceInfo, Eal, Error, Link, log};
 use crate::BURST;
-use crate::frame::Mac;
+use crate::frame::{Interface, Mac, ethernet};
 
 const _: () = assert!(BURST == sys::TM_BURST as usize);
 
@@ -68,27 +69,16 @@ pub(super) enum RssRequest {
     Off,
 }
 
-/// What to configure a device with.
-pub(super) struct Setup {
-    pub pool: Pool,
-    pub queues: u16,
-    pub descriptors: u16,
-    pub rx_checksums: bool,
-    pub tx_checksums: bool,
-    pub ipv6: bool,
-    pub tagged: bool,
-}
-
 /// Sole ownership of an attached device. Dropping it stops, closes and detaches the device.
 pub(super) struct Ethdev {
     eal: Eal,
     port: u16,
     name: String,
-    setup: Option<Setup>,
-    started: bool,
+    started_queues: u16,
     /// The driver keeps pointers to these until it is closed.
     rss_key: Box<[u8; 256]>,
     rings: Option<Arc<[Ring]>>,
+    pool: Option<Pool>,
 }
 
 impl Ethdev {
@@ -125,11 +115,8 @@ impl Ethdev {
             // device's receive queue and the other's transmit queue, so has one consumer and one producer.
             let make =
                 || unsafe { sys::tm_device_from_rings(name.as_ptr(), rx.as_ptr(), tx.as_ptr(), queues as _) };
-            let port = log::explained(make).map_err(|cause| Error::Device {
-                device: "net_ring".into(),
-                step: "create",
-                cause,
-            })?;
+            let failed = |cause| Error::Device { device: "net_ring".into(), step: "create", cause };
+            let port = log::explained(make).map_err(failed)?;
             Self::claim(eal, port, "net_ring", Some(Arc::clone(&rings)))
         };
         Ok((device(there, back)?, device(back, there)?))
@@ -141,7 +128,7 @@ impl Ethdev {
             return Err(Error::DeviceInUse(name.into()));
         }
         let rss_key = Box::new(long_rss_key());
-        Ok(Self { eal, port, name: name.into(), setup: None, started: false, rss_key, rings })
+        Ok(Self { eal, port, name: name.into(), started_queues: 0, rss_key, rings, pool: None })
     }
 
     /// The device's abilities for one version of IP, and its driver's name.
@@ -153,52 +140,60 @@ impl Ethdev {
         Ok((info, unsafe { CStr::from_ptr(info.driver) }.to_string_lossy().into_owned()))
     }
 
-    /// Configures the device with the first of `requests` that it accepts, and returns that one.
-    pub fn configure(&mut self, setup: Setup, requests: &[RssRequest]) -> Result<RssRequest, Error> {
-        let rss_key_size = self.rss_key_size()?;
-        let key = self.rss_key.as_mut_ptr();
+    /// Configures the queues and offloads of `info`, with the first of `requests` that the device accepts.
+    /// Returns that request.
+    pub fn configure(
+        &mut self,
+        pool: &Pool,
+        config: &DeviceConfig,
+        info: &DeviceInfo,
+        requests: &[RssRequest],
+    ) -> Result<RssRequest, Error> {
+        self.pool = Some(pool.clone());
+        let (rss_key_size, key) = (self.rss_key_size()?, self.rss_key.as_mut_ptr());
         let mut failure = None;
         for &request in requests {
             let config = sys::tm_device_config {
-                pool: setup.pool.raw(),
+                pool: pool.raw(),
                 rss_key: if request == RssRequest::OurKey { key } else { ptr::null_mut() },
                 rss_key_size,
-                ipv6: setup.ipv6,
+                ipv6: config.address.is_ipv6(),
                 rss: request != RssRequest::Off,
-                rx_checksums: setup.rx_checksums,
-                tx_checksums: setup.tx_checksums,
-                queues: setup.queues,
-                descriptors: setup.descriptors,
+                rx_checksums: info.rx_checksum_offload,
+                tx_checksums: info.tx_checksum_offload,
+                queues: info.queues as u16,
+                descriptors: config.descriptors,
             };
             // SAFETY: no queue handle exists yet. The key is long enough for any `u8` size, and it and
             // the pool outlive the device.
             match self.control("configure", || unsafe { sys::tm_device_configure(self.port, &config) }) {
-                Ok(()) => {
-                    self.setup = Some(setup);
-                    return Ok(request);
-                }
+                Ok(()) => return Ok(request),
                 Err(error) => failure = Some(error),
             }
         }
         Err(failure.expect("at least one request"))
     }
 
-    /// Starts a configured device, and hands out each pair of its queues, once.
-    #[expect(clippy::type_complexity, reason = "a pair that its one caller takes apart")]
-    pub fn start(mut self, promiscuous: bool) -> Result<(Arc<Self>, Vec<(Receiver, Transmitter)>), Error> {
-        let &Setup { queues, tx_checksums, ipv6, tagged, .. } =
-            self.setup.as_ref().expect("configured before it starts");
-        let link_bytes = if tagged { 18 } else { 14 };
-        let offload = sys::tm_tx_offload { link_bytes: if tx_checksums { link_bytes } else { 0 }, ipv6 };
+    /// Starts a device that was configured with `info`, and hands out each pair of its queues, once.
+    pub fn start(
+        mut self,
+        interface: &Interface,
+        info: &DeviceInfo,
+        promiscuous: bool,
+    ) -> Result<(Arc<Self>, Vec<Queues>), Error> {
+        let link_bytes = if info.tx_checksum_offload { ethernet::length(interface.vlan) as _ } else { 0 };
+        let offload = sys::tm_tx_offload { link_bytes, ipv6: interface.address.is_ipv6() };
+        assert!(self.pool.is_some(), "a device is configured before it starts");
         // SAFETY: the port is ours and configured.
         self.control("start", || unsafe { sys::tm_device_start(self.port, promiscuous) })?;
-        self.started = true;
+        self.started_queues = info.queues as u16;
         let device = Arc::new(self);
         let pair = |queue| {
             let handle = || Handle { port: device.port, queue, _open: Arc::clone(&device) };
-            (Receiver(handle()), Transmitter { handle: handle(), offload })
+            let outlet = TxQueue::ethdev(Transmitter { handle: handle(), offload }, interface);
+            Queues { inlets: vec![RxQueue::Ethdev(Receiver(handle()))], outlet }
         };
-        let pairs = (0..queues).map(pair).collect();
+        let pairs = (0..device.started_queues).map(pair).collect();
         Ok((device, pairs))
     }
 
@@ -209,8 +204,7 @@ impl Ethdev {
         })
     }
 
-    pub fn set_rss_table(&self, table: &RedirectionTable) -> Result<(), Error> {
-        let entries = table.entries();
+    pub fn set_rss_table(&self, entries: &[u16]) -> Result<(), Error> {
         // SAFETY: the pointer and length describe `entries`. DPDK checks the queue numbers.
         self.control("program", || unsafe {
             sys::tm_device_set_rss_table(self.port, entries.as_ptr(), entries.len() as _)
@@ -251,19 +245,16 @@ impl Ethdev {
 
     fn control(&self, step: &'static str, call: impl FnOnce() -> c_int) -> Result<(), Error> {
         let _control = self.eal.control();
-        log::explained(call).map(drop).map_err(|cause| Error::Device {
-            device: self.name.clone(),
-            step,
-            cause,
-        })
+        let failed = |cause| Error::Device { device: self.name.clone(), step, cause };
+        log::explained(call).map(drop).map_err(failed)
     }
 }
 
 impl Drop for Ethdev {
     fn drop(&mut self) {
         // A `net_ring` that made its own rings would free them with mbufs still inside. Ours empty themselves.
-        let to_drain = self.setup.as_ref().filter(|_| self.started && self.rings.is_none());
-        for queue in 0..to_drain.map_or(0, |setup| setup.queues) {
+        let to_drain = if self.rings.is_none() { self.started_queues } else { 0 };
+        for queue in 0..to_drain {
             // SAFETY: the device is started, and every queue handle is gone, since each kept it open.
             (0..DRAIN_BURSTS).any(|_| unsafe { receive(self.port, queue) }.is_empty());
         }

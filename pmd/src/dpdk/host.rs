@@ -3,14 +3,14 @@
 use std::path::Path;
 use std::{fs, io};
 
+use rustix::process::{Resource, getrlimit};
+use rustix::thread::{CapabilitySet, capabilities};
+
 use super::Error;
 
 /// Drivers that DPDK takes a device from, or shares one with.
 const USABLE_DRIVERS: [&str; 6] =
     ["vfio-pci", "igb_uio", "uio_pci_generic", "mlx4_core", "mlx5_core", "mana"];
-const CAP_NET_ADMIN: (u32, &str) = (12, "cap_net_admin");
-const CAP_NET_RAW: (u32, &str) = (13, "cap_net_raw");
-const CAP_IPC_LOCK: u32 = 14;
 
 pub(super) const SYSFS: &str = "/sys";
 
@@ -76,11 +76,8 @@ fn linked(device: &Path, link: &str) -> Option<String> {
 
 /// Whether this process may pin `needed_mb` for a device's DMA.
 pub(super) fn check_locked_memory(needed_mb: usize) -> Result<(), Error> {
-    let limits = fs::read_to_string("/proc/self/limits").unwrap_or_default();
-    let limit = limits.lines().find_map(|line| line.strip_prefix("Max locked memory"));
-    let bytes = limit.and_then(|rest| rest.split_whitespace().next()?.parse::<usize>().ok());
-    match bytes.map(|bytes| bytes >> 20) {
-        Some(limit_mb) if limit_mb < needed_mb && lacks(CAP_IPC_LOCK) => {
+    match getrlimit(Resource::Memlock).current.map(|bytes| (bytes >> 20) as usize) {
+        Some(limit_mb) if limit_mb < needed_mb && lacks(CapabilitySet::IPC_LOCK) => {
             Err(Error::LockedMemory { needed_mb, limit_mb })
         }
         _ => Ok(()),
@@ -93,26 +90,19 @@ pub(super) fn check_vdev(spec: &str) -> Result<(), Error> {
     if is_tap && !Path::new("/dev/net/tun").exists() {
         return Err(Error::NoTun);
     }
-    let (bit, capability) = match is_tap {
-        true => CAP_NET_ADMIN,
-        false if spec.starts_with("net_af_packet") || spec.starts_with("net_af_xdp") => CAP_NET_RAW,
-        false => return Ok(()),
-    };
-    if lacks(bit) {
-        Err(Error::NoPermission { device: device_name(spec).into(), capability })
+    let is_raw = spec.starts_with("net_af_packet") || spec.starts_with("net_af_xdp");
+    let capability = if is_tap && lacks(CapabilitySet::NET_ADMIN) {
+        "cap_net_admin"
+    } else if is_raw && lacks(CapabilitySet::NET_RAW) {
+        "cap_net_raw"
     } else {
-        Ok(())
-    }
+        return Ok(());
+    };
+    Err(Error::NoPermission { device: device_name(spec).into(), capability })
 }
 
-fn lacks(capability: u32) -> bool {
-    effective_capabilities().is_some_and(|set| set & 1 << capability == 0)
-}
-
-fn effective_capabilities() -> Option<u64> {
-    let status = fs::read_to_string("/proc/thread-self/status").ok()?;
-    let set = status.lines().find_map(|line| line.strip_prefix("CapEff:"))?;
-    u64::from_str_radix(set.trim(), 16).ok()
+fn lacks(capability: CapabilitySet) -> bool {
+    capabilities(None).is_ok_and(|sets| !sets.effective.contains(capability))
 }
 
 #[cfg(test)]

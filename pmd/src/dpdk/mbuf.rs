@@ -1,6 +1,6 @@
 //! Pools, and the owning handle to an mbuf.
 //!
-//! No mbuf can outlive its pool, because no pool is ever freed: one that nobody uses goes to a shelf, from
+//! No mbuf can outlive its pool, because no pool is ever freed: one that nobody uses goes to an idle list, from
 //! which the next device takes it. A count of references in each packet would prove the same, at the price
 //! of an atomic operation for each packet on a line that all cores share.
 #![allow(unsafe_code)]
@@ -60,17 +60,18 @@ impl Mempool {
     }
 }
 
-fn shelf() -> MutexGuard<'static, Vec<Mempool>> {
-    static SHELF: Mutex<Vec<Mempool>> = Mutex::new(Vec::new());
-    SHELF.lock().unwrap_or_else(PoisonError::into_inner)
+fn idle_pools() -> MutexGuard<'static, Vec<Mempool>> {
+    static IDLE: Mutex<Vec<Mempool>> = Mutex::new(Vec::new());
+    IDLE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// A pool in use. Dropping the lease makes the pool idle.
 #[derive(Debug)]
 struct Lease(Mempool);
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        shelf().push(self.0);
+        idle_pools().push(self.0);
     }
 }
 
@@ -90,11 +91,11 @@ impl Pool {
         // A cache holds up to twice its size, and idle threads' caches must not be able to empty the pool.
         let cache = (mbufs / (8 * threads)).min(LARGEST_CACHE) & !(crate::BURST - 1);
         let shape = Shape { mbufs, cache, socket, access };
-        let mut shelf = shelf();
-        if let Some(index) = shelf.iter().position(|pool| pool.shape == shape && pool.free() == mbufs) {
-            return Ok(Self(Arc::new(Lease(shelf.swap_remove(index)))));
+        let mut idle = idle_pools();
+        if let Some(index) = idle.iter().position(|pool| pool.shape == shape && pool.free() == mbufs) {
+            return Ok(Self(Arc::new(Lease(idle.swap_remove(index)))));
         }
-        drop(shelf);
+        drop(idle);
 
         let create = match access {
             Access::Dma => sys::tm_pool_create,
@@ -194,7 +195,7 @@ impl Mbuf {
     }
 
     /// Whether a received frame still needs its checksums verified. Some devices call good frames bad,
-    /// so only a verdict of good is taken on trust.
+    /// so only their "good" is trusted.
     #[inline]
     pub fn checksums(&self) -> Checksums {
         if self.has(sys::TM_FRAME_CHECKSUMS_GOOD) { Checksums::Device } else { Checksums::Software }

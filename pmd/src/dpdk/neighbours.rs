@@ -33,7 +33,9 @@ pub(super) struct Neighbours(Mutex<Option<Table>>);
 
 impl Neighbours {
     pub fn enable(&self, gateway: Option<IpAddr>) {
-        self.0.lock().into_iter().for_each(|mut table| *table = Some(Table { gateway, entries: Vec::new() }));
+        if let Ok(mut table) = self.0.lock() {
+            *table = Some(Table { gateway, entries: Vec::new() });
+        }
     }
 
     /// The next hop to `host`: itself if it has answered, or else the gateway. Calls `ask` with each that should be

@@ -140,10 +140,8 @@ impl DpdkPort {
             Some((flow, length)) if !frame.is_multi_segment() => {
                 self.counters.count_received(length);
                 // Narrowed after the move, which would otherwise wait for the narrowing's stores.
-                append(burst, || Received { flow, packet: DpdkPacket(frame) })
-                    .packet
-                    .0
-                    .narrow(0..HEADERS + length);
+                let received = append(burst, || Received { flow, packet: DpdkPacket(frame) });
+                received.packet.0.narrow(0..HEADERS + length);
             }
             _ => self.accept_unusual(now, frame, burst),
         }
@@ -187,20 +185,17 @@ impl DpdkPort {
 
     /// Sends a datagram that could not be addressed, if all that it lacked was a neighbour's MAC.
     #[cold]
-    fn send_to_stranger(
-        &mut self,
-        now: Duration,
-        (frame, length): (Mbuf, usize),
-        flow: &Flow,
-        reason: DropReason,
-    ) {
+    fn send_unresolved(&mut self, now: Duration, frame: Mbuf, length: usize, flow: &Flow, why: DropReason) {
         let shared = Arc::clone(&self.shared);
-        let ask =
-            |host| shared.interface.solicitation(host).into_iter().for_each(|it| self.send_control(now, &it));
-        let is_stranger = reason == DropReason::NoRoute && flow.mac == NO_MAC;
-        match is_stranger.then(|| shared.neighbours.find(now, flow.remote.ip(), ask)).flatten() {
+        let ask = |host| {
+            if let Some(question) = shared.interface.solicitation(host) {
+                self.send_control(now, &question);
+            }
+        };
+        let lacks_mac = why == DropReason::NoRoute && flow.mac == NO_MAC;
+        match lacks_mac.then(|| shared.neighbours.find(now, flow.remote.ip(), ask)).flatten() {
             Some(mac) if mac != NO_MAC => self.send(now, DpdkPacket(frame), length, &Flow { mac, ..*flow }),
-            _ => self.counters.count_drop(reason),
+            _ => self.counters.count_drop(why),
         }
     }
 
@@ -282,7 +277,7 @@ impl Port for DpdkPort {
     #[inline]
     fn send(&mut self, now: Duration, DpdkPacket(mut frame): DpdkPacket, length: usize, flow: &Flow) {
         if let Err(reason) = self.address(&mut frame, length, flow) {
-            return self.send_to_stranger(now, (frame, length), flow, reason);
+            return self.send_unresolved(now, frame, length, flow, reason);
         }
         let queue = match self.outlet.queues() {
             1 => 0,

@@ -77,7 +77,7 @@ impl Envelope {
 
 /// The length of the envelopes that we write on `vlan`.
 #[inline]
-pub(super) fn length(vlan: Option<u16>) -> usize {
+pub(crate) fn length(vlan: Option<u16>) -> usize {
     size_of::<Header>() + vlan.map_or(0, |_| size_of::<Tag>())
 }
 

@@ -64,7 +64,7 @@ impl Header {
             return Err(DropReason::Malformed);
         }
         let rest = rest.get_mut(..total_length - size_of::<Self>()).ok_or(DropReason::Truncated)?;
-        let (options, payload) = rest.split_at_mut(header.options_length());
+        let (options, payload) = rest.split_at_mut(header.length() - size_of::<Self>());
         if checksums == Checksums::Software && !header.sum().over(options).verifies() {
             return Err(DropReason::BadChecksum);
         }
@@ -99,11 +99,6 @@ impl Header {
     #[inline]
     fn has_possible_source(&self) -> bool {
         !matches!(self.source, [0 | 127 | 224..=239, ..] | [255, 255, 255, 255])
-    }
-
-    #[inline]
-    fn options_length(&self) -> usize {
-        self.length() - size_of::<Self>()
     }
 
     /// The sum of the pseudo-header that covers a payload of `length` bytes.

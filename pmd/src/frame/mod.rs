@@ -235,12 +235,8 @@ impl Interface {
             }
             ipv6::ICMP => {
                 icmp::ECHO_V6.answer(message, ip.pseudo_header(ipv6::ICMP, (length as u16).into()))?;
-                Ok(self.ping_answer(
-                    link,
-                    &ipv6::Header::new(ours, theirs, ipv6::ICMP, length),
-                    frame,
-                    start..end,
-                ))
+                let ip = ipv6::Header::new(ours, theirs, ipv6::ICMP, length);
+                Ok(self.ping_answer(link, &ip, frame, start..end))
             }
             _ => Err(DropReason::UnsupportedProtocol),
         }

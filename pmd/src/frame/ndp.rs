@@ -70,11 +70,7 @@ pub(super) fn accept(
             _ if ip.hop_limit != 1 => Err(DropReason::Malformed),
             false => Err(DropReason::WrongAddress),
             // Only its length tells a query of the first version, whose sender reads no other.
-            true if options.is_empty() => Ok(Inbound::Question(report(
-                interface,
-                group,
-                &[&[REPORT_V1, 0, 0, 0, 0, 0, 0, 0], &group.octets()],
-            ))),
+            true if options.is_empty() => Ok(Inbound::Question(report_v1(interface, group))),
             true => Ok(Inbound::Question(report_v2(interface, group, IS_EXCLUDE))),
         };
     }
@@ -92,13 +88,11 @@ pub(super) fn accept(
         _ if target != ours => Err(DropReason::WrongAddress),
         // A host that is checking whether our address is free has none to be answered at.
         _ if source.is_unspecified() => Ok(Inbound::Question(advertisement_to_all(interface, ours))),
-        _ => Ok(Inbound::Question(discovery(
-            interface,
-            ours,
-            (mac, source),
-            [ADVERTISEMENT, SOLICITED | OVERRIDE],
-            ours,
-        ))),
+        _ => {
+            let answer =
+                discovery(interface, ours, (mac, source), [ADVERTISEMENT, SOLICITED | OVERRIDE], ours);
+            Ok(Inbound::Question(answer))
+        }
     }
 }
 
@@ -149,6 +143,10 @@ fn discovery(
     ip.hop_limit = ON_LINK;
     fill_checksum(&ip, &mut body);
     interface.control_frame(mac, ethernet::IPV6, &[ip.as_bytes(), &body])
+}
+
+fn report_v1(interface: &Interface, group: Ipv6Addr) -> ControlFrame {
+    report(interface, group, &[&[REPORT_V1, 0, 0, 0, 0, 0, 0, 0], &group.octets()])
 }
 
 fn report_v2(interface: &Interface, group: Ipv6Addr, record: u8) -> ControlFrame {

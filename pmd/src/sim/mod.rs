@@ -22,11 +22,10 @@
 //! ```
 
 mod network;
-mod packet;
 mod port;
 
 pub use network::{Direction, Network, NetworkCounters};
-pub use packet::SimPacket;
 pub use port::SimPort;
 
 pub use crate::link::{Bandwidth, BurstLoss, Conditions};
+pub use crate::pool::SimPacket;

@@ -10,10 +10,10 @@ use fastrand::Rng;
 use fnv::FnvHashMap;
 use tickmesh_rss::Steering;
 
-use super::packet::Pool;
 use super::{SimPacket, SimPort};
 use crate::delay_queue::DelayQueue;
 use crate::link::{Conditions, Link, Lost, happens, up_to};
+use crate::pool::GrowingPool;
 use crate::{Flow, PortCounters, Received};
 
 /// One direction of a client's link.
@@ -64,7 +64,7 @@ impl NetworkCounters {
 #[derive(Clone)]
 pub struct Network {
     pub(super) state: Rc<RefCell<State>>,
-    pub(super) pool: Pool,
+    pub(super) pool: GrowingPool,
 }
 
 impl Network {
@@ -79,7 +79,7 @@ impl Network {
             inboxes: Vec::new(),
             counters: NetworkCounters::default(),
         };
-        Self { state: Rc::new(RefCell::new(state)), pool: Pool::default() }
+        Self { state: Rc::new(RefCell::new(state)), pool: GrowingPool::default() }
     }
 
     /// A server with one port for each queue. Toeplitz steers flows among them, as a NIC would.
@@ -88,8 +88,7 @@ impl Network {
     /// If the address is taken, or `queues` is zero.
     pub fn server(&self, address: SocketAddr, queues: usize) -> Vec<SimPort> {
         let mut state = self.state.borrow_mut();
-        let first_inbox = state.inboxes.len();
-        let index = state.attach(address, 0, first_inbox, Some(Box::new(Steering::even(queues))));
+        let index = state.attach(address, 0, Some(Box::new(Steering::even(queues))));
         (0..queues).map(|_| self.open_port(&mut state, index..index + 1)).collect()
     }
 
@@ -101,9 +100,9 @@ impl Network {
         let fits = (1..=65_536 - usize::from(first.port())).contains(&endpoints);
         assert!(fits, "{endpoints} clients do not fit the UDP ports from {first}");
         let mut state = self.state.borrow_mut();
-        let (first_index, inbox) = (state.endpoints.len(), state.inboxes.len());
+        let first_index = state.endpoints.len();
         for number in (0..=u16::MAX).take(endpoints) {
-            state.attach(SocketAddr::new(first.ip(), first.port() + number), number, inbox, None);
+            state.attach(SocketAddr::new(first.ip(), first.port() + number), number, None);
         }
         self.open_port(&mut state, first_index..first_index + endpoints)
     }
@@ -144,9 +143,10 @@ impl Network {
     /// Makes datagrams between two addresses unroutable, or undoes one such call.
     pub fn sever(&self, one: SocketAddr, other: SocketAddr, is_severed: bool) {
         let (severed, pair) = (&mut self.state.borrow_mut().severed, [one.min(other), one.max(other)]);
-        match severed.iter().position(|it| *it == pair) {
-            Some(place) if !is_severed => drop(severed.swap_remove(place)),
-            _ => severed.extend(is_severed.then_some(pair)),
+        if is_severed {
+            severed.push(pair);
+        } else if let Some(place) = severed.iter().position(|it| *it == pair) {
+            severed.swap_remove(place);
         }
     }
 
@@ -203,13 +203,12 @@ impl State {
     pub fn transmit(&mut self, now: Duration, sender: usize, destination: SocketAddr, packet: SimPacket) {
         self.counters.sent += 1;
         let source = self.address(sender);
-        let is_severed =
-            self.severed.iter().any(|pair| *pair == [source.min(destination), source.max(destination)]);
+        let is_severed = self.severed.contains(&[source.min(destination), source.max(destination)]);
         let Some(&receiver) = self.routes.get(&destination).filter(|_| !is_severed) else {
             self.counters.unroutable += 1;
             return;
         };
-        let flow = Flow::to(self.address(sender), self.endpoints[receiver].number);
+        let flow = Flow::to(source, self.endpoints[receiver].number);
         let inbox = self.endpoints[receiver].first_inbox + self.queue(flow.remote, receiver);
         let is_server = |index: usize| self.endpoints[index].steering.is_some();
         let path = if is_server(sender) && !is_server(receiver) {
@@ -234,14 +233,9 @@ impl State {
         }
     }
 
-    fn attach(
-        &mut self,
-        address: SocketAddr,
-        number: u16,
-        first_inbox: usize,
-        steering: Option<Box<Steering>>,
-    ) -> usize {
-        let index = self.endpoints.len();
+    /// Adds an endpoint of the port that is opened next, and returns its index.
+    fn attach(&mut self, address: SocketAddr, number: u16, steering: Option<Box<Steering>>) -> usize {
+        let (index, first_inbox) = (self.endpoints.len(), self.inboxes.len());
         self.add_route(address, index);
         self.endpoints.push(Endpoint { address, number, first_inbox, steering, paths: Default::default() });
         index

@@ -1,34 +1,19 @@
-//! A burst in one system call: `recvmmsg` and `sendmmsg`.
+//! The message headers of `recvmmsg` and `sendmmsg`.
 #![allow(unsafe_code)]
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
-use std::os::fd::AsRawFd;
-use std::{io, mem, ptr};
+use std::{mem, ptr};
 
-use arrayvec::ArrayVec;
 use libc::{c_int, c_uint};
-use socket2::{SockAddr, Socket};
+use socket2::SockAddr;
 
-use super::packet::{Pool, SocketPacket};
-use crate::{BURST, DropReason, Flow, Packet, PortCounters, Received};
+use crate::Flow;
 
 /// Room for a drop count and an IPv6 packet-info message, aligned as `cmsghdr` needs.
 type Control = [u64; 8];
 
-/// A socket, and the kernel's drop count when we last saw it.
-pub(super) struct Endpoint {
-    pub socket: Socket,
-    kernel_drops: u32,
-}
-
-impl Endpoint {
-    pub fn new(socket: Socket) -> Self {
-        Self { socket, kernel_drops: 0 }
-    }
-}
-
 /// What a message header points to, besides the payload.
-struct Envelope {
+pub(super) struct Envelope {
     /// Large enough for either family.
     address: libc::sockaddr_in6,
     vector: libc::iovec,
@@ -36,14 +21,14 @@ struct Envelope {
 }
 
 impl Envelope {
-    fn around(payload: &mut [u8]) -> Self {
+    pub fn around(payload: &mut [u8]) -> Self {
         let vector = libc::iovec { iov_base: payload.as_mut_ptr().cast(), iov_len: payload.len() };
         // SAFETY: a socket address is plain integers, for which zero is valid.
         Self { address: unsafe { mem::zeroed() }, vector, control: Control::default() }
     }
 
     /// A header that points into `self`, which must not move while it is in use.
-    fn header(&mut self) -> libc::mmsghdr {
+    pub fn header(&mut self) -> libc::mmsghdr {
         // SAFETY: the header is integers and raw pointers, for which zero is valid.
         let mut header: libc::mmsghdr = unsafe { mem::zeroed() };
         header.msg_hdr.msg_name = (&raw mut self.address).cast();
@@ -56,7 +41,7 @@ impl Envelope {
     }
 
     /// A header that sends the payload along `flow`.
-    fn header_to(&mut self, flow: &Flow) -> libc::mmsghdr {
+    pub fn header_to(&mut self, flow: &Flow) -> libc::mmsghdr {
         let remote = SockAddr::from(flow.remote);
         // SAFETY: an IPv4 or IPv6 address is no longer than a `sockaddr_in6`.
         unsafe {
@@ -100,7 +85,7 @@ impl Envelope {
     }
 
     /// The sender. A dual-stack socket's IPv4 peers come out as plain IPv4.
-    fn source(&self) -> SocketAddr {
+    pub fn source(&self) -> SocketAddr {
         let six = &self.address;
         let port = u16::from_be(six.sin6_port);
         if c_int::from(six.sin6_family) == libc::AF_INET {
@@ -119,7 +104,7 @@ impl Envelope {
 ///
 /// # Safety
 /// The kernel has just filled `header`, and its control buffer is live.
-unsafe fn read_control(header: &libc::msghdr) -> (Option<IpAddr>, Option<u32>) {
+pub(super) unsafe fn read_control(header: &libc::msghdr) -> (Option<IpAddr>, Option<u32>) {
     let (mut local, mut drops) = (None, None);
     // SAFETY: the macros stay within what the kernel wrote. `Control` has room for every message that we
     // ask for, so none is cut short, and each is read as the type that its level and kind name.
@@ -143,137 +128,4 @@ unsafe fn read_control(header: &libc::msghdr) -> (Option<IpAddr>, Option<u32>) {
         }
     }
     (local, drops)
-}
-
-/// The buffers and counters that both kinds of socket port keep around their system calls.
-pub(super) struct Bursts {
-    pool: Pool,
-    /// Taken from the pool ahead of time, so that an empty poll moves no buffer.
-    spare: ArrayVec<SocketPacket, BURST>,
-    outgoing: ArrayVec<(SocketPacket, Flow), BURST>,
-    pub counters: PortCounters,
-}
-
-impl Bursts {
-    pub fn new(buffers: usize) -> Self {
-        let (spare, outgoing) = (ArrayVec::new(), ArrayVec::new());
-        Self { pool: Pool::new(buffers), spare, outgoing, counters: PortCounters::default() }
-    }
-
-    pub fn allocate(&mut self) -> Option<SocketPacket> {
-        let packet = self.pool.take();
-        if packet.is_none() {
-            self.counters.count_drop(DropReason::PoolEmpty);
-        }
-        packet
-    }
-
-    /// Reads up to `most` datagrams from one of `endpoints`, and returns whether there were any.
-    /// With no buffer free they wait in the kernel, which counts what it then has to drop.
-    pub fn receive(
-        &mut self,
-        endpoints: &mut [Endpoint],
-        number: u16,
-        most: usize,
-        burst: &mut Vec<Received<SocketPacket>>,
-    ) -> bool {
-        let endpoint = &mut endpoints[usize::from(number)];
-        let missing = most.saturating_sub(self.spare.len());
-        self.spare.extend(std::iter::from_fn(|| self.pool.take()).take(missing));
-        let mut envelopes: ArrayVec<Envelope, BURST> = self
-            .spare
-            .iter_mut()
-            .rev()
-            .take(most)
-            .map(|packet| Envelope::around(packet.payload_mut()))
-            .collect();
-        let mut headers: ArrayVec<libc::mmsghdr, BURST> =
-            envelopes.iter_mut().map(Envelope::header).collect();
-        // SAFETY: each header points to its own envelope and buffer, which stay put until the call returns.
-        let count = unsafe {
-            libc::recvmmsg(
-                endpoint.socket.as_raw_fd(),
-                headers.as_mut_ptr(),
-                headers.len() as _,
-                0,
-                ptr::null_mut(),
-            )
-        };
-        let Ok(count) = usize::try_from(count) else {
-            if !matches!(
-                io::Error::last_os_error().kind(),
-                io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted
-            ) {
-                self.counters.count_drop(DropReason::ReceiveError);
-            }
-            return false;
-        };
-        let packets = std::iter::from_fn(|| self.spare.pop());
-        for ((header, envelope), mut packet) in headers[..count].iter().zip(&envelopes).zip(packets) {
-            // SAFETY: the kernel filled the first `count` headers, and `envelopes` is live.
-            let (local, drops) = unsafe { read_control(&header.msg_hdr) };
-            if let Some(drops) = drops {
-                let new = drops.wrapping_sub(mem::replace(&mut endpoint.kernel_drops, drops));
-                self.counters.count_drops(DropReason::KernelOverflow, new as usize);
-            }
-            if header.msg_hdr.msg_flags & libc::MSG_TRUNC != 0 {
-                self.counters.count_drop(DropReason::Oversized);
-                continue;
-            }
-            packet.length = header.msg_len as usize;
-            self.counters.count_received(packet.length);
-            burst.push(Received { flow: Flow { local, ..Flow::to(envelope.source(), number) }, packet });
-        }
-        count > 0
-    }
-
-    /// Queues a datagram. One call serves one socket, so a change of endpoint sends what came before.
-    pub fn send(&mut self, endpoints: &[Endpoint], mut packet: SocketPacket, length: usize, flow: &Flow) {
-        if usize::from(flow.endpoint) >= endpoints.len() {
-            return self.counters.count_drop(DropReason::NoRoute);
-        }
-        if length > packet.length {
-            return self.counters.count_drop(DropReason::Oversized);
-        }
-        if self.outgoing.last().is_some_and(|(_, queued)| queued.endpoint != flow.endpoint) {
-            self.flush(endpoints);
-        }
-        packet.length = length;
-        self.outgoing.push((packet, *flow));
-        if self.outgoing.is_full() {
-            self.flush(endpoints);
-        }
-    }
-
-    pub fn flush(&mut self, endpoints: &[Endpoint]) {
-        let Some((_, flow)) = self.outgoing.first() else { return };
-        let socket = endpoints[usize::from(flow.endpoint)].socket.as_raw_fd();
-        let mut envelopes: ArrayVec<Envelope, BURST> =
-            self.outgoing.iter_mut().map(|(packet, _)| Envelope::around(packet.payload_mut())).collect();
-        let mut headers: ArrayVec<libc::mmsghdr, BURST> = envelopes
-            .iter_mut()
-            .zip(&self.outgoing)
-            .map(|(envelope, (_, flow))| envelope.header_to(flow))
-            .collect();
-        let mut rest = headers.as_mut_slice();
-        while !rest.is_empty() {
-            // SAFETY: each header points to its own envelope and buffer, which stay put until the call returns.
-            let sent = unsafe { libc::sendmmsg(socket, rest.as_mut_ptr(), rest.len() as _, 0) };
-            let settled = if sent > 0 {
-                rest[..sent as usize]
-                    .iter()
-                    .for_each(|header| self.counters.count_sent(header.msg_len as usize));
-                sent as usize
-            } else if io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock {
-                self.counters.count_drops(DropReason::TxFull, rest.len());
-                rest.len()
-            } else {
-                // The error is the first datagram's alone: one bad address must not cost the others.
-                self.counters.count_drop(DropReason::SendError);
-                1
-            };
-            rest = &mut rest[settled..];
-        }
-        self.outgoing.clear();
-    }
 }

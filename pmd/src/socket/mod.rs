@@ -1,17 +1,29 @@
 //! Ports on the kernel's UDP sockets: [`listen`] for a server, [`connect`] for bots.
 
-mod clients;
 mod mmsg;
-mod packet;
-mod server;
+mod port;
 mod sys;
 
-use std::io;
-use std::net::SocketAddr;
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
 
-pub use clients::{ClientSockets, connect};
-pub use packet::SocketPacket;
-pub use server::{SocketPort, listen};
+pub use port::SocketPort;
+use port::{Endpoint, Role};
+use rustix::event::epoll;
+use tickmesh_rss::Steering;
+
+pub use crate::pool::SocketPacket;
+
+/// The kernel charges about 1 kB for even a small datagram, and a busy tick may leave thousands waiting.
+const KERNEL_BUFFER_BYTES: libc::c_int = 16 << 20;
+/// Covers the packets that wait in rings to other workers.
+const SERVER_BUFFERS: usize = 8192;
+/// Covers 150 ms of a bot's traffic at 30 Hz each way, held by [`Impaired`](crate::Impaired).
+const BUFFERS_PER_CLIENT: usize = 6;
+const CLIENT_BUFFERS_BESIDES: usize = 2048;
+/// Open files that the bots leave for the rest of the process.
+const SPARE_FILES: u64 = 256;
 
 /// Why sockets could not be opened.
 #[derive(Debug, thiserror::Error)]
@@ -48,6 +60,66 @@ pub enum Error {
     /// Anything else that the kernel refused.
     #[error("cannot open a UDP socket: {0}")]
     Io(#[from] io::Error),
+}
+
+/// Opens one port for each worker on `address`. The kernel spreads flows among them. Port 0 takes a free port.
+///
+/// # Errors
+/// If the address is in use, even by another tickmesh server, or is not ours to bind.
+pub fn listen(mut address: SocketAddr, workers: usize) -> Result<Vec<SocketPort>, Error> {
+    check_count(workers)?;
+    let steering = Arc::new(Steering::even(workers));
+    let open = |worker| {
+        let socket = sys::udp_socket(address)?;
+        sys::enlarge_buffers(&socket, KERNEL_BUFFER_BYTES)?;
+        if address.ip().is_unspecified() {
+            sys::report_destinations(&socket, address)?;
+        }
+        // The first socket agrees to share only once it is bound. A second server's first socket
+        // therefore fails, where it would otherwise join our group and take half of the clients.
+        socket.set_reuse_port(worker > 0)?;
+        socket.bind(&address.into()).map_err(|error| match error.kind() {
+            ErrorKind::AddrInUse => Error::InUse(address),
+            ErrorKind::AddrNotAvailable => Error::NotLocal(address),
+            ErrorKind::PermissionDenied => Error::Privileged(address),
+            _ => Error::Io(error),
+        })?;
+        socket.set_reuse_port(workers > 1)?;
+        let endpoint = Endpoint::new(socket)?;
+        address = endpoint.address;
+        Ok(SocketPort::new(vec![endpoint], Role::Server { steering: Arc::clone(&steering) }, SERVER_BUFFERS))
+    };
+    (0..workers).map(open).collect()
+}
+
+/// Opens `endpoints` sockets that can reach `server`, so that each bot is a flow with its own source port. Raises
+/// the limit on open files as needed. For a server on loopback they are bound to loopback.
+///
+/// # Errors
+/// If the process may not open that many files, or the kernel runs out of ports.
+pub fn connect(server: SocketAddr, endpoints: usize) -> Result<SocketPort, Error> {
+    check_count(endpoints)?;
+    sys::allow_open_files(endpoints as u64 + SPARE_FILES)?;
+    let ip: IpAddr = match (server, server.ip().is_loopback()) {
+        (SocketAddr::V4(_), true) => Ipv4Addr::LOCALHOST.into(),
+        (SocketAddr::V4(_), false) => Ipv4Addr::UNSPECIFIED.into(),
+        (SocketAddr::V6(_), true) => Ipv6Addr::LOCALHOST.into(),
+        (SocketAddr::V6(_), false) => Ipv6Addr::UNSPECIFIED.into(),
+    };
+    let epoll = epoll::create(epoll::CreateFlags::CLOEXEC).map_err(io::Error::from)?;
+    let open = |number: usize| {
+        let socket = sys::udp_socket(server)?;
+        socket.bind(&SocketAddr::new(ip, 0).into()).map_err(|error| match error.kind() {
+            ErrorKind::AddrInUse => Error::OutOfPorts(number),
+            _ => Error::Io(error),
+        })?;
+        let data = epoll::EventData::new_u64(number as u64);
+        epoll::add(&epoll, &socket, data, epoll::EventFlags::IN).map_err(io::Error::from)?;
+        Ok(Endpoint::new(socket)?)
+    };
+    let sockets = (0..endpoints).map(open).collect::<Result<_, Error>>()?;
+    let buffers = endpoints * BUFFERS_PER_CLIENT + CLIENT_BUFFERS_BESIDES;
+    Ok(SocketPort::new(sockets, Role::Clients { epoll }, buffers))
 }
 
 fn check_count(sockets: usize) -> Result<(), Error> {

@@ -1,12 +1,11 @@
-//! Socket options, waiting, and the limit on open files.
+//! Socket options, epoll, and the limit on open files.
 
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::time::Duration;
+use std::os::fd::{AsRawFd, OwnedFd};
 
 use libc::c_int;
-use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
+use rustix::event::{Timespec, epoll};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use socket2::{Domain, Socket, Type};
 
@@ -30,10 +29,6 @@ pub(super) fn udp_socket(address: SocketAddr) -> io::Result<Socket> {
     Ok(socket)
 }
 
-pub(super) fn local_address(socket: &Socket) -> io::Result<SocketAddr> {
-    socket.local_addr()?.as_socket().ok_or_else(|| io::ErrorKind::Unsupported.into())
-}
-
 /// Sizes both buffers: past `net.core.rmem_max` and `wmem_max` with CAP_NET_ADMIN, else up to them.
 pub(super) fn enlarge_buffers(socket: &Socket, bytes: c_int) -> io::Result<()> {
     for (forced, capped) in [(libc::SO_RCVBUFFORCE, libc::SO_RCVBUF), (libc::SO_SNDBUFFORCE, libc::SO_SNDBUF)]
@@ -52,12 +47,6 @@ pub(super) fn report_destinations(socket: &Socket, address: SocketAddr) -> io::R
     }
 }
 
-/// Sleeps until `file` is readable, a signal comes or `timeout` passes.
-pub(super) fn wait_readable(file: BorrowedFd<'_>, timeout: Duration) {
-    // A timeout too long to express is no timeout, and an interruption only ends the sleep early.
-    _ = poll(&mut [PollFd::new(&file, PollFlags::IN)], Timespec::try_from(timeout).ok().as_ref());
-}
-
 /// Raises the soft limit on open files to the hard one, and that too if it is short and we may.
 pub(super) fn allow_open_files(needed: u64) -> Result<(), Error> {
     let limit = getrlimit(Resource::Nofile);
@@ -70,29 +59,10 @@ pub(super) fn allow_open_files(needed: u64) -> Result<(), Error> {
     }
 }
 
-/// A level-triggered epoll set. The kernel rotates its ready list, so no socket starves.
-pub(super) struct Epoll(OwnedFd);
-
-impl Epoll {
-    pub fn new() -> io::Result<Self> {
-        Ok(Self(epoll::create(epoll::CreateFlags::CLOEXEC)?))
-    }
-
-    pub fn add(&self, socket: &Socket, endpoint: u16) -> io::Result<()> {
-        Ok(epoll::add(&self.0, socket, epoll::EventData::new_u64(endpoint.into()), epoll::EventFlags::IN)?)
-    }
-
-    /// Up to a burst of the endpoints that have something to read, without waiting.
-    pub fn ready(&self) -> impl ExactSizeIterator<Item = u16> + use<> {
-        let mut events =
-            [epoll::Event { flags: epoll::EventFlags::empty(), data: epoll::EventData::new_u64(0) }; BURST];
-        let count = epoll::wait(&self.0, &mut events, Some(&Timespec::default())).unwrap_or(0);
-        events.into_iter().take(count).map(|event| event.data.u64() as u16)
-    }
-}
-
-impl AsFd for Epoll {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
-    }
+/// Up to a burst of the endpoints in the epoll `set` that have something to read, without waiting.
+pub(super) fn ready_endpoints(set: &OwnedFd) -> impl ExactSizeIterator<Item = u16> + use<> {
+    let mut events =
+        [epoll::Event { flags: epoll::EventFlags::empty(), data: epoll::EventData::new_u64(0) }; BURST];
+    let count = epoll::wait(set, &mut events, Some(&Timespec::default())).unwrap_or(0);
+    events.into_iter().take(count).map(|event| event.data.u64() as u16)
 }

@@ -93,7 +93,7 @@ proptest! {
     #![proptest_config(ProptestConfig::with_cases(20_000))]
 
     /// Random bytes would all fail the first check, so this damages good frames. Trusting the device's
-    /// verdict on checksums lets the damage reach the later checks.
+    /// check of the checksums lets the damage reach the later checks.
     #[test]
     fn no_frame_panics_the_parser_or_passes_it_unless_the_oracle_reads_it(
         mut frame in prop_oneof![

@@ -19,7 +19,7 @@ fn server(workers: usize) -> (Vec<SocketPort>, SocketAddr) {
 fn each_bot_is_its_own_flow_and_every_worker_gets_some() {
     let (mut workers, address) = server(4);
     let mut bots = connect(address, 300).unwrap();
-    let sources: HashSet<_> = (0..300).map(|endpoint| bots.local_addr(endpoint).unwrap()).collect();
+    let sources: HashSet<_> = (0..300).map(|endpoint| bots.endpoint_addr(endpoint).unwrap()).collect();
     assert_eq!(sources.len(), 300);
     (0..300u16).for_each(|n| send(&mut bots, START, &Flow::to(address, n), &n.to_le_bytes()));
     bots.flush(START);
@@ -60,7 +60,7 @@ fn a_wildcard_socket_replies_from_the_address_that_was_asked() {
         send(&mut bot, START, &Flow::to(asked, 0), b"x");
         bot.flush(START);
         let (flow, _) = collect(&mut server, 1).remove(0);
-        assert_eq!((Some(flow.remote), flow.local), (bot.local_addr(0), Some(asked.ip())));
+        assert_eq!((Some(flow.remote), flow.local), (bot.endpoint_addr(0), Some(asked.ip())));
         send(&mut server, START, &flow, b"y");
         server.flush(START);
         assert_eq!(collect(&mut bot, 1)[0].0.remote, asked);
@@ -113,7 +113,7 @@ fn one_unsendable_datagram_does_not_cost_the_rest_of_its_burst() {
 fn what_the_kernel_drops_is_counted() {
     let peer = UdpSocket::bind("127.0.0.1:0").unwrap();
     let mut bot = connect(peer.local_addr().unwrap(), 1).unwrap();
-    let address = bot.local_addr(0).unwrap();
+    let address = bot.endpoint_addr(0).unwrap();
     let buffer = socket2::SockRef::from(&peer).recv_buffer_size().unwrap();
     let flood = buffer as u64 / 1000 + 100;
     (0..flood).for_each(|_| assert!(peer.send_to(&[0; 1000], address).is_ok()));

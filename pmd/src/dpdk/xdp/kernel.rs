@@ -1,7 +1,7 @@
 //! The system calls that set XDP up.
 #![allow(unsafe_code)]
 
-use std::ffi::{CString, c_int};
+use std::ffi::c_int;
 use std::io::{self, ErrorKind};
 use std::mem::MaybeUninit;
 use std::net::SocketAddr;
@@ -23,7 +23,7 @@ const GENERIC_MODE: u32 = 1 << 1;
 const DRIVER_MODE: u32 = 1 << 2;
 const ETHTOOL_GCHANNELS: u32 = 0x3c;
 
-pub(super) fn checked(result: c_int) -> io::Result<c_int> {
+fn checked(result: c_int) -> io::Result<c_int> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
@@ -127,18 +127,14 @@ pub(super) unsafe fn option<T>(socket: &impl AsRawFd, level: c_int, name: c_int)
 /// One of the kernel's interfaces. It is asked through a socket, since sysfs may show another namespace's.
 pub(super) struct Netdev {
     pub index: u32,
-    name: CString,
+    name: String,
     control: Socket,
 }
 
 impl Netdev {
     pub fn find(name: &str) -> io::Result<Self> {
-        let name = CString::new(name)?;
-        // SAFETY: the name is terminated.
-        match unsafe { libc::if_nametoindex(name.as_ptr()) } {
-            0 => Err(io::Error::last_os_error()),
-            index => Ok(Self { index, name, control: Socket::new(Domain::IPV4, Type::DGRAM, None)? }),
-        }
+        let control = Socket::new(Domain::IPV4, Type::DGRAM, None)?;
+        Ok(Self { index: rustix::net::netdevice::name_to_index(&control, name)?, name: name.into(), control })
     }
 
     pub fn mac(&self) -> io::Result<Mac> {

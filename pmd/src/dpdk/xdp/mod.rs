@@ -23,6 +23,7 @@ use crate::frame::Mac;
 const PRIVILEGES: &str = "Run as root, or with CAP_NET_ADMIN, CAP_NET_RAW, CAP_BPF and CAP_PERFMON";
 const OLD_KERNEL: &str =
     "It needs Linux 5.9 or later with AF_XDP, and an MTU that the driver allows under XDP";
+const HAS_PROGRAM: &str = "The interface has one already, which `ip link` shows";
 const MOST_QUEUES: u32 = 1024;
 /// The kernel frees a closed socket's queue a moment later, so a restart may have to wait for it.
 const BUSY_TRIES: usize = 100;
@@ -66,12 +67,9 @@ impl Attachment {
         let instructions = program::assemble(config.address, config.endpoints as u16, &map);
         let program = kernel::load(&instructions).map_err(failed("load the XDP program", OLD_KERNEL))?;
         // Until a queue has its socket, the program leaves its frames to the kernel.
-        let (link, mode) = kernel::attach(&program, netdev.index).map_err(|error| match error.kind() {
-            ErrorKind::ResourceBusy | ErrorKind::AlreadyExists => failed(
-                "attach the XDP program",
-                "The interface has one already, which `ip link` shows",
-            )(error),
-            _ => failed("attach the XDP program", OLD_KERNEL)(error),
+        let (link, mode) = kernel::attach(&program, netdev.index).map_err(|error| {
+            let is_taken = matches!(error.kind(), ErrorKind::ResourceBusy | ErrorKind::AlreadyExists);
+            failed("attach the XDP program", if is_taken { HAS_PROGRAM } else { OLD_KERNEL })(error)
         })?;
 
         // Only now, since virtio opens more queues for a program.
@@ -86,7 +84,7 @@ impl Attachment {
             halves.push((rx, tx));
         }
         let attachment = Arc::new(Self { _link: link, mac, mode, netdev, sockets, reservation });
-        halves.iter_mut().for_each(|(rx, _)| rx.keep(Arc::clone(&attachment)));
+        halves.iter_mut().for_each(|(rx, _)| rx._attachment = Some(Arc::clone(&attachment)));
         Ok((attachment, halves))
     }
 

@@ -96,10 +96,7 @@ impl<T: Copy> Ring<T> {
     }
 
     fn slot(&self, index: u32) -> *mut T {
-        self.mapping
-            .start
-            .wrapping_add(self.layout.desc as usize)
-            .cast::<T>()
-            .wrapping_add((index % SLOTS) as usize)
+        let entries = self.mapping.start.wrapping_add(self.layout.desc as usize).cast::<T>();
+        entries.wrapping_add((index % SLOTS) as usize)
     }
 }

@@ -4,17 +4,17 @@
 //! without keeping a buffer from the kernel, and the two directions share nothing that changes.
 #![allow(unsafe_code)]
 
-use std::ffi::c_int;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::{io, ptr, slice};
+use std::{io, slice};
 
 use arrayvec::ArrayVec;
+use rustix::net::xdp::{SocketAddrXdp, SocketAddrXdpFlags, XdpUmemReg, XdpUmemRegFlags};
+use rustix::net::{self, RecvFlags, SendFlags, sockopt};
 
-use super::Attachment;
-use super::kernel::{self, checked};
 use super::ring::{Mapping, Ring, SLOTS};
+use super::{Attachment, kernel};
 use crate::BURST;
 use crate::dpdk::mbuf::Mbuf;
 use crate::dpdk::{DeviceCounters, Pool};
@@ -35,16 +35,20 @@ impl Socket {
     pub fn open(interface: u32, queue: u32, pool: &Pool) -> io::Result<(Arc<Self>, Receiver, Transmitter)> {
         let fd = OwnedFd::from(socket2::Socket::new(libc::AF_XDP.into(), socket2::Type::RAW, None)?);
         let memory = Mapping::new(MEMORY_BYTES, None)?;
-        // SAFETY: zeros are valid in a struct of integers.
-        let mut region: libc::xdp_umem_reg = unsafe { std::mem::zeroed() };
-        region.addr = memory.start.expose_provenance() as u64;
-        (region.len, region.chunk_size) = (MEMORY_BYTES as u64, CHUNK_BYTES as u32);
-        set_option(&fd, libc::XDP_UMEM_REG, &region)?;
-        for ring in
-            [libc::XDP_UMEM_FILL_RING, libc::XDP_UMEM_COMPLETION_RING, libc::XDP_RX_RING, libc::XDP_TX_RING]
-        {
-            set_option(&fd, ring, &SLOTS)?;
-        }
+        let region = XdpUmemReg {
+            addr: memory.start.expose_provenance() as u64,
+            len: MEMORY_BYTES as u64,
+            chunk_size: CHUNK_BYTES as u32,
+            headroom: 0,
+            flags: XdpUmemRegFlags::empty(),
+            tx_metadata_len: 0,
+        };
+        // The kernel writes to this memory from now on, so it is kept with the socket.
+        sockopt::set_xdp_umem_reg(&fd, region)?;
+        sockopt::set_xdp_umem_fill_ring_size(&fd, SLOTS)?;
+        sockopt::set_xdp_umem_completion_ring_size(&fd, SLOTS)?;
+        sockopt::set_xdp_rx_ring_size(&fd, SLOTS)?;
+        sockopt::set_xdp_tx_ring_size(&fd, SLOTS)?;
         // SAFETY: the layouts are integers. The rings were made above, and these are their types and offsets.
         let (mut fill, completed, received, outgoing) = unsafe {
             let layouts: libc::xdp_mmap_offsets = kernel::option(&fd, libc::SOL_XDP, libc::XDP_MMAP_OFFSETS)?;
@@ -57,17 +61,7 @@ impl Socket {
         };
         let mut chunks = (0..MEMORY_BYTES as u64).step_by(CHUNK_BYTES);
         fill.push(chunks.by_ref().take(SLOTS as usize));
-        let address = libc::sockaddr_xdp {
-            sxdp_family: libc::AF_XDP as _,
-            sxdp_flags: libc::XDP_USE_NEED_WAKEUP,
-            sxdp_ifindex: interface,
-            sxdp_queue_id: queue,
-            sxdp_shared_umem_fd: 0,
-        };
-        // SAFETY: the pointer and length describe `address`.
-        checked(unsafe {
-            libc::bind(fd.as_raw_fd(), ptr::from_ref(&address).cast(), size_of_val(&address) as _)
-        })?;
+        net::bind(&fd, &SocketAddrXdp::new(SocketAddrXdpFlags::XDP_USE_NEED_WAKEUP, interface, queue))?;
 
         let socket = Arc::new(Self { fd, memory, no_mbuf: AtomicU64::new(0) });
         let receiver =
@@ -90,27 +84,17 @@ impl Socket {
     }
 }
 
-fn set_option<T>(socket: &OwnedFd, name: c_int, value: &T) -> io::Result<()> {
-    let (pointer, length) = (ptr::from_ref(value).cast(), size_of::<T>() as _);
-    // SAFETY: the pointer and length describe `value`. Memory that it registers is kept with the socket.
-    checked(unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_XDP, name, pointer, length) }).map(drop)
-}
-
 /// A socket's receiving half.
 pub(in crate::dpdk) struct Receiver {
     fill: Ring<u64>,
     received: Ring<libc::xdp_desc>,
     pool: Pool,
     socket: Arc<Socket>,
-    _attachment: Option<Arc<Attachment>>,
+    /// Keeps the program attached for as long as this lives.
+    pub(super) _attachment: Option<Arc<Attachment>>,
 }
 
 impl Receiver {
-    /// Keeps the program attached for as long as this lives.
-    pub(super) fn keep(&mut self, attachment: Arc<Attachment>) {
-        self._attachment = Some(attachment);
-    }
-
     #[inline(never)]
     pub fn receive(&mut self) -> ArrayVec<Mbuf, BURST> {
         let (mut burst, mut chunks) = (ArrayVec::new(), ArrayVec::<u64, BURST>::new());
@@ -128,8 +112,7 @@ impl Receiver {
         if !chunks.is_empty() {
             self.fill.push(chunks);
         } else if self.fill.needs_wakeup() {
-            // SAFETY: the buffer is empty.
-            unsafe { libc::recv(fd.as_raw_fd(), ptr::null_mut(), 0, libc::MSG_DONTWAIT) };
+            _ = net::recv(fd, &mut [0u8; 0], RecvFlags::DONTWAIT);
         }
         burst
     }
@@ -159,11 +142,9 @@ impl Transmitter {
             room[..frame.len()].copy_from_slice(frame.bytes());
             libc::xdp_desc { addr: chunk, len: frame.len() as u32, options: 0 }
         }));
+        let wake = || net::send(&self.socket.fd, &[], SendFlags::DONTWAIT).is_ok();
         for _ in 0..MOST_WAKEUPS {
-            // SAFETY: the buffer is empty.
-            let wake =
-                || unsafe { libc::send(self.socket.fd.as_raw_fd(), ptr::null(), 0, libc::MSG_DONTWAIT) };
-            if self.outgoing.len() == 0 || !self.outgoing.needs_wakeup() || wake() == 0 {
+            if self.outgoing.len() == 0 || !self.outgoing.needs_wakeup() || wake() {
                 break;
             }
         }
