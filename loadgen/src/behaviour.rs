@@ -1,7 +1,7 @@
 //! How a swarm's bots play: where their inputs come from, which of them are full clients, and how they come and go.
 
 use tickmesh_sim::engine::Rules;
-use tickmesh_sim::{Game, Random, Sight};
+use tickmesh_sim::{EntityId, Game, Random, Sight};
 
 use crate::tracks::{Cursor, Tracks};
 
@@ -53,31 +53,58 @@ impl Sample {
 }
 
 /// What chooses one bot's inputs.
-pub(crate) enum Controller<G: Game> {
+pub(crate) struct Controller<G: Game> {
+    source: Source<G>,
+    random: Random,
+}
+
+enum Source<G: Game> {
     Game(G::Bot),
     Replay(Cursor),
 }
 
-impl<G: Game> Controller<G> {
-    pub fn new(tracks: Option<&Tracks<G::Input>>, random: &mut Random) -> Self {
-        match tracks {
-            Some(tracks) => Self::Replay(tracks.random_cursor(random)),
-            None => Self::Game(G::Bot::default()),
-        }
+/// What all the controllers of a swarm share.
+pub(crate) struct Inputs<G: Game> {
+    seed: u64,
+    tracks: Option<Tracks<G::Input>>,
+    /// The entities that the bot whose turn it is can see.
+    pub others: Vec<(EntityId, G::Entity)>,
+    /// The messages that this bot wants to send.
+    pub messages: Vec<G::Message>,
+}
+
+impl<G: Game> Inputs<G> {
+    pub fn new(seed: u64, tracks: Option<Tracks<G::Input>>) -> Self {
+        Self { seed, tracks, others: Vec::new(), messages: Vec::new() }
     }
 
-    /// The next tick's input. `tracks` are those that the controller was made with.
+    /// The controller of bot `number`.
+    pub fn controller(&self, number: usize) -> Controller<G> {
+        let mut random = Random::new(self.seed).fork(number as u64);
+        let source = match &self.tracks {
+            Some(tracks) => Source::Replay(tracks.random_cursor(&mut random)),
+            None => Source::Game(G::Bot::default()),
+        };
+        Controller { source, random }
+    }
+
+    /// The next tick's input for the bot whose avatar is `me`.
     #[inline]
-    pub fn input(
+    pub fn choose(
         &mut self,
+        bot: &mut Controller<G>,
         rules: &Rules<G>,
-        tracks: Option<&Tracks<G::Input>>,
-        sight: &mut Sight<G>,
+        id: EntityId,
+        me: &G::Entity,
     ) -> G::Input {
-        match self {
-            Self::Game(memory) => rules.game.bot(memory, sight),
-            Self::Replay(cursor) => {
-                tracks.expect("a cursor comes from tracks").next(cursor, rules.setup.tick_hz).clone()
+        match &mut bot.source {
+            Source::Game(memory) => {
+                let Self { others, messages, .. } = self;
+                rules.game.bot(memory, &mut Sight { id, me, others, random: &mut bot.random, messages })
+            }
+            Source::Replay(cursor) => {
+                let tracks = self.tracks.as_ref().expect("a cursor comes from tracks");
+                tracks.next(cursor, rules.setup.tick_hz).clone()
             }
         }
     }

@@ -32,7 +32,8 @@ impl Churn {
     /// The next change that is due among `bots`. Only one that `is_playing` goes.
     pub fn poll(
         &mut self,
-        (now, elapsed): (Duration, f64),
+        now: Duration,
+        elapsed: f64,
         bots: usize,
         is_playing: impl Fn(usize) -> bool,
     ) -> Option<Change> {
@@ -58,7 +59,7 @@ impl Churn {
     }
 
     /// Whether bot `number` went so lately that it need not be back yet.
-    pub fn excuses(&self, now: Duration, number: usize) -> bool {
+    pub fn may_be_away(&self, now: Duration, number: usize) -> bool {
         self.went_at.get(&number).is_some_and(|&since| now < since + PATIENCE)
     }
 }

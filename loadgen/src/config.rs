@@ -36,7 +36,8 @@ impl SwarmConfig {
     pub(crate) fn credentials(
         &self,
         now: Duration,
-        (number, attempt): (usize, u64),
+        number: usize,
+        attempt: u64,
         user_data: [u8; USER_DATA_BYTES],
     ) -> (ConnectToken, [u8; 32]) {
         let seed = |purpose: u64| {

@@ -56,8 +56,9 @@ pub(crate) struct Flood {
     /// Right in every field that can be checked without the cipher.
     false_request: Vec<u8>,
     overheard: Vec<(u16, Vec<u8>)>,
-    /// The first bot's request, and whether it has been admitted by it.
-    true_request: (Vec<u8>, bool),
+    /// The first bot's request, and whether the server has admitted that bot by it.
+    true_request: Vec<u8>,
+    is_request_spent: bool,
     rogues: Vec<Rogue>,
     tally: FloodTally,
 }
@@ -68,7 +69,7 @@ impl Flood {
         let noise = (0..NOISE_BYTES + MAX_PAYLOAD).map(|_| random.bits() as u8).collect();
         let forger = SwarmConfig { key: PrivateKey::from_bytes(config.entropy), ..config.clone() };
         // Far ahead, so that the token does not expire in any run.
-        let (token, seed) = forger.credentials(Duration::from_secs(1 << 30), (0, 0), [0; 256]);
+        let (token, seed) = forger.credentials(Duration::from_secs(1 << 30), 0, 0, [0; 256]);
         let (mut false_request, mut forger) =
             (vec![0; MAX_PAYLOAD], Connector::new(token, seed, Duration::ZERO));
         let length = forger.poll_transmit(Duration::ZERO, &mut false_request).map_or(0, |(_, length)| length);
@@ -82,7 +83,8 @@ impl Flood {
             noise,
             false_request,
             overheard: Vec::with_capacity(OVERHEARD),
-            true_request: (Vec::new(), false),
+            true_request: Vec::new(),
+            is_request_spent: false,
             rogues: (0..mix.clients()).map(rogue).collect(),
             tally: FloodTally::default(),
         }
@@ -97,10 +99,10 @@ impl Flood {
         match classify(datagram) {
             // A retry is longer than a request, and may rightly be answered at another address.
             Ok(Class::Request) if number == 0 && datagram.len() == self.false_request.len() => {
-                self.true_request = (datagram.to_vec(), false)
+                (self.true_request, self.is_request_spent) = (datagram.to_vec(), false)
             }
             Ok(Class::Session) if self.mix.rates[Kind::Replayed as usize] > 0 => {
-                self.true_request.1 |= number == 0;
+                self.is_request_spent |= number == 0;
                 if self.overheard.len() == OVERHEARD {
                     self.overheard.swap_remove(self.random.below(OVERHEARD as u32) as usize);
                 }
@@ -142,10 +144,8 @@ impl Flood {
     /// Returns the datagram's endpoint and length, unless none of this kind can be sent yet.
     #[inline]
     fn write(&mut self, kind: Kind, now: Duration, out: &mut [u8]) -> Option<(usize, usize)> {
-        let [place, size, source, share] = std::array::from_fn({
-            let bits = self.random.bits();
-            move |part| usize::from((bits >> (16 * part)) as u16)
-        });
+        let bits = self.random.bits();
+        let [place, size, source, share] = [0, 16, 32, 48].map(|shift| usize::from((bits >> shift) as u16));
         let (noise, is_rare) = (&self.noise[place..], share.is_multiple_of(16));
         let stranger = self.config.bots + self.rogues.len() + source % STRANGERS;
         let mut put = |bytes: &[u8]| {
@@ -159,7 +159,7 @@ impl Flood {
                 out[0] = FORGED_PREFIX;
                 (source % self.config.bots, length)
             }
-            Kind::Replayed if is_rare && self.true_request.1 => (stranger, put(&self.true_request.0)),
+            Kind::Replayed if is_rare && self.is_request_spent => (stranger, put(&self.true_request)),
             Kind::Replayed => {
                 let (endpoint, datagram) = self.overheard.get(source.checked_rem(self.overheard.len())?)?;
                 (usize::from(*endpoint), put(datagram))

@@ -1,14 +1,14 @@
-//! Bots in rooms: who sits where, how they play, and how their hashes are checked against each other.
+//! Bots in rooms: which room each is in, how they play, and how their hashes are checked against each other.
 
 use std::time::Duration;
 
+use tickmesh_client::Status;
 use tickmesh_client::rooms::{Entry, RoomClient, RoomNotice, Ticket, World};
-use tickmesh_client::{ConnectToken, Status};
 use tickmesh_sim::engine::Rules;
-use tickmesh_sim::{EntityId, Game, Random, Sight, State, Tick};
+use tickmesh_sim::{EntityId, Game, State, Tick};
 
-use crate::behaviour::{Controller, Sample};
-use crate::{Tally, Tracks};
+use crate::behaviour::{Controller, Inputs, Sample};
+use crate::{SwarmConfig, Tally};
 
 /// The ticks of a room for which a hash is kept, to compare those that come later.
 const KEPT_HASHES: usize = 1_024;
@@ -24,86 +24,82 @@ pub struct RoomPlan {
     pub first_room: u64,
 }
 
+impl RoomPlan {
+    fn bots_per_room(self) -> usize {
+        usize::from(self.players) + usize::from(self.spectators)
+    }
+}
+
 pub(crate) struct RoomBot<G: Game> {
     pub client: RoomClient<G>,
     controller: Controller<G>,
-    random: Random,
 }
 
 pub(crate) struct RoomBots<G: Game> {
     /// A spectator's place is empty until its room has started.
     pub bots: Vec<Option<RoomBot<G>>>,
     pub rules: Option<Rules<G>>,
-    plan: RoomPlan,
-    count: usize,
+    pub plan: RoomPlan,
     /// By room, the first hash given for each recent tick. Empty for a room whose bots run no world.
     hashes: Vec<Vec<(Tick, u64)>>,
     /// What a bot without a world takes for its avatar.
     blank: Option<G::Entity>,
-    others: Vec<(EntityId, G::Entity)>,
-    messages: Vec<G::Message>,
     counted: Tally,
 }
 
 impl<G: Game> RoomBots<G> {
     pub fn new(plan: RoomPlan, count: usize, full_rooms: Option<f64>) -> Self {
-        let rooms = count.div_ceil(usize::from(plan.players) + usize::from(plan.spectators));
+        let rooms = count.div_ceil(plan.bots_per_room());
         let full_rooms = Sample::new(full_rooms, rooms);
         let kept = |room: usize| if full_rooms.has(room) { KEPT_HASHES } else { 0 };
         Self {
             bots: (0..count).map(|_| None).collect(),
             rules: None,
             plan,
-            count,
             hashes: (0..rooms).map(|room| vec![(Tick(0), 0); kept(room)]).collect(),
             blank: G::Entity::blank(0),
-            others: Vec::new(),
-            messages: Vec::new(),
             counted: Tally::default(),
         }
     }
 
-    /// The room of bot `number`, counted from zero, with that room's first bot and the bot's ticket.
-    fn seating(&self, number: usize) -> (usize, usize, Ticket) {
-        let group = usize::from(self.plan.players) + usize::from(self.plan.spectators);
-        let is_left_over = number > 0 && number + 1 == self.count && number.is_multiple_of(group);
-        let room = (number - usize::from(is_left_over)) / group;
-        let seats = (self.count - room * group).clamp(2, self.plan.players.into());
-        let entry = if number - room * group < seats { Entry::Open } else { Entry::Watch };
-        let ticket = Ticket::player(self.plan.first_room.wrapping_add(room as u64), seats as u8);
-        (room, room * group, Ticket { entry, ..ticket })
+    /// The room of bot `number`, counted from zero.
+    fn room_of(&self, number: usize) -> usize {
+        let group = self.plan.bots_per_room();
+        let is_left_over = number > 0 && number + 1 == self.bots.len() && number.is_multiple_of(group);
+        (number - usize::from(is_left_over)) / group
     }
 
-    /// The user data for bot `number`, if it has yet to start and now may.
-    pub fn wants_token(&self, number: usize) -> Option<[u8; 256]> {
-        self.bots[number].is_none().then_some(())?;
-        let ((_, first, ticket), mut user_data) = (self.seating(number), [0; 256]);
-        ticket.write(&mut user_data);
+    /// Starts bot `number`, unless it has started, or is a spectator of a room that has not.
+    pub fn start(&mut self, now: Duration, number: usize, config: &SwarmConfig, inputs: &Inputs<G>) {
+        if self.bots[number].is_some() {
+            return;
+        }
+        let room = self.room_of(number);
+        let first = room * self.plan.bots_per_room();
+        let seats = (self.bots.len() - first).clamp(2, self.plan.players.into());
+        let entry = if number - first < seats { Entry::Open } else { Entry::Watch };
         let has_started = self.bots[first].as_ref().is_some_and(|bot| bot.client.status() == Status::Playing);
-        (ticket.entry == Entry::Open || has_started).then_some(user_data)
-    }
-
-    pub fn start(
-        &mut self,
-        number: usize,
-        client: (ConnectToken, [u8; 32]),
-        now: Duration,
-        tracks: Option<&Tracks<G::Input>>,
-        mut random: Random,
-    ) {
-        let mut client = RoomClient::new(client.0, client.1, now);
-        if self.hashes[self.seating(number).0].is_empty() {
+        if entry == Entry::Watch && !has_started {
+            return;
+        }
+        let ticket = Ticket::player(self.plan.first_room.wrapping_add(room as u64), seats as u8);
+        let mut user_data = [0; 256];
+        Ticket { entry, ..ticket }.write(&mut user_data);
+        let (token, seed) = config.credentials(now, number, 0, user_data);
+        let mut client = RoomClient::new(token, seed, now);
+        if self.hashes[room].is_empty() {
             client = client.without_world();
         }
-        self.rules.iter().for_each(|rules| client.share_rules(rules));
-        self.bots[number] =
-            Some(RoomBot { client, controller: Controller::new(tracks, &mut random), random });
+        if let Some(rules) = &self.rules {
+            client.share_rules(rules);
+        }
+        self.bots[number] = Some(RoomBot { client, controller: inputs.controller(number) });
     }
 
     /// Gives the inputs that are due, and checks the ticks that are confirmed.
     #[inline]
-    pub fn play(&mut self, now: Duration, number: usize, tracks: Option<&Tracks<G::Input>>) {
-        let Some(RoomBot { client, controller, random }) = &mut self.bots[number] else { return };
+    pub fn play(&mut self, now: Duration, number: usize, inputs: &mut Inputs<G>) {
+        let Some(RoomBot { client, controller }) = &mut self.bots[number] else { return };
         if self.rules.is_none() {
             self.rules = client.rules().cloned();
         }
@@ -117,19 +113,18 @@ impl<G: Game> RoomBots<G> {
             };
             let Some((id, me)) = avatar else { return G::Input::default() };
             let others = world.into_iter().filter(|_| G::BOTS_SEE).flat_map(World::entities);
-            self.others.clear();
-            self.others.extend(others.filter(|(other, _)| *other != id).map(|(id, it)| (id, it.clone())));
-            let mut sight = Sight { id, me, others: &self.others, random, messages: &mut self.messages };
-            controller.input(rules, tracks, &mut sight)
+            inputs.others.clear();
+            inputs.others.extend(others.filter(|(other, _)| *other != id).map(|(id, it)| (id, it.clone())));
+            inputs.choose(controller, rules, id, me)
         });
-        self.messages.clear();
+        inputs.messages.clear();
         let population = client.confirmed().map_or(0, World::population);
         while let Some(notice) = self.bots[number].as_mut().and_then(|bot| bot.client.poll_notice()) {
             match notice {
                 RoomNotice::Confirmed(tick, hash) => {
                     self.counted.views += 1;
                     self.counted.visible += population as u64;
-                    self.check(self.seating(number).0, (tick, hash), population);
+                    self.check(self.room_of(number), tick, hash, population);
                 }
                 RoomNotice::Desync(..) => self.counted.state_mismatches += 1,
                 RoomNotice::Event(..) | RoomNotice::Message(..) => self.counted.notices += 1,
@@ -139,7 +134,7 @@ impl<G: Game> RoomBots<G> {
     }
 
     /// Compares the hash of a world of `population` entities with the first that was given for its room and tick.
-    pub fn check(&mut self, room: usize, (tick, hash): (Tick, u64), population: usize) {
+    pub fn check(&mut self, room: usize, tick: Tick, hash: u64, population: usize) {
         let place = tick.0 as usize % KEPT_HASHES;
         let Some(first) = self.hashes.get_mut(room).and_then(|hashes| hashes.get_mut(place)) else { return };
         if first.0 < tick {
@@ -148,10 +143,6 @@ impl<G: Game> RoomBots<G> {
             self.counted.verified_states += population as u64;
             self.counted.state_mismatches += u64::from(first.1 != hash);
         }
-    }
-
-    pub fn first_room(&self) -> u64 {
-        self.plan.first_room
     }
 
     pub fn tally(&self, now: Duration) -> Tally {

@@ -71,7 +71,7 @@ pub struct Tally {
 }
 
 impl Tally {
-    /// Bots that are no longer on their first way in.
+    /// Bots whose first handshake is over, whether it succeeded or not.
     pub fn settled(&self) -> u64 {
         self.playing + self.rejoining + self.ended.values().sum::<u64>()
     }

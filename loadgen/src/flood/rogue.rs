@@ -1,4 +1,4 @@
-//! A client with a true token and no manners: it sends too much, or never acknowledges.
+//! A misbehaving client with a valid token: it sends too much, or never acknowledges.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -38,7 +38,7 @@ impl Rogue {
         now >= self.next_turn
     }
 
-    /// One that is sent away comes back.
+    /// Handles a datagram. After a farewell, the rogue connects again.
     pub fn receive(&mut self, now: Duration, from: SocketAddr, datagram: &mut [u8]) {
         self.stage = match std::mem::replace(&mut self.stage, Stage::Away) {
             Stage::Away => Stage::Away,
@@ -74,7 +74,7 @@ impl Rogue {
             }
             Stage::Away | Stage::Connecting(_) => {
                 self.attempts += 1;
-                let (token, seed) = config.credentials(now, (self.endpoint, self.attempts), [0; 256]);
+                let (token, seed) = config.credentials(now, self.endpoint, self.attempts, [0; 256]);
                 self.stage = Stage::Connecting(Box::new(Connector::new(token, seed, now)));
                 return None;
             }
