@@ -122,9 +122,8 @@ impl Recorder {
     /// Why the recording has stopped, if it has.
     pub fn failure(&self) -> Option<String> {
         let reason = self.failure.get()?;
-        Some(
-            self.path.as_ref().map_or_else(|| reason.clone(), |path| format!("{}: {reason}", path.display())),
-        )
+        let Some(path) = &self.path else { return Some(reason.clone()) };
+        Some(format!("{}: {reason}", path.display()))
     }
 
     /// A sentence for the operator, each time that another program has truncated or deleted the file.
@@ -157,8 +156,8 @@ impl Recorder {
         while self.queued_bytes >= QUEUE_BYTES {
             // A writer that has gone gave its reason first, and the first reason stands.
             let Some(bytes) = self.patient.then(|| self.wait_for_room()).flatten() else {
-                return self
-                    .stop(format!("the disk is too slow: the queue was full at tick {}", self.last_tick));
+                self.stop(format!("the disk is too slow: the queue was full at tick {}", self.last_tick));
+                return;
             };
             self.queued_bytes -= bytes;
         }

@@ -8,7 +8,7 @@ mod packets;
 mod turn;
 mod world;
 
-pub use notes::{Arrival, Note, Saved, SyncSettings, Welcome, to_bytes};
+pub use notes::{Arrival, Note, Saved, SetupError, SyncSettings, Welcome, to_bytes};
 pub use packets::{Receipt, Upload, message_room, read_turns, write_turns};
 pub use tickmesh_sim::engine::{Entry, Ticket};
 pub use turn::{HORIZON, Roll, Seats, Turn, TurnLog};

@@ -14,6 +14,22 @@ pub fn to_bytes(value: &impl Data) -> Vec<u8> {
     buffer.bytes().to_vec()
 }
 
+/// Why a room cannot be played with some settings, or with a server's welcome.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[allow(missing_docs, reason = "each message documents its variant")]
+pub enum SetupError {
+    #[error("prediction_window and input_delay are at most {} ticks", SyncSettings::MAX_TICKS)]
+    TooManyTicks,
+    #[error("in lockstep, input_delay is at least 1: an input must reach the server and come back")]
+    NoInputDelay,
+    #[error("hash_every is at least 1")]
+    NoHashInterval,
+    #[error("it runs no rooms, or another version of them")]
+    OtherVersion,
+    #[error("its welcome cannot be read")]
+    MalformedWelcome,
+}
+
 /// How every client of a server plays.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Data)]
 pub struct SyncSettings {
@@ -38,14 +54,14 @@ impl SyncSettings {
     /// Checks the limits.
     ///
     /// # Errors
-    /// A sentence that names the setting.
-    pub fn check(&self) -> Result<(), String> {
+    /// The setting that is out of range.
+    pub fn check(&self) -> Result<(), SetupError> {
         if self.window.max(self.input_delay.unwrap_or(0)) > Self::MAX_TICKS {
-            Err(format!("prediction_window and input_delay are at most {} ticks", Self::MAX_TICKS))
+            Err(SetupError::TooManyTicks)
         } else if self.window == 0 && self.input_delay == Some(0) {
-            Err("in lockstep, input_delay is at least 1: an input must reach the server and come back".into())
+            Err(SetupError::NoInputDelay)
         } else if self.hash_every == 0 {
-            Err("hash_every is at least 1".into())
+            Err(SetupError::NoHashInterval)
         } else {
             Ok(())
         }
@@ -74,15 +90,15 @@ impl Welcome {
     /// Reads one.
     ///
     /// # Errors
-    /// A phrase that says why it cannot be played.
-    pub fn read(bytes: &[u8]) -> Result<Self, String> {
-        let bytes = bytes.strip_prefix(PREAMBLE).ok_or("it runs no rooms, or another version of them")?;
+    /// Why the room cannot be played.
+    pub fn read(bytes: &[u8]) -> Result<Self, SetupError> {
+        let bytes = bytes.strip_prefix(PREAMBLE).ok_or(SetupError::OtherVersion)?;
         let is_sound = |it: &Self| {
             usize::from(it.seats) <= Ticket::MAX_SEATS
                 && it.seat.unwrap_or(0) < it.seats
                 && (it.genesis.tick, it.genesis.max_rewind_ms) == (Tick(0), 0)
         };
-        let welcome = from_bytes(bytes).ok().filter(is_sound).ok_or("its welcome cannot be read")?;
+        let welcome = from_bytes(bytes).ok().filter(is_sound).ok_or(SetupError::MalformedWelcome)?;
         welcome.sync.check().map(|()| welcome)
     }
 }

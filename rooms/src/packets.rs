@@ -63,7 +63,7 @@ pub struct Upload<I> {
     pub inputs: Vec<I>,
     /// The tick of the first hash.
     pub first_hash: Tick,
-    /// The low halves of its confirmed world's hashes, [`hash_every`](crate::Terms::hash_every) ticks apart.
+    /// The low halves of its confirmed world's hashes, [`hash_every`](crate::SyncSettings::hash_every) ticks apart.
     pub hashes: List<u32, MAX_HASHES>,
 }
 

@@ -173,7 +173,7 @@ impl Settings {
         }
         if let Some(rooms) = self.rooms {
             check_range("stall_limit_ms", rooms.stall_limit_ms, 100..=600_000)?;
-            rooms.sync.check()?;
+            rooms.sync.check().map_err(|error| error.to_string())?;
         }
         self.views.check()
     }

@@ -12,7 +12,7 @@
 //! # fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! use tickmesh_wire::*;
 //!
-//! // In earnest, the key and the three seeds come from the system's secure random source.
+//! // In production, the key and the three seeds come from the system's secure random source.
 //! let (key, protocol_id) = (PrivateKey::from_bytes([1; 32]), 7);
 //! let (server, client) = ("192.0.2.1:40000".parse()?, "192.0.2.2:50000".parse()?);
 //! let (now, unix) = (std::time::Duration::ZERO, 1_800_000_000);

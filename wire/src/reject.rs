@@ -5,9 +5,9 @@ macro_rules! rejects {
         /// Why a datagram was dropped. A rejected datagram gets no reply.
         ///
         /// The values are dense from zero, so counters can be a `[u64; Reject::COUNT]`.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, thiserror::Error)]
         pub enum Reject {
-            $($(#[$doc])* $variant,)*
+            $($(#[$doc])* #[error($name)] $variant,)*
         }
 
         impl Reject {
@@ -86,11 +86,3 @@ impl Reject {
         self as usize
     }
 }
-
-impl std::fmt::Display for Reject {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.write_str(self.name())
-    }
-}
-
-impl std::error::Error for Reject {}

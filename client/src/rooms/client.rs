@@ -91,7 +91,7 @@ impl<G: Game> RoomClient<G> {
     }
 
     fn begin_play(&mut self, bytes: &[u8]) -> Result<Play<G>, String> {
-        let welcome = Welcome::read(bytes)?;
+        let welcome = Welcome::read(bytes).map_err(|error| error.to_string())?;
         let known = self.known_rules.take().filter(|rules| *rules.setup == welcome.genesis.setup);
         Ok(Play::new(known.map_or_else(|| welcome.genesis.rules(), Ok)?, welcome, self.simulates))
     }

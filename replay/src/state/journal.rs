@@ -110,7 +110,7 @@ impl Journal {
     ) -> io::Result<Self> {
         let ((jobs, queue), (notify, notices), gauges) = (channel(), channel(), Arc::default());
         let (newest, snapshot) = restored.unzip();
-        let mut scribe = Scribe {
+        let mut writer = JournalWriter {
             directory,
             header: Header::new::<G>(genesis, writer_version),
             sidecar: Sidecar {
@@ -127,8 +127,8 @@ impl Journal {
             gauges: Arc::clone(&gauges),
             notify,
         };
-        scribe.begin_segment(snapshot)?;
-        let thread = thread::Builder::new().name("journal".into()).spawn(move || scribe.run(&queue))?;
+        writer.begin_segment(snapshot)?;
+        let thread = thread::Builder::new().name("journal".into()).spawn(move || writer.run(&queue))?;
         Ok(Self { jobs, notices, gauges, is_skipping: false, thread })
     }
 
@@ -143,7 +143,8 @@ impl Journal {
         if !self.is_skipping && self.queued_bytes() < QUEUE_BYTES {
             let mut entry = TickEntry::encode(hash, commands);
             put_run(&mut entry, [&PendingChange::pack_all(pending)[..]]);
-            return self.send(Job::Tick(entry));
+            self.send(Job::Tick(entry));
+            return;
         }
         self.gauges.unsaved_ticks.fetch_add(1, Ordering::Relaxed);
         if !std::mem::replace(&mut self.is_skipping, true) {
@@ -220,7 +221,7 @@ impl Journal {
 }
 
 /// The journal's thread.
-struct Scribe {
+struct JournalWriter {
     directory: StateDirectory,
     header: Header,
     sidecar: Sidecar,
@@ -229,10 +230,11 @@ struct Scribe {
     writer: Option<Writer<Synced>>,
     failure: Option<String>,
     gauges: Arc<Gauges>,
+    /// Sending fails only once the [`Journal`] is gone, and then nobody is left to tell.
     notify: Sender<Notice>,
 }
 
-impl Scribe {
+impl JournalWriter {
     fn run(mut self, jobs: &Receiver<Job>) -> Result<(), String> {
         loop {
             let written = |tick: Tick| self.gauges.durable.store(tick.0, Ordering::Release);
@@ -277,7 +279,9 @@ impl Scribe {
                         self.stop(format!("cannot write a checkpoint: {error}"));
                         self.gauges.failed_checkpoints.fetch_add(1, Ordering::Relaxed);
                     }
-                    Ok(()) if self.failure.take().is_some() => self.tell(Notice::Resumed(self.sidecar.tick)),
+                    Ok(()) if self.failure.take().is_some() => {
+                        _ = self.notify.send(Notice::Resumed(self.sidecar.tick))
+                    }
                     Ok(()) => {}
                 }
             }
@@ -318,8 +322,7 @@ impl Scribe {
         file.write_all(self.sidecar.encode().as_bytes())?;
         file.sync_data()?;
         self.header.genesis.tick = self.sidecar.tick;
-        let file = Synced::new(draft)?;
-        let mut writer = Writer::start(file, &self.header, FLUSH_INTERVAL)?;
+        let mut writer = Writer::start(Synced::new(draft)?, &self.header, FLUSH_INTERVAL)?;
         writer.ticks_kind = Kind::LoggedTicks;
         checkpoint.map_or(Ok(()), |body| writer.add_checkpoint(&body)).map(|()| writer)
     }
@@ -327,12 +330,7 @@ impl Scribe {
     fn stop(&mut self, reason: String) {
         self.writer = None;
         if self.failure.replace(reason.clone()).is_none() {
-            self.tell(Notice::Stopped(reason));
+            _ = self.notify.send(Notice::Stopped(reason));
         }
-    }
-
-    fn tell(&self, notice: Notice) {
-        // A journal that has gone has nobody to tell.
-        let _ = self.notify.send(notice);
     }
 }

@@ -32,15 +32,8 @@ impl<'a> Request<'a> {
     pub fn write(token: &ConnectToken, salt: Salt, out: &mut [u8]) -> usize {
         let Envelope { protocol_id, expires, nonce } = token.envelope;
         let mut writer = Writer::new(out);
-        writer
-            .u8(0)
-            .put(VERSION)
-            .u64(protocol_id)
-            .u64(expires)
-            .put(&nonce)
-            .put(&*token.sealed)
-            .put(&salt)
-            .len()
+        writer.u8(0).put(VERSION).u64(protocol_id).u64(expires).put(&nonce);
+        writer.put(&*token.sealed).put(&salt).len()
     }
 
     pub fn write_retry(token: &ConnectToken, salt: Salt, out: &mut [u8]) -> usize {

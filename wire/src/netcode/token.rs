@@ -246,14 +246,8 @@ impl PrivateToken {
         sealed: &mut [u8; PRIVATE_TOKEN_BYTES],
     ) -> Option<Self> {
         let (plain, tag) = sealed.split_at_mut(PLAIN_BYTES);
-        XChaCha20Poly1305::new(key.bytes().into())
-            .decrypt_in_place_detached(
-                &envelope.nonce.into(),
-                &envelope.associated_data(),
-                plain,
-                (&*tag).into(),
-            )
-            .ok()?;
+        let (cipher, associated) = (XChaCha20Poly1305::new(key.bytes().into()), envelope.associated_data());
+        cipher.decrypt_in_place_detached(&envelope.nonce.into(), &associated, plain, (&*tag).into()).ok()?;
         Self::read(&mut Reader::new(plain)).ok()
     }
 

@@ -27,7 +27,7 @@ pub const MAX_UNRELIABLE_BYTES: usize =
 
 /// How far the stream may run ahead of its reader: about 112 full packets, well within one ack window.
 const WINDOW_BYTES: u64 = 128 << 10;
-/// No new segment is cut while this many are outstanding.
+/// No new segment is cut while this many are unacknowledged.
 const MAX_SEGMENTS: usize = 256;
 /// Reserved for each queue, so that occasional small messages never allocate.
 const INITIAL_BYTES: usize = 256;
@@ -168,14 +168,14 @@ impl Messages {
             return None;
         }
         let queues = &mut *self.queues;
-        if let Some(range) = queues.inbound.pop() {
-            self.may_send |= queues.progress.has_news(queues.inbound.credit());
+        let reliable = queues.inbound.pop();
+        self.may_send |= queues.progress.has_news(queues.inbound.credit());
+        if let Some(range) = reliable {
             return Some((Delivery::Reliable, queues.inbound.slice(range)));
         }
-        self.may_send |= queues.progress.has_news(queues.inbound.credit());
-        let range = queues.inbox.pop();
-        self.may_deliver = range.is_some();
-        range.map(|range| (Delivery::Unreliable, queues.inbox.slice(range)))
+        let message = queues.inbox.pop();
+        self.may_deliver = message.is_some();
+        Some((Delivery::Unreliable, message?))
     }
 
     pub fn reliable_backlog(&self) -> usize {
@@ -205,11 +205,10 @@ impl Messages {
 
     pub fn is_due(&self, now: Duration, sent: &SentPackets) -> bool {
         let queues = &*self.queues;
+        let is_overdue = |(due, packets)| now >= due || packets >= MAX_UNANSWERED_PACKETS;
         self.may_send
             && (!queues.outbox.is_empty()
-                || queues
-                    .ack_owed
-                    .is_some_and(|(due, packets)| now >= due || packets >= MAX_UNANSWERED_PACKETS)
+                || queues.ack_owed.is_some_and(is_overdue)
                 || queues.progress.is_due(now, queues.inbound.credit(), sent)
                 || queues.outbound.is_due(now, sent))
     }
@@ -256,11 +255,9 @@ impl Messages {
     /// Catches up with the packets that have just been acknowledged.
     pub fn review(&mut self, sent: &SentPackets) {
         if self.may_send {
-            self.queues.outbound.review(sent);
-            self.queues
-                .progress
-                .unconfirmed
-                .take_if(|(sequence, _)| sent.fate(*sequence) == Fate::Acknowledged);
+            let Queues { outbound, progress, .. } = &mut *self.queues;
+            outbound.review(sent);
+            progress.unconfirmed.take_if(|(sequence, _)| sent.fate(*sequence) == Fate::Acknowledged);
         }
     }
 }

@@ -1,6 +1,5 @@
 //! The queues of unreliable messages, one for each direction.
 
-use std::ops::Range;
 use std::time::Duration;
 
 use super::INITIAL_BYTES;
@@ -107,15 +106,10 @@ impl Inbox {
         self.bytes.extend_from_slice(message);
     }
 
-    /// Takes the next message, as a range for [`Self::slice`].
-    pub fn pop(&mut self) -> Option<Range<usize>> {
+    pub fn pop(&mut self) -> Option<&[u8]> {
         let len = u16::from_le_bytes(*self.bytes[self.taken..].first_chunk()?);
         let start = self.taken + 2;
         self.taken = start + usize::from(len);
-        Some(start..self.taken)
-    }
-
-    pub fn slice(&self, range: Range<usize>) -> &[u8] {
-        &self.bytes[range]
+        Some(&self.bytes[start..self.taken])
     }
 }
