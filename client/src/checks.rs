@@ -6,6 +6,8 @@ use tickmesh_aoi::{Mirror, ViewChecksums};
 use tickmesh_bits::BitSink;
 use tickmesh_sim::{EntityId, State};
 
+use crate::Config;
+
 /// A server judges a client's checks no more often than every 30 ms, and jitter brings some closer together.
 const LEAST_INTERVAL: Duration = Duration::from_millis(66);
 
@@ -17,8 +19,11 @@ pub struct Checks<E> {
 }
 
 impl<E: State> Checks<E> {
-    pub fn new(now: Duration, period: Duration) -> Self {
-        Self { checksums: ViewChecksums::default(), period, next: now.saturating_add(period) }
+    /// `None` if `config` asks for no checks.
+    pub fn start(now: Duration, config: &Config) -> Option<Box<Self>> {
+        let (period, next) = (config.check_period, now.saturating_add(config.check_period));
+        (config.decode && !period.is_zero())
+            .then(|| Box::new(Self { checksums: ViewChecksums::default(), period, next }))
     }
 
     pub fn is_due(&self, now: Duration) -> bool {

@@ -13,20 +13,64 @@ use tickmesh_wire::{ConnectToken, Delivery, Incoming, Link, Rates, SendError};
 
 use self::migration::Migration;
 use self::session::{Session, with_traffic};
-use crate::play::Play;
+use crate::connection::Connection;
 use crate::{Config, Ended, Interpolation, Notice, Stats, Status, Traffic};
-
-/// A disconnect is not acknowledged, so it is sent this many times.
-pub(crate) const DISCONNECTS: u8 = 3;
-/// A server's disconnect may overtake the farewell that gives its reason, so the client waits this long for that.
-pub(crate) const FAREWELL_WAIT: Duration = Duration::from_millis(100);
 
 /// One player's connection to a world.
 ///
 /// Every `now` is the time since one moment of the caller's choosing.
+///
+/// ```no_run
+/// # mod tickmesh { pub use tickmesh_client as client; }
+/// use std::net::UdpSocket;
+/// use std::time::{Duration, Instant};
+///
+/// use tickmesh::client::{Client, Config, ConnectToken, Delivery, Ended, Notice, Status};
+/// use tickmesh_sim::Game;
+///
+/// /// `token` comes from your backend, and `seed` from the system's random source.
+/// fn play<G: Game>(token: ConnectToken, seed: [u8; 32], hello: G::Message) -> std::io::Result<Ended> {
+///     let socket = UdpSocket::bind(if token.servers()[0].is_ipv4() { "0.0.0.0:0" } else { "[::]:0" })?;
+///     socket.set_nonblocking(true)?;
+///     let (start, mut buffer, mut hello) = (Instant::now(), [0; 1_500], Some(hello));
+///     let mut client = Client::<G>::new(token, seed, start.elapsed(), Config::default());
+///     loop {
+///         while let Ok((length, from)) = socket.recv_from(&mut buffer) {
+///             client.handle_datagram(start.elapsed(), from, &mut buffer[..length]);
+///         }
+///         let now = start.elapsed();
+///         while client.input_due(now) {
+///             client.push_input(now, G::Input::default()); // Read the controls here.
+///         }
+///         if client.status() == Status::Playing
+///             && let Some(message) = hello.take()
+///             && let Err(error) = client.send(Delivery::Reliable, message)
+///         {
+///             eprintln!("not sent: {error:?}");
+///         }
+///         while let Some((to, length)) = client.poll_transmit(now, &mut buffer) {
+///             _ = socket.send_to(&buffer[..length], to); // A failure is one more lost datagram.
+///         }
+///         while let Some(notice) = client.poll_notice() {
+///             match notice {
+///                 Notice::Message(message) => println!("{message:?}"),
+///                 Notice::Event(tick, event) => println!("{tick}: {event:?}"),
+///             }
+///         }
+///         for entity in client.avatar(now).into_iter().chain(client.entities(now).map(|(_, it)| it)) {
+///             println!("{entity:?}"); // Draw it here.
+///         }
+///         if let Status::Ended(why) = client.status() {
+///             return Ok(why);
+///         }
+///         std::thread::sleep(Duration::from_millis(4));
+///     }
+/// }
+/// # fn main() {}
+/// ```
 pub struct Client<G: Game> {
     session: Session<G>,
-    /// From when a node of a mesh first speaks of others.
+    /// Made when a node of a mesh first sends a redirect or a failover token.
     migration: Option<Box<Migration>>,
 }
 
@@ -37,65 +81,54 @@ impl<G: Game> Client<G> {
     }
 
     /// Offers a game that is already built. The client uses it if the server's setup is the same.
+    #[doc(hidden)]
     pub fn share_rules(&mut self, rules: &Rules<G>) {
         self.session.known_rules = Some(rules.clone());
     }
 
-    /// Starts loading what the next call will need beyond the client itself. For a caller with thousands.
+    /// Prefetches the heap memory that the next call will read. For a caller with thousands of clients.
     #[inline]
+    #[doc(hidden)]
     pub fn prefetch(&self) {
-        self.session.link.iter().for_each(Link::prefetch);
-        self.session.play.iter().for_each(Play::prefetch);
+        if let Some(link) = &self.session.connection.link {
+            link.prefetch();
+        }
+        if let Some(play) = &self.session.play {
+            play.inputs.prefetch();
+        }
     }
 
     /// Takes a datagram, and decrypts it in place. Returns the tick of the snapshot that it completes, if any.
     #[inline]
     pub fn handle_datagram(&mut self, now: Duration, from: SocketAddr, datagram: &mut [u8]) -> Option<Tick> {
-        if self.session.ended.is_some() {
-            return None;
-        }
-        if let Some(migration) = &mut self.migration
-            && self.session.link.as_ref().is_some_and(|link| link.remote() != from || link.timed_out(now))
+        let Self { session, migration } = self;
+        if let Some(migration) = migration
+            && let Connection { link: Some(link), ended: None, .. } = &session.connection
+            && (link.remote() != from || link.timed_out(now))
         {
-            return migration.handle_other_node(&mut self.session, now, from, datagram);
+            return migration.handle_other_node(session, now, from, datagram);
         }
-        let Some(link) = &mut self.session.link else {
-            match self.session.connector.as_mut()?.handle_datagram(now, from, datagram) {
-                Ok(Some(link)) => (self.session.link, self.session.connector) = (Some(link), None),
-                Ok(None) => {}
-                Err(_) => self.session.stats.rejected += 1,
-            }
-            return None;
-        };
-        let (length, mut traffic) = (datagram.len(), self.session.traffic.as_deref_mut());
-        let incoming = link.handle_datagram(now, from, datagram);
-        if let Some(traffic) = traffic.as_mut().filter(|_| incoming.is_ok()) {
+        let length = datagram.len();
+        let incoming =
+            session.connection.handle_datagram(now, from, datagram, &mut session.stats.rejected)?;
+        if let Some(traffic) = &mut session.traffic {
             traffic.note_received(now, length);
         }
-        match (incoming, &mut self.session.play) {
-            (Ok(Incoming::Data { sequence, body }), Some(play)) => {
-                let completed = play.handle_data(
-                    now,
-                    (sequence, body),
-                    link,
-                    &self.session.config,
-                    (&mut self.session.stats, traffic),
-                );
+        match (incoming, &mut session.play) {
+            (Incoming::Data { sequence, body }, Some(play)) => {
+                let link = session.connection.link.as_mut()?;
+                let counts = (&mut session.stats, session.traffic.as_deref_mut());
+                let completed = play.handle_data(now, (sequence, body), link, &session.config, counts);
                 if !play.directions.is_empty() {
-                    self.migration.get_or_insert_default().follow_directions(&mut self.session, now);
+                    migration.get_or_insert_default().follow_directions(session, now);
                 }
                 return completed;
             }
-            (Ok(Incoming::Welcome(bytes)), None) => self.session.begin_play(now, bytes),
-            (Ok(Incoming::KeepAlive | Incoming::Welcome(_)), Some(play)) => play.note_keep_alive(),
-            (Ok(Incoming::Farewell { .. } | Incoming::Disconnect), _)
-                if self.migration.as_mut().is_some_and(|migration| migration.expects_goodbye()) => {}
-            (Ok(Incoming::Farewell { reason, text }), _) => {
-                self.session.ended = Some(Ended::Farewell { reason, text: text.to_owned() })
-            }
-            (Ok(Incoming::Disconnect), _) => _ = self.session.disconnected_at.get_or_insert(now),
-            (Ok(_), _) => {}
-            (Err(_), _) => self.session.stats.rejected += 1,
+            (Incoming::Welcome(bytes), None) => session.begin_play(now, bytes),
+            (Incoming::KeepAlive | Incoming::Welcome(_), Some(play)) => play.note_keep_alive(),
+            (Incoming::Farewell { .. } | Incoming::Disconnect, _)
+                if migration.as_mut().is_some_and(|migration| migration.expects_goodbye()) => {}
+            (other, _) => session.connection.handle_close(now, other),
         }
         None
     }
@@ -107,70 +140,47 @@ impl<G: Game> Client<G> {
     /// If `out` is shorter than [`MAX_DATAGRAM_BYTES`](crate::MAX_DATAGRAM_BYTES).
     #[inline]
     pub fn poll_transmit(&mut self, now: Duration, out: &mut [u8]) -> Option<(SocketAddr, usize)> {
-        if self.session.link.as_ref().is_some_and(|link| link.fell_silent(now))
-            && self.session.ended.is_none()
-        {
-            // The server has said so too, but a socket that nobody read has had no room for its farewell.
-            (self.session.ended, self.session.disconnects_left) = (Some(Ended::client_silent()), DISCONNECTS);
-        }
-        if let Some(datagram) =
-            self.migration.as_mut().and_then(|it| it.poll_other_nodes(&mut self.session, now, out))
-        {
-            return Some(datagram);
-        }
-        let hello = (!self.session.said_hello && self.session.link.is_some()).then(|| self.session.hello());
-        let Some(link) = &mut self.session.link else { return self.session.poll_handshake(now, out) };
-        let mut inputs = None;
-        let length = if self.session.ended.is_some() {
-            self.session.disconnects_left = self.session.disconnects_left.checked_sub(1)?;
-            link.write_disconnect(now, out)
-        } else if let Some(at) = self.session.disconnected_at {
-            self.session.ended = (now >= at + FAREWELL_WAIT).then_some(Ended::Disconnected);
-            return None;
-        } else if link.timed_out(now) {
-            if !self.migration.as_ref().is_some_and(|migration| migration.is_under_way()) {
-                self.session.ended = Some(Ended::TimedOut);
+        if let Some(migration) = &mut self.migration {
+            self.session.connection.end_if_silent(now);
+            if let Some(datagram) = migration.poll_other_nodes(&mut self.session, now, out) {
+                return Some(datagram);
             }
-            return None;
-        } else if let Some(hello) = hello {
-            self.session.said_hello = true;
-            link.write_hello(now, out, &hello)
-        } else {
-            let data = self
-                .session
-                .play
-                .as_mut()
-                .and_then(|play| play.write(now, link, self.session.stats.pace.command_hz, out));
-            inputs = data.and_then(|(_, inputs)| inputs);
-            data.map(|(length, _)| length).or_else(|| link.write_control(now, out))?
+        }
+        let is_migrating = self.migration.as_ref().is_some_and(|migration| migration.is_under_way());
+        let Session { connection, play, config, stats, traffic, .. } = &mut self.session;
+        let mut input_bytes = None;
+        let write_data = |link: &mut Link, out: &mut [u8]| {
+            let (length, inputs) = play.as_mut()?.write(now, link, stats.pace.command_hz, out)?;
+            input_bytes = inputs;
+            Some(length)
         };
-        self.session.traffic.iter_mut().for_each(|traffic| traffic.note_sent(now, length, inputs));
-        Some((link.remote(), length))
+        let (to, length) =
+            connection.poll_transmit(now, out, is_migrating, || config.hello::<G>(), write_data)?;
+        if let Some(traffic) = traffic
+            && connection.link.is_some()
+        {
+            traffic.note_sent(now, length, input_bytes);
+        }
+        Some((to, length))
     }
 
     /// Leaves. Keep calling [`Client::poll_transmit`] until it has nothing more, so that the server hears of it.
     pub fn disconnect(&mut self) {
-        if self.session.ended.is_none() {
-            (self.session.ended, self.session.disconnects_left) = (Some(Ended::Left), DISCONNECTS);
-        }
+        self.session.connection.leave(Ended::Left);
     }
 
     /// How far the client has come.
     #[inline]
     pub fn status(&self) -> Status {
-        match (&self.session.ended, self.predicted()) {
-            (Some(ended), _) => Status::Ended(ended.clone()),
-            (None, Some(_)) if !self.migration.as_ref().is_some_and(|it| it.is_returning()) => {
-                Status::Playing
-            }
-            (None, _) => Status::Connecting,
-        }
+        let is_failing_over = self.migration.as_ref().is_some_and(|it| it.is_returning());
+        self.session.connection.status(self.predicted().is_some() && !is_failing_over)
     }
 
     /// Whether it is time for another tick's input.
     #[inline]
     pub fn input_due(&self, now: Duration) -> bool {
-        self.session.ended.is_none() && self.session.play.as_ref().is_some_and(|play| play.input_due(now))
+        self.session.connection.ended.is_none()
+            && self.session.play.as_ref().is_some_and(|play| play.input_due(now))
     }
 
     /// Gives one tick's input, and moves the predicted avatar by it.
@@ -196,10 +206,8 @@ impl<G: Game> Client<G> {
     /// As for [`Client::send`].
     pub fn set_rates(&mut self, rates: Rates) -> Result<(), SendError> {
         self.session.config.rates = rates;
-        self.send_note(
-            Delivery::Reliable,
-            &Upstream::Rates(rates.bytes_per_s, rates.update_hz, rates.command_hz),
-        )
+        let Rates { bytes_per_s, update_hz, command_hz } = rates;
+        self.send_note(Delivery::Reliable, &Upstream::Rates(bytes_per_s, update_hz, command_hz))
     }
 
     /// Narrows what the server sends.
@@ -287,14 +295,9 @@ impl<G: Game> Client<G> {
 
     /// How far behind the arriving snapshots others are drawn at `now`.
     pub fn interpolation(&self, now: Duration) -> Duration {
-        let seconds = self
-            .session
-            .play
-            .as_ref()
-            .map(|play| play.timeline.delay(now.as_secs_f64(), &self.session.config));
-        seconds
-            .and_then(|it| Duration::try_from_secs_f64(it).ok())
-            .unwrap_or(self.session.config.interpolation)
+        let Session { play, config, .. } = &self.session;
+        let seconds = play.as_ref().map(|play| play.timeline.delay(now.as_secs_f64(), config));
+        seconds.and_then(|it| Duration::try_from_secs_f64(it).ok()).unwrap_or(config.interpolation)
     }
 
     /// The recent datagrams, if [`Client::record_traffic`] has asked for them.
@@ -303,11 +306,13 @@ impl<G: Game> Client<G> {
     }
 
     /// The states as they came, without prediction or interpolation.
+    #[doc(hidden)]
     pub fn mirror(&self) -> Option<&Mirror<G::Entity>> {
         self.session.play.as_ref().map(|play| &play.mirror)
     }
 
     /// Changes what the client holds of the entity `id`, as a fault would. It is for trying desync detection out.
+    #[doc(hidden)]
     pub fn corrupt(&mut self, id: EntityId, change: impl FnOnce(&mut G::Entity)) {
         if let Some(play) = &mut self.session.play {
             play.mirror.corrupt(Some(id).filter(|&id| id != play.avatar), change);
@@ -316,7 +321,9 @@ impl<G: Game> Client<G> {
 
     /// Measurements and totals.
     pub fn stats(&self) -> Stats {
-        let Some(link) = self.session.link.as_ref().map(Link::stats) else { return self.session.stats };
+        let Some(link) = self.session.connection.link.as_ref().map(Link::stats) else {
+            return self.session.stats;
+        };
         Stats {
             ping: link.ping,
             jitter: link.jitter,

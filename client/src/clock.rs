@@ -13,12 +13,12 @@ const STALL: f64 = 0.25;
 /// How long the server's feedback is watched before each correction.
 const WATCH: f64 = 0.5;
 /// For this long after the server ran dry, a little more margin is kept: a link that lost once loses again.
-const WARY: f64 = 5.0;
+const EXTRA_MARGIN_TIME: f64 = 5.0;
 /// The view's clock takes about this long to mend an error, and so averages the jitter of that time.
 const SETTLE: f64 = 1.0;
 /// How long snapshots must be far off before the view's clock believes them. A backlog that is read at once
 /// is far off too, and ends on time.
-const DOUBT: f64 = 0.15;
+const LEAP_DELAY: f64 = 0.15;
 
 /// Paces inputs so that each reaches the server just ahead of its tick.
 #[derive(Debug)]
@@ -29,7 +29,7 @@ pub struct InputClock {
     debt: f64,
     /// Feedback from before this does not yet show the last correction.
     watch_from: f64,
-    wary_until: f64,
+    extra_margin_until: f64,
     least_margin: u32,
 }
 
@@ -40,7 +40,7 @@ impl InputClock {
             next: now - 2.0 / tick_hz,
             debt: 0.0,
             watch_from: now + WATCH,
-            wary_until: now,
+            extra_margin_until: now,
             least_margin: u32::MAX,
         }
     }
@@ -77,9 +77,10 @@ impl InputClock {
             // One input to spare, or a sixtieth of a second's worth.
             let spare = (tick_hz / 60.0).ceil();
             let margin = f64::from(std::mem::replace(&mut self.least_margin, u32::MAX));
-            self.wary_until = if margin == 0.0 { now + WARY } else { self.wary_until };
+            self.extra_margin_until =
+                if margin == 0.0 { now + EXTRA_MARGIN_TIME } else { self.extra_margin_until };
             // With three times as many to spare, the server is about to skip some.
-            let most = if now < self.wary_until { 3.0 * spare } else { spare };
+            let most = if now < self.extra_margin_until { 3.0 * spare } else { spare };
             let wanted = (margin - 1.0).clamp(spare, most);
             // The server mends an empty buffer by repeating, and a long one by skipping. Larger steps on top of
             // that would overshoot.
@@ -99,15 +100,15 @@ pub struct ServerClock {
     ticks: f64,
     at: f64,
     /// How much faster it runs from then on.
-    haste: f32,
+    slew: f32,
     /// Consecutive snapshots that were far from the estimate, and when the first of them came.
     outliers: u32,
-    astray_since: f64,
+    first_outlier_at: f64,
 }
 
 impl ServerClock {
     pub fn new(now: f64, tick: Tick) -> Self {
-        Self { origin: tick, ticks: 0.0, at: now, haste: 0.0, outliers: 0, astray_since: now }
+        Self { origin: tick, ticks: 0.0, at: now, slew: 0.0, outliers: 0, first_outlier_at: now }
     }
 
     /// Takes a snapshot's arrival. Returns whether the clock had to leap.
@@ -115,10 +116,10 @@ impl ServerClock {
     pub fn observe(&mut self, now: f64, tick: Tick, tick_hz: f64) -> bool {
         (self.ticks, self.at) = (self.estimate(now, tick_hz), now);
         let error = (tick.since(self.origin) as f64 - self.ticks) / tick_hz;
-        self.haste = (error / SETTLE).clamp(-SLEW, SLEW) as f32;
-        self.astray_since = if self.outliers == 0 { now } else { self.astray_since };
+        self.slew = (error / SETTLE).clamp(-SLEW, SLEW) as f32;
+        self.first_outlier_at = if self.outliers == 0 { now } else { self.first_outlier_at };
         self.outliers = if error.abs() > STALL { self.outliers.saturating_add(1) } else { 0 };
-        let leaps = self.outliers >= 3 && now - self.astray_since >= DOUBT;
+        let leaps = self.outliers >= 3 && now - self.first_outlier_at >= LEAP_DELAY;
         if leaps {
             *self = Self::new(now, tick);
         }
@@ -140,6 +141,6 @@ impl ServerClock {
     #[inline]
     fn estimate(&self, now: f64, tick_hz: f64) -> f64 {
         let elapsed = now - self.at;
-        self.ticks + (elapsed + f64::from(self.haste) * elapsed.clamp(0.0, STALL)) * tick_hz
+        self.ticks + (elapsed + f64::from(self.slew) * elapsed.clamp(0.0, STALL)) * tick_hz
     }
 }

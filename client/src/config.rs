@@ -1,7 +1,8 @@
 use std::time::Duration;
 
-use tickmesh_sim::Fixed;
-use tickmesh_wire::Rates;
+use tickmesh_sim::engine::schema_hash;
+use tickmesh_sim::{Fixed, Game};
+use tickmesh_wire::{Hello, Rates, WIRE_VERSION};
 
 /// How far in the past other entities are drawn.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -50,6 +51,18 @@ impl Config {
     /// The delay that the hello announces.
     pub(crate) fn longest_interpolation(&self) -> Duration {
         self.interpolation.max(self.max_interpolation)
+    }
+
+    /// The first packet that a client with these settings sends to a node.
+    #[cold]
+    pub(crate) fn hello<G: Game>(&self) -> Hello {
+        Hello {
+            wire_version: WIRE_VERSION,
+            schema_hash: schema_hash::<G>(),
+            rates: self.rates,
+            interpolation_ms: self.longest_interpolation().as_millis().min(u16::MAX.into()) as u16,
+            audit: self.audit && self.decode,
+        }
     }
 
     /// With both delays held to [`Config::INTERPOLATION_LIMIT`].

@@ -35,7 +35,7 @@ pub struct Play<G: Game> {
     pub avatar: EntityId,
     pub mirror: Mirror<G::Entity>,
     pub notices: VecDeque<Notice<G>>,
-    /// What the node has said of other nodes, for the client to act on.
+    /// Redirects and failover tokens from the node, for the client to act on.
     pub directions: Vec<Direction>,
     /// Whether this node's messages must wait for the last node's.
     pub awaits_messages: bool,
@@ -67,8 +67,7 @@ impl<G: Game> Play<G> {
             awaits_avatar: true,
             input_clock: InputClock::new(now.as_secs_f64(), tick_hz),
             timeline: Timeline::new(now.as_secs_f64(), welcome, config),
-            checks: (config.decode && !config.check_period.is_zero())
-                .then(|| Box::new(Checks::new(now, config.check_period))),
+            checks: Checks::start(now, config),
             next_command: now,
             message_datagrams: 0,
             newest_sequence: None,
@@ -76,20 +75,15 @@ impl<G: Game> Play<G> {
         }
     }
 
-    /// Goes over to the node that sent `welcome`, with the same avatar, inputs and clocks.
+    /// Switches to the node that sent `welcome`, with the same avatar, inputs and clocks.
     pub fn change_node(&mut self, now: Duration, welcome: &Welcome, config: &Config) {
         let mirror = Mirror::new(&self.rules, welcome.tick, config.decode);
         let earlier = std::mem::replace(&mut self.mirror, mirror);
         self.mirror.inherit(earlier, self.rules.setup.ticks(INHERITANCE_MS).into());
         self.inputs.change_node();
-        self.checks.iter_mut().for_each(|checks| **checks = Checks::new(now, config.check_period));
+        self.checks = Checks::start(now, config);
         self.newest_sequence = None;
         self.timeline.keep_pace(now.as_secs_f64(), &welcome.pace);
-    }
-
-    #[inline]
-    pub fn prefetch(&self) {
-        self.inputs.prefetch();
     }
 
     /// Takes a data packet. Returns the tick of the snapshot that it completes, if it does.
@@ -104,7 +98,9 @@ impl<G: Game> Play<G> {
     ) -> Option<Tick> {
         let now = now.as_secs_f64();
         let skipped = self.measure_loss(sequence, stats);
-        std::iter::from_fn(|| link.poll_acked()).for_each(|acked| self.inputs.acknowledge(acked));
+        while let Some(acked) = link.poll_acked() {
+            self.inputs.acknowledge(acked);
+        }
         let message_bytes = if self.awaits_messages { 0 } else { self.take_messages(now, link, stats) };
         if let Some(traffic) = &mut traffic {
             traffic.note_data(skipped, body.len(), message_bytes);
@@ -119,12 +115,17 @@ impl<G: Game> Play<G> {
         let receipt = match self.mirror.receive(body) {
             Ok(receipt) => receipt,
             Err(refusal) => {
-                *if refusal == Refusal::Stale { &mut stats.stale } else { &mut stats.malformed } += 1;
+                match refusal {
+                    Refusal::Stale => stats.stale += 1,
+                    _ => stats.malformed += 1,
+                }
                 return None;
             }
         };
         link.acknowledge(sequence);
-        traffic.into_iter().for_each(|traffic| traffic.note_snapshot(&receipt));
+        if let Some(traffic) = traffic {
+            traffic.note_snapshot(&receipt);
+        }
         stats.snapshots += u64::from(receipt.completes);
         stats.verified_states += u64::from(receipt.verified);
         stats.state_mismatches += u64::from(receipt.mismatch);
@@ -161,7 +162,7 @@ impl<G: Game> Play<G> {
         self.newest_sequence = self.newest_sequence.map(|newest| Sequence(newest.0 + 1));
     }
 
-    /// Returns their bytes.
+    /// Takes the messages that have arrived, as far as there is room for notices. Returns their total bytes.
     #[inline]
     pub fn take_messages(&mut self, now: f64, link: &mut Link, stats: &mut Stats) -> usize {
         let mut taken = 0;
@@ -195,7 +196,7 @@ impl<G: Game> Play<G> {
         _ = link.send_message(Delivery::Reliable, message.bytes());
     }
 
-    /// Returns whether the server's word moved a predicted avatar.
+    /// Restarts the prediction from the server's newest avatar. Returns whether that moved a predicted avatar.
     #[inline]
     pub fn reconcile(&mut self, now: f64, config: &Config) -> bool {
         let applied = self.mirror.last_input();
@@ -213,7 +214,7 @@ impl<G: Game> Play<G> {
         let unapplied = self.inputs.after(applied).take(replayed).map(|stamped| &stamped.input);
         let was_predicting = self.prediction.is_some() && config.predict;
         let prediction = self.prediction.get_or_insert_with(|| Prediction::new(confirmed.clone()));
-        prediction.reconcile((now, fade), (&self.rules, config), confirmed, unapplied) && was_predicting
+        prediction.reconcile(now, fade, &self.rules, config, confirmed, unapplied) && was_predicting
     }
 
     #[inline]
@@ -255,7 +256,9 @@ impl<G: Game> Play<G> {
                 (MAX_DATAGRAM_BYTES - MAX_DATA_OVERHEAD_BYTES - Inputs::<G::Input>::most_bytes())
                     .saturating_sub(check_bytes);
             let check = |out: &mut BitWriter| {
-                checks.into_iter().for_each(|checks| checks.write(now, &self.mirror, self.avatar, out))
+                if let Some(checks) = checks {
+                    checks.write(now, &self.mirror, self.avatar, out);
+                }
             };
             let mut inputs = None;
             let write_inputs = |sequence, body: &mut [u8]| {
@@ -284,7 +287,7 @@ impl<G: Game> Play<G> {
         self.mirror.watch(time, self.timeline.interval.into(), max_ahead, smoothing);
     }
 
-    /// Goes over to other settings for interpolation.
+    /// Switches to other settings for interpolation.
     pub fn reframe(&mut self, now: f64, before: &Config, after: &Config) {
         self.watch(now, before);
         if before.interpolation_mode != after.interpolation_mode {

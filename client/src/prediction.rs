@@ -33,8 +33,10 @@ impl<E: State> Prediction<E> {
     /// the avatar, which then takes `fade` seconds to be drawn there.
     pub fn reconcile<'a, G: Game<Entity = E>>(
         &mut self,
-        (now, fade): (f64, f64),
-        (rules, config): (&Rules<G>, &Config),
+        now: f64,
+        fade: f64,
+        rules: &Rules<G>,
+        config: &Config,
         confirmed: &E,
         unapplied: impl Iterator<Item = &'a G::Input>,
     ) -> bool {

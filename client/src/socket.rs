@@ -1,29 +1,4 @@
 //! A client on a plain UDP socket, which never blocks, and has no thread unless [`SocketClient::keep_alive`] starts one.
-//!
-//! ```no_run
-//! use std::time::{Duration, Instant};
-//!
-//! use tickmesh_client::socket::SocketClient;
-//! use tickmesh_client::{Config, ConnectToken, Ended, Status};
-//! use tickmesh_sim::Game;
-//!
-//! fn play<G: Game>(token: ConnectToken) -> std::io::Result<Ended> {
-//!     let start = Instant::now();
-//!     let mut client = SocketClient::<G>::connect(token, start.elapsed(), Config::default())?;
-//!     loop {
-//!         let now = start.elapsed();
-//!         client.update(now, G::Input::default); // Read the controls here.
-//!         while let Some(_notice) = client.poll_notice() {} // Show it here.
-//!         for (id, entity) in client.entities(now) {
-//!             println!("{id}: {entity:?}"); // Draw it here.
-//!         }
-//!         if let Status::Ended(why) = client.status() {
-//!             return Ok(why);
-//!         }
-//!         std::thread::sleep(Duration::from_millis(4));
-//!     }
-//! }
-//! ```
 
 mod background;
 
@@ -53,6 +28,31 @@ pub struct SocketErrors {
 }
 
 /// A [`Client`], whose methods it has, together with its socket. Dropping it leaves the server.
+///
+/// ```no_run
+/// use std::time::{Duration, Instant};
+///
+/// use tickmesh_client::socket::SocketClient;
+/// use tickmesh_client::{Config, ConnectToken, Ended, Status};
+/// use tickmesh_sim::Game;
+///
+/// fn play<G: Game>(token: ConnectToken) -> std::io::Result<Ended> {
+///     let start = Instant::now();
+///     let mut client = SocketClient::<G>::connect(token, start.elapsed(), Config::default())?;
+///     loop {
+///         let now = start.elapsed();
+///         client.update(now, G::Input::default); // Read the controls here.
+///         while let Some(_notice) = client.poll_notice() {} // Show it here.
+///         for (id, entity) in client.entities(now) {
+///             println!("{id}: {entity:?}"); // Draw it here.
+///         }
+///         if let Status::Ended(why) = client.status() {
+///             return Ok(why);
+///         }
+///         std::thread::sleep(Duration::from_millis(4));
+///     }
+/// }
+/// ```
 pub struct SocketClient<G: Game> {
     client: Client<G>,
     /// For IPv4 and IPv6, since a token may list servers of both and not every system has dual-stack sockets.
@@ -110,7 +110,8 @@ impl<G: Game> SocketClient<G> {
                     Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                     // Windows reports an earlier datagram's bounce here, and more may wait behind it.
                     Err(error) => {
-                        (self.errors.receives, self.errors.last) = (self.errors.receives + 1, Some(error))
+                        self.errors.receives += 1;
+                        self.errors.last = Some(error);
                     }
                 }
             }
@@ -125,7 +126,8 @@ impl<G: Game> SocketClient<G> {
                 Err(unopened) => Err(io::Error::new(unopened.kind(), unopened.to_string())),
             };
             if let Err(error) = sent {
-                (self.errors.sends, self.errors.last) = (self.errors.sends + 1, Some(error));
+                self.errors.sends += 1;
+                self.errors.last = Some(error);
             }
         }
     }

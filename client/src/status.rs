@@ -45,13 +45,6 @@ pub enum Ended {
     Left,
 }
 
-impl Ended {
-    /// What a server says to a client that it has not heard for the token's timeout.
-    pub(crate) fn client_silent() -> Self {
-        Self::Farewell { reason: FarewellReason::ClientSilent, text: String::new() }
-    }
-}
-
 /// Something from the game on the server.
 #[derive(Debug)]
 pub enum Notice<G: Game> {

@@ -7,8 +7,8 @@ use crate::clock::ServerClock;
 use crate::delay::AdaptiveDelay;
 use crate::{Config, Interpolation};
 
-/// A server that has stalled tells of a very low tick rate, and takes it back within this many seconds.
-const DOUBT: f64 = 0.6;
+/// A server that has stalled reports a very low tick rate, and corrects it within this many seconds.
+const SLOWDOWN_DELAY: f64 = 0.6;
 
 pub struct Timeline {
     /// The server's tick rate just now.
@@ -18,9 +18,9 @@ pub struct Timeline {
     pub clock: ServerClock,
     pub adaptive_delay: Option<Box<AdaptiveDelay>>,
     nominal_hz: u16,
-    /// The tick rate that the server last told, and from when it counts even if it is far lower.
-    told_hz: u16,
-    believe_at: f64,
+    /// The tick rate that the server last reported, and from when it counts even if it is far lower.
+    reported_hz: u16,
+    accept_at: f64,
 }
 
 impl Timeline {
@@ -34,8 +34,8 @@ impl Timeline {
             clock,
             adaptive_delay,
             nominal_hz: hz,
-            told_hz: hz,
-            believe_at: 0.0,
+            reported_hz: hz,
+            accept_at: 0.0,
         };
         timeline.keep_pace(now, &welcome.pace);
         timeline
@@ -43,11 +43,11 @@ impl Timeline {
 
     pub fn keep_pace(&mut self, now: f64, pace: &Pace) {
         self.interval = self.nominal_hz.div_ceil(pace.current_update_hz.max(1)).into();
-        self.told_hz = pace.current_tick_hz.clamp(1, self.nominal_hz);
-        if f64::from(self.told_hz) > self.tick_hz / 2.0 {
-            self.tick_hz = self.told_hz.into();
+        self.reported_hz = pace.current_tick_hz.clamp(1, self.nominal_hz);
+        if f64::from(self.reported_hz) > self.tick_hz / 2.0 {
+            self.tick_hz = self.reported_hz.into();
         }
-        self.believe_at = if self.believe_at > now { self.believe_at } else { now + DOUBT };
+        self.accept_at = if self.accept_at > now { self.accept_at } else { now + SLOWDOWN_DELAY };
     }
 
     /// How far behind the arriving snapshots others are drawn.
@@ -71,8 +71,8 @@ impl Timeline {
     /// clock has jumped.
     #[inline]
     pub fn observe(&mut self, now: f64, previous: Tick, tick: Tick) -> bool {
-        if now >= self.believe_at {
-            self.tick_hz = self.told_hz.into();
+        if now >= self.accept_at {
+            self.tick_hz = self.reported_hz.into();
         }
         let has_jumped = self.clock.observe(now, tick, self.tick_hz);
         if let Some(delay) = self.adaptive_delay.as_mut().filter(|_| !has_jumped) {

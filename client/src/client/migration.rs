@@ -10,8 +10,9 @@ use tickmesh_wire::{
     CONNECT_TOKEN_BYTES, ConnectToken, Connector, Delivery, Incoming, Link, MAX_MESSAGE_BYTES, SendError,
 };
 
-use super::{DISCONNECTS, Session};
+use super::Session;
 use crate::Ended;
+use crate::connection::DISCONNECTS;
 
 /// A node that has been silent for this long may be dead.
 const SILENCE: Duration = Duration::from_secs(2);
@@ -151,7 +152,7 @@ impl Migration {
     }
 
     pub fn follow_directions<G: Game>(&mut self, session: &mut Session<G>, now: Duration) {
-        let (Some(play), Some(link)) = (&mut session.play, &mut session.link) else { return };
+        let (Some(play), Some(link)) = (&mut session.play, &mut session.connection.link) else { return };
         for direction in play.directions.drain(..) {
             match direction {
                 // The last node's are out of date, but for the end of its messages.
@@ -238,13 +239,18 @@ impl Migration {
                     self.closing.push((former, DISCONNECTS));
                 }
                 let counts = (&mut session.stats, None);
-                let completed =
-                    play.handle_data(now, (sequence, body), session.link.as_mut()?, &session.config, counts);
+                let completed = play.handle_data(
+                    now,
+                    (sequence, body),
+                    session.connection.link.as_mut()?,
+                    &session.config,
+                    counts,
+                );
                 self.follow_directions(session, now);
                 return completed;
             }
             (Ok(Incoming::Farewell { reason, text }), None, _) => {
-                session.ended = Some(Ended::Farewell { reason, text: text.to_owned() })
+                session.connection.ended = Some(Ended::Farewell { reason, text: text.to_owned() })
             }
             (Ok(Incoming::Farewell { .. } | Incoming::Disconnect), _, _) => self.next = None,
             (Ok(_), _, _) => {}
@@ -255,7 +261,7 @@ impl Migration {
 
     /// Starts and ends attempts as their times come.
     fn advance<G: Game>(&mut self, session: &mut Session<G>, now: Duration) -> Option<()> {
-        let (link, play) = (session.link.as_mut()?, session.play.as_mut()?);
+        let (link, play) = (session.connection.link.as_mut()?, session.play.as_mut()?);
         let has_failed = |next: &mut Next| match &next.way {
             Way::Connecting(connector) => connector.error().is_some(),
             Way::Linked(link) => link.timed_out(now) && next.redirect.is_some(),
@@ -276,7 +282,7 @@ impl Migration {
             |next: &Next| matches!(&next.way, Way::Linked(link) if now < link.last_heard() + SILENCE);
         let is_expected = self.has_parted && self.next.as_ref().is_some_and(is_alive);
         // The avatar may just have come to the next node, where a disconnect would make it leave.
-        if session.ended.is_some() {
+        if session.connection.ended.is_some() {
             self.turn_back();
         } else if self.is_returning() {
             self.next.take_if(|_| silence >= PATIENCE || !(should_return || self.has_parted));
@@ -296,7 +302,7 @@ impl Migration {
         out: &mut [u8],
     ) -> Option<(SocketAddr, usize)> {
         self.advance(session, now)?;
-        let hello = self.next.as_ref().filter(|next| !next.said_hello).map(|_| session.hello());
+        let hello = self.next.as_ref().filter(|next| !next.said_hello).map(|_| session.config.hello::<G>());
         let play = session.play.as_ref()?;
         if let Some((link, left)) = self.closing.last_mut() {
             let datagram = (link.remote(), link.write_disconnect(now, out));

@@ -28,11 +28,13 @@ const MESSAGE_DATAGRAMS: u8 = 8;
 /// The silence after which a packet is sent although it has nothing to repeat.
 const QUIET: Duration = Duration::from_millis(100);
 
-/// When the next packet for the server is due, and its memory.
+/// What the client still has to send to the server, and when.
 struct Uploads<I> {
     has_news: bool,
     sent: Duration,
     message_datagrams: u8,
+    /// World hashes that the server has not acknowledged.
+    hashes: VecDeque<(Tick, u32)>,
     packet: Upload<I>,
 }
 
@@ -51,9 +53,8 @@ pub(super) struct Play<G: Game> {
     turns: TurnLog<G::Input>,
     arrivals: VecDeque<Arrival>,
     own: Box<[G::Input]>,
-    /// The last input that it gave ahead of its turn, to get into the room's order.
+    /// The tick of the last idle input that the client sent ahead in order to join. See [`Play::offer`].
     offered: Option<Tick>,
-    hashes: VecDeque<(Tick, u32)>,
     receipt: Receipt,
     /// Whether the server has turns that did not fit in its packets.
     is_behind: bool,
@@ -74,13 +75,13 @@ impl<G: Game> Play<G> {
             arrivals: VecDeque::new(),
             own: vec![G::Input::default(); RING].into(),
             offered: None,
-            hashes: VecDeque::new(),
             receipt: Receipt::default(),
             is_behind: false,
             uploads: Uploads {
                 has_news: false,
                 sent: Duration::ZERO,
                 message_datagrams: 0,
+                hashes: VecDeque::new(),
                 packet: Upload::new(),
             },
             scratch: vec![G::Input::default(); welcome.seats.into()].into(),
@@ -95,7 +96,8 @@ impl<G: Game> Play<G> {
     /// If the world to start from cannot be loaded.
     pub fn handle_data(
         &mut self,
-        (sequence, body): (Sequence, &[u8]),
+        sequence: Sequence,
+        body: &[u8],
         link: &mut Link,
         stats: &mut RoomStats,
     ) -> Result<(), Malformed> {
@@ -131,7 +133,7 @@ impl<G: Game> Play<G> {
         self.receipt =
             Receipt { held: self.receipt.held.max(held), hashed: self.receipt.hashed.max(hashed), lead };
         (self.pace.lead, self.is_behind) = (lead, has_more || is_stuck);
-        while self.hashes.pop_front_if(|(tick, _)| *tick <= hashed).is_some() {}
+        while self.uploads.hashes.pop_front_if(|(tick, _)| *tick <= hashed).is_some() {}
         Ok(())
     }
 
@@ -166,7 +168,8 @@ impl<G: Game> Play<G> {
         let Some(known) = self.known else { return };
         if self.welcome.seat.is_none() {
             self.pace.watch(now, known);
-            return self.run_to(self.pace.given, link, stats);
+            self.run_to(self.pace.given, link, stats);
+            return;
         }
         let LinkStats { ping, jitter, .. } = link.stats();
         self.pace.follow_round_trip(ping + 4 * jitter);
@@ -179,7 +182,8 @@ impl<G: Game> Play<G> {
         }
         if known == Tick(0) {
             // The first turn is everyone's signal to start.
-            return self.pace.restart(now, self.pace.given, known);
+            self.pace.restart(now, self.pace.given, known);
+            return;
         }
         self.run_to(self.pace.shown(known), link, stats);
         while self.pace.take_tick(now, known) {
@@ -214,8 +218,10 @@ impl<G: Game> Play<G> {
             worlds.confirm(&turn, &mut self.arrivals, &mut self.notices, stats);
             let Some(seat) = self.welcome.seat else { continue };
             if tick.0.is_multiple_of(self.welcome.sync.hash_every.into()) {
-                self.hashes.drain(..usize::from(self.hashes.len() == MAX_HASHES));
-                self.hashes.push_back((tick, worlds.confirmed.hash() as u32));
+                if self.uploads.hashes.len() == MAX_HASHES {
+                    self.uploads.hashes.pop_front();
+                }
+                self.uploads.hashes.push_back((tick, worlds.confirmed.hash() as u32));
             }
             if turn.roll.saves.has(seat.into()) {
                 let mut send =
@@ -235,20 +241,20 @@ impl<G: Game> Play<G> {
         let known = self.known.unwrap_or_default();
         let first_input = self.receipt.held.max(known) + 1;
         let given = if self.offered.is_some() { self.pace.given } else { Tick(0) };
-        let is_hurried = first_input <= given || self.is_behind || self.known.is_none();
-        let patience = if is_hurried { self.pace.period * 3 / 2 } else { QUIET };
-        if !std::mem::take(&mut self.uploads.has_news) && now < self.uploads.sent + patience {
+        let is_urgent = first_input <= given || self.is_behind || self.known.is_none();
+        let resend_after = if is_urgent { self.pace.period * 3 / 2 } else { QUIET };
+        if !std::mem::take(&mut self.uploads.has_news) && now < self.uploads.sent + resend_after {
             self.uploads.message_datagrams =
                 self.uploads.message_datagrams.checked_sub(link.has_messages_due(now).then_some(1)?)?;
             return Some(link.write_data(now, out, usize::MAX, |_, _| 0));
         }
         (self.uploads.sent, self.uploads.message_datagrams) = (now, MESSAGE_DATAGRAMS);
-        let upload = &mut self.uploads.packet;
+        let Uploads { packet: upload, hashes, .. } = &mut self.uploads;
         (upload.known, upload.first_input) = (known, first_input);
         upload.inputs.clear();
         upload.inputs.extend((first_input.0..=given.0).map(|tick| self.own[tick as usize % RING].clone()));
-        upload.first_hash = self.hashes.front().map_or(known, |&(tick, _)| tick);
-        upload.hashes = self.hashes.iter().map(|&(_, hash)| hash).take(upload.hashes.capacity()).collect();
+        upload.first_hash = hashes.front().map_or(known, |&(tick, _)| tick);
+        upload.hashes = hashes.iter().map(|&(_, hash)| hash).take(upload.hashes.capacity()).collect();
         let body = |_, out: &mut [u8]| if self.known.is_some() { upload.write(out) } else { 0 };
         Some(link.write_data(now, out, message_room::<G::Input>(1), body))
     }

@@ -11,12 +11,12 @@ use super::notices::Notices;
 use super::{Certainty, RoomNotice, RoomStats};
 
 /// An event that the game has been told of as predicted.
-struct Foretold<E> {
+struct PredictedEvent<E> {
     tick: Tick,
     source: EntityId,
     event: E,
     /// Whether the latest run of its tick gave it too.
-    stands: bool,
+    is_valid: bool,
 }
 
 pub(super) struct Worlds<G: Game> {
@@ -25,12 +25,13 @@ pub(super) struct Worlds<G: Game> {
     predicted: Option<World<G>>,
     /// The tick up to which `predicted` follows from guesses that have not proved wrong.
     ahead: Tick,
-    /// The tick that it had reached when one last did.
+    /// The tick that `predicted` had reached at the last rollback.
     redo_to: Tick,
     /// Everyone is guessed to go on as in the last confirmed turn.
     guessed: Vec<G::Input>,
     present: Seats,
-    foretold: VecDeque<Foretold<G::Event>>,
+    /// Predicted events that are not yet confirmed or cancelled.
+    events: VecDeque<PredictedEvent<G::Event>>,
     seat: Option<u8>,
 }
 
@@ -43,7 +44,7 @@ impl<G: Game> Worlds<G> {
             redo_to: Tick(0),
             guessed: vec![G::Input::default(); welcome.seats.into()],
             present: Seats::NONE,
-            foretold: VecDeque::new(),
+            events: VecDeque::new(),
             seat: welcome.seat,
         }
     }
@@ -63,9 +64,9 @@ impl<G: Game> Worlds<G> {
         let (tick, roll) = (self.confirmed.tick() + 1, turn.roll);
         let was_right =
             |seat: usize| Some(seat as u8) == self.seat || turn.inputs[seat] == self.guessed[seat];
-        let was_foreseen = Roll { saves: Seats::NONE, ..roll } == Roll::plain(self.present)
+        let was_predicted = Roll { saves: Seats::NONE, ..roll } == Roll::plain(self.present)
             && roll.present.iter().all(was_right);
-        if tick <= self.ahead && !was_foreseen {
+        if tick <= self.ahead && !was_predicted {
             (self.redo_to, self.ahead) = (self.ahead, Tick(0));
             stats.rollbacks += 1;
         }
@@ -75,11 +76,11 @@ impl<G: Game> Worlds<G> {
 
         roll.leaves.iter().for_each(|seat| notices.push(RoomNotice::Left(tick, seat as u8)));
         roll.joins.iter().for_each(|seat| notices.push(RoomNotice::Joined(tick, seat as u8)));
-        for (source, content) in heard(&self.confirmed, self.seat) {
+        for (source, content) in messages_for(&self.confirmed, self.seat) {
             notices.push(match content {
                 Content::Event(event) => {
-                    let told = self.foretold.iter().position(|it| it.is(tick, source, event));
-                    let was_predicted = told.and_then(|place| self.foretold.remove(place)).is_some();
+                    let told = self.events.iter().position(|it| it.is(tick, source, event));
+                    let was_predicted = told.and_then(|place| self.events.remove(place)).is_some();
                     RoomNotice::Event(tick, event.clone(), Certainty::Confirmed { was_predicted })
                 }
                 Content::Reliable(message) | Content::Unreliable(message) => {
@@ -107,32 +108,39 @@ impl<G: Game> Worlds<G> {
             self.predicted.get_or_insert_with(|| World::new(self.confirmed.rules(), &welcome.genesis));
         if self.ahead <= self.confirmed.tick() {
             predicted.copy_from(&self.confirmed);
-            self.foretold.iter_mut().for_each(|it| it.stands = false);
+            self.events.iter_mut().for_each(|it| it.is_valid = false);
         }
         while predicted.tick() < target {
             let tick = predicted.tick() + 1;
-            self.seat.into_iter().for_each(|seat| self.guessed[usize::from(seat)] = own(tick));
+            if let Some(seat) = self.seat {
+                self.guessed[usize::from(seat)] = own(tick);
+            }
             let guess = Turn { roll: Roll::plain(self.present), inputs: &self.guessed };
             predicted.step(&guess, &mut VecDeque::new(), None);
             stats.resimulated_ticks += u64::from(tick <= self.redo_to);
-            for (source, content) in heard(predicted, self.seat) {
+            for (source, content) in messages_for(predicted, self.seat) {
                 let Content::Event(event) = content else { continue };
                 if let Some(told) =
-                    self.foretold.iter_mut().find(|it| !it.stands && it.is(tick, source, event))
+                    self.events.iter_mut().find(|it| !it.is_valid && it.is(tick, source, event))
                 {
-                    told.stands = true;
+                    told.is_valid = true;
                 } else {
-                    self.foretold.push_back(Foretold { tick, source, event: event.clone(), stands: true });
+                    self.events.push_back(PredictedEvent {
+                        tick,
+                        source,
+                        event: event.clone(),
+                        is_valid: true,
+                    });
                     notices.push(RoomNotice::Event(tick, event.clone(), Certainty::Predicted));
                 }
             }
         }
         self.ahead = target;
-        self.cancel(|it| !it.stands && it.tick <= target, notices);
+        self.cancel(|it| !it.is_valid && it.tick <= target, notices);
     }
 
-    fn cancel(&mut self, is_void: impl Fn(&Foretold<G::Event>) -> bool, notices: &mut Notices<G>) {
-        self.foretold.retain(|it| {
+    fn cancel(&mut self, is_void: impl Fn(&PredictedEvent<G::Event>) -> bool, notices: &mut Notices<G>) {
+        self.events.retain(|it| {
             if is_void(it) {
                 notices.push(RoomNotice::Event(it.tick, it.event.clone(), Certainty::Cancelled));
             }
@@ -141,14 +149,17 @@ impl<G: Game> Worlds<G> {
     }
 }
 
-impl<E: PartialEq> Foretold<E> {
+impl<E: PartialEq> PredictedEvent<E> {
     fn is(&self, tick: Tick, source: EntityId, event: &E) -> bool {
         (self.tick, self.source) == (tick, source) && self.event == *event
     }
 }
 
-/// What the last step said to the player in `seat`. In a room, everyone is nearby.
-fn heard<G: Game>(world: &World<G>, seat: Option<u8>) -> impl Iterator<Item = (EntityId, &Content<G>)> {
+/// The messages and events of the last step for the player in `seat`. In a room, everyone is nearby.
+fn messages_for<G: Game>(
+    world: &World<G>,
+    seat: Option<u8>,
+) -> impl Iterator<Item = (EntityId, &Content<G>)> {
     let avatar = seat.and_then(|seat| world.avatar(seat));
     let is_for_us = move |audience: Audience| match audience {
         Audience::Player(id) => avatar.is_some_and(|(own, _)| own == id),
