@@ -191,6 +191,6 @@ fn parse_range(range: ExprRange) -> syn::Result<(Expr, Expr)> {
 }
 
 /// The saturating sum of constant bit counts.
-pub fn sum_bits(terms: impl Iterator<Item = TokenStream>) -> TokenStream {
-    quote!(0usize #(.saturating_add(#terms))*)
+pub fn sum_bits(counts: impl Iterator<Item = TokenStream>) -> TokenStream {
+    quote!(0usize #(.saturating_add(#counts))*)
 }

@@ -73,7 +73,7 @@ pub fn expand(name: &Ident, fields: &Fields) -> syn::Result<TokenStream> {
     })
 }
 
-/// A constant `LaneCodec` for a hot field.
+/// A constant `NumericLanes` or `PackedLanes` for a hot field.
 fn lane_codec(field: &Field) -> TokenStream {
     let (ty, quantiser) = (&field.ty, field.quantiser());
     if field.is_numeric() {

@@ -14,11 +14,8 @@ use syn::{Data, DeriveInput, Error, parse_macro_input};
 #[proc_macro_derive(Data, attributes(field, stored))]
 pub fn derive_data(input: TokenStream) -> TokenStream {
     let input = parse_macro_input!(input as DeriveInput);
-    refuse_generics(&input)
-        .and_then(|()| refuse_stray_options(&input))
-        .and_then(|()| data::expand(&input, field::Usage::Data))
-        .unwrap_or_else(Error::into_compile_error)
-        .into()
+    let output = check_item(&input).and_then(|()| data::expand(&input, field::Usage::Data));
+    output.unwrap_or_else(Error::into_compile_error).into()
 }
 
 /// Implements `State` for a struct, which is one kind of entity, or for an enum of such structs.
@@ -29,8 +26,7 @@ pub fn derive_state(input: TokenStream) -> TokenStream {
 }
 
 fn expand_state(input: &DeriveInput) -> syn::Result<proc_macro2::TokenStream> {
-    refuse_generics(input)?;
-    refuse_stray_options(input)?;
+    check_item(input)?;
     let mut output = match &input.data {
         Data::Struct(body) => kind::expand(&input.ident, &body.fields)?,
         Data::Enum(body) => kinds::expand(&input.ident, body)?,
@@ -40,14 +36,14 @@ fn expand_state(input: &DeriveInput) -> syn::Result<proc_macro2::TokenStream> {
     Ok(output)
 }
 
-fn refuse_generics(input: &DeriveInput) -> syn::Result<()> {
-    if input.generics.params.is_empty() {
-        return Ok(());
+/// Refuses generic parameters, and `#[field]` anywhere but on a field.
+fn check_item(input: &DeriveInput) -> syn::Result<()> {
+    if !input.generics.params.is_empty() {
+        return Err(Error::new_spanned(
+            &input.generics,
+            "a schema is fixed, so its types take no parameters",
+        ));
     }
-    Err(Error::new_spanned(&input.generics, "a schema is fixed, so its types take no parameters"))
-}
-
-fn refuse_stray_options(input: &DeriveInput) -> syn::Result<()> {
     let mut attributes: Vec<_> = input.attrs.iter().collect();
     if let Data::Enum(body) = &input.data {
         attributes.extend(body.variants.iter().flat_map(|variant| &variant.attrs));

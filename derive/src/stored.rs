@@ -39,10 +39,8 @@ pub fn expand(input: &DeriveInput) -> syn::Result<TokenStream> {
         Data::Struct(body) => fields(&body.fields)?,
         Data::Enum(body) => {
             let variants = body.variants.iter().map(|variant| {
-                Ok(whole(
-                    &parse(&variant.attrs, "a variant", &["was", "removed"])?,
-                    &fields(&variant.fields)?,
-                ))
+                let options = parse(&variant.attrs, "a variant", &["was", "removed"])?;
+                Ok(whole(&options, &fields(&variant.fields)?))
             });
             variants.collect::<syn::Result<_>>()?
         }

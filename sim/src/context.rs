@@ -40,6 +40,18 @@ pub struct Hit {
 ///
 /// Queries read the world as it was at the end of the previous tick, within the game's reach of where this
 /// entity then stood. They never find the entity itself.
+///
+/// ```
+/// use tickmesh_sim::{Context, Fixed, Game};
+///
+/// /// Sends the nearest entity within 2 m an effect of 10 damage.
+/// fn attack<G: Game<Effect = u8>>(context: &mut Context<G>) {
+///     let nearest = context.nearby(Fixed::int(2)).next();
+///     if let Some((target, _)) = nearest {
+///         context.effect(target, 10);
+///     }
+/// }
+/// ```
 pub struct Context<'a, G: Game> {
     pub(crate) past: &'a Past<G>,
     pub(crate) output: &'a mut Output<G>,

@@ -9,6 +9,45 @@ use crate::{Aabb, Context, Data, EntityId, Fixed, Geometry, Group, Setup, Sight,
 /// [`message`](Game::message), [`movement`](Game::movement), [`step`](Game::step) and
 /// [`leave`](Game::leave). Except for [`persist`](Game::persist), every function must be deterministic: no
 /// floats, clocks, hash-map order or shared mutable state. `check-determinism` tests that.
+///
+/// ```
+/// use tickmesh_sim::{Context, Fixed, Game, Geometry, Join, Joined, Setup, State, Vec3};
+///
+/// #[derive(Clone, Debug, Default, PartialEq, State)]
+/// struct Walker {
+///     #[field(position)]
+///     position: Vec3,
+/// }
+///
+/// struct Walk;
+///
+/// impl Game for Walk {
+///     const NAME: &'static str = "walk";
+///     type Entity = Walker;
+///     type Input = bool;
+///     type Effect = ();
+///     type Message = ();
+///     type Event = ();
+///     type Outbox = ();
+///     type Bot = ();
+///
+///     fn new(_: &Setup) -> Result<Self, String> {
+///         Ok(Self)
+///     }
+///
+///     fn geometry(&self) -> Geometry {
+///         Geometry { side: Fixed::int(100), view_radius: Fixed::int(20), reach: Fixed::int(2) }
+///     }
+///
+///     fn join(&self, _: &Join, _: &mut Context<Self>) -> Joined<Walker> {
+///         Joined::Player(Walker::default())
+///     }
+///
+///     fn movement(&self, me: &mut Walker, walks: &bool) {
+///         me.position.x += Fixed::ratio(i32::from(*walks), 10);
+///     }
+/// }
+/// ```
 #[allow(unused_variables)]
 pub trait Game: Send + Sync + Sized + 'static {
     /// Names the game in recordings and on the command line.

@@ -9,6 +9,7 @@ extern crate self as tickmesh_sim;
 
 mod bot;
 mod context;
+#[doc(hidden)]
 pub mod engine;
 mod game;
 mod ids;

@@ -2,6 +2,7 @@
 
 mod angle;
 mod fixed;
+mod operators;
 mod random;
 mod shape;
 mod vector;

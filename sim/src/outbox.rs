@@ -20,6 +20,7 @@ pub struct OutboxId {
 
 impl OutboxId {
     /// The id of `source`'s item number `index` in `tick`, in one `run` of a server.
+    #[doc(hidden)]
     pub fn new(tick: Tick, source: EntityId, index: u32, run: u64) -> Self {
         Self { tick, source, index, run }
     }
@@ -53,7 +54,8 @@ impl fmt::Display for OutboxId {
 /// }
 /// assert!(tickmesh_sim::FinalError::is_in(&store("").unwrap_err()));
 /// ```
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub struct FinalError(Box<dyn Error + Send + Sync>);
 
 impl FinalError {
@@ -67,14 +69,6 @@ impl FinalError {
         error.get_ref().is_some_and(|inner| inner.is::<Self>())
     }
 }
-
-impl fmt::Display for FinalError {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(formatter)
-    }
-}
-
-impl Error for FinalError {}
 
 impl From<FinalError> for io::Error {
     fn from(error: FinalError) -> Self {

@@ -11,23 +11,31 @@ pub mod reflect;
 mod state;
 
 pub use boxed::Boxed;
+#[doc(hidden)]
 pub use changes::{Changes, Conversion};
 pub use data::{Data, List, Text};
+#[doc(hidden)]
 pub use lanes::{Lane, NumericLanes, PackedLanes};
 pub use quantiser::{Numeric, Quantiser};
-pub use state::{Holds, KindLayout, Part, State};
+pub use state::{Holds, State};
+#[doc(hidden)]
+pub use state::{KindLayout, Part};
 pub use tickmesh_bits::{BitBuffer, BitReader, BitSink, Malformed};
 
 /// The most 32-bit lanes that one kind's hot fields take.
+#[doc(hidden)]
 pub const MAX_LANES: usize = 24;
 
 /// The largest field that may be hot.
+#[doc(hidden)]
 pub const MAX_HOT_FIELD_BITS: usize = 128;
 
 /// The most that one kind may send, so that any entity fits in one datagram.
+#[doc(hidden)]
 pub const MAX_SENT_BITS: usize = 1_000 * 8;
 
 /// The largest of `sizes`, in a constant.
+#[doc(hidden)]
 pub const fn largest(mut sizes: &[usize]) -> usize {
     let mut largest = 0;
     while let [size, rest @ ..] = sizes {

@@ -81,12 +81,8 @@ pub unsafe fn connect_sized<G: Game>(
         // SAFETY: `config_size` is that of the program's struct, and ours holds only numbers.
         settings = unsafe { read_sized("config", config.cast(), config_size, settings) }?;
     }
-    *client = Box::into_raw(Box::new(Handle::new(
-        token,
-        settings.try_into()?,
-        settings.own_transport == 1,
-        layouts,
-    )?));
+    let handle = Handle::new(token, settings.try_into()?, settings.own_transport == 1, layouts)?;
+    *client = Box::into_raw(Box::new(handle));
     Ok(Code::Ok)
 }
 
@@ -99,7 +95,9 @@ pub fn disconnect<G: Game>(client: Client<G>) -> Outcome {
 
 pub fn destroy<G: Game>(client: Option<Box<Handle<G>>>) -> Outcome {
     // Once this returns, no thread may be in the library, which the program may then unload.
-    client.into_iter().for_each(|mut handle| handle.resume());
+    if let Some(mut handle) = client {
+        handle.resume();
+    }
     Ok(Code::Ok)
 }
 
@@ -208,7 +206,9 @@ pub fn get_status<G: Game>(client: Client<G>, status: Out<i32>, text: Out<*const
             Err(panic) => (Status::Panicked, &**handle.panic_text.get_or_insert_with(|| c_text(&panic))),
         };
     status.write(found as i32);
-    text.map(|text| text.write(words.as_ptr()));
+    if let Some(text) = text {
+        text.write(words.as_ptr());
+    }
     Ok(Code::Ok)
 }
 

@@ -176,17 +176,15 @@ impl<G: Game> Handle<G> {
         taken
     }
 
-    /// Gives something to the server, which takes nothing before the avatar is there.
+    /// Runs `send` if the client is playing. The server takes no message before the avatar exists.
     pub(crate) fn tell(&mut self, send: impl FnOnce(&mut Client<G>) -> Result<(), SendError>) -> Outcome {
         let client = self.transport().client();
         match client.status() {
             Status::Connecting => Err(Error(Code::NotPlaying, "the client is still connecting".to_owned())),
             Status::Ended(why) => Err(Error(Code::NotPlaying, format!("the session is over: {why}"))),
             Status::Playing => send(client).map(|()| Code::Ok).map_err(|error| {
-                Error(
-                    if error == SendError::Full { Code::QueueFull } else { Code::TooLarge },
-                    error.to_string(),
-                )
+                let code = if error == SendError::Full { Code::QueueFull } else { Code::TooLarge };
+                Error(code, error.to_string())
             }),
         }
     }

@@ -32,7 +32,7 @@ pub use header::header;
 
 /// Rises when a program that was compiled with an earlier header would no longer work. A new function or
 /// constant, or a new field at the end of a struct that is passed with its size, does not need that.
-pub const ABI_VERSION: u32 = 1;
+const ABI_VERSION: u32 = 1;
 
 /// Exports the client of a game as C functions whose names start with a prefix and `_`.
 ///

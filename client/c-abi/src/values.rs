@@ -31,14 +31,16 @@ pub struct Layout {
 
 #[derive(Debug)]
 enum Form {
+    /// An integer, a `bool` or a `double`.
     Number(Number),
+    /// Each member at its offset.
     Struct(Vec<Member>),
     /// A 32-bit tag, and each variant's fields at their offset.
     Enum(Vec<Member>),
     /// A `bool`, and the value at its offset.
-    Option(usize, Box<Layout>),
+    Option { offset: usize, value: Box<Layout> },
     /// The items at their offset. Unless the count is exact, a 32-bit one comes first.
-    Items(Count, usize, Box<Layout>),
+    Items { count: Count, offset: usize, item: Box<Layout> },
     /// A pointer to the items, and a `size_t`.
     Vec(Box<Layout>),
     /// Room for so many bytes, and a zero.

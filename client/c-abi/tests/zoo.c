@@ -32,10 +32,10 @@ static zoo_notice next_notice(zoo_client *client, zoo_notice_tag tag) {
     return notice;
 }
 
-static zoo_message parcel(void) {
+static zoo_message bundle(void) {
     static char tags[2][5] = {"four", "\xc3\xa9"};
     static const char *const notes[2] = {"a note", NULL};
-    const zoo_Parcel contents = {
+    const zoo_Bundle contents = {
         .bytes = {-128, 127},
         .wide = INT64_MIN + 1,
         .group = UINT32_MAX,
@@ -48,16 +48,16 @@ static zoo_message parcel(void) {
         .tags = {tags, 2},
         .notes = {notes, 2},
         .last = true};
-    const zoo_message message = {zoo_Message_Parcel, {.parcel = contents}};
+    const zoo_message message = {zoo_Message_Bundle, {.bundle = contents}};
     return message;
 }
 
-static void a_parcel_reaches_rust_and_comes_back(zoo_client *client) {
-    const zoo_message sent = parcel();
+static void a_bundle_reaches_rust_and_comes_back(zoo_client *client) {
+    const zoo_message sent = bundle();
     CHECK(zoo_send(client, &sent, ZOO_RELIABLE) == ZOO_OK);
     const zoo_message echo = next_notice(client, zoo_notice_Message).as.message;
-    const zoo_Parcel *back = &echo.as.parcel;
-    CHECK(echo.tag == zoo_Message_Parcel && back->bytes[0] == -128 && back->wide == INT64_MIN + 1);
+    const zoo_Bundle *back = &echo.as.bundle;
+    CHECK(echo.tag == zoo_Message_Bundle && back->bytes[0] == -128 && back->wide == INT64_MIN + 1);
     CHECK(back->group == UINT32_MAX && fabs(back->yaw - 4.71238898) < 1e-6 && back->grid[1][2] == 65535);
     CHECK(back->place.x == -10 && back->place.y == 0.25 && back->place.z == 9.75 && back->last);
     CHECK(back->feeds.count == 3 && back->feeds.items[0].value.as.raw_meat._1 == UINT64_MAX);
@@ -100,19 +100,19 @@ static void values_out_of_range_are_named(zoo_client *client) {
 
     zoo_message message;
 #define SPOILT(change, words) \
-    message = parcel(); \
+    message = bundle(); \
     change; \
     REFUSED(zoo_send(client, &message, ZOO_RELIABLE), words)
-    zoo_Parcel *contents = &message.as.parcel;
+    zoo_Bundle *contents = &message.as.bundle;
     SPOILT(message.tag = (zoo_Message_tag)2, "`message.tag` is 2, not from 0 to 1");
-    SPOILT(contents->place.z = 10.1, "`message.as.parcel.place.z` is 10.1, not from -10 to 10");
-    SPOILT(contents->feeds.count = 4, "`message.as.parcel.feeds.count` is 4, not from 0 to 3");
+    SPOILT(contents->place.z = 10.1, "`message.as.bundle.place.z` is 10.1, not from -10 to 10");
+    SPOILT(contents->feeds.count = 4, "`message.as.bundle.feeds.count` is 4, not from 0 to 3");
     SPOILT(contents->feeds.items[0].value.tag = zoo_Feed_Hay, "feeds.items[0].value.as.hay` is 251, not from 1 to 9");
     SPOILT(memcpy(contents->feeds.items[2].value.as.default_.type, "oats", 4), "type` has no terminating zero");
     SPOILT(contents->feeds.items[2].value.as.default_.type[1] = '\xff', "type` is not UTF-8 at byte 1");
-    SPOILT(contents->notes.items = NULL, "`message.as.parcel.notes.items` is null");
-    SPOILT(contents->tags.count = SIZE_MAX, "`message.as.parcel.tags.count` is");
-    SPOILT(memset(&contents->last, 2, 1), "`message.as.parcel.last` is 2, not from 0 to 1");
+    SPOILT(contents->notes.items = NULL, "`message.as.bundle.notes.items` is null");
+    SPOILT(contents->tags.count = SIZE_MAX, "`message.as.bundle.tags.count` is");
+    SPOILT(memset(&contents->last, 2, 1), "`message.as.bundle.last` is 2, not from 0 to 1");
 
     message.tag = zoo_Message_Read;
     message.as.read = memset(huge, 'x', sizeof huge - 1);
@@ -192,7 +192,7 @@ static void older_and_newer_programs_get_the_fields_that_they_know(void) {
     CHECK(zoo_get_stats_sized(client, &stats.known, sizeof stats) == ZOO_OK && stats.later == 0);
     REFUSED(zoo_get_stats_sized(client, &stats.known, 3), "`stats` cannot have 3 bytes");
 
-    const zoo_message message = parcel();
+    const zoo_message message = bundle();
     zoo_entity me;
     zoo_world world;
     CHECK(zoo_get_avatar(client, &me) == ZOO_NOTHING && zoo_get_world(client, &world) == ZOO_NOTHING);
@@ -207,9 +207,9 @@ static size_t visible(zoo_client *client) {
     return count;
 }
 
-static void a_panic_ends_one_client_which_still_leaves(zoo_client *witness) {
+static void a_panic_ends_one_client_which_still_leaves(zoo_client *observer) {
     zoo_client *client = join("zoo-1.token");
-    UNTIL(visible(witness) == 1, UPDATE(witness); UPDATE(client))
+    UNTIL(visible(observer) == 1, UPDATE(observer); UPDATE(client))
     const zoo_input input = {0, true};
     zoo_status status;
     const char *text = NULL;
@@ -219,7 +219,7 @@ static void a_panic_ends_one_client_which_still_leaves(zoo_client *witness) {
     FAILS(zoo_set_input(client, &input), ZOO_PANICKED, "the lion is out");
     CHECK(zoo_get_status(client, &status, &text) == ZOO_OK && status == ZOO_STATUS_PANICKED && has(text, "lion"));
     CHECK(zoo_destroy(client) == ZOO_OK);
-    UNTIL(visible(witness) == 0, UPDATE(witness))
+    UNTIL(visible(observer) == 0, UPDATE(observer))
 }
 
 /* The two tokens have a timeout of 3 s. */
@@ -242,7 +242,7 @@ int main(void) {
     zoo_client *client = join("zoo-0.token");
     values_out_of_range_are_named(client);
     null_pointers_are_named(client);
-    a_parcel_reaches_rust_and_comes_back(client);
+    a_bundle_reaches_rust_and_comes_back(client);
     events_have_a_tick_that_the_view_reaches(client);
     each_tick_that_takes_the_input_moves_the_avatar(client);
     a_panic_ends_one_client_which_still_leaves(client);

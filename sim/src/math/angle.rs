@@ -1,6 +1,6 @@
 use std::fmt;
-use std::ops::{Add, AddAssign, Neg, Sub};
 
+use super::operators::operators;
 use super::{Fixed, Vec3};
 
 /// A direction, in 65,536ths of a turn, anticlockwise from +x. It wraps.
@@ -95,34 +95,12 @@ impl Angle {
     }
 }
 
-impl Add for Angle {
-    type Output = Self;
-    #[inline]
-    fn add(self, other: Self) -> Self {
-        Self(self.0.wrapping_add(other.0))
-    }
-}
-
-impl Sub for Angle {
-    type Output = Self;
-    #[inline]
-    fn sub(self, other: Self) -> Self {
-        Self(self.0.wrapping_sub(other.0))
-    }
-}
-
-impl Neg for Angle {
-    type Output = Self;
-    #[inline]
-    fn neg(self) -> Self {
-        Self(self.0.wrapping_neg())
-    }
-}
-
-impl AddAssign for Angle {
-    #[inline]
-    fn add_assign(&mut self, other: Self) {
-        *self = *self + other;
+operators! {
+    Angle {
+        Add::add(a, b: Angle) => Self(a.0.wrapping_add(b.0)),
+        Sub::sub(a, b: Angle) => Self(a.0.wrapping_sub(b.0)),
+        -a => Self(a.0.wrapping_neg()),
+        AddAssign::add_assign => +,
     }
 }
 

@@ -1,5 +1,6 @@
 use std::fmt;
-use std::ops::{Add, AddAssign, Div, Mul, Neg, Sub, SubAssign};
+
+use super::operators::operators;
 
 /// A number from -32,768 to 32,767 in steps of 1/65,536. Lengths are in metres.
 ///
@@ -93,74 +94,18 @@ impl Fixed {
     }
 }
 
-impl Add for Fixed {
-    type Output = Self;
-    #[inline]
-    fn add(self, other: Self) -> Self {
-        Self(self.0.saturating_add(other.0))
-    }
-}
-
-impl Sub for Fixed {
-    type Output = Self;
-    #[inline]
-    fn sub(self, other: Self) -> Self {
-        Self(self.0.saturating_sub(other.0))
-    }
-}
-
-impl Mul for Fixed {
-    type Output = Self;
-    #[inline]
-    fn mul(self, other: Self) -> Self {
+operators! {
+    Fixed {
+        Add::add(a, b: Fixed) => Self(a.0.saturating_add(b.0)),
+        Sub::sub(a, b: Fixed) => Self(a.0.saturating_sub(b.0)),
         // Rounding toward zero keeps motion the same in both directions.
-        Self::saturate(i64::from(self.0) * i64::from(other.0) / i64::from(Self::ONE.0))
-    }
-}
-
-impl Mul<i32> for Fixed {
-    type Output = Self;
-    #[inline]
-    fn mul(self, factor: i32) -> Self {
-        Self(self.0.saturating_mul(factor))
-    }
-}
-
-impl Div for Fixed {
-    type Output = Self;
-    #[inline]
-    fn div(self, other: Self) -> Self {
-        Self::ratio(self.0, other.0)
-    }
-}
-
-impl Div<i32> for Fixed {
-    type Output = Self;
-    #[inline]
-    fn div(self, divisor: i32) -> Self {
-        Self::quotient(self.0.into(), divisor)
-    }
-}
-
-impl Neg for Fixed {
-    type Output = Self;
-    #[inline]
-    fn neg(self) -> Self {
-        Self(self.0.saturating_neg())
-    }
-}
-
-impl AddAssign for Fixed {
-    #[inline]
-    fn add_assign(&mut self, other: Self) {
-        *self = *self + other;
-    }
-}
-
-impl SubAssign for Fixed {
-    #[inline]
-    fn sub_assign(&mut self, other: Self) {
-        *self = *self - other;
+        Mul::mul(a, b: Fixed) => Self::saturate(i64::from(a.0) * i64::from(b.0) / i64::from(Self::ONE.0)),
+        Mul::mul(a, factor: i32) => Self(a.0.saturating_mul(factor)),
+        Div::div(a, b: Fixed) => Self::ratio(a.0, b.0),
+        Div::div(a, divisor: i32) => Self::quotient(a.0.into(), divisor),
+        -a => Self(a.0.saturating_neg()),
+        AddAssign::add_assign => +,
+        SubAssign::sub_assign => -,
     }
 }
 

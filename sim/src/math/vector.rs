@@ -1,7 +1,7 @@
 use std::fmt;
-use std::ops::{Add, AddAssign, Mul, Neg, Sub};
 
 use super::Fixed;
+use super::operators::operators;
 
 /// A point or a displacement. The ground is the x-y plane, and z is up.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -87,42 +87,13 @@ impl From<[Fixed; 3]> for Vec3 {
     }
 }
 
-impl Add for Vec3 {
-    type Output = Self;
-    #[inline]
-    fn add(self, other: Self) -> Self {
-        Self::new(self.x + other.x, self.y + other.y, self.z + other.z)
-    }
-}
-
-impl Sub for Vec3 {
-    type Output = Self;
-    #[inline]
-    fn sub(self, other: Self) -> Self {
-        Self::new(self.x - other.x, self.y - other.y, self.z - other.z)
-    }
-}
-
-impl Mul<Fixed> for Vec3 {
-    type Output = Self;
-    #[inline]
-    fn mul(self, factor: Fixed) -> Self {
-        Self::new(self.x * factor, self.y * factor, self.z * factor)
-    }
-}
-
-impl Neg for Vec3 {
-    type Output = Self;
-    #[inline]
-    fn neg(self) -> Self {
-        Self::new(-self.x, -self.y, -self.z)
-    }
-}
-
-impl AddAssign for Vec3 {
-    #[inline]
-    fn add_assign(&mut self, other: Self) {
-        *self = *self + other;
+operators! {
+    Vec3 {
+        Add::add(a, b: Vec3) => Self::new(a.x + b.x, a.y + b.y, a.z + b.z),
+        Sub::sub(a, b: Vec3) => Self::new(a.x - b.x, a.y - b.y, a.z - b.z),
+        Mul::mul(a, factor: Fixed) => Self::new(a.x * factor, a.y * factor, a.z * factor),
+        -a => Self::new(-a.x, -a.y, -a.z),
+        AddAssign::add_assign => +,
     }
 }
 

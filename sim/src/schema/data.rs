@@ -193,7 +193,9 @@ impl<T: Data> Data for Option<T> {
 
     fn pack(&self, out: &mut impl BitSink) {
         out.put_bool(self.is_some());
-        self.iter().for_each(|value| value.pack(out));
+        if let Some(value) = self {
+            value.pack(out);
+        }
     }
 
     fn unpack(input: &mut BitReader) -> Result<Self, Malformed> {

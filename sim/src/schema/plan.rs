@@ -8,29 +8,35 @@ use super::migrate::Value;
 use super::reflect::{Count, Number, Record, Scalar, Type};
 use super::{Changes, Conversion};
 
-/// How a value of one type becomes a value of another. Each `String` is the sentence for a value that is lost.
+/// How a value of one type becomes a value of another. `unfit` is the report for a value that does not fit.
 pub enum Plan {
-    /// One number or three, which must fit this.
-    Numbers(Number, String),
+    /// One number or three, which must fit `number`.
+    Numbers { number: Number, unfit: String },
     /// The value is dropped, as the game has declared.
     Drop,
-    /// Nothing of the value can be kept.
+    /// Nothing of the value can be kept. The text says why.
     Lose(String),
-    /// For each new field: the old one that it comes from, if any, and its value if nothing else gives one. Then
-    /// the old fields that have no place.
-    Fields(Vec<(Option<(usize, Plan)>, Value)>, Vec<String>),
+    /// A plan for each new field, and a report for each old field that has no place.
+    Fields { fields: Vec<FieldPlan>, gone: Vec<String> },
     /// For each old variant: its new place, and the plan for its fields.
     Variants(Vec<(usize, Plan)>),
     /// The new count, the plan for each item, and what fills an array up.
-    Items(Count, Box<Plan>, Value, String),
-    /// Text of at most so many bytes.
-    Text(usize, String),
+    Items { count: Count, item: Box<Plan>, zero: Value, unfit: String },
+    /// Text of at most `most` bytes.
+    Text { most: usize, unfit: String },
     /// A game's only kind has become the variant at this place.
-    Wrap(usize, Box<Plan>),
+    Wrap { place: usize, plan: Box<Plan> },
     /// One variant has become the only kind. It has a plan for each old variant.
     Unwrap(Vec<Plan>),
     /// The game's function, with the plans to its argument and from its result.
-    Convert(Conversion, Box<[Plan; 2]>, String),
+    Convert { conversion: Conversion, plans: Box<[Plan; 2]>, unfit: String },
+}
+
+pub struct FieldPlan {
+    /// The place of the old field that this one comes from, and the plan for its value.
+    source: Option<(usize, Plan)>,
+    /// The value if neither the source nor a default gives one.
+    zero: Value,
 }
 
 impl Plan {
@@ -41,15 +47,16 @@ impl Plan {
             (Type::Number(old), Type::Number(new)) | (Type::Vec3(old), Type::Vec3(new))
                 if old.scalar == new.scalar || (is_integer(old.scalar) && is_integer(new.scalar)) =>
             {
-                Self::Numbers(*new, unfit)
+                Self::Numbers { number: *new, unfit }
             }
-            (Type::Text(_), Type::Text(new)) => Self::Text(new.most(), unfit),
+            (Type::Text(_), Type::Text(new)) => Self::Text { most: new.most(), unfit },
             (Type::List(_, old), Type::List(count, new)) => {
-                Self::Items(*count, Self::new(old, new, changes, path).into(), Value::zero(new), unfit)
+                let item = Self::new(old, new, changes, path).into();
+                Self::Items { count: *count, item, zero: Value::zero(new), unfit }
             }
             (Type::Option(old), Type::Option(new)) => {
                 let item = Self::new(old, new, changes, path);
-                Self::Items(Count::AtMost(1), item.into(), Value::zero(new), unfit)
+                Self::Items { count: Count::AtMost(1), item: item.into(), zero: Value::zero(new), unfit }
             }
             (Type::Struct(old), Type::Struct(new)) => Self::fields(old, new, changes, path),
             (Type::Enum { variants: old, .. }, Type::Enum { variants: new, .. }) => {
@@ -66,7 +73,7 @@ impl Plan {
             (Type::Struct(kind), Type::Enum { variants, .. })
                 if let Some((place, new)) = wrapping(variants, kind) =>
             {
-                Self::Wrap(place, Self::new(old, new, &changes.part(place).part(0), path).into())
+                Self::Wrap { place, plan: Self::new(old, new, &changes.part(place).part(0), path).into() }
             }
             (Type::Enum { variants, .. }, Type::Struct(kind))
                 if let Some((kept, old)) = wrapping(variants, kind) =>
@@ -103,11 +110,8 @@ impl Plan {
             {
                 let plans = [(&old.ty, &it.from), (&it.to, &new.ty)]
                     .map(|(from, to)| Self::new(from, to, &Changes::default(), &path));
-                return Self::Convert(
-                    it.clone(),
-                    plans.into(),
-                    format!("{path} converts to a value that does not fit"),
-                );
+                let unfit = format!("{path} converts to a value that does not fit");
+                return Self::Convert { conversion: it.clone(), plans: plans.into(), unfit };
             }
             match Self::new(&old.ty, &new.ty, &own, &path) {
                 Self::Lose(_) if changes.removed.contains(&old.name.as_str()) => Self::Drop,
@@ -115,15 +119,14 @@ impl Plan {
             }
         };
         let plans = sources.iter().zip(&new.fields).enumerate().map(|(place, (source, field))| {
-            (source.map(|source| (source, plan(source, place))), Value::zero(&field.ty))
+            let source = source.map(|source| (source, plan(source, place)));
+            FieldPlan { source, zero: Value::zero(&field.ty) }
         });
         let gone = old.fields.iter().enumerate().filter(|&(source, field)| {
             !sources.contains(&Some(source)) && !changes.removed.contains(&field.name.as_str())
         });
-        Self::Fields(
-            plans.collect(),
-            gone.map(|(_, field)| format!("{} is gone", path(&field.name))).collect(),
-        )
+        let gone = gone.map(|(_, field)| format!("{} is gone", path(&field.name))).collect();
+        Self::Fields { fields: plans.collect(), gone }
     }
 
     /// The new value, unless nothing of it is kept. What it lacks comes from whichever of the new type's `defaults`
@@ -142,7 +145,7 @@ impl Plan {
         match self {
             Self::Drop => None,
             Self::Lose(sentence) => lose(sentence),
-            Self::Numbers(number, unfit) => {
+            Self::Numbers { number, unfit } => {
                 let axes = if value.items().is_empty() { std::slice::from_ref(value) } else { value.items() };
                 if axes.iter().all(|axis| number.holds(axis.number())) {
                     Some(value.clone())
@@ -150,11 +153,11 @@ impl Plan {
                     lose(unfit)
                 }
             }
-            Self::Text(most, unfit) if value.items().len() > *most => lose(unfit),
-            Self::Text(..) => Some(value.clone()),
-            Self::Items(count, _, _, unfit) if value.items().len() > count.most() => lose(unfit),
-            Self::Items(count, plan, zero, _) => {
-                let mut kept = |place: usize| plan.apply(value.items().get(place)?, within(place), losses);
+            Self::Text { most, unfit } if value.items().len() > *most => lose(unfit),
+            Self::Text { .. } => Some(value.clone()),
+            Self::Items { count, unfit, .. } if value.items().len() > count.most() => lose(unfit),
+            Self::Items { count, item, zero, .. } => {
+                let mut kept = |place: usize| item.apply(value.items().get(place)?, within(place), losses);
                 Some(Value::Items(match count {
                     Count::Exactly(count) => (0..*count)
                         .map(|place| {
@@ -164,9 +167,9 @@ impl Plan {
                     _ => (0..value.items().len()).filter_map(kept).collect(),
                 }))
             }
-            Self::Fields(fields, gone) => {
+            Self::Fields { fields, gone } => {
                 losses.extend(gone.iter().cloned());
-                let values = fields.iter().enumerate().map(|(place, (source, zero))| {
+                let values = fields.iter().enumerate().map(|(place, FieldPlan { source, zero })| {
                     let kept = source
                         .as_ref()
                         .and_then(|(old, plan)| plan.apply(&value.items()[*old], within(place), losses));
@@ -181,14 +184,14 @@ impl Plan {
                 };
                 Some(Value::Variant(*place, fields))
             }
-            Self::Wrap(place, plan) => {
+            Self::Wrap { place, plan } => {
                 let defaults = of_variant(*place).first().map_or(&[][..], Value::items);
                 Some(Value::Variant(*place, vec![plan.apply(value, defaults, losses)?]))
             }
             Self::Unwrap(plans) => {
                 plans[value.place()].apply(value.items().first().unwrap_or(value), defaults, losses)
             }
-            Self::Convert(conversion, plans, unfit) => {
+            Self::Convert { conversion, plans, unfit } => {
                 let mut argument = BitBuffer::default();
                 plans[0].apply(value, &[], losses)?.write(&conversion.from, &mut argument);
                 let result = (conversion.function)(&mut BitReader::new(argument.bytes()))

@@ -82,7 +82,7 @@ impl Definer {
     /// Defines a type, and a second name for it. An array gets a struct around it, to be passed like the rest.
     pub fn alias(&mut self, name: &str, doc: &str, ty: &Type) -> Result<Layout, String> {
         match self.define(ty)? {
-            (Layout { form: Form::Text(_) | Form::Items(Count::Exactly(_), ..), .. }, _) => {
+            (Layout { form: Form::Text(_) | Form::Items { count: Count::Exactly(_), .. }, .. }, _) => {
                 self.layout(&Type::Struct(record(name, doc, vec![field("value", "", ty.clone())])))
             }
             (layout, spelling) => self.typedef(name, doc, &spelling).map(|_| layout),
@@ -113,12 +113,8 @@ impl Definer {
                 let ((value, spelling), mut body) =
                     (self.define(value)?, Body::starting_with::<bool>("bool present"));
                 let offset = body.add((value.size, value.align), "", &spelling.declare("value"));
-                self.close(
-                    &format!("Option_{}", spelling.label),
-                    "",
-                    body,
-                    Form::Option(offset, value.into()),
-                )
+                let form = Form::Option { offset, value: value.into() };
+                self.close(&format!("Option_{}", spelling.label), "", body, form)
             }
             Type::List(count, item) => self.define_list(*count, item),
             Type::Text(Count::Any) => {
@@ -128,11 +124,11 @@ impl Definer {
             }
             Type::Text(count) => {
                 let (most, size) = (count.most(), count.most() + 1);
-                let spelling = Spelling::plain("char", &format!("Text{most}"));
-                Ok((
-                    Layout { size, align: 1, form: Form::Text(most) },
-                    Spelling { after: format!("[{size}]"), ..spelling },
-                ))
+                let spelling = Spelling {
+                    after: format!("[{size}]"),
+                    ..Spelling::plain("char", &format!("Text{most}"))
+                };
+                Ok((Layout { size, align: 1, form: Form::Text(most) }, spelling))
             }
             Type::Opaque(name) => {
                 Err(format!("`{name}` implements `Data` by hand, so it needs `Data::reflect` too"))
@@ -188,10 +184,8 @@ impl Definer {
         });
         let constants = constants.collect::<Vec<_>>().join(",\n") + "\n";
         if union.is_empty() {
-            return Ok((
-                Layout::of::<i32>(Form::Enum(members)),
-                self.compound("enum", name, doc, &constants)?,
-            ));
+            let spelling = self.compound("enum", name, doc, &constants)?;
+            return Ok((Layout::of::<i32>(Form::Enum(members)), spelling));
         }
         let tag = self.compound("enum", &format!("{name}_tag"), "", &constants)?;
         let mut body = Body::starting_with::<i32>(&tag.declare("tag"));
@@ -207,24 +201,23 @@ impl Definer {
         // C has no empty arrays.
         let (most, room) = (count.most(), count.most().max(1));
         match count {
-            Count::Exactly(_) => Ok((
-                Layout {
-                    size: item.size * room,
-                    align: item.align,
-                    form: Form::Items(count, 0, item.into()),
-                },
-                Spelling { before, after: format!("[{room}]{after}"), label: format!("Array{most}_{label}") },
-            )),
+            Count::Exactly(_) => {
+                let (size, align) = (item.size * room, item.align);
+                let (after, label) = (format!("[{room}]{after}"), format!("Array{most}_{label}"));
+                let form = Form::Items { count, offset: 0, item: item.into() };
+                Ok((Layout { size, align, form }, Spelling { before, after, label }))
+            }
             Count::AtMost(_) => {
                 let mut body = Body::starting_with::<u32>("uint32_t count");
                 let offset =
                     body.add((item.size * room, item.align), "", &format!("{before}items[{room}]{after}"));
-                self.close(&format!("List{most}_{label}"), "", body, Form::Items(count, offset, item.into()))
+                let form = Form::Items { count, offset, item: item.into() };
+                self.close(&format!("List{most}_{label}"), "", body, form)
             }
             Count::Any => {
                 // Before C23, a pointer to an array does not convert to a pointer to a constant one.
                 let pointer = match item.form {
-                    Form::Text(_) | Form::Items(Count::Exactly(_), ..) => "(*items)",
+                    Form::Text(_) | Form::Items { count: Count::Exactly(_), .. } => "(*items)",
                     _ => "const *items",
                 };
                 let mut body = Body::starting_with::<*const u8>(&format!("{before}{pointer}{after}"));
@@ -240,11 +233,8 @@ impl Definer {
     }
 
     fn compound(&mut self, keyword: &str, name: &str, doc: &str, inside: &str) -> Result<Spelling, String> {
-        self.typedef(
-            name,
-            doc,
-            &Spelling::plain(&format!("{keyword} {}_{name} {{\n{inside}}}", self.prefix), ""),
-        )
+        let definition = format!("{keyword} {}_{name} {{\n{inside}}}", self.prefix);
+        self.typedef(name, doc, &Spelling::plain(&definition, ""))
     }
 
     fn typedef(&mut self, name: &str, doc: &str, meaning: &Spelling) -> Result<Spelling, String> {

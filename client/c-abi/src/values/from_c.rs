@@ -98,13 +98,15 @@ fn pack_from(layout: &Layout, source: Source, out: &mut BitBuffer) -> Result<(),
             let tag = pack_count(tags, source.read::<i32>().into(), tags.most(), name, out)?;
             pack_member(&variants[tag], source, out)?;
         }
-        Form::Option(offset, value) => {
+        Form::Option { offset, value } => {
             if pack_count(Count::AtMost(1), source.read::<u8>().into(), 1, ".present", out)? == 1 {
                 pack_from(value, source.at(*offset), out).map_err(|fault| fault.under(".value"))?;
             }
         }
-        Form::Items(Count::Exactly(length), _, item) => pack_items(item, source, *length, "", out)?,
-        Form::Items(count, offset, item) => {
+        Form::Items { count: Count::Exactly(length), item, .. } => {
+            pack_items(item, source, *length, "", out)?
+        }
+        Form::Items { count, offset, item } => {
             let length = pack_count(*count, source.read::<u32>().into(), count.most(), ".count", out)?;
             pack_items(item, source.at(*offset), length, ".items", out)?;
         }

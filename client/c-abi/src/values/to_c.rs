@@ -84,13 +84,13 @@ fn fill(
             put(target, (tag as i32).to_ne_bytes());
             fill(&variants[tag].layout, &mut target[variants[tag].offset..], input, pointees)?;
         }
-        Form::Option(offset, value) => {
+        Form::Option { offset, value } => {
             if input.take_bool()? {
                 target[0] = 1;
                 fill(value, &mut target[*offset..], input, pointees)?;
             }
         }
-        Form::Items(count, offset, item) => {
+        Form::Items { count, offset, item } => {
             let length = count.read(input)?;
             if let Count::AtMost(_) = count {
                 put(target, (length as u32).to_ne_bytes());

@@ -8,7 +8,7 @@ use tickmesh_sim::*;
 pub static IS_SERVER: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Debug, Default, PartialEq, State)]
-pub struct Keeper {
+pub struct Visitor {
     #[field(unsent)]
     secret: List<Option<Text<3>>, 2>,
     #[field(position)]
@@ -33,7 +33,7 @@ pub enum Feed {
 }
 
 #[derive(Clone, Debug, PartialEq, Data)]
-pub struct Parcel {
+pub struct Bundle {
     small: (),
     bytes: [i8; 2],
     wide: i64,
@@ -52,7 +52,7 @@ pub struct Parcel {
 #[derive(Clone, Debug, PartialEq, Data)]
 pub enum Message {
     /// The server sends it back, and then what it read.
-    Parcel(Parcel),
+    Bundle(Bundle),
     Read(String),
 }
 
@@ -61,7 +61,7 @@ pub struct Zoo;
 impl Game for Zoo {
     const NAME: &'static str = "zoo \"2\"";
 
-    type Entity = Keeper;
+    type Entity = Visitor;
     type Input = Input;
     type Effect = ();
     type Message = Message;
@@ -77,22 +77,22 @@ impl Game for Zoo {
         Geometry { side: Fixed::int(1_000), view_radius: Fixed::int(50), reach: Fixed::ONE }
     }
 
-    fn join(&self, _: &Join, _: &mut Context<Self>) -> Joined<Keeper> {
-        Joined::Player(Keeper { position: Vec3::int(10, 20, 3), class: 7, ..Keeper::default() })
+    fn join(&self, _: &Join, _: &mut Context<Self>) -> Joined<Visitor> {
+        Joined::Player(Visitor { position: Vec3::int(10, 20, 3), class: 7, ..Visitor::default() })
     }
 
-    fn movement(&self, me: &mut Keeper, input: &Input) {
+    fn movement(&self, me: &mut Visitor, input: &Input) {
         assert!(!input.panic || IS_SERVER.load(Ordering::Relaxed), "the lion is out");
         me.position.x += input.speed / 60;
     }
 
-    fn step(&self, _: &mut Keeper, context: &mut Context<Self>) {
+    fn step(&self, _: &mut Visitor, context: &mut Context<Self>) {
         if context.tick().0.is_multiple_of(10) {
             context.event(Audience::Owner, Text::from("roar").unwrap());
         }
     }
 
-    fn message(&self, _: &mut Keeper, message: &Message, context: &mut Context<Self>) {
+    fn message(&self, _: &mut Visitor, message: &Message, context: &mut Context<Self>) {
         context.send(Audience::Owner, message.clone());
         context.send(Audience::Owner, Message::Read(format!("{message:?}")));
     }
