@@ -5,12 +5,13 @@ use std::time::{Duration, Instant};
 use macroquad::prelude::*;
 use serde_json::{Value, json};
 use tickmesh::client::{Delivery, Ended, Interpolation, Status};
-use tickmesh_arena::{ChatText, Message};
+use tickmesh_arena::Message;
 use tickmesh_sim::engine::Content;
 
-use crate::chat::{Chat, Line};
+use crate::chat::{Chat, Draft, Line};
 use crate::controls::{Keyboard, Press};
 use crate::draw::{self, Camera, Pen};
+use crate::error::Error;
 use crate::live::Live;
 use crate::options::{Options, TIME_SCALES};
 use crate::playback::Playback;
@@ -40,17 +41,19 @@ pub struct App {
     pub shows_borders: bool,
     pub fps: f32,
     /// Why the game cannot go on.
-    pub failure: Option<String>,
+    pub failure: Option<Error>,
     has_begun: bool,
     quits: bool,
 }
 
-fn on_or_off(is_on: bool) -> &'static str {
-    if is_on { "on" } else { "off" }
+/// Flips a setting, and returns what to tell the player.
+fn toggle(name: &str, is_on: &mut bool) -> String {
+    *is_on = !*is_on;
+    format!("{name} {}", if *is_on { "on" } else { "off" })
 }
 
 impl App {
-    pub fn new(options: &Options) -> Result<Self, String> {
+    pub fn new(options: &Options) -> Result<Self, Error> {
         let source = match &options.replay {
             Some(path) => Source::Recording(Playback::open(path)?.into()),
             None => Source::Live(Player::new(Live::start(options)?).into()),
@@ -88,7 +91,11 @@ impl App {
             next_frame().await;
         }
         match &mut self.source {
-            Source::Live(player) => (player.summary(), player.live.leave()).0,
+            Source::Live(player) => {
+                let summary = player.summary();
+                player.live.leave();
+                summary
+            }
             Source::Recording(playback) => {
                 json!({ "tick": playback.tick().0, "last_tick": playback.last.0, "visible": self.scene.entities.len() })
             }
@@ -105,7 +112,7 @@ impl App {
                 let (messages, status) = (player.play(elapsed, &mut self.scene), player.live.client.status());
                 messages.iter().for_each(|message| self.hear(message));
                 if let Status::Ended(why) = status {
-                    self.failure = (why != Ended::Left).then(|| why.to_string());
+                    self.failure = (why != Ended::Left).then_some(Error::Ended(why));
                 }
             }
             Source::Recording(_) => self.wind(elapsed.as_secs_f64().min(LONGEST_WIND_S), true),
@@ -159,39 +166,43 @@ impl App {
                     self.chat.edit(press).map(|message| player.live.client.send(Delivery::Reliable, message));
                 sent.and_then(Result::err).map(|error| format!("Not sent: {error}"))
             }
-            (Press::Key(KeyCode::Escape), _) => return self.quits = true,
-            (Press::Key(KeyCode::F1), _) => return self.shows_help ^= true,
-            (Press::Letter('-' | '+' | '='), Source::Live(player))
-                if player.live.listen_server().is_none() =>
-            {
+            (Press::Key(KeyCode::Escape), _) => {
+                self.quits = true;
+                None
+            }
+            (Press::Key(KeyCode::F1), _) => {
+                self.shows_help ^= true;
+                None
+            }
+            (Press::Char('-' | '+' | '='), Source::Live(player)) if player.live.listen_server().is_none() => {
                 Some("A real server keeps its own time".into())
             }
-            (Press::Letter(sign @ ('-' | '+' | '=')), _) => {
+            (Press::Char(sign @ ('-' | '+' | '=')), _) => {
                 let scale = self.time_scale * if sign == '-' { 0.5 } else { 2.0 };
                 self.time_scale = scale.clamp(*TIME_SCALES.start(), *TIME_SCALES.end());
                 Some(format!("Time scale {}", self.time_scale))
             }
             (_, Source::Live(_)) => self.press_in_play(press),
             (Press::Key(key), Source::Recording(_)) => self.press_in_playback(key),
-            (Press::Letter(_), Source::Recording(_)) => None,
+            (Press::Char(_), Source::Recording(_)) => None,
         };
-        remark.into_iter().for_each(|text| self.say(text));
+        if let Some(text) = remark {
+            self.say(text);
+        }
     }
 
     /// Returns what to tell the player.
     fn press_in_play(&mut self, press: Press) -> Option<String> {
         let Source::Live(player) = &mut self.source else { return None };
-        let (now, config) = (player.live.now, *player.live.client.config());
+        let (now, mut config) = (player.live.now, *player.live.client.config());
         match press {
-            Press::Key(KeyCode::Enter | KeyCode::KpEnter) => self.chat.draft = Some((false, ChatText::new())),
-            Press::Letter('t' | 'T') => self.chat.draft = Some((true, ChatText::new())),
-            Press::Key(KeyCode::F2) => {
-                self.shows_netgraph ^= true;
-                return Some(format!("Netgraph {}", on_or_off(self.shows_netgraph)));
-            }
+            Press::Key(KeyCode::Enter | KeyCode::KpEnter) => self.chat.draft = Some(Draft::default()),
+            Press::Char('t' | 'T') => self.chat.draft = Some(Draft { team_only: true, ..Draft::default() }),
+            Press::Key(KeyCode::F2) => return Some(toggle("Netgraph", &mut self.shows_netgraph)),
             Press::Key(KeyCode::F3) => {
-                player.live.client.set_prediction(now, !config.predict);
-                return Some(format!("Prediction {}", on_or_off(!config.predict)));
+                let remark = toggle("Prediction", &mut config.predict);
+                player.live.client.set_prediction(now, config.predict);
+                return Some(remark);
             }
             Press::Key(KeyCode::F4) => {
                 let mode = match config.interpolation_mode {
@@ -202,17 +213,11 @@ impl App {
                 player.live.client.set_interpolation(now, mode, config.interpolation);
                 return Some(format!("Interpolation {}", player.interpolation()));
             }
-            Press::Key(KeyCode::F5) => {
-                player.traces ^= true;
-                return Some(format!("Rewound hitboxes {}", on_or_off(player.traces)));
-            }
+            Press::Key(KeyCode::F5) => return Some(toggle("Rewound hitboxes", &mut player.traces)),
             Press::Key(KeyCode::F6) if player.live.listen_server().is_none() => {
                 return Some("Only the listen server shows its borders".into());
             }
-            Press::Key(KeyCode::F6) => {
-                self.shows_borders ^= true;
-                return Some(format!("Shard borders {}", on_or_off(self.shows_borders)));
-            }
+            Press::Key(KeyCode::F6) => return Some(toggle("Shard borders", &mut self.shows_borders)),
             _ => {}
         }
         None

@@ -16,19 +16,25 @@ pub struct Line {
     pub text: String,
 }
 
+/// The message that the player is typing.
+#[derive(Default)]
+pub struct Draft {
+    pub team_only: bool,
+    pub text: ChatText,
+}
+
 #[derive(Default)]
 pub struct Chat {
     pub lines: VecDeque<Line>,
-    /// Whether it is for the team alone, and the words so far.
-    pub draft: Option<(bool, ChatText)>,
+    pub draft: Option<Draft>,
 }
 
 impl Chat {
     /// Takes a press while there is a draft. Returns the message that it finishes.
     pub fn edit(&mut self, press: Press) -> Option<Message> {
-        let (team_only, text) = self.draft.as_mut()?;
+        let Draft { team_only, text } = self.draft.as_mut()?;
         match press {
-            Press::Letter(letter) => _ = text.try_push(letter),
+            Press::Char(character) => _ = text.try_push(character),
             Press::Key(KeyCode::Backspace) => _ = text.pop(),
             Press::Key(KeyCode::Escape) => self.draft = None,
             Press::Key(KeyCode::Enter | KeyCode::KpEnter) => {

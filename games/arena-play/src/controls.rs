@@ -6,11 +6,11 @@ use macroquad::prelude::*;
 use tickmesh_arena::{Avatar, Fire, Input, Rocket};
 use tickmesh_sim::{Angle, Setup};
 
-/// A key or a letter, in the order in which they came, however slow the frame.
+/// A key or a character, in the order in which they came, however slow the frame.
 #[derive(Clone, Copy, Debug)]
 pub enum Press {
     Key(KeyCode),
-    Letter(char),
+    Char(char),
 }
 
 pub struct Keyboard {
@@ -39,8 +39,8 @@ impl EventHandler for Keyboard {
         self.presses.extend((!repeat || key == KeyCode::Backspace).then_some(Press::Key(key)));
     }
 
-    fn char_event(&mut self, letter: char, _: KeyMods, _: bool) {
-        self.presses.extend((!letter.is_control()).then_some(Press::Letter(letter)));
+    fn char_event(&mut self, character: char, _: KeyMods, _: bool) {
+        self.presses.extend((!character.is_control()).then_some(Press::Char(character)));
     }
 }
 

@@ -63,7 +63,9 @@ pub fn frame(pen: &Pen, app: &App) {
     let (scene, camera) = (&app.scene, &app.camera);
     if let Some(level) = scene.rules.as_ref().map(|rules| rules.game.level()) {
         ground::floor(camera, level);
-        borders.into_iter().for_each(|borders| ground::borders(camera, borders));
+        if let Some(borders) = borders {
+            ground::borders(camera, borders);
+        }
         ground::walls(camera, level);
         bodies::entities(camera, scene);
         bodies::flashes(camera, scene);

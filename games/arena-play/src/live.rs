@@ -10,9 +10,10 @@ use std::time::Duration;
 use tickmesh::client::{Client, MAX_DATAGRAM_BYTES};
 use tickmesh_arena::Arena;
 
-use self::lag::{Lag, Parcel};
+use self::lag::{Datagram, Lag};
 use self::listen::Listen;
 use self::remote::Remote;
+use crate::error::Error;
 use crate::options::Options;
 
 /// The most that the listen server runs in one frame. A machine that needs more plays in slow motion.
@@ -35,13 +36,13 @@ pub struct Live {
 }
 
 impl Live {
-    pub fn start(options: &Options) -> Result<Self, String> {
+    pub fn start(options: &Options) -> Result<Self, Error> {
         let (server, mut client) = match Remote::connect(options)? {
             Some((remote, client)) => (Server::Remote(remote), client),
             None => Listen::start(options).map(|(listen, client)| (Server::Listen(listen.into()), client))?,
         };
         client.record_traffic(true);
-        let [outgoing, incoming] = [1, 2].map(|seed| Lag::new(options, seed));
+        let [outgoing, incoming] = [1, 2].map(|seed| Lag::new(&options.lag, seed));
         Ok(Self { client, now: Duration::ZERO, server, goal: Duration::ZERO, outgoing, incoming })
     }
 
@@ -56,24 +57,24 @@ impl Live {
             match &mut self.server {
                 Server::Listen(listen) => {
                     self.now = listen.step();
-                    listen.receive().for_each(|parcel| self.incoming.push(self.now, parcel));
+                    listen.receive().for_each(|datagram| self.incoming.push(self.now, datagram));
                 }
                 Server::Remote(remote) => {
                     self.now = self.goal;
-                    remote.receive().for_each(|parcel| self.incoming.push(self.now, parcel));
+                    remote.receive().for_each(|datagram| self.incoming.push(self.now, datagram));
                 }
             }
             self.release(self.now);
         }
-        while let Some((arrived, mut parcel)) = self.incoming.pop(self.now) {
-            self.client.handle_datagram(arrived, parcel.peer, &mut parcel.bytes);
+        while let Some((arrived, mut datagram)) = self.incoming.pop(self.now) {
+            self.client.handle_datagram(arrived, datagram.peer, &mut datagram.bytes);
         }
     }
 
     pub fn transmit(&mut self) {
         let mut buffer = [0; MAX_DATAGRAM_BYTES];
         while let Some((peer, length)) = self.client.poll_transmit(self.now, &mut buffer) {
-            self.outgoing.push(self.now, Parcel { peer, bytes: buffer[..length].to_vec() });
+            self.outgoing.push(self.now, Datagram { peer, bytes: buffer[..length].to_vec() });
         }
         self.release(self.now);
     }
@@ -86,10 +87,10 @@ impl Live {
     }
 
     fn release(&mut self, now: Duration) {
-        while let Some((_, parcel)) = self.outgoing.pop(now) {
+        while let Some((_, datagram)) = self.outgoing.pop(now) {
             match &mut self.server {
-                Server::Listen(listen) => listen.send(&parcel),
-                Server::Remote(remote) => remote.send(&parcel),
+                Server::Listen(listen) => listen.send(&datagram),
+                Server::Remote(remote) => remote.send(&datagram),
             }
         }
     }

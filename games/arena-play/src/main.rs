@@ -5,6 +5,7 @@ mod borders;
 mod chat;
 mod controls;
 mod draw;
+mod error;
 mod live;
 mod options;
 mod playback;
@@ -19,22 +20,23 @@ use clap::Parser;
 use macroquad::window::Conf;
 
 use crate::app::App;
+use crate::error::Error;
 use crate::options::Options;
 
 fn main() -> ExitCode {
     match play(&Options::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(why) => {
-            eprintln!("error: {}", why.replace(char::is_control, " "));
+            eprintln!("error: {}", why.to_string().replace(char::is_control, " "));
             ExitCode::FAILURE
         }
     }
 }
 
-fn play(options: &Options) -> Result<(), String> {
+fn play(options: &Options) -> Result<(), Error> {
     let (mut app, prints_json) = (App::new(options)?, options.json);
     if std::env::var_os("DISPLAY").is_none_or(|display| display.is_empty()) {
-        return Err("there is no display: DISPLAY must name an X server, or XWayland".into());
+        return Err(Error::NoDisplay);
     }
     let window = Conf {
         window_title: "tickmesh arena".into(),
@@ -44,13 +46,13 @@ fn play(options: &Options) -> Result<(), String> {
         ..Conf::default()
     };
     let failure = Rc::new(Cell::new(None));
-    let told = Rc::clone(&failure);
+    let app_failure = Rc::clone(&failure);
     macroquad::Window::from_config(window, async move {
         let summary = app.run().await;
         if prints_json {
             println!("{summary}");
         }
-        told.set(app.failure);
+        app_failure.set(app.failure);
     });
     failure.take().map_or(Ok(()), Err)
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::PossibleValuesParser;
-use clap::{ArgGroup, Parser, ValueEnum, value_parser};
+use clap::{ArgGroup, Args, Parser, ValueEnum, value_parser};
 use tickmesh::client::{Config, Interpolation, Rates};
 use tickmesh_arena::Workload;
 
@@ -30,85 +30,97 @@ pub struct Options {
     /// On leaving, print what happened as one JSON object
     #[arg(long)]
     pub json: bool,
+    #[command(flatten)]
+    pub listen: ListenOptions,
+    #[command(flatten)]
+    pub remote: RemoteOptions,
+    #[command(flatten)]
+    pub lag: LagOptions,
+    #[command(flatten)]
+    pub rates: RateOptions,
+}
 
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Listen server")]
+pub struct ListenOptions {
     /// Other players
-    #[arg(help_heading = "Listen server", long, value_name = "N", default_value_t = 23)]
+    #[arg(long, value_name = "N", default_value_t = 23)]
     #[arg(conflicts_with = "elsewhere", value_parser = value_parser!(u32).range(..=500))]
     pub bots: u32,
     /// The world
-    #[arg(help_heading = "Listen server", long, default_value = "arena", conflicts_with = "elsewhere")]
+    #[arg(long, default_value = "arena", conflicts_with = "elsewhere")]
     #[arg(value_parser = PossibleValuesParser::new(Workload::NAMES))]
     pub workload: String,
     /// Workers that share it
-    #[arg(help_heading = "Listen server", long, value_name = "N", default_value_t = 7)]
+    #[arg(long, value_name = "N", default_value_t = 7)]
     #[arg(conflicts_with = "elsewhere", value_parser = value_parser!(u8).range(1..=16))]
     pub workers: u8,
     /// Decides where everyone starts, and what the bots do
-    #[arg(help_heading = "Listen server", long, value_name = "N", default_value_t = 1)]
+    #[arg(long, value_name = "N", default_value_t = 1)]
     #[arg(conflicts_with = "elsewhere")]
     pub seed: u64,
+}
 
+#[derive(Args, Debug)]
+#[command(next_help_heading = "A real server")]
+pub struct RemoteOptions {
     /// Connect with the base64 token in this file, as `tickmesh token` prints it. "-" is standard input
-    #[arg(help_heading = "A real server", long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE")]
     pub token: Option<PathBuf>,
     /// Connect to this server, with a token made from its key file
-    #[arg(help_heading = "A real server", long, value_name = "HOST:PORT", value_parser = address)]
+    #[arg(long, value_name = "HOST:PORT", value_parser = address)]
     pub server: Option<SocketAddr>,
     /// The server's key
-    #[arg(help_heading = "A real server", long, value_name = "FILE", default_value = "tickmesh.key")]
+    #[arg(long, value_name = "FILE", default_value = "tickmesh.key")]
     #[arg(requires = "server")]
     pub key_file: PathBuf,
     /// The server's protocol id. Decimal, or hex after 0x
-    #[arg(help_heading = "A real server", long, value_name = "N", default_value_t = 1, requires = "server")]
+    #[arg(long, value_name = "N", default_value_t = 1, requires = "server")]
     #[arg(value_parser = id)]
     pub protocol_id: u64,
     /// Your account. Even is red, and odd is blue [default: random]
-    #[arg(help_heading = "A real server", long, value_name = "N", requires = "server", value_parser = id)]
+    #[arg(long, value_name = "N", requires = "server", value_parser = id)]
     pub client_id: Option<u64>,
+}
 
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Fake lag")]
+pub struct LagOptions {
     /// Delay added each way
-    #[arg(
-        help_heading = "Fake lag",
-        long,
-        value_name = "MS",
-        default_value_t = 0,
-        conflicts_with = "replay"
-    )]
+    #[arg(long, value_name = "MS", default_value_t = 0, conflicts_with = "replay")]
     #[arg(value_parser = value_parser!(u64).range(..=2_000))]
     pub latency_ms: u64,
     /// The most that is added to it at random
-    #[arg(
-        help_heading = "Fake lag",
-        long,
-        value_name = "MS",
-        default_value_t = 0,
-        conflicts_with = "replay"
-    )]
+    #[arg(long, value_name = "MS", default_value_t = 0, conflicts_with = "replay")]
     #[arg(value_parser = value_parser!(u64).range(..=2_000))]
     pub jitter_ms: u64,
     /// The share of datagrams lost each way
-    #[arg(help_heading = "Fake lag", long, value_name = "FRACTION", default_value_t = 0.0)]
+    #[arg(long, value_name = "FRACTION", default_value_t = 0.0)]
     #[arg(conflicts_with = "replay", value_parser = |text: &str| within(text, 0.0..=1.0))]
     pub loss: f64,
+}
 
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Rates")]
+pub struct RateOptions {
     /// Bytes a second to ask for. 0 is as many as the server allows
-    #[arg(help_heading = "Rates", long, value_name = "BYTES", default_value_t = 0)]
+    #[arg(long, value_name = "BYTES", default_value_t = 0)]
     rate: u32,
     /// Snapshots a second to ask for
-    #[arg(help_heading = "Rates", long, value_name = "HZ", default_value_t = 30)]
+    #[arg(long, value_name = "HZ", default_value_t = 30)]
     updaterate: u16,
     /// Input packets a second to ask for
-    #[arg(help_heading = "Rates", long, value_name = "HZ", default_value_t = 30)]
+    #[arg(long, value_name = "HZ", default_value_t = 30)]
     cmdrate: u16,
     /// How others are drawn
-    #[arg(help_heading = "Rates", long, value_name = "MODE", default_value = "fixed")]
+    #[arg(long, value_name = "MODE", default_value = "fixed")]
     interpolation: Mode,
     /// The fixed delay, and where an adaptive one starts
-    #[arg(help_heading = "Rates", long, value_name = "MS", default_value_t = 100)]
+    #[arg(long, value_name = "MS", default_value_t = 100)]
     #[arg(value_parser = value_parser!(u64).range(..=750))]
     interpolation_ms: u64,
     /// Move only when the server says so
-    #[arg(help_heading = "Rates", long)]
+    #[arg(long)]
     no_prediction: bool,
 }
 
@@ -119,7 +131,7 @@ enum Mode {
     Adaptive,
 }
 
-impl Options {
+impl RateOptions {
     pub fn config(&self) -> Config {
         Config {
             rates: Rates { bytes_per_s: self.rate, update_hz: self.updaterate, command_hz: self.cmdrate },

@@ -1,13 +1,14 @@
 //! A recording, run again on one shard at the pace of the window, and checked against its hashes as it goes.
 
 use std::collections::BTreeSet;
-use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use tickmesh_arena::{Arena, Entity};
 use tickmesh_replay::{Entry, Reader, TickEntry};
 use tickmesh_sim::engine::{Action, Content, IdMap, Mail, Residence, Rules, Shard};
 use tickmesh_sim::{Data, EntityId, Fixed, Geometry, State, Tick};
+
+use crate::error::{Cause, Error};
 
 const CAPACITY: usize = 256;
 
@@ -23,23 +24,24 @@ pub struct Playback {
     pub last: Tick,
     /// The moment shown, in ticks after `first`.
     pub position: f64,
-    /// What the game has said since the caller last took it.
+    /// The game's messages and events since the caller last took them.
     pub messages: Vec<Content<Arena>>,
 }
 
-fn named(path: &Path, problem: impl Display) -> String {
-    format!("{}: {}", path.display(), problem.to_string().replace(char::is_control, " "))
-}
-
 impl Playback {
-    pub fn open(path: &Path) -> Result<Self, String> {
-        let mut reader = Reader::open(path).map_err(|error| named(path, error))?;
-        reader.header().check::<Arena>().map_err(|error| named(path, error))?;
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        Self::index(path).map_err(|cause| Error::Recording { path: path.into(), cause })
+    }
+
+    /// Reads the whole file once, for its length and its checkpoints.
+    fn index(path: &Path) -> Result<Self, Cause> {
+        let mut reader = Reader::open(path)?;
+        reader.header().check::<Arena>()?;
         let genesis = reader.header().genesis.clone();
-        let rules = genesis.rules().map_err(|error| named(path, error))?;
+        let rules = genesis.rules()?;
         let (mut checkpoints, mut last) = (Vec::new(), genesis.tick);
         for entry in &mut reader {
-            match entry.map_err(|error| named(path, error))? {
+            match entry? {
                 Entry::Tick(entry) => last = entry.tick,
                 Entry::Checkpoint(checkpoint) => checkpoints.push(checkpoint.tick),
             }
@@ -64,10 +66,14 @@ impl Playback {
     }
 
     /// Moves by `seconds`, which may be negative, as far as the recording goes.
-    pub fn advance(&mut self, seconds: f64) -> Result<(), String> {
+    pub fn advance(&mut self, seconds: f64) -> Result<(), Error> {
         let length = self.last.since(self.first) as f64;
         self.position = (self.position + seconds * f64::from(self.rules.setup.tick_hz)).clamp(0.0, length);
         let goal = self.first + self.position.ceil() as u64;
+        self.seek(goal).map_err(|cause| Error::Recording { path: self.path.clone(), cause })
+    }
+
+    fn seek(&mut self, goal: Tick) -> Result<(), Cause> {
         if goal < self.tick() {
             self.restart(goal)?;
         }
@@ -76,7 +82,7 @@ impl Playback {
                 self.earlier = self.shard.store().owned().map(|(_, it)| (it.id, it.state.clone())).collect();
             }
             if let Entry::Tick(entry) = self.next_entry()? {
-                self.step(&entry).map_err(|why| named(&self.path, format!("tick {} {why}", entry.tick)))?;
+                self.step(&entry).map_err(|why| format!("tick {} {why}", entry.tick))?;
             }
         }
         Ok(())
@@ -99,15 +105,13 @@ impl Playback {
         entities
     }
 
-    fn next_entry(&mut self) -> Result<Entry, String> {
-        let entry =
-            self.reader.next().ok_or_else(|| named(&self.path, "it changed while it was being read"))?;
-        entry.map_err(|error| named(&self.path, error))
+    fn next_entry(&mut self) -> Result<Entry, Cause> {
+        Ok(self.reader.next().ok_or("it changed while it was being read")??)
     }
 
     /// Goes back to the last checkpoint that is not after `goal`, or to the start.
-    fn restart(&mut self, goal: Tick) -> Result<(), String> {
-        self.reader = Reader::open(&self.path).map_err(|error| named(&self.path, error))?;
+    fn restart(&mut self, goal: Tick) -> Result<(), Cause> {
+        self.reader = Reader::open(&self.path)?;
         self.shard = Shard::new(&self.rules, &self.reader.header().genesis, true, CAPACITY);
         self.earlier.clear();
         let Some(start) = self.checkpoints.iter().copied().rfind(|&tick| tick <= goal) else { return Ok(()) };
@@ -116,8 +120,7 @@ impl Playback {
                 && saved.tick == start
             {
                 let restored = self.shard.restore(start, saved.parts().iter().copied(), |_| Residence::Owned);
-                return restored
-                    .map_err(|_| named(&self.path, format!("the checkpoint of tick {start} is damaged")));
+                return restored.map_err(|_| format!("the checkpoint of tick {start} is damaged").into());
             }
         }
     }
@@ -184,7 +187,7 @@ mod tests {
         assert_eq!(playback.entities(), halfway);
 
         std::fs::write(&path, b"not a recording").unwrap();
-        assert!(playback.advance(-1.0).unwrap_err().starts_with(path.to_str().unwrap()));
+        assert!(playback.advance(-1.0).unwrap_err().to_string().starts_with(path.to_str().unwrap()));
         std::fs::remove_file(path).unwrap();
     }
 }

@@ -24,6 +24,14 @@ struct Shot {
     seen: Vec<(EntityId, Vec2)>,
 }
 
+#[derive(Default)]
+struct ShotCounts {
+    fired: u64,
+    confirmed: u64,
+    hits: u64,
+    rewound: u64,
+}
+
 pub struct Player {
     pub live: Live,
     pub controls: Controls,
@@ -32,28 +40,14 @@ pub struct Player {
     /// Events that the view has not yet come to.
     pending: VecDeque<(Tick, Event)>,
     shots: VecDeque<Shot>,
-    fired: u64,
-    confirmed: u64,
-    hits: u64,
-    rewound: u64,
+    counts: ShotCounts,
     start: Option<Vec3>,
 }
 
 impl Player {
     pub fn new(live: Live) -> Self {
-        let (controls, pending, shots) = Default::default();
-        Self {
-            live,
-            controls,
-            traces: false,
-            pending,
-            shots,
-            fired: 0,
-            confirmed: 0,
-            hits: 0,
-            rewound: 0,
-            start: None,
-        }
+        let (controls, pending, shots, counts) = Default::default();
+        Self { live, controls, traces: false, pending, shots, counts, start: None }
     }
 
     /// Returns the messages that came.
@@ -92,7 +86,7 @@ impl Player {
         let bodies = enemies.filter_map(|(_, other)| Avatar::HITBOX.at(other.position).hit(&ray));
         let length = bodies.chain(arena.level().raycast(&ray)).min().unwrap_or(ray.length);
         scene.flash(Flash::Tracer { from: flat(origin), to: flat(ray.at(length)), team: me.team });
-        self.fired += 1;
+        self.counts.fired += 1;
         if input.fire == Fire::Tracer {
             let seen = scene.avatars().map(|(id, other)| (id, flat(other.position))).collect();
             self.shots.push_front(Shot { at: self.live.now, seen });
@@ -106,14 +100,14 @@ impl Player {
             match notice {
                 Notice::Message(message) => messages.push(message),
                 Notice::Event(_, Event::Shot { shooter, .. }) if Some(shooter) == scene.me => {
-                    self.confirmed += 1
+                    self.counts.confirmed += 1
                 }
                 Notice::Event(_, Event::Rewound { target, position }) => {
-                    self.rewound += 1;
+                    self.counts.rewound += 1;
                     scene.flash(Flash::Rewound { server: flat(position), seen: self.seen_when_shot(target) });
                 }
                 Notice::Event(_, event @ Event::Hit { attacker, .. }) if Some(attacker) == scene.me => {
-                    self.hits += 1;
+                    self.counts.hits += 1;
                     scene.show(&event);
                 }
                 Notice::Event(tick, event) => self.pending.push_back((tick, event)),
@@ -150,10 +144,10 @@ impl Player {
             "seconds": now.as_secs_f64(),
             "moved": place.zip(self.start).map(|(place, start)| flat(place - start).to_array()),
             "visible": client.entities(now).count(),
-            "shots_fired": self.fired,
-            "shots_confirmed": self.confirmed,
-            "hits": self.hits,
-            "rewound_hitboxes": self.rewound,
+            "shots_fired": self.counts.fired,
+            "shots_confirmed": self.counts.confirmed,
+            "hits": self.counts.hits,
+            "rewound_hitboxes": self.counts.rewound,
             "prediction": client.config().predict,
             "interpolation": self.interpolation(),
             "interpolation_ms": client.interpolation(now).as_millis() as u64,

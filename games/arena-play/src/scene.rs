@@ -24,22 +24,14 @@ pub fn name_of(id: EntityId, name: &str) -> String {
 /// Something that is shown for a moment.
 #[derive(Clone, Copy)]
 pub enum Flash {
-    Tracer {
-        from: Vec2,
-        to: Vec2,
-        team: Team,
-    },
+    /// A bullet's path.
+    Tracer { from: Vec2, to: Vec2, team: Team },
+    /// A rocket's explosion.
     Blast(Vec2),
-    Wound {
-        place: Vec2,
-        team: Team,
-        fatal: bool,
-    },
+    /// An avatar has been hit.
+    Wound { place: Vec2, team: Team, fatal: bool },
     /// A hitbox where the server had it, and where this client drew it when it shot.
-    Rewound {
-        server: Vec2,
-        seen: Option<Vec2>,
-    },
+    Rewound { server: Vec2, seen: Option<Vec2> },
     /// The player's shot has hit.
     Marker,
     /// The player has been hit.

@@ -37,7 +37,8 @@ impl Avatar {
 #[inline]
 pub(crate) fn step_avatar(arena: &Arena, me: &mut Avatar, context: &mut Context<Arena>) {
     if !me.is_alive() {
-        return respawn_when_due(arena, me, context);
+        respawn_when_due(arena, me, context);
+        return;
     }
     match context.input().map_or(Fire::None, |input| input.fire) {
         Fire::Rifle if context.tick() >= me.ready_at => _ = combat::fire_rifle(arena, me, context),

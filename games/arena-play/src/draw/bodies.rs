@@ -31,11 +31,8 @@ pub fn entities(camera: &Camera, scene: &Scene) {
             Entity::Rocket(rocket) => {
                 let back = -facing(rocket.yaw) * metre;
                 for puff in (1..10).map(|puff| puff as f32 / 10.0) {
-                    disc(
-                        at + back * puff * 3.0,
-                        metre * (0.12 + 0.14 * puff),
-                        pen::WARM.with_alpha(0.4 * (1.0 - puff)),
-                    );
+                    let colour = pen::WARM.with_alpha(0.4 * (1.0 - puff));
+                    disc(at + back * puff * 3.0, metre * (0.12 + 0.14 * puff), colour);
                 }
                 glow(at, metre * 1.4, pen::WARM.with_alpha(0.45));
                 line(at, at + back * 0.6, metre * 0.24, team_colour(rocket.team));
@@ -45,9 +42,9 @@ pub fn entities(camera: &Camera, scene: &Scene) {
                 let arm = metre * (0.36 + 0.04 * (scene.now * 4.0).sin() as f32);
                 glow(at, metre * 1.8, pen::GOOD.with_alpha(0.3));
                 ring(at, metre * 0.65, 1.5, pen::GOOD);
-                [Vec2::X, Vec2::Y]
-                    .into_iter()
-                    .for_each(|way| line(at - way * arm, at + way * arm, arm * 0.6, pen::GOOD));
+                for way in [Vec2::X, Vec2::Y] {
+                    line(at - way * arm, at + way * arm, arm * 0.6, pen::GOOD);
+                }
             }
             Entity::Pickup(_) => ring(at, metre * 0.65, 1.5, pen::GOOD.with_alpha(0.2)),
             Entity::Prop(prop) => {
@@ -85,12 +82,8 @@ pub fn labels(pen: &Pen, camera: &Camera, scene: &Scene, borders: Option<&Border
         let (bar, colour) = (at - above - vec2(14.0, 3.0), team_colour(avatar.team));
         fill(bar, vec2(28.0, 3.0), BLACK.with_alpha(0.6));
         fill(bar, vec2(0.28 * f32::from(avatar.health), 3.0), colour);
-        pen.centred(
-            &name_of(id, &avatar.name),
-            at - above - vec2(0.0, 8.0),
-            Face::Plain(13),
-            pen::INK.with_alpha(0.8),
-        );
+        let name = name_of(id, &avatar.name);
+        pen.centred(&name, at - above - vec2(0.0, 8.0), Face::Plain(13), pen::INK.with_alpha(0.8));
         if let Some(borders) = borders {
             let text = format!("w{}", borders.owner(avatar.position));
             pen.centred(&text, at + above + vec2(0.0, 9.0), Face::Mono(12), pen::VIOLET);
@@ -121,12 +114,8 @@ pub fn flashes(camera: &Camera, scene: &Scene) {
             }
             Flash::Wound { place, team, fatal } => {
                 let (reach, count) = if fatal { (2.4, 16) } else { (1.2, 8) };
-                sparks(
-                    camera.to_screen(place),
-                    metre * reach * spread,
-                    count,
-                    team_colour(team).with_alpha(left),
-                );
+                let colour = team_colour(team).with_alpha(left);
+                sparks(camera.to_screen(place), metre * reach * spread, count, colour);
             }
             Flash::Rewound { server, seen } => {
                 let side = Avatar::HITBOX.half_width.to_f64() as f32 * 2.0 * metre;

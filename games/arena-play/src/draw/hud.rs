@@ -3,10 +3,11 @@
 use macroquad::prelude::*;
 use tickmesh_arena::{Level, Team};
 
-use super::pen::{self, Face, Pen, disc, fill, line, panel, ring, team_colour};
+use super::pen::{self, Face, Pen, disc, fill, gauge, line, panel, ring, team_colour};
 use super::{Camera, screen};
 use crate::app::{App, Source};
 use crate::borders::Borders;
+use crate::chat::Draft;
 use crate::playback::Playback;
 use crate::scene::{Flash, Scene, flat, name_of};
 
@@ -51,12 +52,8 @@ pub fn overlay(pen: &Pen, app: &App) {
         timeline(pen, playback, app.paused);
     }
     if app.time_scale != 1.0 {
-        pen.centred(
-            &format!("time × {}", app.time_scale),
-            vec2(screen().x / 2.0, 80.0),
-            Face::Mono(13),
-            pen::WARM,
-        );
+        let text = format!("time × {}", app.time_scale);
+        pen.centred(&text, vec2(screen().x / 2.0, 80.0), Face::Mono(13), pen::WARM);
     }
 }
 
@@ -71,13 +68,9 @@ fn score(pen: &Pen, scene: &Scene) {
     let top = vec2(screen().x / 2.0, MARGIN - 2.0);
     panel(top - vec2(84.0, 0.0), vec2(168.0, 44.0));
     for (team, x) in [(Team::Red, -42.0), (Team::Blue, 42.0)] {
-        fill(top + vec2(x - 41.0, 41.0), vec2(82.0, 3.0), team_colour(team));
-        pen.centred(
-            &board.scores[team as usize].to_string(),
-            top + vec2(x, 30.0),
-            Face::Plain(26),
-            team_colour(team),
-        );
+        let (score, colour) = (board.scores[team as usize], team_colour(team));
+        fill(top + vec2(x - 41.0, 41.0), vec2(82.0, 3.0), colour);
+        pen.centred(&score.to_string(), top + vec2(x, 30.0), Face::Plain(26), colour);
     }
 }
 
@@ -110,7 +103,7 @@ fn chat(pen: &Pen, app: &App) {
             pen.write(&line.speaker, at, face, line.team.map_or(pen::DIM, team_colour).with_alpha(alpha));
         pen.write(&line.text, at, face, colour.with_alpha(alpha));
     }
-    if let Some((team_only, text)) = &app.chat.draft {
+    if let Some(Draft { team_only, text }) = &app.chat.draft {
         panel(bottom + vec2(-2.0, 10.0), vec2((pen.width(text, face) + 80.0).max(360.0), 28.0));
         let at =
             pen.write(if *team_only { "team  " } else { "all  " }, bottom + vec2(8.0, 29.0), face, pen::WARM);
@@ -126,14 +119,9 @@ fn vitals(pen: &Pen, scene: &Scene) {
     panel(corner, vec2(300.0, 54.0));
     pen.right(&me.health.to_string(), corner + vec2(58.0, 37.0), Face::Plain(26), colour);
     pen.write(&name_of(id, &me.name), corner + vec2(70.0, 23.0), Face::Plain(15), team_colour(me.team));
-    pen.right(
-        &format!("{} kills  {} deaths", me.kills, me.deaths),
-        corner + vec2(288.0, 23.0),
-        Face::Plain(13),
-        pen::DIM,
-    );
-    fill(corner + vec2(70.0, 33.0), vec2(218.0, 8.0), pen::EDGE);
-    fill(corner + vec2(70.0, 33.0), vec2(2.18 * f32::from(me.health), 8.0), colour);
+    let score = format!("{} kills  {} deaths", me.kills, me.deaths);
+    pen.right(&score, corner + vec2(288.0, 23.0), Face::Plain(13), pen::DIM);
+    gauge(corner + vec2(70.0, 33.0), vec2(218.0, 8.0), f32::from(me.health) / 100.0, colour);
     if !me.is_alive() {
         pen.centred("Respawning", screen() * vec2(0.5, 0.38), Face::Plain(26), pen::INK);
     }
@@ -158,8 +146,7 @@ fn timeline(pen: &Pen, playback: &Playback, paused: bool) {
     let text = format!("{} / {}  {state}", clock(playback.position), clock(length));
     pen.write(&text, corner + vec2(12.0, 23.0), Face::Mono(13), pen::INK);
     pen.right(&format!("tick {}", playback.tick()), corner + vec2(428.0, 23.0), Face::Mono(13), pen::DIM);
-    fill(corner + vec2(12.0, 33.0), vec2(416.0, 8.0), pen::EDGE);
-    fill(corner + vec2(12.0, 33.0), vec2((416.0 * playback.position / length) as f32, 8.0), pen::SKY);
+    gauge(corner + vec2(12.0, 33.0), vec2(416.0, 8.0), (playback.position / length) as f32, pen::SKY);
 }
 
 pub fn crosshair(scene: &Scene) {

@@ -103,12 +103,8 @@ fn plot(pen: &Pen, origin: Vec2, traffic: &Traffic, now: Duration) {
         fill(origin - vec2(0.0, y + 0.5), vec2(PLOT_WIDTH, 1.0), pen::EDGE);
     }
     pen.write(&format!("{full_bytes} B"), origin - vec2(0.0, UP + 6.0), Face::Mono(11), pen::DIM);
-    pen.right(
-        "last 3 s: in above, out below",
-        origin + vec2(PLOT_WIDTH, -UP - 6.0),
-        Face::Mono(11),
-        pen::DIM,
-    );
+    let legend = "last 3 s: in above, out below";
+    pen.right(legend, origin + vec2(PLOT_WIDTH, -UP - 6.0), Face::Mono(11), pen::DIM);
     for datagram in traffic.received().filter(is_recent) {
         bar(datagram, -1.0, UP);
         if datagram.skipped > 0 {

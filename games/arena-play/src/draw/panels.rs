@@ -3,7 +3,7 @@
 use macroquad::prelude::*;
 use tickmesh_arena::Team;
 
-use super::pen::{self, Face, Pen, fill, panel, team_colour};
+use super::pen::{self, Face, Pen, fill, gauge, panel, team_colour};
 use super::screen;
 use crate::app::{App, Source};
 use crate::scene::{Scene, name_of};
@@ -26,14 +26,14 @@ const KEYS_ALWAYS: &[(&str, &str)] =
 
 pub fn draw(pen: &Pen, app: &App) {
     if let Some(why) = &app.failure {
-        banner(pen, why, "Esc leaves", pen::BAD);
+        banner(pen, &why.to_string(), pen::BAD);
     } else if app.shows_help {
         help(pen, if matches!(app.source, Source::Live(_)) { KEYS_IN_PLAY } else { KEYS_IN_PLAYBACK });
     } else if is_key_down(KeyCode::Tab) {
         scoreboard(pen, &app.scene);
     } else if app.scene.my_place().is_none() {
         let text = if matches!(app.source, Source::Live(_)) { "Connecting" } else { "Nobody is playing" };
-        banner(pen, text, "Esc leaves", pen::INK);
+        banner(pen, text, pen::INK);
     }
 }
 
@@ -44,12 +44,12 @@ fn centred_panel(size: Vec2) -> Vec2 {
     corner
 }
 
-fn banner(pen: &Pen, text: &str, hint: &str, colour: Color) {
+fn banner(pen: &Pen, text: &str, colour: Color) {
     let face =
         if pen.width(text, Face::Plain(20)) < screen().x - 80.0 { Face::Plain(20) } else { Face::Plain(13) };
     centred_panel(vec2(pen.width(text, face) + 80.0, 96.0));
     pen.centred(text, screen() / 2.0, face, colour);
-    pen.centred(hint, screen() / 2.0 + vec2(0.0, 26.0), Face::Plain(13), pen::DIM);
+    pen.centred("Esc leaves", screen() / 2.0 + vec2(0.0, 26.0), Face::Plain(13), pen::DIM);
 }
 
 fn help(pen: &Pen, keys: &[(&str, &str)]) {
@@ -74,27 +74,18 @@ fn scoreboard(pen: &Pen, scene: &Scene) {
         players.sort_by_key(|(id, avatar)| (Some(*id) != scene.me, avatar.name.is_empty(), avatar.name, *id));
         for (row, (id, avatar)) in players.iter().take(LISTED).enumerate() {
             let at = at + vec2(0.0, 34.0 + 20.0 * row as f32);
-            pen.write(
-                &name_of(*id, &avatar.name),
-                at,
-                Face::Plain(15),
-                if avatar.is_alive() { pen::INK } else { pen::DIM },
-            );
-            fill(at + vec2(180.0, -7.0), vec2(60.0, 4.0), pen::EDGE);
-            fill(at + vec2(180.0, -7.0), vec2(0.6 * f32::from(avatar.health), 4.0), colour);
+            let ink = if avatar.is_alive() { pen::INK } else { pen::DIM };
+            pen.write(&name_of(*id, &avatar.name), at, Face::Plain(15), ink);
+            gauge(at + vec2(180.0, -7.0), vec2(60.0, 4.0), f32::from(avatar.health) / 100.0, colour);
         }
         pen.write(&format!("{} in view", players.len()), at + vec2(0.0, 278.0), Face::Plain(13), pen::DIM);
     }
     pen.write("Most kills", corner + vec2(24.0, 360.0), Face::Plain(13), pen::WARM);
     fill(corner + vec2(24.0, 368.0), vec2(512.0, 1.0), pen::EDGE);
     for (row, leader) in board.top.iter().filter(|leader| leader.kills > 0).enumerate() {
-        let (at, name) = (corner + vec2(24.0, 392.0 + 22.0 * row as f32), leader.name.as_str());
-        pen.write(
-            if name.is_empty() { "a bot" } else { name },
-            at,
-            Face::Plain(15),
-            team_colour(leader.team),
-        );
+        let at = corner + vec2(24.0, 392.0 + 22.0 * row as f32);
+        let name = if leader.name.is_empty() { "a bot" } else { leader.name.as_str() };
+        pen.write(name, at, Face::Plain(15), team_colour(leader.team));
         pen.right(&leader.kills.to_string(), at + vec2(512.0, 0.0), Face::Plain(15), pen::INK);
     }
 }

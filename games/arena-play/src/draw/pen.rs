@@ -82,6 +82,12 @@ pub fn fill(corner: Vec2, size: Vec2, colour: Color) {
     draw_rectangle(corner.x, corner.y, size.x, size.y, colour);
 }
 
+/// A bar whose left `share`, from 0 to 1, is filled.
+pub fn gauge(corner: Vec2, size: Vec2, share: f32, colour: Color) {
+    fill(corner, size, EDGE);
+    fill(corner, size * vec2(share, 1.0), colour);
+}
+
 pub fn panel(corner: Vec2, size: Vec2) {
     let corner = corner.round();
     fill(corner, size, PANEL);

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use tickmesh_sim::Random;
 
-use crate::options::Options;
+use crate::options::LagOptions;
 
 /// Datagrams held. Any more are lost, and the netgraph counts them as it does the others.
 const HELD: usize = 4_096;
 
-/// A datagram, and the far end of its way.
-pub struct Parcel {
+/// A datagram, and the server's address.
+pub struct Datagram {
     pub peer: SocketAddr,
     pub bytes: Vec<u8>,
 }
@@ -23,24 +23,24 @@ pub struct Lag {
     loss: f64,
     random: Random,
     /// In order of the time at which each is due.
-    held: VecDeque<(Duration, Parcel)>,
+    held: VecDeque<(Duration, Datagram)>,
 }
 
 impl Lag {
-    pub fn new(options: &Options, seed: u64) -> Self {
+    pub fn new(options: &LagOptions, seed: u64) -> Self {
         let [latency, jitter] = [options.latency_ms, options.jitter_ms].map(Duration::from_millis);
         Self { latency, jitter, loss: options.loss, random: Random::new(seed), held: VecDeque::new() }
     }
 
-    pub fn push(&mut self, now: Duration, parcel: Parcel) {
+    pub fn push(&mut self, now: Duration, datagram: Datagram) {
         if self.chance() >= self.loss && self.held.len() < HELD {
             let due = now + self.latency + self.jitter.mul_f64(self.chance());
-            self.held.insert(self.held.partition_point(|(other, _)| *other <= due), (due, parcel));
+            self.held.insert(self.held.partition_point(|(other, _)| *other <= due), (due, datagram));
         }
     }
 
     /// The next datagram that has got through by `now`, and when it did.
-    pub fn pop(&mut self, now: Duration) -> Option<(Duration, Parcel)> {
+    pub fn pop(&mut self, now: Duration) -> Option<(Duration, Datagram)> {
         self.held.pop_front_if(|(due, _)| *due <= now)
     }
 

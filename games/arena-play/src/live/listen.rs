@@ -11,9 +11,10 @@ use tickmesh_pmd::{Flow, Packet, Port};
 use tickmesh_sim::engine::Genesis;
 use tickmesh_sim::{Setup, Tick};
 
-use super::lag::Parcel;
+use super::lag::Datagram;
 use super::rival::{self, Rival};
 use crate::borders::Borders;
+use crate::error::Error;
 use crate::options::Options;
 
 const PLAYER: (Ipv4Addr, u16) = (Ipv4Addr::new(198, 18, 0, 9), 1_024);
@@ -30,29 +31,31 @@ pub struct Listen {
 }
 
 impl Listen {
-    pub fn start(options: &Options) -> Result<(Self, Client<Arena>), String> {
-        let setup = Setup { workload: options.workload.clone(), players: options.bots + 1, tick_hz: 60 };
+    pub fn start(options: &Options) -> Result<(Self, Client<Arena>), Error> {
+        let listen = &options.listen;
+        let setup = Setup { workload: listen.workload.clone(), players: listen.bots + 1, tick_hz: 60 };
         let genesis =
-            Genesis { setup, seed: options.seed, key: None, tick: Tick(0), max_rewind_ms: MAX_REWIND_MS };
-        let rules = genesis.rules::<Arena>()?;
+            Genesis { setup, seed: listen.seed, key: None, tick: Tick(0), max_rewind_ms: MAX_REWIND_MS };
+        let rules = genesis.rules::<Arena>().map_err(Error::Setup)?;
         // The borders that are drawn are those of the start.
         let settings = Settings { rebalance: false, ..Settings::new(&genesis, &rules) };
-        let mut simulation = Simulation::new(&rules, &settings, options.workers.into())?;
+        let mut simulation =
+            Simulation::new(&rules, &settings, listen.workers.into()).map_err(Error::Setup)?;
 
-        let rivals = if rules.game.workload() == Workload::Arena { options.bots.min(MOST_RIVALS) } else { 0 };
+        let rivals = if rules.game.workload() == Workload::Arena { listen.bots.min(MOST_RIVALS) } else { 0 };
         for number in 0..rivals as usize {
             let client_id = number as u64 + 2;
             let player = simulation.connect(client_id, rival::name(number).as_bytes(), Config::default());
-            let (player, mut rival) = (simulation.player(player), Rival::new(options.seed ^ client_id << 32));
+            let (player, mut rival) = (simulation.player(player), Rival::new(listen.seed ^ client_id << 32));
             player.frame = Duration::from_millis(16);
             player.steer(move |client, now| rival.play(client, now));
         }
-        if options.bots > rivals {
-            simulation.start_bots((options.bots - rivals) as usize, Config::default().rates);
+        if listen.bots > rivals {
+            simulation.start_bots((listen.bots - rivals) as usize, Config::default().rates);
         }
-        let client = simulation.client(1, options.name.as_bytes(), options.config());
+        let client = simulation.client(1, options.name.as_bytes(), options.rates.config());
         let port = simulation.network().clients(SocketAddr::from(PLAYER), 1);
-        let borders = Borders::even(&rules.geometry, options.workers.into());
+        let borders = Borders::even(&rules.geometry, listen.workers.into());
         Ok((Self { simulation, port, rivals: rivals as usize, borders }, client))
     }
 
@@ -65,17 +68,17 @@ impl Listen {
         self.simulation.now()
     }
 
-    pub fn send(&mut self, parcel: &Parcel) {
+    pub fn send(&mut self, datagram: &Datagram) {
         if let Some(mut packet) = self.port.allocate() {
-            packet.payload_mut()[..parcel.bytes.len()].copy_from_slice(&parcel.bytes);
-            self.port.send(self.simulation.now(), packet, parcel.bytes.len(), &Flow::to(parcel.peer, 0));
+            packet.payload_mut()[..datagram.bytes.len()].copy_from_slice(&datagram.bytes);
+            self.port.send(self.simulation.now(), packet, datagram.bytes.len(), &Flow::to(datagram.peer, 0));
         }
     }
 
-    pub fn receive(&mut self) -> impl Iterator<Item = Parcel> + use<> {
+    pub fn receive(&mut self) -> impl Iterator<Item = Datagram> + use<> {
         let mut burst = Vec::new();
         while self.port.receive(self.simulation.now(), &mut burst) {}
-        burst.into_iter().map(|it| Parcel { peer: it.flow.remote, bytes: it.packet.payload().to_vec() })
+        burst.into_iter().map(|it| Datagram { peer: it.flow.remote, bytes: it.packet.payload().to_vec() })
     }
 
     /// How often a session has moved to another worker.

@@ -1,4 +1,4 @@
-//! Names, spectators, chat and events. A cluster drops speech, so these read it from one shard.
+//! Names, spectators, chat and events. A cluster drops outgoing messages, so these read it from one shard.
 
 use tickmesh_arena::{Arena, ChatText, Entity, Event, Fire, Input, Message, Name, Team};
 use tickmesh_sim::engine::{Action, Command, Content, Mail, Role, Shard};
@@ -10,19 +10,19 @@ use crate::world::{BLUE, RED, World, genesis, input, join};
 fn shard_with_two_players() -> Shard<Arena> {
     let genesis = genesis("battle", 2, 1);
     let mut shard = Shard::new(&genesis.rules().unwrap(), &genesis, true, 16);
-    speech(&mut shard, [join(RED, "Ann"), join(BLUE, "Bob")]);
+    step_messages(&mut shard, [join(RED, "Ann"), join(BLUE, "Bob")]);
     shard
 }
 
 /// Runs a tick, and returns what was said in it.
-fn speech(
+fn step_messages(
     shard: &mut Shard<Arena>,
     actions: impl IntoIterator<Item = (EntityId, Action<Arena>)>,
 ) -> Vec<(Audience, Content<Arena>)> {
     actions.into_iter().for_each(|(entity, action)| shard.command(Command { entity, action }).unwrap());
     shard.step();
     let (output, _) = shard.output();
-    let said = output.messages.drain(..).map(|speech| (speech.audience, speech.content)).collect();
+    let said = output.messages.drain(..).map(|message| (message.audience, message.content)).collect();
     std::mem::take(&mut output.effects).into_iter().for_each(|effect| shard.post(Mail::Direct(effect)));
     shard.settle();
     said
@@ -34,8 +34,10 @@ fn chat_reaches_all_or_the_team_unchanged_and_a_flood_or_a_forgery_is_dropped() 
     for (team_only, audience) in [(false, Audience::All), (true, Audience::Group(Team::Blue.group()))] {
         let heard = Message::Heard { from: BLUE, name, team_only, text };
         let say = || (BLUE, Action::Message(Message::Say { team_only, text }));
-        let said =
-            speech(&mut shard_with_two_players(), [say(), say(), (RED, Action::Message(heard.clone()))]);
+        let said = step_messages(
+            &mut shard_with_two_players(),
+            [say(), say(), (RED, Action::Message(heard.clone()))],
+        );
         assert!(
             matches!(&said[..], [(to, Content::Reliable(line))] if *to == audience && *line == heard),
             "{said:?}"
@@ -49,9 +51,9 @@ fn a_shot_and_then_its_hit_are_shown_to_those_nearby() {
     let place = |id| shard.store().record(shard.store().find(id).unwrap()).state.position().unwrap();
     let offset = place(BLUE) - place(RED);
     let shot = Input { heading: Angle::toward(offset.x, offset.y), fire: Fire::Rifle, ..Input::default() };
-    let said = speech(&mut shard, [input(RED, shot)]);
+    let said = step_messages(&mut shard, [input(RED, shot)]);
     assert!(matches!(said[..], [(Audience::Nearby, Content::Event(Event::Shot { shooter: RED, .. }))]));
-    let said = speech(&mut shard, []);
+    let said = step_messages(&mut shard, []);
     let hit = Event::Hit { attacker: RED, victim: BLUE, fatal: false };
     assert!(matches!(&said[..], [(Audience::Nearby, Content::Event(event))] if *event == hit));
 }
