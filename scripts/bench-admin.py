@@ -31,7 +31,7 @@ TOKEN = secrets.token_hex(32)
 
 @dataclass
 class Cost:
-    """Worker time per tick, in microseconds. Errands are charged to the exchange phase."""
+    """Worker time per tick, in microseconds. Admin requests are charged to the exchange phase."""
 
     busy: float
     exchange: float
@@ -129,7 +129,7 @@ def main() -> None:
     whole = statistics.mean(cost.busy for cost in alone)
     print("| µs a tick | alone | watched | added, of all worker time, ± two standard errors |\n|---|---|---|---|")
     most = report("all phases", [it.busy for it in alone], [it.busy for it in watched], whole)
-    report("exchange, with errands", [it.exchange for it in alone], [it.exchange for it in watched], whole)
+    report("exchange, with admin requests", [it.exchange for it in alone], [it.exchange for it in watched], whole)
     if most >= LIMIT_PERCENT:
         sys.exit(f"watching may cost {LIMIT_PERCENT}% or more: narrow the interval with more --pairs, or a quieter machine")
 

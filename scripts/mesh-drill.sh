@@ -74,7 +74,7 @@ lay_cables() {
     done
 }
 
-# The first runs on a tap, at an address that its kernel does not have. As the eldest, it must find the others by ARP.
+# The first runs on a tap, at an address that its kernel does not have. As the leader, it must find the others by ARP.
 start_node() {
     local network=(--listen "198.18.0.$1:40000")
     [[ $1 != 1 ]] || network=(--listen 198.18.0.101:40000 --vdev 'net_tap0,iface=game' --mbufs 16383 --workers 2)

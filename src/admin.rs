@@ -67,7 +67,10 @@ pub(crate) fn parse_address(text: &str) -> Result<Addresses, String> {
 }
 
 /// An admin server that has its address and its token, and does not answer yet.
-pub(crate) struct Bound(TcpListener, Guard);
+pub(crate) struct Bound {
+    listener: TcpListener,
+    guard: Guard,
+}
 
 impl AdminOptions {
     /// Does all that can fail for a wrong setting, so call it before any file is made.
@@ -86,7 +89,7 @@ impl AdminOptions {
         }
         let hosts = self.admin_host.iter().chain(&admin.name).cloned().collect();
         let guard = Guard::new(self.admin_token_file.as_deref(), hosts)?;
-        Ok(Some(Bound(listener, guard)))
+        Ok(Some(Bound { listener, guard }))
     }
 }
 
@@ -103,14 +106,10 @@ pub(crate) struct Subject<'a, G> {
 
 impl Bound {
     pub fn start<G: Game>(self, subject: &Subject<G>, sinks: &mut ReportSinks<G>) -> Result<Admin, Failure> {
-        sinks.latencies = Some(Vec::new());
+        sinks.for_admin.latencies = Some(Vec::new());
         let node = Arc::new(Node::new(subject, &mut sinks.monitor, sinks.totals.len()));
-        self.serve(node)
-    }
-
-    fn serve(self, node: Arc<Node>) -> Result<Admin, Failure> {
-        let guard = Arc::new(self.1);
-        let server = Server::start(self.0, Arc::clone(&node), Arc::clone(&guard))
+        let guard = Arc::new(self.guard);
+        let server = Server::start(self.listener, Arc::clone(&node), Arc::clone(&guard))
             .map_err(|error| Failure::new(format!("cannot start the admin server: {error}")))?;
         // Browsers refuse a link to the unspecified address.
         let mut link = server.address;
@@ -127,14 +126,14 @@ impl Bound {
 /// The control thread's hold on a running admin server, which stops when this is dropped.
 pub(crate) struct Admin {
     node: Arc<Node>,
-    guard: Arc<Guard>,
+    pub guard: Arc<Guard>,
     _server: Server,
     next_reading: Duration,
 }
 
 impl Admin {
     /// Call it after each poll of the report sinks. Returns whether a drain has ended, so that the node should stop.
-    pub fn poll<G: Game>(&mut self, sinks: &mut ReportSinks<G>, carrier: &Carrier) -> bool {
+    pub fn poll<G: Game>(&mut self, sinks: &mut ReportSinks<G>, carrier: &dyn Carrier) -> bool {
         let now = self.node.clock.now();
         if now < self.next_reading {
             return false;
@@ -147,32 +146,28 @@ impl Admin {
         self.set_section("device", json!({"pmd": carrier.pmd(), "link_up": link_up}));
         other_drops.push(output::logging::drops());
         let reading = Reading { at: now, ticks: sinks.ticks, workers: sinks.totals.clone(), other_drops };
-        let footprint = Footprint::of(std::slice::from_ref(carrier));
+        let footprint = Footprint::of(&[carrier]);
         let mut board = self.node.board();
         board.footprint = footprint;
-        board.post(reading, sinks.latencies.iter_mut().flat_map(|list| list.drain(..)));
-        (board.tick, board.hash, board.checkpoint) = (sinks.tick, sinks.hash, sinks.checkpoint);
-        let (journal_writer, recording) = (sinks.journal_writer.as_ref(), sinks.recording_failure.clone());
-        if let Some((on_disk, failed)) = journal_writer.map(JournalWriter::checkpoints) {
-            (board.checkpoint, board.failed_checkpoints) = (Some(on_disk), failed);
+        board.post(reading, sinks.for_admin.latencies.iter_mut().flat_map(|list| list.drain(..)));
+        (board.tick, board.hash) = (sinks.tick, sinks.hash);
+        (board.link_up, board.is_stopping) = (link_up, sinks.for_admin.is_closing);
+        let (storage, writer) = (&mut board.storage, sinks.journal_writer.as_ref());
+        storage.checkpoint = sinks.for_admin.checkpoint;
+        if let Some((on_disk, failed)) = writer.map(JournalWriter::checkpoints) {
+            (storage.checkpoint, storage.failed_checkpoints) = (Some(on_disk), failed);
         }
-        (board.state_failure, board.recording_failure) =
-            (journal_writer.and_then(JournalWriter::problem).map(str::to_owned), recording);
-        let failures =
-            json!({"state_failure": board.state_failure, "recording_failure": board.recording_failure});
-        board
-            .sections
-            .extend([("storage".to_owned(), failures), ("outbox".to_owned(), sinks.outbox.section())]);
-        (board.link_up, board.is_stopping) = (link_up, sinks.is_closing);
-        if std::mem::take(&mut board.wants_checkpoint) {
+        storage.state_failure = writer.and_then(JournalWriter::problem).map(str::to_owned);
+        storage.recording_failure.clone_from(&sinks.for_admin.recording_failure);
+        if std::mem::take(&mut storage.wants_checkpoint) {
             sinks.monitor.request_checkpoint();
         }
+        let failures =
+            json!({"state_failure": storage.state_failure, "recording_failure": storage.recording_failure});
+        board.sections.insert("storage".to_owned(), failures);
+        board.sections.insert("outbox".to_owned(), sinks.outbox.section());
         // A drain that began elsewhere has no deadline here, and is for its beginner to end.
         board.drain_deadline.is_some_and(|deadline| sinks.players == 0 || now >= deadline)
-    }
-
-    pub fn guard(&self) -> Arc<Guard> {
-        Arc::clone(&self.guard)
     }
 
     /// Adds a key to the status document, or replaces it.

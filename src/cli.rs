@@ -140,7 +140,7 @@ impl Games {
                 output::print(&String::from_utf8_lossy(&script));
                 Ok(())
             }
-            Ok(cli) => self.event(cli),
+            Ok(cli) => self.dispatch(cli),
             Err(Refusal::Failure(failure)) => Err(failure),
             Err(Refusal::Clap(error)) => {
                 let printed = error.print();
@@ -202,20 +202,20 @@ impl Games {
                 ("workload", self.0.iter().flat_map(|game| game.workloads).copied().collect()),
             ];
             let file = ConfigFile::read(&file, self.grammar(), arguments, names)?;
-            cli = Cli::from_arg_matches(file.matches())?;
-            output::promise_json(!is_check && wants_json(file.matches()));
+            cli = Cli::from_arg_matches(&file.matches)?;
+            output::promise_json(!is_check && wants_json(&file.matches));
             if let Command::Serve(serve) = &mut cli.command {
-                serve.check_only = is_check.then(|| file.in_force());
-                serve.config_file = Some(Arc::new(file));
+                serve.invocation.check_only = is_check.then(|| file.in_force());
+                serve.invocation.config_file = Some(Arc::new(file));
             }
         }
         if let Command::Serve(serve) = &mut cli.command {
-            serve.hangup = hangup;
+            serve.invocation.hangup = hangup;
         }
         Ok(cli)
     }
 
-    fn event(&self, Cli { game, command }: Cli) -> Result<(), Failure> {
+    fn dispatch(&self, Cli { game, command }: Cli) -> Result<(), Failure> {
         // A recording names its game. If this program lacks it, the first game refuses the file by name.
         let recorded = if let Command::Replay(replay) = &command { Some(replay.game_name()?) } else { None };
         let game = game.or(recorded.filter(|name| self.0.iter().any(|entry| entry.name == name)));
@@ -224,14 +224,11 @@ impl Games {
             None => self.0.first(),
         };
         let names = || self.0.iter().map(|entry| entry.name).collect::<Vec<_>>().join(", ");
-        let missing = || {
-            Failure::usage(format!(
-                "this program has no game {:?}; it has {}",
-                game.as_deref().unwrap_or(""),
-                names()
-            ))
+        let Some(entry) = entry else {
+            let game = game.unwrap_or_default();
+            return Err(Failure::usage(format!("this program has no game {game:?}; it has {}", names())));
         };
-        (entry.ok_or_else(missing)?.run)(command)
+        (entry.run)(command)
     }
 }
 
@@ -256,19 +253,9 @@ fn wants_json(matches: &ArgMatches) -> bool {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
 enum Refusal {
-    Clap(clap::Error),
-    Failure(Failure),
-}
-
-impl From<clap::Error> for Refusal {
-    fn from(error: clap::Error) -> Self {
-        Self::Clap(error)
-    }
-}
-
-impl From<Failure> for Refusal {
-    fn from(failure: Failure) -> Self {
-        Self::Failure(failure)
-    }
+    Clap(#[from] clap::Error),
+    Failure(#[from] Failure),
 }

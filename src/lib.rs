@@ -18,10 +18,14 @@ pub(crate) use cli::failure::Failure;
 /// A global allocator that keeps the heap on transparent hugepages, which makes a player cost less.
 pub use mimalloc::MiMalloc as Allocator;
 pub use server::recovery::{SavedWorld, StateError, read_state};
-pub use testing::{Audit, DatabaseFaults, Fault, MeshSimulation, Player, Simulation};
+#[doc(hidden)]
+pub use testing::{Audit, DatabaseFaults, Fault, Player};
+pub use testing::{MeshSimulation, Simulation};
 pub use tickmesh_client as client;
+#[doc(hidden)]
 pub use tickmesh_pmd::sim as network;
-pub use tickmesh_shard_workers::{Bounds, Counters, Detail, RateLimits, Settings, Totals};
+#[doc(hidden)]
+pub use tickmesh_shard_workers::{Bounds, Detail, Settings};
 use tickmesh_sim::Game;
 
 /// Runs the process's command line for the game `G`.

@@ -277,15 +277,9 @@ impl<G: Game> Simulation<G> {
             if let Some(drawn_error) = &mut self.crowd.drawn_error {
                 drawn_error.record(self.node.server.sinks.tick, self.node.records());
             }
-            self.auditor.check_server(
-                &self.node,
-                self.crowd
-                    .swarm
-                    .iter()
-                    .flat_map(Swarm::full_clients)
-                    .chain(self.crowd.players.iter().map(|it| &it.client))
-                    .filter_map(Client::avatar_id),
-            );
+            let bots = self.crowd.swarm.iter().flat_map(Swarm::full_clients);
+            let decoding = bots.chain(self.crowd.players.iter().map(|player| &player.client));
+            self.auditor.check_server(&self.node, decoding.filter_map(Client::avatar_id));
         }
         let now = self.now();
         self.crowd.run(now, |client, tick| self.auditor.check_client(client, tick));

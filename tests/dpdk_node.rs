@@ -225,7 +225,7 @@ fn admin_requests_allocate_nothing_and_find_each_player_once_in_every_tick_throu
     let mut send = |make: &dyn Fn() -> AdminRequest| admin_handle.send((0..3).map(|_| make()).collect());
     send(&|| AdminRequest::Tap(Some(Box::new(Tap::new(None, &wanted, 20_000))))).unwrap();
     let snapshot = || AdminRequest::MapSnapshot(Box::new(MapSnapshot::new(1, 100)));
-    assert_eq!(std::iter::from_fn(|| send(&snapshot)).count(), 15, "sixteen errands may be under way");
+    assert_eq!(std::iter::from_fn(|| send(&snapshot)).count(), 15, "sixteen admin requests may be under way");
     rig.run_ticks(5);
     for _ in 0..3 * SECOND {
         let list = |_| AdminRequest::List { indices: 0..1_024, clients: Vec::with_capacity(1_024), end: 0 };

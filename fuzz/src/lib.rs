@@ -1,6 +1,6 @@
 //! Every parser, as a function of arbitrary bytes that panics on a fault.
 //!
-//! Tags and checksums would stop a fuzzer at the door, so the targets hold the keys and mend the sums.
+//! Tags and checksums would stop a fuzzer at the first check, so the targets hold the keys and mend the sums.
 //! `scripts/fuzz.sh` runs them under libFuzzer, and `tests/mutations.rs` on seeded mutations.
 
 mod eavesdropper;

@@ -11,7 +11,7 @@ use tickmesh_shard_workers::{Access, Settings};
 use tickmesh_sim::engine::Rules;
 use tickmesh_sim::{Fixed, Game, Geometry, Tick};
 
-use crate::cluster_map::{MAX_NODES, Report};
+use crate::cluster_map::{ClusterMapError, MAX_NODES, Report};
 use crate::peer_links::{Epoch, Links, Topology, Update};
 use crate::plan::{self, Living};
 use crate::saved::FailedLogs;
@@ -45,7 +45,7 @@ impl Gauges {
         Tick(self.durable.load(Ordering::Relaxed))
     }
 
-    /// The peer links's last word.
+    /// The status that the peer links last published.
     pub fn status(&self) -> Status {
         self.status.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
@@ -89,6 +89,35 @@ impl From<RegistryError> for JoinError {
     }
 }
 
+/// What an operator should know of one poll. The node plays on for as long as its lease holds.
+#[derive(Debug, thiserror::Error)]
+pub enum AgentError {
+    /// A request has failed.
+    #[error(transparent)]
+    Registry(#[from] RegistryError),
+    /// The registry holds what this build cannot use.
+    #[error("the mesh: {0}")]
+    ClusterMap(#[from] ClusterMapError),
+    /// The node has hung, or its disk has.
+    #[error("no tick has reached the disk for {} s, so the lease is not renewed", STALL.as_secs())]
+    Stalled,
+    /// The registry has ended the lease.
+    #[error("the lease has been revoked")]
+    Revoked,
+    /// A failed node's log cannot be read, for this reason.
+    #[error("{0}. Their players wait. Put a backup in its directory, or delete that to give them up")]
+    Unrestorable(String),
+}
+
+/// What decides whether the lease is renewed.
+struct Renewal {
+    lease: Duration,
+    renewed: Duration,
+    /// The last tick known to be on the disk, and since when.
+    durable: Tick,
+    durable_since: Duration,
+}
+
 /// Keeps a node in its mesh. Its calls block for as long as the registry's do, so it needs a thread of its own.
 pub struct MembershipAgent<G: Game> {
     id: NodeId,
@@ -97,12 +126,10 @@ pub struct MembershipAgent<G: Game> {
     cluster_map: ClusterMap,
     geometry: Geometry,
     sight: Fixed,
-    lease: Duration,
+    renewal: Renewal,
     first_tick: Tick,
-    renewed: Duration,
     next_poll: Duration,
-    /// The last tick known to be on the disk, and since when.
-    progress: (Tick, Duration),
+    /// The last report, and when it was sent.
     reported: (Report, Duration),
     is_draining: bool,
     has_successor: bool,
@@ -135,7 +162,7 @@ impl Founding {
     }
 }
 
-fn refused(reason: String) -> JoinError {
+fn refused(reason: impl std::fmt::Display) -> JoinError {
     JoinError::Refused(format!("the mesh refuses this node: {reason}"))
 }
 
@@ -203,11 +230,9 @@ impl<G: Game> MembershipAgent<G> {
             cluster_map,
             geometry: rules.geometry,
             sight: Ranges::sight(rules, settings),
-            lease,
+            renewal: Renewal { lease, renewed: now, durable: Tick(0), durable_since: now },
             first_tick,
-            renewed: now,
             next_poll: now,
-            progress: (Tick(0), now),
             reported: (Report::default(), now),
             is_draining: false,
             has_successor: true,
@@ -255,14 +280,12 @@ impl<G: Game> MembershipAgent<G> {
     }
 
     /// Deals with the registry, if that is due. Call it at least five times a second.
-    ///
-    /// An error is a sentence for the operator. The node plays on for as long as its lease holds.
     pub fn poll(
         &mut self,
         now: Duration,
         registry: &mut dyn Registry,
         store: &mut dyn CheckpointStore<G>,
-    ) -> Option<Result<(), String>> {
+    ) -> Option<Result<(), AgentError>> {
         (now >= self.next_poll && self.gauges.lease.holds(now)).then(|| self.attend(now, registry, store))
     }
 
@@ -271,21 +294,19 @@ impl<G: Game> MembershipAgent<G> {
         now: Duration,
         registry: &mut dyn Registry,
         store: &mut dyn CheckpointStore<G>,
-    ) -> Result<(), String> {
+    ) -> Result<(), AgentError> {
         self.next_poll = now + PERIOD;
         self.renew(now, registry)?;
         let status = self.gauges.status();
-        self.report(now, &status, registry).map_err(|error| error.to_string())?;
-        let listing = registry.read().map_err(|error| error.to_string())?;
-        let cluster_map = ClusterMap::read(listing.cluster_map.as_deref().unwrap_or_default());
-        let (cluster_map, living) =
-            (cluster_map.map_err(|problem| format!("the mesh: {problem}"))?, living(&listing));
+        self.report(now, &status, registry)?;
+        let listing = registry.read()?;
+        let cluster_map = ClusterMap::read(listing.cluster_map.as_deref().unwrap_or_default())?;
+        let living = living(&listing);
         self.has_successor =
             living.iter().any(|(&node, it)| node != self.id && cluster_map.has(node) && !it.is_draining);
         self.adopt(now, cluster_map);
-        if self.cluster_map.nodes.iter().map(|node| node.id).find(|node| living.contains_key(node))
-            != Some(self.id)
-        {
+        let leader = self.cluster_map.nodes.iter().find(|node| living.contains_key(&node.id));
+        if leader.is_none_or(|leader| leader.id != self.id) {
             return Ok(());
         }
 
@@ -300,37 +321,37 @@ impl<G: Game> MembershipAgent<G> {
         plan::share(&mut cluster_map, &living, &Ranges::even_starts(&self.geometry, MAX_NODES), may_shift);
         if cluster_map != self.cluster_map {
             cluster_map.epoch += 1;
-            if registry
-                .amend(self.id, listing.revision, &cluster_map.write())
-                .map_err(|error| error.to_string())?
-            {
+            if registry.amend(self.id, listing.revision, &cluster_map.write())? {
                 restored.iter().for_each(|node| store.discard(node.id));
                 self.adopt(now, cluster_map);
             }
         }
-        self.execute(now, store)
+        // The peer links restore the failed nodes, once their logs have been read.
+        if let Some(saved) = self.logs.poll(now, &self.cluster_map.failed, store) {
+            _ = self.updates.send(Update::Restore(saved));
+        }
+        self.logs.problem().map_or(Ok(()), |problem| Err(AgentError::Unrestorable(problem.to_owned())))
     }
 
     /// The registry counts from when it got the request, which is after `sent`. The margin is for clocks' rates, and
     /// for the work in hand.
     fn extend_lease(&mut self, sent: Duration) {
-        self.renewed = sent;
-        self.gauges.lease.extend(sent, sent + self.lease - self.lease / 16);
+        self.renewal.renewed = sent;
+        self.gauges.lease.extend(sent, sent + self.renewal.lease - self.renewal.lease / 16);
     }
 
-    fn renew(&mut self, now: Duration, registry: &mut dyn Registry) -> Result<(), String> {
-        let durable = self.gauges.durable();
-        self.progress = if durable > self.progress.0 { (durable, now) } else { self.progress };
-        if now >= self.progress.1 + STALL {
-            return Err(format!(
-                "no tick has reached the disk for {} s, so the lease is not renewed",
-                STALL.as_secs()
-            ));
+    fn renew(&mut self, now: Duration, registry: &mut dyn Registry) -> Result<(), AgentError> {
+        let (durable, renewal) = (self.gauges.durable(), &mut self.renewal);
+        if durable > renewal.durable {
+            (renewal.durable, renewal.durable_since) = (durable, now);
         }
-        if now >= self.renewed + self.lease / 16 {
-            if !registry.renew(self.id).map_err(|error| error.to_string())? {
+        if now >= renewal.durable_since + STALL {
+            return Err(AgentError::Stalled);
+        }
+        if now >= renewal.renewed + renewal.lease / 16 {
+            if !registry.renew(self.id)? {
                 self.gauges.lease.end();
-                return Err("the lease has been revoked".to_owned());
+                return Err(AgentError::Revoked);
             }
             self.extend_lease(now);
         }
@@ -376,29 +397,17 @@ impl<G: Game> MembershipAgent<G> {
         let (cluster_map, ranges) = (&self.cluster_map, self.ranges());
         let holders = cluster_map.nodes.iter().filter(|node| ranges.nodes().contains(&node.id));
         let public_addresses = holders.map(|node| (node.id, node.public_address)).collect();
+        let restorable = cluster_map.failed.iter().filter(|node| !node.is_unreadable);
         let topology = Topology {
             epoch: cluster_map.epoch,
             nodes: cluster_map.nodes.iter().map(|node| (node.id, node.address)).collect(),
             failed: cluster_map.failed.iter().map(|node| node.id).collect(),
-            restorable: cluster_map
-                .failed
-                .iter()
-                .filter(|node| !node.is_unreadable)
-                .map(|node| node.id)
-                .collect(),
+            restorable: restorable.map(|node| node.id).collect(),
             is_leaving: self.is_draining && !ranges.nodes().contains(&self.id),
             partition: Arc::new(MeshPartition::new(self.id, ranges, self.former.clone(), public_addresses)),
         };
-        // The peer links goes only with the workers.
+        // The receiver is dropped only with the workers.
         _ = self.updates.send(Update::Topology(topology));
-    }
-
-    /// Has the peer links restore the failed nodes, once their logs have been read.
-    fn execute(&mut self, now: Duration, store: &mut dyn CheckpointStore<G>) -> Result<(), String> {
-        if let Some(saved) = self.logs.poll(now, &self.cluster_map.failed, store) {
-            _ = self.updates.send(Update::Restore(saved));
-        }
-        self.logs.problem().map_or(Ok(()), Err)
     }
 }
 

@@ -167,6 +167,20 @@ pub struct ClusterMap {
     pub failed: Vec<Member>,
 }
 
+/// Why the bytes in the registry are no cluster map.
+#[derive(Debug, thiserror::Error)]
+pub enum ClusterMapError {
+    /// They are not JSON, or lack a key.
+    #[error("its cluster map cannot be read: {0}")]
+    Unreadable(#[from] serde_json::Error),
+    /// They are of a version that this build does not know.
+    #[error("its mesh version is {0}, and this node's {MESH_VERSION}")]
+    OtherVersion(serde_json::Value),
+    /// They break a limit, or give a range to no node.
+    #[error("its cluster map has impossible ranges or nodes")]
+    Impossible,
+}
+
 impl ClusterMap {
     pub(crate) fn new(world: World, origin_ms: u64) -> Self {
         let (nodes, ranges, failed) = Default::default();
@@ -184,25 +198,19 @@ impl ClusterMap {
     }
 
     /// Reads one, and checks all that its users rely on.
-    pub(crate) fn read(bytes: &[u8]) -> Result<Self, String> {
-        let unreadable = |error| format!("its cluster map cannot be read: {error}");
-        let document: serde_json::Value = serde_json::from_slice(bytes).map_err(unreadable)?;
+    pub(crate) fn read(bytes: &[u8]) -> Result<Self, ClusterMapError> {
+        let document: serde_json::Value = serde_json::from_slice(bytes)?;
         if !(1..=MESH_VERSION).any(|version| document["version"] == version) {
-            return Err(format!(
-                "its mesh version is {}, and this node's {MESH_VERSION}",
-                document["version"]
-            ));
+            return Err(ClusterMapError::OtherVersion(document["version"].clone()));
         }
-        let mut cluster_map: Self = serde_json::from_value(document).map_err(unreadable)?;
+        let mut cluster_map: Self = serde_json::from_value(document)?;
         cluster_map.world.mesh_version = cluster_map.version;
         let is_sound = (1..=MAX_NODES).contains(&cluster_map.ranges.len())
             && cluster_map.nodes.len() <= MAX_NODES
             && cluster_map.epoch < 1 << 30
             && cluster_map.ranges.is_sorted_by_key(|range| range.start)
             && cluster_map.ranges.iter().all(|range| cluster_map.has(range.node));
-        is_sound
-            .then_some(cluster_map)
-            .ok_or_else(|| "its cluster map has impossible ranges or nodes".to_owned())
+        is_sound.then_some(cluster_map).ok_or(ClusterMapError::Impossible)
     }
 
     /// Takes the build and the settings of a node that has been admitted. The world keeps its generator.

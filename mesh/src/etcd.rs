@@ -9,6 +9,8 @@ use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConf
 
 use crate::{Listing, NodeId, Registry, RegistryError};
 
+/// The stored name of the cluster map.
+const CLUSTER_MAP_KEY: &str = "/charter";
 /// Short, so that a dead endpoint leaves time to renew the lease at another.
 const TIMEOUT: Duration = Duration::from_secs(1);
 /// Checking a password is slow on purpose.
@@ -42,12 +44,12 @@ pub struct Etcd {
 }
 
 fn certificates(pem: &str, what: &str) -> Result<Vec<Certificate<'static>>, String> {
-    let items: Result<Vec<_>, _> = parse_pem(pem.as_bytes()).collect();
-    let items = items.map_err(|error| format!("{what} is not PEM: {error}"))?;
-    let found: Vec<_> = items
-        .into_iter()
-        .filter_map(|item| if let PemItem::Certificate(it) = item { Some(it) } else { None })
-        .collect();
+    let mut found = Vec::new();
+    for item in parse_pem(pem.as_bytes()) {
+        if let PemItem::Certificate(it) = item.map_err(|error| format!("{what} is not PEM: {error}"))? {
+            found.push(it);
+        }
+    }
     if found.is_empty() { Err(format!("{what} holds no certificate")) } else { Ok(found) }
 }
 
@@ -85,10 +87,8 @@ impl Etcd {
         if let Some((chain, key)) = &config.identity {
             let key = PrivateKey::from_pem(key.as_bytes())
                 .map_err(|error| format!("the key for etcd cannot be read: {error}"))?;
-            tls = tls.client_cert(Some(ClientCert::new_with_certs(
-                &certificates(chain, "the certificate for etcd")?,
-                key,
-            )));
+            let chain = certificates(chain, "the certificate for etcd")?;
+            tls = tls.client_cert(Some(ClientCert::new_with_certs(&chain, key)));
         }
         let agent = ureq::Agent::config_builder().tls_config(tls.build()).proxy(None).max_redirects(0);
         Ok(Self { agent: agent.http_status_as_error(false).build().into(), config, endpoint: 0, token: None })
@@ -158,11 +158,8 @@ impl Registry for Etcd {
 
     fn report(&mut self, node: NodeId, report: &[u8]) -> Result<(), RegistryError> {
         let key = self.key(&format!("/nodes/{node}"));
-        self.call(
-            "kv/put",
-            &json!({"key": key, "value": BASE64_STANDARD.encode(report), "lease": lease(node)}),
-        )
-        .map(drop)
+        let request = json!({"key": key, "value": BASE64_STANDARD.encode(report), "lease": lease(node)});
+        self.call("kv/put", &request).map(drop)
     }
 
     fn read(&mut self) -> Result<Listing, RegistryError> {
@@ -173,7 +170,7 @@ impl Registry for Etcd {
             let value =
                 pair["value"].as_str().and_then(|text| BASE64_STANDARD.decode(text).ok()).unwrap_or_default();
             let node = NodeId(number(&pair["lease"]));
-            if pair["key"] == self.key("/charter") {
+            if pair["key"] == self.key(CLUSTER_MAP_KEY) {
                 (listing.cluster_map, listing.revision) = (Some(value), number(&pair["mod_revision"]));
             } else if pair["key"] == self.key(&format!("/nodes/{node}")) {
                 listing.reports.insert(node, value);
@@ -185,10 +182,10 @@ impl Registry for Etcd {
     fn amend(&mut self, node: NodeId, revision: u64, cluster_map: &[u8]) -> Result<bool, RegistryError> {
         let transaction = json!({
             "compare": [
-                {"key": self.key("/charter"), "target": "MOD", "result": "EQUAL", "mod_revision": revision.to_string()},
+                {"key": self.key(CLUSTER_MAP_KEY), "target": "MOD", "result": "EQUAL", "mod_revision": revision.to_string()},
                 {"key": self.key(&format!("/nodes/{node}")), "target": "CREATE", "result": "GREATER", "create_revision": "0"},
             ],
-            "success": [{"request_put": {"key": self.key("/charter"), "value": BASE64_STANDARD.encode(cluster_map)}}],
+            "success": [{"request_put": {"key": self.key(CLUSTER_MAP_KEY), "value": BASE64_STANDARD.encode(cluster_map)}}],
         });
         Ok(self.call("kv/txn", &transaction)?["succeeded"] == true)
     }

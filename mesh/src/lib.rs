@@ -1,8 +1,8 @@
 //! Several nodes as one world. `docs/mesh.md` gives the design and its promises.
 //!
 //! A node's [`MembershipAgent`] deals with the [`Registry`], which is etcd: it keeps the lease, and reads and amends the
-//! [`ClusterMap`]. It gives the node's first worker a peer links, which deals with the other nodes. Neither owns a clock,
-//! a socket or a thread, so a whole mesh can run in virtual time.
+//! [`ClusterMap`]. It gives the node's first worker the peer links, which deal with the other nodes. Neither the agent
+//! nor the links own a clock, a socket or a thread, so a whole mesh can run in virtual time.
 
 mod agent;
 mod cluster_map;
@@ -14,8 +14,8 @@ mod registry;
 mod saved;
 mod status;
 
-pub use agent::{Founding, Gauges, JoinError, MembershipAgent, NodeConfig};
-pub use cluster_map::{ClusterMap, Member, World};
+pub use agent::{AgentError, Founding, Gauges, JoinError, MembershipAgent, NodeConfig};
+pub use cluster_map::{ClusterMap, ClusterMapError, Member, World};
 #[cfg(feature = "etcd")]
 pub use etcd::{Etcd, EtcdConfig};
 pub use registry::{Listing, MemoryRegistry, Registry, RegistryError};

@@ -199,14 +199,12 @@ impl<G: Game> Links<G> {
                 Item::Note(Note::AccountQuery { serial, query }) => {
                     self.players.answer_query(mesh, from, serial, query)
                 }
-                Item::Note(Note::AccountAnswer { serial, client_id, finding, epoch }) => {
-                    self.players.take_answer(mesh, from, serial, client_id, finding, epoch);
-                }
+                Item::Note(Note::AccountAnswer(answer)) => self.players.take_answer(mesh, from, answer),
                 Item::Note(Note::Accounts(changes)) => {
                     changes.into_iter().for_each(|change| peer.accounts.apply(change))
                 }
                 Item::Note(Note::Recovery(question)) => self.recovery.take_question(from, question),
-                Item::Note(Note::Claims(serial, claims, is_last)) => {
+                Item::Note(Note::Claims { serial, claims, is_last }) => {
                     self.recovery.take_claims(from, serial, &claims, is_last)
                 }
                 Item::Note(Note::Supplement) => {}
@@ -300,10 +298,10 @@ impl<G: Game> Links<G> {
         if self.mesh.is_restoring() {
             return Tick(0);
         }
-        let sent = self
-            .mesh
-            .unconfirmed()
-            .filter_map(|it| if let Transfer::Effect(effect) = it { Some(effect) } else { None });
+        let sent = self.mesh.unconfirmed().filter_map(|it| match it {
+            Transfer::Effect(effect) => Some(effect),
+            Transfer::Entity(_) => None,
+        });
         self.effects.iter().chain(sent).map(|effect| effect.born).fold(self.mesh.tick, Tick::min)
     }
 
@@ -314,12 +312,8 @@ impl<G: Game> Links<G> {
             let is_open = |node: &NodeId| {
                 mesh.peers.find(*node).is_some_and(|it| it.is_open && !it.heartbeat.is_vacant)
             };
-            let open = partition
-                .now()
-                .nodes()
-                .iter()
-                .rev()
-                .fold(0, |open, node| open << 1 | u64::from(is_open(node)));
+            let nodes = partition.now().nodes();
+            let open = nodes.iter().rev().fold(0, |open, node| open << 1 | u64::from(is_open(node)));
             if self.announced.replace(open) != Some(open) {
                 mesh.instructions
                     .push(Instruction::Broadcast(Broadcast::Partition(Arc::clone(partition), open)));

@@ -1,4 +1,4 @@
-//! How the cluster map follows the nodes: the dead are buried, and the living get equal shares of the work.
+//! How the cluster map follows the nodes: failed nodes are evicted, and the others get equal shares of the work.
 
 use std::collections::BTreeMap;
 
@@ -14,14 +14,16 @@ const TOLERANCE_PERCENT: u64 = 125;
 /// The reports of the nodes whose leases hold.
 pub type Living = BTreeMap<NodeId, Report>;
 
-/// Makes an estate of each node that has lost its lease, and gives its range to a neighbour.
+/// Lists each node that has lost its lease as failed, and gives its range to a neighbour.
 pub fn evict(cluster_map: &mut ClusterMap, living: &Living) {
     cluster_map.failed.extend(cluster_map.nodes.extract_if(.., |node| !living.contains_key(&node.id)));
     cluster_map.ranges.retain(|range| living.contains_key(&range.node));
     if cluster_map.ranges.is_empty() {
         cluster_map.ranges.extend(cluster_map.nodes.first().map(|node| Range { node: node.id, start: 0 }));
     }
-    cluster_map.ranges.iter_mut().take(1).for_each(|range| range.start = 0);
+    if let Some(first) = cluster_map.ranges.first_mut() {
+        first.start = 0;
+    }
 }
 
 /// Cuts the ranges anew if a node has come or is draining, or if they `may_shift` and are uneven.
@@ -146,7 +148,12 @@ mod tests {
     #[test]
     fn a_cluster_map_with_a_range_of_nobody_is_refused() {
         assert!(ClusterMap::read(&cluster_map(1, &[(1, 0)]).write()).is_ok());
-        assert!(ClusterMap::read(&cluster_map(1, &[(2, 0)]).write()).unwrap_err().contains("impossible"));
-        assert!(ClusterMap::read(br#"{"version":9}"#).unwrap_err().contains("mesh version is 9"));
+        assert!(
+            ClusterMap::read(&cluster_map(1, &[(2, 0)]).write())
+                .unwrap_err()
+                .to_string()
+                .contains("impossible")
+        );
+        assert!(ClusterMap::read(br#"{"version":9}"#).unwrap_err().to_string().contains("mesh version is 9"));
     }
 }

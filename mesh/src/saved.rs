@@ -148,11 +148,9 @@ impl<G: Game> FailedLogs<G> {
     }
 
     /// A sentence for the operator, if a log cannot be read.
-    pub fn problem(&self) -> Option<String> {
+    pub fn problem(&self) -> Option<&str> {
         self.logs.values().find_map(|log| match log {
-            Log::Failed { problem, .. } => Some(format!(
-                "{problem}. Their players wait. Put a backup in its directory, or delete that to give them up"
-            )),
+            Log::Failed { problem, .. } => Some(problem.as_str()),
             Log::Read(_) => None,
         })
     }

@@ -1,4 +1,4 @@
-//! What the peer links tells the control plane, a few times a second.
+//! What the peer links tell the control plane, a few times a second.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ pub struct LinkStatus {
     pub is_open: bool,
     /// The round trip.
     pub ping: Duration,
-    /// Its avatars, by its own word.
+    /// Its avatars, as it reports them.
     pub avatars: u32,
     /// Our entities that it has ghosts of.
     pub ghosts: usize,
@@ -42,7 +42,7 @@ pub struct Status {
     pub joins_wait: bool,
     /// Whether it is draining, has given everything away, and may stop.
     pub is_vacated: bool,
-    /// Why the peer links has stopped the node, if it has.
+    /// Why the peer links have stopped the node, if they have.
     pub failure: Option<String>,
     pub(crate) load: Vec<(u32, u32)>,
     /// The last failed nodes whose entities are restored, and on the disk.

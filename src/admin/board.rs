@@ -55,15 +55,24 @@ pub struct Point {
     pub tick_max: Duration,
 }
 
+/// How the state directory and the recording are doing.
 #[derive(Clone, Default)]
-pub struct Board {
+pub struct Storage {
     /// Why the state directory, or the recording, is not being written.
     pub state_failure: Option<String>,
     pub recording_failure: Option<String>,
+    pub checkpoint: Option<Tick>,
     pub failed_checkpoints: u64,
+    /// For the control thread to act on.
+    pub wants_checkpoint: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct Board {
+    pub storage: Storage,
     pub latest: Reading,
     /// The readings that the last slices began with, oldest first.
-    marks: VecDeque<Reading>,
+    slice_starts: VecDeque<Reading>,
     pub history: VecDeque<Point>,
     /// The latencies of the last thousand ticks.
     recent: VecDeque<Duration>,
@@ -74,27 +83,25 @@ pub struct Board {
     pub footprint: Footprint,
     pub tick: Tick,
     pub hash: u64,
-    pub checkpoint: Option<Tick>,
     pub link_up: Option<bool>,
     pub is_stopping: bool,
     /// Further keys of the status document.
     pub sections: Map<String, Value>,
     /// For the control thread to act on.
-    pub wants_checkpoint: bool,
     pub drain_deadline: Option<Duration>,
 }
 
 impl Board {
     pub fn new(workers: usize) -> Self {
         let latest = Reading { workers: vec![Totals::default(); workers], ..Reading::default() };
-        Self { marks: [latest.clone()].into(), latest, ..Self::default() }
+        Self { slice_starts: [latest.clone()].into(), latest, ..Self::default() }
     }
 
     /// Takes a new reading, with the latency of each tick since the last.
     pub fn post(&mut self, reading: Reading, latencies: impl Iterator<Item = Duration>) {
         for latency in latencies {
-            self.latency_counts[LATENCY_BOUNDS_S.partition_point(|&bound| bound < latency.as_secs_f64())] +=
-                1;
+            let bucket = LATENCY_BOUNDS_S.partition_point(|&bound| bound < latency.as_secs_f64());
+            self.latency_counts[bucket] += 1;
             self.latency_sum += latency;
             push(&mut self.recent, latency, 1_000);
         }
@@ -102,7 +109,7 @@ impl Board {
             self.last_advance = reading.at;
         }
         self.latest = reading;
-        let (now, then) = (&self.latest, self.marks.back().expect("there is always a mark"));
+        let (now, then) = (&self.latest, self.slice_starts.back().expect("a slice has begun"));
         if now.at.div_duration_f64(SLICE).floor() == then.at.div_duration_f64(SLICE).floor() {
             return;
         }
@@ -122,12 +129,12 @@ impl Board {
             tick_max,
         };
         push(&mut self.history, point, SLICES);
-        push(&mut self.marks, self.latest.clone(), RATE_SLICES + 1);
+        push(&mut self.slice_starts, self.latest.clone(), RATE_SLICES + 1);
     }
 
     /// The reading that rates are counted from.
     pub fn earlier(&self) -> &Reading {
-        &self.marks[0]
+        &self.slice_starts[0]
     }
 
     /// Quantiles of the latency of the last `ticks`, or as many as are kept.
@@ -142,7 +149,7 @@ impl Board {
         match () {
             () if now > self.last_advance + STALL => State::Stalled,
             () if self.is_stopping => State::Stopping,
-            () if self.state_failure.is_some() => State::NotSaving,
+            () if self.storage.state_failure.is_some() => State::NotSaving,
             () if self.sections.get("mesh").is_some_and(|mesh| mesh["joins_wait"] == true) => {
                 State::NotRestored
             }

@@ -70,12 +70,12 @@ pub fn take(node: &Node, request: &Request) -> Result<Response, Response> {
     let taps =
         answers.iter().filter_map(|it| if let AdminRequest::Tap(tap) = it { tap.as_deref() } else { None });
     let mut datagrams: Vec<_> = taps.flat_map(Tap::datagrams).collect();
-    datagrams.sort_by_key(|(sighting, _)| sighting.at);
+    datagrams.sort_by_key(|(captured, _)| captured.at);
     let epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(node.clock.now());
     let mut file = FILE_HEADER.map(u32::to_le_bytes).concat();
-    datagrams
-        .iter()
-        .for_each(|(sighting, payload)| append(&mut file, epoch, node.address, sighting, payload));
+    for (captured, payload) in &datagrams {
+        append(&mut file, epoch, node.address, captured, payload);
+    }
     let limit = match is_full {
         true if datagrams.len() == packets as usize => "packets",
         true => "memory",
@@ -85,11 +85,11 @@ pub fn take(node: &Node, request: &Request) -> Result<Response, Response> {
     Ok(Response::new("application/vnd.tcpdump.pcap", file).with("Tickmesh-Ended-By", limit))
 }
 
-fn append(file: &mut Vec<u8>, epoch: Duration, server: SocketAddr, sighting: &Captured, payload: &[u8]) {
-    let Flow { remote, local, .. } = sighting.flow;
+fn append(file: &mut Vec<u8>, epoch: Duration, server: SocketAddr, captured: &Captured, payload: &[u8]) {
+    let Flow { remote, local, .. } = captured.flow;
     let mut ends = [remote, SocketAddr::new(local.unwrap_or(server.ip()), server.port())];
-    ends.rotate_left(sighting.is_outbound.into());
-    let (at, packet) = (epoch + sighting.at, ip_packet(ends, payload));
+    ends.rotate_left(captured.is_outbound.into());
+    let (at, packet) = (epoch + captured.at, ip_packet(ends, payload));
     let record = [at.as_secs() as u32, at.subsec_nanos(), packet.len() as u32, packet.len() as u32];
     file.extend(record.into_iter().flat_map(u32::to_le_bytes).chain(packet));
 }

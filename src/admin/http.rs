@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::AtomicU64;
 
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Bytes, Incoming};
@@ -80,10 +80,10 @@ impl Request {
 
 #[derive(Clone)]
 pub struct Response {
-    status: u16,
+    pub status: u16,
     kind: &'static str,
     headers: Vec<(&'static str, String)>,
-    body: Bytes,
+    pub body: Bytes,
 }
 
 impl Response {
@@ -106,14 +106,6 @@ impl Response {
     pub fn with(mut self, header: &'static str, value: impl ToString) -> Self {
         self.headers.push((header, value.to_string()));
         self
-    }
-
-    pub fn status(&self) -> u16 {
-        self.status
-    }
-
-    pub fn body(&self) -> &[u8] {
-        &self.body
     }
 
     pub fn into_hyper(self) -> hyper::Response<Full<Bytes>> {
@@ -141,24 +133,12 @@ impl Response {
 /// How many responses have had each status, and how many connections were closed to make room.
 #[derive(Default)]
 pub struct Answers {
-    by_status: Mutex<BTreeMap<u16, u64>>,
-    evictions: AtomicU64,
+    pub by_status: Mutex<BTreeMap<u16, u64>>,
+    pub evictions: AtomicU64,
 }
 
 impl Answers {
     pub fn count(&self, status: u16) {
         *lock(&self.by_status).entry(status).or_default() += 1;
-    }
-
-    pub fn by_status(&self) -> BTreeMap<u16, u64> {
-        lock(&self.by_status).clone()
-    }
-
-    pub fn count_eviction(&self) {
-        self.evictions.fetch_add(1, Ordering::Relaxed);
-    }
-
-    pub fn evictions(&self) -> u64 {
-        self.evictions.load(Ordering::Relaxed)
     }
 }

@@ -69,11 +69,11 @@ pub fn draw(node: &Node) -> Result<Response, Response> {
     let room = |worker: usize| (2 * entities[worker] / stride + 1_024) as usize;
     let answers = node
         .run(|worker| AdminRequest::MapSnapshot(Box::new(MapSnapshot::new(stride as usize, room(worker)))))?;
-    let charts = answers
+    let snapshots = answers
         .into_iter()
         .filter_map(|it| if let AdminRequest::MapSnapshot(snapshot) = it { Some(snapshot) } else { None });
-    let charts: Vec<_> = charts.collect();
-    if map.partition_map.follow(&charts[0]) {
+    let snapshots: Vec<_> = snapshots.collect();
+    if map.partition_map.follow(&snapshots[0]) {
         map.edition += 1;
         map.ranges = ranges(&map.partition_map, map.edition);
     }
@@ -83,6 +83,6 @@ pub fn draw(node: &Node) -> Result<Response, Response> {
         "stride": stride,
         "ranges": map.ranges,
     });
-    document["shards"] = charts.iter().map(|snapshot| shard(snapshot)).collect();
+    document["shards"] = snapshots.iter().map(|snapshot| shard(snapshot)).collect();
     Ok(map.last.insert((began, Response::json(&document))).1.clone())
 }

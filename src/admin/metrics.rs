@@ -1,13 +1,14 @@
 //! `/metrics`, in Prometheus's text format.
 
 use std::fmt::{Display, Write};
+use std::sync::atomic::Ordering;
 
 use serde_json::Value;
 use tickmesh_shard_workers::{Clock, Counters, Phase, Totals};
 
 use super::board::{Board, LATENCY_BOUNDS_S, State};
 use super::http::Response;
-use super::node::Node;
+use super::node::{Node, lock};
 use crate::cli::VERSION;
 
 type Figure = fn(&Totals) -> u64;
@@ -103,18 +104,18 @@ pub fn expose(node: &Node) -> Response {
         out.sample(&[("layer", &layer), ("reason", &reason)], count);
     }
     out.family("state_not_saving", "Whether the state directory is failing, or far behind.")
-        .sample(&[], u8::from(board.state_failure.is_some()));
+        .sample(&[], u8::from(board.storage.state_failure.is_some()));
     out.family("recording_stopped", "Whether the recording has failed.")
-        .sample(&[], u8::from(board.recording_failure.is_some()));
-    for (name, help, key) in [
-        ("outbox_waiting", "Outbox items that the game has yet to store.", "waiting"),
-        ("outbox_stored_total", "Outbox items that the game has stored.", "stored"),
+        .sample(&[], u8::from(board.storage.recording_failure.is_some()));
+    for (key, name, help) in [
+        ("waiting", "outbox_waiting", "Outbox items that the game has yet to store."),
+        ("stored", "outbox_stored_total", "Outbox items that the game has stored."),
         (
+            "retries",
             "outbox_retries_total",
             "Errors of the game's storage, after which the item was given again.",
-            "retries",
         ),
-        ("outbox_rejected_total", "Outbox items with an error that the game declared final.", "rejected"),
+        ("rejected", "outbox_rejected_total", "Outbox items with an error that the game declared final."),
     ] {
         out.family(name, help)
             .sample(&[], board.sections.get("outbox").and_then(|it| it[key].as_u64()).unwrap_or(0));
@@ -123,12 +124,14 @@ pub fn expose(node: &Node) -> Response {
         mesh(&mut out, section);
     }
     out.family("admin_responses_total", "Responses of the admin server.");
-    node.answers.by_status().into_iter().for_each(|(status, count)| out.sample(&[("code", &status)], count));
+    for (status, count) in &*lock(&node.answers.by_status) {
+        out.sample(&[("code", status)], count);
+    }
     out.family(
         "admin_evicted_connections_total",
         "Connections that were closed to make room for newer ones.",
     )
-    .sample(&[], node.answers.evictions());
+    .sample(&[], node.answers.evictions.load(Ordering::Relaxed));
     Response::new("text/plain; version=0.0.4; charset=utf-8", out.text.into_bytes())
 }
 
@@ -141,7 +144,7 @@ fn mesh(out: &mut Exposition, section: &Value) {
         ("mesh_link_sent_bytes_total", "What was sent to it.", |it| it["bytes_sent"].as_f64().unwrap_or(0.0)),
     ];
     let list = |key: &str| section[key].as_array().map_or(&[][..], Vec::as_slice);
-    out.family("mesh_nodes", "Nodes in the charter.").sample(&[], list("nodes").len());
+    out.family("mesh_nodes", "Nodes in the cluster map.").sample(&[], list("nodes").len());
     out.family("mesh_nodes_restoring", "Stopped nodes that are yet to be restored.")
         .sample(&[], list("restoring").len());
     out.family("mesh_nodes_unreadable", "Those of them whose directories cannot be read.")

@@ -1,7 +1,7 @@
 //! The node, as the admin server's threads see it.
 
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use tickmesh_shard_workers::{
@@ -15,6 +15,7 @@ use super::clients::Listing;
 use super::http::{Answers, Response};
 use super::map::Map;
 use crate::cli::options::Mode;
+pub(super) use crate::server::runtime::lock;
 
 /// How long the workers get for anything that they are asked.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -37,11 +38,6 @@ pub struct Node {
     settings: Mutex<Arc<Settings>>,
     board: Mutex<Board>,
     admin_handle: Mutex<AdminHandle>,
-}
-
-/// A handler's panic must not take the control thread with it.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Waits until `ready` gives something, for as long as the workers may take.
@@ -105,7 +101,9 @@ impl Node {
         let receipt =
             receipt.ok_or_else(|| Response::error(503, "the workers have too much to answer already"))?;
         // Once sent they will be in force, even if the answer is late.
-        limits.into_iter().for_each(|settings| *lock(&self.settings) = settings);
+        if let Some(settings) = limits {
+            *lock(&self.settings) = settings;
+        }
         wait_for(|| lock(&self.admin_handle).take(receipt))
     }
 }

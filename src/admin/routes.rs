@@ -135,18 +135,18 @@ fn checkpoint(node: &Node, request: &Request) -> Outcome {
     }
     let (asked, failed) = {
         let mut board = node.board();
-        board.wants_checkpoint = true;
-        (board.tick, board.failed_checkpoints)
+        board.storage.wants_checkpoint = true;
+        (board.tick, board.storage.failed_checkpoints)
     };
     let tick = wait_for(|| {
         let board = node.board();
-        let of_state = (board.failed_checkpoints > failed)
-            .then(|| board.state_failure.clone().unwrap_or("the disk is busy".into()));
-        match of_state.or(board.recording_failure.clone()) {
+        let of_state = (board.storage.failed_checkpoints > failed)
+            .then(|| board.storage.state_failure.clone().unwrap_or("the disk is busy".into()));
+        match of_state.or(board.storage.recording_failure.clone()) {
             Some(cause) => {
                 Some(Err(Response::error(507, format!("the checkpoint was not written: {cause}"))))
             }
-            None => board.checkpoint.filter(|&tick| tick > asked).map(Ok),
+            None => board.storage.checkpoint.filter(|&tick| tick > asked).map(Ok),
         }
     })??;
     output::log(&format!("admin: checkpoint at tick {tick}"));

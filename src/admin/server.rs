@@ -8,6 +8,7 @@ use std::future::poll_fn;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::pin::{Pin, pin};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
 use std::time::Duration;
@@ -115,7 +116,7 @@ async fn accept(listener: TcpListener, shared: Arc<Shared>, mut stopped: oneshot
             let oldest = connections.iter().position(|connection| *lock(&connection.stage) != Stage::Api);
             if let Some(connection) = oldest.and_then(|place| connections.remove(place)) {
                 connection.task.abort();
-                shared.node.answers.count_eviction();
+                shared.node.answers.evictions.fetch_add(1, Ordering::Relaxed);
             } else {
                 sleep(Duration::from_millis(50)).await;
             }
@@ -148,8 +149,8 @@ async fn serve(mut stream: TcpStream, shared: Arc<Shared>, stage: Arc<Mutex<Stag
         let (shared, stage, local) = (&shared, &*stage, local.ip().to_canonical());
         let service = service_fn(move |request| async move {
             let response = respond(request, local, shared, stage).await;
-            shared.node.answers.count(response.status());
-            let deadline = Instant::now() + RESPONSE_TIME * (1 + (response.body().len() >> 21) as u32);
+            shared.node.answers.count(response.status);
+            let deadline = Instant::now() + RESPONSE_TIME * (1 + (response.body.len() >> 21) as u32);
             *lock(stage) = Stage::Response { deadline };
             Ok::<_, Infallible>(response.into_hyper())
         });

@@ -29,7 +29,7 @@ pub fn document(node: &Node) -> Value {
         "max_clients": settings.max_clients,
         "tick": board.tick.0,
         "world_hash": settings.rooms.is_none().then(|| format!("{:016x}", board.hash)),
-        "checkpoint_tick": board.checkpoint.map(|tick| tick.0),
+        "checkpoint_tick": board.storage.checkpoint.map(|tick| tick.0),
         "tick_hz": setup.tick_hz,
         "real_tick_hz": rounded(share((latest.ticks - earlier.ticks) as f64, seconds), 1),
         "tick_p50_ms": p50,

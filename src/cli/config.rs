@@ -38,13 +38,13 @@ fn twins(grammar: &clap::Command) -> Vec<(String, &Arg)> {
 /// A config file, with all that it takes to read the file again.
 #[derive(Debug)]
 pub(crate) struct ConfigFile {
-    path: PathBuf,
+    pub path: PathBuf,
     grammar: clap::Command,
     arguments: Vec<OsString>,
     /// What the keys that name a game or a workload may be.
     names: Vec<(&'static str, Vec<&'static str>)>,
     /// The command line and the file together, as they were first read.
-    matches: ArgMatches,
+    pub matches: ArgMatches,
 }
 
 impl ConfigFile {
@@ -63,18 +63,11 @@ impl ConfigFile {
 
     fn parse(&self) -> Result<ArgMatches, Failure> {
         let parse = |arguments: &[OsString]| {
-            self.grammar.clone().try_get_matches_from(arguments).map_err(|error| refusal(&self.path, &error))
+            let matches = self.grammar.clone().try_get_matches_from(arguments);
+            matches.map_err(|error| Failure::usage(format!("{}: {}", self.path.display(), gist(&error))))
         };
-        let flags = flags(&self.path, &self.grammar, &parse(&self.arguments)?, &self.names)?;
+        let flags = flags(self, &parse(&self.arguments)?)?;
         parse(&[&self.arguments[..], &flags].concat())
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
-    pub fn matches(&self) -> &ArgMatches {
-        &self.matches
     }
 
     /// The settings of `serve`, as they were first read.
@@ -97,15 +90,9 @@ impl ConfigFile {
 }
 
 /// The flags that `file` stands for, less those already `given` on the command line and those that its command lacks.
-/// `names` lists what the keys that name a game or a workload may be.
-fn flags(
-    file: &Path,
-    grammar: &clap::Command,
-    given: &ArgMatches,
-    names: &[(&str, Vec<&str>)],
-) -> Result<Vec<OsString>, Failure> {
-    let name = file.display();
-    let text = read_text(file)
+fn flags(file: &ConfigFile, given: &ArgMatches) -> Result<Vec<OsString>, Failure> {
+    let (ConfigFile { path, grammar, names, .. }, name) = (file, file.path.display());
+    let text = read_text(path)
         .map_err(|error| Failure::usage(format!("cannot read the config file {name}: {error}")))?;
     // The line is not quoted, since a file given by mistake may hold a secret.
     let table = DeTable::parse(&text).map_err(|error| {
@@ -160,24 +147,14 @@ fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> &'a str {
     known.max_by_key(|it| (strsim::jaro_winkler(it, &word.to_lowercase()) * 1e6) as u32).unwrap_or_default()
 }
 
-/// Why a file's settings do not go together.
-fn refusal(file: &Path, error: &clap::Error) -> Failure {
-    Failure::usage(format!("{}: {}", file.display(), gist(error)))
-}
-
 /// Clap's message without its usage text.
 fn gist(error: &clap::Error) -> String {
     let text = error.to_string();
     let lines = text
         .lines()
         .take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more information"));
-    lines
-        .map(str::trim)
-        .filter(|line| !line.is_empty())
-        .collect::<Vec<_>>()
-        .join(" ")
-        .trim_start_matches("error: ")
-        .to_owned()
+    let lines: Vec<_> = lines.map(str::trim).filter(|line| !line.is_empty()).collect();
+    lines.join(" ").trim_start_matches("error: ").to_owned()
 }
 
 fn has_value_name(flag: &Arg, names: &[&str]) -> bool {
@@ -243,14 +220,8 @@ impl InForce {
                 }
             };
             let mut values = matches.get_raw(flag.get_id().as_str()).into_iter().flatten().map(value);
-            (
-                key,
-                if matches!(flag.get_action(), ArgAction::Append) {
-                    Some(Value::Array(values.collect()))
-                } else {
-                    values.next()
-                },
-            )
+            let is_list = matches!(flag.get_action(), ArgAction::Append);
+            (key, if is_list { Some(Value::Array(values.collect())) } else { values.next() })
         };
         Self(twins(grammar).into_iter().map(setting).collect())
     }

@@ -2,7 +2,8 @@ use std::fmt::Display;
 use std::process::ExitCode;
 
 /// Why a command did not succeed, in one message that names the cause and, where there is one, the remedy.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
 pub(crate) struct Failure {
     message: String,
     pub is_usage: bool,
@@ -21,11 +22,5 @@ impl Failure {
 
     pub fn exit_code(&self) -> ExitCode {
         ExitCode::from(if self.is_usage { 2 } else { 1 })
-    }
-}
-
-impl Display for Failure {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.write_str(&self.message)
     }
 }

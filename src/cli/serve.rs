@@ -19,14 +19,14 @@ use tickmesh_sim::engine::{Rules, Ticket, WorldKey};
 
 use self::reload::Reloader;
 use crate::Failure;
-use crate::admin::{Admin, AdminOptions, Subject};
+use crate::admin::{AdminOptions, Subject};
 use crate::cli::address::{self, Addresses};
 use crate::cli::config::{ConfigFile, InForce};
 use crate::cli::options::{Mode, WorldOptions, parse_seconds};
 use crate::cli::output;
 use crate::cli::summary::{Summary, share};
 use crate::server::desyncs::DesyncFolder;
-use crate::server::device::{Carrier, DeviceOptions, Io};
+use crate::server::device::{Carrier, DeviceOptions, Io, Sockets, Watch};
 use crate::server::keys::{self, AccessOptions};
 use crate::server::mesh::{JoinParams, MeshNode, MeshOptions};
 use crate::server::outbox::Outbox;
@@ -62,17 +62,8 @@ pub(crate) struct ServeArgs {
     /// The core for each worker, as in 2,3,4 [default: on DPDK, the last free ones; on sockets, not pinned]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     cores: Vec<usize>,
-    /// Stop after this long [default: at SIGINT or SIGTERM]
-    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
-    duration: Option<Duration>,
-    /// The time between lines of progress
-    #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = parse_seconds)]
-    progress_every: Duration,
-    /// End with one line of JSON
-    #[arg(long)]
-    json: bool,
     #[command(flatten)]
-    echo: crate::tools::echo::EchoArgs,
+    run: RunOptions,
     #[command(flatten)]
     access: AccessOptions,
     #[command(flatten)]
@@ -85,14 +76,35 @@ pub(crate) struct ServeArgs {
     state: StateOptions,
     #[command(flatten)]
     mesh: MeshOptions,
-    /// Set by `config check`, which prints these in place of serving.
     #[arg(skip)]
+    pub invocation: Invocation,
+}
+
+#[derive(clap::Args, Debug)]
+pub(crate) struct RunOptions {
+    /// Stop after this long [default: at SIGINT or SIGTERM]
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    pub duration: Option<Duration>,
+    /// The time between lines of progress
+    #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = parse_seconds)]
+    progress_every: Duration,
+    /// End with one line of JSON
+    #[arg(long)]
+    pub json: bool,
+    /// Run no game, and send every datagram back, for `loadgen --blast`. It reflects whatever it is sent, to
+    /// whatever source that names, so it belongs on a test network
+    #[arg(long)]
+    echo: bool,
+}
+
+/// What the parser of the command line adds to the flags.
+#[derive(Debug, Default)]
+pub(crate) struct Invocation {
+    /// Set by `config check`, which prints these in place of serving.
     pub check_only: Option<InForce>,
     /// Caught as soon as the command is known, so that a reload during the start waits for the start.
-    #[arg(skip)]
     pub hangup: Hangup,
     /// What `config` held at the start.
-    #[arg(skip)]
     pub config_file: Option<Arc<ConfigFile>>,
 }
 
@@ -125,50 +137,34 @@ impl ServeArgs {
         let listen = self.listen.unwrap_or((default_ip, 40_000).into());
         let workers = usize::from(self.world.workers);
         let placement = CorePlacement::for_server(workers, &self.cores, io)?;
-        if let Some(in_force) = self.check_only.take() {
+        if let Some(in_force) = self.invocation.check_only.take() {
             print_in_force::<G>(in_force, &settings, io, listen);
             return Ok(());
         }
         output::bound_wait();
-        if self.echo.echo {
-            return crate::tools::echo::run(
-                &self.device,
-                listen,
-                workers,
-                &placement,
-                self.duration,
-                self.json,
-            );
+        if self.run.echo {
+            return crate::tools::echo::run(&self.device, listen, workers, &placement, &self.run);
         }
         memory::check::<G>(&settings, workers)?;
         let recovery =
             if shared.is_some() { None } else { self.state.open::<G>(&self.world, &mut settings)? };
-        let plan = Plan {
-            rules,
-            settings,
-            keys: Rotation::new(
-                &self.access,
-                shared.as_deref().map(|it| self.mesh.key_file(it)).transpose()?,
-            )?,
-            placement,
-            io,
-            interrupt: Interrupt::catch()?,
-            shared,
-        };
+        let mesh_key_file = shared.as_deref().map(|it| self.mesh.key_file(it)).transpose()?;
+        let keys = Rotation::new(&self.access, mesh_key_file)?;
+        let plan = Plan { rules, settings, keys, placement, io, interrupt: Interrupt::catch()?, shared };
         #[cfg(feature = "dpdk")]
         if io == Io::Dpdk {
-            let (device, ports) = self.device.open(listen, workers, 1)?;
-            return self.serve(&plan, listen, &Carrier::Dpdk(device), ports, recovery);
+            let (device, ports) = crate::server::device::dpdk::open(&self.device, listen, workers, 1)?;
+            return self.serve(&plan, listen, &device, ports, recovery);
         }
         let ports = socket::listen(listen, workers).map_err(Failure::new)?;
-        self.serve(&plan, ports[0].local_addr(), &Carrier::Sockets, ports, recovery)
+        self.serve(&plan, ports[0].local_addr(), &Sockets, ports, recovery)
     }
 
     fn serve<G: Game, P>(
         &self,
         plan: &Plan<G>,
         address: SocketAddr,
-        carrier: &Carrier,
+        carrier: &dyn Carrier,
         ports: Vec<P>,
         mut recovery: Option<Recovery>,
     ) -> Result<(), Failure>
@@ -187,25 +183,17 @@ impl ServeArgs {
         let (admin, clock) = (self.admin.bind()?, SystemClock::start());
         let (mut mesh, mut membership) = (None, None);
         if let Some(state_dir) = &plan.shared {
-            let (resume, discard_after) = (self.state.resume, &self.state.discard_after);
-            let applicant = JoinParams {
-                rules,
-                access: &access,
-                listen: address,
-                state_dir,
-                resume,
-                discard_after,
-                clock,
-                interrupt,
-            };
-            let (node, joined) = MeshNode::join(&self.mesh, applicant, &mut settings)?;
+            let state = &self.state;
+            let params =
+                JoinParams { rules, access: &access, listen: address, state_dir, state, clock, interrupt };
+            let (node, joined) = MeshNode::join(&self.mesh, params, &mut settings)?;
             recovery = self.state.for_node(&node.directory).open::<G>(&self.world, &mut settings)?;
             carrier.find_neighbours(self.mesh.gateway);
             (mesh, membership) = (Some(node), Some(joined));
         }
         let settings = &settings;
         // Once a node has lost its lease, another stores its items. A late one could then overwrite a newer save.
-        let gauges = mesh.as_ref().map(MeshNode::gauges);
+        let gauges = mesh.as_ref().map(|mesh| Arc::clone(&mesh.gauges));
         let outbox =
             Outbox::start(&rules.game, move || gauges.as_ref().is_none_or(|it| it.lease_holds(clock.now())))?;
         let record_options = Some(self.world.record_options(false));
@@ -232,12 +220,12 @@ impl ServeArgs {
             carrier.describe(),
         ));
 
-        let (mut progress, mut stopped) = ((began, 0, Totals::default()), None);
+        let (mut progress, mut stopped) = (Progress { at: began, ..Progress::default() }, None);
         let (mut watch, mut supervisor) =
-            (carrier.watch(), crate::server::notify::Supervisor::ready(address));
+            (Watch::new(carrier), crate::server::notify::Supervisor::ready(address));
         let mut warnings = warnings::Warnings::new(settings);
-        let mut reloader =
-            Reloader::new(&self.hangup, self.config_file.clone(), admin.as_ref().map(Admin::guard));
+        let guard = admin.as_ref().map(|admin| Arc::clone(&admin.guard));
+        let mut reloader = Reloader::new(&self.invocation.hangup, self.invocation.config_file.clone(), guard);
         while !threads.has_finished() {
             for _ in 0..REPORTS_PER_ROUND {
                 std::thread::sleep(REPORT_PERIOD);
@@ -252,7 +240,7 @@ impl ServeArgs {
             supervisor.poll(now, sinks.ticks);
             let is_drained = admin.as_mut().is_some_and(|admin| admin.poll(&mut sinks, carrier));
             let is_asked =
-                interrupt.has_come() || is_drained || self.duration.is_some_and(|it| now >= began + it);
+                interrupt.has_come() || is_drained || self.run.duration.is_some_and(|it| now >= began + it);
             if let Some((admin, mesh)) = admin.as_ref().zip(mesh.as_ref()) {
                 admin.set_section("mesh", mesh.section());
             }
@@ -260,7 +248,7 @@ impl ServeArgs {
                 stopped.get_or_insert(now);
                 sinks.is_stopping = true;
                 stopper.stop();
-            } else if now >= progress.0 + self.progress_every {
+            } else if now >= progress.at + self.run.progress_every {
                 progress = log_progress(&sinks, now, &progress);
             }
         }
@@ -282,7 +270,7 @@ impl ServeArgs {
         let unsaved = unsaved.chain([output::logging::drops()]);
         let of_mesh = mesh.map(|mesh| mesh.summarise(&mut summary)).into_iter().flatten();
         summary.add_checks(sinks.sum().drops().chain(carrier.drops()).chain(unsaved).chain(of_mesh));
-        summary.print(self.json);
+        summary.print(self.run.json);
         outcome
     }
 
@@ -305,13 +293,17 @@ impl ServeArgs {
     }
 }
 
-/// Logs what has happened since `before`, a time, a count of ticks and the totals. Returns the same for now.
-fn log_progress<G: Game>(
-    sinks: &ReportSinks<G>,
-    now: Duration,
-    before: &(Duration, u64, Totals),
-) -> (Duration, u64, Totals) {
-    let (all, (then, ticks, earlier)) = (sinks.sum(), before);
+/// The counts at one line of progress.
+#[derive(Default)]
+struct Progress {
+    at: Duration,
+    ticks: u64,
+    totals: Totals,
+}
+
+/// Logs what has happened since `before`. Returns the counts now.
+fn log_progress<G: Game>(sinks: &ReportSinks<G>, now: Duration, before: &Progress) -> Progress {
+    let (all, Progress { at: then, ticks, totals: earlier }) = (sinks.sum(), before);
     let rate = |count: u64| share(count as f64, (now - *then).as_secs_f64());
     let drops = all.drops().zip(earlier.drops()).filter(|(now, then)| now.1 > then.1);
     let drops: String =
@@ -327,7 +319,7 @@ fn log_progress<G: Game>(
         share((all.busy() - earlier.busy()).as_secs_f64(), (now - *then).as_secs_f64()),
         if all.counters.ticks_shedding > earlier.counters.ticks_shedding { ", shedding load" } else { "" },
     ));
-    (now, sinks.ticks, all)
+    Progress { at: now, ticks: sinks.ticks, totals: all }
 }
 
 fn print_in_force<G: Game>(mut in_force: InForce, settings: &Settings, io: Io, listen: SocketAddr) {

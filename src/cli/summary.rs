@@ -11,6 +11,25 @@ use crate::cli::options::Mode;
 use crate::cli::output;
 use crate::server::sinks::ReportSinks;
 
+/// The counters that get a line of the summary when they are not zero.
+const NOTABLE: [&str; 15] = [
+    "stallers_dropped",
+    "denied",
+    "refused",
+    "timeouts",
+    "kicks",
+    "takeovers",
+    "avatars_reclaimed",
+    "avatars_abandoned",
+    "rebinds",
+    "congestions",
+    "snapshots_choked",
+    "ticks_shedding",
+    "ticks_slipped",
+    "report_stalls",
+    "values_clamped",
+];
+
 #[derive(Default)]
 pub(crate) struct Summary {
     pub json: Map<String, Value>,
@@ -33,11 +52,8 @@ pub(crate) fn share(part: f64, whole: f64) -> f64 {
 }
 
 fn nonzero<K: ToString>(counts: impl IntoIterator<Item = (K, u64)>) -> Map<String, Value> {
-    counts
-        .into_iter()
-        .filter(|(_, count)| *count > 0)
-        .map(|(name, count)| (name.to_string(), count.into()))
-        .collect()
+    let counts = counts.into_iter().filter(|(_, count)| *count > 0);
+    counts.map(|(name, count)| (name.to_string(), count.into())).collect()
 }
 
 fn listed(counts: &Map<String, Value>) -> String {
@@ -73,7 +89,7 @@ impl Summary {
         }
     }
 
-    /// Adds what the server counted. Rates are over the report sinks's window, which ends at `now`.
+    /// Adds what the server counted. Rates are over the measuring window, which ends at `now`.
     pub fn add_server<G: Game>(&mut self, sinks: &ReportSinks<G>, now: Duration) -> Counters {
         let (all, before): (Totals, Totals) = (sinks.sum(), sinks.window.before.iter().sum());
         let (seconds, recent) =
@@ -122,29 +138,12 @@ impl Summary {
         self.set("rx_packets_per_s", rx.round());
         self.set("tx_packets_per_s", tx.round());
         self.set("queues", sinks.totals.iter().map(queue).collect::<Vec<_>>());
-        self.set(
-            "counters",
-            counters.events().map(|(name, count)| (name.to_owned(), count.into())).collect::<Map<_, _>>(),
-        );
+        self.set("counters", counters.events().collect::<Value>());
         if let Some(matches) = &sinks.matches {
             self.add_rooms(&counters, share(recent.turns as f64, seconds), matches.hash);
         }
-        let notable = [
-            "stallers_dropped",
-            "denied",
-            "refused",
-            "timeouts",
-            "kicks",
-            "takeovers",
-            "avatars_reclaimed",
-            "avatars_abandoned",
-            "rebinds",
-            "congestions",
-            "snapshots_choked",
-        ];
         let notable =
-            notable.into_iter().chain(["ticks_shedding", "ticks_slipped", "report_stalls", "values_clamped"]);
-        let notable = nonzero(notable.filter_map(|name| counters.events().find(|event| event.0 == name)));
+            nonzero(NOTABLE.iter().filter_map(|&name| counters.events().find(|&(event, _)| event == name)));
         if !notable.is_empty() {
             self.line("of note", listed(&notable));
         }
@@ -202,19 +201,15 @@ impl Summary {
         let shares = phases.map(|(name, spent)| format!("{name} {:.0}%", 100.0 * share(spent, busy)));
         self.line("busy", format!("{busy:.3} s a second: {}", shares.join(", ")));
         self.set("busy_s_per_s", rounded(busy, 4));
-        self.set(
-            "phase_s_per_s",
-            phases
-                .into_iter()
-                .map(|(name, spent)| (name.to_owned(), rounded(spent, 4)))
-                .collect::<Map<_, _>>(),
-        );
+        self.set("phase_s_per_s", Value::from_iter(phases.map(|(name, spent)| (name, rounded(spent, 4)))));
         self.set("tick_hz", tick_hz);
         self.set("real_tick_hz", rounded(real_hz, 1));
         self.set("tick_p50_ms", p50);
         self.set("tick_p99_ms", p99);
         self.set("tick_max_ms", max);
-        sinks.journal_writer.iter().for_each(|journal_writer| journal_writer.summarise(self));
+        if let Some(writer) = &sinks.journal_writer {
+            writer.summarise(self);
+        }
     }
 
     /// Adds what the bots counted between two tallies. Mismatches count from the very start.
@@ -237,10 +232,8 @@ impl Summary {
             ),
         );
         let ping = |quantile: f64| {
-            after
-                .pings
-                .get((quantile * after.pings.len() as f64) as usize)
-                .map_or(0.0, |&ping| milliseconds(ping))
+            let rank = (quantile * after.pings.len() as f64) as usize;
+            after.pings.get(rank).map_or(0.0, |&ping| milliseconds(ping))
         };
         self.line("ping", format!("{:.2} ms median, {:.2} ms p99", ping(0.5), ping(0.99)));
         if after.crossings + after.returns > 0 {
@@ -277,7 +270,7 @@ impl Summary {
         self.set("drawn_error_p99", p99);
     }
 
-    /// Adds the verdict on what was decoded, and every count of something dropped.
+    /// Adds the result of checking what was decoded, and every count of something dropped.
     pub fn add_checks(&mut self, drops: impl IntoIterator<Item = (String, u64)>) {
         if let (Some(verified), Some(mismatches)) =
             (self.json.get("verified_states"), self.json.get("state_mismatches"))

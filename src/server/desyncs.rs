@@ -37,7 +37,8 @@ impl DesyncFolder {
 
     pub fn save<G: Game>(&mut self, now: Tick, desync: &Desync<G::Entity>) {
         if now < self.next_save {
-            return self.unsaved += 1;
+            self.unsaved += 1;
+            return;
         }
         self.next_save = now + self.interval_ticks;
         let Desync { client_id, tick, entities, .. } = desync;

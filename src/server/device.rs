@@ -1,12 +1,14 @@
 //! Choosing and opening what carries the datagrams.
 
+use std::net::{IpAddr, SocketAddr};
+
 use clap::ValueEnum;
 use serde_json::Value;
 
 use crate::Failure;
 
 #[cfg(feature = "dpdk")]
-mod dpdk;
+pub mod dpdk;
 #[cfg(feature = "dpdk")]
 mod rss_audit;
 mod watch;
@@ -103,6 +105,14 @@ impl DeviceOptions {
         (self.io == Some(Io::Dpdk) && !self.names_device()).then_some(&self.eal)
     }
 
+    /// With a larger pool, for datagrams that will be held back.
+    #[cfg(feature = "dpdk")]
+    pub fn with_more_mbufs(&self, more: usize) -> Self {
+        let mut options = self.clone();
+        options.eal.mbufs = options.eal.mbufs.saturating_add(more.try_into().unwrap_or(u32::MAX));
+        options
+    }
+
     pub fn names_device(&self) -> bool {
         self.vdev.is_some() || self.pci.is_some() || self.xdp.is_some()
     }
@@ -133,70 +143,55 @@ impl DeviceOptions {
     }
 }
 
-/// An open device, as summaries show it.
-pub(crate) enum Carrier {
-    Sockets,
-    #[cfg(feature = "dpdk")]
-    Dpdk(tickmesh_pmd::dpdk::Device),
+/// The way to a server, for a side that speaks first.
+#[cfg_attr(not(feature = "dpdk"), expect(dead_code, reason = "only DPDK has a source and a gateway"))]
+pub(crate) struct Route<'a> {
+    pub device: &'a DeviceOptions,
+    pub server: SocketAddr,
+    pub source: SocketAddr,
+    pub gateway: Option<IpAddr>,
 }
 
-impl Carrier {
-    /// DPDK's own name for the driver.
-    pub fn pmd(&self) -> Value {
-        match self {
-            Self::Sockets => Value::Null,
-            #[cfg(feature = "dpdk")]
-            Self::Dpdk(device) => device.info().driver.as_str().into(),
-        }
-    }
+/// An open device, as the control plane sees it. The defaults are those of [`Sockets`].
+pub(crate) trait Carrier {
+    fn describe(&self) -> String;
 
-    pub fn describe(&self) -> String {
-        match self {
-            Self::Sockets => "kernel sockets".to_owned(),
-            #[cfg(feature = "dpdk")]
-            Self::Dpdk(device) => dpdk::describe(device),
-        }
+    /// DPDK's own name for the driver.
+    fn pmd(&self) -> Value {
+        Value::Null
     }
 
     /// Lets the ports start conversations with other hosts, as the kernel does for sockets.
-    #[cfg_attr(not(feature = "dpdk"), expect(unused_variables))]
-    pub fn find_neighbours(&self, gateway: Option<std::net::IpAddr>) {
-        match self {
-            Self::Sockets => {}
-            #[cfg(feature = "dpdk")]
-            Self::Dpdk(device) => device.find_neighbours(gateway),
-        }
+    fn find_neighbours(&self, _gateway: Option<IpAddr>) {}
+
+    /// Tells the neighbours our address.
+    fn announce(&self) {}
+
+    /// Whether the link is up, and its speed in Mbit/s if that is known.
+    fn link_state(&self) -> Option<(bool, Option<u32>)> {
+        None
     }
 
-    /// Starts following the device's link and losses.
-    pub fn watch(&self) -> Watch<'_> {
-        Watch::new(self)
+    fn link_up(&self) -> Option<bool> {
+        self.link_state().map(|(is_up, _)| is_up)
     }
 
-    /// Whether the link is up. Sockets have none.
-    pub fn link_up(&self) -> Option<bool> {
-        match self {
-            Self::Sockets => None,
-            #[cfg(feature = "dpdk")]
-            Self::Dpdk(device) => Some(device.link().up),
-        }
-    }
-
-    /// How many of its pool's mbufs are out. Sockets have none.
-    pub fn mbufs_in_use(&self) -> Option<usize> {
-        match self {
-            Self::Sockets => None,
-            #[cfg(feature = "dpdk")]
-            Self::Dpdk(device) => Some(device.pool().capacity().saturating_sub(device.pool().free())),
-        }
+    /// How many of its pool's mbufs are out.
+    fn mbufs_in_use(&self) -> Option<usize> {
+        None
     }
 
     /// What the device dropped before any worker saw it.
-    pub fn drops(&self) -> Vec<(String, u64)> {
-        match self {
-            Self::Sockets => Vec::new(),
-            #[cfg(feature = "dpdk")]
-            Self::Dpdk(device) => dpdk::drops(device),
-        }
+    fn drops(&self) -> Vec<(String, u64)> {
+        Vec::new()
+    }
+}
+
+/// The kernel's UDP sockets, which have no driver, link or pool.
+pub(crate) struct Sockets;
+
+impl Carrier for Sockets {
+    fn describe(&self) -> String {
+        "kernel sockets".to_owned()
     }
 }

@@ -13,13 +13,13 @@ pub(crate) struct Footprint {
 }
 
 impl Footprint {
-    pub fn of(carriers: &[Carrier]) -> Self {
+    pub fn of(carriers: &[&dyn Carrier]) -> Self {
         let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
         let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
         let kilobytes = kilobytes.and_then(|number| number.trim().parse::<u64>().ok()).unwrap_or(0);
         Self {
             resident_bytes: 1_024 * kilobytes,
-            mbufs_in_use: carriers.iter().map(Carrier::mbufs_in_use).sum(),
+            mbufs_in_use: carriers.iter().map(|carrier| carrier.mbufs_in_use()).sum(),
         }
     }
 }

@@ -182,7 +182,9 @@ impl TokenArgs {
         let too_long =
             || Failure::usage(format!("--user-data has {} bytes, and a token holds {limit}", text.len()));
         user_data[..limit].get_mut(..text.len()).ok_or_else(too_long)?.copy_from_slice(text);
-        self.ticket()?.into_iter().for_each(|ticket| ticket.write(&mut user_data));
+        if let Some(ticket) = self.ticket()? {
+            ticket.write(&mut user_data);
+        }
         let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
         let created = now.as_secs();
         let params = TokenParams {

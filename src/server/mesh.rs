@@ -7,7 +7,7 @@ pub(crate) mod world_id;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, SystemTime};
 
@@ -24,7 +24,8 @@ use self::store::SharedDirectory;
 use crate::Failure;
 use crate::cli::output;
 use crate::cli::summary::Summary;
-use crate::server::runtime::Interrupt;
+use crate::server::recovery::StateOptions;
+use crate::server::runtime::{self, Interrupt, lock};
 use crate::server::sinks::ReportSinks;
 
 /// How long a node tries to join. It outlasts the longest lease of a node that had the same address.
@@ -33,7 +34,7 @@ const JOIN_LIMIT: Duration = Duration::from_secs(30);
 const DRAIN_LIMIT: Duration = Duration::from_secs(20);
 const AGENT_PERIOD: Duration = Duration::from_millis(50);
 
-/// What the control thread and the membership agent's share.
+/// What the control thread shares with the membership agent's thread.
 struct Shared {
     cluster_map: ClusterMap,
     has_successor: bool,
@@ -43,16 +44,12 @@ struct Shared {
     wants_end: bool,
 }
 
-fn lock(shared: &Mutex<Shared>) -> MutexGuard<'_, Shared> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// A node's place in its mesh. Dropping it gives up the lease, so the workers must have stopped.
 pub(crate) struct MeshNode {
     id: NodeId,
     /// Where this run of the node keeps its state.
     pub directory: PathBuf,
-    gauges: Arc<Gauges>,
+    pub gauges: Arc<Gauges>,
     shared: Arc<Mutex<Shared>>,
     thread: Option<JoinHandle<()>>,
     membership_log: MembershipLog,
@@ -65,9 +62,7 @@ pub(crate) struct JoinParams<'a, G> {
     pub access: &'a Access,
     pub listen: SocketAddr,
     pub state_dir: &'a Path,
-    /// Whether the world must exist already.
-    pub resume: bool,
-    pub discard_after: &'a [u64],
+    pub state: &'a StateOptions,
     pub clock: SystemClock,
     pub interrupt: &'a Interrupt,
 }
@@ -76,16 +71,15 @@ impl MeshNode {
     /// Joins, and sets `settings` to start from the mesh's seed and tick.
     pub fn join<G: Game>(
         options: &MeshOptions,
-        JoinParams { rules, access, listen, state_dir, resume, discard_after, clock, interrupt }: JoinParams<
-            G,
-        >,
+        params: JoinParams<G>,
         settings: &mut Settings,
     ) -> Result<(Self, Membership<G>), Failure> {
+        let JoinParams { rules, access, listen, state_dir, state, clock, interrupt } = params;
         let (config, mut registry) = (options.config(listen, access)?, options.registry()?);
         let (began, mut said) = (clock.now(), String::new());
-        let store = SharedDirectory::<G>::new(state_dir, discard_after);
+        let store = SharedDirectory::<G>::new(state_dir, &state.discard_after);
         let (agent, membership) = loop {
-            let outcome = world_id::check(state_dir, &mut *registry, resume).and_then(|()| {
+            let outcome = world_id::check(state_dir, &mut *registry, state.resume).and_then(|()| {
                 store.check(&mut *registry)?;
                 let times = (clock.now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
                 MembershipAgent::join(&mut *registry, times, &config, (rules, access), settings)
@@ -114,10 +108,8 @@ impl MeshNode {
             Shared { cluster_map, has_successor: true, problem: None, wants_drain: false, wants_end: false };
         let shared = Arc::new(Mutex::new(shared));
         let of_thread = Arc::clone(&shared);
-        let thread = std::thread::Builder::new()
-            .name("steward".to_owned())
-            .spawn(move || attend(agent, &mut *registry, store, &of_thread, clock))
-            .map_err(|error| Failure::new(format!("cannot start a thread: {error}")))?;
+        let thread =
+            runtime::spawn("membership", move || run_agent(agent, &mut *registry, store, &of_thread, clock))?;
         let node =
             Self { id, directory, gauges, shared, thread: Some(thread), membership_log, asked_to_stop: None };
         if is_founded {
@@ -133,10 +125,9 @@ impl MeshNode {
     /// Call it after each poll of the report sinks. Returns whether the workers should stop: once this node has given
     /// everything away, or if it `is_asked` to and cannot.
     pub fn poll<G: Game>(&mut self, now: Duration, sinks: &ReportSinks<G>, is_asked: bool) -> bool {
-        sinks
-            .journal_writer
-            .iter()
-            .for_each(|journal_writer| self.gauges.set_durable(journal_writer.durable()));
+        if let Some(writer) = &sinks.journal_writer {
+            self.gauges.set_durable(writer.durable());
+        }
         if is_asked {
             sinks.monitor.drain().begin();
             self.asked_to_stop.get_or_insert(now);
@@ -146,10 +137,6 @@ impl MeshNode {
         self.membership_log.follow(now, &shared.cluster_map, &status);
         status.is_vacated
             || self.asked_to_stop.is_some_and(|at| !shared.has_successor || now >= at + DRAIN_LIMIT)
-    }
-
-    pub fn gauges(&self) -> Arc<Gauges> {
-        Arc::clone(&self.gauges)
     }
 
     /// The mesh, for the status document.
@@ -200,7 +187,7 @@ impl Drop for MeshNode {
 }
 
 /// The membership agent's thread.
-fn attend<G: Game>(
+fn run_agent<G: Game>(
     mut agent: MembershipAgent<G>,
     registry: &mut dyn Registry,
     mut store: SharedDirectory<G>,
@@ -212,7 +199,7 @@ fn attend<G: Game>(
             agent.drain();
         }
         if let Some(outcome) = agent.poll(clock.now(), registry, &mut store) {
-            let (problem, mut shared) = (outcome.err(), lock(shared));
+            let (problem, mut shared) = (outcome.err().map(|error| error.to_string()), lock(shared));
             match (&problem, &shared.problem) {
                 (Some(problem), None) => output::log(&format!("warning: mesh: {problem}")),
                 (None, Some(_)) => output::log("mesh: that is over"),

@@ -16,7 +16,8 @@ pub(crate) struct Supervisor {
     /// The time between signs of life, if it wants them.
     heartbeat: Option<Duration>,
     /// When the last was given, and the progress then.
-    last: (Duration, u64),
+    last_at: Duration,
+    last_progress: u64,
 }
 
 impl Supervisor {
@@ -32,7 +33,7 @@ impl Supervisor {
         let is_ours = number("WATCHDOG_PID").is_none_or(|id| id == u64::from(std::process::id()));
         let heartbeat =
             number("WATCHDOG_USEC").filter(|_| is_ours).map(|limit| Duration::from_micros(limit / 4));
-        let supervisor = Self { socket, heartbeat, last: (Duration::ZERO, 0) };
+        let supervisor = Self { socket, heartbeat, last_at: Duration::ZERO, last_progress: 0 };
         if supervisor.socket.is_some() {
             // Whoever waits for readiness may read the log next.
             output::logging::flush();
@@ -43,8 +44,9 @@ impl Supervisor {
 
     /// Gives a sign of life when one is due, but only if `progress` has moved: a stuck worker stops the ticks.
     pub fn poll(&mut self, now: Duration, progress: u64) {
-        if self.heartbeat.is_some_and(|period| now >= self.last.0 + period) && progress != self.last.1 {
-            self.last = (now, progress);
+        if self.heartbeat.is_some_and(|period| now >= self.last_at + period) && progress != self.last_progress
+        {
+            (self.last_at, self.last_progress) = (now, progress);
             self.say("WATCHDOG=1");
         }
     }
@@ -81,7 +83,8 @@ mod tests {
         let (ours, theirs) = UnixDatagram::pair().unwrap();
         theirs.set_nonblocking(true).unwrap();
         let heartbeat = Some(Duration::from_secs(2));
-        let mut supervisor = Supervisor { socket: Some(ours), heartbeat, last: (Duration::ZERO, 0) };
+        let mut supervisor =
+            Supervisor { socket: Some(ours), heartbeat, last_at: Duration::ZERO, last_progress: 0 };
         let heard = [(1, 60), (2, 120), (3, 120), (9, 120), (10, 121)].map(|(seconds, ticks)| {
             supervisor.poll(Duration::from_secs(seconds), ticks);
             theirs.recv(&mut [0; 32]).is_ok()

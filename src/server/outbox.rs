@@ -72,8 +72,7 @@ impl<G: Game> Outbox<G> {
 
     /// For a server in real time, which stores its items from a thread for as long as it `may_store`.
     pub fn start(game: &Arc<G>, may_store: impl Fn() -> bool + Send + 'static) -> Result<Self, Failure> {
-        let thread = StorageThread::start(game, may_store)
-            .map_err(|error| Failure::new(format!("cannot start a thread: {error}")))?;
+        let thread = StorageThread::start(game, may_store)?;
         Ok(Self::new(Box::new(thread), u64::from_le_bytes(keys::entropy()?)))
     }
 

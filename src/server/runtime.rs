@@ -3,6 +3,7 @@
 mod signals;
 
 use std::fmt;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 
 use tickmesh_pmd::{Port, cpu};
@@ -14,6 +15,20 @@ use crate::Failure;
 use crate::cli::output;
 use crate::server::claim::Claim;
 use crate::server::device::Io;
+
+/// Starts a thread called `name`.
+pub(crate) fn spawn<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<JoinHandle<T>, Failure> {
+    let thread = std::thread::Builder::new().name(name.to_owned()).spawn(work);
+    thread.map_err(|error| Failure::new(format!("cannot start a thread: {error}")))
+}
+
+/// Ignores poison: a panic on another thread must not take the control thread with it.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// Which thread runs where.
 #[derive(Debug, Default)]
@@ -67,14 +82,19 @@ impl CorePlacement {
         Ok(Self { cores, spare, _claims: claims })
     }
 
-    /// What the thread of worker `number` runs first.
-    pub fn pinning(&self, number: usize) -> impl FnOnce() + Send + use<> {
+    /// Starts the thread of worker `number`, on its core.
+    pub fn spawn_worker<T: Send + 'static>(
+        &self,
+        number: usize,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<JoinHandle<T>, Failure> {
         let core = self.cores.get(number).copied();
-        move || {
+        spawn(&format!("worker-{number}"), move || {
             if let Some(Err(error)) = core.map(cpu::pin_to) {
                 output::log(&format!("warning: worker {number}: {error}"));
             }
-        }
+            work()
+        })
     }
 
     /// Whether every worker has a core to itself, with one left for the rest.
@@ -116,15 +136,12 @@ impl<G: Game, P: Port<Packet: Send> + Send + 'static> WorkerThreads<G, P> {
             Io::Dpdk => IdleStrategy::Share,
         };
         let start = |(number, mut worker): (usize, Worker<G, P>)| {
-            let pin = placement.pinning(number);
-            std::thread::Builder::new().name(format!("worker-{number}")).spawn(move || {
-                pin();
+            placement.spawn_worker(number, move || {
                 run_worker(&mut worker, &clock, idle);
                 worker
             })
         };
-        let threads = workers.into_iter().enumerate().map(start).collect::<Result<_, _>>();
-        threads.map(Self).map_err(|error| Failure::new(format!("cannot start a worker's thread: {error}")))
+        workers.into_iter().enumerate().map(start).collect::<Result<_, _>>().map(Self)
     }
 
     pub fn has_finished(&self) -> bool {

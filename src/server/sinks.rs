@@ -55,11 +55,22 @@ pub(crate) struct Log {
     pub wants_sync: bool,
 }
 
+/// What only the admin server reads.
+#[derive(Default)]
+pub(crate) struct ForAdmin {
+    /// Why the recording has stopped, if it has.
+    pub recording_failure: Option<String>,
+    /// The last tick that had a checkpoint.
+    pub checkpoint: Option<Tick>,
+    /// Whether the node is sending its players away.
+    pub is_closing: bool,
+    /// Each tick's latency, if an admin server keeps taking them.
+    pub latencies: Option<Vec<Duration>>,
+}
+
 pub(crate) struct ReportSinks<G: Game> {
     pub monitor: Monitor<G>,
     recorder: Option<Recorder>,
-    /// Why the recording has stopped, if it has.
-    pub recording_failure: Option<String>,
     /// On a node that keeps its state.
     pub log: Option<Log>,
     /// On a node with a state directory.
@@ -72,13 +83,9 @@ pub(crate) struct ReportSinks<G: Game> {
     pub matches: Option<Matches<G>>,
     pub ticks: u64,
     pub hash: u64,
-    /// The last tick, and the last that had a checkpoint.
+    /// The last tick.
     pub tick: Tick,
-    pub checkpoint: Option<Tick>,
-    /// Whether the node is sending its players away.
-    pub is_closing: bool,
-    /// Each tick's latency, if someone keeps taking them.
-    pub latencies: Option<Vec<Duration>>,
+    pub for_admin: ForAdmin,
     /// Each worker's latest totals.
     pub totals: Vec<Totals>,
     /// Players before the node began to send them away.
@@ -92,7 +99,6 @@ impl<G: Game> ReportSinks<G> {
         Self {
             monitor,
             recorder: None,
-            recording_failure: None,
             log: None,
             journal_writer: None,
             desyncs: None,
@@ -102,9 +108,7 @@ impl<G: Game> ReportSinks<G> {
             ticks: 0,
             hash: 0,
             tick: Tick::default(),
-            checkpoint: None,
-            is_closing: false,
-            latencies: None,
+            for_admin: ForAdmin::default(),
             window: Window::new(Duration::ZERO, totals.clone()),
             totals,
             players: 0,
@@ -134,13 +138,17 @@ impl<G: Game> ReportSinks<G> {
 
     /// Begins the recording, if there is one, with the world that the node was restored to.
     pub fn record_start(&mut self, tick: Tick, parts: &[&[u8]]) {
-        self.recorder.iter_mut().for_each(|recorder| recorder.record_checkpoint(tick, parts.iter().copied()));
+        if let Some(recorder) = &mut self.recorder {
+            recorder.record_checkpoint(tick, parts.iter().copied());
+        }
     }
 
     /// Starts measuring anew.
     pub fn open_window(&mut self, now: Duration) {
         self.window = Window::new(now, self.totals.clone());
-        self.journal_writer.iter_mut().for_each(JournalWriter::open_window);
+        if let Some(writer) = &mut self.journal_writer {
+            writer.open_window();
+        }
     }
 
     /// The workers' latest totals, added up.
@@ -154,35 +162,28 @@ impl<G: Game> ReportSinks<G> {
         while (self.is_stopping || !self.outbox.is_full())
             && let Some(reports) = self.monitor.poll()
         {
+            let hash = reports.iter().map(|report| report.hash).fold(0, u64::wrapping_add);
+            let commands = reports.iter().map(|report| report.commands.bytes());
             if reports.iter().any(|report| report.interruption.is_some()) {
                 // The recording gets the tick that panicked, to reproduce it. The state directory resumes before it.
-                if let Some(recorder) = self
-                    .recorder
-                    .as_mut()
-                    .filter(|_| reports.iter().any(|it| it.interruption == Some(Interruption::Panic)))
-                {
-                    let hash = reports.iter().map(|report| report.hash).fold(0, u64::wrapping_add);
-                    recorder.record_tick(
-                        self.tick + 1,
-                        hash,
-                        reports.iter().map(|report| report.commands.bytes()),
-                    );
+                let has_panicked = reports.iter().any(|it| it.interruption == Some(Interruption::Panic));
+                if has_panicked && let Some(recorder) = &mut self.recorder {
+                    recorder.record_tick(self.tick + 1, hash, commands);
                 }
                 break;
             }
             let tick = reports[0].tick;
             self.ticks += 1;
-            (self.tick, self.is_closing) = (tick, reports[0].closing);
-            self.checkpoint = reports[0].checkpoint.as_ref().map(|_| tick).or(self.checkpoint);
-            self.hash = reports.iter().map(|report| report.hash).fold(0, u64::wrapping_add);
+            (self.tick, self.hash, self.for_admin.is_closing) = (tick, hash, reports[0].closing);
+            if reports[0].checkpoint.is_some() {
+                self.for_admin.checkpoint = Some(tick);
+            }
             self.totals.iter_mut().zip(&*reports).for_each(|(totals, report)| *totals = report.totals);
             if let Some(recorder) = &mut self.recorder {
-                recorder.record_tick(tick, self.hash, reports.iter().map(|report| report.commands.bytes()));
+                recorder.record_tick(tick, hash, commands);
                 if reports[0].checkpoint.is_some() {
-                    recorder.record_checkpoint(
-                        tick,
-                        reports.iter().flat_map(|report| &report.checkpoint).flat_map(Parts::iter),
-                    );
+                    let parts = reports.iter().flat_map(|report| &report.checkpoint).flat_map(Parts::iter);
+                    recorder.record_checkpoint(tick, parts);
                 }
             }
             let changes = self.outbox.take_tick(reports);
@@ -195,29 +196,27 @@ impl<G: Game> ReportSinks<G> {
                 }
             }
             if let Some(matches) = &mut self.matches {
-                reports
-                    .iter_mut()
-                    .flat_map(|report| report.rooms.drain(..))
-                    .for_each(|event| matches.take(event));
+                for event in reports.iter_mut().flat_map(|report| report.rooms.drain(..)) {
+                    matches.take(event);
+                }
             }
             if !reports[0].closing {
                 let (window, latency) =
                     (&mut self.window, reports.iter().map(|report| report.latency).max().unwrap_or_default());
                 self.players = self.totals.iter().map(|totals| totals.players).sum();
                 window.ticks += 1;
-                self.latencies.iter_mut().for_each(|latencies| latencies.push(latency));
+                if let Some(latencies) = &mut self.for_admin.latencies {
+                    latencies.push(latency);
+                }
                 window.latency_us.saturating_record(latency.as_micros() as u64);
-                window.max_update_age = reports
-                    .iter()
-                    .map(|report| report.max_update_age)
-                    .fold(window.max_update_age, Duration::max);
+                let ages = reports.iter().map(|report| report.max_update_age);
+                window.max_update_age = ages.fold(window.max_update_age, Duration::max);
                 window.fewest_players = window.fewest_players.min(self.players);
             }
             if let Some(folder) = &mut self.desyncs {
-                reports
-                    .iter()
-                    .flat_map(|report| &report.desyncs)
-                    .for_each(|desync| folder.save::<G>(tick, desync));
+                for desync in reports.iter().flat_map(|report| &report.desyncs) {
+                    folder.save::<G>(tick, desync);
+                }
             }
         }
         if wants_checkpoint {
@@ -227,11 +226,11 @@ impl<G: Game> ReportSinks<G> {
         if let Some(notice) = self.recorder.as_ref().and_then(Recorder::poll_notice) {
             output::log(&format!("warning: {notice}"));
         }
-        if let Some(problem) =
-            self.recorder.as_ref().filter(|_| self.recording_failure.is_none()).and_then(Recorder::failure)
+        if self.for_admin.recording_failure.is_none()
+            && let Some(problem) = self.recorder.as_ref().and_then(Recorder::failure)
         {
             output::log(&format!("error: the recording has stopped, and the game goes on: {problem}"));
-            self.recording_failure = Some(problem);
+            self.for_admin.recording_failure = Some(problem);
         }
     }
 
@@ -278,10 +277,10 @@ impl<G: Game> ReportSinks<G> {
     /// Waits for as long as the game goes on storing items, and then notes in the state directory that it has.
     fn await_outbox(&mut self) {
         let limit = if self.log.is_some() { KEPT_ITEM_WAIT } else { LAST_ITEM_WAIT };
-        let mut progress = (self.outbox.counts.waiting, Instant::now());
+        let (mut fewest, mut progressed) = (self.outbox.counts.waiting, Instant::now());
         self.publish_progress();
         let mut list_at = self.log.is_none().then(|| Instant::now() + LIST_ITEMS_AFTER);
-        while progress.1.elapsed() < limit && self.outbox.wait() {
+        while progressed.elapsed() < limit && self.outbox.wait() {
             if list_at.take_if(|at| Instant::now() >= *at).is_some() {
                 let (waiting, place) = (self.outbox.counts.waiting, self.outbox.list_waiting());
                 output::log(&format!(
@@ -289,8 +288,8 @@ impl<G: Game> ReportSinks<G> {
                 ));
             }
             self.publish_progress();
-            if self.outbox.counts.waiting < progress.0 {
-                progress = (self.outbox.counts.waiting, Instant::now());
+            if self.outbox.counts.waiting < fewest {
+                (fewest, progressed) = (self.outbox.counts.waiting, Instant::now());
             }
         }
         let removals = std::mem::take(&mut self.outbox.removals);

@@ -84,15 +84,8 @@ impl<G: Game> Auditor<G> {
             format!("tick {tick}: client {} has two avatars", twice.unwrap_or(0))
         });
         for avatar in avatars {
-            let Some(view) = node
-                .server
-                .workers
-                .iter()
-                .find_map(|worker| worker.view(avatar))
-                .filter(|view| view.tick() == tick)
-            else {
-                continue;
-            };
+            let view = node.server.workers.iter().find_map(|worker| worker.view(avatar));
+            let Some(view) = view.filter(|view| view.tick() == tick) else { continue };
             let (members, age) = (view.entities().collect(), tick.since(view.refreshed()));
             let is_fresh = age < self.rules.setup.ticks(ViewSettings::REFRESH_MS).into();
             self.audit.require(is_fresh, || {

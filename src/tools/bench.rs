@@ -20,7 +20,7 @@ use crate::admin::{AdminOptions, Subject};
 use crate::cli::options::{BotOptions, MAX_BOTS, Mode, WorldOptions, parse_seconds};
 use crate::cli::output;
 use crate::cli::summary::{Summary, bot_drops, rounded, share};
-use crate::server::device::{Carrier, EalOptions, Io};
+use crate::server::device::{Carrier, EalOptions, Io, Sockets};
 use crate::server::footprint::Footprint;
 use crate::server::keys;
 use crate::server::outbox::Outbox;
@@ -86,6 +86,14 @@ pub(super) struct Outcome {
     tally: Tally,
 }
 
+/// What joins the server and its bots.
+struct Wiring<'a, P> {
+    server: SocketAddr,
+    /// The server's, then the bots'.
+    carriers: &'a [&'a dyn Carrier],
+    server_ports: Vec<P>,
+}
+
 impl BenchArgs {
     pub fn run<G: Game>(self) -> Result<(), Failure> {
         let behaviour = self.bots.behaviour::<G>(self.world.rooms.play.mode)?;
@@ -130,94 +138,60 @@ impl BenchArgs {
             (Io::Dpdk, most_bots) => {
                 let link = self.eal.open_ring_link(workers, endpoints, most_bots)?;
                 let server = tickmesh_pmd::dpdk::RingLinkConfig::new(workers, bots).server.address;
-                self.over(
-                    server,
-                    &[Carrier::Dpdk(link.server), Carrier::Dpdk(link.bots)],
-                    link.server_ports,
-                    link.bots_port,
-                    behaviour,
-                    interrupt,
-                )
+                let wiring =
+                    Wiring { server, carriers: &[&link.server, &link.bots], server_ports: link.server_ports };
+                self.play_over(wiring, link.bots_port, behaviour, interrupt)
             }
             _ => {
                 let ports = socket::listen((Ipv4Addr::LOCALHOST, 0).into(), workers).map_err(Failure::new)?;
-                let server = ports[0].local_addr();
-                self.over(
-                    server,
-                    &[Carrier::Sockets],
-                    ports,
-                    socket::connect(server, bots).map_err(Failure::new)?,
-                    behaviour,
-                    interrupt,
-                )
+                let wiring =
+                    Wiring { server: ports[0].local_addr(), carriers: &[&Sockets], server_ports: ports };
+                let bots = socket::connect(wiring.server, bots).map_err(Failure::new)?;
+                self.play_over(wiring, bots, behaviour, interrupt)
             }
         }
     }
 
-    fn over<G: Game, P, B>(
+    fn play_over<G: Game>(
         &self,
-        server: SocketAddr,
-        carriers: &[Carrier],
-        ports: Vec<P>,
-        bots: B,
+        wiring: Wiring<impl Port<Packet: Send> + Send + 'static>,
+        bots: impl Port,
         behaviour: &Behaviour<G>,
         interrupt: &Interrupt,
-    ) -> Result<Outcome, Failure>
-    where
-        P: Port<Packet: Send> + Send + 'static,
-        B: Port,
-    {
+    ) -> Result<Outcome, Failure> {
         if self.wan {
-            let bots = Impaired::new(
-                bots,
-                self.world.players as usize,
-                &Impairment::WAN,
-                self.world.seed.unwrap_or(1),
-            );
-            return self.play(server, carriers, ports, bots, behaviour, interrupt);
+            let (players, seed) = (self.world.players as usize, self.world.seed.unwrap_or(1));
+            let bots = Impaired::new(bots, players, &Impairment::WAN, seed);
+            return self.play(wiring, bots, behaviour, interrupt);
         }
-        self.play(server, carriers, ports, bots, behaviour, interrupt)
+        self.play(wiring, bots, behaviour, interrupt)
     }
 
-    fn play<G: Game, P, B>(
+    fn play<G: Game>(
         &self,
-        server: SocketAddr,
-        carriers: &[Carrier],
-        ports: Vec<P>,
-        bots: B,
+        wiring: Wiring<impl Port<Packet: Send> + Send + 'static>,
+        bots: impl Port,
         behaviour: &Behaviour<G>,
         interrupt: &Interrupt,
-    ) -> Result<Outcome, Failure>
-    where
-        P: Port<Packet: Send> + Send + 'static,
-        B: Port,
-    {
-        let (mut world, carrier) = (self.world.clone(), &carriers[0]);
+    ) -> Result<Outcome, Failure> {
+        let Wiring { server, carriers, server_ports: ports } = wiring;
+        let (mut world, carrier, mode) = (self.world.clone(), carriers[0], self.world.rooms.play.mode);
         world.players = self.world_players.unwrap_or(world.players);
         let (rules, mut settings) = world
             .resolve::<G>(1, self.world.players + self.flood.map_or(0, |flood| flood.clients() as u32))?;
         let state = StateOptions::for_new_world(self.state_dir.as_deref())?;
         state.apply(&self.world, &mut settings)?;
         let recovery = state.open::<G>(&self.world, &mut settings)?;
-        let (placement, key, wanted) = (
-            CorePlacement::new(ports.len(), &self.cores)?,
-            PrivateKey::from_bytes(keys::entropy()?),
-            self.world.bots()?,
-        );
+        let placement = CorePlacement::new(ports.len(), &self.cores)?;
+        let (key, wanted) = (PrivateKey::from_bytes(keys::entropy()?), self.world.bots()?);
         let access =
             Access { key: key.clone(), protocol_id: 1, addresses: vec![server], entropy: keys::entropy()? };
         placement.step_aside();
         let (admin, outbox) = (self.admin.bind()?, Outbox::start(&rules.game, || true)?);
         let record_options = Some(self.world.record_options(false));
-        let config = ServerConfig {
-            rules: &rules,
-            settings: &settings,
-            access: &access,
-            outbox,
-            record_options,
-            recovery,
-            membership: None,
-        };
+        let (rules, settings, access) = (&rules, &settings, &access);
+        let config =
+            ServerConfig { rules, settings, access, outbox, record_options, recovery, membership: None };
         let Server { workers, mut sinks, stopper, .. } = Server::new(config, ports)?;
         let (clock, setup) = (SystemClock::start(), &settings.genesis.setup);
         let config = SwarmConfig {
@@ -246,14 +220,10 @@ impl BenchArgs {
         }
         let mut swarm = Swarm::new(config, behaviour.clone(), bots);
         swarm.seat_in_rooms(self.world.rooms.play.plan(self.world.players, 1)?);
-        self.flood.into_iter().for_each(|flood| swarm.set_flood(flood));
-        let subject = Subject {
-            rules: &rules,
-            settings: &settings,
-            mode: self.world.rooms.play.mode,
-            address: server,
-            clock,
-        };
+        if let Some(flood) = self.flood {
+            swarm.set_flood(flood);
+        }
+        let subject = Subject { rules, settings, mode, address: server, clock };
         let admin = admin.map(|admin| admin.start(&subject, &mut sinks)).transpose()?;
         let admin = admin.map(|admin| (admin, &stopper));
         let threads = WorkerThreads::start(workers, &placement, self.io, clock)?;
@@ -290,7 +260,7 @@ impl BenchArgs {
         let recent = summary.add_server(&rig.sinks, after.at);
         summary.add_timing(&rig.sinks, after.at, setup.tick_hz);
         summary.add_bots(&before, &after, wanted);
-        summary.add_room_bots(self.world.rooms.play.mode, &before, &after);
+        summary.add_room_bots(mode, &before, &after);
         summary.set("all_joined_s", rounded(all_in.as_secs_f64(), 1));
         add_footprints(&mut summary, [first_footprint, Footprint::of(carriers)]);
         if self.flood.is_some() {
@@ -300,13 +270,8 @@ impl BenchArgs {
             "bots_busy_s_per_s",
             rounded(share(rig.busy.as_secs_f64(), (after.at - before.at).as_secs_f64()), 3),
         );
-        summary.add_checks(
-            rig.sinks
-                .sum()
-                .drops()
-                .chain(carrier.drops())
-                .chain(bot_drops(&after, &rig.swarm.port().counters())),
-        );
+        let of_bots = bot_drops(&after, &rig.swarm.port().counters());
+        summary.add_checks(rig.sinks.sum().drops().chain(carrier.drops()).chain(of_bots));
         let holds = self.judge(&mut summary, &recent, rig.sinks.window.fewest_players);
 
         stopper.stop();
@@ -324,9 +289,9 @@ impl BenchArgs {
         let is_plain_field = summary.json["workload"] == "field" && !self.wan;
         if self.bots.churn > 0 {
             summary.line("result", "not judged, since bots come and go".to_owned());
-            ["holds", "limited_by", "players_per_core"]
-                .into_iter()
-                .for_each(|key| summary.set(key, Value::Null));
+            for key in ["holds", "limited_by", "players_per_core"] {
+                summary.set(key, Value::Null);
+            }
             return false;
         }
         let conditions = [

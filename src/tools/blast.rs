@@ -1,6 +1,5 @@
 //! `loadgen --blast`: raw datagrams at a set rate, and what an echo returns of them.
 
-use std::net::{IpAddr, SocketAddr};
 use std::num::{NonZeroU16, NonZeroU64};
 use std::time::Duration;
 
@@ -13,7 +12,7 @@ use crate::Failure;
 use crate::cli::options::parse_seconds;
 use crate::cli::output;
 use crate::cli::summary::{Summary, rounded, share};
-use crate::server::device::{Carrier, DeviceOptions};
+use crate::server::device::{Carrier, Route, Sockets};
 use crate::server::keys;
 use crate::server::runtime::Interrupt;
 
@@ -49,15 +48,6 @@ pub(crate) struct BlastArgs {
     echo_workers: u16,
 }
 
-/// The flags that the generator shares with the bots.
-#[cfg_attr(not(feature = "dpdk"), expect(dead_code, reason = "only DPDK has a source and a gateway"))]
-pub(super) struct Route<'a> {
-    pub device: &'a DeviceOptions,
-    pub server: SocketAddr,
-    pub source: SocketAddr,
-    pub gateway: Option<IpAddr>,
-}
-
 impl BlastArgs {
     pub(super) fn run(&self, route: &Route, duration: Duration, json: bool) -> Result<(), Failure> {
         let config = BlastConfig {
@@ -79,8 +69,7 @@ impl BlastArgs {
                 (CorePlacement::new(workers, &[])?, eal.open_ring_link(workers, flows, 0)?);
             let target = tickmesh_pmd::dpdk::RingLinkConfig::new(workers, flows).server.address;
             let echoes = super::echo::Echoes::start(link.server_ports, &placement, Io::Dpdk)?;
-            let (config, carrier) = (BlastConfig { target, ..config }, Carrier::Dpdk(link.bots));
-            let mut drops = send(config, link.bots_port, &carrier, &mut summary)?;
+            let mut drops = send(BlastConfig { target, ..config }, link.bots_port, &link.bots, &mut summary)?;
             let tally = echoes.stop()?;
             tally.add_queues(&mut summary);
             drops.extend(tally.all().drops().map(|(name, count)| (format!("echo.{name}"), count)));
@@ -91,13 +80,12 @@ impl BlastArgs {
         let drops = match route.device.io()? {
             #[cfg(feature = "dpdk")]
             crate::server::device::Io::Dpdk => {
-                let &Route { device, server, source, gateway } = route;
-                let (device, port) = device.open_towards((source, flows), server, gateway, self.next_hop)?;
-                send(config, port, &Carrier::Dpdk(device), &mut summary)?
+                let (device, port) = crate::server::device::dpdk::open_towards(route, flows, self.next_hop)?;
+                send(config, port, &device, &mut summary)?
             }
             _ => {
                 let port = socket::connect(route.server, flows).map_err(Failure::new)?;
-                send(config, port, &Carrier::Sockets, &mut summary)?
+                send(config, port, &Sockets, &mut summary)?
             }
         };
         summary.add_checks(drops);
@@ -110,7 +98,7 @@ impl BlastArgs {
 fn send<P: Port>(
     config: BlastConfig,
     port: P,
-    carrier: &Carrier,
+    carrier: &dyn Carrier,
     summary: &mut Summary,
 ) -> Result<Vec<(String, u64)>, Failure> {
     output::log(&format!("{} flows to {} over {}", config.flows, config.target, carrier.describe()));

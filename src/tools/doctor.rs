@@ -101,7 +101,9 @@ impl DoctorArgs {
         } else {
             for Finding { check, status, detail, remedy } in &findings {
                 output::print(&format!("{:<5} {check:<10} {detail}", status.name()));
-                remedy.iter().for_each(|remedy| output::print(&format!("{:16} -> {remedy}", "")));
+                if let Some(remedy) = remedy {
+                    output::print(&format!("{:16} -> {remedy}", ""));
+                }
             }
         }
         match failures {

@@ -14,21 +14,14 @@ use tickmesh_shard_workers::{Clock, SystemClock};
 
 use crate::Failure;
 use crate::cli::output;
+use crate::cli::serve::RunOptions;
 use crate::cli::summary::{Summary, rounded, share};
-use crate::server::device::{Carrier, DeviceOptions, Io};
+use crate::server::device::{Carrier, DeviceOptions, Io, Sockets, Watch};
 use crate::server::notify::Supervisor;
 use crate::server::runtime::{CorePlacement, Interrupt};
 
 /// How long it may take anyone to notice that it is time to stop.
 const STOP_CHECK: Duration = Duration::from_millis(20);
-
-#[derive(clap::Args, Debug)]
-pub(crate) struct EchoArgs {
-    /// Run no game, and send every datagram back, for `loadgen --blast`. It reflects whatever it is sent, to
-    /// whatever source that names, so it belongs on a test network
-    #[arg(long)]
-    pub echo: bool,
-}
 
 /// Reflects at `listen` until `duration` is over or a signal comes.
 pub(crate) fn run(
@@ -36,14 +29,13 @@ pub(crate) fn run(
     listen: SocketAddr,
     workers: usize,
     placement: &CorePlacement,
-    duration: Option<Duration>,
-    json: bool,
+    &RunOptions { duration, json, .. }: &RunOptions,
 ) -> Result<(), Failure> {
     let interrupt = Interrupt::catch()?;
-    let serve = |address: SocketAddr, carrier: &Carrier| {
+    let serve = |address: SocketAddr, carrier: &dyn Carrier| {
         let (over, clock) = (carrier.describe(), SystemClock::start());
         output::log(&format!("echoing on {address} over {over}; {placement}"));
-        let (mut watch, mut supervisor) = (carrier.watch(), Supervisor::ready(address));
+        let (mut watch, mut supervisor) = (Watch::new(carrier), Supervisor::ready(address));
         while !interrupt.has_come() && duration.is_none_or(|duration| clock.now() < duration) {
             watch.poll(clock.now());
             supervisor.poll(clock.now(), clock.now().as_secs());
@@ -51,21 +43,21 @@ pub(crate) fn run(
         }
     };
     let mut summary = Summary::default();
-    let (carrier, tally) = match device.io()? {
+    let (carrier, tally): (Box<dyn Carrier>, _) = match device.io()? {
         #[cfg(feature = "dpdk")]
         Io::Dpdk => {
-            let (device, ports) = device.open(listen, workers, 1)?;
+            let (device, ports) = crate::server::device::dpdk::open(device, listen, workers, 1)?;
             let (ports, audit) = crate::server::device::audit_rss(&device, ports);
-            let (carrier, echoes) = (Carrier::Dpdk(device), Echoes::start(ports, placement, Io::Dpdk)?);
-            serve(listen, &carrier);
+            let echoes = Echoes::start(ports, placement, Io::Dpdk)?;
+            serve(listen, &device);
             audit.add_to(&mut summary);
-            (carrier, echoes.stop()?)
+            (Box::new(device), echoes.stop()?)
         }
         _ => {
             let ports = socket::listen(listen, workers).map_err(Failure::new)?;
             let (address, echoes) = (ports[0].local_addr(), Echoes::start(ports, placement, Io::Socket)?);
-            serve(address, &Carrier::Sockets);
-            (Carrier::Sockets, echoes.stop()?)
+            serve(address, &Sockets);
+            (Box::new(Sockets), echoes.stop()?)
         }
     };
 
@@ -124,9 +116,8 @@ impl<P: Port<Packet: Send> + Send + 'static> Echoes<P> {
         let mut echoes = Self { threads: Vec::new(), stop: Arc::default() };
         let (clock, yields) = (SystemClock::start(), io == Io::Dpdk && !placement.is_roomy());
         for (number, port) in ports.into_iter().enumerate() {
-            let (stop, pin) = (Arc::clone(&echoes.stop), placement.pinning(number));
-            let thread = thread::Builder::new().name(format!("worker-{number}")).spawn(move || {
-                pin();
+            let stop = Arc::clone(&echoes.stop);
+            let thread = placement.spawn_worker(number, move || {
                 let mut echo = Echo::new(port);
                 while !stop.load(Relaxed) {
                     match echo.poll(clock.now()) {
@@ -137,8 +128,7 @@ impl<P: Port<Packet: Send> + Send + 'static> Echoes<P> {
                 }
                 echo
             });
-            let failure = |error| Failure::new(format!("cannot start a worker's thread: {error}"));
-            echoes.threads.push(thread.map_err(failure)?);
+            echoes.threads.push(thread?);
         }
         placement.step_aside();
         Ok(echoes)

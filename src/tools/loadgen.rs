@@ -13,7 +13,7 @@ use crate::cli::address;
 use crate::cli::options::{BotOptions, LinkOptions, MAX_BOTS, Mode, ModeOptions, parse_id, parse_seconds};
 use crate::cli::output;
 use crate::cli::summary::{Summary, bot_drops, share};
-use crate::server::device::{Carrier, DeviceOptions};
+use crate::server::device::{Carrier, DeviceOptions, Route, Sockets};
 use crate::server::keys::{self, AccessOptions};
 use crate::server::runtime::Interrupt;
 
@@ -23,6 +23,9 @@ const SETTLE: Duration = Duration::from_secs(1);
 /// Long enough for every bot to have a turn and say goodbye.
 const GOODBYE: Duration = Duration::from_millis(100);
 const IDLE_WAIT: Duration = Duration::from_micros(500);
+
+const STILL_CONNECTING: &str =
+    "they were still connecting, or waiting for a first snapshot (the path must carry 1,200 bytes of UDP)";
 
 #[derive(clap::Args, Debug)]
 pub(crate) struct LoadgenArgs {
@@ -69,14 +72,15 @@ pub(crate) struct LoadgenArgs {
 
 impl LoadgenArgs {
     pub fn run<G: Game>(self) -> Result<(), Failure> {
+        let route =
+            Route { device: &self.device, server: self.server, source: self.source, gateway: self.gateway };
         if self.blast.blast {
             if self.link.impairment().is_some() {
                 return Err(Failure::usage(
                     "--latency-ms, --jitter-ms and --loss are for bots: leave out --blast",
                 ));
             }
-            let Self { ref device, server, source, gateway, duration, json, .. } = self;
-            return self.blast.run(&super::blast::Route { device, server, source, gateway }, duration, json);
+            return self.blast.run(&route, self.duration, self.json);
         }
         if let Some(workload) = self.workload.as_deref().filter(|workload| !G::WORKLOADS.contains(workload)) {
             return Err(Failure::usage(format!(
@@ -102,18 +106,13 @@ impl LoadgenArgs {
             #[cfg(feature = "dpdk")]
             crate::server::device::Io::Dpdk => {
                 let options = self.device.with_more_mbufs(self.delayed_datagrams());
-                let bots = (self.source, config.bots);
-                let (device, port) = options.open_towards(bots, self.server, self.gateway, None)?;
-                self.play_over(port, config, behaviour, &Carrier::Dpdk(device))
+                let route = Route { device: &options, ..route };
+                let (device, port) = crate::server::device::dpdk::open_towards(&route, config.bots, None)?;
+                self.play_over(port, config, behaviour, &device)
             }
             _ => {
                 let port = socket::connect(self.server, config.bots).map_err(Failure::new)?;
-                self.play_over(
-                    port.with_more_buffers(self.delayed_datagrams()),
-                    config,
-                    behaviour,
-                    &Carrier::Sockets,
-                )
+                self.play_over(port.with_more_buffers(self.delayed_datagrams()), config, behaviour, &Sockets)
             }
         }
     }
@@ -134,7 +133,7 @@ impl LoadgenArgs {
         port: impl Port,
         config: SwarmConfig,
         behaviour: Behaviour<G>,
-        carrier: &Carrier,
+        carrier: &dyn Carrier,
     ) -> Result<(), Failure> {
         match self.link.impairment() {
             Some(impairment) => {
@@ -145,7 +144,7 @@ impl LoadgenArgs {
         }
     }
 
-    fn play<G: Game, P: Port>(&self, mut swarm: Swarm<G, P>, carrier: &Carrier) -> Result<(), Failure> {
+    fn play<G: Game, P: Port>(&self, mut swarm: Swarm<G, P>, carrier: &dyn Carrier) -> Result<(), Failure> {
         let (clock, interrupt, wanted) = (SystemClock::start(), Interrupt::catch()?, u64::from(self.players));
         // Rooms are numbered like clients, so that several generators can share a server.
         let first_room = self.first_client_id.map_or_else(|| keys::entropy().map(u64::from_le_bytes), Ok)?;
@@ -232,11 +231,8 @@ pub(super) fn check_tally(tally: &Tally, wanted: u64) -> Result<(), Failure> {
         )));
     }
     if tally.playing + tally.rejoining < wanted {
-        let reason = tally
-            .ended
-            .iter()
-            .max_by_key(|(_, count)| **count)
-            .map_or("they were still connecting, or waiting for a first snapshot (the path must carry 1,200 bytes of UDP)", |(reason, _)| reason);
+        let commonest = tally.ended.iter().max_by_key(|(_, count)| **count);
+        let reason = commonest.map_or(STILL_CONNECTING, |(reason, _)| reason);
         return Err(Failure::new(format!(
             "{} of {wanted} bots are not playing: {reason}",
             wanted - tally.playing - tally.rejoining

@@ -85,7 +85,9 @@ impl SimulateArgs {
         }
         let plan = self.world.rooms.play.plan(self.world.players, 1)?;
         // Every room is run again from its turns, and every bot's hashes are checked against that run.
-        settings.rooms.iter_mut().for_each(|rooms| rooms.journal = usize::MAX);
+        if let Some(rooms) = &mut settings.rooms {
+            rooms.journal = usize::MAX;
+        }
         if plan.is_some() {
             behaviour.full_clients.get_or_insert(1.0);
         }
@@ -95,17 +97,15 @@ impl SimulateArgs {
                 "--warm-up leaves nothing to measure of a run of {length:?}: raise --ticks"
             )));
         }
-        let mut simulation = Simulation::with_recording(
-            &rules,
-            &settings,
-            self.world.workers.into(),
-            Some(self.world.record_options(true)),
-        )?;
+        let (workers, record_options) = (self.world.workers.into(), self.world.record_options(true));
+        let mut simulation = Simulation::with_recording(&rules, &settings, workers, Some(record_options))?;
         simulation.network().set_conditions(self.network.conditions(self.link));
         simulation.crowd.behaviour = behaviour;
         simulation.set_database(self.mesh.database());
         simulation.start_bots(wanted, self.bots.rates());
-        simulation.crowd.swarm.iter_mut().for_each(|swarm| swarm.seat_in_rooms(plan));
+        if let Some(swarm) = &mut simulation.crowd.swarm {
+            swarm.seat_in_rooms(plan);
+        }
 
         let (mut warm_at, latest_start) =
             (None, if self.warm_up.is_some() { self.ticks - 1 } else { self.ticks / 2 });
@@ -118,16 +118,13 @@ impl SimulateArgs {
         let (before, cpu_before) = (simulation.tally(), simulation.node.worker_cpu.to_vec());
         simulation.node.server.sinks.open_window(before.at);
         simulation.measure_drawn_error();
-        let mut logged = (Instant::now(), before.clone());
+        let (mut logged_at, mut logged) = (Instant::now(), before.clone());
         while simulation.ticks() < self.ticks {
             run_tick(&mut simulation);
-            if logged.0.elapsed() > Duration::from_secs(2) {
-                let (_, earlier) = std::mem::replace(&mut logged, (Instant::now(), simulation.tally()));
-                log_progress(
-                    &earlier,
-                    &logged.1,
-                    &format!(", tick {} of {}", simulation.ticks(), self.ticks),
-                );
+            if logged_at.elapsed() > Duration::from_secs(2) {
+                let tally = simulation.tally();
+                log_progress(&logged, &tally, &format!(", tick {} of {}", simulation.ticks(), self.ticks));
+                (logged_at, logged) = (Instant::now(), tally);
             }
         }
         let after = simulation.tally();
@@ -149,10 +146,9 @@ fn run_tick<G: Game>(simulation: &mut Simulation<G>) {
     if let (Some(matches), Some(swarm)) =
         (&mut simulation.node.server.sinks.matches, &mut simulation.crowd.swarm)
     {
-        matches
-            .hashes
-            .drain(..)
-            .for_each(|(room, tick, hash, population)| swarm.check_room(room, tick, hash, population));
+        for (room, tick, hash, population) in matches.hashes.drain(..) {
+            swarm.check_room(room, tick, hash, population);
+        }
     }
 }
 
@@ -173,13 +169,8 @@ fn summarise<G: Game>(
     summary.set("verified_views", audit.views);
 
     let seconds = (after.at - before.at).as_secs_f64();
-    let cpu: Vec<_> = simulation
-        .node
-        .worker_cpu
-        .iter()
-        .zip(cpu_before)
-        .map(|(now, then)| (*now - *then).as_secs_f64())
-        .collect();
+    let cpu = simulation.node.worker_cpu.iter().zip(cpu_before);
+    let cpu: Vec<_> = cpu.map(|(now, then)| (*now - *then).as_secs_f64()).collect();
     let busiest = cpu.iter().copied().fold(0.0, f64::max);
     summary.line(
         "cpu",

@@ -217,6 +217,8 @@ fn screen(seen: &Value, has_colour: bool) -> String {
             "{id:>10} {address:21} {worker:>6} {ping:7.1} {loss:4.0}% {choke:4.0}% {place:>7} {name}"
         ));
     }
-    seen["clients"]["error"].as_str().into_iter().for_each(|cause| line(plain(cause)));
+    if let Some(cause) = seen["clients"]["error"].as_str() {
+        line(plain(cause));
+    }
     out
 }

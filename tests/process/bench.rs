@@ -43,7 +43,7 @@ fn measures(io: &str, pmd: Option<&str>, is_wan: bool) {
     assert!(ran.stderr.lines().any(|line| line.contains("100 bots playing") && line.contains("handoffs")));
 }
 
-/// Whether runs hold depends on the machine. The verdict must follow from the votes either way.
+/// Whether runs hold depends on the machine. The result must follow from the votes either way.
 fn searches(io: &str, pmd: Option<&str>) {
     let ran = bench(&format!("--io {io} --search --players 2 --max-players 4 --duration 0.5"));
     let held = ran.stderr.lines().filter(|line| line.trim_start().starts_with("holds,")).count();

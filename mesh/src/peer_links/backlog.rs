@@ -53,7 +53,9 @@ impl Backlog {
 
     /// The entities that must stay in `tick`, if the workers should be told of a change.
     pub fn poll_staying(&mut self, tick: Tick) -> Option<Arc<BTreeSet<EntityId>>> {
-        (std::mem::take(&mut self.has_new_sender) || tick.0.is_multiple_of(SLOW_TICKS)).then_some(())?;
+        if !std::mem::take(&mut self.has_new_sender) && !tick.0.is_multiple_of(SLOW_TICKS) {
+            return None;
+        }
         let slow = self.items.iter().take_while(|(made, _)| tick.since(*made) >= SLOW_TICKS);
         let senders = self.senders.iter().map(|&(sender, ..)| sender);
         let staying: BTreeSet<_> = slow.map(|&(_, source)| source).chain(senders).collect();

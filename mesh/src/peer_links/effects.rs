@@ -60,10 +60,8 @@ impl<G: Game> RemoteEffects<G> {
         self.started += 1;
         let id = EntityId(hash_of(mesh.me.0, &self.started));
         let (visited, epoch) = (vec![mesh.me.0], mesh.steady_epoch());
-        let effect = self.take_effect(
-            mesh,
-            RemoteEffect { born: tick, visited, epoch, ..RemoteEffect::new(id, 0, envelope) },
-        );
+        let effect = RemoteEffect { born: tick, visited, epoch, ..RemoteEffect::new(id, 0, envelope) };
+        let effect = self.take_effect(mesh, effect);
         self.unsynced.push_back(effect);
     }
 
@@ -81,11 +79,8 @@ impl<G: Game> RemoteEffects<G> {
     }
 
     /// This node's copy has been applied, has been dropped, or is safe on another node.
-    pub fn release_effect(
-        &mut self,
-        mesh: &mut MeshState<G>,
-        &RemoteEffect { id, generation, .. }: &RemoteEffect<G::Effect>,
-    ) {
+    pub fn release_effect(&mut self, mesh: &mut MeshState<G>, effect: &RemoteEffect<G::Effect>) {
+        let &RemoteEffect { id, generation, .. } = effect;
         // It may have come back meanwhile, and the row is then the newer copy's.
         if mesh.directory.get(id).is_some_and(|trace| trace.generation == generation) {
             mesh.leave_tombstone(id, generation);
@@ -156,20 +151,14 @@ impl<G: Game> RemoteEffects<G> {
         }
         effect.epoch = effect.epoch.filter(|&epoch| Some(epoch) == mesh.steady_epoch());
         self.offers += 1;
-        mesh.instructions.push(Instruction::Broadcast(Broadcast::Offer(
-            self.offers,
-            effect.envelope.clone(),
-            effect.returned,
-        )));
+        let offer = Broadcast::Offer(self.offers, effect.envelope.clone(), effect.returned);
+        mesh.instructions.push(Instruction::Broadcast(offer));
         self.offered.insert(self.offers, (mesh.tick, effect));
     }
 
     fn search_again(&mut self, mesh: &mut MeshState<G>, proxies: &Proxies, effect: RemoteEffect<G::Effect>) {
-        self.route(
-            mesh,
-            proxies,
-            RemoteEffect { followed: None, visited: Vec::new(), epoch: mesh.steady_epoch(), ..effect },
-        );
+        let epoch = mesh.steady_epoch();
+        self.route(mesh, proxies, RemoteEffect { followed: None, visited: Vec::new(), epoch, ..effect });
     }
 
     /// The addressee does not exist. If that is the source, both ends of the effect are gone.

@@ -154,6 +154,16 @@ pub struct Claim {
     pub generation: u64,
 }
 
+/// What a node knows of a client.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Data)]
+pub struct Answer {
+    pub serial: u64,
+    pub client_id: u64,
+    pub finding: Finding,
+    /// The sender's epoch, unless it knows of a failed node that is yet to be restored.
+    pub epoch: Option<u64>,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Data)]
 pub enum Note {
     Heartbeat(Heartbeat),
@@ -164,17 +174,15 @@ pub enum Note {
         serial: u64,
         query: AccountQuery,
     },
-    /// With the sender's epoch, unless it knows of a failed node that is yet to be restored.
-    AccountAnswer {
-        serial: u64,
-        client_id: u64,
-        finding: Finding,
-        epoch: Option<u64>,
-    },
+    AccountAnswer(Answer),
     Accounts(Vec<AccountChange>),
     Recovery(Question),
-    /// A part of the answer to the question of this serial, and whether it is the last.
-    Claims(u64, Vec<Claim>, bool),
+    /// A part of the answer to the question of this serial.
+    Claims {
+        serial: u64,
+        claims: Vec<Claim>,
+        is_last: bool,
+    },
 }
 
 pub enum Item<G: Game> {

@@ -36,7 +36,7 @@ struct Held<G: Game> {
 
 pub struct RemoteMessages<G: Game> {
     me: NodeId,
-    /// The number of this node's last reliable messages.
+    /// The number of this node's last reliable message.
     pub last_serial: u64,
     /// This tick's own messages.
     pub fresh: Vec<OutgoingMessage<G>>,
@@ -91,7 +91,7 @@ impl<G: Game> RemoteMessages<G> {
         }
     }
 
-    /// A dead node's messages is not said again: a player's last node may have forgotten it too.
+    /// A dead node's messages are not repeated: a player's last node may have forgotten it too.
     pub fn forget(&mut self, node: NodeId) {
         self.heard.retain(|it| it.node != node.0);
         self.history.retain(|(_, origin, _)| origin.node != node.0);

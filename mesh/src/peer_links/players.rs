@@ -9,7 +9,7 @@ use tickmesh_sim::{EntityId, Game, Tick};
 
 use super::accounts::{AccountChange, Accounts, SpentTokens};
 use super::directory::{EntityDirectory, Place};
-use super::item::{Item, Note};
+use super::item::{Answer, Item, Note};
 use super::{MeshState, Topology};
 use crate::NodeId;
 
@@ -180,7 +180,7 @@ impl Players {
         let search =
             Search { serial, is_join: query.token.is_some(), began: mesh.now, awaited, finding, epoch };
         self.searches.insert(query.client_id, search);
-        self.take_answer(mesh, mesh.me, serial, query.client_id, finding, epoch);
+        self.take_answer(mesh, mesh.me, Answer { serial, client_id: query.client_id, finding, epoch });
     }
 
     pub fn answer_query<G: Game>(
@@ -197,12 +197,11 @@ impl Players {
             let loser = if mesh.me < asker { &mut finding } else { &mut own.finding };
             *loser = Finding::Known.max(*loser);
         }
-        let answer =
-            Item::Note(Note::AccountAnswer { serial, client_id, finding, epoch: mesh.steady_epoch() });
+        let answer = Answer { serial, client_id, finding, epoch: mesh.steady_epoch() };
         if let Some(peer) = mesh.peers.find_mut(asker) {
             // The asker may fail between the join and its word of that.
             peer.accounts.apply(AccountChange::Held(client_id));
-            peer.answer(&answer);
+            peer.answer(&Item::Note(Note::AccountAnswer(answer)));
         }
     }
 
@@ -219,15 +218,8 @@ impl Players {
         mesh.steady_epoch().is_some_and(|epoch| epochs.into_iter().all(|informed| informed != epoch))
     }
 
-    pub fn take_answer<G: Game>(
-        &mut self,
-        mesh: &mut MeshState<G>,
-        from: NodeId,
-        serial: u64,
-        client_id: u64,
-        finding: Finding,
-        epoch: Option<u64>,
-    ) {
+    pub fn take_answer<G: Game>(&mut self, mesh: &mut MeshState<G>, from: NodeId, answer: Answer) {
+        let Answer { serial, client_id, finding, epoch } = answer;
         let (own_epoch, joins_wait) = (mesh.steady_epoch(), self.joins_wait(mesh));
         let Some(search) = self.searches.get_mut(&client_id).filter(|it| it.serial == serial) else {
             return;

@@ -93,11 +93,8 @@ impl Proxies {
 
     /// The node that keeps a proxy current, and the generation that it has.
     pub fn source(&self, id: EntityId) -> Option<(u64, NodeId)> {
-        if let &(generation, Source::Node(node)) = self.proxies.get(&id)? {
-            Some((generation, node))
-        } else {
-            None
-        }
+        let &(generation, Source::Node(node)) = self.proxies.get(&id)? else { return None };
+        Some((generation, node))
     }
 
     pub fn follow_topology<G: Game>(&mut self, partition: &MeshPartition, peers: &Peers<G>) {
@@ -139,14 +136,8 @@ impl Proxies {
             record.is_some_and(|it| (it.id, it.generation) == (ghost.id, ghost.generation))
         };
         if let Some(ghost) = peer.exported.get(&handle).filter(|ghost| !is_same(ghost)) {
-            peer.send_ghost(
-                if ghost.id == in_slot.id && (in_slot.is_proxy() || record.is_some()) {
-                    GhostNews::Passed
-                } else {
-                    GhostNews::Gone
-                },
-                handle,
-            );
+            let is_passed = ghost.id == in_slot.id && (in_slot.is_proxy() || record.is_some());
+            peer.send_ghost(if is_passed { GhostNews::Passed } else { GhostNews::Gone }, handle);
             peer.exported.remove(&handle);
         }
         let Some(&Record { id, generation, role, ref state, .. }) = record else { return false };
@@ -177,11 +168,9 @@ impl Proxies {
         if std::mem::take(&mut self.behind) & open != 0 {
             (0..store.slots() as u32).for_each(|slot| self.export_slot(mesh, store, Slot(slot), open));
         } else {
-            store
-                .removed()
-                .iter()
-                .chain(store.touched())
-                .for_each(|&slot| self.export_slot(mesh, store, slot, open));
+            for &slot in store.removed().iter().chain(store.touched()) {
+                self.export_slot(mesh, store, slot, open);
+            }
         }
     }
 
@@ -196,7 +185,7 @@ impl Proxies {
         let is_shown = store.holds(slot) && !record.is_proxy() && record.role != Role::Spectator;
         let watchers = if is_shown { self.watchers(&topology.partition, record.state.position()) } else { 0 };
         for index in bits((watchers | self.holders[slot.index()]) & open) {
-            let Some(peer) = mesh.peers.get_mut(index) else { continue };
+            let peer = mesh.peers.get_mut(index).expect("only a peer's index is open");
             let holds = self.export(peer, slot.0, (watchers >> index & 1 == 1).then_some(record), record);
             let holders = &mut self.holders[slot.index()];
             *holders = *holders & !(1 << index) | u64::from(holds) << index;
@@ -211,7 +200,7 @@ impl Proxies {
         handle: u32,
         input: &mut BitReader,
     ) -> Result<(), Malformed> {
-        let peer = mesh.peers.get_mut(index).ok_or(Malformed)?;
+        let peer = mesh.peers.get_mut(index).expect("the message has come from this peer");
         let ghost = match news {
             GhostNews::Whole => {
                 let (id, generation) = (Data::unpack(input)?, Data::unpack(input)?);
@@ -238,10 +227,8 @@ impl Proxies {
             }
         };
         // Two nodes' streams pass each other, so the last owner's word can come after the next one's.
-        let is_old = mesh
-            .directory
-            .get(ghost.id)
-            .is_some_and(|it| it.place == Place::Here || it.generation > ghost.generation)
+        let trace = mesh.directory.get(ghost.id);
+        let is_old = trace.is_some_and(|it| it.place == Place::Here || it.generation > ghost.generation)
             || self.proxies.get(&ghost.id).is_some_and(|&(generation, _)| generation > ghost.generation);
         if !is_old {
             self.proxies.insert(ghost.id, (ghost.generation, Source::Node(peer.id)));

@@ -46,21 +46,14 @@ impl<G: Game> Round<G> {
         *highest = generation.max(*highest);
     }
 
-    fn add_node(
-        &mut self,
-        node: NodeId,
-        SavedNode { entities, effects, pending }: SavedNode<G>,
-        effect_type: u64,
-    ) {
+    fn add_node(&mut self, node: NodeId, SavedNode { entities, effects, pending }: SavedNode<G>) {
+        let effect_type = Packed::type_hash::<G::Effect>();
         self.failed.push(node);
         entities.into_iter().for_each(|entity| self.add_copy(Transfer::Entity(entity)));
         // These had no id yet. If the round must be repeated, they get the same again.
         for (place, envelope) in (0u64..).zip(effects) {
-            self.add_copy(Transfer::Effect(RemoteEffect::new(
-                EntityId(hash_of(!node.0, &place)),
-                0,
-                envelope,
-            )));
+            let id = EntityId(hash_of(!node.0, &place));
+            self.add_copy(Transfer::Effect(RemoteEffect::new(id, 0, envelope)));
         }
         for row in pending.rows() {
             if let Pending::Effect(effect) = row {
@@ -123,9 +116,9 @@ impl<G: Game> Recovery<G> {
     pub fn open_round(&mut self, mesh: &mut MeshState<G>, saved: Vec<(NodeId, SavedNode<G>)>) {
         let (failed, copies, claims, rows, awaited) = Default::default();
         let mut round = Round { failed, copies, claims, rows, awaited, has_begun: false, ended: None };
-        saved
-            .into_iter()
-            .for_each(|(node, saved)| round.add_node(node, saved, Packed::type_hash::<G::Effect>()));
+        for (node, saved) in saved {
+            round.add_node(node, saved);
+        }
         // An entity's items may be in several logs, and must be stored in order.
         round.rows.sort_by_key(|(_, row)| row.key());
         self.round = Some(round);
@@ -165,9 +158,9 @@ impl<G: Game> Recovery<G> {
             }
             let claims: Vec<_> = mesh.directory.claims().collect();
             for part in claims.chunks(CLAIMS_PER_NOTE) {
-                peer.send(&Item::Note(Note::Claims(serial, part.to_vec(), false)));
+                peer.send(&Item::Note(Note::Claims { serial, claims: part.to_vec(), is_last: false }));
             }
-            peer.send(&Item::Note(Note::Claims(serial, Vec::new(), true)));
+            peer.send(&Item::Note(Note::Claims { serial, claims: Vec::new(), is_last: true }));
         }
     }
 

@@ -42,7 +42,7 @@ impl<'a> Reloader<'a> {
 }
 
 fn log_changes(config: &ConfigFile) {
-    let name = config.path().display();
+    let name = config.path.display();
     output::log(&match config.changed_keys() {
         Ok(keys) if keys.is_empty() => format!("the settings in {name} are those in force"),
         Ok(keys) => {

@@ -9,7 +9,7 @@ use tickmesh_pmd::dpdk::{
 };
 use tickmesh_pmd::frame::Mac;
 
-use super::{DeviceOptions, EalOptions, HugepageUse, memory_mb};
+use super::{Carrier, DeviceOptions, EalOptions, HugepageUse, Route, memory_mb};
 use crate::Failure;
 use crate::server::claim::Claim;
 
@@ -50,67 +50,57 @@ impl EalOptions {
     }
 }
 
-impl DeviceOptions {
-    /// Opens the device at `address`, with a port for each of `workers` and `endpoints` UDP ports.
-    pub fn open(
-        &self,
-        address: SocketAddr,
-        workers: usize,
-        endpoints: usize,
-    ) -> Result<(Device, Vec<DpdkPort>), Failure> {
-        if let Some(spec) = &self.vdev {
-            claim_interface(spec, address)?;
-        }
-        let spec = match (self.pci.clone(), self.xdp.clone()) {
-            (Some(address), _) => DeviceSpec::Pci(address),
-            (_, Some(interface)) => DeviceSpec::Xdp(interface),
-            _ => DeviceSpec::Vdev(self.vdev.clone().unwrap_or_default()),
-        };
-        let config = DeviceConfig {
-            endpoints,
-            vlan: self.vlan,
-            max_queues: self.queues.map_or(usize::MAX, usize::from),
-            pool_mbufs: self.eal.mbufs as usize,
-            ..DeviceConfig::server(address, workers)
-        };
-        Ok(Device::open(self.eal.start(config.pool_mbufs, self.pci.as_ref())?, &spec, &config)?)
+/// Opens the device at `address`, with a port for each of `workers` and `endpoints` UDP ports.
+pub fn open(
+    options: &DeviceOptions,
+    address: SocketAddr,
+    workers: usize,
+    endpoints: usize,
+) -> Result<(Device, Vec<DpdkPort>), Failure> {
+    if let Some(spec) = &options.vdev {
+        claim_interface(spec, address)?;
     }
+    let spec = match (options.pci.clone(), options.xdp.clone()) {
+        (Some(address), _) => DeviceSpec::Pci(address),
+        (_, Some(interface)) => DeviceSpec::Xdp(interface),
+        _ => DeviceSpec::Vdev(options.vdev.clone().unwrap_or_default()),
+    };
+    let config = DeviceConfig {
+        endpoints,
+        vlan: options.vlan,
+        max_queues: options.queues.map_or(usize::MAX, usize::from),
+        pool_mbufs: options.eal.mbufs as usize,
+        ..DeviceConfig::server(address, workers)
+    };
+    Ok(Device::open(options.eal.start(config.pool_mbufs, options.pci.as_ref())?, &spec, &config)?)
+}
 
-    /// With a larger pool, for datagrams that will be held back.
-    pub fn with_more_mbufs(&self, more: usize) -> Self {
-        let mut options = self.clone();
-        options.eal.mbufs = options.eal.mbufs.saturating_add(more.try_into().unwrap_or(u32::MAX));
-        options
+/// Opens the device at `source` for a side that speaks first. Unless `mac` names the next hop, it is asked
+/// for: `gateway`, or else `server` itoptions.
+pub fn open_towards(
+    route: &Route,
+    endpoints: usize,
+    mac: Option<Mac>,
+) -> Result<(Device, DpdkPort), Failure> {
+    let &Route { device: options, server, source, gateway } = route;
+    if source.is_ipv4() != server.is_ipv4() {
+        return Err(Failure::usage(format!(
+            "--source {source} cannot reach --server {server}: give both the same version of IP"
+        )));
     }
-
-    /// Opens the device at `source` for a side that speaks first. Unless `mac` names the next hop, it is asked
-    /// for: `gateway`, or else `server` itself.
-    pub fn open_towards(
-        &self,
-        (source, endpoints): (SocketAddr, usize),
-        server: SocketAddr,
-        gateway: Option<IpAddr>,
-        mac: Option<Mac>,
-    ) -> Result<(Device, DpdkPort), Failure> {
-        if source.is_ipv4() != server.is_ipv4() {
-            return Err(Failure::usage(format!(
-                "--source {source} cannot reach --server {server}: give both the same version of IP"
-            )));
-        }
-        if self.xdp.is_some() && mac.is_none() {
-            return Err(Failure::usage(
-                "with --xdp the kernel hears the neighbours, so no next hop can be found: use \
+    if options.xdp.is_some() && mac.is_none() {
+        return Err(Failure::usage(
+            "with --xdp the kernel hears the neighbours, so no next hop can be found: use \
                  --vdev net_af_packet0,iface=NAME, or --blast with --next-hop",
-            ));
-        }
-        let (device, mut ports) = self.open(source, 1, endpoints)?;
-        let mut port = ports.remove(0);
-        match mac {
-            Some(mac) => device.set_next_hop(mac),
-            None => _ = port.resolve(gateway.unwrap_or(server.ip()), RESOLVE_LIMIT)?,
-        }
-        Ok((device, port))
+        ));
     }
+    let (device, mut ports) = open(options, source, 1, endpoints)?;
+    let mut port = ports.remove(0);
+    match mac {
+        Some(mac) => device.set_next_hop(mac),
+        None => _ = port.resolve(gateway.unwrap_or(server.ip()), RESOLVE_LIMIT)?,
+    }
+    Ok((device, port))
 }
 
 /// The kernel lets a second process attach to a tap, and splits the flows between the two. Any other virtual device
@@ -132,28 +122,51 @@ fn claim_interface(spec: &str, address: SocketAddr) -> Result<(), Failure> {
     Claim::new(&name).map(std::mem::forget).ok_or_else(in_use)
 }
 
-pub(super) fn describe(device: &Device) -> String {
-    let info = device.info();
-    let rss = match info.rss {
-        Rss::Programmed => "RSS programmed",
-        Rss::Unpredictable => "the device's own RSS",
-        Rss::Off => "no RSS",
-    };
-    let queues = if info.queues == 1 { "1 queue".to_owned() } else { format!("{} queues", info.queues) };
-    let checksums = if info.tx_checksum_offload { "checksum offload" } else { "software checksums" };
-    let pages = if info.hugepages { "hugepages" } else { "ordinary pages" };
-    let mode = info.xdp_mode.map_or(String::new(), |mode| format!(" in {mode} mode"));
-    format!("{} {}{mode}, {queues}, {rss}, {checksums}, {pages}", dpdk::version(), info.driver)
-}
+impl Carrier for Device {
+    fn describe(&self) -> String {
+        let info = self.info();
+        let rss = match info.rss {
+            Rss::Programmed => "RSS programmed",
+            Rss::Unpredictable => "the device's own RSS",
+            Rss::Off => "no RSS",
+        };
+        let queues = if info.queues == 1 { "1 queue".to_owned() } else { format!("{} queues", info.queues) };
+        let checksums = if info.tx_checksum_offload { "checksum offload" } else { "software checksums" };
+        let pages = if info.hugepages { "hugepages" } else { "ordinary pages" };
+        let mode = info.xdp_mode.map_or(String::new(), |mode| format!(" in {mode} mode"));
+        format!("{} {}{mode}, {queues}, {rss}, {checksums}, {pages}", dpdk::version(), info.driver)
+    }
 
-pub(super) fn drops(device: &Device) -> Vec<(String, u64)> {
-    let counters = device.counters();
-    let drops = [
-        ("missed", counters.missed),
-        ("no_mbuf", counters.no_mbuf),
-        ("rx_errors", counters.rx_errors),
-        ("tx_errors", counters.tx_errors),
-        ("left_to_kernel", counters.left_to_kernel),
-    ];
-    drops.map(|(name, count)| (format!("device.{name}"), count)).into()
+    fn pmd(&self) -> serde_json::Value {
+        self.info().driver.as_str().into()
+    }
+
+    fn find_neighbours(&self, gateway: Option<IpAddr>) {
+        Device::find_neighbours(self, gateway);
+    }
+
+    fn announce(&self) {
+        Device::announce(self);
+    }
+
+    fn link_state(&self) -> Option<(bool, Option<u32>)> {
+        let link = self.link();
+        Some((link.up, link.megabits))
+    }
+
+    fn mbufs_in_use(&self) -> Option<usize> {
+        Some(self.pool().capacity().saturating_sub(self.pool().free()))
+    }
+
+    fn drops(&self) -> Vec<(String, u64)> {
+        let counters = self.counters();
+        let drops = [
+            ("missed", counters.missed),
+            ("no_mbuf", counters.no_mbuf),
+            ("rx_errors", counters.rx_errors),
+            ("tx_errors", counters.tx_errors),
+            ("left_to_kernel", counters.left_to_kernel),
+        ];
+        drops.map(|(name, count)| (format!("device.{name}"), count)).into()
+    }
 }

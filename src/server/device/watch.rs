@@ -1,5 +1,4 @@
 //! Following a device from the control plane: its link, and what it loses before any worker sees it.
-#![cfg_attr(not(feature = "dpdk"), expect(dead_code, reason = "sockets have no link"))]
 
 use std::time::Duration;
 
@@ -20,7 +19,7 @@ const REMEDIES: [(&str, &str); 5] = [
 ];
 
 pub(crate) struct Watch<'a> {
-    carrier: &'a Carrier,
+    carrier: &'a dyn Carrier,
     next_link: Duration,
     next_losses: Duration,
     was_up: Option<bool>,
@@ -30,7 +29,7 @@ pub(crate) struct Watch<'a> {
 }
 
 impl<'a> Watch<'a> {
-    pub(super) fn new(carrier: &'a Carrier) -> Self {
+    pub fn new(carrier: &'a dyn Carrier) -> Self {
         Self {
             carrier,
             next_link: Duration::ZERO,
@@ -43,14 +42,12 @@ impl<'a> Watch<'a> {
 
     /// Logs what has changed, and announces our address on a link that has come up. Call it often.
     pub fn poll(&mut self, now: Duration) {
-        #[cfg(feature = "dpdk")]
-        if let Carrier::Dpdk(device) = self.carrier
-            && now >= self.next_link
+        if now >= self.next_link
+            && let Some((is_up, megabits)) = self.carrier.link_state()
         {
             self.next_link = now + LINK_PERIOD;
-            let link = device.link();
-            if self.follow_link(now, link.up, link.megabits) {
-                device.announce();
+            if self.follow_link(now, is_up, megabits) {
+                self.carrier.announce();
             }
         }
         if now >= self.next_losses {
@@ -87,7 +84,7 @@ mod tests {
 
     #[test]
     fn the_address_is_announced_afresh_each_time_the_link_comes_up_and_never_while_it_is_down() {
-        let mut watch = Watch::new(&Carrier::Sockets);
+        let mut watch = Watch::new(&crate::server::device::Sockets);
         let is_up = |second| !matches!(second, 0..3 | 5..20);
         let due =
             (0..100).filter(|&second| watch.follow_link(Duration::from_secs(second), is_up(second), None));

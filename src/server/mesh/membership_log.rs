@@ -30,48 +30,36 @@ fn log(node: &Member, what: &str) {
     output::log(&format!("mesh: {} {what}", node.name.escape_debug()));
 }
 
+/// Logs `what` of each of the `nodes` that `others` lacks.
+fn log_missing(nodes: &[Member], others: &[Member], what: &str) {
+    nodes.iter().filter(|node| !others.contains(node)).for_each(|node| log(node, what));
+}
+
+fn territory(cluster_map: &ClusterMap, geometry: &Geometry) -> Vec<usize> {
+    let ranges = Ranges::new(geometry, Fixed::ZERO, &cluster_map.starts());
+    let middle = |line: i32| geometry.side / (2 * ACROSS) * (2 * line + 1);
+    let owner = |square: i32| {
+        let centre = Vec3::new(middle(square % ACROSS), middle(square / ACROSS), Fixed::ZERO);
+        let owner = ranges.nodes()[ranges.owner(Some(centre))];
+        cluster_map.nodes.iter().position(|node| node.id == owner).unwrap_or(0)
+    };
+    (0..ACROSS * ACROSS).map(owner).collect()
+}
+
 impl MembershipLog {
     pub fn new(me: NodeId, cluster_map: &ClusterMap, geometry: Geometry) -> Self {
         output::log(&format!("mesh: joined as node {me}, one of {}", cluster_map.nodes.len()));
         cluster_map.failed.iter().for_each(|node| log(node, "has stopped, and is to be restored"));
-        let mut membership_log = Self {
-            me,
-            geometry,
-            cluster_map: cluster_map.clone(),
-            territory: Vec::new(),
-            down: BTreeMap::new(),
-        };
-        membership_log.topology();
-        membership_log
-    }
-
-    fn topology(&mut self) {
-        let ranges = Ranges::new(&self.geometry, Fixed::ZERO, &self.cluster_map.starts());
-        let middle = |line: i32| self.geometry.side / (2 * ACROSS) * (2 * line + 1);
-        let owner = |square: i32| {
-            let place =
-                ranges.owner(Some(Vec3::new(middle(square % ACROSS), middle(square / ACROSS), Fixed::ZERO)));
-            self.cluster_map.nodes.iter().position(|node| node.id == ranges.nodes()[place]).unwrap_or(0)
-        };
-        self.territory = (0..ACROSS * ACROSS).map(owner).collect();
+        let territory = territory(cluster_map, &geometry);
+        Self { me, geometry, cluster_map: cluster_map.clone(), territory, down: BTreeMap::new() }
     }
 
     pub fn follow(&mut self, now: Duration, cluster_map: &ClusterMap, status: &Status) {
         if *cluster_map != self.cluster_map {
             let old = std::mem::replace(&mut self.cluster_map, cluster_map.clone());
-            cluster_map
-                .nodes
-                .iter()
-                .filter(|node| !old.nodes.contains(node))
-                .for_each(|node| log(node, "has joined"));
-            old.nodes
-                .iter()
-                .filter(|node| !cluster_map.nodes.contains(node))
-                .for_each(|node| log(node, "has stopped, and is to be restored"));
-            old.failed
-                .iter()
-                .filter(|node| !cluster_map.failed.contains(node))
-                .for_each(|node| log(node, "has been restored"));
+            log_missing(&cluster_map.nodes, &old.nodes, "has joined");
+            log_missing(&old.nodes, &cluster_map.nodes, "has stopped, and is to be restored");
+            log_missing(&old.failed, &cluster_map.failed, "has been restored");
             if old.starts() != cluster_map.starts() {
                 output::log(&format!(
                     "mesh: the world is shared among {}, from epoch {}",
@@ -79,16 +67,15 @@ impl MembershipLog {
                     cluster_map.epoch
                 ));
             }
-            self.topology();
+            self.territory = territory(cluster_map, &self.geometry);
         }
         self.down.retain(|&id, _| cluster_map.nodes.iter().any(|node| node.id == id));
         for link in &status.links {
             let Some(node) = cluster_map.nodes.iter().find(|node| node.id == link.node) else { continue };
             if link.is_open {
-                self.down
-                    .remove(&link.node)
-                    .filter(|&(_, is_logged)| is_logged)
-                    .inspect(|_| log(node, "answers"));
+                if self.down.remove(&link.node).is_some_and(|(_, is_logged)| is_logged) {
+                    log(node, "answers");
+                }
             } else if let (since, is_logged @ false) = self.down.entry(link.node).or_insert((now, false))
                 && now >= *since + PATIENCE
             {

@@ -11,6 +11,7 @@ use tickmesh_sim::Game;
 use crate::StateError;
 use crate::cli::output;
 use crate::server::recovery::read_state_discarding;
+use crate::server::runtime::spawn;
 
 type Reading<G> = JoinHandle<Result<SavedNode<G>, String>>;
 
@@ -83,11 +84,9 @@ impl<G: Game> CheckpointStore<G> for SharedDirectory<G> {
             Some(reading) => self.reading = Some(reading),
             None => {
                 let (shared, discard_after) = (self.path.clone(), self.discard_after.clone());
-                let thread = std::thread::Builder::new()
-                    .name("estate".to_owned())
-                    .spawn(move || read_failed_node::<G>(&shared, node, &discard_after));
-                self.reading =
-                    Some((node, thread.map_err(|error| format!("cannot start a thread: {error}"))?));
+                let thread =
+                    spawn("failed-node", move || read_failed_node::<G>(&shared, node, &discard_after));
+                self.reading = Some((node, thread.map_err(|failure| failure.to_string())?));
             }
         }
         Poll::Pending

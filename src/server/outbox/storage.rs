@@ -8,6 +8,9 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use tickmesh_sim::{FinalError, Game, OutboxId};
 
+use crate::Failure;
+use crate::server::runtime::spawn;
+
 const FIRST_RETRY: Duration = Duration::from_millis(20);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
 
@@ -62,11 +65,9 @@ pub(crate) struct StorageThread<G: Game> {
 
 impl<G: Game> StorageThread<G> {
     /// The thread calls the game only while it `may_store`.
-    pub fn start(game: &Arc<G>, may_store: impl Fn() -> bool + Send + 'static) -> io::Result<Self> {
+    pub fn start(game: &Arc<G>, may_store: impl Fn() -> bool + Send + 'static) -> Result<Self, Failure> {
         let ((items, queue), (answer, outcomes), game) = (unbounded(), unbounded(), Arc::clone(game));
-        let thread = std::thread::Builder::new()
-            .name("outbox".into())
-            .spawn(move || store(&*game, may_store, &queue, &answer))?;
+        let thread = spawn("outbox", move || store(&*game, may_store, &queue, &answer))?;
         Ok(Self { items, outcomes, thread })
     }
 }

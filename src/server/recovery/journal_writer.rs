@@ -19,7 +19,7 @@ const STOP_S: u64 = 30;
 /// How long a stop waits for a disk that does not answer.
 const FLUSH_LIMIT: Duration = Duration::from_secs(60);
 
-/// The checkpoints since the report sinks's window opened.
+/// The checkpoints since the measuring window opened.
 #[derive(Default)]
 struct Costs {
     checkpoints: u64,

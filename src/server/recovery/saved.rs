@@ -1,7 +1,7 @@
 //! Reading a state directory: the newest sound checkpoint, and then its log.
 
 use std::collections::BTreeMap;
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::path::Path;
 use std::time::Duration;
 
@@ -68,22 +68,15 @@ impl<G: Game> SavedWorld<G> {
 }
 
 /// Why a state directory gives no world. Each holds a sentence that names the file and the cause.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum StateError {
     /// It is of another game or format, this build would lose a value of it, or its log cannot be followed to the end.
+    #[error("{0}")]
     Incompatible(String),
     /// It cannot be read, or no segment is sound.
+    #[error("{0}")]
     Unreadable(String),
 }
-
-impl Display for StateError {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self::Incompatible(message) | Self::Unreadable(message)) = self;
-        formatter.write_str(message)
-    }
-}
-
-impl std::error::Error for StateError {}
 
 /// Reads the world in a state directory, if there is one. It locks and changes nothing, and calls no
 /// [`Game::persist`], so a server may be using the directory meanwhile.

@@ -65,7 +65,7 @@ pub(crate) struct Matches<G: Game> {
     /// Rooms recorded so far.
     pub recorded: u64,
     rules: Rules<G>,
-    record_options: RecordOptions,
+    options: RecordOptions,
     followed: BTreeMap<u64, Followed<G>>,
     recording: usize,
     load: Load,
@@ -78,8 +78,8 @@ pub(crate) struct Matches<G: Game> {
 
 impl<G: Game> Matches<G> {
     /// Tries the recording's path at once, so that a wrong one fails before anyone plays.
-    pub fn new(rules: &Rules<G>, genesis: &Genesis, record_options: RecordOptions) -> Result<Self, Failure> {
-        if let Some(path) = &record_options.record {
+    pub fn new(rules: &Rules<G>, genesis: &Genesis, options: RecordOptions) -> Result<Self, Failure> {
+        if let Some(path) = &options.record {
             // Left unfinished, it would be set aside as a crash.
             create::<G>(path, genesis)?.finish().map_err(|error| unwritable(path, error))?;
         }
@@ -88,7 +88,7 @@ impl<G: Game> Matches<G> {
             hash: None,
             recorded: 0,
             rules: rules.clone(),
-            record_options,
+            options,
             followed: BTreeMap::new(),
             recording: 0,
             load: Load::default(),
@@ -104,18 +104,15 @@ impl<G: Game> Matches<G> {
         match event {
             RoomEvent::Opened(room, genesis) => self.open(room, &genesis),
             RoomEvent::Arrival(room, arrival) => {
-                self.followed
-                    .get_mut(&room)
-                    .into_iter()
-                    .for_each(|it| it.arrivals.push_back(*arrival.clone()));
+                if let Some(followed) = self.followed.get_mut(&room) {
+                    followed.arrivals.push_back(*arrival);
+                }
             }
             RoomEvent::Turn(room, roll, inputs) => {
                 let began = Instant::now();
                 self.step(room, &Turn { roll, inputs: &inputs });
                 let idle = began - std::mem::replace(&mut self.last_turn_ended, Instant::now());
-                if self.load.is_too_high(idle, self.last_turn_ended - began)
-                    && !self.record_options.is_simulated
-                {
+                if self.load.is_too_high(idle, self.last_turn_ended - began) && !self.options.is_simulated {
                     self.record_fewer();
                 }
             }
@@ -126,22 +123,17 @@ impl<G: Game> Matches<G> {
     }
 
     fn open(&mut self, room: u64, genesis: &Genesis) {
-        let path = self
-            .record_options
-            .record
-            .as_ref()
-            .filter(|_| self.recording < self.record_options.record_rooms)
-            .map(|first| {
-                // A room's number may be used again, so a count tells its matches apart.
-                let name = format!("{}-room-{room}.tmrec", self.recorded + 1);
-                if self.recorded == 0 { first.clone() } else { first.with_extension(name) }
-            });
+        let first = self.options.record.as_ref().filter(|_| self.recording < self.options.record_rooms);
+        let path = first.map(|first| {
+            // A room's number may be used again, so a count tells its matches apart.
+            let name = format!("{}-room-{room}.tmrec", self.recorded + 1);
+            if self.recorded == 0 { first.clone() } else { first.with_extension(name) }
+        });
         let recorder = path.and_then(|path| create::<G>(&path, genesis).map_err(|it| self.fail(it)).ok());
         self.recorded += u64::from(recorder.is_some());
         self.recording += usize::from(recorder.is_some());
-        if recorder.is_some() || self.record_options.is_simulated {
-            let recorder =
-                if self.record_options.is_simulated { recorder.map(Recorder::patient) } else { recorder };
+        if recorder.is_some() || self.options.is_simulated {
+            let recorder = if self.options.is_simulated { recorder.map(Recorder::patient) } else { recorder };
             let world = World::new(&self.rules, genesis);
             self.followed.insert(room, Followed { world, arrivals: VecDeque::new(), recorder });
         }
@@ -154,21 +146,21 @@ impl<G: Game> Matches<G> {
         world.step(turn, arrivals, recorder.as_ref().map(|_| &mut self.commands));
         let (tick, hash) = (world.tick(), world.hash());
         self.hash = Some(self.hash.unwrap_or(0).wrapping_sub(before).wrapping_add(hash));
-        self.hashes.extend(self.record_options.is_simulated.then(|| (room, tick, hash, world.population())));
+        self.hashes.extend(self.options.is_simulated.then(|| (room, tick, hash, world.population())));
         let Some(recorder) = recorder else { return };
         if let Some(notice) = recorder.poll_notice() {
             output::log(&format!("warning: {notice}"));
         }
         recorder.record_tick(tick, hash, [self.commands.bytes()].into_iter());
-        if tick.0.is_multiple_of(self.record_options.checkpoint_ticks) {
+        if tick.0.is_multiple_of(self.options.checkpoint_ticks) {
             recorder.record_checkpoint(tick, World::<G>::checkpoint_in(&world.save()).into_iter());
         }
     }
 
     /// Ends half of the recordings, since no game may wait for one.
     fn record_fewer(&mut self) {
-        self.record_options.record_rooms = self.recording / 2;
-        let rooms: Vec<_> = self.followed.keys().skip(self.record_options.record_rooms).copied().collect();
+        self.options.record_rooms = self.recording / 2;
+        let rooms: Vec<_> = self.followed.keys().skip(self.options.record_rooms).copied().collect();
         for room in rooms {
             self.close(room);
             let problem =
@@ -208,17 +200,15 @@ impl<G: Game> Matches<G> {
         if self.saved_desyncs > MAX_DESYNCS {
             return;
         }
-        let folder = &self.record_options.desync_dir;
+        let folder = &self.options.desync_dir;
         let save = |StateDump { client_id, genesis, state }: &StateDump| {
             let owner = client_id.map_or("referee".to_owned(), |id| format!("client-{id}"));
             let path = folder.join(format!("room-{room}-tick-{}-{owner}.tmrec", genesis.tick));
             std::fs::create_dir_all(folder)
                 .map_err(|error| Failure::new(format!("cannot make {}: {error}", folder.display())))?;
             let mut recorder = create::<G>(&path, genesis)?;
-            recorder.record_checkpoint(
-                genesis.tick,
-                [World::<G>::checkpoint_in(state).unwrap_or(&[])].into_iter(),
-            );
+            let part = World::<G>::checkpoint_in(state).unwrap_or(&[]);
+            recorder.record_checkpoint(genesis.tick, [part].into_iter());
             recorder.finish().map(|_| path.display().to_string()).map_err(Failure::new)
         };
         match dumps.iter().map(save).collect::<Result<Vec<_>, _>>() {
@@ -243,7 +233,7 @@ impl<G: Game> Matches<G> {
         while let Some(&room) = self.followed.keys().next() {
             self.close(room);
         }
-        if self.record_options.record.is_some() {
+        if self.options.record.is_some() {
             let advice = if self.recorded < opened { "; --record-rooms sets how many at once" } else { "" };
             output::log(&format!("recorded {} of {opened} rooms{advice}", self.recorded));
         }

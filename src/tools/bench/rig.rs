@@ -20,7 +20,7 @@ pub struct Rig<'a, G: Game, B: Port> {
     pub sinks: ReportSinks<G>,
     pub admin: Option<(Admin, &'a Stopper)>,
     /// The server's, then the bots'.
-    pub carriers: &'a [Carrier],
+    pub carriers: &'a [&'a dyn Carrier],
     pub clock: SystemClock,
     /// Whether to give the core away when idle.
     pub naps: bool,
@@ -36,7 +36,7 @@ impl<G: Game, B: Port> Rig<'_, G, B> {
             if now >= next_report {
                 self.sinks.poll();
                 if let Some((admin, stopper)) = &mut self.admin
-                    && admin.poll(&mut self.sinks, &self.carriers[0])
+                    && admin.poll(&mut self.sinks, self.carriers[0])
                 {
                     stopper.stop();
                 }

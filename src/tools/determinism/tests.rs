@@ -10,7 +10,7 @@ fn check(flaw: &str) -> Result<Outcome, Failure> {
         .check::<Flawed>()
 }
 
-/// Checks that `flaw` is caught in the way and the field given, and returns the verdict.
+/// Checks that `flaw` is caught in the way and the field given, and returns the result.
 fn caught(flaw: &str, variation: &str, what: &str, field: Option<&str>) -> Outcome {
     let outcome = check(flaw).unwrap();
     let (json, difference) = (&outcome.json, &outcome.json["difference"]);

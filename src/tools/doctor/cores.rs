@@ -22,7 +22,7 @@ pub(super) fn examine(
         allowed.extend(&isolated);
     }
     let cores = if chosen.is_empty() { last(&allowed, workers) } else { chosen };
-    let mut findings = vec![seats(host, workers, cores, &allowed, &online)];
+    let mut findings = vec![placement(host, workers, cores, &allowed, &online)];
     if on_sockets && chosen.is_empty() && findings[0].status == Status::Ok {
         findings[0] = Finding::ok("cores", "enough for the workers, which are not pinned, and one to spare");
     }
@@ -38,7 +38,7 @@ fn last(cores: &[usize], count: usize) -> &[usize] {
     &cores[cores.len().saturating_sub(count)..]
 }
 
-fn seats(host: &Host, workers: usize, cores: &[usize], allowed: &[usize], online: &[usize]) -> Finding {
+fn placement(host: &Host, workers: usize, cores: &[usize], allowed: &[usize], online: &[usize]) -> Finding {
     let (list, fault) =
         (spell_cores(cores), |status, detail, remedy| Finding::fault("cores", status, detail, remedy));
     if let Some(core) = cores.iter().find(|core| !online.contains(core)) {

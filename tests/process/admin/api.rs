@@ -149,7 +149,7 @@ fn new_limits_hold_players_who_are_in_and_lifting_them_restores_their_requested_
         home.start(&format!("loadgen --server {address} --players 99 --first-client-id 2 --duration 60"));
     let mut player = Player::join(&home, address, "--client-id 1");
     admin.await_players(100);
-    let (wished, before) = (player.client.stats().pace, admin.read("rates"));
+    let (requested, before) = (player.client.stats().pace, admin.read("rates"));
     assert_eq!(admin.read("clients?sort=choke")["clients"][0]["choke"], 0.0);
 
     let limits = admin.post("rates", r#"{"min_rate": 500, "max_rate": 600, "max_cmdrate": 20}"#).json(200);
@@ -170,7 +170,7 @@ fn new_limits_hold_players_who_are_in_and_lifting_them_restores_their_requested_
     admin.post("rates", r#"{"max_rate": 4294967296}"#).refuses(400, "max_rate is a whole number");
     assert_eq!(admin.read("rates"), limits);
     assert_eq!(admin.post("rates", &before.to_string()).json(200), before);
-    player.play_until("the old rates", |client| client.stats().pace == wished);
+    player.play_until("the old rates", |client| client.stats().pace == requested);
     player.play_snapshots(5);
 }
 
