@@ -78,14 +78,12 @@ impl AdminOptions {
         let Some(admin) = &self.admin else { return Ok(None) };
         let address = admin.first();
         let listener = TcpListener::bind(address).map_err(|error| {
-            Failure::new(format!(
-                "the admin server cannot listen on {address}: {error}; choose another --admin"
-            ))
+            failure!("the admin server cannot listen on {address}: {error}; choose another --admin")
         })?;
         if !address.ip().is_loopback() {
-            output::log(&format!(
+            log!(
                 "warning: whoever reaches {address} can read the metrics, and the token travels unencrypted"
-            ));
+            );
         }
         let hosts = self.admin_host.iter().chain(&admin.name).cloned().collect();
         let guard = Guard::new(self.admin_token_file.as_deref(), hosts)?;
@@ -110,14 +108,14 @@ impl Bound {
         let node = Arc::new(Node::new(subject, &mut sinks.monitor, sinks.totals.len()));
         let guard = Arc::new(self.guard);
         let server = Server::start(self.listener, Arc::clone(&node), Arc::clone(&guard))
-            .map_err(|error| Failure::new(format!("cannot start the admin server: {error}")))?;
+            .map_err(|error| failure!("cannot start the admin server: {error}"))?;
         // Browsers refuse a link to the unspecified address.
         let mut link = server.address;
         if link.ip().is_unspecified() {
             link.set_ip(if link.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
         }
         if !output::logging::show_on_terminal(&format!("live page at http://{link}/{}", guard.fragment())) {
-            output::log(&format!("live page at http://{}/", server.address));
+            log!("live page at http://{}/", server.address);
         }
         Ok(Admin { node, guard, _server: server, next_reading: Duration::ZERO })
     }

@@ -153,14 +153,14 @@ impl Games {
             }
         };
         if let Err(failure) = outcome {
-            output::log(&format!("error: {failure}"));
+            log!("error: {failure}");
             if !failure.is_usage {
                 output::settle_json(&failure.to_string());
             }
             status = failure.exit_code();
         }
         if let Err(failure) = output::finish() {
-            output::log(&format!("error: {failure}"));
+            log!("error: {failure}");
             status = failure.exit_code();
         }
         output::logging::flush();
@@ -226,7 +226,7 @@ impl Games {
         let names = || self.0.iter().map(|entry| entry.name).collect::<Vec<_>>().join(", ");
         let Some(entry) = entry else {
             let game = game.unwrap_or_default();
-            return Err(Failure::usage(format!("this program has no game {game:?}; it has {}", names())));
+            return Err(usage!("this program has no game {game:?}; it has {}", names()));
         };
         (entry.run)(command)
     }

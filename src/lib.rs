@@ -4,6 +4,9 @@
 //! `serve`, `loadgen`, `bench`, `simulate`, `replay` and the rest. [`Simulation`] runs the same server and real
 //! clients inside a test.
 
+#[macro_use]
+mod macros;
+
 mod admin;
 mod cli;
 mod server;
@@ -13,6 +16,7 @@ mod tools;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
+#[doc(hidden)]
 pub use cli::Games;
 pub(crate) use cli::failure::Failure;
 /// A global allocator that keeps the heap on transparent hugepages, which makes a player cost less.
@@ -34,6 +38,7 @@ pub fn run<G: Game>() -> ExitCode {
 }
 
 /// Runs a command line, whose first word is the program's name, for the game `G`.
+#[doc(hidden)]
 pub fn run_with<G: Game>(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
     Games::new().with::<G>().run(arguments)
 }

@@ -4,6 +4,7 @@ pub mod claim;
 pub mod desyncs;
 pub mod device;
 pub mod footprint;
+pub mod host;
 pub mod keys;
 pub mod mesh;
 pub mod notify;

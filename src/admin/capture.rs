@@ -14,7 +14,6 @@ use tickmesh_shard_workers::{AdminRequest, Captured, Clock, Tap};
 
 use super::http::{Request, Response};
 use super::node::Node;
-use crate::cli::output;
 
 const MAX_PACKETS: u32 = 100_000;
 const MAX_SECONDS: f64 = 60.0;
@@ -81,7 +80,7 @@ pub fn take(node: &Node, request: &Request) -> Result<Response, Response> {
         true => "memory",
         false => "seconds",
     };
-    output::log(&format!("admin: captured {} datagrams, up to the limit on {limit}", datagrams.len()));
+    log!("admin: captured {} datagrams, up to the limit on {limit}", datagrams.len());
     Ok(Response::new("application/vnd.tcpdump.pcap", file).with("Tickmesh-Ended-By", limit))
 }
 

@@ -11,7 +11,6 @@ use tickmesh_shard_workers::{AdminRequest, ClientState};
 use super::http::{Request, Response};
 use super::node::{Node, lock};
 use crate::cli::options::{Mode, parse_id};
-use crate::cli::output;
 use crate::cli::summary::{milliseconds, rounded};
 
 /// Client indices that one tick describes, so that a listing holds no tick up.
@@ -168,7 +167,7 @@ pub fn kick(node: &Node, id: &str, request: &Request) -> Result<Response, Respon
                 Arc::make_mut(&mut listing.clients)
                     .retain(|it| (it.index, it.client_id) != (index, client_id));
             }
-            output::log(&format!("admin: kicked client {client_id}: {text:?}"));
+            log!("admin: kicked client {client_id}: {text:?}");
             return Ok(Response::json(&json!({"kicked": client_id.to_string()})));
         }
     }

@@ -11,7 +11,6 @@ use super::node::lock;
 use crate::Failure;
 use crate::cli::address;
 use crate::cli::config;
-use crate::cli::output;
 use crate::server::keys;
 
 pub(crate) const DEFAULT_TOKEN_FILE: &str = "tickmesh-admin.key";
@@ -25,13 +24,13 @@ pub(crate) struct Guard {
 
 pub(crate) fn read_token(path: &Path) -> Result<String, Failure> {
     let name = path.display();
-    let text = config::read_text(path)
-        .map_err(|error| Failure::usage(format!("cannot read the admin token in {name}: {error}")))?;
+    let text =
+        config::read_text(path).map_err(|error| usage!("cannot read the admin token in {name}: {error}"))?;
     let token = text.trim();
     if token.len() < LEAST_TOKEN_BYTES || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-        return Err(Failure::usage(format!(
+        return Err(usage!(
             "{name}: an admin token is at least {LEAST_TOKEN_BYTES} characters of ASCII, without spaces"
-        )));
+        ));
     }
     keys::warn_if_public(path);
     Ok(token.to_owned())
@@ -58,7 +57,7 @@ impl Guard {
                 return Err(Failure::usage("--admin-token-file takes a file's name, not the token itself"));
             }
             keys::make_key(path)?;
-            output::log(&format!("made a new admin token in {}", path.display()));
+            log!("made a new admin token in {}", path.display());
         }
         Ok(Self { token_file: path.to_owned(), token: Mutex::new(read_token(path)?), hosts })
     }
@@ -68,9 +67,9 @@ impl Guard {
         match read_token(&self.token_file) {
             Ok(token) => {
                 *lock(&self.token) = token;
-                output::log(&format!("now taking the admin token in {}", self.token_file.display()));
+                log!("now taking the admin token in {}", self.token_file.display());
             }
-            Err(failure) => output::log(&format!("warning: the admin token stays as it was: {failure}")),
+            Err(failure) => log!("warning: the admin token stays as it was: {failure}"),
         }
     }
 

@@ -7,7 +7,6 @@ use tickmesh_shard_workers::{AdminRequest, Bounds, RateLimits, Settings};
 
 use super::http::{Request, Response};
 use super::node::{Node, lock};
-use crate::cli::output;
 
 const NAMES: [&str; 7] = [
     "min_rate",
@@ -60,6 +59,6 @@ pub fn change(node: &Node, request: &Request) -> Result<Response, Response> {
     settings.check().map_err(wrong)?;
     let (limits, settings) = (as_json(settings.rates), Arc::new(settings));
     node.run(|_| AdminRequest::Limit(Arc::clone(&settings)))?;
-    output::log(&format!("admin: the rate limits are now {limits}"));
+    log!("admin: the rate limits are now {limits}");
     Ok(Response::json(&limits))
 }

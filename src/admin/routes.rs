@@ -11,7 +11,6 @@ use super::guard::Guard;
 use super::http::{Request, Response};
 use super::node::{Node, wait_for};
 use super::{capture, clients, map, metrics, rates, status};
-use crate::cli::output;
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 const PAGE: [(&str, &str, &str); 11] = [
@@ -117,7 +116,7 @@ fn drain(node: &Node, request: &Request) -> Outcome {
     board.drain_deadline = Some(node.clock.now() + Duration::from_secs_f64(seconds));
     let players = board.latest.sum().players;
     drop(board);
-    output::log(&format!("admin: draining {players} players, for at most {seconds} s"));
+    log!("admin: draining {players} players, for at most {seconds} s");
     Ok(Response::json(&json!({"players": players, "deadline_s": seconds})).with_status(202))
 }
 
@@ -149,6 +148,6 @@ fn checkpoint(node: &Node, request: &Request) -> Outcome {
             None => board.storage.checkpoint.filter(|&tick| tick > asked).map(Ok),
         }
     })??;
-    output::log(&format!("admin: checkpoint at tick {tick}"));
+    log!("admin: checkpoint at tick {tick}");
     Ok(Response::json(&json!({"tick": tick.0})).with_status(202))
 }

@@ -64,7 +64,7 @@ impl ConfigFile {
     fn parse(&self) -> Result<ArgMatches, Failure> {
         let parse = |arguments: &[OsString]| {
             let matches = self.grammar.clone().try_get_matches_from(arguments);
-            matches.map_err(|error| Failure::usage(format!("{}: {}", self.path.display(), gist(&error))))
+            matches.map_err(|error| usage!("{}: {}", self.path.display(), gist(&error)))
         };
         let flags = flags(self, &parse(&self.arguments)?)?;
         parse(&[&self.arguments[..], &flags].concat())
@@ -78,10 +78,7 @@ impl ConfigFile {
     /// The settings of `serve` that would be different if it started now.
     pub fn changed_keys(&self) -> Result<Vec<String>, Failure> {
         if self.path.exists() && !self.path.is_file() {
-            return Err(Failure::new(format!(
-                "{} is no regular file, so it is read only once",
-                self.path.display()
-            )));
+            return Err(failure!("{} is no regular file, so it is read only once", self.path.display()));
         }
         let now = InForce::new(&self.grammar, &self.parse()?);
         let pairs = now.0.into_iter().zip(self.in_force().0);
@@ -92,8 +89,7 @@ impl ConfigFile {
 /// The flags that `file` stands for, less those already `given` on the command line and those that its command lacks.
 fn flags(file: &ConfigFile, given: &ArgMatches) -> Result<Vec<OsString>, Failure> {
     let (ConfigFile { path, grammar, names, .. }, name) = (file, file.path.display());
-    let text = read_text(path)
-        .map_err(|error| Failure::usage(format!("cannot read the config file {name}: {error}")))?;
+    let text = read_text(path).map_err(|error| usage!("cannot read the config file {name}: {error}"))?;
     // The line is not quoted, since a file given by mistake may hold a secret.
     let table = DeTable::parse(&text).map_err(|error| {
         let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
@@ -105,10 +101,7 @@ fn flags(file: &ConfigFile, given: &ArgMatches) -> Result<Vec<OsString>, Failure
         let hint = space
             .map(|it| format!("; the line has a no-break or other special space, U+{:04X}", u32::from(it)));
         let (line, column, problem) = (line + 1, column + 1, error.message());
-        Failure::usage(format!(
-            "{name}, line {line}, column {column}: not TOML: {problem}{}",
-            hint.unwrap_or_default()
-        ))
+        usage!("{name}, line {line}, column {column}: not TOML: {problem}{}", hint.unwrap_or_default())
     })?;
     let (twins, (command, given)) = (twins(grammar), given.subcommand().expect("a command is required"));
     let command = grammar.find_subcommand(command).expect("the grammar has matched it");
@@ -117,8 +110,7 @@ fn flags(file: &ConfigFile, given: &ArgMatches) -> Result<Vec<OsString>, Failure
     let mut flags = Vec::new();
     for (key, value) in table.get_ref() {
         let line = text[..key.span().start].matches('\n').count() + 1;
-        let (key, at) =
-            (key.get_ref(), |problem: String| Failure::usage(format!("{name}, line {line}: {problem}")));
+        let (key, at) = (key.get_ref(), |problem: String| usage!("{name}, line {line}: {problem}"));
         let Some((_, flag)) = twins.iter().find(|(twin, _)| twin == key) else {
             let nearest = nearest(key, twins.iter().map(|(twin, _)| twin.as_str()));
             return Err(at(format!("there is no setting {key:?}; the nearest is `{nearest}`")));

@@ -182,12 +182,8 @@ impl WorldOptions {
 
     /// The number of bots, for a command that runs one for each player.
     pub fn bots(&self) -> Result<usize, Failure> {
-        let too_many = || {
-            Failure::usage(format!(
-                "--players is {}, and one process runs at most {MAX_BOTS} bots",
-                self.players
-            ))
-        };
+        let too_many =
+            || usage!("--players is {}, and one process runs at most {MAX_BOTS} bots", self.players);
         (self.players <= MAX_BOTS).then_some(self.players as usize).ok_or_else(too_many)
     }
 }

@@ -83,7 +83,7 @@ pub(crate) fn has_failed() -> bool {
 pub(crate) fn finish() -> Result<(), Failure> {
     IS_WAIT_BOUNDED.set(false);
     match ERROR.take().filter(|error| error.kind() != ErrorKind::BrokenPipe) {
-        Some(error) => Err(Failure::new(format!("cannot write to standard output: {error}"))),
+        Some(error) => Err(failure!("cannot write to standard output: {error}")),
         None => Ok(()),
     }
 }

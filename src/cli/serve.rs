@@ -212,13 +212,13 @@ impl ServeArgs {
             Mode::World => format!("{} m across", rules.geometry.side.floor()),
             mode => format!("{} rooms", mode.name()),
         };
-        output::log(&format!(
+        log!(
             "serving {} ({}, {extent}, {} Hz) on {address} over {}; {placement}",
             G::NAME,
             setup.workload,
             setup.tick_hz,
             carrier.describe(),
-        ));
+        );
 
         let (mut progress, mut stopped) = (Progress { at: began, ..Progress::default() }, None);
         let (mut watch, mut supervisor) =
@@ -280,9 +280,9 @@ impl ServeArgs {
             addresses.push(bound);
         } else {
             if addresses.is_empty() {
-                output::log(&format!(
+                log!(
                     "warning: on {bound}, only tokens for loopback are taken: name the address that clients use with --public-address"
-                ));
+                );
             }
             addresses.extend([
                 SocketAddr::from((Ipv4Addr::LOCALHOST, bound.port())),
@@ -308,7 +308,7 @@ fn log_progress<G: Game>(sinks: &ReportSinks<G>, now: Duration, before: &Progres
     let drops = all.drops().zip(earlier.drops()).filter(|(now, then)| now.1 > then.1);
     let drops: String =
         drops.map(|((name, now), (_, then))| format!(", dropped {name} {}", now - then)).collect();
-    output::log(&format!(
+    log!(
         "{:6.0} s  {} players, {:.0} Hz, {:.0} packets/s in, {:.0} out, {:.0} handoffs/s, busy {:.2}{}{drops}",
         now.as_secs_f64(),
         sinks.players,
@@ -318,7 +318,7 @@ fn log_progress<G: Game>(sinks: &ReportSinks<G>, now: Duration, before: &Progres
         rate(all.counters.handoffs - earlier.counters.handoffs),
         share((all.busy() - earlier.busy()).as_secs_f64(), (now - *then).as_secs_f64()),
         if all.counters.ticks_shedding > earlier.counters.ticks_shedding { ", shedding load" } else { "" },
-    ));
+    );
     Progress { at: now, ticks: sinks.ticks, totals: all }
 }
 

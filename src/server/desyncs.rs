@@ -8,7 +8,6 @@ use tickmesh_replay::private;
 use tickmesh_shard_workers::Desync;
 use tickmesh_sim::{Game, Tick};
 
-use crate::cli::output;
 use crate::tools::replay::view::ViewFile;
 
 /// The least time between two saves, and between two lines in the log.
@@ -46,9 +45,9 @@ impl DesyncFolder {
             self.unsaved += 1;
             format!("It is not saved in {}: {error}", self.path.display())
         });
-        output::log(&format!(
+        log!(
             "warning: at tick {tick}, client {client_id} was wrong about {entities} of its entities. {outcome}"
-        ));
+        );
     }
 
     fn write<G: Game>(&self, desync: &Desync<G::Entity>) -> std::io::Result<String> {

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::server::device::Carrier;
+use crate::server::host::Host;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Footprint {
@@ -14,9 +15,7 @@ pub(crate) struct Footprint {
 
 impl Footprint {
     pub fn of(carriers: &[&dyn Carrier]) -> Self {
-        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-        let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
-        let kilobytes = kilobytes.and_then(|number| number.trim().parse::<u64>().ok()).unwrap_or(0);
+        let kilobytes = Host::own().number_after("proc/self/status", "VmRSS:").unwrap_or(0);
         Self {
             resident_bytes: 1_024 * kilobytes,
             mbufs_in_use: carriers.iter().map(|carrier| carrier.mbufs_in_use()).sum(),

@@ -22,8 +22,7 @@ const MAX_KEYS: usize = 2;
 /// Bytes from the system's secure generator.
 pub(crate) fn entropy<const N: usize>() -> Result<[u8; N], Failure> {
     let mut bytes = [0; N];
-    getrandom::fill(&mut bytes)
-        .map_err(|error| Failure::new(format!("the system gives no random numbers: {error}")))?;
+    getrandom::fill(&mut bytes).map_err(|error| failure!("the system gives no random numbers: {error}"))?;
     Ok(bytes)
 }
 
@@ -53,7 +52,7 @@ impl AccessOptions {
     pub fn read_or_make_keys(&self) -> Result<Vec<PrivateKey>, Failure> {
         if self.key_file.is_none() && !self.path().exists() {
             make_key(self.path())?;
-            output::log(&format!("made a new key in {DEFAULT_KEY_FILE}"));
+            log!("made a new key in {DEFAULT_KEY_FILE}");
         }
         read_keys(self.path())
     }
@@ -73,8 +72,7 @@ pub(crate) fn read_keys(path: &Path) -> Result<Vec<PrivateKey>, Failure> {
             _ => format!("cannot read the key file {name}: {error}"),
         })
     })?;
-    let refusal =
-        |place: String, error| Failure::usage(format!("{place}: {error}. `tickmesh keygen` makes one"));
+    let refusal = |place: String, error| usage!("{place}: {error}. `tickmesh keygen` makes one");
     let lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty());
     let keys = lines.map(|(number, line)| {
         PrivateKey::from_hex(line).map_err(|error| refusal(format!("{name}, line {number}"), error))
@@ -86,15 +84,13 @@ pub(crate) fn read_keys(path: &Path) -> Result<Vec<PrivateKey>, Failure> {
             warn_if_public(path);
             Ok(keys)
         }
-        count => Err(Failure::usage(format!(
-            "{name} has {count} keys, and may have {MAX_KEYS}: remove the oldest"
-        ))),
+        count => Err(usage!("{name} has {count} keys, and may have {MAX_KEYS}: remove the oldest")),
     }
 }
 
 pub(crate) fn warn_if_public(path: &Path) {
     if path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o004 != 0) {
-        output::log(&format!("warning: every user can read {0}; run `chmod 600 {0}`", path.display()));
+        log!("warning: every user can read {0}; run `chmod 600 {0}`", path.display());
     }
 }
 
@@ -108,7 +104,7 @@ pub(crate) fn make_key(path: &Path) -> Result<(), Failure> {
     })?;
     writeln!(file, "{}", key.to_hex()).and_then(|()| file.sync_all()).map_err(|error| {
         let _ = std::fs::remove_file(path);
-        Failure::new(format!("cannot write {name}: {error}"))
+        failure!("cannot write {name}: {error}")
     })
 }
 
@@ -121,8 +117,7 @@ pub(crate) struct KeygenArgs {
 
 impl KeygenArgs {
     pub fn run(self) -> Result<(), Failure> {
-        make_key(&self.key_file)
-            .inspect(|()| output::log(&format!("made a new key in {}", self.key_file.display())))
+        make_key(&self.key_file).inspect(|()| log!("made a new key in {}", self.key_file.display()))
     }
 }
 
@@ -166,7 +161,7 @@ impl TokenArgs {
     fn ticket(&self) -> Result<Option<Ticket>, Failure> {
         let (seats, quorum) = (self.room_players, self.quorum.unwrap_or(self.room_players));
         if quorum > seats {
-            return Err(Failure::usage(format!("--quorum is {quorum}, and the room has {seats} seats")));
+            return Err(usage!("--quorum is {quorum}, and the room has {seats} seats"));
         }
         let entry = match (self.spectator, self.late) {
             (true, _) => Entry::Watch,
@@ -179,8 +174,7 @@ impl TokenArgs {
     pub fn run(self) -> Result<(), Failure> {
         let (mut user_data, text) = ([0; USER_DATA_BYTES], self.user_data.as_bytes());
         let limit = if self.room.is_some() { Ticket::GAME_BYTES } else { USER_DATA_BYTES };
-        let too_long =
-            || Failure::usage(format!("--user-data has {} bytes, and a token holds {limit}", text.len()));
+        let too_long = || usage!("--user-data has {} bytes, and a token holds {limit}", text.len());
         user_data[..limit].get_mut(..text.len()).ok_or_else(too_long)?.copy_from_slice(text);
         if let Some(ticket) = self.ticket()? {
             ticket.write(&mut user_data);

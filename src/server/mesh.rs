@@ -22,7 +22,6 @@ use self::membership_log::MembershipLog;
 pub(crate) use self::options::MeshOptions;
 use self::store::SharedDirectory;
 use crate::Failure;
-use crate::cli::output;
 use crate::cli::summary::Summary;
 use crate::server::recovery::StateOptions;
 use crate::server::runtime::{self, Interrupt, lock};
@@ -90,10 +89,10 @@ impl MeshNode {
                 Err(JoinError::NotYet(reason))
                     if clock.now() >= began + JOIN_LIMIT || interrupt.has_come() =>
                 {
-                    return Err(Failure::new(format!("cannot join the mesh: {reason}")));
+                    return Err(failure!("cannot join the mesh: {reason}"));
                 }
                 Err(JoinError::NotYet(reason)) if reason != said => {
-                    output::log(&format!("mesh: waiting to join: {reason}"));
+                    log!("mesh: waiting to join: {reason}");
                     said = reason;
                 }
                 Err(JoinError::NotYet(_)) => {}
@@ -115,8 +114,7 @@ impl MeshNode {
         if is_founded {
             world_id::check_origin(state_dir, origin_ms).map_err(Failure::usage)?;
         } else {
-            let unwritable =
-                |error| Failure::new(format!("cannot write in {}: {error}", state_dir.display()));
+            let unwritable = |error| failure!("cannot write in {}: {error}", state_dir.display());
             world_id::write(state_dir, origin_ms).map_err(unwritable)?;
         }
         Ok((node, membership))
@@ -150,10 +148,10 @@ impl MeshNode {
             return Ok(());
         }
         let cause = self.gauges.status().failure.or_else(|| lock(&self.shared).problem.clone());
-        Err(Failure::new(format!(
+        Err(failure!(
             "this node has lost its lease, and has stopped so that another can take over: {}. Start it again to rejoin",
             cause.as_deref().unwrap_or("it was held up, or the mesh has dropped it")
-        )))
+        ))
     }
 
     /// Adds to the summary, and returns the mesh's drops.
@@ -201,8 +199,8 @@ fn run_agent<G: Game>(
         if let Some(outcome) = agent.poll(clock.now(), registry, &mut store) {
             let (problem, mut shared) = (outcome.err().map(|error| error.to_string()), lock(shared));
             match (&problem, &shared.problem) {
-                (Some(problem), None) => output::log(&format!("warning: mesh: {problem}")),
-                (None, Some(_)) => output::log("mesh: that is over"),
+                (Some(problem), None) => log!("warning: mesh: {problem}"),
+                (None, Some(_)) => log!("mesh: that is over"),
                 _ => {}
             }
             shared.cluster_map.clone_from(agent.cluster_map());
@@ -213,6 +211,6 @@ fn run_agent<G: Game>(
     if agent.gauges().lease_holds(clock.now())
         && let Err(error) = agent.resign(registry)
     {
-        output::log(&format!("warning: mesh: the lease must run out by itself: {error}"));
+        log!("warning: mesh: the lease must run out by itself: {error}");
     }
 }

@@ -25,7 +25,7 @@ impl Supervisor {
     pub fn ready(address: SocketAddr) -> Self {
         let socket = env::var_os("NOTIFY_SOCKET").and_then(|name| {
             let warn = |error: &io::Error| {
-                output::log(&format!("warning: cannot reach NOTIFY_SOCKET {}: {error}", name.display()));
+                log!("warning: cannot reach NOTIFY_SOCKET {}: {error}", name.display());
             };
             connect(&name).inspect_err(warn).ok()
         });

@@ -20,7 +20,6 @@ use tickmesh_sim::{EntityId, Game, OutboxId, Tick};
 use self::storage::StorageThread;
 pub(crate) use self::storage::{Outcome, Storage, retry_delay};
 use crate::Failure;
-use crate::cli::output;
 use crate::server::keys;
 
 /// Items that may wait. Beyond this the world waits, since none may be lost.
@@ -160,18 +159,16 @@ impl<G: Game> Outbox<G> {
                     let is_news = self.counts.retries.is_power_of_two() || self.failures.is_multiple_of(16);
                     if is_news && self.storage.is_real() {
                         let waiting = self.counts.waiting;
-                        output::log(&format!(
+                        log!(
                             "warning: the game could not store the outbox item {id}, and is given it again; {waiting} wait: {error}"
-                        ));
+                        );
                     }
                     continue;
                 }
                 Some(Outcome::Stored) => self.counts.stored += 1,
                 Some(Outcome::Rejected(error)) => {
                     self.counts.rejected += 1;
-                    output::log(&format!(
-                        "error: the game will never store the outbox item {id}, {item:?}: {error}"
-                    ));
+                    log!("error: the game will never store the outbox item {id}, {item:?}: {error}");
                 }
             }
             (self.failures, self.counts.waiting) = (0, self.counts.waiting - 1);
@@ -204,22 +201,18 @@ impl<G: Game> Outbox<G> {
         // Items of ticks that never reached the disk are undone with those ticks.
         if self.released > 0 && !are_kept {
             let place = self.list_waiting();
-            return Err(Failure::new(format!(
-                "{cause}the game has not stored {waiting} outbox items: {place}"
-            )));
+            return Err(failure!("{cause}the game has not stored {waiting} outbox items: {place}"));
         }
         _ = std::fs::remove_file(self.list_path());
         let kept = format!("{cause}{waiting} outbox items wait in the state directory for the next start");
         if self.is_broken() {
             return Err(Failure::new(kept));
         } else if self.released > 0 && self.storage.is_real() {
-            output::log(&format!("warning: {kept}"));
+            log!("warning: {kept}");
         }
         match rejected {
             0 => Ok(()),
-            _ => Err(Failure::new(format!(
-                "the game could not store {rejected} outbox items, and the log lists them"
-            ))),
+            _ => Err(failure!("the game could not store {rejected} outbox items, and the log lists them")),
         }
     }
 

@@ -18,7 +18,6 @@ pub(crate) use self::journal_writer::JournalWriter;
 pub(crate) use self::saved::read_state_discarding;
 pub use self::saved::{SavedWorld, StateError, read_state};
 use crate::cli::options::WorldOptions;
-use crate::cli::output;
 use crate::server::sinks::ReportSinks;
 use crate::{Failure, cli};
 
@@ -64,7 +63,7 @@ impl StateOptions {
             && !Segment::list(path).map_err(|error| unusable(path, error))?.is_empty()
         {
             let path = path.display();
-            return Err(Failure::usage(format!("{path} holds a world: give a benchmark an empty directory")));
+            return Err(usage!("{path} holds a world: give a benchmark an empty directory"));
         }
         Ok(Self {
             state_dir: state_dir.map(Path::to_owned),
@@ -103,12 +102,12 @@ impl StateOptions {
         settings: &mut Settings,
     ) -> Result<Option<Recovery>, Failure> {
         let Some(path) = &self.state_dir else { return Ok(None) };
-        let nothing = || Failure::new(format!("--resume was given, and {} holds no world", path.display()));
+        let nothing = || failure!("--resume was given, and {} holds no world", path.display());
         if self.resume && !path.exists() {
             return Err(nothing());
         }
         if crate::server::mesh::world_id::is_shared(path) {
-            return Err(Failure::usage(format!("{} holds a mesh's world: give --etcd", path.display())));
+            return Err(usage!("{} holds a mesh's world: give --etcd", path.display()));
         }
         let directory = StateDirectory::lock(path).map_err(|error| unusable(path, error))?;
         let saved = read_state_discarding::<G>(path, &self.discard_after).map_err(|error| match error {
@@ -126,19 +125,19 @@ impl StateOptions {
         };
         let seed = world.seed.unwrap_or(saved.genesis.seed);
         check_same_world(path, &saved.genesis, &Genesis { seed, ..settings.genesis.clone() })?;
-        saved.warnings.iter().for_each(|warning| output::log(&format!("warning: {warning}")));
+        saved.warnings.iter().for_each(|warning| log!("warning: {warning}"));
         if !saved.warnings.is_empty() {
             let copy = directory.keep_copy().map_err(|error| unusable(path, error))?;
-            output::log(&format!("the state as it was is kept in {}", copy.display()));
+            log!("the state as it was is kept in {}", copy.display());
         }
-        output::log(&format!(
+        log!(
             "resumed {} at tick {} with hash {:016x}: {} entities, of which {} wait for their players",
             path.display(),
             saved.tick(),
             saved.hash(),
             saved.entities().count(),
             saved.owners.len(),
-        ));
+        );
         settings.genesis = Genesis { max_rewind_ms: settings.genesis.max_rewind_ms, ..saved.genesis.clone() };
         settings.tokens_since = saved.tokens_since.unwrap_or(settings.tokens_since);
         // A world that has not had its first tick has yet to be populated.
@@ -186,11 +185,11 @@ impl Recovery {
 /// Gives the absolute path, since a relative one names another directory when the server starts elsewhere.
 pub(crate) fn log_new_world(directory: &Path) {
     let directory = directory.canonicalize().unwrap_or_else(|_| directory.to_owned());
-    output::log(&format!("starting a new world in {}", directory.display()));
+    log!("starting a new world in {}", directory.display());
 }
 
 fn unusable(path: &Path, error: impl Display) -> Failure {
-    Failure::new(format!("cannot use the state directory {}: {error}", path.display()))
+    failure!("cannot use the state directory {}: {error}", path.display())
 }
 
 fn check_same_world(path: &Path, saved: &Genesis, wanted: &Genesis) -> Result<(), Failure> {
@@ -207,10 +206,10 @@ fn check_same_world(path: &Path, saved: &Genesis, wanted: &Genesis) -> Result<()
     if saved.is_empty() {
         return Ok(());
     }
-    Err(Failure::usage(format!(
+    Err(usage!(
         "the world in {} was set up with {}, not {}: use the same, or an empty directory for a new world",
         path.display(),
         saved.join(" "),
         wanted.join(" "),
-    )))
+    ))
 }

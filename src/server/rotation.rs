@@ -6,7 +6,6 @@ use tickmesh_shard_workers::Keyring;
 use tickmesh_wire::PrivateKey;
 
 use crate::Failure;
-use crate::cli::output;
 use crate::server::keys::{AccessOptions, read_keys};
 
 pub(crate) struct Rotation {
@@ -38,18 +37,18 @@ impl Rotation {
             Ok(keys) => {
                 let count = if keys.len() == 1 { "the one key" } else { "both keys" };
                 self.apply(keys, keyring);
-                output::log(&format!("now taking tokens of {count} in {}", self.path.display()));
+                log!("now taking tokens of {count} in {}", self.path.display());
             }
-            Err(failure) => output::log(&format!("warning: the keys stay as they were: {failure}")),
+            Err(failure) => log!("warning: the keys stay as they were: {failure}"),
         }
     }
 
     fn check(&self, keys: Vec<PrivateKey>) -> Result<Vec<PrivateKey>, Failure> {
         if self.is_node && keys.contains(&self.own_key) {
-            return Err(Failure::usage(format!(
+            return Err(usage!(
                 "the mesh's key is also in {}, and the backend must not have it: give --mesh-key-file a key of its own, or leave it out",
                 self.path.display()
-            )));
+            ));
         }
         Ok(keys)
     }

@@ -12,7 +12,6 @@ use tickmesh_sim::Game;
 
 pub(crate) use self::signals::{Hangup, Interrupt, catch_file_size_limit};
 use crate::Failure;
-use crate::cli::output;
 use crate::server::claim::Claim;
 use crate::server::device::Io;
 
@@ -22,7 +21,7 @@ pub(crate) fn spawn<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<JoinHandle<T>, Failure> {
     let thread = std::thread::Builder::new().name(name.to_owned()).spawn(work);
-    thread.map_err(|error| Failure::new(format!("cannot start a thread: {error}")))
+    thread.map_err(|error| failure!("cannot start a thread: {error}"))
 }
 
 /// Ignores poison: a panic on another thread must not take the control thread with it.
@@ -57,15 +56,13 @@ impl CorePlacement {
     pub fn new(workers: usize, chosen: &[usize]) -> Result<Self, Failure> {
         let available = cpu::available_cores();
         if let Some(core) = chosen.iter().find(|core| !available.contains(core)) {
-            return Err(Failure::usage(format!(
-                "--cores names core {core}, and this process may use only {available:?}"
-            )));
+            return Err(usage!("--cores names core {core}, and this process may use only {available:?}"));
         }
         if !chosen.is_empty() && chosen.len() != workers {
-            return Err(Failure::usage(format!(
+            return Err(usage!(
                 "--cores names {} cores for {workers} workers: give one for each",
                 chosen.len()
-            )));
+            ));
         }
         let wanted = if chosen.is_empty() { available } else { chosen };
         let free = wanted.iter().rev().filter_map(|&core| Some((core, claim_core(core)?)));
@@ -91,7 +88,7 @@ impl CorePlacement {
         let core = self.cores.get(number).copied();
         spawn(&format!("worker-{number}"), move || {
             if let Some(Err(error)) = core.map(cpu::pin_to) {
-                output::log(&format!("warning: worker {number}: {error}"));
+                log!("warning: worker {number}: {error}");
             }
             work()
         })
@@ -106,7 +103,7 @@ impl CorePlacement {
     /// Keeps the calling thread, and those that it starts, off the workers' cores if it can.
     pub fn step_aside(&self) {
         if let Some(Err(error)) = self.spare.map(cpu::pin_to) {
-            output::log(&format!("warning: {error}"));
+            log!("warning: {error}");
         }
     }
 }
@@ -152,9 +149,9 @@ impl<G: Game, P: Port<Packet: Send> + Send + 'static> WorkerThreads<G, P> {
     pub fn join(self) -> Result<(), Failure> {
         let workers: Vec<_> = self.0.into_iter().map(JoinHandle::join).collect();
         match workers.iter().position(Result::is_err) {
-            Some(number) => Err(Failure::new(format!(
-                "worker {number} panicked, as shown above, and the server has stopped"
-            ))),
+            Some(number) => {
+                Err(failure!("worker {number} panicked, as shown above, and the server has stopped"))
+            }
             None => Ok(()),
         }
     }

@@ -12,7 +12,6 @@ use tickmesh_sim::{Game, Tick};
 
 use self::matches::Matches;
 pub(crate) use self::matches::RecordOptions;
-use crate::cli::output;
 use crate::server::desyncs::DesyncFolder;
 use crate::server::outbox::Outbox;
 use crate::server::recovery::JournalWriter;
@@ -55,7 +54,7 @@ pub(crate) struct Log {
     pub wants_sync: bool,
 }
 
-/// What only the admin server reads.
+/// What the sinks keep for the admin server.
 #[derive(Default)]
 pub(crate) struct ForAdmin {
     /// Why the recording has stopped, if it has.
@@ -128,9 +127,9 @@ impl<G: Game> ReportSinks<G> {
         }
         let Some(path) = &record_options.record else { return Ok(()) };
         let recorder = Recorder::create::<G>(path, genesis, cli::VERSION)
-            .map_err(|error| Failure::new(format!("cannot record to {}: {error}", path.display())))?;
+            .map_err(|error| failure!("cannot record to {}: {error}", path.display()))?;
         if let Some(earlier) = recorder.set_aside() {
-            output::log(&format!("the last recording is kept as {}", earlier.display()));
+            log!("the last recording is kept as {}", earlier.display());
         }
         self.recorder = Some(if record_options.is_simulated { recorder.patient() } else { recorder });
         Ok(())
@@ -224,12 +223,12 @@ impl<G: Game> ReportSinks<G> {
         }
         self.publish_progress();
         if let Some(notice) = self.recorder.as_ref().and_then(Recorder::poll_notice) {
-            output::log(&format!("warning: {notice}"));
+            log!("warning: {notice}");
         }
         if self.for_admin.recording_failure.is_none()
             && let Some(problem) = self.recorder.as_ref().and_then(Recorder::failure)
         {
-            output::log(&format!("error: the recording has stopped, and the game goes on: {problem}"));
+            log!("error: the recording has stopped, and the game goes on: {problem}");
             self.for_admin.recording_failure = Some(problem);
         }
     }
@@ -269,7 +268,7 @@ impl<G: Game> ReportSinks<G> {
         let recording = self.recorder.take().map(Recorder::finish).transpose();
         self.outbox.finish(self.log.is_some() && state.is_ok())?;
         if let Some(summary) = recording.map_err(Failure::new)? {
-            output::log(&format!("recorded {} ticks in {} bytes", summary.ticks, summary.bytes));
+            log!("recorded {} ticks in {} bytes", summary.ticks, summary.bytes);
         }
         rooms.and(state)
     }
@@ -283,9 +282,9 @@ impl<G: Game> ReportSinks<G> {
         while progressed.elapsed() < limit && self.outbox.wait() {
             if list_at.take_if(|at| Instant::now() >= *at).is_some() {
                 let (waiting, place) = (self.outbox.counts.waiting, self.outbox.list_waiting());
-                output::log(&format!(
+                log!(
                     "warning: waiting up to {limit:?} for the game to store {waiting} outbox items: {place}"
-                ));
+                );
             }
             self.publish_progress();
             if self.outbox.counts.waiting < fewest {

@@ -129,9 +129,7 @@ impl BenchArgs {
             return Err(Failure::usage("--flood is for a shared world: leave out --mode"));
         } else if endpoints > MAX_BOTS as usize {
             let most = MAX_BOTS as usize + bots - endpoints;
-            return Err(Failure::usage(format!(
-                "--flood leaves source ports for {most} bots: lower --players"
-            )));
+            return Err(usage!("--flood leaves source ports for {most} bots: lower --players"));
         }
         match (self.io.check()?, most_bots) {
             #[cfg(feature = "dpdk")]
@@ -214,9 +212,7 @@ impl BenchArgs {
         );
         output::log(&heading);
         if !placement.is_roomy() {
-            output::log(
-                "note: workers and bots share cores here, so the timings show less than the server can do",
-            );
+            log!("note: workers and bots share cores here, so the timings show less than the server can do");
         }
         let mut swarm = Swarm::new(config, behaviour.clone(), bots);
         swarm.seat_in_rooms(self.world.rooms.play.plan(self.world.players, 1)?);

@@ -10,7 +10,6 @@ use tickmesh_shard_workers::{Clock, SystemClock};
 
 use crate::Failure;
 use crate::cli::options::parse_seconds;
-use crate::cli::output;
 use crate::cli::summary::{Summary, rounded, share};
 use crate::server::device::{Carrier, Route, Sockets};
 use crate::server::keys;
@@ -101,7 +100,7 @@ fn send<P: Port>(
     carrier: &dyn Carrier,
     summary: &mut Summary,
 ) -> Result<Vec<(String, u64)>, Failure> {
-    output::log(&format!("{} flows to {} over {}", config.flows, config.target, carrier.describe()));
+    log!("{} flows to {} over {}", config.flows, config.target, carrier.describe());
     summary.set("flows", config.flows.get());
     let (mut blast, interrupt, clock) = (Blast::new(config, port), Interrupt::catch()?, SystemClock::start());
     let (mut now, mut next_progress) = (clock.now(), PROGRESS_EVERY);
@@ -116,7 +115,7 @@ fn send<P: Port>(
         if now >= next_progress {
             next_progress = now + PROGRESS_EVERY;
             let BlastReport { sent, echoed, .. } = blast.report();
-            output::log(&format!("{:6.0} s  {sent} sent, {echoed} echoed", now.as_secs_f64()));
+            log!("{:6.0} s  {sent} sent, {echoed} echoed", now.as_secs_f64());
         }
         now = clock.now();
     }

@@ -200,15 +200,14 @@ impl<G: Game> Check<G> {
 
     fn step(&mut self) -> Result<(), Failure> {
         let tick = self.first.tick() + 1;
-        let commands: Vec<Command<G>> = guard(tick, || self.bots.play(&self.first))
-            .map_err(|error| Failure::new(format!("{error} (in a bot)")))?;
+        let commands: Vec<Command<G>> =
+            guard(tick, || self.bots.play(&self.first)).map_err(|error| failure!("{error} (in a bot)"))?;
         self.commands += commands.len();
         // A command that a world refuses is for an entity that differs, which the comparison reports.
         let step = |world: &mut Cluster<G>| guard(tick, || world.step(commands.iter().cloned()).is_ok());
         step(&mut self.first).map_err(Failure::new)?;
         for Run { name, world, .. } in &mut self.others {
-            step(world)
-                .map_err(|error| Failure::new(format!("{error} (in the run {name}, not the first)")))?;
+            step(world).map_err(|error| failure!("{error} (in the run {name}, not the first)"))?;
         }
         Ok(())
     }
@@ -236,9 +235,7 @@ impl<G: Game> Check<G> {
         };
         let world = guard(tick, restore).map_err(Failure::new)?.map_err(|error| {
             let causes = Variation::Restore.likely_causes();
-            Failure::new(format!(
-                "the world saved at tick {tick} does not restore: {error}\nLikely causes: {causes}."
-            ))
+            failure!("the world saved at tick {tick} does not restore: {error}\nLikely causes: {causes}.")
         })?;
         let name = format!("restored at tick {tick} {}", run_name(workers));
         self.others.push(Run { variation: Variation::Restore, name, workers, world });

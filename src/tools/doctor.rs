@@ -4,19 +4,18 @@
 
 mod cores;
 mod drivers;
-mod host;
 mod memory;
 mod nic;
 
 use std::path::PathBuf;
 
-use host::Host;
 use nic::Nic;
 use serde_json::json;
 
 use crate::Failure;
 use crate::cli::output;
 use crate::server::device::DeviceOptions;
+use crate::server::host::Host;
 
 #[derive(clap::Args, Debug)]
 pub(crate) struct DoctorArgs {
@@ -87,10 +86,10 @@ impl DoctorArgs {
     pub fn run(self) -> Result<(), Failure> {
         let host = Host::at(&self.root);
         if !host.path("sys/devices").is_dir() {
-            return Err(Failure::usage(format!(
+            return Err(usage!(
                 "{} has no sys/devices: mount sysfs, or name another --root",
                 self.root.display()
-            )));
+            ));
         }
         let findings = self.examine(&host);
         let failures = findings.iter().filter(|finding| finding.status == Status::Fail).count();
@@ -108,7 +107,7 @@ impl DoctorArgs {
         }
         match failures {
             0 => Ok(()),
-            _ => Err(Failure::new(format!("{failures} of {} checks failed", findings.len()))),
+            _ => Err(failure!("{failures} of {} checks failed", findings.len())),
         }
     }
 

@@ -13,7 +13,6 @@ use tickmesh_pmd::{Port, PortCounters, socket};
 use tickmesh_shard_workers::{Clock, SystemClock};
 
 use crate::Failure;
-use crate::cli::output;
 use crate::cli::serve::RunOptions;
 use crate::cli::summary::{Summary, rounded, share};
 use crate::server::device::{Carrier, DeviceOptions, Io, Sockets, Watch};
@@ -34,7 +33,7 @@ pub(crate) fn run(
     let interrupt = Interrupt::catch()?;
     let serve = |address: SocketAddr, carrier: &dyn Carrier| {
         let (over, clock) = (carrier.describe(), SystemClock::start());
-        output::log(&format!("echoing on {address} over {over}; {placement}"));
+        log!("echoing on {address} over {over}; {placement}");
         let (mut watch, mut supervisor) = (Watch::new(carrier), Supervisor::ready(address));
         while !interrupt.has_come() && duration.is_none_or(|duration| clock.now() < duration) {
             watch.poll(clock.now());

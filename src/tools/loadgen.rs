@@ -11,7 +11,6 @@ use tickmesh_sim::Game;
 use crate::Failure;
 use crate::cli::address;
 use crate::cli::options::{BotOptions, LinkOptions, MAX_BOTS, Mode, ModeOptions, parse_id, parse_seconds};
-use crate::cli::output;
 use crate::cli::summary::{Summary, bot_drops, share};
 use crate::server::device::{Carrier, DeviceOptions, Route, Sockets};
 use crate::server::keys::{self, AccessOptions};
@@ -83,11 +82,11 @@ impl LoadgenArgs {
             return self.blast.run(&route, self.duration, self.json);
         }
         if let Some(workload) = self.workload.as_deref().filter(|workload| !G::WORKLOADS.contains(workload)) {
-            return Err(Failure::usage(format!(
+            return Err(usage!(
                 "{} has no workload {workload:?}; it has {}",
                 G::NAME,
                 G::WORKLOADS.join(", ")
-            )));
+            ));
         }
         let behaviour = self.bots.behaviour::<G>(self.rooms.mode)?;
         let random = || keys::entropy().map(u64::from_le_bytes);
@@ -158,12 +157,7 @@ impl LoadgenArgs {
             }
             swarm.tally(clock.now())
         };
-        output::log(&format!(
-            "{wanted} {} bots joining {} over {}",
-            G::NAME,
-            self.server,
-            carrier.describe()
-        ));
+        log!("{wanted} {} bots joining {} over {}", G::NAME, self.server, carrier.describe());
         let mut tally = Tally::default();
         while tally.settled() < wanted && tally.at < JOIN_LIMIT && !interrupt.has_come() {
             tally = run(&mut swarm, Duration::from_millis(100));
@@ -172,13 +166,13 @@ impl LoadgenArgs {
         if let Some((theirs, ours)) =
             workload.as_ref().zip(self.workload.as_ref()).filter(|(theirs, ours)| theirs != ours)
         {
-            output::log(&format!(
+            log!(
                 "warning: the server runs {theirs}, so the bots play that; start it with --workload {ours} to change it"
-            ));
+            );
         }
         let mode = swarm.room_sync().map_or(self.rooms.mode, Mode::of);
         if mode != self.rooms.mode {
-            output::log(&format!("warning: the server's rooms use {}, so the bots play that", mode.name()));
+            log!("warning: the server's rooms use {}, so the bots play that", mode.name());
         }
 
         let before = if tally.playing > 0 { run(&mut swarm, SETTLE) } else { tally };
@@ -212,31 +206,31 @@ impl LoadgenArgs {
 
 pub(super) fn log_progress(before: &Tally, after: &Tally, more: &str) {
     let rate = |count: u64| share(count as f64, after.at.saturating_sub(before.at).as_secs_f64());
-    output::log(&format!(
+    log!(
         "{:6.0} s  {} bots playing, {:.0} snapshots/s, {:.0} bytes/s each, {} states verified{more}",
         after.at.as_secs_f64(),
         after.playing,
         rate(after.snapshots - before.snapshots),
         share(rate(after.bytes_in - before.bytes_in), after.playing as f64),
         after.verified_states,
-    ));
+    );
 }
 
 /// Fails unless every bot is in and has decoded what the server meant.
 pub(super) fn check_tally(tally: &Tally, wanted: u64) -> Result<(), Failure> {
     if tally.state_mismatches > 0 {
-        return Err(Failure::new(format!(
+        return Err(failure!(
             "{} datagrams did not decode to the server's state, or hashes of a room differed",
             tally.state_mismatches
-        )));
+        ));
     }
     if tally.playing + tally.rejoining < wanted {
         let commonest = tally.ended.iter().max_by_key(|(_, count)| **count);
         let reason = commonest.map_or(STILL_CONNECTING, |(reason, _)| reason);
-        return Err(Failure::new(format!(
+        return Err(failure!(
             "{} of {wanted} bots are not playing: {reason}",
             wanted - tally.playing - tally.rejoining
-        )));
+        ));
     }
     Ok(())
 }

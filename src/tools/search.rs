@@ -9,7 +9,6 @@ use tickmesh_sim::Game;
 use super::bench::{BenchArgs, Outcome};
 use crate::Failure;
 use crate::cli::options::MAX_BOTS;
-use crate::cli::output;
 use crate::server::runtime::Interrupt;
 
 const RUN: Duration = Duration::from_secs(20);
@@ -66,15 +65,13 @@ fn vote<G: Game>(
             return Err(Failure::new("the search was interrupted"));
         }
         if outcome.summary.number("state_mismatches") > 0.0 {
-            return Err(Failure::new(format!(
-                "with {players} players, bots did not decode the server's state"
-            )));
+            return Err(failure!("with {players} players, bots did not decode the server's state"));
         }
-        output::log(&format!(
+        log!(
             "  {}, busy {} s a second",
             if outcome.holds { "holds" } else { "does not hold" },
             outcome.summary.json["busy_s_per_s"]
-        ));
+        );
         votes[usize::from(outcome.holds)] += 1;
         if votes.contains(&3) {
             return Ok(outcome);

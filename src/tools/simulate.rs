@@ -93,9 +93,7 @@ impl SimulateArgs {
         }
         let length = Duration::from_secs(self.ticks) / self.world.tick_hz.into();
         if self.warm_up.is_some_and(|warm_up| warm_up >= length) {
-            return Err(Failure::usage(format!(
-                "--warm-up leaves nothing to measure of a run of {length:?}: raise --ticks"
-            )));
+            return Err(usage!("--warm-up leaves nothing to measure of a run of {length:?}: raise --ticks"));
         }
         let (workers, record_options) = (self.world.workers.into(), self.world.record_options(true));
         let mut simulation = Simulation::with_recording(&rules, &settings, workers, Some(record_options))?;
@@ -133,7 +131,7 @@ impl SimulateArgs {
         summarise(&mut simulation, (&before, &after), &cpu_before, (wanted, self.world.rooms.play.mode))
             .print(self.json);
         if let Some(mismatch) = &simulation.audit().first_mismatch {
-            return Err(Failure::new(format!("a client differs from the server: {mismatch}")));
+            return Err(failure!("a client differs from the server: {mismatch}"));
         }
         // A short run may end before all are in, which is a result and no failure.
         let all_should_play = !after.ended.is_empty() || after.at >= JOIN_LIMIT;

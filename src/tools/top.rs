@@ -52,7 +52,7 @@ impl TopArgs {
                     ErrorKind::PermissionDenied => "Name the server's token file with --admin-token-file",
                     _ => "Was the server started with --admin?",
                 };
-                Failure::new(format!("no status from {server}: {}. {remedy}", plain(&error.to_string())))
+                failure!("no status from {server}: {}. {remedy}", plain(&error.to_string()))
             })?;
             let clients = ask(&format!("/api/v1/clients?sort={}&limit={clients}", self.sort));
             Ok(

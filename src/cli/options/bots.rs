@@ -55,8 +55,7 @@ impl BotOptions {
 }
 
 fn read_tracks<G: Game>(path: &Path) -> Result<Tracks<G::Input>, Failure> {
-    let refusal =
-        |cause: &dyn std::fmt::Display| Failure::usage(format!("--inputs {}: {cause}", path.display()));
+    let refusal = |cause: &dyn std::fmt::Display| usage!("--inputs {}: {cause}", path.display());
     let too_large = || refusal(&"the limit is 1 GiB: keep fewer of its lines");
     let mut file = File::open(path).map_err(|error| refusal(&error))?.take(MAX_INPUTS_BYTES + 1);
     if file.get_ref().metadata().is_ok_and(|metadata| metadata.len() > MAX_INPUTS_BYTES) {

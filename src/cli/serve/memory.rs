@@ -2,13 +2,13 @@
 //!
 //! Workers reserve all that a full server needs at the start. The sizes here are estimates of that, from measurements.
 
-use std::fs;
 use std::path::Path;
 
 use tickmesh_shard_workers::Settings;
 use tickmesh_sim::{Game, State};
 
 use crate::Failure;
+use crate::server::host::Host;
 
 /// The address space of a process without clients, and what each worker's threads and tables add.
 const BASE_BYTES: u64 = 400 << 20;
@@ -21,6 +21,7 @@ pub(super) fn check<G: Game>(settings: &Settings, workers: usize) -> Result<(), 
         BASE_BYTES + workers * WORKER_BYTES + clients * reserved_per_client::<G>(settings, workers);
     // Most of what is reserved stays untouched until players come.
     let resident = clients * (400 + 16 * workers);
+    let process_limit = |label| Host::own().number_after("proc/self/limits", label);
     let needs = [
         (reserved, "address space", "`ulimit -v`", process_limit("Max address space")),
         (reserved, "address space", "`ulimit -d`", process_limit("Max data size")),
@@ -30,12 +31,12 @@ pub(super) fn check<G: Game>(settings: &Settings, workers: usize) -> Result<(), 
     ];
     for (needed, kind, limiter, limit) in needs {
         if let Some(limit) = limit.filter(|&limit| limit < needed) {
-            return Err(Failure::usage(format!(
+            return Err(usage!(
                 "--max-clients {clients} with --workers {workers} needs about {} MB of {kind}, and {limiter} allows {} MB: \
                  lower --max-clients, or allow more",
                 needed.div_ceil(1_000_000),
                 limit / 1_000_000
-            )));
+            ));
         }
     }
     Ok(())
@@ -55,30 +56,21 @@ fn reserved_per_client<G: Game>(settings: &Settings, workers: u64) -> u64 {
     tables * 3 / 2
 }
 
-/// The first word after `label` in `file`, if it is a number.
-fn number_after(file: impl AsRef<Path>, label: &str) -> Option<u64> {
-    let text = fs::read_to_string(file).ok()?;
-    text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?.parse().ok()
-}
-
-fn process_limit(label: &str) -> Option<u64> {
-    number_after("/proc/self/limits", label)
-}
-
 fn meminfo(label: &str) -> Option<u64> {
-    number_after("/proc/meminfo", label).map(|kilobytes| kilobytes.saturating_mul(1_024))
+    Host::own().number_after("proc/meminfo", label).map(|kilobytes| kilobytes.saturating_mul(1_024))
 }
 
 /// What the kernel can still promise, if it is set never to overcommit.
 fn commit_limit() -> Option<u64> {
-    number_after("/proc/sys/vm/overcommit_memory", "").filter(|&mode| mode == 2)?;
+    Host::own().number("proc/sys/vm/overcommit_memory").filter(|&mode| mode == 2)?;
     Some(meminfo("CommitLimit:")?.saturating_sub(meminfo("Committed_AS:")?))
 }
 
 /// The lowest limit of the process's cgroup and its ancestors.
 fn cgroup_limit() -> Option<u64> {
-    let groups = fs::read_to_string("/proc/self/cgroup").ok()?;
-    let own = Path::new(groups.lines().find_map(|line| line.strip_prefix("0::/"))?);
-    let limit = |group| number_after(Path::new("/sys/fs/cgroup").join(group).join("memory.max"), "");
-    own.ancestors().filter_map(limit).min()
+    let host = Host::own();
+    let own = host.field("proc/self/cgroup", "0::/")?;
+    let limit =
+        |group: &Path| host.number_after(&format!("sys/fs/cgroup/{}/memory.max", group.display()), "");
+    Path::new(&own).ancestors().filter_map(limit).min()
 }

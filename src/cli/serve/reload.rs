@@ -35,8 +35,7 @@ impl<'a> Reloader<'a> {
                 log_changes(&config);
             }
         });
-        self.thread =
-            thread.inspect_err(|error| output::log(&format!("warning: cannot reload: {error}"))).ok();
+        self.thread = thread.inspect_err(|error| log!("warning: cannot reload: {error}")).ok();
         true
     }
 }

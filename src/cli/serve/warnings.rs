@@ -5,8 +5,6 @@ use std::time::Duration;
 use tickmesh_shard_workers::{Settings, Totals};
 use tickmesh_wire::Reject;
 
-use crate::cli::output;
-
 /// The least time between two lines for one cause.
 const PERIOD: Duration = Duration::from_secs(30);
 
@@ -41,12 +39,12 @@ impl Warnings {
         for ((reject, remedy), (count, next)) in REMEDIES.into_iter().zip(&mut self.logged) {
             if totals.rejected(reject) > *count && now >= *next {
                 (*count, *next) = (totals.rejected(reject), now + PERIOD);
-                output::log(&format!("warning: {remedy}"));
+                log!("warning: {remedy}");
             }
         }
         if self.expects_issue_time && totals.counters.tokens_without_issue_time > 0 {
             self.expects_issue_time = false;
-            output::log(
+            log!(
                 "warning: a token does not say when it was issued, so it can be spent again after a restart: give the server a --state-dir, or have the backend add the time of issue (docs/protocol.md)",
             );
         }

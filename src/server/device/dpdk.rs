@@ -76,7 +76,7 @@ pub fn open(
 }
 
 /// Opens the device at `source` for a side that speaks first. Unless `mac` names the next hop, it is asked
-/// for: `gateway`, or else `server` itoptions.
+/// for: `gateway`, or else `server` itself.
 pub fn open_towards(
     route: &Route,
     endpoints: usize,
@@ -84,9 +84,9 @@ pub fn open_towards(
 ) -> Result<(Device, DpdkPort), Failure> {
     let &Route { device: options, server, source, gateway } = route;
     if source.is_ipv4() != server.is_ipv4() {
-        return Err(Failure::usage(format!(
+        return Err(usage!(
             "--source {source} cannot reach --server {server}: give both the same version of IP"
-        )));
+        ));
     }
     if options.xdp.is_some() && mac.is_none() {
         return Err(Failure::usage(
@@ -115,9 +115,7 @@ fn claim_interface(spec: &str, address: SocketAddr) -> Result<(), Failure> {
         true => (format!("tap {interface}"), "iface"),
         false => (format!("{address} on {interface}"), "address"),
     };
-    let in_use = || {
-        Failure::new(format!("{name} is in use by another process: stop that, or choose another {remedy}"))
-    };
+    let in_use = || failure!("{name} is in use by another process: stop that, or choose another {remedy}");
     // Like DPDK itself, the claim lasts as long as the process.
     Claim::new(&name).map(std::mem::forget).ok_or_else(in_use)
 }

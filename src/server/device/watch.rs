@@ -58,7 +58,7 @@ impl<'a> Watch<'a> {
             {
                 let remedy =
                     REMEDIES.iter().find(|(known, _)| known == name).map_or("", |(_, remedy)| remedy);
-                output::log(&format!("warning: {name} rose by {}; {remedy}", count - earlier));
+                log!("warning: {name} rose by {}; {remedy}", count - earlier);
             }
         }
     }

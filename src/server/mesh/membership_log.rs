@@ -8,7 +8,6 @@ use tickmesh_mesh::{ClusterMap, Member, NodeId, Status};
 use tickmesh_shard_workers::mesh::Ranges;
 use tickmesh_sim::{Fixed, Geometry, Vec3};
 
-use crate::cli::output;
 use crate::cli::summary::{milliseconds, rounded};
 
 /// The squares along one side of the map of ranges.
@@ -27,7 +26,7 @@ pub(super) struct MembershipLog {
 }
 
 fn log(node: &Member, what: &str) {
-    output::log(&format!("mesh: {} {what}", node.name.escape_debug()));
+    log!("mesh: {} {what}", node.name.escape_debug());
 }
 
 /// Logs `what` of each of the `nodes` that `others` lacks.
@@ -48,7 +47,7 @@ fn territory(cluster_map: &ClusterMap, geometry: &Geometry) -> Vec<usize> {
 
 impl MembershipLog {
     pub fn new(me: NodeId, cluster_map: &ClusterMap, geometry: Geometry) -> Self {
-        output::log(&format!("mesh: joined as node {me}, one of {}", cluster_map.nodes.len()));
+        log!("mesh: joined as node {me}, one of {}", cluster_map.nodes.len());
         cluster_map.failed.iter().for_each(|node| log(node, "has stopped, and is to be restored"));
         let territory = territory(cluster_map, &geometry);
         Self { me, geometry, cluster_map: cluster_map.clone(), territory, down: BTreeMap::new() }
@@ -61,11 +60,11 @@ impl MembershipLog {
             log_missing(&old.nodes, &cluster_map.nodes, "has stopped, and is to be restored");
             log_missing(&old.failed, &cluster_map.failed, "has been restored");
             if old.starts() != cluster_map.starts() {
-                output::log(&format!(
+                log!(
                     "mesh: the world is shared among {}, from epoch {}",
                     cluster_map.starts().len(),
                     cluster_map.epoch
-                ));
+                );
             }
             self.territory = territory(cluster_map, &self.geometry);
         }

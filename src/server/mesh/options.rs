@@ -77,7 +77,7 @@ impl MeshOptions {
         if self.mesh_key_file.is_some() || path.exists() {
             return Ok(path);
         }
-        let unwritable = |error| Failure::new(format!("cannot make {}: {error}", path.display()));
+        let unwritable = |error| failure!("cannot make {}: {error}", path.display());
         std::fs::DirBuilder::new().recursive(true).mode(0o700).create(shared).map_err(unwritable)?;
         // Nodes that start together must all get the one whole file, so it is written under another name first.
         let draft =
@@ -123,9 +123,7 @@ impl MeshOptions {
     pub(super) fn config(&self, listen: SocketAddr, access: &Access) -> Result<NodeConfig, Failure> {
         let address = self.node_address.unwrap_or(listen);
         if address.ip().is_unspecified() {
-            return Err(Failure::usage(format!(
-                "the other nodes cannot reach {address}: give --node-address"
-            )));
+            return Err(usage!("the other nodes cannot reach {address}: give --node-address"));
         }
         let name = self.node_name.clone().unwrap_or_else(|| address.to_string());
         Ok(NodeConfig {
@@ -138,8 +136,7 @@ impl MeshOptions {
 
     pub(super) fn registry(&self) -> Result<Box<dyn Registry + Send>, Failure> {
         let read = |path: &Option<PathBuf>| {
-            let unreadable =
-                |path: &Path, error| Failure::usage(format!("cannot read {}: {error}", path.display()));
+            let unreadable = |path: &Path, error| usage!("cannot read {}: {error}", path.display());
             path.as_deref().map(|path| read_text(path).map_err(|error| unreadable(path, error))).transpose()
         };
         let [authorities, certificate, key, password] =

@@ -9,7 +9,6 @@ use tickmesh_replay::copy_segments;
 use tickmesh_sim::Game;
 
 use crate::StateError;
-use crate::cli::output;
 use crate::server::recovery::read_state_discarding;
 use crate::server::runtime::spawn;
 
@@ -34,15 +33,15 @@ fn read_failed_node<G: Game>(
     let directory = &node_directory(shared, node);
     let saved = read_state_discarding::<G>(directory, discard_after).map_err(|error| error.to_string())?;
     let Some(saved) = saved else {
-        output::log(&format!("warning: mesh: {} holds nothing to restore", directory.display()));
+        log!("warning: mesh: {} holds nothing to restore", directory.display());
         return Ok(SavedNode::default());
     };
-    saved.warnings.iter().for_each(|warning| output::log(&format!("warning: mesh: {warning}")));
+    saved.warnings.iter().for_each(|warning| log!("warning: mesh: {warning}"));
     // The node's directory is deleted once its entities are restored, so the copy goes beside it.
     if !saved.warnings.is_empty() {
         let copy = copy_segments(directory, shared, &format!("-node-{node}"))
             .map_err(|error| format!("{} cannot be copied: {error}", directory.display()))?;
-        output::log(&format!("mesh: the state as it was is kept in {}", copy.display()));
+        log!("mesh: the state as it was is kept in {}", copy.display());
     }
     Ok(SavedNode::new(saved.entities(), saved.pending_effects(), &saved.owners, &saved.pending))
 }
@@ -95,10 +94,10 @@ impl<G: Game> CheckpointStore<G> for SharedDirectory<G> {
     fn discard(&mut self, node: NodeId) {
         let directory = self.of(node);
         if let Some(error) = std::fs::remove_dir_all(&directory).err().filter(|_| directory.exists()) {
-            output::log(&format!(
+            log!(
                 "warning: mesh: {} is no longer needed, and cannot be deleted: {error}",
                 directory.display()
-            ));
+            );
         }
     }
 }

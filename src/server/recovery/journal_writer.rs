@@ -9,7 +9,6 @@ use tickmesh_sim::engine::{Genesis, PendingChange, PendingTable};
 use tickmesh_sim::{Game, Tick};
 
 use crate::Failure;
-use crate::cli::output;
 use crate::cli::summary::{Summary, milliseconds, rounded};
 
 /// A server whose disk is this many seconds behind is not ready, and lets nobody join.
@@ -41,7 +40,6 @@ pub(crate) struct JournalWriter {
     failure: Option<(String, Instant)>,
     /// The checkpoint of a stop, to be written again if the game then stores more items.
     last_checkpoint: Option<Snapshot>,
-    period: Duration,
     pub unsaved_ticks: u64,
     skipped_checkpoints: u64,
     costs: Costs,
@@ -49,7 +47,6 @@ pub(crate) struct JournalWriter {
 
 impl JournalWriter {
     pub(super) fn new(journal: Journal, path: PathBuf, genesis: &Genesis) -> Self {
-        let period = Duration::from_secs(1) / genesis.setup.tick_hz.into();
         Self {
             journal: Some(journal),
             path,
@@ -58,7 +55,6 @@ impl JournalWriter {
             tick_hz: genesis.setup.tick_hz.into(),
             failure: None,
             last_checkpoint: None,
-            period,
             unsaved_ticks: 0,
             skipped_checkpoints: 0,
             costs: Costs::default(),
@@ -92,7 +88,7 @@ impl JournalWriter {
                 costs.longest =
                     reports.iter().map(|it| it.checkpoint_took).fold(costs.longest, Duration::max);
                 costs.worst_latency = costs.worst_latency.max(latency);
-                costs.overruns += u64::from(latency > self.period);
+                costs.overruns += u64::from(latency > Duration::from_secs(1) / self.tick_hz as u32);
             }
         }
     }
@@ -107,14 +103,14 @@ impl JournalWriter {
         let path = self.path.display();
         match journal.poll_notice() {
             Some(Notice::Stopped(reason)) => {
-                output::log(&format!(
+                log!(
                     "error: the world is not being saved in {path}: {reason}. Nobody can join, the server tries again every \
                      second, and it stops after {STOP_S} s"
-                ));
+                );
                 self.failure = Some((reason, self.failure.take().map_or_else(Instant::now, |it| it.1)));
             }
             Some(Notice::Resumed(tick)) => {
-                output::log(&format!("the world is being saved in {path} again, from tick {tick}"));
+                log!("the world is being saved in {path} again, from tick {tick}");
                 self.failure = None;
             }
             None => {}
@@ -138,10 +134,8 @@ impl JournalWriter {
 
     /// Why the world is not being saved, if it is not.
     pub fn problem(&self) -> Option<&str> {
-        self.failure
-            .as_ref()
-            .map(|(reason, _)| reason.as_str())
-            .or((self.seconds_behind() >= NOT_READY_S).then_some("the disk does not keep up"))
+        let failure = self.failure.as_ref().map(|(reason, _)| reason.as_str());
+        failure.or((self.seconds_behind() >= NOT_READY_S).then_some("the disk does not keep up"))
     }
 
     /// Whether a checkpoint should be tried now, since only a checkpoint starts the writes again.
@@ -171,7 +165,7 @@ impl JournalWriter {
     }
 
     fn unsaved(&self, cause: impl std::fmt::Display) -> Failure {
-        Failure::new(format!("the last ticks are not in {}: {cause}", self.path.display()))
+        failure!("the last ticks are not in {}: {cause}", self.path.display())
     }
 
     /// Starts measuring anew.

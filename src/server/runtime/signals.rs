@@ -15,7 +15,7 @@ use crate::Failure;
 const SAME_REQUEST: Duration = Duration::from_secs(1);
 
 fn uncaught(error: io::Error) -> Failure {
-    Failure::new(format!("cannot catch signals: {error}"))
+    failure!("cannot catch signals: {error}")
 }
 
 /// Whether SIGINT or SIGTERM has come. Another, over [`SAME_REQUEST`] later, ends the process at once.

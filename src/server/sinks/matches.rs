@@ -14,7 +14,6 @@ use tickmesh_shard_workers::{RoomDesync, RoomEvent, StateDump};
 use tickmesh_sim::engine::{Genesis, Rules};
 use tickmesh_sim::{Game, Tick};
 
-use crate::cli::output;
 use crate::{Failure, cli};
 
 /// Clients can cause desyncs at will, so only this many in one run are logged and saved.
@@ -149,7 +148,7 @@ impl<G: Game> Matches<G> {
         self.hashes.extend(self.options.is_simulated.then(|| (room, tick, hash, world.population())));
         let Some(recorder) = recorder else { return };
         if let Some(notice) = recorder.poll_notice() {
-            output::log(&format!("warning: {notice}"));
+            log!("warning: {notice}");
         }
         recorder.record_tick(tick, hash, [self.commands.bytes()].into_iter());
         if tick.0.is_multiple_of(self.options.checkpoint_ticks) {
@@ -165,7 +164,7 @@ impl<G: Game> Matches<G> {
             self.close(room);
             let problem =
                 format!("room {room} is recorded only up to now, for want of CPU: lower --record-rooms");
-            output::log(&format!("error: {problem}"));
+            log!("error: {problem}");
             self.failure.get_or_insert(Failure::new(problem));
         }
     }
@@ -176,7 +175,7 @@ impl<G: Game> Matches<G> {
         };
         self.recording -= 1;
         if let Err(error) = recorder.finish() {
-            self.fail(Failure::new(format!("room {room}: {error}")));
+            self.fail(failure!("room {room}: {error}"));
         }
     }
 
@@ -190,7 +189,7 @@ impl<G: Game> Matches<G> {
         };
         if self.desyncs <= MAX_DESYNCS {
             let last = if self.desyncs == MAX_DESYNCS { "; later ones are only counted" } else { "" };
-            output::log(&format!("desync in room {room} at tick {tick}: {clients} {outcome}{last}"));
+            log!("desync in room {room} at tick {tick}: {clients} {outcome}{last}");
         }
     }
 
@@ -205,7 +204,7 @@ impl<G: Game> Matches<G> {
             let owner = client_id.map_or("referee".to_owned(), |id| format!("client-{id}"));
             let path = folder.join(format!("room-{room}-tick-{}-{owner}.tmrec", genesis.tick));
             std::fs::create_dir_all(folder)
-                .map_err(|error| Failure::new(format!("cannot make {}: {error}", folder.display())))?;
+                .map_err(|error| failure!("cannot make {}: {error}", folder.display()))?;
             let mut recorder = create::<G>(&path, genesis)?;
             let part = World::<G>::checkpoint_in(state).unwrap_or(&[]);
             recorder.record_checkpoint(genesis.tick, [part].into_iter());
@@ -213,17 +212,17 @@ impl<G: Game> Matches<G> {
         };
         match dumps.iter().map(save).collect::<Result<Vec<_>, _>>() {
             Ok(paths) => {
-                output::log(&format!("compare the worlds of room {room}: replay diff {}", paths.join(" ")))
+                log!("compare the worlds of room {room}: replay diff {}", paths.join(" "))
             }
             Err(failure) => {
-                output::log(&format!("error: the desync of room {room} was not saved: {failure}"))
+                log!("error: the desync of room {room} was not saved: {failure}")
             }
         }
     }
 
     fn fail(&mut self, failure: Failure) {
         if self.failure.is_none() {
-            output::log(&format!("error: a recording has failed, and the games go on: {failure}"));
+            log!("error: a recording has failed, and the games go on: {failure}");
             self.failure = Some(failure);
         }
     }
@@ -235,7 +234,7 @@ impl<G: Game> Matches<G> {
         }
         if self.options.record.is_some() {
             let advice = if self.recorded < opened { "; --record-rooms sets how many at once" } else { "" };
-            output::log(&format!("recorded {} of {opened} rooms{advice}", self.recorded));
+            log!("recorded {} of {opened} rooms{advice}", self.recorded);
         }
         self.failure.take().map_or(Ok(()), Err)
     }
@@ -244,13 +243,13 @@ impl<G: Game> Matches<G> {
 fn create<G: Game>(path: &Path, genesis: &Genesis) -> Result<Recorder, Failure> {
     let recorder = Recorder::create::<G>(path, genesis, cli::VERSION).map_err(|it| unwritable(path, it))?;
     if let Some(earlier) = recorder.set_aside() {
-        output::log(&format!("the earlier recording is kept as {}", earlier.display()));
+        log!("the earlier recording is kept as {}", earlier.display());
     }
     Ok(recorder)
 }
 
 fn unwritable(path: &Path, error: impl std::fmt::Display) -> Failure {
-    Failure::new(format!("cannot record to {}: {error}", path.display()))
+    failure!("cannot record to {}: {error}", path.display())
 }
 
 #[cfg(test)]

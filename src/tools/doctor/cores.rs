@@ -2,7 +2,6 @@
 
 use tickmesh_pmd::cpu;
 
-use super::host::spell_cores;
 use super::{Finding, Host, Nic, Status};
 
 const CPU: &str = "sys/devices/system/cpu";
@@ -32,6 +31,11 @@ pub(super) fn examine(
         findings.extend(governor(host, cores));
     }
     findings
+}
+
+/// As `--cores` and the kernel's command line take them.
+fn spell_cores(cores: &[usize]) -> String {
+    cores.iter().map(usize::to_string).collect::<Vec<_>>().join(",")
 }
 
 fn last(cores: &[usize], count: usize) -> &[usize] {

@@ -27,10 +27,8 @@ fn hugepages(host: &Host, device: &DeviceOptions, node: Option<usize>) -> Findin
     let pages = |pool: &str, file: &str| host.number(&format!("{pools}/{pool}/{file}")).unwrap_or(0);
     let free_kb = |pool: &String| {
         let page_kb: usize = pool.strip_prefix("hugepages-")?.strip_suffix("kB")?.parse().ok()?;
-        Some(
-            page_kb
-                .saturating_mul(pages(pool, "free_hugepages").saturating_sub(pages(pool, "resv_hugepages"))),
-        )
+        let free = pages(pool, "free_hugepages").saturating_sub(pages(pool, "resv_hugepages"));
+        Some(page_kb.saturating_mul(free))
     };
     let free_mb: usize = host.list(&pools).iter().filter_map(free_kb).map(|kb| kb / 1024).sum();
     let needed_mb = device.memory_mb();
@@ -44,9 +42,8 @@ fn hugepages(host: &Host, device: &DeviceOptions, node: Option<usize>) -> Findin
 }
 
 fn locked(host: &Host, device: &DeviceOptions) -> Finding {
-    let limits = host.field("proc/self/limits", "Max locked memory").unwrap_or_default();
-    let limit = limits.split_whitespace().next().and_then(|bytes| bytes.parse::<usize>().ok());
-    let needed_mb = device.memory_mb();
+    let limit = host.number_after("proc/self/limits", "Max locked memory");
+    let needed_mb = device.memory_mb() as u64;
     match limit.map(|bytes| bytes >> 20).filter(|_| !host.has_capability(CAP_IPC_LOCK)) {
         None => Finding::ok("memlock", "this process may lock any amount of memory"),
         Some(limit_mb) if limit_mb >= needed_mb => {

@@ -57,10 +57,8 @@ pub(super) fn examine(
 ) -> Vec<Finding> {
     match (named, &device.xdp) {
         (Some(Ok(nic)), _) if nic.has_driver(&SHARING_DRIVERS) => {
-            vec![Finding::ok(
-                "binding",
-                format!("{} stays with {}, which DPDK works beside", nic.address, nic.driver()),
-            )]
+            let detail = format!("{} stays with {}, which DPDK works beside", nic.address, nic.driver());
+            vec![Finding::ok("binding", detail)]
         }
         (Some(Ok(nic)), _) => vec![iommu(host, Some(nic)), binding(host, nic)],
         (Some(Err(address)), _) => {
@@ -70,10 +68,8 @@ pub(super) fn examine(
         (None, Some(interface)) => vec![xdp(host, interface)],
         (None, None) if device.names_device() => Vec::new(),
         (None, None) => {
-            vec![
-                iommu(host, None),
-                Finding::ok("binding", format!("no --pci was given; NICs: {}", inventory(host))),
-            ]
+            let detail = format!("no --pci was given; NICs: {}", inventory(host));
+            vec![iommu(host, None), Finding::ok("binding", detail)]
         }
     }
 }

@@ -21,20 +21,20 @@ pub(super) fn dump<G: Game>(
     let (first, last, note) = (outline.genesis_tick, outline.last_tick, outline.cut_off_note(path));
     let (file, tick) = (path.display(), tick.unwrap_or(last));
     if !(first..=last).contains(&tick) {
-        return Err(Failure::usage(format!("{file} holds ticks {first} to {last}, not {tick}{note}")));
+        return Err(usage!("{file} holds ticks {first} to {last}, not {tick}{note}"));
     }
     let Rebuilt { world, faithful } = Recording::rebuild::<G>(path, &outline, tick)?;
     if !faithful {
-        return Err(Failure::new(format!(
+        return Err(failure!(
             "{file}: the replay does not give the recorded hash at tick {tick}. `replay verify` finds where it \
              diverges, and the tick of a checkpoint can still be dumped"
-        )));
+        ));
     }
     let mut entities = world.entities();
     if let Some(id) = only {
         entities.retain(|record| record.id == id);
         if entities.is_empty() {
-            return Err(Failure::new(format!("{file} has no entity {id} at tick {tick}")));
+            return Err(failure!("{file} has no entity {id} at tick {tick}"));
         }
     }
 

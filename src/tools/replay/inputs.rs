@@ -45,8 +45,8 @@ pub(super) fn inputs<G: Game>(path: &Path) -> Result<(), Failure> {
     playing.into_values().try_for_each(&mut print)?;
     let outline = recording.finish()?;
     if printed == 0 {
-        return Err(Failure::new(format!("{} holds no input of any player", path.display())));
+        return Err(failure!("{} holds no input of any player", path.display()));
     }
-    output::log(&format!("{printed} tracks from {} ticks{}", outline.ticks(), outline.cut_off_note(path)));
+    log!("{printed} tracks from {} ticks{}", outline.ticks(), outline.cut_off_note(path));
     Ok(())
 }

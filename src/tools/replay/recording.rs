@@ -177,5 +177,5 @@ impl<'a> Recording<'a> {
 }
 
 fn failure(path: &Path, error: impl Display) -> Failure {
-    Failure::new(format!("{}: {error}", path.display()))
+    failure!("{}: {error}", path.display())
 }

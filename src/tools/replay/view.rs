@@ -47,7 +47,7 @@ impl ViewFile {
     }
 
     fn read(path: &Path) -> Result<Self, Failure> {
-        let refuse = |problem: String| Failure::new(format!("{}: {}", path.display(), printable(&problem)));
+        let refuse = |problem: String| failure!("{}: {}", path.display(), printable(&problem));
         let text =
             config::read_text(path).map_err(|error| refuse(format!("it is no saved view: {error}")))?;
         let value: serde_json::Value =
@@ -76,24 +76,18 @@ fn differences(pair: [Option<&Entity>; 2]) -> Vec<(&'static str, Option<&str>, [
     if a.kind != b.kind {
         return vec![("kind", None, [&a.kind, &b.kind])];
     }
-    let fields = a
-        .fields
-        .iter()
-        .zip(&b.fields)
-        .map(|((name, ours), (_, theirs))| ("field", Some(name.as_str()), [ours.as_str(), theirs]));
-    fields
-        .chain([("velocity", None, [a.stride.as_str(), &b.stride])])
-        .filter(|(_, _, [a, b])| a != b)
-        .collect()
+    let pairs = a.fields.iter().zip(&b.fields);
+    let fields =
+        pairs.map(|((name, ours), (_, theirs))| ("field", Some(name.as_str()), [ours.as_str(), theirs]));
+    let velocity = ("velocity", None, [a.stride.as_str(), &b.stride]);
+    fields.chain([velocity]).filter(|(_, _, [a, b])| a != b).collect()
 }
 
 pub(super) fn diff(a: &Path, b: &Path) -> Result<Outcome, Failure> {
     let files = [ViewFile::read(a)?, ViewFile::read(b)?];
     if (&files[0].game, files[0].tick) != (&files[1].game, files[1].tick) {
         let [a, b] = files.each_ref().map(|file| format!("{:?} at tick {}", file.game, file.tick));
-        return Err(Failure::new(format!(
-            "they are not two sides of one desync: one is of {a}, the other of {b}"
-        )));
+        return Err(failure!("they are not two sides of one desync: one is of {a}, the other of {b}"));
     }
     let is_new = |entity: &&Entity| files[0].entities.iter().all(|other| other.id != entity.id);
     let (tick, mut text, mut found) = (files[0].tick, String::new(), Vec::new());
@@ -102,10 +96,8 @@ pub(super) fn diff(a: &Path, b: &Path) -> Result<Outcome, Failure> {
             differences(files.each_ref().map(|file| file.entities.iter().find(|it| it.id == *id)))
         {
             let aspect = field.map_or(format!("its {what}"), |field| format!("the field `{field}`"));
-            text += &format!(
-                "\n{}",
-                printable(&format!("at tick {tick}, entity {id} ({kind}) differs in {aspect}"))
-            );
+            text.push('\n');
+            text += &printable(&format!("at tick {tick}, entity {id} ({kind}) differs in {aspect}"));
             for (path, value) in [a, b].iter().zip(values) {
                 text += &format!("\n  {}: {}", path.display(), printable(value));
             }

@@ -5,11 +5,16 @@ use std::path::{Path, PathBuf};
 
 use tickmesh_pmd::cpu;
 
-pub(super) struct Host(PathBuf);
+pub(crate) struct Host(PathBuf);
 
 impl Host {
     pub fn at(root: &Path) -> Self {
         Self(root.to_owned())
+    }
+
+    /// The host that this process runs on.
+    pub fn own() -> Self {
+        Self::at(Path::new("/"))
     }
 
     pub fn path(&self, path: &str) -> PathBuf {
@@ -28,6 +33,11 @@ impl Host {
     /// The rest of the line that starts with `label`.
     pub fn field(&self, path: &str, label: &str) -> Option<String> {
         self.text(path)?.lines().find_map(|line| Some(line.strip_prefix(label)?.trim().to_owned()))
+    }
+
+    /// The first word after `label`, if it is a number.
+    pub fn number_after(&self, path: &str, label: &str) -> Option<u64> {
+        self.field(path, label)?.split_whitespace().next()?.parse().ok()
     }
 
     /// The cores in a file of the form `0-3,8`.
@@ -53,9 +63,4 @@ impl Host {
             self.field("proc/self/status", "CapEff:").and_then(|set| u64::from_str_radix(&set, 16).ok());
         set.is_some_and(|set| set >> bit & 1 == 1)
     }
-}
-
-/// As `--cores` and the kernel's command line take them.
-pub(super) fn spell_cores(cores: &[usize]) -> String {
-    cores.iter().map(usize::to_string).collect::<Vec<_>>().join(",")
 }
