@@ -4,6 +4,9 @@
 //! `serve`, `loadgen`, `bench`, `simulate`, `replay` and the rest. [`Simulation`] runs the same server and real
 //! clients inside a test.
 
+#[macro_use]
+mod macros;
+
 mod admin;
 mod cli;
 mod server;
@@ -13,15 +16,20 @@ mod tools;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
+#[doc(hidden)]
 pub use cli::Games;
 pub(crate) use cli::failure::Failure;
 /// A global allocator that keeps the heap on transparent hugepages, which makes a player cost less.
 pub use mimalloc::MiMalloc as Allocator;
 pub use server::recovery::{SavedWorld, StateError, read_state};
-pub use testing::{Audit, DatabaseFaults, Fault, MeshSimulation, Player, Simulation};
+#[doc(hidden)]
+pub use testing::{Audit, DatabaseFaults, Fault, Player};
+pub use testing::{MeshSimulation, Simulation};
 pub use tickmesh_client as client;
+#[doc(hidden)]
 pub use tickmesh_pmd::sim as network;
-pub use tickmesh_shard_workers::{Bounds, Counters, Detail, RateLimits, Settings, Totals};
+#[doc(hidden)]
+pub use tickmesh_shard_workers::{Bounds, Detail, Settings};
 use tickmesh_sim::Game;
 
 /// Runs the process's command line for the game `G`.
@@ -30,6 +38,7 @@ pub fn run<G: Game>() -> ExitCode {
 }
 
 /// Runs a command line, whose first word is the program's name, for the game `G`.
+#[doc(hidden)]
 pub fn run_with<G: Game>(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
     Games::new().with::<G>().run(arguments)
 }

@@ -11,7 +11,6 @@ use super::guard::Guard;
 use super::http::{Request, Response};
 use super::node::{Node, wait_for};
 use super::{capture, clients, map, metrics, rates, status};
-use crate::cli::output;
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 const PAGE: [(&str, &str, &str); 11] = [
@@ -117,7 +116,7 @@ fn drain(node: &Node, request: &Request) -> Outcome {
     board.drain_deadline = Some(node.clock.now() + Duration::from_secs_f64(seconds));
     let players = board.latest.sum().players;
     drop(board);
-    output::log(&format!("admin: draining {players} players, for at most {seconds} s"));
+    log!("admin: draining {players} players, for at most {seconds} s");
     Ok(Response::json(&json!({"players": players, "deadline_s": seconds})).with_status(202))
 }
 
@@ -135,20 +134,20 @@ fn checkpoint(node: &Node, request: &Request) -> Outcome {
     }
     let (asked, failed) = {
         let mut board = node.board();
-        board.wants_checkpoint = true;
-        (board.tick, board.failed_checkpoints)
+        board.storage.wants_checkpoint = true;
+        (board.tick, board.storage.failed_checkpoints)
     };
     let tick = wait_for(|| {
         let board = node.board();
-        let of_state = (board.failed_checkpoints > failed)
-            .then(|| board.state_failure.clone().unwrap_or("the disk is busy".into()));
-        match of_state.or(board.recording_failure.clone()) {
+        let of_state = (board.storage.failed_checkpoints > failed)
+            .then(|| board.storage.state_failure.clone().unwrap_or("the disk is busy".into()));
+        match of_state.or(board.storage.recording_failure.clone()) {
             Some(cause) => {
                 Some(Err(Response::error(507, format!("the checkpoint was not written: {cause}"))))
             }
-            None => board.checkpoint.filter(|&tick| tick > asked).map(Ok),
+            None => board.storage.checkpoint.filter(|&tick| tick > asked).map(Ok),
         }
     })??;
-    output::log(&format!("admin: checkpoint at tick {tick}"));
+    log!("admin: checkpoint at tick {tick}");
     Ok(Response::json(&json!({"tick": tick.0})).with_status(202))
 }

@@ -8,7 +8,6 @@ use tickmesh_replay::private;
 use tickmesh_shard_workers::Desync;
 use tickmesh_sim::{Game, Tick};
 
-use crate::cli::output;
 use crate::tools::replay::view::ViewFile;
 
 /// The least time between two saves, and between two lines in the log.
@@ -37,7 +36,8 @@ impl DesyncFolder {
 
     pub fn save<G: Game>(&mut self, now: Tick, desync: &Desync<G::Entity>) {
         if now < self.next_save {
-            return self.unsaved += 1;
+            self.unsaved += 1;
+            return;
         }
         self.next_save = now + self.interval_ticks;
         let Desync { client_id, tick, entities, .. } = desync;
@@ -45,9 +45,9 @@ impl DesyncFolder {
             self.unsaved += 1;
             format!("It is not saved in {}: {error}", self.path.display())
         });
-        output::log(&format!(
+        log!(
             "warning: at tick {tick}, client {client_id} was wrong about {entities} of its entities. {outcome}"
-        ));
+        );
     }
 
     fn write<G: Game>(&self, desync: &Desync<G::Entity>) -> std::io::Result<String> {

@@ -3,6 +3,7 @@
 mod signals;
 
 use std::fmt;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 
 use tickmesh_pmd::{Port, cpu};
@@ -11,9 +12,22 @@ use tickmesh_sim::Game;
 
 pub(crate) use self::signals::{Hangup, Interrupt, catch_file_size_limit};
 use crate::Failure;
-use crate::cli::output;
 use crate::server::claim::Claim;
 use crate::server::device::Io;
+
+/// Starts a thread called `name`.
+pub(crate) fn spawn<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<JoinHandle<T>, Failure> {
+    let thread = std::thread::Builder::new().name(name.to_owned()).spawn(work);
+    thread.map_err(|error| failure!("cannot start a thread: {error}"))
+}
+
+/// Ignores poison: a panic on another thread must not take the control thread with it.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// Which thread runs where.
 #[derive(Debug, Default)]
@@ -42,15 +56,13 @@ impl CorePlacement {
     pub fn new(workers: usize, chosen: &[usize]) -> Result<Self, Failure> {
         let available = cpu::available_cores();
         if let Some(core) = chosen.iter().find(|core| !available.contains(core)) {
-            return Err(Failure::usage(format!(
-                "--cores names core {core}, and this process may use only {available:?}"
-            )));
+            return Err(usage!("--cores names core {core}, and this process may use only {available:?}"));
         }
         if !chosen.is_empty() && chosen.len() != workers {
-            return Err(Failure::usage(format!(
+            return Err(usage!(
                 "--cores names {} cores for {workers} workers: give one for each",
                 chosen.len()
-            )));
+            ));
         }
         let wanted = if chosen.is_empty() { available } else { chosen };
         let free = wanted.iter().rev().filter_map(|&core| Some((core, claim_core(core)?)));
@@ -67,14 +79,19 @@ impl CorePlacement {
         Ok(Self { cores, spare, _claims: claims })
     }
 
-    /// What the thread of worker `number` runs first.
-    pub fn pinning(&self, number: usize) -> impl FnOnce() + Send + use<> {
+    /// Starts the thread of worker `number`, on its core.
+    pub fn spawn_worker<T: Send + 'static>(
+        &self,
+        number: usize,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<JoinHandle<T>, Failure> {
         let core = self.cores.get(number).copied();
-        move || {
+        spawn(&format!("worker-{number}"), move || {
             if let Some(Err(error)) = core.map(cpu::pin_to) {
-                output::log(&format!("warning: worker {number}: {error}"));
+                log!("warning: worker {number}: {error}");
             }
-        }
+            work()
+        })
     }
 
     /// Whether every worker has a core to itself, with one left for the rest.
@@ -86,7 +103,7 @@ impl CorePlacement {
     /// Keeps the calling thread, and those that it starts, off the workers' cores if it can.
     pub fn step_aside(&self) {
         if let Some(Err(error)) = self.spare.map(cpu::pin_to) {
-            output::log(&format!("warning: {error}"));
+            log!("warning: {error}");
         }
     }
 }
@@ -116,15 +133,12 @@ impl<G: Game, P: Port<Packet: Send> + Send + 'static> WorkerThreads<G, P> {
             Io::Dpdk => IdleStrategy::Share,
         };
         let start = |(number, mut worker): (usize, Worker<G, P>)| {
-            let pin = placement.pinning(number);
-            std::thread::Builder::new().name(format!("worker-{number}")).spawn(move || {
-                pin();
+            placement.spawn_worker(number, move || {
                 run_worker(&mut worker, &clock, idle);
                 worker
             })
         };
-        let threads = workers.into_iter().enumerate().map(start).collect::<Result<_, _>>();
-        threads.map(Self).map_err(|error| Failure::new(format!("cannot start a worker's thread: {error}")))
+        workers.into_iter().enumerate().map(start).collect::<Result<_, _>>().map(Self)
     }
 
     pub fn has_finished(&self) -> bool {
@@ -135,9 +149,9 @@ impl<G: Game, P: Port<Packet: Send> + Send + 'static> WorkerThreads<G, P> {
     pub fn join(self) -> Result<(), Failure> {
         let workers: Vec<_> = self.0.into_iter().map(JoinHandle::join).collect();
         match workers.iter().position(Result::is_err) {
-            Some(number) => Err(Failure::new(format!(
-                "worker {number} panicked, as shown above, and the server has stopped"
-            ))),
+            Some(number) => {
+                Err(failure!("worker {number} panicked, as shown above, and the server has stopped"))
+            }
             None => Ok(()),
         }
     }

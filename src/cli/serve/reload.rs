@@ -35,14 +35,13 @@ impl<'a> Reloader<'a> {
                 log_changes(&config);
             }
         });
-        self.thread =
-            thread.inspect_err(|error| output::log(&format!("warning: cannot reload: {error}"))).ok();
+        self.thread = thread.inspect_err(|error| log!("warning: cannot reload: {error}")).ok();
         true
     }
 }
 
 fn log_changes(config: &ConfigFile) {
-    let name = config.path().display();
+    let name = config.path.display();
     output::log(&match config.changed_keys() {
         Ok(keys) if keys.is_empty() => format!("the settings in {name} are those in force"),
         Ok(keys) => {
