@@ -9,8 +9,10 @@ release: ## Install missing packages, and build target/release/tickmesh
 	@scripts/setup.sh
 	cargo build --release
 
-demo: release ## Play 300 bots against two workers over DPDK rings for 30 s, with a live page. Needs no NIC or hugepages
-	$(TICKMESH) bench --io dpdk --workers 2 --workload arena --players 300 --warm-up 1 --duration 30 --admin 0
+demo: ## Play 300 bots against two workers over DPDK rings for 30 s, with a live page. Needs no NIC or hugepages
+	@scripts/setup.sh
+	cargo build --release --package tickmesh --no-default-features --features demo
+	$(TICKMESH)-demo bench --io dpdk --workers 2 --workload arena --players 300 --warm-up 1 --duration 30 --admin 0
 
 play: ## Play the arena in a window, with any options in ARGS
 	@scripts/setup.sh play

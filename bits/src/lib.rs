@@ -47,7 +47,7 @@ pub trait BitSink {
     }
 
     /// Appends an Exp-Golomb code. `order` is at most 16.
-    #[inline]
+    #[inline(always)]
     fn put_golomb(&mut self, value: u32, order: u32) {
         let biased = u64::from(value) + (1 << order);
         let top = biased.ilog2();
@@ -56,7 +56,7 @@ pub trait BitSink {
     }
 
     /// Appends the Exp-Golomb code of 0, -1, 1, -2, ... counted from zero.
-    #[inline]
+    #[inline(always)]
     fn put_signed(&mut self, value: i32, order: u32) {
         self.put_golomb(((value << 1) ^ (value >> 31)).cast_unsigned(), order);
     }

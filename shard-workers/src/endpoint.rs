@@ -145,6 +145,7 @@ impl<P: Port> Endpoint<Device<P>> {
             let (mut burst, mut listed) = (std::mem::take(&mut device.burst), ArrayVec::<_, BURST>::new());
             let remotes = burst.iter().map(|received| received.flow.remote);
             self.io.routes.lookup_burst(remotes, |client| listed.push(client.map(ClientIndex)));
+            listed.iter().filter_map(|&client| self.connections.get(client?)).for_each(prefetch);
             burst.drain(..).zip(listed).for_each(|(received, listed)| self.route(received, listed));
             self.io.device.burst = burst;
             self.io.device.flush_forwards(&mut self.io.counters);
@@ -211,12 +212,20 @@ impl<P: Port> Endpoint<Device<P>> {
         io.device.flush_forwards(&mut io.counters);
     }
 
+    /// The clients of the datagrams that wait to be opened.
+    pub fn inbound_clients(&self) -> impl Iterator<Item = ClientIndex> {
+        self.io.device.inbound.iter().filter_map(|it| it.client)
+    }
+
     /// Opens the datagrams that [`Self::sort_inbound`] has left, and gives `handle` their events, a burst at a time.
     pub fn open_inbound(&mut self, mut handle: impl FnMut(&mut Endpoint, ArrayVec<Event, BURST>)) {
         let mut inbound = std::mem::take(&mut self.io.device.inbound);
         let endpoint: &mut Endpoint = self;
         for burst in inbound.chunks_mut(BURST) {
-            burst.iter().filter_map(|it| endpoint.connections.get(it.client?)).for_each(prefetch);
+            burst
+                .iter()
+                .filter_map(|it| endpoint.connections.get(it.client?))
+                .for_each(|it| it.link.prefetch());
             let events = burst.iter_mut().filter_map(|Inbound { received, client, arrived }| {
                 let (client, flow, datagram) = ((*client)?, received.flow, received.packet.payload_mut());
                 if client == endpoint.io.peer_index {

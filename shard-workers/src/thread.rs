@@ -12,7 +12,7 @@ const NAP: Duration = Duration::from_micros(500);
 
 /// How long an idle worker lets datagrams gather. A burst costs half as much per datagram as a trickle, since the
 /// memory of its sessions can be fetched side by side.
-const GATHER: Duration = Duration::from_micros(100);
+const GATHER: Duration = Duration::from_micros(250);
 
 /// How a worker waits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

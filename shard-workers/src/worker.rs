@@ -198,7 +198,11 @@ impl<G: Game, P: Port> Worker<G, P> {
     }
 
     fn open(&mut self, clock: &dyn Clock) {
-        let reserved = self.app.world().map_or(&() as &dyn Reservations, |world| world.reservations());
+        let mut reserved: &dyn Reservations = &();
+        if let Some(world) = self.app.world() {
+            world.prefetch(self.endpoint.inbound_clients());
+            reserved = world.reservations();
+        }
         self.endpoint.sort_inbound(clock, reserved);
         self.endpoint
             .open_inbound(|endpoint, events| self.app.handle_burst(events, env!(self, endpoint, clock)));

@@ -199,13 +199,16 @@ impl<G: Game> World<G> {
         env.send_connection(connection.index(), worker, Message::Player(connection, player));
     }
 
+    /// Starts loading the players whose datagrams are about to be opened.
+    pub fn prefetch(&self, clients: impl Iterator<Item = ClientIndex>) {
+        for player in clients.filter_map(|index| self.players.table.get(index)) {
+            prefetch(&player.intent);
+            prefetch(&player.pacing);
+        }
+    }
+
     pub fn handle_burst(&mut self, events: ArrayVec<Event, BURST>, env: &mut Env<G>) {
         let Self { region: Region { shard, .. }, players, mesh, snapshots, .. } = self;
-        for event in &events {
-            if let Event::Data(data) = event {
-                prefetch(&players.table[data.client].intent);
-            }
-        }
         for event in events {
             match event {
                 Event::Peer { arrived, flow, datagram } => {

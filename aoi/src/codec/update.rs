@@ -13,6 +13,8 @@
 //! cold      only in a kind with cold fields: present?[the fields]
 //! ```
 
+use std::hint::select_unpredictable;
+
 use tickmesh_bits::{BitReader, BitSink, Malformed};
 use tickmesh_sim::schema::{KindLayout, Lane};
 
@@ -44,76 +46,77 @@ fn near_bits(lane: Lane) -> Option<u32> {
     (lane.gradual && lane.bits > 4).then(|| (lane.bits * 2).div_ceil(3))
 }
 
-#[inline]
+#[inline(always)]
 fn reckon(layout: &Layout, baseline: &[u32], velocity: u32, axis: usize, age: u32) -> u32 {
     let both = i64::from(baseline[VELOCITY + axis].cast_signed()) + i64::from(velocity.cast_signed());
     baseline[axis]
         .wrapping_add(((both * i64::from(age) + (1 << layout.span_bits)) >> (layout.span_bits + 1)) as u32)
 }
 
-#[inline]
-fn residuals(layout: &Layout, baseline: &[u32], row: &[u32], age: u32) -> [i32; 3] {
-    std::array::from_fn(|axis| {
-        difference(row[axis], reckon(layout, baseline, row[VELOCITY + axis], axis, age))
-    })
+#[inline(always)]
+fn residual(layout: &Layout, baseline: &[u32], row: &[u32], axis: usize, age: u32) -> i32 {
+    difference(row[axis], reckon(layout, baseline, row[VELOCITY + axis], axis, age))
 }
 
-/// The bits and length of the coasting form, if the entity only coasted. Most updates end here.
-#[inline]
-pub fn coasting(layout: &Layout, baseline: &[u32], row: &[u32], age: u32) -> Option<(u64, u32)> {
-    let changed =
-        baseline[VELOCITY..].iter().zip(&row[VELOCITY..]).fold(0, |all, (old, new)| all | old ^ new);
-    let [x, y, z] = residuals(layout, baseline, row, age);
-    if changed != 0 || z != 0 || (x.unsigned_abs() | y.unsigned_abs()) > 1 {
-        return None;
-    }
-    let step = |residual: i32| (u64::from(residual.cast_unsigned() & 3), 1 + residual.unsigned_abs());
-    let ((x_code, x_bits), (y_code, y_bits)) = (step(x), step(y));
-    Some(((x_code | y_code << x_bits) << 1, 1 + x_bits + y_bits))
+/// A row's position and velocity, and its lanes.
+#[inline(always)]
+fn split(row: &[u32]) -> (&[u32; LANES], &[u32]) {
+    row.split_first_chunk().expect("a row begins with a position and a velocity")
 }
 
-/// Writes the changed form, up to its cold part.
-#[inline]
-pub fn write_changed(
+/// Writes the coasting or the changed form, up to its cold part. Returns whether it was the changed one, which an
+/// entity with `has_news` in its cold part needs.
+#[inline(always)]
+pub fn write_delta(
     layout: &Layout,
     kind: &KindLayout,
-    baseline: &[u32],
-    row: &[u32],
-    age: u32,
+    (baseline, row): (&[u32], &[u32]),
+    (age, has_news): (u32, bool),
     out: &mut impl BitSink,
-) {
-    let turn: [i32; 3] =
-        std::array::from_fn(|axis| difference(row[VELOCITY + axis], baseline[VELOCITY + axis]));
-    let residual = residuals(layout, baseline, row, age);
-    let (turned, climbed) = (turn[0] | turn[1] != 0, turn[2] | residual[2] != 0);
+) -> bool {
+    let ((baseline, old_lanes), (row, new_lanes)) = (split(baseline), split(row));
+    let turn = |axis: usize| difference(row[VELOCITY + axis], baseline[VELOCITY + axis]);
+    let (x, y, z) = (
+        residual(layout, baseline, row, 0, age),
+        residual(layout, baseline, row, 1, age),
+        residual(layout, baseline, row, 2, age),
+    );
+    let (turned, climbed) = (turn(0) | turn(1) != 0, turn(2) | z != 0);
+    let lanes = || old_lanes.iter().zip(new_lanes);
+    let is_changed = has_news | turned | climbed | (x.unsigned_abs() | y.unsigned_abs() > 1);
+    if !is_changed && lanes().fold(0, |all, (old, new)| all | old ^ new) == 0 {
+        out.put(0, 1);
+        out.put((x & 3) as u64, 1 + x.unsigned_abs());
+        out.put((y & 3) as u64, 1 + y.unsigned_abs());
+        return false;
+    }
     out.put(1 | u64::from(turned) << 1, 2);
     if turned {
-        out.put_signed(turn[0], VELOCITY_ORDER);
-        out.put_signed(turn[1], VELOCITY_ORDER);
+        out.put_signed(turn(0), VELOCITY_ORDER);
+        out.put_signed(turn(1), VELOCITY_ORDER);
     }
-    out.put_signed(residual[0], RESIDUAL_ORDER);
-    out.put_signed(residual[1], RESIDUAL_ORDER);
+    out.put_signed(x, RESIDUAL_ORDER);
+    out.put_signed(y, RESIDUAL_ORDER);
     out.put_bool(climbed);
     if climbed {
-        out.put_signed(turn[2], VELOCITY_ORDER);
-        out.put_signed(residual[2], RESIDUAL_ORDER);
+        out.put_signed(turn(2), VELOCITY_ORDER);
+        out.put_signed(z, RESIDUAL_ORDER);
     }
-    for ((&lane, &old), &new) in kind.lanes.iter().zip(&baseline[LANES..]).zip(&row[LANES..]) {
-        match near_bits(lane) {
-            _ if old == new => out.put(0, 1),
-            None => out.put(u64::from(new) << 1 | 1, lane.bits + 1),
-            Some(bits) => {
-                let change = sign_extend(new.wrapping_sub(old), lane.bits);
-                let is_near = sign_extend(change.cast_unsigned(), bits) == change;
-                let (value, bits) = if is_near {
-                    (low_bits(change.cast_unsigned(), bits), bits)
-                } else {
-                    (new.into(), lane.bits)
-                };
-                out.put(value << 2 | u64::from(is_near) << 1 | 1, bits + 2);
-            }
-        }
+    for (&lane, (&old, &new)) in kind.lanes.iter().zip(lanes()) {
+        // Whether a lane has changed, and by how much, cannot be predicted.
+        let (value, bits) = near_bits(lane).map_or((u64::from(new), lane.bits), |bits| {
+            let change = sign_extend(new.wrapping_sub(old), lane.bits).cast_unsigned();
+            let is_near = sign_extend(change, bits).cast_unsigned() == change;
+            select_unpredictable(
+                is_near,
+                (low_bits(change, bits) << 1 | 1, bits + 1),
+                (u64::from(new) << 1, lane.bits + 1),
+            )
+        });
+        let (value, bits) = select_unpredictable(old == new, (0, 1), (value << 1 | 1, bits + 1));
+        out.put(value, bits);
     }
+    true
 }
 
 /// Reads the coasting or the changed form into `row`. Returns whether a cold part follows.

@@ -2,7 +2,7 @@
 
 use std::hint::select_unpredictable;
 
-use tickmesh_bits::{MAX_FIELD_BITS, Run};
+use tickmesh_bits::{BitSink, MAX_FIELD_BITS, Run};
 
 use crate::codec::snapshot::{Operation, SKIP_ORDER};
 
@@ -45,12 +45,6 @@ impl Code {
     /// An operation without a body.
     pub const fn bare(operation: Operation) -> Self {
         Self::inline(1 << operation as u32, operation as u32 + 1)
-    }
-
-    /// An update with this body.
-    #[inline]
-    pub fn update(value: u64, bits: u32) -> Self {
-        Self::inline(value << 1 | 1, bits + 1)
     }
 
     /// This update with its baseline's age spelled out, if that fits in a word.
@@ -108,5 +102,28 @@ impl Code {
             Some((value, bits)) => run.put(value, bits),
             None => run.put_stream(&spill[(self.0 >> 23) as usize..], self.bits() as u32),
         }
+    }
+}
+
+/// Collects a short code in a register.
+#[derive(Default)]
+pub struct Word {
+    value: u64,
+    bits: u32,
+}
+
+impl Word {
+    /// `None` if what was put does not fit.
+    #[inline]
+    pub fn code(&self) -> Option<Code> {
+        (self.bits <= Code::INLINE_BITS).then(|| Code::inline(self.value, self.bits))
+    }
+}
+
+impl BitSink for Word {
+    #[inline(always)]
+    fn put(&mut self, value: u64, bits: u32) {
+        self.value |= value.wrapping_shl(self.bits);
+        self.bits += bits;
     }
 }

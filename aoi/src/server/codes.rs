@@ -6,7 +6,8 @@ use tickmesh_sim::engine::{Record, Slot, Store};
 use tickmesh_sim::schema::{MAX_SENT_BITS, Part};
 use tickmesh_sim::{Data, State};
 
-use super::code::Code;
+use super::code::{Code, Word};
+use super::members::each;
 use super::replicas::Replicas;
 use crate::codec::row::{Layout, POSITION_FRACTION_BITS};
 use crate::codec::snapshot::{JUMP_ORDER, Operation};
@@ -17,6 +18,9 @@ const MAX_CODE_BYTES: usize = MAX_SENT_BITS / 8 + 128;
 const PRECISIONS: usize = POSITION_FRACTION_BITS as usize + 1;
 /// The tables before those of the deltas.
 const WHOLE_TABLES: usize = 4 * PRECISIONS;
+
+/// About how many times less a delta costs in a pass over all slots than on first use.
+const EAGER_GAIN: usize = 3;
 
 /// A way to write an entity.
 #[derive(Clone, Copy, Debug)]
@@ -67,8 +71,10 @@ pub struct Codes {
     forms: usize,
     /// The entries made this tick, to forget them without clearing the tables.
     made: Vec<usize>,
-    /// By age: how many deltas viewers took in this tick, and whether the whole table was made in advance.
-    demand: Vec<(usize, bool)>,
+    /// By age: how many deltas viewers took in this tick.
+    demand: Vec<usize>,
+    /// A bit for each age whose table was made in advance.
+    eager: [u64; 4],
     spill: Vec<u8>,
     spilled: usize,
 }
@@ -81,7 +87,8 @@ impl Codes {
             capacity,
             forms,
             made: Vec::with_capacity(16 * capacity),
-            demand: vec![(0, false); layout.ages() as usize],
+            demand: vec![0; layout.ages() as usize],
+            eager: [0; 4],
             spill: vec![0; 128 * capacity + MAX_CODE_BYTES],
             spilled: 0,
         }
@@ -100,19 +107,19 @@ impl Codes {
             (WHOLE_TABLES..self.forms)
                 .for_each(|table| self.tables[table * self.capacity + slot.index()] = Code::UNKNOWN.0);
         });
-        for age in 0..self.demand.len() {
-            let is_wanted = self.demand[age].0 > replicas.busy();
-            let (_, was_made) = std::mem::replace(&mut self.demand[age], (0, is_wanted));
-            let start = (WHOLE_TABLES + age) * self.capacity;
-            if is_wanted || was_made {
-                replicas.active().for_each(|slot| {
-                    let code = if is_wanted {
-                        self.make_delta(replicas, age as u32, slot, store.record(slot))
-                    } else {
-                        Code::UNKNOWN
-                    };
-                    self.tables[start + slot.index()] = code.0;
-                });
+        let was_made = std::mem::take(&mut self.eager);
+
+        for (age, demand) in self.demand.iter_mut().enumerate() {
+            self.eager[age / 64] |=
+                u64::from(EAGER_GAIN * std::mem::take(demand) > replicas.busy()) << (age % 64);
+        }
+        for (word, eager) in self.eager.into_iter().enumerate() {
+            for age in each(word, was_made[word] & !eager) {
+                let table = &mut self.tables[(WHOLE_TABLES + age) * self.capacity..];
+                replicas.active().for_each(|slot| table[slot.index()] = Code::UNKNOWN.0);
+            }
+            for age in each(word, eager) {
+                make_table(self, replicas, store, age);
             }
         }
     }
@@ -121,7 +128,7 @@ impl Codes {
     #[inline]
     pub fn table(&mut self, form: Form, count: u32) -> &[u64] {
         if let Form::Delta { age } = form {
-            self.demand[age as usize].0 += count as usize;
+            self.demand[age as usize] += count as usize;
         }
         &self.tables[form.table().expect("a routine form has a table") * self.capacity..][..self.capacity]
     }
@@ -193,10 +200,16 @@ impl Codes {
         if replicas.changed[slot.index()] <= baseline {
             return Code::UNCHANGED;
         }
-        match update::coasting(layout, replicas.row(slot, baseline), replicas.row(slot, tick), age) {
-            Some((value, bits)) if replica.cold_changed <= baseline => Code::update(value, bits),
-            _ => self.encode(replicas, Form::Delta { age }, slot, record),
-        }
+        let (kind, rows) = (
+            &layout.kinds[usize::from(replica.kind)],
+            (replicas.row(slot, baseline), replicas.row(slot, tick)),
+        );
+        let mut word = Word::default();
+        Operation::Update.write(&mut word);
+        let is_changed = update::write_delta(layout, kind, rows, (age, false), &mut word);
+        word.put(0, u32::from(is_changed && kind.has_cold));
+        let code = word.code().filter(|_| replica.cold_changed <= baseline);
+        code.unwrap_or_else(|| self.encode(replicas, Form::Delta { age }, slot, record))
     }
 
     /// Encodes without the tables.
@@ -219,7 +232,7 @@ impl Codes {
                     Operation::Update.write(&mut out);
                 }
                 let baseline = tick.back(age.into());
-                update::write_changed(layout, kind, replicas.row(slot, baseline), row, age, &mut out);
+                update::write_delta(layout, kind, (replicas.row(slot, baseline), row), (age, true), &mut out);
                 replica.cold_changed > baseline
             }
             Form::Moved { dropped } => {
@@ -264,5 +277,15 @@ impl Codes {
     /// The bytes that spilled codes point into.
     pub fn spill(&self) -> &[u8] {
         &self.spill
+    }
+}
+
+/// Makes every delta of one `age`.
+#[inline(never)]
+fn make_table<E: State>(codes: &mut Codes, replicas: &Replicas, store: &Store<E>, age: usize) {
+    let start = (WHOLE_TABLES + age) * codes.capacity;
+    for slot in replicas.active() {
+        codes.tables[start + slot.index()] =
+            codes.make_delta(replicas, age as u32, slot, store.record(slot)).0;
     }
 }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use tickmesh_sim::Tick;
+use tickmesh_wire::cache::prefetch;
 
 /// Beyond this the oldest counts as lost. It is more than a connection can acknowledge.
 const MAX_FLIGHTS: usize = 1_024;
@@ -94,6 +95,12 @@ impl Flights {
             }
             start += usize::from(flight.blocks);
         }
+    }
+
+    #[inline]
+    pub fn prefetch(&self) {
+        [self.flights.front(), self.flights.back()].into_iter().flatten().for_each(prefetch);
+        [self.masks.front(), self.masks.back()].into_iter().flatten().for_each(prefetch);
     }
 
     pub fn heap_bytes(&self) -> usize {

@@ -231,10 +231,12 @@ impl Search {
     ) -> usize {
         let enter = squared(viewer.settings.radius.min(radius));
         let Self { nearby, marks, round, distances, strangers, .. } = self;
-        let (flat, mut entering) = (distances.as_flattened_mut(), 0);
+        let (flat, marks, round, strangers) =
+            (distances.as_flattened_mut(), &marks[..], *round, &mut strangers[..]);
+        let mut entering = 0;
         // The test cannot be predicted, so everything is written, and what fails is written over.
         nearby.visit(viewer.store.index(), centre, radius, |slot, distance| {
-            let member = (marks[slot.index()].wrapping_sub(*round) as usize).min(MAX_MEMBERS);
+            let member = (marks[slot.index()].wrapping_sub(round) as usize).min(MAX_MEMBERS);
             (flat[member], strangers[entering]) = (distance, (distance, slot));
             entering += usize::from((member == MAX_MEMBERS) & (distance <= enter));
         });

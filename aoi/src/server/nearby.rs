@@ -1,8 +1,10 @@
-//! The distances from a viewer to the entities around it, four at a time.
+//! The distances from a viewer to the entities around it.
 
 use tickmesh_sim::engine::{Chunk, Index, Slot};
 use tickmesh_sim::{Fixed, Vec3};
-use wide::{f32x4, i32x4};
+use wide::f32x4;
+
+use super::members::each;
 
 const LANES: usize = 4;
 
@@ -19,7 +21,7 @@ pub fn within<const N: usize>(distances: &[f32; N], limit: f32) -> u64 {
     })
 }
 
-/// What a search of the index found, by chunk. Lists of chunks let the caller walk 64 entries with one branch.
+/// What a search of the index found, by chunk. Four chunks make a block, whose entries in range are one mask.
 pub struct Nearby {
     /// Squared. An unused lane is infinitely far.
     distances: Vec<[f32; Chunk::CAPACITY]>,
@@ -27,51 +29,46 @@ pub struct Nearby {
 }
 
 impl Nearby {
-    const CHUNKS_A_BLOCK: usize = 64 / Chunk::CAPACITY;
-
     pub fn new(capacity: usize) -> Self {
         let chunks = 64 + capacity / Chunk::CAPACITY;
         Self { distances: Vec::with_capacity(chunks), slots: Vec::with_capacity(chunks) }
     }
 
     /// Calls `visit` with each slot within `radius` of `centre`, and its squared distance.
-    #[inline]
+    #[inline(always)]
     pub fn visit(&mut self, index: &Index, centre: Vec3, radius: Fixed, mut visit: impl FnMut(Slot, f32)) {
-        let (origin, extent) =
-            (centre.axes().map(|axis| i32x4::splat(axis.raw())), Vec3::new(radius, radius, radius));
-        self.distances.clear();
-        self.slots.clear();
-        index.visit_chunks(centre - extent, centre + extent, |chunk, length| {
-            let mut distances = [0.0; Chunk::CAPACITY];
-            for (vector, distances) in distances.as_chunks_mut().0.iter_mut().enumerate() {
-                // Both ends are inside the world, so no difference overflows.
-                let along = |axis: usize| {
-                    f32x4::from_i32x4(
-                        i32x4::from_array(chunk.axes[axis].as_chunks().0[vector]) - origin[axis],
-                    )
-                };
-                let lanes = f32x4::from_array(std::array::from_fn(|lane| (vector * LANES + lane) as f32));
-                let [x, y, z] = [along(0), along(1), along(2)];
-                let unused = lanes.simd_ge(f32x4::splat(length as f32)) & f32x4::splat(f32::INFINITY);
-                *distances = (x * x + y * y + z * z + unused).to_array();
-            }
-            self.distances.push(distances);
-            self.slots.push(chunk.slots);
-        });
-        let chunks = self.slots.len().next_multiple_of(Self::CHUNKS_A_BLOCK);
-        self.distances.resize(chunks, [f32::INFINITY; Chunk::CAPACITY]);
-        self.slots.resize(chunks, [Slot(0); Chunk::CAPACITY]);
-        let blocks = self
-            .distances
-            .as_flattened()
-            .as_chunks::<64>()
-            .0
-            .iter()
-            .zip(self.slots.as_flattened().as_chunks::<64>().0);
-        for (distances, slots) in blocks {
-            for index in super::members::each(0, within(distances, squared(radius))) {
+        measure(self, index, centre, radius);
+        let (distances, slots) = (
+            self.distances.as_flattened().as_chunks::<64>().0,
+            self.slots.as_flattened().as_chunks::<64>().0,
+        );
+        for (distances, slots) in distances.iter().zip(slots) {
+            for index in each(0, within(distances, squared(radius))) {
                 visit(slots[index % 64], distances[index % 64]);
             }
         }
     }
+}
+
+/// Fills `found` with whole blocks, from the cells around `centre`.
+#[inline(never)]
+fn measure(found: &mut Nearby, index: &Index, centre: Vec3, radius: Fixed) {
+    let (origin, extent) = (centre.axes().map(Fixed::raw), Vec3::new(radius, radius, radius));
+    found.distances.clear();
+    found.slots.clear();
+    index.visit_chunks(centre - extent, centre + extent, |chunk, length| {
+        let distances = found.distances.push_mut([0.0; Chunk::CAPACITY]);
+        for (lane, distance) in distances.iter_mut().enumerate() {
+            // An unused lane may hold anything.
+            let along = |axis: usize| (chunk.axes[axis][lane].wrapping_sub(origin[axis]) as f32).powi(2);
+            *distance = along(0)
+                + along(1)
+                + along(2)
+                + if (lane as u32) < length as u32 { 0.0 } else { f32::INFINITY };
+        }
+        found.slots.push(chunk.slots);
+    });
+    let chunks = found.slots.len().next_multiple_of(64 / Chunk::CAPACITY);
+    found.distances.resize(chunks, [f32::INFINITY; Chunk::CAPACITY]);
+    found.slots.resize(chunks, [Slot(0); Chunk::CAPACITY]);
 }

@@ -20,6 +20,9 @@ const CONFIRM_PERIOD: u32 = 32;
 /// About how many overdue members of one outer ring compete for a snapshot that is short of bytes.
 const CONTENDERS: u32 = 64;
 
+/// So many members of a block are looked up one by one.
+const FEW_MEMBERS: u32 = 8;
+
 /// The powers of two of snapshots between the turns of a ring's members.
 #[derive(Clone, Copy, Debug, Default)]
 struct Period {
@@ -206,7 +209,9 @@ fn look_up<G: Game>(
     if members == 0 {
         return (0, 0);
     }
-    let (unready, mut unchanged) = gather(page, codes.table(form, members.count_ones()), slots, members);
+    let (table, count) = (codes.table(form, members.count_ones()), members.count_ones());
+    let (unready, mut unchanged) =
+        if count > FEW_MEMBERS { gather(page, table, slots, members) } else { (members, 0) };
     let mut listed = members;
     for index in each(0, unready) {
         page[index] = codes.get(viewer.replicas, form, slots[index], viewer.store.record(slots[index]));

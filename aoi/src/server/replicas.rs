@@ -78,7 +78,7 @@ impl Replicas {
     }
 
     /// The row at `tick`, which is within the history and not before the entity arrived.
-    #[inline]
+    #[inline(always)]
     pub fn row(&self, slot: Slot, tick: Tick) -> &[u32] {
         let frame = tick.min(self.changed[slot.index()]).0 as usize & (self.frames.len() - 1);
         &self.frames[frame][slot.index() * self.layout.stride..][..self.layout.stride]

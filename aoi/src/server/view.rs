@@ -3,6 +3,7 @@
 use tickmesh_sim::engine::{Slot, Store};
 use tickmesh_sim::schema::Part;
 use tickmesh_sim::{EntityId, Fixed, State, Tick};
+use tickmesh_wire::cache::prefetch;
 
 use super::members::{Members, NEVER, bit, each};
 use crate::Interest;
@@ -72,6 +73,15 @@ impl<E: State> View<E> {
             was_short: false,
             own: Own { state: None, changed: NEVER, cold_changed: NEVER, acked: NEVER },
         }
+    }
+
+    /// Starts loading the lists that a snapshot reads. The processor follows longer lists by itself.
+    #[inline]
+    pub fn prefetch(&self) {
+        let Members { blocks, slots, flights, .. } = &self.members;
+        prefetch(&blocks[..blocks.len().min(16)]);
+        prefetch(&slots[..slots.len().min(256)]);
+        flights.prefetch();
     }
 
     /// Narrows the view, from the next snapshot on.

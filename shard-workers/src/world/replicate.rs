@@ -75,18 +75,23 @@ impl Snapshots {
         // A player may have disconnected since the list was made.
         let batch = self.due.drain(self.due.len().saturating_sub(BURST)..).map(|key| ClientIndex(key as u32));
         let batch: ArrayVec<_, BURST> = batch.filter(|&index| players.table.get(index).is_some()).collect();
-        for &index in &batch {
-            prefetch(&env.endpoint.connections[index]);
-            prefetch(&players.table[index]);
-        }
         let jobs: ArrayVec<_, BURST> =
             batch.iter().filter_map(|&index| prepare(index, shard, players, lease, env)).collect();
         env.lap(Phase::Pack);
         for job in &jobs {
-            self.replicator.refresh(&mut players.table[job.index].view, shard, job.slot, &job.budget);
+            let (link, view) =
+                (&mut env.endpoint.connections[job.index].link, &mut players.table[job.index].view);
+            view.acknowledge(std::iter::from_fn(|| link.poll_acked().map(|sequence| sequence.0)));
+            self.replicator.refresh(view, shard, job.slot, &job.budget);
         }
         env.lap(Phase::Interest);
-        jobs.iter().for_each(|job| self.pack(job, shard, players, env));
+        // The next batch's rows load while this one is packed.
+        for (place, job) in jobs.iter().enumerate() {
+            if let Some(&key) = self.due.iter().nth_back(place) {
+                prefetch_rows(ClientIndex(key as u32), players, env);
+            }
+            self.pack(job, shard, players, env);
+        }
         env.lap(Phase::Pack);
         env.endpoint.io.device.seal();
         env.lap(Phase::Seal);
@@ -150,6 +155,14 @@ impl Snapshots {
     }
 }
 
+#[inline]
+fn prefetch_rows<G: Game>(index: ClientIndex, players: &Players<G>, env: &Env<G>) {
+    if let Some((connection, player)) = env.endpoint.connections.get(index).zip(players.table.get(index)) {
+        prefetch(connection);
+        prefetch(player);
+    }
+}
+
 /// Looks after a player's link. Returns their snapshot's job, unless they get none in this tick.
 #[inline]
 fn prepare<G: Game>(
@@ -170,9 +183,9 @@ fn prepare<G: Game>(
     let job = if players.table[index].is_welcomed { budget(index, slot, shard, players, env) } else { None };
     let (connection, player) = (&mut env.endpoint.connections[index], &mut players.table[index]);
     if job.is_some() {
-        player
-            .view
-            .acknowledge(std::iter::from_fn(|| connection.link.poll_acked().map(|sequence| sequence.0)));
+        player.view.prefetch();
+        connection.link.prefetch();
+        prefetch(shard.store().record(slot));
     } else {
         player.pacing.spend(env.endpoint.io.send_control(connection));
     }

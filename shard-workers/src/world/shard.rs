@@ -1,15 +1,15 @@
 //! The sharded world, with no network: who owns what, and what crosses between shards.
 
 mod balance;
+mod border;
 mod cluster;
 mod map;
 mod partition;
-mod region;
 
+pub use border::{Post, Region, Transfer};
 pub use cluster::Cluster;
 pub use map::{Crossings, Dot, MapSnapshot, PartitionMap};
 pub use partition::Partition;
-pub use region::{Post, Region, Transfer};
 
 /// The workers whose bits are set in `mask`.
 #[inline]

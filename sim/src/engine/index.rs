@@ -137,7 +137,7 @@ impl Index {
 
     /// Calls `visit` with each chunk of the cells that touch the rectangle from `low` to `high`, and with the number
     /// of its lanes that are in use.
-    #[inline]
+    #[inline(always)]
     pub fn visit_chunks(&self, low: Vec3, high: Vec3, mut visit: impl FnMut(&Chunk, usize)) {
         if self.last.is_empty() {
             return;

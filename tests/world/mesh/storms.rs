@@ -18,7 +18,7 @@ const ACT_MS: u64 = 50;
 
 /// What the players have had the game do.
 #[derive(Default)]
-struct Deeds {
+struct Expected {
     wounds: BTreeMap<EntityId, u32>,
     undelivered: BTreeMap<EntityId, u32>,
     said: Vec<u32>,
@@ -30,7 +30,7 @@ struct Storm {
     nodes: usize,
     players: Vec<(usize, EntityId)>,
     tokens: Vec<EntityId>,
-    deeds: Deeds,
+    expected: Expected,
 }
 
 impl Storm {
@@ -45,7 +45,8 @@ impl Storm {
         until(&mut mesh, 3_000, "the mesh forms", |mesh| mesh.is_settled());
         let joined = |id| join(&mut mesh, random.below(nodes as u32) as usize, id, "");
         let players = (1..=PLAYERS as u64).map(joined).collect();
-        let mut storm = Self { mesh, random, nodes, players, tokens: Vec::new(), deeds: Deeds::default() };
+        let mut storm =
+            Self { mesh, random, nodes, players, tokens: Vec::new(), expected: Expected::default() };
         for count in 0..24 {
             let stride = storm.random.angle().direction() * Fixed::ratio(1, 3);
             let token = Token { position: storm.near_the_middle(), stride, ..Token::default() };
@@ -76,16 +77,16 @@ impl Storm {
                 return self.mesh.player(player).hold(input);
             }
             4 => {
-                *self.deeds.undelivered.entry(id).or_default() += 1;
+                *self.expected.undelivered.entry(id).or_default() += 1;
                 Message::Change(EntityId(404), Effect::Wound)
             }
             5..=8 => {
-                *self.deeds.wounds.entry(other).or_default() += 1;
+                *self.expected.wounds.entry(other).or_default() += 1;
                 Message::Change(other, Effect::Wound)
             }
             _ => {
-                self.deeds.said.push(self.deeds.said.len() as u32);
-                Message::Say(To::All, self.deeds.said.len() as u32 - 1)
+                self.expected.said.push(self.expected.said.len() as u32);
+                Message::Say(To::All, self.expected.said.len() as u32 - 1)
             }
         };
         send(&mut self.mesh, player, message);
@@ -143,6 +144,26 @@ impl Storm {
         assert_eq!(ids, expected);
         assert_clients_agree(&self.mesh);
         for &(player, id) in players {
+            if std::env::var("DBG").is_ok() {
+                for _ in 0..12 {
+                    let (n, at) = (self.mesh.entity(id).map(|it| it.0), body(&self.mesh, id).position);
+                    let now = self.mesh.now();
+                    let c = &self.mesh.player(player).client;
+                    println!(
+                        "DBG {now:?} {player} {n:?} {at:?} {:?} {:?} tick {:?} li {:?} {:?} {:?}",
+                        c.predicted().unwrap().position(),
+                        c.status(),
+                        c.mirror().map(|it| it.tick()),
+                        c.mirror().map(|it| it.last_input()),
+                        c.stats().crossings,
+                        c.stats().returns
+                    );
+                    if c.predicted().unwrap().position() == Some(at) {
+                        break;
+                    }
+                    self.mesh.run_for(ms(500));
+                }
+            }
             let (at, client) = (body(&self.mesh, id).position, &self.mesh.player(player).client);
             assert_eq!((client.avatar_id(), client.predicted().unwrap().position()), (Some(id), Some(at)));
         }
@@ -162,14 +183,14 @@ fn without_a_crash_nothing_is_lost_and_each_effect_and_message_lands_once() {
     for_seeds(0..100, |storm| {
         storm.rage(false);
         storm.calm();
-        let Storm { mesh, players, deeds, .. } = storm;
+        let Storm { mesh, players, expected, .. } = storm;
         for &(player, id) in &*players {
-            let expected =
-                [&deeds.wounds, &deeds.undelivered].map(|counts| counts.get(&id).copied().unwrap_or(0));
-            assert_eq!([body(mesh, id).wounds, body(mesh, id).undelivered], expected);
+            let counted =
+                [&expected.wounds, &expected.undelivered].map(|counts| counts.get(&id).copied().unwrap_or(0));
+            assert_eq!([body(mesh, id).wounds, body(mesh, id).undelivered], counted);
             let mut numbers = heard(mesh, player);
             numbers.sort_unstable();
-            assert_eq!((numbers, mesh.player(player).client.stats().returns), (deeds.said.clone(), 0));
+            assert_eq!((numbers, mesh.player(player).client.stats().returns), (expected.said.clone(), 0));
         }
         assert!(mesh.totals().counters.node_handoffs > 0);
     });
