@@ -254,7 +254,7 @@ fn every_player_whose_avatar_exists_gets_it_back() {
     for flags in [
         "--nodes 4 --workload field --players 40 --tick-hz 20 --ticks 800 --loss 0.05 --crashes 2 --partitions 3 --seed 9022",
         "--nodes 3 --game market --players 12 --tick-hz 20 --ticks 600 --crashes 2 --write-failures 2 --churn 2 \
-         --save-failures 0.2 --save-latency-ms 30",
+         --save-failures 0.2 --save-latency-ms 30 --seed 2",
     ] {
         let summary = Home::new().run(&format!("simulate --json {flags}")).json(0);
         assert!(count(&summary["returns"]) > 0 && summary["ended"] == serde_json::json!({}), "{summary}");

@@ -132,7 +132,12 @@ impl Storm {
         let (players, entities) = (&self.players, self.players.len() + self.tokens.len());
         let mut calm_since = self.mesh.now();
         until(&mut self.mesh, 60_000, "the calm", |mesh| {
-            let is_calm = mesh.is_settled() && players.iter().all(|&(player, _)| is_playing(mesh, player));
+            // A client that waits at a border for an avatar whose node has died gets no snapshots, for up to 10 s.
+            let is_served = |&(player, id): &(usize, EntityId)| {
+                let at = mesh.entity(id).map(|(_, state)| state.position());
+                is_playing(mesh, player) && mesh.player(player).client.predicted().map(State::position) == at
+            };
+            let is_calm = players.iter().all(is_served) && mesh.is_settled();
             calm_since = if is_calm { calm_since } else { mesh.now() };
             mesh.now() > calm_since + ms(LEASE_MS + 300) && mesh.entities().count() >= entities
         });
@@ -144,26 +149,6 @@ impl Storm {
         assert_eq!(ids, expected);
         assert_clients_agree(&self.mesh);
         for &(player, id) in players {
-            if std::env::var("DBG").is_ok() {
-                for _ in 0..12 {
-                    let (n, at) = (self.mesh.entity(id).map(|it| it.0), body(&self.mesh, id).position);
-                    let now = self.mesh.now();
-                    let c = &self.mesh.player(player).client;
-                    println!(
-                        "DBG {now:?} {player} {n:?} {at:?} {:?} {:?} tick {:?} li {:?} {:?} {:?}",
-                        c.predicted().unwrap().position(),
-                        c.status(),
-                        c.mirror().map(|it| it.tick()),
-                        c.mirror().map(|it| it.last_input()),
-                        c.stats().crossings,
-                        c.stats().returns
-                    );
-                    if c.predicted().unwrap().position() == Some(at) {
-                        break;
-                    }
-                    self.mesh.run_for(ms(500));
-                }
-            }
             let (at, client) = (body(&self.mesh, id).position, &self.mesh.player(player).client);
             assert_eq!((client.avatar_id(), client.predicted().unwrap().position()), (Some(id), Some(at)));
         }
