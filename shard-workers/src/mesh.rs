@@ -78,9 +78,10 @@ impl Lease {
 const SUFFIX: &[u8] = b"\0tickmesh node 1";
 
 /// Why a client has connected.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Purpose {
     /// With a token from the studio's backend.
+    #[default]
     Join,
     /// By redirect, ahead of its avatar.
     Redirect,

@@ -48,19 +48,16 @@ fn stage(config: Config, detail: Detail) -> (World, Director) {
 fn at_20_percent_loss_and_40_ms_of_jitter_others_move_smoothly_and_end_where_the_server_has_them() {
     // In metres: the error and the jerk of 99 frames in 100, and of the worst. A frame's walk is 0.083 m.
     let cases = [
-        (Interpolation::Fixed, true, [0.8, 0.13], [2.5, 0.25]),
-        (Interpolation::Adaptive, true, [0.4, 0.1], [1.6, 0.25]),
-        (Interpolation::Fixed, false, [0.1, 0.05], [1.0, 0.25]),
+        (Interpolation::Fixed, [0.1, 0.05], [1.0, 0.25]),
+        (Interpolation::Adaptive, [0.1, 0.05], [1.0, 0.25]),
     ];
-    for (mode, slows_down, usual, worst) in cases {
-        let mut world = field(config(mode, 100), Conditions { jitter: ms(40), ..link(40, 0.2) }, slows_down);
+    for (mode, usual, worst) in cases {
+        let mut world = field(config(mode, 100), Conditions { jitter: ms(40), ..link(40, 0.2) }, true);
         let mut film = Film::of(0);
         film.shoot(&mut world, ms(60_000));
         let spreads = [film.errors(), film.jerks()];
         let figures = [0.5, 0.99, 1.0].map(|share| spreads.each_ref().map(|spread| spread.quantile(share)));
-        println!(
-            "{mode:?}, slows down {slows_down}: error and jerk at the median, 99% and the worst: {figures:.3?}"
-        );
+        println!("{mode:?}: error and jerk at the median, 99% and the worst: {figures:.3?}");
         assert!((0..2).all(|it| figures[1][it] < usual[it] && figures[2][it] < worst[it]));
         assert!(film.always_shows(BOTS) && film.frames.is_sorted_by_key(|(time, _)| *time));
 

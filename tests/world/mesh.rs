@@ -110,6 +110,28 @@ fn assert_clients_agree(mesh: &Mesh) {
 }
 
 #[test]
+fn a_client_on_a_slow_link_with_a_busy_view_has_its_failover_token_within_two_seconds() {
+    let mut mesh = mesh(2);
+    let (spawner, _) = join(&mut mesh, 0, 1, "100 100");
+    for count in 0..100 {
+        let stride = Angle::degrees(count * 7).direction() * Fixed::ratio(1, 30);
+        send(
+            &mut mesh,
+            spawner,
+            Message::Spawn(Token { position: Vec3::int(100, 100, 0), stride, ..Token::default() }.into()),
+        );
+    }
+    mesh.run_for(ms(500));
+    let mut config = Config::default();
+    config.rates.bytes_per_s = 2_000;
+    let slow = mesh.connect(0, 2, b"100 100", config);
+    until(&mut mesh, 2_000, "the player joins", |mesh| is_playing(mesh, slow));
+    mesh.run_for(ms(1_100));
+    mesh.inflict(Fault::Crash(0, ms(60_000)));
+    until(&mut mesh, 20_000, "the player returns", |mesh| mesh.player(slow).client.stats().returns == 1);
+}
+
+#[test]
 fn a_player_crosses_to_and_fro_with_no_misprediction_no_gap_and_every_message_once_in_order() {
     let mut mesh = mesh(2);
     mesh.network().set_conditions(link(40, 0.0));

@@ -25,14 +25,13 @@ pub struct Inbound<B> {
     pub(super) arrived: Duration,
 }
 
+/// Fills a buffer, and returns where it goes and its length.
+type Write<'a> = dyn FnMut(&mut [u8]) -> Option<(Flow, usize)> + 'a;
+
 /// The way out, whatever the port.
 pub trait Transmit {
     /// Sends what `write` puts in a buffer to the flow that it names. Returns the length.
-    fn send(
-        &mut self,
-        now: Duration,
-        write: &mut dyn FnMut(&mut [u8]) -> Option<(Flow, usize)>,
-    ) -> Option<usize>;
+    fn send(&mut self, now: Duration, write: &mut Write) -> Option<usize>;
 
     /// Keeps what `write` puts in a buffer, to be sealed and sent with the rest of a burst. Returns the length.
     fn stage(
@@ -127,11 +126,7 @@ impl<P: Port> Device<P> {
 }
 
 impl<P: Port> Transmit for Device<P> {
-    fn send(
-        &mut self,
-        now: Duration,
-        write: &mut dyn FnMut(&mut [u8]) -> Option<(Flow, usize)>,
-    ) -> Option<usize> {
+    fn send(&mut self, now: Duration, write: &mut Write) -> Option<usize> {
         let mut packet = self.port.allocate()?;
         let (flow, length) = write(packet.payload_mut())?;
         self.port.send(now, packet, length, &flow);

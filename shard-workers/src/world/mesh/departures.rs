@@ -39,6 +39,10 @@ const FAILOVER_PERIOD: Duration = Duration::from_secs(30);
 /// How long a player may take to part, and the datagrams of messages that they are sent in one tick.
 const PARTING_WAIT: Duration = Duration::from_secs(30);
 const PARTING_DATAGRAMS: usize = 8;
+/// A slow link's budget could take a minute to carry a token. So for this many seconds after one is queued, the client
+/// gets a token's worth of datagrams outside its budget, once a second.
+const PUSHES: u8 = 3;
+const TOKEN_DATAGRAMS: usize = 2;
 
 pub struct Departures {
     issuer: Issuer,
@@ -135,6 +139,11 @@ impl Departures {
             if self.departing.contains_key(&record.id) {
                 continue;
             }
+            let pushes = &mut players.table[index].migration().pushes;
+            if *pushes > 0 && env.endpoint.connections[index].link.reliable_backlog() > 0 {
+                push_messages(index, TOKEN_DATAGRAMS, env);
+            }
+            *pushes = pushes.saturating_sub(1);
             self.renew_failover_token(index, partition, players, env);
             match partition.destination(record.state.position(), self.open) {
                 Ok(Some(node)) if self.may_depart(record.id, players) => {
@@ -283,6 +292,18 @@ fn direct<G: Game>(index: ClientIndex, direction: &Direction, players: &mut Play
     if !players.send_reliable(link, |out| Downstream::<G>::write_direction(direction, out)) {
         players.to_kick.push((index, FarewellReason::TooSlow));
     }
+    players.table[index].migration().pushes = PUSHES;
+}
+
+/// Sends up to so many `datagrams` of the messages that are due, outside the client's budget.
+fn push_messages<G: Game>(index: ClientIndex, datagrams: usize, env: &mut Env<G>) {
+    let Endpoint { connections, io, .. } = &mut *env.endpoint;
+    let (Connection { link, flow, .. }, now) = (&mut connections[index], io.now);
+    for _ in 0..datagrams {
+        if link.has_messages_due(now) {
+            io.send(flow, |out| Some(link.write_data(now, out, usize::MAX, |_, _| 0)));
+        }
+    }
 }
 
 /// Sends a parting player their last messages. Returns whether some are left.
@@ -295,17 +316,12 @@ fn keep_parting<G: Game>(
     let Some(player) = players.table.get_mut(index).filter(|player| player.state == State::Parting) else {
         return false;
     };
-    let Endpoint { connections, io, .. } = &mut *env.endpoint;
-    let (Connection { link, flow, .. }, now) = (&mut connections[index], io.now);
+    let (link, now) = (&env.endpoint.connections[index].link, env.now());
     if link.reliable_backlog() == 0 || link.timed_out(now) || now >= player.migration().since + PARTING_WAIT {
         players.transition(index, Transition::Close(None), shard, env);
         return false;
     }
-    for _ in 0..PARTING_DATAGRAMS {
-        if link.has_messages_due(now) {
-            io.send(flow, |out| Some(link.write_data(now, out, usize::MAX, |_, _| 0)));
-        }
-    }
+    push_messages(index, PARTING_DATAGRAMS, env);
     env.endpoint.keep_alive(index);
     true
 }

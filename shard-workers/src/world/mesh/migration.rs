@@ -9,6 +9,7 @@ use crate::Access;
 use crate::endpoint::Connection;
 use crate::mesh::{NodeId, Purpose};
 
+#[derive(Default)]
 pub struct MigrationState {
     pub purpose: Purpose,
     /// Whether no node has the avatar, so that the player may join.
@@ -31,24 +32,13 @@ pub struct MigrationState {
     /// The version of the addresses in the client's failover token, and when to renew that token.
     pub failover_version: u64,
     pub renew_failover: Duration,
+    /// How many more times the last token may be sent outside the budget.
+    pub pushes: u8,
 }
 
 impl MigrationState {
     pub fn new(purpose: Purpose) -> Box<Self> {
-        Box::new(Self {
-            purpose,
-            is_cleared: false,
-            is_known: false,
-            since: Duration::ZERO,
-            next_query: Duration::ZERO,
-            early_inputs: Vec::new(),
-            redirect: 0,
-            open_redirect: None,
-            unanswered: 0,
-            claimed_by: None,
-            failover_version: 0,
-            renew_failover: Duration::ZERO,
-        })
+        Box::new(Self { purpose, ..Self::default() })
     }
 }
 
