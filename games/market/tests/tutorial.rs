@@ -15,6 +15,9 @@ fn the_tutorial_s_rust_blocks_are_this_crate_s_source() {
 fn the_guide_s_client_loop_is_the_one_that_is_compiled() {
     let (_, section) = include_str!("../../../docs/games.md").split_once("## A client").unwrap();
     let shown = section.split("```").nth(1).unwrap().strip_prefix("rust\n").unwrap();
-    let comments = include_str!("../../../client/src/lib.rs").replace("//! ", "").replace("//!", "");
-    assert!(comments.contains(shown));
+    let uncommented =
+        |line: &'static str| line.strip_prefix("///").map(|text| text.strip_prefix(' ').unwrap_or(text));
+    let lines: Vec<_> =
+        include_str!("../../../client/src/client.rs").lines().filter_map(uncommented).collect();
+    assert!(lines.join("\n").contains(shown));
 }
