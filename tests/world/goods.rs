@@ -268,6 +268,30 @@ fn a_join_waits_until_that_accounts_save_is_stored_and_no_other_join_does() {
 }
 
 #[test]
+fn a_crash_between_a_leave_and_its_write_saves_the_goods_once() {
+    for seed in 0..8 {
+        let mut storm = Storm::new(seed);
+        let avatar = storm.mesh.player(0).client.avatar_id().unwrap();
+        storm.mesh.set_database(DatabaseFaults::default());
+        storm.mesh.player(0).client.disconnect();
+        let has_left = (0..10_000).any(|_| {
+            storm.run_for(ms(1));
+            storm.mesh.entity(avatar).is_none()
+        });
+        assert!(has_left, "seed {seed}");
+        let nodes = 0..storm.nodes as usize;
+        nodes.clone().for_each(|node| storm.mesh.inflict(Fault::FailWrites(node, ms(500))));
+        storm.run_for(ms(400));
+        nodes.for_each(|node| storm.mesh.inflict(Fault::Crash(node, ms(200))));
+        storm.until("the avatar is restored", |mesh| mesh.entity(avatar).is_some());
+        storm.until("it leaves again", |mesh| mesh.entity(avatar).is_none());
+        storm.until("its save", |mesh| !mesh.stored_items().is_empty());
+        storm.run_for(ms(2_000));
+        assert_goods_are_conserved(&storm.mesh.stored_items());
+    }
+}
+
+#[test]
 fn a_token_is_spent_on_every_node_and_through_a_crash() {
     let (mut storm, seed) = (0..).map(|seed| (Storm::new(seed), seed)).find(|(it, _)| it.nodes == 3).unwrap();
     storm.mesh.network().set_conditions(link(5, 0.0));
