@@ -13,6 +13,9 @@ use crate::codec::snapshot::MAX_MEMBERS;
 /// Members that a view has memory for from the start.
 const INITIAL_MEMBERS: usize = 192;
 
+/// So many members of a block are looked up one by one.
+pub const FEW_MEMBERS: u32 = 24;
+
 /// Stands for "not acknowledged", and for "never sent". No tick that runs is this one.
 pub const NEVER: Tick = Tick(0);
 

@@ -9,7 +9,7 @@ use wide::u8x16;
 use super::budget::{self, Rank};
 use super::code::Code;
 use super::codes::{Codes, Form};
-use super::members::{NEVER, bit, each, those};
+use super::members::{FEW_MEMBERS, NEVER, bit, each, those};
 use super::unusual::{self, CONFIRM};
 use super::{Outcome, Ring, SnapshotBudget, View, ViewSettings, Viewer, pack};
 use crate::codec::snapshot::{Feedback, MAX_MEMBERS};
@@ -19,9 +19,6 @@ const CONFIRM_PERIOD: u32 = 32;
 
 /// About how many overdue members of one outer ring compete for a snapshot that is short of bytes.
 const CONTENDERS: u32 = 64;
-
-/// So many members of a block are looked up one by one.
-const FEW_MEMBERS: u32 = 8;
 
 /// The powers of two of snapshots between the turns of a ring's members.
 #[derive(Clone, Copy, Debug, Default)]
@@ -156,11 +153,8 @@ impl Plan {
         if plain & block.settled != 0 {
             for (ring, members) in (1..viewer.settings.rings.len()).zip(block.outer) {
                 let form = Form::Moved { dropped: viewer.settings.rings[ring].dropped_bits() };
-                let mut moved = [Code::UNKNOWN; 64];
-                let (found, _) =
-                    look_up(&mut moved, codes, form, viewer, slots, plain & block.settled & members);
-                each(0, found).for_each(|index| self.codes[number][index % 64] = moved[index % 64]);
-                untracked |= found;
+                let members = plain & block.settled & members;
+                untracked |= look_up(&mut self.codes[number], codes, form, viewer, slots, members).0;
             }
             listed |= untracked;
         }
@@ -209,9 +203,11 @@ fn look_up<G: Game>(
     if members == 0 {
         return (0, 0);
     }
-    let (table, count) = (codes.table(form, members.count_ones()), members.count_ones());
+    let table = codes.table(form, members.count_ones());
+    // Deltas are looked up first, so they may write over the whole page.
+    let is_dense = matches!(form, Form::Delta { .. }) && members.count_ones() > FEW_MEMBERS;
     let (unready, mut unchanged) =
-        if count > FEW_MEMBERS { gather(page, table, slots, members) } else { (members, 0) };
+        if is_dense { gather_all(page, table, slots, members) } else { gather(page, table, slots, members) };
     let mut listed = members;
     for index in each(0, unready) {
         page[index] = codes.get(viewer.replicas, form, slots[index], viewer.store.record(slots[index]));
@@ -224,6 +220,19 @@ fn look_up<G: Game>(
 /// Copies the codes of a block's `members` from `table`. Returns those that were not ready, and the unchanged.
 #[inline(never)]
 fn gather(page: &mut [Code; 64], table: &[u64], slots: &[Slot; 64], members: u64) -> (u64, u64) {
+    each(0, members).fold((0, 0), |(unready, unchanged), index| {
+        let code = Code(table[slots[index % 64].index()]);
+        page[index % 64] = code;
+        (
+            unready | u64::from(!code.is_ready()) << index,
+            unchanged | u64::from(code == Code::UNCHANGED) << index,
+        )
+    })
+}
+
+/// Like [`gather`], but fills the whole page.
+#[inline(never)]
+fn gather_all(page: &mut [Code; 64], table: &[u64], slots: &[Slot; 64], members: u64) -> (u64, u64) {
     // Taking all 64 without a branch costs less than choosing among them. An unused member has a slot too.
     let mut marks = [0; 64];
     for ((code, mark), slot) in page.iter_mut().zip(&mut marks).zip(slots) {

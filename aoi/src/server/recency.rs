@@ -2,8 +2,9 @@
 
 use tickmesh_sim::Tick;
 use tickmesh_sim::engine::Slot;
+use wide::i32x4;
 
-use super::members::each;
+use super::members::{FEW_MEMBERS, each};
 
 /// What "never" is taken for, in ticks ago.
 const LONG_AGO: u32 = 1 << 30;
@@ -39,7 +40,23 @@ impl Recency {
     /// Of the `members` of a block, those to whose slot it may have happened after `tick`.
     #[inline]
     pub fn after(&self, tick: Tick, slots: &[Slot; 64], members: u64) -> u64 {
-        let (members, limit) = (if self.latest > tick { members } else { 0 }, self.now.since(tick));
-        each(0, members).fold(0, |all, index| all | u64::from(self.age(slots[index % 64]) < limit) << index)
+        if members == 0 || self.latest <= tick {
+            return 0;
+        }
+        let limit = self.now.since(tick);
+        if members.count_ones() <= FEW_MEMBERS {
+            return each(0, members)
+                .fold(0, |all, index| all | u64::from(self.age(slots[index % 64]) < limit) << index);
+        }
+        // Looking at all 64 without a branch costs less than choosing among them.
+        let mut stamps = [0; 64];
+        stamps
+            .iter_mut()
+            .zip(slots)
+            .for_each(|(stamp, slot)| *stamp = self.stamps[slot.index()].cast_signed());
+        let since = i32x4::splat((self.now.0 - limit.min(LONG_AGO.into())) as i32);
+        let is_later = |stamps| (i32x4::from_array(stamps) - since).simd_gt(i32x4::splat(0)).to_bitmask();
+        members
+            & stamps.as_chunks().0.iter().rev().fold(0, |all, &stamps| all << 4 | u64::from(is_later(stamps)))
     }
 }
