@@ -23,8 +23,8 @@ pub(crate) use cli::failure::Failure;
 pub use mimalloc::MiMalloc as Allocator;
 pub use server::recovery::{SavedWorld, StateError, read_state};
 #[doc(hidden)]
-pub use testing::{Audit, DatabaseFaults, Fault, Player};
-pub use testing::{MeshSimulation, Simulation};
+pub use testing::{DatabaseFaults, Fault};
+pub use testing::{Audit, MeshSimulation, Player, SetupError, Simulation, SimulationBuilder};
 pub use tickmesh_client as client;
 #[doc(hidden)]
 pub use tickmesh_pmd::sim as network;

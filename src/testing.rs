@@ -1,6 +1,7 @@
 //! A whole node and its clients on one thread, in virtual time, from one seed.
 
 mod audit;
+mod builder;
 mod checkers;
 mod crowd;
 mod database;
@@ -13,6 +14,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 pub use audit::Audit;
+pub use builder::{SetupError, SimulationBuilder};
 pub use database::DatabaseFaults;
 pub(crate) use mesh::NodeTotals;
 pub use mesh::{Fault, MeshSimulation};
@@ -22,7 +24,7 @@ use tickmesh_loadgen::{Swarm, Tally};
 use tickmesh_pmd::sim::Network;
 use tickmesh_shard_workers::{Clock, Settings, Totals};
 use tickmesh_sim::engine::{Envelope, Record, Rules};
-use tickmesh_sim::{EntityId, Game, OutboxId};
+use tickmesh_sim::{EntityId, Game, Holds, OutboxId};
 use tickmesh_wire::{LinkStats, Rates};
 
 use self::audit::Auditor;
@@ -35,6 +37,7 @@ const SERVER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(198, 18, 0, 
 const UNIX_EPOCH: u64 = 1_800_000_000;
 /// The most that time moves at once, unless it is set.
 const STEP: Duration = Duration::from_millis(1);
+const JOIN_LIMIT: Duration = Duration::from_secs(10);
 
 struct VirtualClock {
     base: Duration,
@@ -59,7 +62,7 @@ impl Clock for VirtualClock {
 
 /// The real workers, bots and clients over a simulated network. The same calls give the same run.
 ///
-/// Every client that decodes is checked against the server as it goes: see [`Simulation::audit`].
+/// Each client builds the game for itself, from the server's welcome. Every client that decodes is checked against the server as it goes: see [`Simulation::audit`].
 pub struct Simulation<G: Game> {
     pub(crate) crowd: Crowd<G>,
     clock: VirtualClock,
@@ -69,10 +72,16 @@ pub struct Simulation<G: Game> {
 }
 
 impl<G: Game> Simulation<G> {
+    /// Begins to set one up.
+    pub fn builder() -> SimulationBuilder<G> {
+        SimulationBuilder::new()
+    }
+
     /// A node of `workers` on a perfect network, with no clients yet.
     ///
     /// # Errors
     /// A sentence that names the setting at fault.
+    #[doc(hidden)]
     pub fn new(rules: &Rules<G>, settings: &Settings, workers: usize) -> Result<Self, String> {
         Self::with_recording(rules, settings, workers, None).map_err(|failure| failure.to_string())
     }
@@ -149,7 +158,62 @@ impl<G: Game> Simulation<G> {
         self.crowd.add_player(client)
     }
 
-    /// A client that [`Simulation::connect`] started.
+    /// Connects a client with the default settings, and runs until it plays. Returns its number for
+    /// [`Simulation::player`], and its avatar.
+    ///
+    /// # Panics
+    /// If it is refused, or is not playing after ten seconds.
+    pub fn join(&mut self, client_id: u64, user_data: &[u8]) -> (usize, EntityId) {
+        let (number, deadline) = (self.connect(client_id, user_data, Config::default()), self.now() + JOIN_LIMIT);
+        loop {
+            match self.crowd.players[number].avatar_once_playing(self.clock.now() >= deadline) {
+                Some(avatar) => return (number, avatar),
+                None => self.run_ticks(1),
+            }
+        }
+    }
+
+    /// Spawns an entity, by a recorded command of the next tick, and runs that tick.
+    pub fn place(&mut self, state: impl Into<G::Entity>) -> EntityId {
+        self.place_all([state])[0]
+    }
+
+    /// Like [`Simulation::place`], for any number of entities in one tick.
+    pub fn place_all(&mut self, states: impl IntoIterator<Item = impl Into<G::Entity>>) -> Vec<EntityId> {
+        let ids = states.into_iter().map(|state| self.node.put(self.crowd.new_id(), state.into())).collect();
+        self.run_ticks(1);
+        ids
+    }
+
+    /// Changes the entity `id` at the start of the next tick. It does not run that tick, so several can change in one.
+    ///
+    /// # Panics
+    /// If there is no such entity.
+    pub fn edit(&mut self, id: EntityId, change: impl FnOnce(&mut G::Entity)) {
+        let mut state = self.entity(id).expect("the entity to edit exists").clone();
+        change(&mut state);
+        self.node.put(id, state);
+    }
+
+    /// The entity `id` on the server, if it exists and is of the kind `K`.
+    pub fn get<K>(&self, id: EntityId) -> Option<&K>
+    where
+        G::Entity: Holds<K>,
+    {
+        self.entity(id)?.get()
+    }
+
+    /// The server's entities of the kind `K`, in order of id.
+    pub fn all<K>(&self) -> Vec<(EntityId, &K)>
+    where
+        G::Entity: Holds<K>,
+    {
+        let mut all = Vec::from_iter(self.node.records().filter_map(|record| Some((record.id, record.state.get()?))));
+        all.sort_unstable_by_key(|&(id, _)| id);
+        all
+    }
+
+    /// A client that [`Simulation::connect`] or [`Simulation::join`] started.
     pub fn player(&mut self, number: usize) -> &mut Player<G> {
         &mut self.crowd.players[number]
     }

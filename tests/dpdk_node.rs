@@ -66,7 +66,7 @@ struct Rig {
 
 impl Rig {
     fn new(workload: &str, journal: Option<u64>, ports: Vec<DpdkPort>, devices: Vec<Device>) -> Self {
-        let setup = Setup { workload: workload.into(), players: BOTS as u32, tick_hz: TICK_HZ };
+        let setup = Setup::new(workload, BOTS as u32, TICK_HZ);
         let genesis = Genesis { setup, seed: 1, key: None, tick: Tick(0), max_rewind_ms: 250 };
         let rules = genesis.rules::<Arena>().unwrap();
         let settings = Settings { journal, ..Settings::new(&genesis, &rules) };

@@ -18,6 +18,7 @@ const BUDGET: SnapshotBudget = SnapshotBudget {
     update_hz: 30,
     rings: false,
     slowdown: 0,
+lookahead: 0,
     last_input: InputNumber(0),
     input_margin: 0,
     choked: false,
@@ -95,7 +96,7 @@ struct World {
 
 impl World {
     fn new(side: u32) -> Self {
-        let setup = Setup { workload: "default".into(), players: side, tick_hz: 60 };
+        let setup = Setup::new("default", side, 60);
         let genesis = Genesis { setup, seed: 1, key: None, tick: Tick(0), max_rewind_ms: 500 };
         let rules = genesis.rules().expect("the setup is valid");
         let replicator = Replicator::new(&rules, &ViewSettings::new(&rules.geometry), WALKERS);

@@ -9,6 +9,7 @@ mod membership;
 mod nearby;
 mod pack;
 mod plan;
+mod private;
 mod recency;
 mod replicas;
 mod settings;
@@ -16,9 +17,9 @@ mod unusual;
 mod verify;
 mod view;
 
-use tickmesh_bits::{BitReader, Malformed};
+use tickmesh_bits::{BitBuffer, BitReader, Malformed};
 use tickmesh_sim::engine::{Rules, Shard, Slot, Store};
-use tickmesh_sim::{EntityId, Game};
+use tickmesh_sim::{EntityId, Fixed, Game, State};
 
 pub use settings::{Ring, SnapshotBudget, ViewSettings};
 pub use verify::Discrepancy;
@@ -27,6 +28,7 @@ pub use view::View;
 use codes::Codes;
 use membership::Search;
 use plan::Plan;
+use private::Grants;
 use replicas::Replicas;
 
 /// What planning a snapshot found.
@@ -38,6 +40,8 @@ pub struct Outcome {
     pub deferred: u32,
     /// The longest that a changed member has gone unsent, in ticks.
     pub longest_wait: u64,
+    /// Whether `max_view` keeps something out of the view.
+    pub is_cut: bool,
 }
 
 /// One worker's replication: a short history of every entity, and this tick's encoded updates.
@@ -81,7 +85,24 @@ impl Replicator {
         slot: Slot,
         budget: &SnapshotBudget,
     ) {
-        self.search.refresh(view, &Viewer::new(shard, slot, &self.settings, &self.replicas), budget.rings);
+        view.lookahead = budget.lookahead;
+        self.search.refresh(view, &Viewer::new(shard, slot, view, &self.settings, &self.replicas), budget.rings);
+    }
+
+    /// Gives `send` a reliable message for each change to a field with a tier that the client of `view` may have.
+    /// It returns whether it took the message. `out` is working memory.
+    #[inline]
+    pub fn send_private<G: Game>(
+        &self,
+        view: &mut View<G::Entity>,
+        (shard, slot): (&Shard<G>, Slot),
+        out: &mut BitBuffer,
+        send: impl FnMut(&[u8]) -> bool,
+    ) {
+        if G::Entity::HAS_TIERS {
+            let viewer = Viewer::new(shard, slot, view, &self.settings, &self.replicas);
+            view.grants.get_or_insert_with(Grants::new).send(&viewer, out, send);
+        }
     }
 
     /// Chooses what the next snapshot of `view` holds, for the avatar in `slot`.
@@ -92,12 +113,8 @@ impl Replicator {
         slot: Slot,
         budget: &SnapshotBudget,
     ) -> Outcome {
-        self.plan.make(
-            view,
-            &Viewer::new(shard, slot, &self.settings, &self.replicas),
-            &mut self.codes,
-            budget,
-        )
+let viewer = Viewer::new(shard, slot, view, &self.settings, &self.replicas);
+self.plan.make(view, &viewer, &mut self.codes, budget)
     }
 
     /// The least room, in bytes, that the next call to [`Replicator::write`] must be given.
@@ -121,7 +138,7 @@ impl Replicator {
         sequence: u64,
         out: &mut [u8],
     ) -> usize {
-        let viewer = Viewer::new(shard, slot, &self.settings, &self.replicas);
+        let viewer = Viewer::new(shard, slot, view, &self.settings, &self.replicas);
         pack::write(&mut self.plan, view, &viewer, self.codes.spill(), sequence, out)
     }
 
@@ -141,11 +158,22 @@ impl Replicator {
     }
 }
 
+/// The tiers that the game grants a viewer of `entity`, unless that is hidden. The viewer's client draws the world
+/// `lookahead` ticks late.
+#[inline]
+pub fn access<G: Game>(shard: &Shard<G>, (id, viewer): (EntityId, &G::Entity), entity: &G::Entity, lookahead: u16) -> Option<u8> {
+    let rules = shard.rules();
+    let scene = shard.scene(id, viewer).looking_ahead(rules.setup.ticks(ViewSettings::SIGHT_MS) as u16, lookahead);
+    rules.game.can_see(viewer, entity).then(|| rules.game.access(viewer, entity, &scene).tiers())?
+}
+
 /// The avatar for which a snapshot is being made, and all that the making reads.
 struct Viewer<'a, G: Game> {
     slot: Slot,
     state: &'a G::Entity,
     game: &'a G,
+    shard: &'a Shard<G>,
+    lookahead: u16,
     store: &'a Store<G::Entity>,
     settings: &'a ViewSettings,
     replicas: &'a Replicas,
@@ -153,15 +181,29 @@ struct Viewer<'a, G: Game> {
 
 impl<'a, G: Game> Viewer<'a, G> {
     #[inline]
-    fn new(shard: &'a Shard<G>, slot: Slot, settings: &'a ViewSettings, replicas: &'a Replicas) -> Self {
-        let store = shard.store();
-        Self { slot, state: &store.record(slot).state, game: &shard.rules().game, store, settings, replicas }
+    fn new(shard: &'a Shard<G>, slot: Slot, view: &View<G::Entity>, settings: &'a ViewSettings, replicas: &'a Replicas) -> Self {
+        let (store, game, lookahead) = (shard.store(), &*shard.rules().game, view.lookahead);
+        Self { slot, state: &store.record(slot).state, game, shard, lookahead, store, settings, replicas }
     }
 
     #[inline]
     fn can_see(&self, slot: Slot) -> bool {
         // Without a bounds check that could panic, a game that hides nothing pays nothing.
         self.store.state(slot).is_none_or(|state| self.game.can_see(self.state, state))
+    }
+
+    /// The tiers that the viewer has of the entity in `slot`, unless it is hidden.
+    #[inline]
+    fn access(&self, slot: Slot) -> Option<u8> {
+        let Some((viewer, state)) = self.store.get(self.slot).zip(self.store.state(slot)) else { return Some(0) };
+        access(self.shard, (viewer.id, self.state), state, self.lookahead)
+    }
+
+    /// Whether the entity in `slot` is within `slack` of its view radius, or is watched.
+    fn has_in_range(&self, slot: Slot, slack: Fixed) -> bool {
+        let (rules, record) = (self.shard.rules(), self.store.record(slot));
+        let is_near = |at| rules.is_in_range((at, self.state.layer()), &record.state, self.settings.radius, slack);
+        self.state.position().is_none_or(is_near) || rules.watched(self.state).any(|id| id == record.id)
     }
 
     /// Whether a member's slot still holds its entity, as the kind that the client knows.

@@ -17,6 +17,7 @@ const BUDGET: SnapshotBudget = SnapshotBudget {
     update_hz: 60,
     rings: false,
     slowdown: 0,
+lookahead: 0,
     last_input: InputNumber(0),
     input_margin: 0,
     choked: false,
@@ -24,7 +25,7 @@ const BUDGET: SnapshotBudget = SnapshotBudget {
 
 /// One player's audited snapshots of a few ticks, each acknowledged at once, and the last tick's shard.
 fn snapshots() -> (Rules<Arena>, Vec<Vec<u8>>, Shard<Arena>) {
-    let setup = Setup { workload: "field".to_owned(), players: PLAYERS as u32, tick_hz: 60 };
+    let setup = Setup::new("field", PLAYERS as u32, 60);
     let genesis = Genesis { setup, seed: 1, key: None, tick: Tick(0), max_rewind_ms: 0 };
     let rules = genesis.rules::<Arena>().unwrap();
     let (mut shard, mut view) = (Shard::new(&rules, &genesis, true, 16), View::new(true));

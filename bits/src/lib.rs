@@ -18,6 +18,16 @@ impl std::fmt::Display for Malformed {
 
 impl std::error::Error for Malformed {}
 
+/// The places of the set bits of `mask`, lowest first.
+#[inline]
+pub fn ones(mut mask: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let place = (mask != 0).then(|| mask.trailing_zeros() as usize)?;
+        mask &= mask - 1;
+        Some(place)
+    })
+}
+
 /// How many bits hold every number from zero to `max`.
 pub const fn bits_for(max: u64) -> u32 {
     u64::BITS - max.leading_zeros()

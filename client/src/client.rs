@@ -280,12 +280,13 @@ impl<G: Game> Client<G> {
 
     /// The avatar to draw: predicted, between ticks, with corrections smoothed.
     pub fn avatar(&self, now: Duration) -> Option<G::Entity> {
-        self.session.play.as_ref()?.avatar_state(now.as_secs_f64())
+        self.session.play.as_ref()?.avatar_state(now.as_secs_f64(), &self.session.config)
     }
 
-    /// The other entities to draw, as they were at [`Client::view_time`].
+    /// The other entities to draw, as they were at [`Client::view_time`]. What the player controls or has just spawned
+    /// is predicted, and a child is on its parent as that is drawn.
     pub fn entities(&self, now: Duration) -> impl Iterator<Item = (EntityId, G::Entity)> {
-        self.session.play.iter().flat_map(move |play| play.entities(now.as_secs_f64(), &self.session.config))
+        self.session.play.iter().flat_map(move |play| play.frame(now.as_secs_f64(), &self.session.config).entities())
     }
 
     /// The moment of the server's world that is drawn at `now`.

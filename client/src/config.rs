@@ -1,7 +1,7 @@
 use std::time::Duration;
 
-use tickmesh_sim::engine::schema_hash;
-use tickmesh_sim::{Fixed, Game};
+use tickmesh_sim::engine::hello_hash;
+use tickmesh_sim::{Fixed, Game, Geometry};
 use tickmesh_wire::{Hello, Rates, WIRE_VERSION};
 
 /// How far in the past other entities are drawn.
@@ -31,7 +31,8 @@ pub struct Config {
     pub extrapolation: Duration,
     /// Whether the avatar moves at once, before the server confirms it.
     pub predict: bool,
-    /// The time over which a wrong prediction, or wrong dead reckoning, is blended away.
+    /// The time over which a wrong prediction, or wrong dead reckoning, is blended away. A prediction that was
+    /// wrong by over a metre takes this for each metre, up to three times.
     pub smoothing: Duration,
     /// A prediction that was wrong by more than this is corrected at once.
     pub snap_distance: Fixed,
@@ -58,7 +59,7 @@ impl Config {
     pub(crate) fn hello<G: Game>(&self) -> Hello {
         Hello {
             wire_version: WIRE_VERSION,
-            schema_hash: schema_hash::<G>(),
+            schema_hash: hello_hash::<G>(false),
             rates: self.rates,
             interpolation_ms: self.longest_interpolation().as_millis().min(u16::MAX.into()) as u16,
             audit: self.audit && self.decode,
@@ -83,7 +84,7 @@ impl Default for Config {
             extrapolation: Duration::from_millis(250),
             predict: true,
             smoothing: Duration::from_millis(100),
-            snap_distance: Fixed::int(2),
+            snap_distance: Geometry::TELEPORT,
             decode: true,
             audit: false,
             check_period: Duration::from_millis(800),

@@ -43,6 +43,11 @@ impl<I: Data> Inputs<I> {
         [self.sent.front(), self.sent.back()].into_iter().flatten().for_each(prefetch);
     }
 
+    /// The number that the next input gets.
+    pub fn next(&self) -> InputNumber {
+        InputNumber(self.newest + 1)
+    }
+
     /// The inputs after `number`, as far as they are kept.
     #[inline]
     pub fn after(&self, number: InputNumber) -> impl ExactSizeIterator<Item = &StampedInput<I>> {

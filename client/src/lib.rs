@@ -10,6 +10,7 @@ mod clock;
 mod config;
 mod connection;
 mod delay;
+mod frame;
 mod inputs;
 mod play;
 mod prediction;

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use tickmesh_aoi::{
-    Direction, Downstream, DumpRequest, MAX_CHECK_BYTES, Mirror, Refusal, StampedInput, Upstream, ViewTime,
+    Direction, Downstream, DumpRequest, InputNumber, MAX_CHECK_BYTES, Mirror, Refusal, StampedInput, Upstream, ViewTime,
     Welcome,
 };
 use tickmesh_bits::{BitBuffer, BitWriter};
@@ -15,8 +15,9 @@ use tickmesh_wire::{Delivery, Link, MAX_DATA_OVERHEAD_BYTES, MAX_DATAGRAM_BYTES,
 use crate::checks::Checks;
 use crate::clock::{InputClock, ServerClock};
 use crate::delay::AdaptiveDelay;
+use crate::frame::Frame;
 use crate::inputs::Inputs;
-use crate::prediction::Prediction;
+use crate::prediction::{Prediction, Reconciliation, Seen};
 use crate::timeline::Timeline;
 use crate::traffic::Traffic;
 use crate::{Config, Interpolation, Notice, Stats};
@@ -29,6 +30,8 @@ const MESSAGE_DATAGRAMS: u32 = 8;
 const SMOOTHING: f32 = 64.0;
 /// How long the last node's entities are shown while the next has yet to send them.
 const INHERITANCE_MS: u32 = 300;
+/// The most inputs by which the state of a controlled entity is behind the avatar's.
+const CONTROLLED_LAG: u64 = 16;
 
 pub struct Play<G: Game> {
     pub rules: Rules<G>,
@@ -41,7 +44,7 @@ pub struct Play<G: Game> {
     pub awaits_messages: bool,
     /// When the last snapshot came.
     pub served_at: f64,
-    prediction: Option<Prediction<G::Entity>>,
+    prediction: Option<Box<Prediction<G>>>,
     pub inputs: Inputs<G::Input>,
     awaits_avatar: bool,
     input_clock: InputClock,
@@ -169,7 +172,7 @@ impl<G: Game> Play<G> {
         while self.notices.len() < NOTICES {
             let Some((_, bytes)) = link.poll_message() else { break };
             taken += bytes.len();
-            match Downstream::<G>::read(bytes, self.mirror.tick()) {
+            match Downstream::<G>::read(bytes, self.mirror.tick(), self.mirror.last_input()) {
                 Ok(Downstream::Message(message)) => self.notices.push_back(Notice::Message(message)),
                 Ok(Downstream::Event(tick, event)) => self.notices.push_back(Notice::Event(tick, event)),
                 Ok(Downstream::Pace(pace)) => {
@@ -181,6 +184,14 @@ impl<G: Game> Play<G> {
                     self.dump(&dump_request, link);
                 }
                 Ok(Downstream::Direction(direction)) => self.directions.push(direction),
+                Ok(Downstream::Private) => {
+                    stats.malformed += u64::from(self.mirror.receive_private(bytes, self.avatar).is_err());
+                }
+                Ok(Downstream::Controlled(controlled)) => {
+                    if let Some(prediction) = &mut self.prediction {
+                        prediction.receive(controlled);
+                    }
+                }
                 Err(_) => stats.malformed += 1,
             }
         }
@@ -199,22 +210,28 @@ impl<G: Game> Play<G> {
     /// Restarts the prediction from the server's newest avatar. Returns whether that moved a predicted avatar.
     #[inline]
     pub fn reconcile(&mut self, now: f64, config: &Config) -> bool {
-        let applied = self.mirror.last_input();
-        self.inputs.forget(applied);
-        let Some((_, confirmed)) = self.mirror.avatar().filter(|_| config.predict || config.decode) else {
-            self.prediction = None;
-            return false;
-        };
+        let controlled = self.mirror.avatar().and_then(|(_, avatar)| self.rules.game.controlled(avatar));
+        let lag = controlled.map_or(0, |_| CONTROLLED_LAG);
+        self.inputs.forget(InputNumber(self.mirror.last_input().0.saturating_sub(lag)));
+        let earlier = self.prediction.take();
+        let Some(confirmed) = self.mirror.avatar().filter(|_| config.predict || config.decode) else { return false };
         // Without prediction nothing is replayed, and the avatar glides from one snapshot to the next.
-        let (replayed, fade) = match config.interpolation_mode {
-            _ if config.predict => (usize::MAX, config.smoothing.as_secs_f64()),
-            Interpolation::Off => (0, 0.0),
-            _ => (0, self.timeline.interval as f64 / self.timeline.tick_hz),
+        let fade = match config.interpolation_mode {
+            _ if config.predict => config.smoothing.as_secs_f64(),
+            Interpolation::Off => 0.0,
+            _ => self.timeline.interval as f64 / self.timeline.tick_hz,
         };
-        let unapplied = self.inputs.after(applied).take(replayed).map(|stamped| &stamped.input);
-        let was_predicting = self.prediction.is_some() && config.predict;
-        let prediction = self.prediction.get_or_insert_with(|| Prediction::new(confirmed.clone()));
-        prediction.reconcile(now, fade, &self.rules, config, confirmed, unapplied) && was_predicting
+        let was_predicting = earlier.is_some() && config.predict;
+        let mut prediction = earlier.unwrap_or_else(|| Box::new(Prediction::new(self.avatar, confirmed)));
+        let released = prediction.controlled.take_if(|it| Some(it.id) != controlled || !config.predict);
+        let seen = self.seen(self.view_time(now, config), config);
+        let has_moved = prediction.reconcile(&Reconciliation { now, fade, seen, inputs: &self.inputs, config }, confirmed);
+        self.prediction = Some(prediction);
+        if let Some(released) = released {
+            let shown = self.frame(now, config).predicted(&released);
+            self.mirror.glide(released.id, shown);
+        }
+        has_moved && was_predicting
     }
 
     #[inline]
@@ -226,12 +243,13 @@ impl<G: Game> Play<G> {
     pub fn push_input(&mut self, now: Duration, mut input: G::Input, config: &Config) {
         input.conform();
         let moment = self.input_clock.advance(now.as_secs_f64(), self.timeline.tick_hz);
-        if let Some(prediction) = self.prediction.as_mut().filter(|_| config.predict) {
-            prediction.advance(&self.rules, &input);
-        }
         // A frame that gives several inputs saw the world once, but the server takes them a tick apart. Stamping
         // them so keeps the stream even, and the last of them, which has the frame's own time, exact.
         let view_time = self.view_time(moment, config);
+        if let Some(mut prediction) = self.prediction.take_if(|_| config.predict) {
+            prediction.advance(&self.seen(view_time, config), self.inputs.next(), &input);
+            self.prediction = Some(prediction);
+        }
         self.inputs.push(StampedInput { input, view_time });
     }
 
@@ -296,35 +314,31 @@ impl<G: Game> Play<G> {
         self.mirror.leap(self.view_time(now, after));
     }
 
-    pub fn avatar_state(&self, now: f64) -> Option<G::Entity> {
+    fn seen(&self, time: ViewTime, config: &Config) -> Seen<'_, G> {
+        let (interval, max_ahead) = (self.timeline.interval.into(), self.ticks(config.extrapolation));
+        Seen { rules: &self.rules, mirror: &self.mirror, time, interval, max_ahead }
+    }
+
+    pub fn frame(&self, now: f64, config: &Config) -> Frame<'_, G> {
+        Frame {
+            seen: self.seen(self.view_time(now, config), config),
+            prediction: self.prediction.as_deref(),
+            now,
+            progress: self.input_clock.progress(now, self.timeline.tick_hz),
+            interpolates: config.interpolation_mode != Interpolation::Off,
+        }
+    }
+
+    pub fn avatar_state(&self, now: f64, config: &Config) -> Option<G::Entity> {
         match &self.prediction {
-            Some(prediction) => {
-                Some(prediction.shown(now, self.input_clock.progress(now, self.timeline.tick_hz)))
-            }
-            None => self.mirror.avatar().map(|(_, state)| state.clone()),
+            Some(prediction) => Some(self.frame(now, config).predicted(&prediction.avatar)),
+            None => self.mirror.avatar().map(|(_, state)| self.mirror.with_private(self.avatar, state.clone())),
         }
     }
 
     pub fn predicted(&self) -> Option<&G::Entity> {
         let confirmed = || self.mirror.avatar().map(|(_, state)| state);
-        self.prediction.as_ref().map(|prediction| &prediction.state).or_else(confirmed)
-    }
-
-    pub fn entities(
-        &self,
-        now: f64,
-        config: &Config,
-    ) -> impl Iterator<Item = (EntityId, G::Entity)> + use<'_, G> {
-        let (time, max_ahead) = (self.view_time(now, config), self.ticks(config.extrapolation));
-        let is_off = config.interpolation_mode == Interpolation::Off;
-        self.mirror.entities_at(time).map(move |track| {
-            let state = if is_off {
-                track.state().clone()
-            } else {
-                track.state_at(time, self.timeline.interval.into(), max_ahead)
-            };
-            (track.id(), state)
-        })
+        self.prediction.as_ref().map(|prediction| &prediction.avatar.state).or_else(confirmed)
     }
 
     fn ticks(&self, duration: Duration) -> Fixed {

@@ -89,7 +89,7 @@ pub struct Stats {
     pub verified_states: u64,
     /// Datagrams that failed that check.
     pub state_mismatches: u64,
-    /// Snapshots that moved the predicted avatar.
+    /// Snapshots that moved the predicted avatar, or what it controls.
     pub mispredictions: u64,
     /// Times that the server found the view wrong, and sent it anew.
     pub resyncs: u64,

@@ -129,12 +129,15 @@ fn blend(input: &DeriveInput, variants: &[Variant]) -> TokenStream {
     let arms = variants.iter().map(|variant| {
         let (path, pattern) = (&variant.path, variant.pattern());
         let members: Vec<_> = variant.fields.iter().map(|field| &field.member).collect();
-        let types = variant.fields.iter().map(Field::as_data);
+        let blends = variant.fields.iter().map(|field| match (field.parent, field.as_data()) {
+            (true, _) => quote!(::tickmesh_sim::Parent::blend_on_one),
+            (false, data) => quote!(#data::blend),
+        });
         let earlier = variant.fields.iter().map(|field| &field.binding);
         let later: Vec<_> = earlier.clone().map(|binding| quote::format_ident!("later_{binding}")).collect();
         quote! {
             (#pattern, #path { #(#members: #later),* }) => #path {
-                #(#members: #types::blend(#earlier, #later, fraction)),*
+                #(#members: #blends(#earlier, #later, fraction)),*
             },
         }
     });

@@ -24,6 +24,9 @@ pub struct Field {
     pub owner: bool,
     pub unsent: bool,
     pub cold: bool,
+    pub layer: bool,
+    pub parent: bool,
+    pub tier: Option<Expr>,
     range: Option<(Expr, Expr)>,
     precision_bits: Option<Expr>,
     usage: Usage,
@@ -45,6 +48,9 @@ impl Field {
             owner: false,
             unsent: false,
             cold: false,
+layer: false,
+parent: false,
+tier: None,
             range: None,
             precision_bits: None,
             usage,
@@ -61,17 +67,20 @@ impl Field {
         let repeated = match name.as_str() {
             "range" => self.range.replace(parse_range(option.value()?.parse()?)?).is_some(),
             "precision_bits" => self.precision_bits.replace(option.value()?.parse()?).is_some(),
-            "position" | "owner" | "unsent" | "cold" if self.usage == Usage::Data => {
+            "position" | "owner" | "unsent" | "cold" | "layer" | "parent" | "tier" if self.usage == Usage::Data => {
                 return Err(option.error(format!("`{name}` is for entities: use `#[derive(State)]`")));
             }
             "position" => std::mem::replace(&mut self.position, true),
             "owner" => std::mem::replace(&mut self.owner, true),
             "unsent" => std::mem::replace(&mut self.unsent, true),
             "cold" => std::mem::replace(&mut self.cold, true),
+            "layer" => std::mem::replace(&mut self.layer, true),
+            "parent" => std::mem::replace(&mut self.parent, true),
+            "tier" => self.tier.replace(option.value()?.parse()?).is_some(),
             _ => {
                 return Err(option.error(format!(
                     "unknown option `{name}`: expected `position`, `range`, `precision_bits`, `owner`, \
-                     `unsent` or `cold`"
+                     `unsent`, `cold`, `tier`, `layer` or `parent`"
                 )));
             }
         };
@@ -80,8 +89,13 @@ impl Field {
 
     fn check_combination(&self) -> syn::Result<()> {
         let hidden_or_cold = self.owner || self.unsent || self.cold;
-        let problem = if self.position && (hidden_or_cold || self.is_numeric()) {
+        let roles = [self.position, self.layer, self.parent, self.tier.is_some()].into_iter().filter(|&it| it).count();
+        let problem = if self.position && (hidden_or_cold || self.is_numeric() || roles > 1) {
             "`position` takes no other option: the world gives its range and precision"
+        } else if (self.parent || self.tier.is_some()) && (hidden_or_cold || self.is_numeric() || roles > 1) {
+            "`parent` and `tier` take no other option: each says who gets the field, and how"
+        } else if self.layer && (self.owner || self.unsent) {
+            "clients need every entity's `layer`, so it cannot be `owner` or `unsent`"
         } else if self.unsent && (self.owner || self.cold) {
             "an `unsent` field goes to nobody, so it cannot be `owner` or `cold`"
         } else if hidden_or_cold && self.precision_bits.is_some() {
@@ -98,7 +112,12 @@ impl Field {
 
     /// Whether everyone in view gets it, as a delta, whenever it changes.
     pub fn is_hot(&self) -> bool {
-        !(self.position || self.owner || self.unsent || self.cold)
+        self.is_in_snapshots() && !(self.position || self.owner || self.cold)
+    }
+
+    /// Whether snapshots carry it. A field with a tier travels in messages.
+    pub fn is_in_snapshots(&self) -> bool {
+        !self.unsent && self.tier.is_none()
     }
 
     pub fn is_numeric(&self) -> bool {
@@ -164,14 +183,17 @@ impl Field {
             (self.owner, " owner"),
             (self.unsent, " unsent"),
             (self.cold, " cold"),
+(self.layer, " layer"),
+(self.parent, " parent"),
         ];
         let flags: String = flags.iter().filter(|(set, _)| *set).map(|(_, word)| *word).collect();
         let (label, data) = (format!("{}{flags}: ", self.name()), self.as_data());
-        let quantiser = self.is_numeric().then(|| self.quantiser()).into_iter();
+        let (quantiser, tier) = (self.is_numeric().then(|| self.quantiser()).into_iter(), self.tier.iter());
         quote! {
             out.push_str(#label);
             #data::describe(out);
             #((const { #quantiser }).describe(out);)*
+            #(out.push_str(&::std::format!(" tier {}", #tier));)*
             out.push('\n');
         }
     }

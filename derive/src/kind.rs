@@ -9,11 +9,15 @@ use crate::field::{self, Field, Usage};
 
 pub fn expand(name: &Ident, fields: &Fields) -> syn::Result<TokenStream> {
     let fields = field::parse_all(fields, Usage::State)?;
-    let mut positions = fields.iter().filter(|field| field.position);
-    let position = positions.next();
-    if let Some(second) = positions.next() {
-        return Err(Error::new(second.span, "an entity has one `position`, and this is a second"));
+    let position = only(&fields, "position", |field| field.position)?;
+    let (layer, parent) = (only(&fields, "layer", |it| it.layer)?, only(&fields, "parent", |it| it.parent)?);
+    if let Some(field) = layer.or(parent).filter(|_| position.is_none()) {
+        return Err(Error::new(field.span, "a kind with a `layer` or a `parent` needs a `position`"));
     }
+    let value = |Field { member, ty, .. }: &Field| quote_spanned!(ty.span()=> self.#member);
+    let (has_parent, parent_field) = (parent.is_some(), parent.map(value).into_iter());
+    let (layer, parent) = (layer.map_or(quote!(0), value), parent.map_or(quote!(::tickmesh_sim::Parent::NONE), value));
+    let (tiers, sent) = (tiers(&fields), fields.iter().filter(|field| !field.unsent).map(Field::describe));
     let has_position = position.is_some();
     let (position, position_mut) =
         position.map_or((quote!(None), quote!(None)), |Field { member, ty, .. }| {
@@ -38,6 +42,7 @@ pub fn expand(name: &Ident, fields: &Fields) -> syn::Result<TokenStream> {
         #[allow(unused_variables)]
         impl ::tickmesh_sim::State for #name {
             const KINDS: usize = 1;
+            const HAS_PARENT: bool = #has_parent;
 
             #[inline]
             fn kind(&self) -> usize { 0 }
@@ -63,6 +68,21 @@ pub fn expand(name: &Ident, fields: &Fields) -> syn::Result<TokenStream> {
             #[inline]
             fn position_mut(&mut self) -> ::core::option::Option<&mut ::tickmesh_sim::Vec3> { #position_mut }
 
+            #[inline]
+            fn layer(&self) -> u32 { #layer }
+
+            #[inline]
+            fn parent(&self) -> ::tickmesh_sim::Parent { #parent }
+
+            #[inline]
+            fn set_parent(&mut self, parent: ::tickmesh_sim::Parent) { #(#parent_field = parent;)* }
+
+            fn describe_sent(out: &mut ::std::string::String) {
+                out.push_str(#label);
+                #(#sent)*
+            }
+
+            #tiers
             #lanes
             #parts
 
@@ -71,6 +91,58 @@ pub fn expand(name: &Ident, fields: &Fields) -> syn::Result<TokenStream> {
             }
         }
     })
+}
+
+/// The field that has the `option`, of which a kind may have one.
+fn only<'a>(fields: &'a [Field], option: &str, has: fn(&Field) -> bool) -> syn::Result<Option<&'a Field>> {
+    let mut found = fields.iter().filter(|field| has(field));
+    match (found.next(), found.next()) {
+        (_, Some(second)) => Err(Error::new(second.span, format!("an entity has one `{option}`, and this is a second"))),
+        (first, None) => Ok(first),
+    }
+}
+
+fn tiers(fields: &[Field]) -> TokenStream {
+    let tiered = || fields.iter().filter(|field| field.tier.is_some());
+    let bits: Vec<_> = tiered().map(|Field { tier, .. }| quote!(1u8.unbounded_shl((#tier) as u32))).collect();
+    let members: Vec<_> = tiered().map(|field| &field.member).collect();
+    let (has_tiers, schema) = (!members.is_empty(), quote!(::tickmesh_sim::schema));
+    quote! {
+        const HAS_TIERS: bool = #has_tiers;
+
+        #[inline]
+        fn tiers(&self) -> u8 { 0 #(| #bits)* }
+
+        #[inline]
+        fn same_tiers(&self, other: &Self, tiers: u8) -> bool {
+            true #(&& (tiers & #bits == 0 || self.#members == other.#members))*
+        }
+
+        fn pack_tiers(&self, old: &Self, tiers: u8, out: &mut impl #schema::BitSink) {
+            #(if tiers & #bits != 0 {
+                out.put_bool(self.#members != old.#members);
+                if self.#members != old.#members {
+                    ::tickmesh_sim::Data::pack_change(&self.#members, &old.#members, out);
+                }
+            })*
+        }
+
+        fn unpack_tiers(
+            &mut self,
+            tiers: u8,
+            input: &mut #schema::BitReader,
+        ) -> ::core::result::Result<(), #schema::Malformed> {
+            #(if tiers & #bits != 0 && input.take_bool()? {
+                ::tickmesh_sim::Data::unpack_change(&mut self.#members, input)?;
+            })*
+            ::core::result::Result::Ok(())
+        }
+
+        #[inline]
+        fn copy_tiers(&mut self, other: &Self) {
+            #(::core::clone::Clone::clone_from(&mut self.#members, &other.#members);)*
+        }
+    }
 }
 
 /// A constant `NumericLanes` or `PackedLanes` for a hot field.
@@ -103,14 +175,21 @@ fn checks(fields: &[Field]) -> TokenStream {
             checks
                 .extend(field.require(&fits, "takes the kind past 24 replicated numbers: mark some `cold`"));
         }
-        if !field.unsent {
+        if let Some(tier) = &field.tier {
+            checks.extend(field.require(&quote!((#tier) < 8), "has a `tier` that is not from 0 to 7"));
+            let before = fields[..index].iter().filter(|field| field.tier.is_some()).map(Field::max_bits);
+            let before = field::sum_bits(before);
+            let fits = quote!(#bits == usize::MAX || #before.saturating_add(#bits) <= #limits::MAX_TIER_BITS);
+            checks.extend(field.require(&fits, "takes the kind's fields with a tier past 32 KiB"));
+        }
+        if field.is_in_snapshots() {
             let before =
-                field::sum_bits(fields[..index].iter().filter(|field| !field.unsent).map(Field::max_bits));
+                field::sum_bits(fields[..index].iter().filter(|field| field.is_in_snapshots()).map(Field::max_bits));
             let fits = quote! {
                 #before > #limits::MAX_SENT_BITS || #bits == usize::MAX || #before + #bits <= #limits::MAX_SENT_BITS
             };
             checks.extend(
-                field.require(&fits, "takes the kind past the 1,000 bytes that one datagram carries"),
+                field.require(&fits, "takes the kind past the 1,000 bytes that one datagram carries: give it a `tier`"),
             );
         }
     }
@@ -149,7 +228,7 @@ fn parts(fields: &[Field]) -> TokenStream {
     };
     let parts = [
         part(quote!(Cold), |field| field.cold && !field.owner),
-        part(quote!(Own), |field| !field.cold && !field.unsent),
+        part(quote!(Own), |field| !field.cold && field.is_in_snapshots()),
         part(quote!(OwnCold), |field| field.cold),
     ];
     let packs = parts.iter().map(|part| &part.0);

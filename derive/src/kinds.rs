@@ -40,6 +40,19 @@ pub fn expand(name: &Ident, body: &DataEnum) -> syn::Result<TokenStream> {
         |call: TokenStream| quote!(match self { #(Self::#variants(kind) => <#types as #state>::#call,)* });
     let position = each(quote!(position(kind)));
     let position_mut = each(quote!(position_mut(kind)));
+    let (layer, parent, tiers) = (each(quote!(layer(kind))), each(quote!(parent(kind))), each(quote!(tiers(kind))));
+    let set_parent = each(quote!(set_parent(kind, parent)));
+    let unpack_tiers = each(quote!(unpack_tiers(kind, tiers, input)));
+    let both = |call: TokenStream, mixed: TokenStream| {
+        quote!(match (self, other) {
+            #((Self::#variants(kind), Self::#variants(other)) => <#types as #state>::#call,)*
+            _ => #mixed,
+        })
+    };
+    let same_part = both(quote!(same_part(kind, other, part)), quote!(false));
+    let same_tiers = both(quote!(same_tiers(kind, other, tiers)), quote!(false));
+    let pack_tiers = both(quote!(pack_tiers(kind, other, tiers, out)), quote!(()));
+    let copy_tiers = both(quote!(copy_tiers(kind, other)), quote!(()));
     let write_lanes = each(quote!(write_lanes(kind, lanes)));
     let read_lanes = each(quote!(read_lanes(kind, lanes)));
     let pack_part = each(quote!(pack_part(kind, part, out)));
@@ -69,6 +82,8 @@ pub fn expand(name: &Ident, body: &DataEnum) -> syn::Result<TokenStream> {
         #[allow(unreachable_patterns)]
         impl #state for #name {
             const KINDS: usize = #count;
+            const HAS_PARENT: bool = false #(|| <#types as #state>::HAS_PARENT)*;
+            const HAS_TIERS: bool = false #(|| <#types as #state>::HAS_TIERS)*;
 
             #[inline]
             fn kind(&self) -> usize { match self { #(Self::#variants(_) => #numbers,)* } }
@@ -101,12 +116,35 @@ pub fn expand(name: &Ident, body: &DataEnum) -> syn::Result<TokenStream> {
             ) -> ::core::result::Result<(), #schema::Malformed> { #unpack_part }
 
             #[inline]
-            fn same_part(&self, other: &Self, part: #schema::Part) -> bool {
-                match (self, other) {
-                    #((Self::#variants(kind), Self::#variants(other)) => <#types as #state>::same_part(kind, other, part),)*
-                    _ => false,
-                }
-            }
+            fn same_part(&self, other: &Self, part: #schema::Part) -> bool { #same_part }
+
+            #[inline]
+            fn layer(&self) -> u32 { #layer }
+
+            #[inline]
+            fn parent(&self) -> ::tickmesh_sim::Parent { #parent }
+
+            #[inline]
+            fn set_parent(&mut self, parent: ::tickmesh_sim::Parent) { #set_parent }
+
+            #[inline]
+            fn tiers(&self) -> u8 { #tiers }
+
+            #[inline]
+            fn same_tiers(&self, other: &Self, tiers: u8) -> bool { #same_tiers }
+
+            fn pack_tiers(&self, other: &Self, tiers: u8, out: &mut impl #schema::BitSink) { #pack_tiers }
+
+            fn unpack_tiers(
+                &mut self,
+                tiers: u8,
+                input: &mut #schema::BitReader,
+            ) -> ::core::result::Result<(), #schema::Malformed> { #unpack_tiers }
+
+            #[inline]
+            fn copy_tiers(&mut self, other: &Self) { #copy_tiers }
+
+            fn describe_sent(out: &mut ::std::string::String) { #(<#types as #state>::describe_sent(out);)* }
 
             fn visit_fields(&self, visit: &mut dyn FnMut(&'static str, &dyn ::core::fmt::Debug)) { #visit_fields }
         }

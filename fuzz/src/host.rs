@@ -18,7 +18,7 @@ pub const STEP: Duration = Duration::from_millis(8);
 const WORKERS: usize = 2;
 
 pub fn genesis<G: Game>() -> Genesis {
-    let setup = Setup { workload: G::WORKLOADS[0].to_owned(), players: 4, tick_hz: 60 };
+    let setup = Setup::new(G::WORKLOADS[0], 4, 60);
     Genesis { setup, seed: 1, key: None, tick: Tick(0), max_rewind_ms: 100 }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tickmesh_client::rooms::SyncSettings;
 use tickmesh_client::{Client, Config, Status};
 use tickmesh_pmd::{BURST, Flow, Packet, Port, Received};
-use tickmesh_sim::engine::{Rules, schema_hash};
+use tickmesh_sim::engine::{Rules, hello_hash};
 use tickmesh_sim::{Game, Random, Tick};
 use tickmesh_wire::cache::prefetch;
 
@@ -99,7 +99,7 @@ impl<G: Game, P: Port> Swarm<G, P> {
 
     /// Has a new swarm send a flood too. Its port must have the mix's [endpoints](FloodMix::endpoints) as well.
     pub fn set_flood(&mut self, mix: FloodMix) {
-        self.flood = Some(Box::new(Flood::new(mix, &self.config, schema_hash::<G>())));
+        self.flood = Some(Box::new(Flood::new(mix, &self.config, hello_hash::<G>(false))));
     }
 
     /// Checks the bots of `room` against another run of its world, which has `hash` and `population` after `tick`.
@@ -178,7 +178,14 @@ impl<G: Game, P: Port> Swarm<G, P> {
                         client.mirror().map_or(0, |mirror| mirror.entities().count() as u64);
                     inspect(client, tick);
                 }
-                None if client.status() == Status::Connecting => self.transmit(now, number),
+                None if client.status() == Status::Connecting => {
+                    // The first bot to be welcomed builds the game, and the others share it.
+                    if let Some(rules) = client.rules().filter(|_| self.rules.is_none()).cloned() {
+                        self.bots.iter_mut().for_each(|bot| bot.client.share_rules(&rules));
+                        self.rules = Some(rules);
+                    }
+                    self.transmit(now, number);
+                }
                 _ => {}
             }
         }
@@ -210,13 +217,6 @@ impl<G: Game, P: Port> Swarm<G, P> {
     }
 
     fn start_bots(&mut self, now: Duration, elapsed: f64) -> bool {
-        // The first bot to be welcomed builds the game, and the others share it.
-        if self.rules.is_none()
-            && let Some(rules) = self.bots.iter().take(BURST).find_map(|bot| bot.client.rules()).cloned()
-        {
-            self.bots.iter_mut().for_each(|bot| bot.client.share_rules(&rules));
-            self.rules = Some(rules);
-        }
         let first = self.bots.len();
         let wanted = ((elapsed * JOINS_PER_S) as usize + 1).min(self.config.bots).min(first + BURST);
         for number in first..wanted {

@@ -125,7 +125,7 @@ pub struct MembershipAgent<G: Game> {
     updates: Sender<Update<G>>,
     cluster_map: ClusterMap,
     geometry: Geometry,
-    sight: Fixed,
+    sight: [Fixed; 2],
     renewal: Renewal,
     first_tick: Tick,
     next_poll: Duration,
@@ -217,7 +217,7 @@ impl<G: Game> MembershipAgent<G> {
         settings.genesis.key = cluster_map.world.random_key;
         let (gauges, (updates, inbox)) = (Arc::<Gauges>::default(), channel());
         let epoch = Epoch { workers: now, unix, world_age: age, tick_hz: rules.setup.tick_hz.into() };
-        let peer_links = Links::new((id, address), epoch, access, Arc::clone(&gauges), inbox);
+        let peer_links = Links::new((id, address), epoch, (rules, access), Arc::clone(&gauges), inbox);
         let membership = Membership {
             peer_links: Box::new(peer_links),
             lease: gauges.lease.clone(),

@@ -56,6 +56,9 @@ pub struct World {
     players: u32,
     tick_hz: u16,
     max_rewind_ms: u16,
+    /// The game's version, settings and content, if it has any.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    game_table: Vec<String>,
     /// The source of the world's randomness if it has no key. The founder's counts.
     pub seed: u64,
     /// The key of the world's generator. The founder's counts, and a mesh founded in version 1 has none.
@@ -73,7 +76,10 @@ fn current_version() -> u32 {
 impl World {
     /// The world that a node would found.
     pub fn new<G: Game>(genesis: &Genesis, access: &tickmesh_shard_workers::Access) -> Self {
+        let settings = genesis.setup.settings.iter().map(|it| format!("{}={}", it.key, it.value));
+        let version = (G::VERSION > 0).then(|| format!("version {}", G::VERSION));
         Self {
+            game_table: settings.chain(genesis.setup.content.iter().map(ToString::to_string)).chain(version).collect(),
             game: G::NAME.to_owned(),
             schema: format!("{:016x}", schema_hash::<G>()),
             wire_version: WIRE_VERSION,
@@ -102,6 +108,7 @@ impl World {
                 ("--workload", world.workload.clone(), true),
                 ("--players", world.players.to_string(), true),
                 ("--tick-hz", world.tick_hz.to_string(), true),
+                ("[game] table and content", format!("[{}]", world.game_table.join(", ")), is_running),
                 ("--max-rewind-ms", world.max_rewind_ms.to_string(), is_running),
             ]
         };

@@ -16,6 +16,7 @@ mod proxies;
 mod recovery;
 mod state;
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
@@ -23,10 +24,10 @@ use std::time::Duration;
 
 use tickmesh_bits::{BitReader, Malformed};
 use tickmesh_pmd::Flow;
-use tickmesh_shard_workers::mesh::{Broadcast, Instruction, LocalEvent, Migration, PeerLinks};
+use tickmesh_shard_workers::mesh::{Broadcast, Instruction, LocalEvent, Migration, MigrationRequest, PeerLinks};
 use tickmesh_shard_workers::{Access, Progress};
-use tickmesh_sim::engine::{Owner, Pending, PendingChange, Shard};
-use tickmesh_sim::{Game, Tick};
+use tickmesh_sim::engine::{Owner, Pending, PendingChange, Rules, Shard};
+use tickmesh_sim::{EntityId, Game, Tick};
 
 use self::census::Census;
 use self::connection::Keys;
@@ -73,6 +74,8 @@ pub struct Links<G: Game> {
     recovery: Recovery<G>,
     horizon: Horizon,
     census: Census,
+    /// The entities that players here watch from any distance.
+    watched: BTreeSet<EntityId>,
     keys: Keys,
     epoch: Epoch,
     gauges: Arc<Gauges>,
@@ -87,7 +90,7 @@ impl<G: Game> Links<G> {
     pub fn new(
         me: (NodeId, SocketAddr),
         epoch: Epoch,
-        access: &Access,
+        (rules, access): (&Rules<G>, &Access),
         gauges: Arc<Gauges>,
         updates: Receiver<Update<G>>,
     ) -> Self {
@@ -95,12 +98,13 @@ impl<G: Game> Links<G> {
             mesh: MeshState::new(me.0, epoch.workers),
             proxies: Proxies::default(),
             migrations: Migrations::new(),
-            effects: RemoteEffects::default(),
+            effects: RemoteEffects::new(rules),
             messages: RemoteMessages::new(me.0),
             players: Players::default(),
             recovery: Recovery::default(),
             horizon: Horizon::default(),
             census: Census::default(),
+watched: BTreeSet::new(),
             keys: Keys::new(me, access),
             epoch,
             gauges,
@@ -130,6 +134,7 @@ impl<G: Game> Links<G> {
             if node != mesh.me && mesh.peers.index(node).is_none() {
                 let mut peer = Peer::new(node, address, self.keys.connect(node, address, mesh.now));
                 peer.send_accounts(&self.players.all_accounts());
+                self.watched.iter().for_each(|&id| peer.send(&Item::Note(Note::Watch(id, true))));
                 mesh.peers.add(peer);
                 mesh.instructions.push(Instruction::Listen(address, true));
                 self.messages.note(node, 0);
@@ -202,6 +207,11 @@ impl<G: Game> Links<G> {
                 Item::Note(Note::AccountAnswer(answer)) => self.players.take_answer(mesh, from, answer),
                 Item::Note(Note::Accounts(changes)) => {
                     changes.into_iter().for_each(|change| peer.accounts.apply(change))
+                }
+                Item::Note(Note::Watch(id, is_watched)) => self.proxies.subscribe(mesh, index, id, is_watched),
+                Item::Note(Note::Fetch(avatar)) => {
+                    let request = MigrationRequest { avatar, to: from, is_failover: false };
+                    mesh.instructions.push(Instruction::Broadcast(Broadcast::MigrationRequest(request)));
                 }
                 Item::Note(Note::Recovery(question)) => self.recovery.take_question(from, question),
                 Item::Note(Note::Claims { serial, claims, is_last }) => {
@@ -457,6 +467,9 @@ impl<G: Game> PeerLinks<G> for Links<G> {
         }
         self.messages.pass_on(now, &mut self.mesh.instructions);
         self.effects.route_the_waiting(&mut self.mesh, &self.proxies, durable);
+        while let Some(entity) = self.effects.poll_created(&mut self.mesh) {
+            self.admit(Arrival { entity, last_input: None, heard: Vec::new() });
+        }
         self.recovery.answer_recovery(&mut self.mesh, durable);
         self.restore(durable);
 
@@ -489,6 +502,15 @@ impl<G: Game> PeerLinks<G> for Links<G> {
             LocalEvent::AccountQuery(query) => self.players.ask_all(mesh, query),
             LocalEvent::TokenSpent(token) => self.players.spend(token),
             LocalEvent::Persisted(source) => self.migrations.backlog.add_item(source, tick),
+            LocalEvent::Watch(id, is_watched) => {
+                _ = if is_watched { self.watched.insert(id) } else { self.watched.remove(&id) };
+                mesh.peers.iter_mut().for_each(|peer| peer.send(&Item::Note(Note::Watch(id, is_watched))));
+            }
+            LocalEvent::Fetch(id) => {
+                if let Some(peer) = self.proxies.source(id).and_then(|(_, node)| mesh.peers.find_mut(node)) {
+                    peer.send(&Item::Note(Note::Fetch(id)));
+                }
+            }
             LocalEvent::Load(code, work) => self.census.samples.push((code, work)),
             LocalEvent::Counted => self.census.finish(&mut mesh.status.load),
         }
@@ -496,7 +518,7 @@ impl<G: Game> PeerLinks<G> for Links<G> {
 
     fn end_tick(&mut self, shard: &Shard<G>, pending: &mut Vec<PendingChange>) -> bool {
         self.effects.route_the_untaken(&mut self.mesh, &self.proxies, shard.tick());
-        self.proxies.export_ghosts(&mut self.mesh, shard.store());
+        self.proxies.export_ghosts(&mut self.mesh, shard);
         self.messages.send_fresh(&mut self.mesh, &self.proxies);
         self.send_heartbeats(shard.tick());
         if shard.tick().0.is_multiple_of((self.epoch.tick_hz / STATUS_HZ).into())

@@ -1,7 +1,8 @@
 //! The first frame: which game, and how its world began.
 
 use tickmesh_sim::engine::{Genesis, WorldKey, schema_hash, schema_text};
-use tickmesh_sim::{Game, Setup, Tick};
+use tickmesh_sim::schema::{BitBuffer, from_bytes};
+use tickmesh_sim::{Data, Game, Setup, Tick};
 
 use crate::fields::{Fields, put_run};
 use crate::{Error, FORMAT_VERSION};
@@ -56,7 +57,7 @@ impl Header {
 
     /// Field by field, not by `Data`, so that a change to [`Genesis`] cannot change the format unnoticed.
     pub(crate) fn encode(&self) -> Vec<u8> {
-        let Genesis { setup: Setup { workload, players, tick_hz }, seed, key, tick: _, max_rewind_ms } =
+        let Genesis { setup: Setup { workload, players, tick_hz, settings, content }, seed, key, tick: _, max_rewind_ms } =
             &self.genesis;
         let mut out = Vec::new();
         for text in [&self.game, &self.writer_version, &self.schema_text, workload] {
@@ -69,6 +70,14 @@ impl Header {
         out.extend(max_rewind_ms.to_le_bytes());
         out.extend(FORMAT_VERSION.to_le_bytes());
         put_run(&mut out, key.map(WorldKey::to_bytes).as_ref().map(|bytes| &bytes[..]));
+        if !(settings.is_empty() && content.is_empty()) {
+            let mut packed = BitBuffer::default();
+            settings.pack(&mut packed);
+            put_run(&mut out, [packed.bytes()]);
+            packed.clear();
+            content.pack(&mut packed);
+            put_run(&mut out, [packed.bytes()]);
+        }
         out
     }
 
@@ -78,7 +87,7 @@ impl Header {
         let (game, writer_version) = (fields.text()?, fields.text()?);
         let (schema_text, workload) = (fields.text()?, fields.text()?);
         let (schema_hash, seed) = (fields.u64()?, fields.u64()?);
-        let setup = Setup { workload, players: fields.u32()?, tick_hz: fields.u16()? };
+        let setup = Setup::new(&workload, fields.u32()?, fields.u16()?);
         let mut genesis = Genesis { setup, seed, key: None, tick, max_rewind_ms: fields.u16()? };
         // A header of version 1 ends here.
         let mut format_version = 1;
@@ -88,6 +97,11 @@ impl Header {
                 [] => None,
                 bytes => Some(WorldKey::from_bytes(bytes.try_into().ok()?)),
             };
+        }
+        // A game without settings and content has neither run.
+        if !fields.0.is_empty() {
+            genesis.setup.settings = from_bytes(fields.run()?).ok()?;
+            genesis.setup.content = from_bytes(fields.run()?).ok()?;
         }
         let sound = fields.0.is_empty() && tick <= Genesis::MAX_TICK;
         sound.then_some(Self { game, schema_hash, schema_text, genesis, writer_version, format_version })

@@ -29,7 +29,7 @@ fn arrival(seat: u8) -> Arrival {
 }
 
 fn bench(criterion: &mut Criterion) {
-    let setup = Setup { workload: "regiment".into(), players: 2, tick_hz: 60 };
+    let setup = Setup::new("regiment", 2, 60);
     let genesis = Genesis { setup, seed: 1, key: None, tick: Tick(0), max_rewind_ms: 0 };
     let rules = genesis.rules::<Army>().unwrap();
     let [mut confirmed, mut predicted] = [(); 2].map(|()| World::new(&rules, &genesis));

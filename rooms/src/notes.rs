@@ -79,6 +79,8 @@ pub struct Welcome {
     pub seats: u8,
     /// The client's seat, unless it watches.
     pub seat: Option<u8>,
+    /// The client id of its token.
+    pub client_id: u64,
 }
 
 impl Welcome {

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use tickmesh_sim::engine::{
-    Action, Command, Genesis, OutgoingMessage, Residence, Rewind, Rules, Shard, Ticket,
+    Action, Command, Genesis, OutgoingMessage, Residence, Rewind, Role, Rules, Shard, Ticket,
 };
 use tickmesh_sim::schema::{BitBuffer, Malformed, from_bytes};
 use tickmesh_sim::{Data, EntityId, Game, Tick};
@@ -72,6 +72,11 @@ impl<G: Game> World<G> {
         arrivals: &mut VecDeque<Arrival>,
         mut log: Option<&mut BitBuffer>,
     ) {
+        let controlled = self.avatars.map(|avatar| {
+            let store = self.shard.store();
+            let id = self.rules().game.controlled(store.state(store.find(avatar)?)?)?;
+            store.find(id).filter(|&slot| store.record(slot).role == Role::Thing).map(|_| id)
+        });
         let (tick, shard) = (self.shard.tick() + 1, &mut self.shard);
         let mut submit = |entity: EntityId, action: Action<G>| {
             // The game may have refused or despawned an avatar, which a server that only relays cannot know.
@@ -89,7 +94,9 @@ impl<G: Game> World<G> {
             submit(std::mem::take(&mut self.avatars[seat]), Action::Leave);
         }
         for seat in turn.roll.present.iter() {
-            submit(self.avatars[seat], Action::Input(turn.inputs[seat].clone(), Rewind::NONE));
+            for entity in controlled[seat].into_iter().chain([self.avatars[seat]]) {
+                submit(entity, Action::Input(turn.inputs[seat].clone(), Rewind::NONE));
+            }
         }
         while let Some(Arrival { seat, join, .. }) = arrivals.pop_front_if(|arrival| arrival.tick <= tick) {
             let avatar = EntityId(tick.0).child(seat.into());

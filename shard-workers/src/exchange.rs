@@ -5,13 +5,14 @@
 
 use std::time::Duration;
 
-use tickmesh_sim::Game;
+use tickmesh_bits::ones;
+use tickmesh_sim::{EntityId, Game, Session};
 use tickmesh_wire::ClientIndex;
 
 use crate::endpoint::{Accepted, Connection, RouteChange};
 use crate::mesh::Broadcast;
 use crate::rings::Rings;
-use crate::world::{AvatarChange, Player, Transfer, workers_in};
+use crate::world::{AvatarChange, ControlInput, Player, Transfer};
 
 /// What a worker proposes at the barrier. All workers then go by the union of their proposals.
 #[derive(Clone, Copy, Debug, Default)]
@@ -47,6 +48,9 @@ pub enum Message<G: Game> {
     /// A connection with its player: new, or behind its avatar's handoff.
     Player(Box<Connection>, Box<Player<G>>),
     Avatar(AvatarChange),
+    /// For whichever worker owns this avatar in the next step.
+    Session(EntityId, Session),
+    Control(ControlInput<G::Input>),
     Mesh(Broadcast<G>),
     /// A new connection for a room.
     Member(Box<Accepted>),
@@ -106,7 +110,7 @@ impl<G: Game> Exchange<G> {
     /// The next message of this tick that has come. It takes the barriers itself.
     #[inline]
     pub fn poll(&mut self) -> Option<Message<G>> {
-        for worker in workers_in(self.awaited) {
+        for worker in ones(self.awaited) {
             match self.rings.pop(worker) {
                 Some(Message::Barrier(flags)) => {
                     (self.agreed, self.awaited) = (self.agreed.union(flags), self.awaited & !(1 << worker));

@@ -17,7 +17,7 @@ use tickmesh_sim::{Data, EntityId, Game, Join, Tick};
 use tickmesh_wire::USER_DATA_BYTES;
 
 use crate::Progress;
-pub use crate::world::{MeshPartition, Ranges};
+pub use crate::world::{MeshPartition, Ranges, exit_radius};
 
 /// One run of one node. A node that starts again has a new id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -127,10 +127,10 @@ pub struct RemoteMessage<G: Game> {
     pub except: Vec<EntityId>,
 }
 
-/// An avatar is wanted on the node where its client has connected.
+/// An avatar is wanted on the node where its client has connected, or another entity on that of its controller.
 #[derive(Clone, Copy, Debug)]
 pub struct MigrationRequest {
-    /// The avatar.
+    /// The avatar, or the controlled entity.
     pub avatar: EntityId,
     /// That node, which may be this one.
     pub to: NodeId,
@@ -151,6 +151,8 @@ pub enum Broadcast<G: Game> {
     Settled(Tick),
     /// These entities stay on this node, so that their later outbox items or messages cannot overtake earlier ones.
     Staying(Arc<BTreeSet<EntityId>>),
+    /// Whether another node watches this entity.
+    Watch(EntityId, bool),
 }
 
 impl<G: Game> Clone for Broadcast<G> {
@@ -159,6 +161,7 @@ impl<G: Game> Clone for Broadcast<G> {
             Self::Partition(partition, open) => Self::Partition(Arc::clone(partition), *open),
             Self::Offer(number, envelope, returned) => Self::Offer(*number, envelope.clone(), *returned),
             Self::MigrationRequest(request) => Self::MigrationRequest(*request),
+            Self::Watch(id, is_watched) => Self::Watch(*id, *is_watched),
             Self::Settled(tick) => Self::Settled(*tick),
             Self::Staying(entities) => Self::Staying(Arc::clone(entities)),
         }
@@ -223,6 +226,10 @@ pub enum LocalEvent<G: Game> {
     TokenSpent(SpentToken),
     /// This entity has made an outbox item.
     Persisted(EntityId),
+    /// Whether a player here watches this entity.
+    Watch(EntityId, bool),
+    /// A player here controls this proxy's entity, which must come to this node.
+    Fetch(EntityId),
     /// The work on a stretch of the Morton curve that ends at this code.
     Load(u32, u64),
     /// Every [`LocalEvent::Load`] of a census is in.

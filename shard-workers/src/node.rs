@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tickmesh_aoi::max_dump_bytes;
 use tickmesh_pmd::{BURST, Port};
 use tickmesh_rss::AddressTable;
-use tickmesh_sim::engine::{Rules, schema_hash};
+use tickmesh_sim::engine::{Rules, hello_hash};
 use tickmesh_sim::{Data, Game};
 use tickmesh_wire::{ClientIndex, Gate, GateConfig, MAX_MESSAGE_BYTES, PrivateKey};
 
@@ -128,5 +128,5 @@ fn acceptor_config<G: Game>(settings: &Settings) -> AcceptorConfig {
     // In a room, the one message that a client sends is its whole world.
     let max_message_bytes =
         settings.rooms.map_or(of_game.max(max_dump_bytes::<G::Entity>()), |_| MAX_MESSAGE_BYTES);
-    AcceptorConfig { game: G::NAME, schema_hash: schema_hash::<G>(), max_message_bytes }
+    AcceptorConfig { game: G::NAME, hello_hashes: [false, true].map(hello_hash::<G>), max_message_bytes }
 }

@@ -216,7 +216,8 @@ impl<G: Game> Rooms<G> {
     fn welcome(&mut self, index: ClientIndex, endpoint: &mut Endpoint) {
         let Place { slot, member } = self.places[index.as_usize()].expect("the client is in a room");
         let room = self.slots[slot as usize].as_ref().expect("a room with a member is open");
-        endpoint.welcome(index, &room.welcome(member as usize, &self.context).write());
+        let welcome = room.welcome(member as usize, endpoint.connections[index].client_id, &self.context);
+endpoint.welcome(index, &welcome.write());
     }
 
     /// Takes a member's data packet, and relays the turns that it completes.

@@ -166,6 +166,13 @@ impl<G: Game, P: Port> Worker<G, P> {
         self.endpoint.io.device.port.wait(timeout);
     }
 
+    /// Has the next step give the entity `id` this `state`, if this worker owns it, or spawn it, if it has no such entity.
+    pub fn put(&mut self, id: EntityId, state: G::Entity) {
+        if let Some(world) = self.app.world_mut() {
+            world.queued.push((id, tickmesh_sim::engine::Action::Put(state)));
+        }
+    }
+
     /// Its part of the world, unless the node runs rooms. Between ticks it is settled.
     pub fn shard(&self) -> Option<&Shard<G>> {
         self.app.world().map(|world| &world.region.shard)

@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod commands;
+mod controlled;
 mod desync;
 mod joins;
 mod mesh;
@@ -17,12 +18,13 @@ use arrayvec::ArrayVec;
 use siphasher::sip::SipHasher13;
 use tickmesh_bits::Malformed;
 use tickmesh_pmd::BURST;
-use tickmesh_sim::engine::{Owner, Pending, PendingChange, PendingTable, Slot};
-use tickmesh_sim::{EntityId, Game};
+use tickmesh_sim::engine::{Action, Owner, Pending, PendingChange, PendingTable, Slot};
+use tickmesh_sim::{EntityId, Game, Session};
 use tickmesh_wire::cache::prefetch;
 use tickmesh_wire::{ClientIndex, Reservations};
 
 use self::checkpoint::Checkpoints;
+pub use self::controlled::ControlInput;
 pub use self::desync::Desync;
 use self::mesh::Mesh;
 pub use self::mesh::{AVATAR_GONE, MeshPartition, Ranges};
@@ -33,7 +35,7 @@ use self::players::{Players, Transition};
 use self::replicate::Snapshots;
 use self::shard::Post;
 pub use self::shard::{
-    Cluster, Crossings, Dot, MapSnapshot, Partition, PartitionMap, Region, Transfer, workers_in,
+    Cluster, Crossings, Dot, MapSnapshot, Partition, PartitionMap, Region, Transfer, exit_radius,
 };
 use crate::app::Env;
 use crate::endpoint::{Accepted, Event, Farewell};
@@ -50,6 +52,8 @@ pub struct World<G: Game> {
     players: Players<G>,
     /// On a node of a mesh.
     mesh: Option<Mesh<G>>,
+    /// Commands for the next step. Each counts on the worker that then owns its entity.
+    pub queued: Vec<(EntityId, Action<G>)>,
     delivery: Delivery,
     snapshots: Snapshots,
     checkpoints: Checkpoints,
@@ -73,6 +77,7 @@ impl<G: Game> World<G> {
         Self {
             players: Players::new(indices, capacity),
             mesh: None,
+queued: Vec::new(),
             delivery: Delivery::new(capacity),
             snapshots: Snapshots::new(region.shard.rules(), settings, capacity),
             checkpoints: Checkpoints::default(),
@@ -89,9 +94,10 @@ impl<G: Game> World<G> {
         joins::take_over_avatars(players, &region.shard, env);
         mesh.iter_mut().for_each(|mesh| mesh.search_for_avatars(&region.shard, players, env));
         joins::reclaim_avatars(players, &region.shard, env);
+        commands::submit_queued(&mut self.queued, &mut region.shard, env);
         commands::begin_leaves(players, &mut region.shard, env);
         joins::submit_joins(players, &mut region.shard, &self.id_hasher, env);
-        commands::submit_inputs(players, &mut region.shard, env);
+        commands::submit_inputs(players, region, env);
         mesh.iter_mut().for_each(|mesh| mesh.before_step(region, players, env));
         commands::submit_leaves(players, &mut region.shard, mesh.as_ref().map(Mesh::settled), env);
 
@@ -131,6 +137,8 @@ impl<G: Game> World<G> {
                 self.players.adopt(connection, player, &self.region.shard, env)
             }
             Message::Avatar(change) => self.players.avatars.apply(change),
+            Message::Session(avatar, change) => self.queued.push((avatar, Action::Session(change))),
+            Message::Control(input) => self.players.controls.arrived.push(input),
             Message::Mesh(broadcast) => {
                 self.mesh
                     .as_mut()
@@ -270,6 +278,7 @@ impl<G: Game> World<G> {
         owners
             .iter()
             .for_each(|&owner| avatars.apply(AvatarChange::Unclaimed(owner, genesis.tick + grace.as_secs())));
+        self.queued.extend(owners.iter().map(|owner| (owner.avatar, Action::Session(Session::Disconnected))));
         for row in pending.rows() {
             if let Pending::Account(client_id) = row {
                 avatars.leavers.block(*client_id, genesis.tick);

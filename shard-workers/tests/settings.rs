@@ -10,7 +10,7 @@ use tickmesh_sim::{Fixed, Setup, Tick};
 
 #[test]
 fn a_setting_that_would_divide_by_zero_or_overflow_is_refused() {
-    let setup = Setup { workload: "default".into(), players: 2, tick_hz: 60 };
+    let setup = Setup::new("default", 2, 60);
     let genesis = Genesis { setup, seed: 1, tick: Tick(0), max_rewind_ms: 0, key: None };
     let sound = Settings::new(&genesis, &genesis.rules::<Duel>().unwrap());
     assert_eq!(Settings { journal: Some(1), ..sound.clone() }.check(), Ok(()));

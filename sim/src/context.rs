@@ -5,13 +5,13 @@ use std::cell::RefCell;
 use tickmesh_bits::BitWriter;
 
 use crate::engine::{
-    Content, Envelope, MAX_MESSAGE_BYTES, MAX_UNRELIABLE_BYTES, OutgoingMessage, Output, Past, Rewind, Role,
-    Slot, Vitals,
+    Content, Envelope, MAX_MESSAGE_BYTES, MAX_UNRELIABLE_BYTES, OutgoingMessage, Output, Past, Rewind, Role, Slot, Vitals,
 };
-use crate::{Data, EntityId, Fixed, Game, Group, Holds, Random, Ray, State, Tick, Vec3};
+use crate::{Capsule, Data, EntityId, Fixed, Game, Geometry, Group, Hit, Holds, Random, Ray, Scene, Tick, Vec3};
 
 /// Who gets a message or an event.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Data)]
+#[non_exhaustive]
 pub enum Audience {
     /// The player whose avatar sends it.
     Owner,
@@ -19,27 +19,35 @@ pub enum Audience {
     Player(EntityId),
     /// Every player whose avatar is in that group.
     Group(Group),
-    /// Every player within view radius who may see the sender.
+    /// Every player in the sender's layer and view radius who may see the sender.
     Nearby,
     /// Everyone.
     All,
+    /// The player whose token has that client id, anywhere in the world.
+    Client(u64),
+    /// Every player who has a [`Subscription::Channel`](crate::Subscription::Channel) with that number.
+    Channel(u64),
+    /// Every player in the sender's layer and within that distance, whether or not they see the sender: for sounds.
+    Within(Fixed),
 }
 
-/// What a ray met.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Hit {
-    /// The entity. It may have despawned since.
-    pub id: EntityId,
-    /// Its group at that time.
-    pub group: Group,
-    /// How far along the ray.
-    pub distance: Fixed,
+impl Audience {
+    /// If it depends on where the sender is, how far it goes. Zero stands for the view radius.
+    #[doc(hidden)]
+    pub fn radius(self) -> Option<Fixed> {
+        match self {
+            Self::Nearby => Some(Fixed::ZERO),
+            Self::Within(radius) => Some(radius),
+            _ => None,
+        }
+    }
 }
+
 
 /// One entity's turn in a tick.
 ///
 /// Queries read the world as it was at the end of the previous tick, within the game's reach of where this
-/// entity then stood. They never find the entity itself.
+/// entity then stood, and in its layer. They never find the entity itself.
 ///
 /// ```
 /// use tickmesh_sim::{Context, Fixed, Game};
@@ -57,6 +65,7 @@ pub struct Context<'a, G: Game> {
     pub(crate) output: &'a mut Output<G>,
     pub(crate) id: EntityId,
     pub(crate) anchor: Option<Vec3>,
+    pub(crate) layer: u32,
     pub(crate) input: Option<&'a (G::Input, Rewind)>,
     /// Made at the first draw, so that an entity that draws nothing pays nothing.
     pub(crate) random: Option<Random>,
@@ -88,27 +97,21 @@ impl<'a, G: Game> Context<'a, G> {
 
     /// The entities within `radius`, nearest first, and by id at equal distance.
     pub fn nearby(&self, radius: Fixed) -> Nearby<'a, G> {
-        let past = self.past;
-        let mut found = past.spare_lists.borrow_mut().pop().unwrap_or_default();
-        if let Some(anchor) = self.anchor {
-            past.store.index().visit(anchor, radius.min(past.geometry.reach), |slot, distance_squared| {
-                let id = past.store.record(slot).id;
-                if id != self.id {
-                    found.push((distance_squared, id, slot));
-                }
-            });
-        }
-        found.sort_unstable_by(|a, b| b.cmp(a));
-        Nearby { past, farthest_first: found }
+        let (past, radius) = (self.past, radius.min(self.past.rules.geometry.reach));
+        let around = self.anchor.map(|anchor| (self.id, self.layer, anchor, radius));
+        Nearby { past, around, farthest_first: past.spare_lists.borrow_mut().pop().unwrap_or_default() }
     }
 
     /// The entity `id`, if it is within reach or global.
     pub fn get(&self, id: EntityId) -> Option<&'a G::Entity> {
-        let record = self.past.store.record(self.past.store.find(id)?);
-        let in_reach =
-            |position| self.anchor.is_some_and(|at| at.is_within(self.past.geometry.reach, position));
-        let readable = id != self.id && record.role != Role::Spectator;
-        (readable && record.state.position().is_none_or(in_reach)).then_some(&record.state)
+        self.past.find(id, self.layer, self.anchor).filter(|_| id != self.id).map(|record| &record.state)
+    }
+
+    /// The id that the entity with `key` has, or will have. It is the same everywhere in the world, and for good. Send
+    /// it an effect that [creates](Game::create) it. Keys are compared as they are packed, so make all of them
+    /// variants of one enum.
+    pub fn find(&self, key: &impl Data) -> EntityId {
+        self.past.randomness.key_id(key)
     }
 
     /// The global entities of kind `K`, in order of id.
@@ -121,14 +124,18 @@ impl<'a, G: Game> Context<'a, G> {
         others.filter_map(|&(id, slot)| Some((id, store.record(slot).state.get()?)))
     }
 
-    /// The first hitbox on `ray` that `accept` takes.
-    ///
-    /// An avatar's ray meets the world that its player saw when giving this tick's input.
-    pub fn raycast(&self, ray: &Ray, accept: impl Fn(&Hit) -> bool) -> Option<Hit> {
+    /// The level and the entities within reach. With an input, it is as the player saw it when giving that input.
+    #[inline]
+    pub fn scene(&self) -> Scene<'a, G> {
+        /// No entity is within reach of this.
+        const NOWHERE: Vec3 = Vec3::new(Fixed::from_raw(i32::MIN), Fixed::from_raw(i32::MIN), Geometry::MAX_SIDE);
         let rewind = self.input.map_or(Rewind::NONE, |&(_, rewind)| rewind);
-        let (anchor, reach) = (self.anchor?, self.past.geometry.reach);
-        let accept = |hit: &Hit| hit.id != self.id && accept(hit);
-        self.past.history.raycast(self.past.store.index(), ray, rewind, (anchor, reach), accept)
+        Scene::new(&self.past.rules, self.past, self.id, self.layer).of_step(self.anchor.unwrap_or(NOWHERE), rewind)
+    }
+
+    /// What `ray` meets first in the [scene](Context::scene): the level, or an entity that `accept` takes.
+    pub fn raycast(&self, ray: &Ray, accept: impl Fn(&Hit) -> bool) -> Option<Hit> {
+        self.scene().cast(ray, Capsule::POINT, accept)
     }
 
     /// Has `effect` applied to `target`, anywhere in the world, exactly once, in the next tick.
@@ -234,16 +241,30 @@ pub(crate) type SpareLists = RefCell<Vec<Vec<(u64, EntityId, Slot)>>>;
 /// The answer to [`Context::nearby`].
 pub struct Nearby<'a, G: Game> {
     past: &'a Past<G>,
+    /// Until the search has run: who asks, the layer, the centre and the radius.
+    around: Option<(EntityId, u32, Vec3, Fixed)>,
     farthest_first: Vec<(u64, EntityId, Slot)>,
 }
 
 impl<'a, G: Game> Nearby<'a, G> {
-    /// Only those of kind `K`.
-    pub fn of<K: 'a>(self) -> impl Iterator<Item = (EntityId, &'a K)> + use<'a, G, K>
+    /// Only those of kind `K`. The others are not sorted.
+    pub fn of<K: 'a>(mut self) -> impl Iterator<Item = (EntityId, &'a K)> + use<'a, G, K>
     where
         G::Entity: Holds<K>,
     {
+        self.search(|entity| entity.get().is_some());
         self.filter_map(|(id, entity)| Some((id, entity.get()?)))
+    }
+
+    fn search(&mut self, is_wanted: impl Fn(&G::Entity) -> bool) {
+        let Some((me, layer, centre, radius)) = self.around.take() else { return };
+        self.past.store.visit(layer, centre, radius, |slot, distance_squared| {
+            let record = self.past.store.record(slot);
+            if record.id != me && is_wanted(&record.state) {
+                self.farthest_first.push((distance_squared, record.id, slot));
+            }
+        });
+        self.farthest_first.sort_unstable_by(|a, b| b.cmp(a));
     }
 }
 
@@ -251,6 +272,7 @@ impl<'a, G: Game> Iterator for Nearby<'a, G> {
     type Item = (EntityId, &'a G::Entity);
 
     fn next(&mut self) -> Option<Self::Item> {
+        self.search(|_| true);
         self.farthest_first.pop().map(|(_, id, slot)| (id, &self.past.store.record(slot).state))
     }
 }

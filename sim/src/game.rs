@@ -1,12 +1,12 @@
 //! The trait that a studio implements.
 
 use crate::engine::Ticket;
-use crate::{Aabb, Context, Data, EntityId, Fixed, Geometry, Group, Setup, Sight, State, Streaming, Tick};
+use crate::{Aabb, Access, Class, Collider, Content, Context, Data, EntityId, Fixed, Geometry, Group, MovementContext, Scene, Session, Setup, Sight, State, Streaming, Subscription, Tick};
 
 /// A game: its rules, and its static level data, which every worker shares read-only.
 ///
 /// In one tick an entity gets, in this order: [`undelivered`](Game::undelivered), [`effect`](Game::effect),
-/// [`message`](Game::message), [`movement`](Game::movement), [`step`](Game::step) and
+/// [`session`](Game::session), [`message`](Game::message), [`movement`](Game::movement), [`step`](Game::step) and
 /// [`leave`](Game::leave). Except for [`persist`](Game::persist), every function must be deterministic: no
 /// floats, clocks, hash-map order or shared mutable state. `check-determinism` tests that.
 ///
@@ -56,6 +56,10 @@ pub trait Game: Send + Sync + Sized + 'static {
     /// The worlds that it can set up. The first is the default.
     const WORKLOADS: &'static [&'static str] = &["default"];
 
+    /// The keys that the config's `[game]` table may have. [`Setup::get`] reads them.
+    const SETTINGS: &'static [&'static str] = &[];
+    /// Raise it when a client must be updated though no type has changed, as after a change to movement or to a class.
+    const VERSION: u32 = 0;
     /// Whether [`Game::bot`] looks at other entities. If not, most bots skip decoding them, and cost less.
     const BOTS_SEE: bool = false;
 
@@ -83,6 +87,21 @@ pub trait Game: Send + Sync + Sized + 'static {
     /// The world's size. It must not change.
     fn geometry(&self) -> Geometry;
 
+    /// A hash of each file that [`Game::new`] has loaded. A client, a replay or a resume that has another is refused.
+    fn content(&self) -> Vec<Content> {
+        Vec::new()
+    }
+
+    /// The geometry of `layer` that never changes. Every query of a [`Scene`] meets it.
+    fn level(&self, layer: u32) -> Option<&dyn Collider> {
+        None
+    }
+
+    /// The class of a kind. It is asked once for each, with the kind's default state.
+    fn class(&self, kind: &Self::Entity) -> Class {
+        Class::MOVING
+    }
+
     /// Spawns what exists before anyone joins. It runs once, in the first tick.
     fn populate(&self, context: &mut Context<Self>) {}
 
@@ -94,7 +113,28 @@ pub trait Game: Send + Sync + Sized + 'static {
     fn leave(&self, me: &mut Self::Entity, context: &mut Context<Self>) {}
 
     /// Moves an avatar by one tick's input. A predicting client calls this too, so it reads no `unsent` field.
-    fn movement(&self, me: &mut Self::Entity, input: &Self::Input);
+    fn movement(&self, me: &mut Self::Entity, input: &Self::Input) {}
+
+    /// [`movement`](Game::movement) for a game whose movement reads the scene or the tick, or spawns. It calls
+    /// `movement` unless the game implements it.
+    fn movement_in_scene(&self, me: &mut Self::Entity, input: &Self::Input, context: &mut MovementContext<Self>) {
+        self.movement(me, input);
+    }
+
+    /// The entity that gets this avatar's inputs too, one tick later, and that its client predicts: a vehicle or a
+    /// turret. It must be within reach, and no avatar. The client asks too, so this reads no `unsent` field.
+    fn controlled(&self, avatar: &Self::Entity) -> Option<EntityId> {
+        None
+    }
+
+    /// Tells an avatar of a change in its player's connection.
+    fn session(&self, me: &mut Self::Entity, change: Session, context: &mut Context<Self>) {}
+
+    /// Whether the avatar stays in the world without a player, who gets it back on connecting. It leaves once this
+    /// turns false.
+    fn outlives_session(&self, avatar: &Self::Entity) -> bool {
+        false
+    }
 
     /// Everything else that an awake entity does in a tick.
     fn step(&self, me: &mut Self::Entity, context: &mut Context<Self>) {}
@@ -107,6 +147,12 @@ pub trait Game: Send + Sync + Sized + 'static {
         effect: &Self::Effect,
         context: &mut Context<Self>,
     ) {
+    }
+
+    /// The entity that `effect` creates if its target is a [key's id](Context::find) that no entity has. Of all such
+    /// effects for one key, one creates the entity. The others are applied to that entity as effects.
+    fn create(&self, effect: &Self::Effect) -> Option<Self::Entity> {
+        None
     }
 
     /// Takes back an effect, emitted two ticks before, whose `target` did not exist or had just despawned.
@@ -122,7 +168,12 @@ pub trait Game: Send + Sync + Sized + 'static {
     /// Handles a message from the avatar's player, who may be lying.
     fn message(&self, me: &mut Self::Entity, message: &Self::Message, context: &mut Context<Self>) {}
 
-    /// What [`Context::raycast`] can hit.
+    /// Which of its class's shapes the entity has now, as a bit for each: none for an open door.
+    fn parts(&self, entity: &Self::Entity) -> u16 {
+        u16::MAX
+    }
+
+    /// What queries can hit of an entity whose class has no shapes.
     fn hitbox(&self, entity: &Self::Entity) -> Option<Hitbox> {
         None
     }
@@ -135,6 +186,17 @@ pub trait Game: Send + Sync + Sized + 'static {
     /// Whether the player of `viewer` may know of `entity`, if it is in range. Asked for every snapshot.
     fn can_see(&self, viewer: &Self::Entity, entity: &Self::Entity) -> bool {
         true
+    }
+
+    /// What the player of `viewer` may know of an `entity` that it [can see](Game::can_see). It may query the `scene`,
+    /// since it is asked only every 133 ms, and before a change to a field with a tier is sent.
+    fn access(&self, viewer: &Self::Entity, entity: &Self::Entity, scene: &Scene<Self>) -> Access {
+        Access::PUBLIC
+    }
+
+    /// The channels that the avatar's player hears, and the entities that they see from any distance.
+    fn subscriptions(&self, avatar: &Self::Entity) -> impl IntoIterator<Item = Subscription> {
+        None
     }
 
     /// How much the entity matters when not everything fits in a client's budget. 1 is ordinary.
@@ -152,7 +214,7 @@ pub trait Game: Send + Sync + Sized + 'static {
         false
     }
 
-    /// Where an avatar looks: for priority, and for a cone of interest.
+    /// Which way an entity faces. Its shapes and children turn with it, and a viewer gets what is in front sooner.
     fn facing(&self, viewer: &Self::Entity) -> Option<crate::Angle> {
         None
     }

@@ -3,11 +3,26 @@ use std::ops::Add;
 
 use crate::Random;
 
-/// An entity's name, the same on every worker and client, and never used again.
+/// An entity's name, the same on every worker and client, and never used again unless it has a key.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct EntityId(pub u64);
 
 impl EntityId {
+    /// Stands for the level in a [`Hit`](crate::Hit). No entity has it.
+    pub const LEVEL: Self = Self(0);
+    /// The bits that every keyed id has. One other id in 256 has them too, which does no harm.
+    const KEYED: u64 = 0xff << 32;
+
+    pub(crate) fn keyed(hash: u64) -> Self {
+        Self(hash | Self::KEYED)
+    }
+
+    /// Whether it may have come from [`Context::find`](crate::Context::find), and so may be used again.
+    #[doc(hidden)]
+    pub fn is_keyed(self) -> bool {
+        self.0 & Self::KEYED == Self::KEYED
+    }
+
     /// An id that follows from this one and `count`. In a world without a key, it is the entity's `count`th spawn.
     pub fn child(self, count: u64) -> Self {
         Self(Random::new(self.0).fork(count).bits())

@@ -8,6 +8,7 @@
 extern crate self as tickmesh_sim;
 
 mod bot;
+mod class;
 mod context;
 #[doc(hidden)]
 pub mod engine;
@@ -15,15 +16,20 @@ mod game;
 mod ids;
 mod math;
 mod outbox;
+mod player;
+mod scene;
 pub mod schema;
 mod world;
 
 pub use bot::Sight;
-pub use context::{Audience, Context, Hit, Nearby};
+pub use class::Class;
+pub use context::{Audience, Context, Nearby};
 pub use game::{Game, Hitbox, Join, Joined};
 pub use ids::{EntityId, Group, Tick};
 pub use math::{Aabb, Angle, Fixed, Random, Ray, Vec3};
 pub use outbox::{FinalError, OutboxId};
+pub use player::{Access, Session, Subscription};
+pub use scene::{Capsule, Collider, Hit, MovementContext, Parent, Scene, Shape};
 pub use schema::{Boxed, Data, Holds, List, State, Text};
 pub use tickmesh_derive::{Data, State};
-pub use world::{Geometry, Setup, Streaming};
+pub use world::{Content, Geometry, Setting, Setup, Streaming};

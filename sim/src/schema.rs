@@ -34,6 +34,10 @@ pub const MAX_HOT_FIELD_BITS: usize = 128;
 #[doc(hidden)]
 pub const MAX_SENT_BITS: usize = 1_000 * 8;
 
+/// The most that the fields with a tier take in one kind.
+#[doc(hidden)]
+pub const MAX_TIER_BITS: usize = (32 << 10) * 8;
+
 /// The largest of `sizes`, in a constant.
 #[doc(hidden)]
 pub const fn largest(mut sizes: &[usize]) -> usize {

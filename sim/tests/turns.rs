@@ -91,7 +91,7 @@ impl Game for Probe {
 
 /// The shard three ticks after `entity` joined and then did `actions`.
 fn play(entity: EntityId, actions: Vec<Action<Probe>>) -> Shard<Probe> {
-    let setup = Setup { workload: "default".into(), players: 2, tick_hz: 60 };
+    let setup = Setup::new("default", 2, 60);
     let genesis = Genesis { setup, seed: 1, key: None, tick: Tick(0), max_rewind_ms: 0 };
     let mut shard = Shard::new(&genesis.rules().unwrap(), &genesis, true, 8);
     let join = Action::Join(Box::new(Join { client_id: entity.0, user_data: [0; 256] }));

@@ -108,15 +108,30 @@ fn flags(file: &ConfigFile, given: &ArgMatches) -> Result<Vec<OsString>, Failure
     let takes =
         |flag: &Arg| flag.is_global_set() || command.get_arguments().any(|own| own.get_id() == flag.get_id());
     let mut flags = Vec::new();
-    for (key, value) in table.get_ref() {
+    let mut entries = Vec::from_iter(table.get_ref().iter().map(|it| (Some(it.0.get_ref().as_ref()), it)));
+    // The table [game] has the game's name, and the game's own settings.
+    if let Some(game) = table.get_ref().get("game").and_then(|game| game.get_ref().as_table()) {
+        entries.retain(|&(twin, _)| twin != Some("game"));
+        entries.extend(game.iter().map(|it| ((it.0.get_ref() == "name").then_some("game"), it)));
+    }
+    for (twin, (key, value)) in entries {
         let line = text[..key.span().start].matches('\n').count() + 1;
-        let (key, at) = (key.get_ref(), |problem: String| usage!("{name}, line {line}: {problem}"));
+        let at = |problem: String| usage!("{name}, line {line}: {problem}");
+        let Some(key): Option<&str> = twin else {
+            let value = match value.get_ref() {
+                DeValue::Table(_) => Err("takes a value, not a table"),
+                value => spell(value),
+            };
+            let value = value.map_err(|problem| at(format!("`{key}` {problem}")))?;
+            flags.extend(command.get_arguments().find(|it| it.get_id() == "set").map(|_| format!("--set={key}={value}").into()));
+            continue;
+        };
         let Some((_, flag)) = twins.iter().find(|(twin, _)| twin == key) else {
             let nearest = nearest(key, twins.iter().map(|(twin, _)| twin.as_str()));
             return Err(at(format!("there is no setting {key:?}; the nearest is `{nearest}`")));
         };
         if let (Some((_, known)), Some(name)) =
-            (names.iter().find(|(of, _)| of == key), value.get_ref().as_str())
+            (names.iter().find(|(of, _)| *of == key), value.get_ref().as_str())
             && !known.contains(&name)
         {
             let nearest = nearest(name, known.iter().copied());
@@ -155,7 +170,7 @@ fn has_value_name(flag: &Arg, names: &[&str]) -> bool {
 
 /// Whether the flag takes any text, so that its parser would not refuse a value of another type.
 fn is_text(flag: &Arg) -> bool {
-    has_value_name(flag, &["FILE", "DIR", "NAME", "SPEC", "ARG"])
+    has_value_name(flag, &["FILE", "DIR", "NAME", "SPEC", "ARG", "KEY=VALUE"])
 }
 
 fn words(flag: &Arg, value: &DeValue) -> Result<Vec<String>, &'static str> {

@@ -10,7 +10,7 @@ use clap::{ArgAction, ValueEnum, value_parser};
 use tickmesh_aoi::Ring;
 use tickmesh_shard_workers::{Bounds, Detail, MAX_WORKERS, RateLimits, Settings};
 use tickmesh_sim::engine::{Genesis, Rules, WorldKey};
-use tickmesh_sim::{Fixed, Game, Geometry, Setup, Tick};
+use tickmesh_sim::{Fixed, Game, Geometry, Setting, Setup, Tick};
 use tickmesh_wire::MAX_MESSAGE_BYTES;
 
 pub(crate) use self::bots::{BotOptions, LinkOptions};
@@ -53,6 +53,8 @@ pub(crate) struct WorldOptions {
     /// The game's map or mode [default: its first]
     #[arg(long, value_name = "NAME")]
     pub workload: Option<String>,
+    #[command(flatten)]
+    pub game: GameOptions,
     /// How many players the world is sized for; in bench and simulate, also the number of bots
     #[arg(long, value_name = "N", default_value_t = 1_000, value_parser = value_parser!(u32).range(1..=1_000_000))]
     pub players: u32,
@@ -145,7 +147,7 @@ impl WorldOptions {
         let rooms = self.rooms.settings(self.record.is_some())?;
         let players = rooms.map_or(self.players, |_| self.rooms.play.room_players.unwrap_or(2).into());
         let genesis = Genesis {
-            setup: Setup { workload, players, tick_hz: self.tick_hz },
+            setup: self.game.setup::<G>(&workload, players, self.tick_hz)?,
             seed: self.seed.unwrap_or(default_seed),
             key: rooms.is_none().then(|| WorldKey::from_seed(self.seed.unwrap_or(default_seed))),
             tick: Tick(0),
@@ -186,6 +188,29 @@ impl WorldOptions {
             || usage!("--players is {}, and one process runs at most {MAX_BOTS} bots", self.players);
         (self.players <= MAX_BOTS).then_some(self.players as usize).ok_or_else(too_many)
     }
+}
+
+#[derive(clap::Args, Clone, Debug, Default)]
+pub(crate) struct GameOptions {
+    /// One of the game's own settings. In a config file, these are the table [game]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_setting)]
+    set: Vec<Setting>,
+}
+
+impl GameOptions {
+    /// A setup with the settings in order of key. Of two values for one key, the first counts, since a config file's come last.
+    pub fn setup<G: Game>(&self, workload: &str, players: u32, tick_hz: u16) -> Result<Setup, Failure> {
+        let mut settings = self.set.clone();
+        settings.sort_by(|one, other| one.key.cmp(&other.key));
+        settings.dedup_by(|later, first| later.key == first.key);
+let setup = Setup { settings, ..Setup::new(workload, players, tick_hz) };
+setup.check_keys::<G>().map(|()| setup).map_err(Failure::usage)
+    }
+}
+
+fn parse_setting(text: &str) -> Result<Setting, &'static str> {
+    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
+    Ok(Setting { key: key.to_owned(), value: value.to_owned() })
 }
 
 impl ReplicationOptions {

@@ -76,7 +76,7 @@ impl MeshNode {
         let JoinParams { rules, access, listen, state_dir, state, clock, interrupt } = params;
         let (config, mut registry) = (options.config(listen, access)?, options.registry()?);
         let (began, mut said) = (clock.now(), String::new());
-        let store = SharedDirectory::<G>::new(state_dir, &state.discard_after);
+        let store = SharedDirectory::<G>::new(state_dir, state.successor(settings));
         let (agent, membership) = loop {
             let outcome = world_id::check(state_dir, &mut *registry, state.resume).and_then(|()| {
                 store.check(&mut *registry)?;

@@ -15,7 +15,7 @@ use tickmesh_sim::Game;
 use tickmesh_sim::engine::{Genesis, Owner, PendingTable};
 
 pub(crate) use self::journal_writer::JournalWriter;
-pub(crate) use self::saved::read_state_discarding;
+pub(crate) use self::saved::{Successor, read_state_for};
 pub use self::saved::{SavedWorld, StateError, read_state};
 use crate::cli::options::WorldOptions;
 use crate::server::sinks::ReportSinks;
@@ -37,7 +37,10 @@ pub(crate) struct StateOptions {
     rejoin_grace: u32,
     /// If this build reproduces a crashed server's log only up to this tick, go on from there and lose the rest
     #[arg(long, value_name = "TICK", value_delimiter = ',')]
-    pub discard_after: Vec<u64>,
+    discard_after: Vec<u64>,
+    /// Go on with a stored world though the game's level or other content has changed
+    #[arg(long)]
+    accept_content: bool,
     #[arg(skip)]
     is_node: bool,
 }
@@ -70,6 +73,7 @@ impl StateOptions {
             resume: false,
             rejoin_grace: DEFAULT_GRACE_S,
             discard_after: Vec::new(),
+accept_content: false,
             is_node: false,
         })
     }
@@ -77,6 +81,12 @@ impl StateOptions {
     /// For one run of a node of a mesh, which starts empty in a `directory` of its own.
     pub fn for_node(&self, directory: &Path) -> Self {
         Self { state_dir: Some(directory.to_owned()), resume: false, is_node: true, ..self.clone() }
+    }
+
+    /// How a server with `settings` reads a saved world.
+    pub fn successor(&self, settings: &Settings) -> Successor {
+        let (setup, discard_after) = (Some(settings.genesis.setup.clone()), self.discard_after.clone());
+        Successor { setup, accepts_content: self.accept_content, discard_after }
     }
 
     /// Checks the flags and adds them to `settings`. It touches no file.
@@ -110,7 +120,7 @@ impl StateOptions {
             return Err(usage!("{} holds a mesh's world: give --etcd", path.display()));
         }
         let directory = StateDirectory::lock(path).map_err(|error| unusable(path, error))?;
-        let saved = read_state_discarding::<G>(path, &self.discard_after).map_err(|error| match error {
+        let saved = read_state_for::<G>(path, &self.successor(settings)).map_err(|error| match error {
             StateError::Incompatible(_) => Failure::usage(error),
             StateError::Unreadable(_) => Failure::new(error),
         })?;
@@ -138,7 +148,8 @@ impl StateOptions {
             saved.entities().count(),
             saved.owners.len(),
         );
-        settings.genesis = Genesis { max_rewind_ms: settings.genesis.max_rewind_ms, ..saved.genesis.clone() };
+        let Genesis { setup, max_rewind_ms, .. } = settings.genesis.clone();
+settings.genesis = Genesis { setup, max_rewind_ms, ..saved.genesis.clone() };
         settings.tokens_since = saved.tokens_since.unwrap_or(settings.tokens_since);
         // A world that has not had its first tick has yet to be populated.
         let restored = (saved.tick().0 > 0).then(|| Restored {

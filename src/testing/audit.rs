@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use tickmesh_aoi::{Interest, View, ViewSettings, as_seen};
+use tickmesh_aoi::{Interest, View, ViewSettings, access, as_seen};
 use tickmesh_client::Client;
-use tickmesh_sim::engine::{IdMap, Role, Rules};
+use tickmesh_sim::engine::{IdMap, Role, Rules, Shard};
 use tickmesh_sim::schema::Part;
 use tickmesh_sim::{EntityId, Fixed, Game, State, Tick};
 
@@ -19,6 +19,7 @@ const ROUNDING: Fixed = Fixed::ratio(1, 16);
 
 /// What comparing clients with the server has found.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Audit {
     /// Entity states that clients decoded, and that were compared with the server's.
     pub states: u64,
@@ -49,6 +50,7 @@ struct Truth<E> {
 
 pub(super) struct Auditor<G: Game> {
     pub audit: Audit,
+    pub is_on: bool,
     rules: Rules<G>,
     settings: ViewSettings,
     truths: VecDeque<Truth<G::Entity>>,
@@ -58,6 +60,7 @@ impl<G: Game> Auditor<G> {
     pub fn new(rules: &Rules<G>, settings: &ViewSettings) -> Self {
         Self {
             audit: Audit::default(),
+is_on: true,
             rules: rules.clone(),
             settings: settings.clone(),
             truths: VecDeque::new(),
@@ -67,7 +70,7 @@ impl<G: Game> Auditor<G> {
     /// Call it between ticks, with the avatars of the clients that decode.
     pub fn check_server(&mut self, node: &SimNode<G>, avatars: impl Iterator<Item = EntityId>) {
         let tick = node.server.sinks.tick;
-        if !tick.0.is_multiple_of(PERIOD) {
+        if !self.is_on || !tick.0.is_multiple_of(PERIOD) {
             return;
         }
         let mut truth = Truth { tick, entities: IdMap::default(), complete_views: IdMap::default() };
@@ -84,15 +87,15 @@ impl<G: Game> Auditor<G> {
             format!("tick {tick}: client {} has two avatars", twice.unwrap_or(0))
         });
         for avatar in avatars {
-            let view = node.server.workers.iter().find_map(|worker| worker.view(avatar));
-            let Some(view) = view.filter(|view| view.tick() == tick) else { continue };
+            let view = node.server.workers.iter().find_map(|worker| worker.view(avatar).zip(worker.shard()));
+            let Some((view, shard)) = view.filter(|(view, _)| view.tick() == tick) else { continue };
             let (members, age) = (view.entities().collect(), tick.since(view.refreshed()));
             let is_fresh = age < self.rules.setup.ticks(ViewSettings::REFRESH_MS).into();
             self.audit.require(is_fresh, || {
                 format!("tick {tick}: the view of {avatar} was last searched {age} ticks ago")
             });
             if age == 0 {
-                self.check_members(&truth, avatar, view, &members);
+                self.check_members(&truth, (shard, avatar), view, &members);
             }
             if view.is_complete() {
                 truth.complete_views.insert(avatar, members);
@@ -107,38 +110,33 @@ impl<G: Game> Auditor<G> {
     fn check_members(
         &mut self,
         truth: &Truth<G::Entity>,
-        avatar: EntityId,
+        (shard, avatar): (&Shard<G>, EntityId),
         view: &View<G::Entity>,
         members: &BTreeSet<EntityId>,
     ) {
-        let (game, viewer, tick) = (&self.rules.game, &truth.entities[&avatar].0, truth.tick);
-        // Global entities are at distance zero.
-        let distance = |state: &G::Entity| match (viewer.position(), state.position()) {
-            (Some(centre), Some(position))
-                if centre.is_within(self.settings.exit_radius() + ROUNDING, position) =>
-            {
-                centre.distance(position)
-            }
-            (_, Some(_)) => Fixed::MAX,
-            (_, None) => Fixed::ZERO,
+        let (rules, viewer, tick, radius) = (&self.rules, &truth.entities[&avatar].0, truth.tick, self.settings.radius);
+        let watched = BTreeSet::from_iter(rules.watched(viewer));
+        let is_within = |slack, state: &G::Entity| match viewer.position() {
+            Some(centre) => rules.is_in_range((centre, viewer.layer()), state, radius, slack),
+            None => state.position().is_none(),
         };
-        let candidates = truth.entities.iter().filter(|(id, (state, role))| {
-            **id != avatar && *role != Role::Spectator && game.can_see(viewer, state)
-        });
-        let mut allowed: Vec<_> = candidates
-            .map(|(id, (state, _))| (distance(state), *id))
-            .filter(|(distance, _)| *distance < Fixed::MAX)
-            .collect();
+        let may_have = |id: &EntityId, (state, role): &(G::Entity, Role)| {
+            let is_in_range = is_within(ViewSettings::HYSTERESIS + ROUNDING, state) || watched.contains(id);
+            *id != avatar && *role != Role::Spectator && is_in_range && access(shard, (avatar, viewer), state, view.lookahead()).is_some()
+        };
+        // Global entities are at distance zero.
+        let distance = |state: &G::Entity| viewer.position().zip(state.position()).map_or(Fixed::ZERO, |(from, to)| from.distance(to));
+        let allowed = truth.entities.iter().filter(|(id, entity)| may_have(id, entity));
+        let mut allowed = Vec::from_iter(allowed.map(|(id, (state, _))| (distance(state), *id)));
         allowed.sort_unstable();
-        // In a full view, a member may keep its place against a stranger that is a little nearer.
-        let crowded_out = allowed
-            .get(self.settings.max_view as usize - 1)
-            .map_or(Fixed::MAX, |(edge, _)| *edge * Fixed::ratio(87, 100));
-        let must_see = self.settings.radius.min(crowded_out) - ROUNDING;
-        let missing = allowed
-            .iter()
-            .take_while(|(distance, _)| *distance < must_see)
-            .find(|(_, id)| !members.contains(id));
+        // In a full view, a member may keep its place against a stranger that is a little nearer. What moves may take the
+        // place of what rests at any distance, so only an avatar has a sure claim then.
+        let crowded_out = allowed.get(self.settings.max_view as usize - 1).map_or(Fixed::MAX, |(edge, _)| *edge * Fixed::ratio(87, 100));
+        let has_claim = |&&(distance, id): &&(Fixed, EntityId)| {
+            let (state, role) = &truth.entities[&id];
+            distance < crowded_out - ROUNDING && is_within(-ROUNDING, state) && (*role == Role::Player || !view.is_cut())
+        };
+        let missing = allowed.iter().filter(has_claim).find(|(_, id)| !members.contains(id));
         let missing = missing.filter(|_| *view.interest() == Interest::default());
         let surplus = members.len() - allowed.iter().filter(|(_, id)| members.contains(id)).count();
         self.audit.views += 1;

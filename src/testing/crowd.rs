@@ -10,7 +10,7 @@ use tickmesh_loadgen::{Behaviour, Swarm, SwarmConfig, Tally};
 use tickmesh_pmd::sim::{Network, SimPort};
 use tickmesh_shard_workers::Access;
 use tickmesh_sim::engine::Rules;
-use tickmesh_sim::{Game, Random, Tick};
+use tickmesh_sim::{EntityId, Game, Random, Tick};
 use tickmesh_wire::{ConnectToken, PrivateKey, Rates, TokenParams, USER_DATA_BYTES};
 
 use super::database::Database;
@@ -55,6 +55,11 @@ impl<G: Game> Crowd<G> {
             key,
             random,
         }
+    }
+
+    /// An id for an entity that a test places.
+    pub fn new_id(&mut self) -> EntityId {
+        EntityId(self.random.bits())
     }
 
     /// What lets this crowd in at a new server.
@@ -116,8 +121,7 @@ impl<G: Game> Crowd<G> {
     }
 
     /// Gives `client` an address of its own, and returns its number.
-    pub fn add_player(&mut self, mut client: Client<G>) -> usize {
-        client.share_rules(&self.rules);
+    pub fn add_player(&mut self, client: Client<G>) -> usize {
         let port = self.network.clients((PLAYERS, 1_024 + self.players.len() as u16).into(), 1);
         self.players.push(Player::new(client, port));
         self.players.len() - 1

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use hdrhistogram::Histogram;
 use tickmesh_client::Client;
-use tickmesh_sim::engine::{IdMap, Record, Role, Rules};
-use tickmesh_sim::{Angle, EntityId, Fixed, Game, Geometry, State, Tick, Vec3};
+use tickmesh_sim::engine::{IdMap, Pose as Place, Query, Record, Role, Rules, Source, Target};
+use tickmesh_sim::{Angle, EntityId, Fixed, Game, Geometry, Scene, State, Tick, Vec3};
 
 /// Where each band of distance ends, in metres. Each band has its own percentile, so that the few entities that
 /// are near count as much as the many that are far.
@@ -28,6 +28,23 @@ struct Frame<E> {
     states: IdMap<E>,
     /// What a client may see, in order of x.
     visible: Vec<(Vec3, EntityId)>,
+}
+
+/// A frame, for a game's access rules to query.
+struct TrueScene<'a, G: Game>(&'a Rules<G>, &'a Frame<G::Entity>);
+
+impl<G: Game> Source for TrueScene<'_, G> {
+    fn visit(&self, query: &Query, visit: &mut dyn FnMut(&Target)) {
+        let Self(rules, Frame { states, visible }) = self;
+        let (bounds, margin) = (query.bounds.grown(rules.classes.extent), rules.classes.extent);
+        let strip = &visible[visible.partition_point(|(position, _)| position.x < bounds.min.x)..];
+        let near = strip.iter().take_while(|(at, _)| at.x <= bounds.max.x).filter(|(at, _)| query.may_touch(*at, margin));
+        near.filter_map(|(_, id)| Target::of(rules, *id, &states[id])).for_each(|target| visit(&target));
+    }
+
+    fn pose(&self, id: EntityId, _: &Query) -> Option<Place> {
+        self.0.pose(self.1.states.get(&id)?)
+    }
 }
 
 /// A true position and heading.
@@ -98,7 +115,10 @@ impl<G: Game> DrawnError<G> {
         let strip =
             earlier.visible[first..].iter().take_while(|(position, _)| position.x - centre.x <= radius);
         for &(_, id) in strip.filter(|(position, id)| *id != avatar && centre.is_within(radius, *position)) {
-            let may_be_seen = game.can_see(&earlier.states[&avatar], &earlier.states[&id]);
+            let (viewer, state) = (&earlier.states[&avatar], &earlier.states[&id]);
+            let is_in_range = self.rules.is_in_range((centre, viewer.layer()), state, radius, Fixed::ZERO);
+            let has_access = || game.access(viewer, state, &Scene::new(&self.rules, &TrueScene(&self.rules, earlier), avatar, viewer.layer())).tiers().is_some();
+            let may_be_seen = is_in_range && game.can_see(viewer, state) && (drawn.contains_key(&id) || has_access());
             let Some(truth) = true_pose(id).filter(|_| may_be_seen) else { continue };
             let distance = centre.distance(truth.0).to_f64();
             let error = match drawn.get(&id).and_then(pose) {

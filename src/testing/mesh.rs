@@ -20,7 +20,7 @@ pub(crate) use self::machine::NodeTotals;
 use self::machine::{Disks, Machine};
 use super::checkers::Checkers;
 use super::crowd::Crowd;
-use super::{DatabaseFaults, Player, STEP};
+use super::{DatabaseFaults, JOIN_LIMIT, Player, STEP};
 
 /// Something that goes wrong, or that an operator does. Nodes are counted from zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,6 +78,7 @@ pub struct MeshSimulation<G: Game> {
 
 impl<G: Game> MeshSimulation<G> {
     /// A mesh with no nodes yet. Each will have `workers`, and a `lease`.
+    #[doc(hidden)]
     pub fn new(rules: &Rules<G>, settings: &Settings, workers: usize, lease: Duration) -> Self {
         let commons = Commons {
             crowd: Crowd::new(rules, settings.genesis.seed),
@@ -160,6 +161,33 @@ impl<G: Game> MeshSimulation<G> {
     pub fn connect(&mut self, node: usize, client_id: u64, user_data: &[u8], config: Config) -> usize {
         let client = self.commons.crowd.client((Self::address(node), self.now), client_id, user_data, config);
         self.commons.crowd.add_player(client)
+    }
+
+    /// As [`Simulation::join`](crate::Simulation::join), at the first node.
+    pub fn join(&mut self, client_id: u64, user_data: &[u8]) -> (usize, EntityId) {
+        let (number, deadline) = (self.connect(0, client_id, user_data, Config::default()), self.now + JOIN_LIMIT);
+        loop {
+            match self.commons.crowd.players[number].avatar_once_playing(self.now >= deadline) {
+                Some(avatar) => return (number, avatar),
+                None => self.advance(),
+            }
+        }
+    }
+
+    /// Spawns an entity in the first node's next tick. It then goes to the node of its place.
+    ///
+    /// # Panics
+    /// If that node is not running.
+    pub fn place(&mut self, state: impl Into<G::Entity>) -> EntityId {
+        let id = self.commons.crowd.new_id();
+        self.machines[0].node().expect("the first node is running").put(id, state.into())
+    }
+
+    /// As [`Simulation::edit`](crate::Simulation::edit).
+    pub fn edit(&mut self, id: EntityId, change: impl FnOnce(&mut G::Entity)) {
+        let (node, mut state) = self.entity(id).map(|(node, it)| (node, it.clone())).expect("the entity to edit exists");
+        change(&mut state);
+        self.machines[node].node().expect("a node with entities is running").put(id, state);
     }
 
     /// A token that is good at every node, and that tries `node` first.

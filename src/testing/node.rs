@@ -7,8 +7,8 @@ use tickmesh_pmd::cpu;
 use tickmesh_pmd::sim::SimPort;
 use tickmesh_shard_workers::mesh::Membership;
 use tickmesh_shard_workers::{Access, Activity, Clock, Settings, Worker};
-use tickmesh_sim::Game;
 use tickmesh_sim::engine::{Owner, Record, Shard};
+use tickmesh_sim::{EntityId, Game};
 
 use super::crowd::Crowd;
 use super::database::Database;
@@ -79,6 +79,13 @@ impl<G: Game> SimNode<G> {
 
     pub fn records(&self) -> impl Iterator<Item = &Record<G::Entity>> {
         self.shards().flat_map(|shard| shard.store().owned().map(|(_, record)| record))
+    }
+
+    /// Has the next tick give the entity `id` this `state`, or spawn it.
+    pub fn put(&mut self, id: EntityId, state: G::Entity) -> EntityId {
+        let owner = self.shards().position(|shard| shard.store().find_owned(id).is_some());
+        self.server.workers[owner.unwrap_or(0)].put(id, state);
+        id
     }
 
     pub fn list_owners(&self, owners: &mut Vec<Owner>) {

@@ -1,10 +1,10 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use tickmesh_client::Client;
+use tickmesh_client::{Client, Status};
 use tickmesh_pmd::sim::SimPort;
 use tickmesh_pmd::{Flow, Packet, Port, Received};
-use tickmesh_sim::{Game, Tick};
+use tickmesh_sim::{EntityId, Game, Tick};
 
 /// Chooses a player's next input, from what its client shows at that time.
 type Control<G> = Box<dyn FnMut(&Client<G>, Duration) -> <G as Game>::Input>;
@@ -26,6 +26,22 @@ impl<G: Game> Player<G> {
     pub(super) fn new(client: Client<G>, port: SimPort) -> Self {
         let control = Box::new(|_: &Client<G>, _| G::Input::default());
         Self { client, frame: Duration::ZERO, drift: 0.0, control, next_frame: Duration::ZERO, port }
+    }
+
+    /// Its avatar, once it plays. Panics if it never will, or `is_late`.
+    pub(super) fn avatar_once_playing(&self, is_late: bool) -> Option<EntityId> {
+        match self.client.status() {
+            Status::Playing => self.client.avatar_id(),
+            Status::Ended(why) => panic!("the client cannot join: {why}"),
+            Status::Connecting if is_late => panic!("the client is still connecting"),
+            Status::Connecting => None,
+        }
+    }
+
+    /// Gives each of `inputs` for one tick, in turn, and then the default.
+    pub fn script(&mut self, inputs: impl IntoIterator<Item = G::Input, IntoIter: 'static>) {
+        let mut inputs = inputs.into_iter();
+        self.steer(move |_, _| inputs.next().unwrap_or_default());
     }
 
     /// Gives `input` in every tick from now on.

@@ -9,7 +9,7 @@ mod tests;
 use serde_json::json;
 use tickmesh_shard_workers::Cluster;
 use tickmesh_sim::engine::{Command, Genesis, Rules, WorldKey};
-use tickmesh_sim::{Game, Setup, Tick};
+use tickmesh_sim::{Game, Tick};
 
 use self::bots::Bots;
 use crate::Failure;
@@ -29,6 +29,8 @@ pub(crate) struct DeterminismArgs {
     /// The game's workload [default: its first]
     #[arg(long, value_name = "W")]
     workload: Option<String>,
+    #[command(flatten)]
+    game: crate::cli::options::GameOptions,
     /// Bots, which join, play, send messages, leave and come back
     #[arg(long, value_name = "N", default_value_t = 200, value_parser = clap::value_parser!(u32).range(..=1_000_000))]
     players: u32,
@@ -106,7 +108,7 @@ impl DeterminismArgs {
 
     fn check<G: Game>(&self) -> Result<Outcome, Failure> {
         let workload = self.workload.as_deref().or(G::WORKLOADS.first().copied()).unwrap_or_default();
-        let setup = Setup { workload: workload.to_owned(), players: self.players, tick_hz: TICK_HZ };
+        let setup = self.game.setup::<G>(workload, self.players, TICK_HZ)?;
         let key = Some(WorldKey::from_seed(self.seed));
         let genesis = Genesis { setup, seed: self.seed, key, tick: Tick(0), max_rewind_ms: MAX_REWIND_MS };
         let mut check = Check::<G>::new(genesis, &self.workers, self.ticks)?;

@@ -106,7 +106,7 @@ fn a_desync_names_the_player_and_replay_diff_names_the_field() {
         (RoomClient::<Duel>::new(token, [id; 32], start.elapsed()), socket)
     });
     // Client 8 has built its game for another tick rate, so its fighters take shorter steps.
-    let setup = Setup { workload: "default".into(), players: 16, tick_hz: 60 };
+    let setup = Setup::new("default", 16, 60);
     let game = Duel::new(&Setup { tick_hz: 61, ..setup.clone() }).unwrap().into();
     players[1].0.share_rules(&Rules { game, ..Rules::new(&setup).unwrap() });
 

@@ -188,7 +188,7 @@ mod second {
 
 /// Saves a checkpoint of the tick in which the veteran joins, and then a tick of log for each of `actions`.
 fn save<G: Game>(actions: Vec<Action<G>>) -> Home {
-    let (home, setup) = (Home::new(), Setup { workload: "field".into(), players: 100, tick_hz: 60 });
+    let (home, setup) = (Home::new(), Setup::new("field", 100, 60));
     let genesis = Genesis { setup, seed: 1, key: None, tick: Tick(0), max_rewind_ms: 250 };
     let directory = StateDirectory::lock(&home.path("state")).unwrap();
     let mut journal = Journal::start::<G>(directory, &genesis, "earlier", Default::default(), None).unwrap();

@@ -19,7 +19,7 @@ pub const fn ms(milliseconds: u64) -> Duration {
 }
 
 pub fn genesis(workload: &str, players: u32, seed: u64) -> Genesis {
-    let setup = Setup { workload: workload.to_owned(), players, tick_hz: 60 };
+    let setup = Setup::new(workload, players, 60);
     Genesis { setup, seed, key: None, tick: Tick(0), max_rewind_ms: 250 }
 }
 

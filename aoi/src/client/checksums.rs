@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 
 use tickmesh_bits::BitSink;
+use tickmesh_sim::engine::BitHasher;
 use tickmesh_sim::schema::Part;
-use tickmesh_sim::{EntityId, State, Vec3};
+use tickmesh_sim::{Data, EntityId, State, Vec3};
 
 use super::Mirror;
 use crate::codec::check::{Check, DumpRequest, Held, OWN, Sighting, StateDump, member_hash, part_hash};
@@ -13,26 +14,38 @@ use crate::codec::row::{LANES, MAX_ROW, VELOCITY};
 /// Checks whose states are kept. A dump request that takes longer than they do is answered with nothing.
 const REMEMBERED: usize = 16;
 
+/// A block that has not changed is reported this many times, in case of loss. After that it costs no upstream, but for
+/// one such block in every so many rounds, which shows an update that the client has missed.
+const REPEATS: u8 = 2;
+const IDLE_ROUNDS: usize = 3;
+
 /// Writes the checks of one mirror, a block of 64 members at a time.
 pub struct ViewChecksums<E> {
     serial: u8,
     block: usize,
+    round: usize,
+    /// By block: a digest of what it held when it was last looked at, and how often that has been reported.
+    digests: Vec<(u64, u8)>,
     /// The newest last.
     reported: VecDeque<Vec<(u16, Sighting<E>)>>,
 }
 
 impl<E> Default for ViewChecksums<E> {
     fn default() -> Self {
-        Self { serial: 0, block: 0, reported: VecDeque::new() }
+        Self { serial: 0, block: 0, round: 0, digests: Vec::new(), reported: VecDeque::new() }
     }
 }
 
 impl<E: State> ViewChecksums<E> {
-    /// Writes the next block's check, if there is an avatar. Returns how many blocks there are.
+    /// Writes the next block's check, if there is an avatar and the block is due. Returns how many blocks there are.
     pub fn write_check(&mut self, mirror: &Mirror<E>, avatar: EntityId, out: &mut impl BitSink) -> usize {
         let (layout, blocks) = (mirror.layout(), mirror.numbers().div_ceil(64).max(1));
         let Some((_, own)) = mirror.avatar() else { return blocks };
-        (self.serial, self.block) = (self.serial.wrapping_add(1), (self.block + 1) % blocks);
+        self.block = (self.block + 1) % blocks;
+        if !self.is_due(mirror, blocks) {
+            return blocks;
+        }
+        self.serial = self.serial.wrapping_add(1);
         let full = self.reported.len() == REMEMBERED;
         let mut sightings = self.reported.pop_front_if(|_| full).unwrap_or_default();
         sightings.clear();
@@ -64,6 +77,23 @@ impl<E: State> ViewChecksums<E> {
             .write(layout, out);
         self.reported.push_back(sightings);
         blocks
+    }
+
+    /// The first block is always due, since it has the avatar.
+    fn is_due(&mut self, mirror: &Mirror<E>, blocks: usize) -> bool {
+        if self.block == 0 {
+            self.round += 1;
+            return true;
+        }
+        let mut hasher = BitHasher::default();
+        for track in (0..64).filter_map(|index| mirror.present(self.block * 64 + index)) {
+            [track.id.0, track.tick().0].pack(&mut hasher);
+            [Part::Own, Part::Cold].into_iter().for_each(|part| track.state.pack_part(part, &mut hasher));
+        }
+        self.digests.resize(blocks, (0, 0));
+        let (digest, reports) = &mut self.digests[self.block];
+        *reports = if std::mem::replace(digest, hasher.finish()) == *digest { reports.saturating_add(1) } else { 0 };
+        *reports < REPEATS || self.round % (IDLE_ROUNDS * blocks) == IDLE_ROUNDS * self.block
     }
 
     /// What the client held, of the members that the server asks about, when it wrote that check.

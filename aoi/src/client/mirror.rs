@@ -12,7 +12,7 @@ use super::track::Framing;
 use super::track::{Sample, Track};
 use crate::codec::row::{self, Layout, MAX_ROW, audit_term, own_audit_term};
 use crate::codec::snapshot::{Feedback, Header, JUMP_ORDER, MAX_MEMBERS, Operation, SKIP_ORDER};
-use crate::codec::update;
+use crate::codec::{private, update};
 use crate::{InputNumber, ViewTime};
 
 /// Snapshots whose parts may be arriving at once.
@@ -96,6 +96,8 @@ pub struct Mirror<E> {
     departed: VecDeque<Track<E>>,
     /// Tracks from the last node's mirror, which are shown until this node sends them or their time is up.
     inherited: IdMap<Track<E>>,
+    /// The fields with a tier that the client has been granted.
+    private: IdMap<E>,
     assembling: [Assembly; ASSEMBLING],
     news: Vec<(usize, News<E>)>,
     framing: Option<Framing>,
@@ -113,6 +115,7 @@ impl<E: State> Mirror<E> {
             members: Vec::new(),
             departed: VecDeque::new(),
             inherited: IdMap::default(),
+private: IdMap::default(),
             assembling: [Assembly::default(); ASSEMBLING],
             news: Vec::new(),
             framing: None,
@@ -122,8 +125,7 @@ impl<E: State> Mirror<E> {
     /// Goes on showing what `earlier`, the mirror of another node, held: each entity for `ticks` more, and without
     /// a break if it is in this view by then.
     pub fn inherit(&mut self, earlier: Self, ticks: u64) {
-        (self.last_input, self.departed, self.framing) =
-            (earlier.last_input, earlier.departed, earlier.framing);
+        (self.last_input, self.departed, self.framing, self.private) = (earlier.last_input, earlier.departed, earlier.framing, earlier.private);
         for track in earlier.members.into_iter().filter_map(|member| member.track) {
             if track.until == Tick::NEVER {
                 self.inherited.insert(track.id, Track { until: earlier.newest + ticks, ..track });
@@ -215,6 +217,31 @@ impl<E: State> Mirror<E> {
         for track in self.members.iter_mut().filter_map(|member| member.track.as_mut()) {
             track.glide_from(track.framed(&before), after, time.ticks_after(before.time.tick()).abs());
         }
+    }
+
+    /// Has the entity `id`, which was drawn as `shown` by a prediction, glide to where its states put it.
+    pub fn glide(&mut self, id: EntityId, shown: E) {
+        let mut tracks = self.members.iter_mut().filter_map(|member| member.track.as_mut());
+        if let Some((track, framing)) = tracks.find(|it| it.id == id && it.until == Tick::NEVER).zip(self.framing) {
+            track.glide_from(shown, &framing, Fixed::MAX);
+        }
+    }
+
+    /// Stores a [`Downstream::Private`](crate::Downstream::Private) for the client of `avatar`.
+    ///
+    /// # Errors
+    /// If it cannot be decoded.
+    pub fn receive_private(&mut self, message: &[u8], avatar: EntityId) -> Result<(), Malformed> {
+        private::apply(message, avatar, &mut self.private)
+    }
+
+    /// `state` with the fields of the entity `id` that have a tier, as far as the client has them.
+    #[inline]
+    pub fn with_private(&self, id: EntityId, mut state: E) -> E {
+        if let Some(private) = E::HAS_TIERS.then(|| self.private.get(&id)).flatten() {
+            state.copy_tiers(private);
+        }
+        state
     }
 
     /// Stores a snapshot datagram's body.

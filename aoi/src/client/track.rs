@@ -51,6 +51,11 @@ impl<E: State> Track<E> {
         self.newest().tick
     }
 
+    /// The tick from which it is in view.
+    pub fn since(&self) -> Tick {
+        self.since
+    }
+
     /// How many bits after the binary point its position has.
     pub fn precision_bits(&self) -> u32 {
         POSITION_FRACTION_BITS - self.newest().dropped
@@ -132,7 +137,8 @@ impl<E: State> Track<E> {
         }
     }
 
-    fn estimate(&self, time: ViewTime, interval: u64, max_ahead: Fixed) -> E {
+    /// Like [`Track::state_at`], without the correction that smooths what is drawn.
+    pub fn estimate(&self, time: ViewTime, interval: u64, max_ahead: Fixed) -> E {
         let next = self.samples.partition_point(|sample| ViewTime::at(sample.tick) <= time);
         let place = next.saturating_sub(1);
         let earlier = &self.samples[place];

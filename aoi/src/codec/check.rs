@@ -150,21 +150,21 @@ pub type StateDump<E> = ArrayVec<Sighting<E>, MAX_SUSPECTS>;
 
 /// The most bytes that a client's state dump takes as a message.
 pub const fn max_dump_bytes<E: State>() -> usize {
-    (E::MAX_BITS / 8).saturating_add(24).saturating_mul(MAX_SUSPECTS).saturating_add(3)
+    (E::MAX_BITS / 8).saturating_add(26).saturating_mul(MAX_SUSPECTS).saturating_add(3)
 }
 
 pub fn write_dump<E: State>(dump: &StateDump<E>, out: &mut impl BitSink) {
     (dump.len() as u8).pack(out);
     for Sighting { id, state, stride } in dump {
         id.pack(out);
-        state.pack(out);
+        write_owned(state, out);
         stride.pack(out);
     }
 }
 
 pub fn read_dump<E: State>(input: &mut BitReader) -> Result<StateDump<E>, Malformed> {
     read_list(input, |input| {
-        Ok(Sighting { id: Data::unpack(input)?, state: E::unpack(input)?, stride: Data::unpack(input)? })
+        Ok(Sighting { id: Data::unpack(input)?, state: read_owned(input)?, stride: Data::unpack(input)? })
     })
 }
 
@@ -177,13 +177,20 @@ fn read_list<T>(
     (0..count).map(|_| read(input)).collect()
 }
 
-/// The avatar with only the fields that its own client is sent.
+/// Writes the kind, and the fields that an owner gets in snapshots. A build with other `unsent` fields can read it.
+pub fn write_owned<E: State>(state: &E, out: &mut impl BitSink) {
+    (state.kind() as u16).pack(out);
+    [Part::OwnCold, Part::Own].into_iter().for_each(|part| state.pack_part(part, out));
+}
+
+pub fn read_owned<E: State>(input: &mut BitReader) -> Result<E, Malformed> {
+    let mut state = E::blank(u16::unpack(input)?.into()).ok_or(Malformed)?;
+    [Part::OwnCold, Part::Own].into_iter().try_for_each(|part| state.unpack_part(part, input)).map(|()| state)
+}
+
+/// The avatar with only the fields that its own client is sent in snapshots.
 pub fn as_owned<E: State>(avatar: &E) -> E {
-    let (mut own, mut bits) = (E::blank(avatar.kind()).expect("its kind exists"), BitBuffer::default());
-    for part in [Part::OwnCold, Part::Own] {
-        bits.clear();
-        avatar.pack_part(part, &mut bits);
-        own.unpack_part(part, &mut BitReader::new(bits.bytes())).expect("a state reads back what it wrote");
-    }
-    own
+    let mut bits = BitBuffer::default();
+    write_owned(avatar, &mut bits);
+    read_owned(&mut BitReader::new(bits.bytes())).expect("a state reads back what it wrote")
 }

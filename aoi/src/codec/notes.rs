@@ -1,14 +1,17 @@
 //! The welcome, and what travels as messages. A message starts with two bits that say which of these it is,
-//! and with a third if both are set.
+//! and with more if both are set.
 
 use tickmesh_bits::{BitReader, BitSink, Malformed};
 use tickmesh_sim::{Data, EntityId, Game, Setup, Tick};
 
-use super::check::{DumpRequest, StateDump, read_dump, write_dump};
+use super::check::{DumpRequest, StateDump, read_dump, read_owned, write_dump, write_owned};
 use super::expand;
-use crate::Interest;
+use crate::{InputNumber, Interest};
 
 const TAG_BITS: u32 = 2;
+/// The server's rarer messages have a tag of this length.
+pub(super) const LONG_TAG_BITS: u32 = 4;
+pub(super) const PRIVATE_TAG: u64 = 11;
 
 /// The rates at which the server really serves a client.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Data)]
@@ -51,6 +54,19 @@ pub enum Direction {
     Failover(Vec<u8>),
 }
 
+/// The entity that a player controls, exactly, for their client to predict from.
+#[derive(Clone, Debug)]
+pub struct Controlled<E> {
+    /// Its id.
+    pub id: EntityId,
+    /// The tick of its state.
+    pub tick: Tick,
+    /// The last of the player's inputs that its state includes.
+    pub last_input: InputNumber,
+    /// Its state, with the fields that an owner gets in snapshots.
+    pub state: E,
+}
+
 /// A message from the server.
 #[derive(Debug)]
 pub enum Downstream<G: Game> {
@@ -64,6 +80,10 @@ pub enum Downstream<G: Game> {
     DumpRequest(DumpRequest),
     /// About other nodes.
     Direction(Direction),
+    /// A change to fields with a tier, for [`Mirror::receive_private`](crate::Mirror::receive_private).
+    Private,
+    /// The entity that the player controls.
+    Controlled(Box<Controlled<G::Entity>>),
 }
 
 impl<G: Game> Downstream<G> {
@@ -88,25 +108,42 @@ impl<G: Game> Downstream<G> {
 
     /// Writes a [`Downstream::DumpRequest`].
     pub fn write_dump_request(dump_request: &DumpRequest, out: &mut impl BitSink) {
-        out.put(3, TAG_BITS + 1);
+        out.put(3, LONG_TAG_BITS);
         dump_request.write(out);
     }
 
     /// Writes a [`Downstream::Direction`].
     pub fn write_direction(direction: &Direction, out: &mut impl BitSink) {
-        out.put(7, TAG_BITS + 1);
+        out.put(7, LONG_TAG_BITS);
         direction.pack(out);
     }
 
-    /// Reads one. `near` supplies the high bits of an event's tick.
-    pub fn read(bytes: &[u8], near: Tick) -> Result<Self, Malformed> {
+    /// Writes a [`Downstream::Controlled`].
+    pub fn write_controlled(Controlled { id, tick, last_input, state }: Controlled<&G::Entity>, out: &mut impl BitSink) {
+        out.put(15, LONG_TAG_BITS);
+        id.pack(out);
+        [tick.0 as u16, last_input.0 as u16].pack(out);
+        write_owned(state, out);
+    }
+
+    /// Reads one. `near` and `near_input` supply the high bits of ticks and input numbers.
+    pub fn read(bytes: &[u8], near: Tick, near_input: InputNumber) -> Result<Self, Malformed> {
         let mut input = BitReader::new(bytes);
         let note = match input.take(TAG_BITS)? {
             0 => Self::Message(Data::unpack(&mut input)?),
             1 => Self::Event(Tick(expand(input.take(16)?, near.0)), Data::unpack(&mut input)?),
             2 => Self::Pace(Data::unpack(&mut input)?),
-            _ if input.take_bool()? => Self::Direction(Data::unpack(&mut input)?),
-            _ => Self::DumpRequest(DumpRequest::read(&mut input)?),
+            _ => match input.take(LONG_TAG_BITS - TAG_BITS)? {
+                0 => Self::DumpRequest(DumpRequest::read(&mut input)?),
+                1 => Self::Direction(Data::unpack(&mut input)?),
+                2 => return Ok(Self::Private),
+                _ => Self::Controlled(Box::new(Controlled {
+                    id: Data::unpack(&mut input)?,
+                    tick: Tick(expand(input.take(16)?, near.0)),
+                    last_input: InputNumber(expand(input.take(16)?, near_input.0)),
+                    state: read_owned(&mut input)?,
+                })),
+            },
         };
         input.finish().map(|()| note)
     }

@@ -1,13 +1,13 @@
 //! Choosing among a snapshot's members when they do not all fit.
 //!
-//! Removals go first. The innermost ring may then take most of the budget. The rest goes by priority, which
+//! Removals go first. What moves in the innermost ring may then take most of the budget. The rest goes by priority, which
 //! grows with the time that an entity has waited, so nothing starves.
 
 use tickmesh_sim::{Fixed, Game, State};
 
 use super::code::Code;
-use super::members::{Members, bit, each};
-use super::plan::Plan;
+use super::members::{Block, Members, bit, each, those};
+use super::plan::{Page, Plan};
 use super::{SnapshotBudget, View, Viewer};
 use crate::codec::snapshot::MAX_MEMBERS;
 
@@ -18,6 +18,15 @@ const PART_OVERHEAD_BITS: usize = 40 * 8;
 const PART_BITS: usize = 1_100 * 8;
 /// Distances under this all count as near.
 const NEAR: Fixed = Fixed::int(8);
+
+/// Something that does not move overtakes what does only after waiting 64 times as long.
+const STILL_WEIGHT: f32 = 1.0 / 4_096.0;
+
+/// The members of a block that have first claim: removals, and what moves in the innermost ring.
+#[inline]
+fn first_claims(block: &Block, page: &Page) -> u64 {
+    !(block.paced() | page.still)
+}
 
 /// A listed member that has not been given its bits yet. The most urgent sorts first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,7 +53,7 @@ struct Totals {
     skip_bits: usize,
     /// One more than the last member.
     end: usize,
-    /// The same for those with first claim: removals and the innermost ring.
+    /// The same for those with first claim.
     inner_count: usize,
     inner_bits: usize,
 }
@@ -55,7 +64,7 @@ impl Totals {
         for (number, ((page, codes), block)) in
             plan.pages.iter().zip(&plan.codes).zip(&members.blocks).enumerate()
         {
-            let inner = !block.paced();
+            let inner = first_claims(block, page);
             for member in each(number, page.listed) {
                 let (bits, is_inner) = (codes[member % 64].bits(), (inner >> (member % 64) & 1) as usize);
                 totals.skip_bits += Code::skip_bits(member - std::mem::replace(&mut totals.end, member + 1));
@@ -81,9 +90,16 @@ pub fn fit<G: Game>(
     }
     let bits = (budget.bytes * 8).saturating_sub(plan.head_bits);
     let bits = bits - bits / PART_BITS * PART_OVERHEAD_BITS;
-    let totals = Totals::of(plan, &view.members);
+    let mut totals = Totals::of(plan, &view.members);
     if totals.code_bits + totals.skip_bits <= bits {
         return 0;
+    }
+    if viewer.replicas.has_still {
+        for (number, page) in plan.pages.iter_mut().enumerate() {
+            let slots = view.members.slots_of(number);
+            page.still = view.members.blocks[number].present() & those(|index| viewer.replicas.is_still(slots[index]));
+        }
+        totals = Totals::of(plan, &view.members);
     }
     // Thinning the members widens the gaps between them. Even spacing is the dearest case.
     let gap = totals.end * (totals.code_bits / totals.count + 8) / bits.max(1);
@@ -91,13 +107,14 @@ pub fn fit<G: Game>(
     let (share, inner_bits) = (bits * INNER_SHARE / 100, totals.inner_bits + totals.inner_count * gap_bits);
     rank(plan, view, viewer, inner_bits > share);
 
-    let Plan { codes, ranking, head_bits, .. } = &mut *plan;
+    let Plan { pages, codes, ranking, head_bits, .. } = &mut *plan;
     let cost = |rank: &Rank| codes.as_flattened()[rank.member()].bits() + gap_bits;
     let mut spent = if inner_bits > share { 0 } else { inner_bits };
     if inner_bits > share {
         let mut is_open = true;
         ranking.retain(|rank| {
-            let has_claim = view.members.blocks[rank.member() / 64].paced() & bit(rank.member()) == 0;
+            let number = rank.member() / 64;
+let has_claim = first_claims(&view.members.blocks[number], &pages[number]) & bit(rank.member()) != 0;
             is_open &= !has_claim || spent + cost(rank) <= share;
             spent += if has_claim && is_open { cost(rank) } else { 0 };
             !(has_claim && is_open)
@@ -123,7 +140,7 @@ fn rank<G: Game>(plan: &mut Plan, view: &View<G::Entity>, viewer: &Viewer<G>, wi
     plan.ranking.clear();
     for (number, (page, block)) in plan.pages.iter().zip(&members.blocks).enumerate() {
         let (tracked, ranked) =
-            (block.overdue | block.paced(), if with_inner { u64::MAX } else { block.paced() });
+            (block.overdue | block.paced(), if with_inner { u64::MAX } else { !first_claims(block, page) });
         for member in each(number, page.listed & ranked) {
             let state = &store.record(members.slots[member]).state;
             let is_tracked = tracked & bit(member) != 0;
@@ -137,6 +154,7 @@ fn rank<G: Game>(plan: &mut Plan, view: &View<G::Entity>, viewer: &Viewer<G>, wi
             let distance = offset.x.abs().max(offset.y.abs()).max(NEAR).floor();
             let behind = facing.is_some_and(|facing| facing.dot(offset) < Fixed::ZERO);
             let weight = game.priority(state).clamp(Fixed::ratio(1, 64), Fixed::int(64)).raw() as f32;
+            let weight = if page.still & bit(member) == 0 { weight } else { weight * STILL_WEIGHT };
             // Waiting counts squared, so that a far entity overtakes a near one in bounded time.
             let waited = (waited.min(1 << 16) as i32 + 1) as f32;
             let urgency = waited * waited * weight / (distance << u32::from(behind)) as f32;

@@ -75,17 +75,13 @@ pub struct Member {
 
 /// The numbers of the set bits of `mask`, counted from the start of `block`.
 #[inline]
-pub fn each(block: usize, mut mask: u64) -> impl Iterator<Item = usize> {
-    std::iter::from_fn(move || {
-        let bit = (mask != 0).then(|| mask.trailing_zeros() as usize)?;
-        mask &= mask - 1;
-        Some(block * 64 + bit)
-    })
+pub fn each(block: usize, mask: u64) -> impl Iterator<Item = usize> {
+    tickmesh_bits::ones(mask).map(move |bit| block * 64 + bit)
 }
 
 /// The members of a block for whose index `test` holds. Unlike a walk over set bits, it vanishes if none can.
 #[inline(always)]
-pub fn those(test: impl Fn(usize) -> bool) -> u64 {
+pub fn those(mut test: impl FnMut(usize) -> bool) -> u64 {
     (0..64).fold(0, |all, index| all | u64::from(test(index)) << index)
 }
 

@@ -7,6 +7,7 @@ use tickmesh_sim::{Fixed, Game, State, Tick, Vec3};
 
 use super::members::{bit, each, those};
 use super::nearby::{Nearby, squared, within};
+use super::private::Grants;
 use super::recency::Recency;
 use super::{Ring, View, ViewSettings, Viewer};
 use crate::Interest;
@@ -16,6 +17,9 @@ use crate::codec::snapshot::MAX_MEMBERS;
 const GONE: f32 = f32::INFINITY;
 /// Members count as a tenth nearer than they are, so that the edges of a crowded view and of rings do not flicker.
 const FAVOUR: f32 = 0.8;
+
+/// Set in the key of something still, which so sorts after all that moves.
+const STILL: u64 = 1 << 63;
 
 /// Working memory, and the indexes that all views share. Distances are squared.
 pub struct Search {
@@ -31,6 +35,8 @@ pub struct Search {
     entering: usize,
     /// Distances to select among, with whose they are in the low bits.
     keys: Vec<u64>,
+    /// The entities of which the viewer at hand has a tier.
+    granted: Vec<(Slot, u8)>,
     /// What has spawned or teleported since the oldest search of any view.
     arrivals: Vec<(Tick, Slot)>,
     arrivals_index: Index,
@@ -47,6 +53,7 @@ impl Search {
             strangers: Vec::with_capacity(capacity + 1),
             entering: 0,
             keys: Vec::with_capacity(capacity),
+granted: Vec::new(),
             arrivals: Vec::with_capacity(capacity),
             arrivals_index: Index::new(&rules.geometry, settings.radius * 4, capacity),
         }
@@ -68,27 +75,31 @@ impl Search {
         let upset = store.touched().iter().filter(|&&slot| upset.age(slot) == 0);
         self.arrivals.extend(upset.map(|&slot| (tick, slot)).filter(is_listed));
         for &(_, slot) in &self.arrivals {
-            self.arrivals_index
-                .put(slot, store.record(slot).state.position().expect("the index lists the slot"));
+let state = &store.record(slot).state;
+self.arrivals_index.put(slot, state.layer(), state.position().expect("an index lists the slot"));
         }
     }
 
     /// Lists the members that stay, with their distances times `favour`, and the strangers that enter.
-    fn list_keys(&mut self, blocks: usize, favour: f32) {
+    fn list_keys<G: Game>(&mut self, view: &View<G::Entity>, viewer: &Viewer<G>, favour: f32) {
         // Floats that are not negative sort as their bits do.
         let key = |distance: f32, whose: usize| u64::from(distance.to_bits()) << 32 | whose as u64;
         self.keys.clear();
-        for (number, distances) in self.distances[..blocks].iter().enumerate() {
+        for (number, distances) in self.distances[..view.members.blocks.len()].iter().enumerate() {
             let staying = each(number, within(distances, f32::MAX));
             self.keys.extend(staying.map(|member| key(distances[member % 64] * favour, member)));
         }
         let strangers = self.strangers[..self.entering].iter().zip(MAX_MEMBERS..);
         self.keys.extend(strangers.map(|(&(distance, _), whose)| key(distance, whose)));
+        for key in self.keys.iter_mut().take_while(|_| viewer.replicas.has_still) {
+            let whose = *key as u32 as usize;
+            let slot = whose.checked_sub(MAX_MEMBERS).map_or_else(|| view.members.slots[whose], |it| self.strangers[it].1);
+            *key |= if viewer.replicas.is_still(slot) { STILL } else { 0 };
+        }
     }
 
-    /// Turns away all but the `most` nearest. Returns the distance of the first that is.
-    fn cut(&mut self, blocks: usize, most: usize) -> f32 {
-        self.list_keys(blocks, FAVOUR);
+    /// Turns away all but the first `most` of the listed keys. Returns the key of the first that is.
+    fn cut(&mut self, most: usize) -> u64 {
         let first_cut = *self.keys.select_nth_unstable(most).1;
         for whose in self.keys[most..].iter().map(|&key| key as u32 as usize) {
             match whose.checked_sub(MAX_MEMBERS) {
@@ -97,11 +108,11 @@ impl Search {
             }
         }
         self.keep_strangers(|distance, _| distance != GONE);
-        distance_of(first_cut)
+        first_cut
     }
 
     #[inline]
-    fn keep_strangers(&mut self, keeps: impl Fn(f32, Slot) -> bool) {
+    fn keep_strangers(&mut self, mut keeps: impl FnMut(f32, Slot) -> bool) {
         for place in 0..std::mem::take(&mut self.entering) {
             let (distance, slot) = self.strangers[place];
             self.strangers[self.entering] = (distance, slot);
@@ -127,13 +138,20 @@ impl Search {
 
     fn admit_arrivals<G: Game>(&self, view: &mut View<G::Entity>, viewer: &Viewer<G>, centre: Vec3) {
         let recent = viewer.replicas.tick.since(view.previous);
-        self.arrivals_index.visit(centre, viewer.settings.radius.min(view.horizon), |slot, _| {
+        let has_room = |view: &View<G::Entity>, slot| {
+            let (members, most) = (&view.members, viewer.settings.max_view);
+            let moving = members.present().filter(|&member| !viewer.replicas.is_still(members.slots[member]));
+            members.count() < most || (!viewer.replicas.is_still(slot) && moving.count() < most as usize)
+        };
+        self.arrivals_index.visit(viewer.state.layer(), centre, viewer.settings.radius.min(view.horizon), |slot, _| {
             let members = &view.members;
             if viewer.replicas.upset.age(slot) < recent
                 && slot != viewer.slot
                 && !members.holds(slot, viewer.store.record(slot).id)
-                && members.count() < viewer.settings.max_view
+                && has_room(view, slot)
+                && viewer.has_in_range(slot, Fixed::ZERO)
                 && wants(&view.interest, viewer, slot, false)
+                && viewer.access(slot).is_some()
             {
                 add(view, viewer, slot);
             }
@@ -145,22 +163,18 @@ impl Search {
         self.mark_members(view, viewer);
         self.distances[..blocks].fill([GONE; 64]);
         self.entering = 0;
+        self.granted.clear();
         if let Some(centre) = viewer.state.position() {
             self.find_nearest(view, viewer, centre);
         }
-        let edges = if rings { self.ring_edges(viewer.settings, blocks) } else { [GONE; Ring::MAX - 1] };
-        for &(_, slot) in viewer.store.globals() {
-            if slot != viewer.slot && wants(&view.interest, viewer, slot, false) {
-                let member = self.marks[slot.index()].wrapping_sub(self.round) as usize;
-                if member < MAX_MEMBERS {
-                    self.distances[member / 64][member % 64] = 0.0;
-                } else {
-                    self.strangers[self.entering] = (0.0, slot);
-                    self.entering += 1;
-                }
+        let edges = if rings { self.ring_edges(view, viewer) } else { [GONE; Ring::MAX - 1] };
+        viewer.store.globals().iter().for_each(|&(_, slot)| self.keep_near(view, viewer, slot));
+        for slot in viewer.shard.rules().watched(viewer.state).filter_map(|id| viewer.store.find(id)) {
+            if viewer.store.is_placed(slot) {
+                self.keep_strangers(|_, other| other != slot);
+                self.keep_near(view, viewer, slot);
             }
         }
-
         for number in 0..blocks {
             let leaving = view.members.blocks[number].present() & !within(&self.distances[number], f32::MAX);
             each(number, leaving).for_each(|member| view.members.remove(member));
@@ -177,6 +191,27 @@ impl Search {
                     viewer.settings.rings[ring].dropped_bits(),
                     view.previous,
                 );
+            }
+        }
+        if G::Entity::HAS_TIERS {
+            let granted = self.granted.iter().map(|&(slot, tiers)| (slot, viewer.store.record(slot).id, tiers));
+            let granted = granted.filter(|&(slot, id, _)| view.members.holds(slot, id)).map(|(_, id, tiers)| (id, tiers));
+            let own = (viewer.store.record(viewer.slot).id, u8::MAX);
+            view.grants.get_or_insert_with(Grants::new).renew(granted.chain([own]));
+        }
+    }
+
+    /// Has the global or watched entity in `slot` count as very near.
+    fn keep_near<G: Game>(&mut self, view: &View<G::Entity>, viewer: &Viewer<G>, slot: Slot) {
+        let kind = viewer.store.record(slot).state.kind();
+        let is_sent = viewer.shard.rules().classes.of(kind).view_radius != Some(Fixed::ZERO);
+        if slot != viewer.slot && is_sent && view.interest.wants_kind(kind) && grant(&mut self.granted, viewer, slot) {
+            let member = self.marks[slot.index()].wrapping_sub(self.round) as usize;
+            if member < MAX_MEMBERS {
+                self.distances[member / 64][member % 64] = 0.0;
+            } else {
+                self.strangers[self.entering] = (0.0, slot);
+                self.entering += 1;
             }
         }
     }
@@ -209,61 +244,71 @@ impl Search {
 
     /// Leaves at most `max_view` members and strangers with a distance.
     fn find_nearest<G: Game>(&mut self, view: &mut View<G::Entity>, viewer: &Viewer<G>, centre: Vec3) {
-        let (most, exit) = (viewer.settings.max_view as usize, viewer.settings.exit_radius());
-        let mut count = self.collect(view, viewer, centre, view.horizon.min(exit));
-        if count < most && view.horizon < exit {
-            count = self.collect(view, viewer, centre, exit);
+        let most = viewer.settings.max_view as usize;
+        let mut count = self.collect(view, viewer, centre, view.horizon);
+        if count >= most {
+            self.list_keys(view, viewer, FAVOUR);
         }
-        view.horizon = Fixed::MAX;
-        if count > most {
-            let edge = Fixed::from_raw(self.cut(view.members.blocks.len(), most).sqrt() as i32);
-            view.horizon = edge + edge / 5 + Fixed::ONE;
+        // Something that moves beyond the horizon comes before anything still within it.
+        if view.horizon < Fixed::MAX && (count < most || self.keys.iter().filter(|&&key| key < STILL).count() < most) {
+            count = self.collect(view, viewer, centre, Fixed::MAX);
+            self.list_keys(view, viewer, FAVOUR);
         }
+        let first_cut = (count > most).then(|| self.cut(most));
+        let edge = first_cut.filter(|&key| key < STILL).map(|key| Fixed::from_raw(distance_of(key).sqrt() as i32));
+        (view.is_cut, view.horizon) = (first_cut.is_some(), edge.map_or(Fixed::MAX, |edge| edge + edge / 5 + Fixed::ONE));
     }
 
-    /// Finds the distance of all that the view may hold within `radius`, and returns how many they are.
+    /// Finds the distance of all that the view may hold within `horizon`, and returns how many they are.
     fn collect<G: Game>(
         &mut self,
         view: &View<G::Entity>,
         viewer: &Viewer<G>,
         centre: Vec3,
-        radius: Fixed,
+        horizon: Fixed,
     ) -> usize {
-        let enter = squared(viewer.settings.radius.min(radius));
-        let Self { nearby, marks, round, distances, strangers, .. } = self;
+        let Self { nearby, marks, round, distances, strangers, granted, .. } = self;
         let (flat, marks, round, strangers) =
             (distances.as_flattened_mut(), &marks[..], *round, &mut strangers[..]);
         let mut entering = 0;
-        // The test cannot be predicted, so everything is written, and what fails is written over.
-        nearby.visit(viewer.store.index(), centre, radius, |slot, distance| {
-            let member = (marks[slot.index()].wrapping_sub(round) as usize).min(MAX_MEMBERS);
-            (flat[member], strangers[entering]) = (distance, (distance, slot));
-            entering += usize::from((member == MAX_MEMBERS) & (distance <= enter));
-        });
+        for (class, index) in viewer.store.indexes().filter(|(class, _)| class.view_radius != Some(Fixed::ZERO)) {
+            let radius = class.view_radius.unwrap_or(viewer.settings.radius);
+            let (enter, exit) = (squared(radius.min(horizon)), (radius + ViewSettings::HYSTERESIS).min(horizon));
+            // The test cannot be predicted, so everything is written, and what fails is written over.
+            nearby.visit(index, (centre, viewer.state.layer()), exit, |slot, distance| {
+                let member = (marks[slot.index()].wrapping_sub(round) as usize).min(MAX_MEMBERS);
+                (flat[member], strangers[entering]) = (distance, (distance, slot));
+                entering += usize::from((member == MAX_MEMBERS) & (distance <= enter));
+            });
+        }
         self.entering = entering;
 
         let narrowed = view.interest != Interest::default();
+        granted.clear();
         let mut count = 0;
         for (number, distances) in distances[..view.members.blocks.len()].iter_mut().enumerate() {
             let (near, slots) = (within(distances, f32::MAX), view.members.slots_of(number));
-            let unwanted = if narrowed {
-                those(|index| near & bit(index) != 0 && !wants(&view.interest, viewer, slots[index], true))
-            } else {
-                those(|index| near & bit(index) != 0 && !viewer.can_see(slots[index]))
-            };
+            let outside =
+                if narrowed { those(|index| near & bit(index) != 0 && !wants(&view.interest, viewer, slots[index], true)) } else { 0 };
+            let unwanted = outside | those(|index| near & !outside & bit(index) != 0 && !grant(granted, viewer, slots[index]));
             each(0, unwanted).for_each(|index| distances[index] = GONE);
             count += (near & !unwanted).count_ones() as usize;
         }
+        let mut granted = std::mem::take(granted);
         self.keep_strangers(|_, slot| {
-            slot != viewer.slot
-                && if narrowed { wants(&view.interest, viewer, slot, false) } else { viewer.can_see(slot) }
+            slot != viewer.slot && (!narrowed || wants(&view.interest, viewer, slot, false)) && grant(&mut granted, viewer, slot)
         });
+        self.granted = granted;
         count + self.entering
     }
 
-    /// The distance at which each ring but the last ends: at its own edge, or sooner if it is full.
-    fn ring_edges(&mut self, settings: &ViewSettings, blocks: usize) -> [f32; Ring::MAX - 1] {
-        self.list_keys(blocks, 1.0);
+    /// The distance at which each ring but the last ends: at its own edge, or sooner if what moves fills it.
+    fn ring_edges<G: Game>(&mut self, view: &View<G::Entity>, viewer: &Viewer<G>) -> [f32; Ring::MAX - 1] {
+        let settings = viewer.settings;
+        self.list_keys(view, viewer, 1.0);
+        if viewer.replicas.has_still {
+            self.keys.retain(|&key| key < STILL);
+        }
         let (mut edges, mut keys) = ([GONE; Ring::MAX - 1], &mut self.keys[..]);
         let inner = &settings.rings[..settings.rings.len() - 1];
         for (edge, ring) in edges.iter_mut().zip(inner).rev() {
@@ -309,14 +354,21 @@ fn add<G: Game>(view: &mut View<G::Entity>, viewer: &Viewer<G>, slot: Slot) -> O
     view.members.add(slot, record.id, record.state.kind() as u16, is_still, viewer.replicas.tick)
 }
 
-/// Whether the game lets the viewer see the entity in `slot`, and its client asks to.
+/// Whether the game lets the viewer see the entity in `slot`. Notes the tiers that it grants.
+#[inline]
+fn grant<G: Game>(granted: &mut Vec<(Slot, u8)>, viewer: &Viewer<G>, slot: Slot) -> bool {
+    let access = viewer.access(slot);
+    granted.extend(access.filter(|&tiers| G::Entity::HAS_TIERS && tiers != 0).map(|tiers| (slot, tiers)));
+    access.is_some()
+}
+
+/// Whether the viewer's client asks to see the entity in `slot`.
 fn wants<G: Game>(interest: &Interest, viewer: &Viewer<G>, slot: Slot, is_member: bool) -> bool {
     let state = &viewer.store.record(slot).state;
     let slack = if is_member { ViewSettings::HYSTERESIS } else { Fixed::ZERO };
     let inside = |(centre, position): (Vec3, Vec3)| {
         interest.shape.contains(position - centre, viewer.game.facing(viewer.state), slack)
     };
-    viewer.can_see(slot)
-        && interest.wants_kind(state.kind())
+    interest.wants_kind(state.kind())
         && viewer.state.position().zip(state.position()).is_none_or(inside)
 }

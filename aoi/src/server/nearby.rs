@@ -36,8 +36,8 @@ impl Nearby {
 
     /// Calls `visit` with each slot within `radius` of `centre`, and its squared distance.
     #[inline(always)]
-    pub fn visit(&mut self, index: &Index, centre: Vec3, radius: Fixed, mut visit: impl FnMut(Slot, f32)) {
-        measure(self, index, centre, radius);
+    pub fn visit(&mut self, index: &Index, (centre, layer): (Vec3, u32), radius: Fixed, mut visit: impl FnMut(Slot, f32)) {
+        measure(self, index, layer, centre, radius);
         let (distances, slots) = (
             self.distances.as_flattened().as_chunks::<64>().0,
             self.slots.as_flattened().as_chunks::<64>().0,
@@ -52,11 +52,11 @@ impl Nearby {
 
 /// Fills `found` with whole blocks, from the cells around `centre`.
 #[inline(never)]
-fn measure(found: &mut Nearby, index: &Index, centre: Vec3, radius: Fixed) {
+fn measure(found: &mut Nearby, index: &Index, layer: u32, centre: Vec3, radius: Fixed) {
     let (origin, extent) = (centre.axes().map(Fixed::raw), Vec3::new(radius, radius, radius));
     found.distances.clear();
     found.slots.clear();
-    index.visit_chunks(centre - extent, centre + extent, |chunk, length| {
+    index.visit_chunks(layer, centre - extent, centre + extent, |chunk, length| {
         let distances = found.distances.push_mut([0.0; Chunk::CAPACITY]);
         for (lane, distance) in distances.iter_mut().enumerate() {
             // An unused lane may hold anything.

@@ -38,6 +38,8 @@ pub struct Page {
     pub untracked: u64,
     /// Those that are as they were at the baseline. They have no code, but an acknowledgement counts for them.
     pub unchanged: u64,
+    /// Those that do not move. It is filled in only for a snapshot that is short of bytes.
+    pub still: u64,
 }
 
 impl Page {
@@ -120,7 +122,7 @@ impl Plan {
         let choked = budget.choked || deferred > 0;
         self.feedback = Feedback { last_input: budget.last_input, input_margin: budget.input_margin, choked };
         (view.previous, view.snapshots) = (tick, view.snapshots.wrapping_add(1));
-        Outcome { visible: view.members.count(), deferred, longest_wait }
+        Outcome { visible: view.members.count(), deferred, longest_wait, is_cut: view.is_cut }
     }
 
     #[inline]
@@ -158,7 +160,7 @@ impl Plan {
             }
             listed |= untracked;
         }
-        let mut page = Page { listed: listed & !unchanged, unchanged, confirmed: 0, untracked };
+        let mut page = Page { listed: listed & !unchanged, unchanged, untracked, ..Page::default() };
         for member in each(number, (active | roused | confirming) & !listed) {
             if let Some(code) = unusual::news(view, viewer, codes, self.default_age, member) {
                 page.listed |= bit(member);

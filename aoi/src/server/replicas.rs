@@ -1,6 +1,6 @@
 //! The one history of quantised states that all of a worker's viewers take their baselines from.
 
-use tickmesh_sim::engine::{Rules, Shard, Slot};
+use tickmesh_sim::engine::{Role, Rules, Shard, Slot};
 use tickmesh_sim::schema::Part;
 use tickmesh_sim::{Game, State, Tick};
 
@@ -16,6 +16,8 @@ pub struct Replica {
     /// The least ticks between its updates.
     pub interval: u16,
     pub dormant: bool,
+    /// Whether it counts as still when it does not move. An avatar and a global entity never do.
+    may_be_still: bool,
     /// When it last spawned or teleported.
     pub appeared: Tick,
     pub cold_changed: Tick,
@@ -44,6 +46,9 @@ pub struct Replicas {
     moved: Vec<Slot>,
     /// One bit for each slot that changed within the history.
     active: Vec<u64>,
+    /// One bit for each slot whose entity is static, or has not moved since it last rested.
+    still: Vec<u64>,
+    pub has_still: bool,
 }
 
 impl Replicas {
@@ -60,6 +65,8 @@ impl Replicas {
             moving: Vec::with_capacity(capacity),
             moved: Vec::with_capacity(capacity),
             active: Vec::with_capacity(capacity.div_ceil(64)),
+still: Vec::with_capacity(capacity.div_ceil(64)),
+has_still: false,
             layout,
         }
     }
@@ -106,6 +113,17 @@ impl Replicas {
         self.active[slot.index() / 64] & bit(slot.index()) == 0
     }
 
+    /// Whether the entity gives way to those that move.
+    #[inline]
+    pub fn is_still(&self, slot: Slot) -> bool {
+        self.still[slot.index() / 64] & bit(slot.index()) != 0
+    }
+
+    #[inline]
+    fn set_still(&mut self, index: usize, is_still: bool) {
+        self.still[index / 64] = self.still[index / 64] & !bit(index) | if is_still { bit(index) } else { 0 };
+    }
+
     /// Takes the slots that have left the history off the active list, and calls `rested` with each.
     pub fn retire(&mut self, mut rested: impl FnMut(Slot)) {
         // A share in each tick is soon enough.
@@ -115,6 +133,7 @@ impl Replicas {
                 each(word, self.active[word]).filter(|&slot| self.tick.since(self.changed[slot]) >= ages)
             {
                 self.active[word] &= !bit(slot);
+                self.still[word] |= if self.details[slot].may_be_still { bit(slot) } else { 0 };
                 rested(Slot(slot as u32));
             }
         }
@@ -128,6 +147,8 @@ impl Replicas {
         self.upset.advance(tick, store.slots());
         for &slot in store.removed() {
             (self.since[slot.index()], self.changed[slot.index()]) = (Tick::NEVER, tick);
+            self.details[slot.index()].may_be_still = false;
+            self.set_still(slot.index(), false);
             self.woken.note(slot);
             self.upset.note(slot);
         }
@@ -139,6 +160,7 @@ impl Replicas {
         for index in 0..self.moved.len() {
             self.observe(shard, self.moved[index]);
         }
+        self.has_still = self.still.iter().any(|&word| word != 0);
     }
 
     fn grow(&mut self, slots: usize) {
@@ -146,6 +168,7 @@ impl Replicas {
         self.since.resize(slots, Tick::NEVER);
         self.details.resize(slots, Replica::default());
         self.active.resize(slots.div_ceil(64), 0);
+self.still.resize(slots.div_ceil(64), 0);
         if self.frames[0].len() < slots * self.layout.stride {
             self.frames.iter_mut().for_each(|frame| frame.resize(2 * slots * self.layout.stride, 0));
         }
@@ -174,12 +197,18 @@ impl Replicas {
             kind,
             interval: rules.setup.ticks(game.update_interval_ms(&record.state).min(2_000)) as u16,
             dormant: game.is_dormant(&record.state),
+may_be_still: record.role == Role::Thing && record.state.position().is_some(),
             appeared: record.appeared,
             cold_changed: record.cold_changed,
             cold_hash: if is_upset { part_hash(&record.state, Part::Cold) } else { known.cold_hash },
         };
-        if row[VELOCITY..LANES].iter().any(|&velocity| velocity != 0) {
+        let is_moving = row[VELOCITY..LANES].iter().any(|&velocity| velocity != 0);
+        if is_moving {
             self.moving.push(slot);
+        }
+        let may_be_still = self.details[index].may_be_still;
+        if arrived || (is_moving && may_be_still) {
+            self.set_still(index, may_be_still && (!is_moving || rules.classes.of(kind.into()).is_static));
         }
         if arrived {
             self.since[index] = tick;

@@ -40,7 +40,8 @@ impl Ring {
 pub struct ViewSettings {
     /// An entity enters a view within this distance.
     pub radius: Fixed,
-    /// The most entities in one view, besides global ones: the nearest.
+    /// The most entities in one view, besides global and watched ones: the nearest that move, then the nearest
+    /// at rest.
     pub max_view: u32,
     /// From the innermost out.
     pub rings: Vec<Ring>,
@@ -53,6 +54,8 @@ impl ViewSettings {
     /// The longest time between two searches for a view's members.
     pub const REFRESH_MS: u32 = 133;
 
+    /// How long an answer of `Game::access` must last: until the next search, its snapshot, and one more if that is lost.
+    pub const SIGHT_MS: u32 = Self::REFRESH_MS + 66;
     /// The largest `max_view`.
     pub const MAX_VIEW: u32 = MAX_MEMBERS as u32 / 2;
 
@@ -109,6 +112,8 @@ pub struct SnapshotBudget {
     pub rings: bool,
     /// How many times the outer rings' intervals are doubled, to shed load.
     pub slowdown: u32,
+    /// The ticks from the moment that the client draws to the one in which its input is applied.
+    pub lookahead: u16,
     /// The last input applied to the avatar.
     pub last_input: InputNumber,
     /// Zero if the jitter buffer ran dry since the last snapshot, else one more than the fewest inputs to spare.

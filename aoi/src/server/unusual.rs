@@ -1,12 +1,12 @@
 //! What to say of a member that is not routine: one that comes, goes, rests, wakes, or has its own baseline.
 
 use tickmesh_sim::engine::Slot;
-use tickmesh_sim::{Game, State, Tick};
+use tickmesh_sim::{Game, Tick};
 
 use super::code::Code;
 use super::codes::{Codes, Form};
 use super::members::bit;
-use super::{View, Viewer};
+use super::{View, ViewSettings, Viewer};
 use crate::codec::snapshot::Operation;
 
 pub const CONFIRM: Code = Code::bare(Operation::Confirm);
@@ -83,12 +83,8 @@ fn describe<G: Game>(
 
 /// Whether the member still exists, is not hidden, and has not teleported out of range.
 fn is_in_sight<G: Game>(view: &View<G::Entity>, viewer: &Viewer<G>, member: usize) -> bool {
-    let (slot, store) = (view.members.slots[member], viewer.store);
-    let in_range = || {
-        let both = viewer.state.position().zip(store.record(slot).state.position());
-        both.is_none_or(|(centre, position)| centre.is_within(viewer.settings.exit_radius(), position))
-    };
+    let slot = view.members.slots[member];
     viewer.has_same(view, member)
         && viewer.can_see(slot)
-        && (viewer.replicas.details[slot.index()].appeared <= view.refreshed || in_range())
+        && (viewer.replicas.details[slot.index()].appeared <= view.refreshed || viewer.has_in_range(slot, ViewSettings::HYSTERESIS))
 }

@@ -6,6 +6,7 @@ use tickmesh_sim::{EntityId, Fixed, State, Tick};
 use tickmesh_wire::cache::prefetch;
 
 use super::members::{Members, NEVER, bit, each};
+use super::private::Grants;
 use crate::Interest;
 
 /// What one client sees and has acknowledged. It moves between workers with its session.
@@ -24,7 +25,12 @@ pub struct View<E> {
     pub(super) ringed: bool,
     /// Whether the budget held anything back from the last snapshot.
     pub(super) was_short: bool,
+    /// Whether `max_view` kept something out in the last search.
+    pub(super) is_cut: bool,
+    pub(super) lookahead: u16,
     pub(super) own: Own<E>,
+    /// In a game that has fields with a tier.
+    pub(super) grants: Option<Box<Grants<E>>>,
 }
 
 /// The avatar as last sent.
@@ -71,6 +77,9 @@ impl<E: State> View<E> {
             horizon: Fixed::MAX,
             ringed: false,
             was_short: false,
+is_cut: false,
+lookahead: 0,
+grants: None,
             own: Own { state: None, changed: NEVER, cold_changed: NEVER, acked: NEVER },
         }
     }
@@ -155,6 +164,16 @@ impl<E: State> View<E> {
     /// Whether its last snapshot brought every member up to date at full detail.
     pub fn is_complete(&self) -> bool {
         !self.ringed && self.members.blocks.iter().all(|block| block.overdue & block.used == 0)
+    }
+
+    /// The [`SnapshotBudget::lookahead`](super::SnapshotBudget::lookahead) of its last snapshot.
+    pub fn lookahead(&self) -> u16 {
+        self.lookahead
+    }
+
+    /// Whether `max_view` kept something out in the last search.
+    pub fn is_cut(&self) -> bool {
+        self.is_cut
     }
 
     /// What its client has asked to see.

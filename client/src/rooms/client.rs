@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use tickmesh_rooms::{Welcome, World};
-use tickmesh_sim::engine::{Rules, schema_hash};
+use tickmesh_sim::engine::{Rules, hello_hash};
 use tickmesh_sim::{Game, Tick};
 use tickmesh_wire::{ConnectToken, Hello, Incoming, Link, Rates, WIRE_VERSION};
 
@@ -100,7 +100,7 @@ impl<G: Game> RoomClient<G> {
     pub fn poll_transmit(&mut self, now: Duration, out: &mut [u8]) -> Option<(SocketAddr, usize)> {
         let hello = || Hello {
             wire_version: WIRE_VERSION,
-            schema_hash: schema_hash::<G>(),
+            schema_hash: hello_hash::<G>(true),
             rates: Rates::default(),
             interpolation_ms: 0,
             audit: self.simulates,

@@ -4,8 +4,8 @@
 use std::collections::VecDeque;
 
 use tickmesh_rooms::{Arrival, Roll, Seats, Turn, Welcome, World};
-use tickmesh_sim::engine::Content;
-use tickmesh_sim::{Audience, EntityId, Game, Tick};
+use tickmesh_sim::engine::{Content, OutgoingMessage};
+use tickmesh_sim::{Audience, EntityId, Game, State, Subscription, Tick};
 
 use super::notices::Notices;
 use super::{Certainty, RoomNotice, RoomStats};
@@ -32,7 +32,9 @@ pub(super) struct Worlds<G: Game> {
     present: Seats,
     /// Predicted events that are not yet confirmed or cancelled.
     events: VecDeque<PredictedEvent<G::Event>>,
-    seat: Option<u8>,
+        seat: Option<u8>,
+    client_id: u64,
+    
 }
 
 impl<G: Game> Worlds<G> {
@@ -46,6 +48,7 @@ impl<G: Game> Worlds<G> {
             present: Seats::NONE,
             events: VecDeque::new(),
             seat: welcome.seat,
+client_id: welcome.client_id,
         }
     }
 
@@ -76,7 +79,7 @@ impl<G: Game> Worlds<G> {
 
         roll.leaves.iter().for_each(|seat| notices.push(RoomNotice::Left(tick, seat as u8)));
         roll.joins.iter().for_each(|seat| notices.push(RoomNotice::Joined(tick, seat as u8)));
-        for (source, content) in messages_for(&self.confirmed, self.seat) {
+        for (source, content) in messages_for(&self.confirmed, self.seat, self.client_id) {
             notices.push(match content {
                 Content::Event(event) => {
                     let told = self.events.iter().position(|it| it.is(tick, source, event));
@@ -118,7 +121,7 @@ impl<G: Game> Worlds<G> {
             let guess = Turn { roll: Roll::plain(self.present), inputs: &self.guessed };
             predicted.step(&guess, &mut VecDeque::new(), None);
             stats.resimulated_ticks += u64::from(tick <= self.redo_to);
-            for (source, content) in messages_for(predicted, self.seat) {
+            for (source, content) in messages_for(predicted, self.seat, self.client_id) {
                 let Content::Event(event) = content else { continue };
                 if let Some(told) =
                     self.events.iter_mut().find(|it| !it.is_valid && it.is(tick, source, event))
@@ -155,16 +158,28 @@ impl<E: PartialEq> PredictedEvent<E> {
     }
 }
 
-/// The messages and events of the last step for the player in `seat`. In a room, everyone is nearby.
+/// The messages and events of the last step for the player in `seat`. In a room, everyone in a layer is nearby.
 fn messages_for<G: Game>(
     world: &World<G>,
-    seat: Option<u8>,
+        seat: Option<u8>,
+    client_id: u64,
+    
 ) -> impl Iterator<Item = (EntityId, &Content<G>)> {
-    let avatar = seat.and_then(|seat| world.avatar(seat));
-    let is_for_us = move |audience: Audience| match audience {
-        Audience::Player(id) => avatar.is_some_and(|(own, _)| own == id),
-        Audience::Group(group) => avatar.is_some_and(|(_, own)| world.rules().game.group(own) == group),
-        Audience::Owner | Audience::Nearby | Audience::All => true,
+    let (game, avatar) = (&world.rules().game, seat.and_then(|seat| world.avatar(seat)));
+    let is_for_us = move |message: &&OutgoingMessage<G>| match (message.audience, avatar, &message.sender) {
+        (Audience::All, ..) => true,
+        (Audience::Client(id), ..) => id == client_id,
+        (_, None, sender) => sender.is_some(),
+        (Audience::Player(id), Some((own, _)), _) => own == id,
+        (Audience::Group(group), Some((_, own)), _) => game.group(own) == group,
+        (Audience::Channel(channel), Some((_, own)), _) => {
+            game.subscriptions(own).into_iter().any(|it| it == Subscription::Channel(channel))
+        }
+        (audience, Some((_, own)), sender) => sender.as_ref().is_none_or(|sender| {
+            let Some((from, to)) = sender.position().zip(own.position()) else { return true };
+            let is_heard = if let Audience::Within(radius) = audience { from.is_within(radius, to) } else { true };
+            is_heard && sender.layer() == own.layer()
+        }),
     };
-    world.messages().iter().filter(move |it| is_for_us(it.audience)).map(|it| (it.source, &it.content))
+    world.messages().iter().filter(is_for_us).map(|it| (it.source, &it.content))
 }

@@ -23,7 +23,7 @@ pub struct Server<G: Game> {
 
 impl<G: Game> Server<G> {
     pub fn start(ip: IpAddr) -> Self {
-        let setup = Setup { workload: G::WORKLOADS[0].to_owned(), players: 2, tick_hz: 60 };
+        let setup = Setup::new(G::WORKLOADS[0], 2, 60);
         let genesis = Genesis { setup, seed: 1, key: None, tick: Tick(0), max_rewind_ms: 0 };
         let (rules, ports) = (genesis.rules::<G>().unwrap(), socket::listen((ip, 0).into(), 1).unwrap());
         let address = ports[0].local_addr();

@@ -113,7 +113,7 @@ mod tests {
 
     #[test]
     fn a_key_walks_the_same_way_wherever_the_mouse_is() {
-        let setup = Setup { workload: "field".into(), players: 100, tick_hz: 60 };
+        let setup = Setup::new("field", 100, 60);
         let (arena, start) = (Arena::new(&setup).unwrap(), tickmesh_sim::Vec3::int(50, 50, 0));
         for (course, aim) in
             (0..8).flat_map(|eighth| (0..360).map(move |aim| (Angle::degrees(eighth * 45), aim)))

@@ -20,7 +20,7 @@ struct World {
 impl World {
     /// Players with ids from 1, each with its user data.
     fn new(seed: u64, workers: usize, players: &[&str]) -> Self {
-        let setup = Setup { workload: "default".into(), players: players.len() as u32, tick_hz: 60 };
+        let setup = Setup::new("default", players.len() as u32, 60);
         let genesis = Genesis { setup, seed, key: None, tick: Tick(0), max_rewind_ms: 0 };
         let rules = genesis.rules().unwrap();
         let mut world = Self { cluster: Cluster::new(&rules, &genesis, workers), rules };

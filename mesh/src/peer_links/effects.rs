@@ -6,11 +6,14 @@
 //! It lands once, also through crashes. It first leaves once its tick is on the disk, so no crash can undo its cause.
 //! Each node that takes it logs it, and keeps it until the next node has it on its own disk. Its generation grows
 //! with each node, so a recovery round finds the one copy that counts.
+//!
+//! An effect that creates its target goes to the node of the first range once its search has failed. Only that node
+//! creates, so its directory knows of every entity that was created while the search ran.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use tickmesh_shard_workers::mesh::{Broadcast, Instruction};
-use tickmesh_sim::engine::{Envelope, Packed, Pending, PendingChange, PendingEffect, hash_of};
+use tickmesh_sim::engine::{Envelope, MigratingEntity, Packed, Pending, PendingChange, PendingEffect, Role, Rules, create, hash_of};
 use tickmesh_sim::{EntityId, Game, Tick};
 
 use super::MeshState;
@@ -19,6 +22,7 @@ use super::item::RemoteEffect;
 use super::proxies::Proxies;
 
 pub struct RemoteEffects<G: Game> {
+    rules: Rules<G>,
     pub effect_type: u64,
     /// How many have started from this node.
     started: u64,
@@ -29,12 +33,16 @@ pub struct RemoteEffects<G: Game> {
     offers: u64,
     /// Those whose addressee may be among a failed node's entities, until these are restored.
     pub parked: Vec<RemoteEffect<G::Effect>>,
+    /// Those that create their targets at the start of the next tick.
+    creating: VecDeque<RemoteEffect<G::Effect>>,
 }
 
-impl<G: Game> Default for RemoteEffects<G> {
-    fn default() -> Self {
-        let (unsynced, offered, parked) = Default::default();
+impl<G: Game> RemoteEffects<G> {
+    pub fn new(rules: &Rules<G>) -> Self {
+        let (unsynced, offered, parked, creating) = Default::default();
         Self {
+            rules: rules.clone(),
+            creating,
             effect_type: Packed::type_hash::<G::Effect>(),
             started: 0,
             unsynced,
@@ -43,16 +51,14 @@ impl<G: Game> Default for RemoteEffects<G> {
             parked,
         }
     }
-}
 
-impl<G: Game> RemoteEffects<G> {
     pub fn waits_for_disk(&self) -> bool {
         !self.unsynced.is_empty()
     }
 
     /// All but those that have been sent.
     pub fn iter(&self) -> impl Iterator<Item = &RemoteEffect<G::Effect>> {
-        self.unsynced.iter().chain(self.offered.values().map(|(_, effect)| effect)).chain(&self.parked)
+        self.unsynced.iter().chain(self.offered.values().map(|(_, effect)| effect)).chain(&self.parked).chain(&self.creating)
     }
 
     /// Takes an effect that found no target in the step of `tick`.
@@ -119,8 +125,9 @@ impl<G: Game> RemoteEffects<G> {
             Some((Place::Here, _)) => return self.offer(mesh, effect),
             Some((Place::Sending(node), _)) if node == mesh.me => return self.offer(mesh, effect),
             Some((Place::Sending(node) | Place::Sent(node), generation)) => Some((generation, node)),
-            Some((Place::Ended, _)) => return self.turn_back(mesh, proxies, effect),
-            None => None,
+            // A key may have a new entity elsewhere.
+            Some((Place::Ended, _)) if !addressee.is_keyed() => return self.turn_back(mesh, proxies, effect),
+            Some((Place::Ended, _)) | None => None,
         };
         // On a tie, the stream that carried the addressee is the one on which the effect cannot overtake it.
         let trail =
@@ -131,6 +138,8 @@ impl<G: Game> RemoteEffects<G> {
             effect.followed = Some(generation);
             return peer.send_effect(mesh.now, effect);
         }
+        // A trail to a node that has left the mesh ends here.
+        effect.followed = effect.followed.max(sent.map(|(generation, _)| generation));
         if !effect.visited.contains(&mesh.me.0) {
             return self.offer(mesh, effect);
         }
@@ -141,8 +150,40 @@ impl<G: Game> RemoteEffects<G> {
             None if is_restoring => self.parked.push(effect),
             // A restore or a new node may have put the addressee where the search had already been.
             None if effect.epoch != epoch => self.search_again(mesh, proxies, effect),
+            None if !effect.returned && create(&self.rules, &effect.envelope, mesh.tick).is_some() => {
+                let creator = mesh.topology.as_ref().map(|topology| topology.partition.now().nodes()[0]);
+                match mesh.peers.owners().find(|peer| Some(peer.id) == creator) {
+                    Some(peer) => peer.send_effect(mesh.now, effect),
+                    None if creator == Some(mesh.me) => self.creating.push_back(effect),
+                    None => self.parked.push(effect),
+                }
+            }
             None => self.turn_back(mesh, proxies, effect),
         }
+    }
+
+    /// The next entity that an effect creates. The caller admits it in this tick, so that the log has both or neither.
+    pub fn poll_created(&mut self, mesh: &mut MeshState<G>) -> Option<MigratingEntity<G::Entity>> {
+        while let Some(effect) = self.creating.pop_front() {
+            let id = effect.envelope.target;
+            let trace = mesh.directory.get(id);
+            // An entity that has gone on from here may still exist, unless this effect has followed it and found nothing.
+            let may_exist = trace.is_some_and(|it| match it.place {
+                Place::Ended => false,
+                Place::Here | Place::Sending(_) => true,
+                Place::Sent(_) => effect.followed < Some(it.generation),
+            });
+            if may_exist || effect.epoch != mesh.steady_epoch() {
+                self.parked.push(effect);
+                continue;
+            }
+            let (state, vitals) = create(&self.rules, &effect.envelope, mesh.tick).expect("the game has said that it creates");
+            self.release_effect(mesh, &effect);
+            // Above that of every earlier entity of the key, whose tombstones must not count against this one.
+            let generation = (mesh.tick.0 << 8).max(trace.map_or(0, |it| it.generation + 1));
+            return Some(MigratingEntity { id, role: Role::Thing, vitals, generation, client_id: None, state });
+        }
+        None
     }
 
     fn offer(&mut self, mesh: &mut MeshState<G>, mut effect: RemoteEffect<G::Effect>) {

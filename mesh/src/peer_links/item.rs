@@ -3,7 +3,7 @@
 use tickmesh_bits::{BitReader, BitSink, Malformed};
 use tickmesh_shard_workers::mesh::{AccountQuery, Finding};
 use tickmesh_sim::engine::{Content, Envelope, MigratingEntity, OutgoingMessage};
-use tickmesh_sim::{Audience, Data, EntityId, Game, Group, Tick};
+use tickmesh_sim::{Data, EntityId, Game, Tick};
 
 use super::accounts::AccountChange;
 
@@ -176,6 +176,10 @@ pub enum Note {
     },
     AccountAnswer(Answer),
     Accounts(Vec<AccountChange>),
+    /// Whether the sender wants a ghost of this entity, wherever it is.
+    Watch(EntityId, bool),
+    /// A player of the sender controls this entity, so send it there.
+    Fetch(EntityId),
     Recovery(Question),
     /// A part of the answer to the question of this serial.
     Claims {
@@ -257,24 +261,10 @@ impl<G: Game> Item<G> {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Data)]
-enum Listeners {
-    Player(EntityId),
-    Group(u32),
-    Nearby,
-    All,
-}
 
 fn write_message<G: Game>(message: &OutgoingMessage<G>, out: &mut impl BitSink) {
-    let listeners = match message.audience {
-        Audience::Owner => Listeners::Player(message.source),
-        Audience::Player(id) => Listeners::Player(id),
-        Audience::Group(group) => Listeners::Group(group.0),
-        Audience::Nearby => Listeners::Nearby,
-        Audience::All => Listeners::All,
-    };
     message.source.pack(out);
-    listeners.pack(out);
+    message.audience.pack(out);
     message.sender.pack(out);
     match &message.content {
         Content::Reliable(body) | Content::Unreliable(body) => {
@@ -290,12 +280,7 @@ fn write_message<G: Game>(message: &OutgoingMessage<G>, out: &mut impl BitSink) 
 
 fn read_message<G: Game>(input: &mut BitReader) -> Result<OutgoingMessage<G>, Malformed> {
     let source = Data::unpack(input)?;
-    let audience = match Data::unpack(input)? {
-        Listeners::Player(id) => Audience::Player(id),
-        Listeners::Group(group) => Audience::Group(Group(group)),
-        Listeners::Nearby => Audience::Nearby,
-        Listeners::All => Audience::All,
-    };
+    let audience = Data::unpack(input)?;
     let sender = Data::unpack(input)?;
     let content = match input.take(2)? {
         0 => Content::Reliable(Data::unpack(input)?),

@@ -220,10 +220,10 @@ impl<G: Game> RemoteMessages<G> {
         self.fresh.sort_unstable_by_key(|message| (message.source, message.order));
         for message in self.fresh.drain(..) {
             let must_arrive = is_reliable(&message);
-            let indices = match message.audience {
+            let indices = match message.audience.radius() {
                 // Every node learns of a reliable message, since its sender may go on to any.
-                Audience::Nearby if !must_arrive => {
-                    proxies.watchers(&topology.partition, message.sender.as_ref().and_then(State::position))
+                Some(radius) if !must_arrive => {
+                    proxies.watchers(&topology.partition, message.sender.as_ref().and_then(State::position), radius)
                 }
                 _ => u64::MAX,
             };

@@ -5,11 +5,11 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use tickmesh_bits::{BitBuffer, BitReader, BitSink, Malformed};
-use tickmesh_shard_workers::mesh::{Instruction, MeshPartition};
-use tickmesh_sim::engine::{Action, Command, IdMap, Record, Role, Slot, Store};
+use tickmesh_bits::{BitBuffer, BitReader, BitSink, Malformed, ones};
+use tickmesh_shard_workers::mesh::{Broadcast, Instruction, MeshPartition, exit_radius};
+use tickmesh_sim::engine::{Action, Command, IdMap, Record, Role, Shard, Slot};
 use tickmesh_sim::schema::from_bytes;
-use tickmesh_sim::{Data, EntityId, Game, State, Vec3};
+use tickmesh_sim::{Data, EntityId, Fixed, Game, State, Vec3};
 
 use super::MeshState;
 use super::directory::Place;
@@ -45,18 +45,15 @@ pub struct Proxies {
     indices: Vec<Vec<u64>>,
     /// The indices for which every slot must be looked at.
     behind: u64,
+    /// The entities that other nodes watch from any distance, each with those nodes' indices.
+    subscribers: IdMap<u64>,
+    /// Those whose subscribers have changed in this tick.
+    resubscribed: Vec<EntityId>,
     old: BitBuffer,
     new: BitBuffer,
     patched: Vec<u8>,
 }
 
-fn bits(mut mask: u64) -> impl Iterator<Item = usize> {
-    std::iter::from_fn(move || {
-        let bit = (mask != 0).then(|| mask.trailing_zeros() as usize)?;
-        mask &= mask - 1;
-        Some(bit)
-    })
-}
 
 fn repack<'a>(state: &impl Data, buffer: &'a mut BitBuffer) -> &'a [u8] {
     buffer.clear();
@@ -71,7 +68,7 @@ fn write_difference(old: &[u8], new: &[u8], out: &mut impl BitSink) {
         out.put_bool(mask != 0);
         if mask != 0 {
             out.put(mask, 8);
-            bits(mask).for_each(|place| out.put(new[place].into(), 8));
+            ones(mask).for_each(|place| out.put(new[place].into(), 8));
         }
     }
 }
@@ -79,7 +76,7 @@ fn write_difference(old: &[u8], new: &[u8], out: &mut impl BitSink) {
 fn read_difference(bytes: &mut [u8], input: &mut BitReader) -> Result<(), Malformed> {
     for group in bytes.chunks_mut(8) {
         let mask = if input.take_bool()? { input.take(8)? } else { 0 };
-        for place in bits(mask) {
+        for place in ones(mask) {
             *group.get_mut(place).ok_or(Malformed)? = input.take(8)? as u8;
         }
     }
@@ -107,11 +104,22 @@ impl Proxies {
         self.behind |= 1 << index;
     }
 
-    /// The indices of the nodes that must know of an entity at `position`.
-    pub fn watchers(&self, partition: &MeshPartition, position: Option<Vec3>) -> u64 {
+    /// The indices of the nodes that must know of something at `position` that carries for `radius`.
+    pub fn watchers(&self, partition: &MeshPartition, position: Option<Vec3>, radius: Fixed) -> u64 {
         let sets = partition.all().zip(&self.indices);
-        sets.flat_map(|(ranges, indices)| bits(ranges.watchers(position)).map(|place| indices[place]))
+        sets.flat_map(|(ranges, indices)| ones(ranges.watchers(position, radius)).map(|place| indices[place]))
             .fold(0, |all, index| all | index)
+    }
+
+    /// Notes whether the node at `index` watches the entity `id`.
+    pub fn subscribe<G: Game>(&mut self, mesh: &mut MeshState<G>, index: usize, id: EntityId, is_watched: bool) {
+        let before = self.subscribers.remove(&id).unwrap_or(0);
+        let after = before & !(1 << index) | u64::from(is_watched) << index;
+        self.subscribers.extend((after != 0).then_some((id, after)));
+        if (before == 0) != (after == 0) {
+            mesh.instructions.push(Instruction::Broadcast(Broadcast::Watch(id, after != 0)));
+        }
+        self.resubscribed.push(id);
     }
 
     pub fn let_fade(&mut self, id: EntityId, generation: u64, now: Duration) {
@@ -161,15 +169,21 @@ impl Proxies {
         true
     }
 
-    pub fn export_ghosts<G: Game>(&mut self, mesh: &mut MeshState<G>, store: &Store<G::Entity>) {
+    pub fn export_ghosts<G: Game>(&mut self, mesh: &mut MeshState<G>, shard: &Shard<G>) {
+let store = shard.store();
         let open =
             mesh.peers.indexed_mut().fold(0, |open, (index, peer)| open | u64::from(peer.is_open) << index);
         self.holders.resize(store.slots(), 0);
         if std::mem::take(&mut self.behind) & open != 0 {
-            (0..store.slots() as u32).for_each(|slot| self.export_slot(mesh, store, Slot(slot), open));
+            (0..store.slots() as u32).for_each(|slot| self.export_slot(mesh, shard, Slot(slot), open));
         } else {
             for &slot in store.removed().iter().chain(store.touched()) {
-                self.export_slot(mesh, store, slot, open);
+                self.export_slot(mesh, shard, slot, open);
+            }
+        }
+        while let Some(id) = self.resubscribed.pop() {
+            if let Some(slot) = store.find(id) {
+                self.export_slot(mesh, shard, slot, open);
             }
         }
     }
@@ -177,14 +191,15 @@ impl Proxies {
     fn export_slot<G: Game>(
         &mut self,
         mesh: &mut MeshState<G>,
-        store: &Store<G::Entity>,
+shard: &Shard<G>,
         slot: Slot,
         open: u64,
     ) {
-        let (Some(topology), record) = (&mesh.topology, store.record(slot)) else { return };
-        let is_shown = store.holds(slot) && !record.is_proxy() && record.role != Role::Spectator;
-        let watchers = if is_shown { self.watchers(&topology.partition, record.state.position()) } else { 0 };
-        for index in bits((watchers | self.holders[slot.index()]) & open) {
+        let (Some(topology), record) = (&mesh.topology, shard.store().record(slot)) else { return };
+        let is_shown = shard.store().holds(slot) && !record.is_proxy() && record.role != Role::Spectator;
+        let near = self.watchers(&topology.partition, record.state.position(), exit_radius(&shard.rules().classes, record));
+        let watchers = if is_shown { near | self.subscribers.get(&record.id).unwrap_or(&0) } else { 0 };
+        for index in ones((watchers | self.holders[slot.index()]) & open) {
             let peer = mesh.peers.get_mut(index).expect("only a peer's index is open");
             let holds = self.export(peer, slot.0, (watchers >> index & 1 == 1).then_some(record), record);
             let holders = &mut self.holders[slot.index()];
@@ -258,7 +273,10 @@ impl Proxies {
     }
 
     /// The node that had `index` has died.
-    pub fn forget_peer<G: Game>(&mut self, mesh: &MeshState<G>, index: usize, peer: &Peer<G>) {
+    pub fn forget_peer<G: Game>(&mut self, mesh: &mut MeshState<G>, index: usize, peer: &Peer<G>) {
+        let mut watched: Vec<_> = self.subscribers.keys().copied().collect();
+        watched.sort_unstable();
+        watched.into_iter().for_each(|id| self.subscribe(mesh, index, id, false));
         self.holders.iter_mut().for_each(|holders| *holders &= !(1 << index));
         for ghost in peer.imported.values() {
             if self.source(ghost.id) == Some((ghost.generation, peer.id)) {

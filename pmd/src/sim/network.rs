@@ -14,7 +14,7 @@ use super::{SimPacket, SimPort};
 use crate::delay_queue::DelayQueue;
 use crate::link::{Conditions, Link, Lost, happens, up_to};
 use crate::pool::GrowingPool;
-use crate::{Flow, PortCounters, Received};
+use crate::{Flow, Packet, PortCounters, Received};
 
 /// One direction of a client's link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,6 +73,7 @@ impl Network {
         let state = State {
             rng: Rng::with_seed(seed),
             conditions: Conditions::default(),
+is_for_first_queue: None,
             endpoints: Vec::new(),
             routes: FnvHashMap::default(),
             severed: Vec::new(),
@@ -110,6 +111,12 @@ impl Network {
     /// Sets the conditions of every link that has none of its own. Datagrams in flight keep their fate.
     pub fn set_conditions(&self, conditions: Conditions) {
         self.state.borrow_mut().conditions = conditions;
+    }
+
+    /// Makes a run the same for any number of a server's queues. The datagrams that `is_for_first_queue` takes, whose
+    /// order matters, all go to that queue. A datagram's fate then depends only on its link, and on when it is sent.
+    pub fn ignore_queue_count(&self, is_for_first_queue: fn(&[u8]) -> bool) {
+        self.state.borrow_mut().is_for_first_queue = Some(is_for_first_queue);
     }
 
     /// Gives one direction of a client's link conditions of its own, or with `None` takes them away.
@@ -166,6 +173,8 @@ impl Network {
 struct Path {
     link: Link,
     conditions: Option<Box<Conditions>>,
+    /// Its own random numbers, and the moment for which they were seeded.
+    draws: Option<(Duration, Rng)>,
 }
 
 struct Endpoint {
@@ -182,6 +191,7 @@ struct Endpoint {
 pub(super) struct State {
     rng: Rng,
     conditions: Conditions,
+    is_for_first_queue: Option<fn(&[u8]) -> bool>,
     endpoints: Vec<Endpoint>,
     routes: FnvHashMap<SocketAddr, usize>,
     severed: Vec<[SocketAddr; 2]>,
@@ -200,7 +210,7 @@ impl State {
         receiver.steering.as_ref().map_or(0, |steering| steering.queue(source, receiver.address))
     }
 
-    pub fn transmit(&mut self, now: Duration, sender: usize, destination: SocketAddr, packet: SimPacket) {
+    pub fn transmit(&mut self, now: Duration, sender: usize, destination: SocketAddr, mut packet: SimPacket) {
         self.counters.sent += 1;
         let source = self.address(sender);
         let is_severed = self.severed.contains(&[source.min(destination), source.max(destination)]);
@@ -209,7 +219,8 @@ impl State {
             return;
         };
         let flow = Flow::to(source, self.endpoints[receiver].number);
-        let inbox = self.endpoints[receiver].first_inbox + self.queue(flow.remote, receiver);
+        let is_for_first = self.is_for_first_queue.is_some_and(|test| test(packet.payload_mut()));
+        let inbox = self.endpoints[receiver].first_inbox + if is_for_first { 0 } else { self.queue(flow.remote, receiver) };
         let is_server = |index: usize| self.endpoints[index].steering.is_some();
         let path = if is_server(sender) && !is_server(receiver) {
             &mut self.endpoints[receiver].paths[Direction::Down as usize]
@@ -217,11 +228,17 @@ impl State {
             &mut self.endpoints[sender].paths[Direction::Up as usize]
         };
         let conditions = path.conditions.as_deref().unwrap_or(&self.conditions);
-        match path.link.carry(conditions, &mut self.rng, now, packet.length) {
+        path.draws.take_if(|(seeded, _)| *seeded != now);
+        let seed = || Rng::with_seed(self.rng.get_seed() ^ ((sender << 20 | receiver) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)).u64(..) ^ now.as_nanos() as u64;
+        let rng = match self.is_for_first_queue {
+            Some(_) => &mut path.draws.get_or_insert_with(|| (now, Rng::with_seed(seed()))).1,
+            None => &mut self.rng,
+        };
+        match path.link.carry(conditions, rng, now, packet.length) {
             Ok(arrival) => {
-                if happens(&mut self.rng, conditions.duplication) {
+                if happens(rng, conditions.duplication) {
                     self.counters.duplicated += 1;
-                    let arrival = arrival + up_to(&mut self.rng, conditions.jitter);
+                    let arrival = arrival + up_to(rng, conditions.jitter);
                     self.inboxes[inbox].push(arrival, Received { flow, packet: packet.duplicate() });
                 }
                 self.inboxes[inbox].push(arrival, Received { flow, packet });

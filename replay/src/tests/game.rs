@@ -73,7 +73,7 @@ impl Game for Walk {
 }
 
 pub fn genesis() -> Genesis {
-    let setup = Setup { workload: "default".into(), players: 3, tick_hz: 20 };
+    let setup = Setup::new("default", 3, 20);
     Genesis { setup, seed: 7, key: None, tick: Tick(100), max_rewind_ms: 100 }
 }
 

@@ -90,6 +90,8 @@ counters! {
         visible,
         /// Snapshots withheld because a client had spent its rate.
         snapshots_choked,
+        /// Snapshots of a view from which `max_view` kept something out.
+        snapshots_of_cut_views,
         /// Updates put off to a later snapshot by a budget.
         updates_deferred,
         /// Times that a link fell from the good mode to the bad.

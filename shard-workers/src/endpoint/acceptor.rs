@@ -29,7 +29,8 @@ pub const TOKEN_SPENT: &str = "the token has been used before: ask the backend f
 #[derive(Clone, Copy)]
 pub struct AcceptorConfig {
     pub game: &'static str,
-    pub schema_hash: u64,
+    /// That of a client of the shared world, and that of a client of a room.
+    pub hello_hashes: [u64; 2],
     pub max_message_bytes: usize,
 }
 
@@ -225,16 +226,16 @@ impl Acceptor {
 
     /// Why the client of a pending connection may not play, if it may not.
     fn refusal(&self, index: ClientIndex, hello: &Hello) -> Option<(FarewellReason, String)> {
-        let (AcceptorConfig { game, schema_hash, .. }, pending) = (self.config, &self.pending[&index.0]);
+        let (AcceptorConfig { game, hello_hashes, .. }, pending) = (self.config, &self.pending[&index.0]);
         let is_from_node = self.is_meshed && Purpose::of(&pending.join) != Purpose::Join;
         let refused = |text: &str| Some((FarewellReason::Refused, text.to_owned()));
         if hello.wire_version != WIRE_VERSION {
             let text = format!("the server speaks version {WIRE_VERSION}, the client {}", hello.wire_version);
             Some((FarewellReason::WireVersion, text))
-        } else if hello.schema_hash != schema_hash {
-            let theirs = hello.schema_hash;
+        } else if !hello_hashes.contains(&hello.schema_hash) {
+            let (ours, theirs) = (hello_hashes[0], hello.schema_hash);
             let text = format!(
-                "the server runs {game} with schema {schema_hash:016x}, the client has {theirs:016x}"
+                "the server runs {game} with schema {ours:016x}, the client has {theirs:016x}: its types or its version differ"
             );
             Some((FarewellReason::Schema, text))
         } else if self.is_meshed && is_from_node != pending.is_of_first_key {

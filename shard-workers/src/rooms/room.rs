@@ -75,13 +75,14 @@ impl<G: Game> Room<G> {
         self.members.seats.len()
     }
 
-    pub fn welcome(&self, place: usize, context: &RoomContext<G>) -> Welcome {
+    pub fn welcome(&self, place: usize, client_id: u64, context: &RoomContext<G>) -> Welcome {
         let seat = (place < self.seats()).then_some(place as u8);
         Welcome {
             genesis: Genesis { seed: self.seed, ..context.genesis.clone() },
             sync: context.settings.sync,
             seats: self.seats() as u8,
             seat,
+client_id,
         }
     }
 

@@ -5,12 +5,15 @@ use tickmesh_bits::BitBuffer;
 use tickmesh_sim::engine::{
     Action, Command, Content, Owner, Pending, PendingChange, Rewind, Role, Shard, Slot,
 };
-use tickmesh_sim::{Audience, EntityId, Game, Tick};
+use tickmesh_sim::{Audience, EntityId, Game, Session, Tick};
 use tickmesh_wire::cache::prefetch;
 use tickmesh_wire::{ClientIndex, FarewellReason, Rates};
 
+use super::controlled;
+use super::mesh::find_ours;
 use super::player::Player;
-use super::players::{AvatarChange, Players, Row, SETTLING_TICKS, Transition};
+use super::players::{AvatarChange, Players, Row, SETTLING_TICKS, Transition, WITHOUT_DEADLINE, tell_avatar};
+use super::shard::Region;
 use crate::app::Env;
 use crate::control::Control;
 
@@ -41,20 +44,46 @@ fn log<G: Game>(control: &mut Control<G>, command: &Command<G>) {
     }
 }
 
+/// Submits those of the `queued` commands that are for this worker.
+pub fn submit_queued<G: Game>(queued: &mut Vec<(EntityId, Action<G>)>, shard: &mut Shard<G>, env: &mut Env<G>) {
+    for (entity, action) in queued.drain(..) {
+        let spawns = matches!(action, Action::Put(_)) && shard.store().find(entity).is_none();
+        if spawns || find_ours(shard, entity).is_some() {
+            submit(shard, env.control, entity, action);
+        }
+    }
+}
+
 /// Submits one input for every avatar in play, and the messages of its player.
-pub fn submit_inputs<G: Game>(players: &mut Players<G>, shard: &mut Shard<G>, env: &mut Env<G>) {
-    let (genesis, tick) = (&env.settings.genesis, shard.tick());
+pub fn submit_inputs<G: Game>(players: &mut Players<G>, region: &mut Region<G>, env: &mut Env<G>) {
+    let (genesis, tick) = (&env.settings.genesis, region.shard.tick());
     let longest = u64::from(genesis.max_rewind_ms) * u64::from(genesis.setup.tick_hz);
     let longest = Rewind((longest * u64::from(Rewind::PER_TICK) / 1000) as u16);
+    players.controls.submit(longest, &mut region.shard, env);
     for place in 0..players.table.rows().len() {
         if let Some(later) = players.table.rows().get(place + LOOKAHEAD) {
             prefetch(&players.table[later.index].intent);
         }
         let Row { index, slot, .. } = players.table.rows()[place];
         let intent = &mut players.table[index].intent;
+        if intent.is_departing {
+            // What the player controls has yet to get the last input, so this one waits for the next node.
+            players.ready.push((index, players.table[index].migration().redirect));
+            continue;
+        }
+        let applied = intent.inputs.last_applied();
         let (entity, (input, rewind)) =
             (intent.avatar, intent.inputs.take(tick, intent.credible_delay, longest, env.counters).clone());
+        intent.controlled_lag = 0;
+        if let Some(record) = controlled::find(&region.shard, slot) {
+            controlled::forward(entity, record, (&input, rewind), region, env);
+            intent.controlled_lag = (intent.inputs.last_applied().0 - applied.0).min(u8::MAX.into()) as u8;
+        }
+        let shard = &mut region.shard;
         submit_at(shard, env.control, slot, Command { entity, action: Action::Input(input, rewind) });
+        if std::mem::replace(&mut intent.told_silent, intent.inputs.is_silent) != intent.inputs.is_silent {
+            tell_avatar(entity, if intent.told_silent { Session::Silent } else { Session::Resumed }, env);
+        }
         if std::mem::replace(&mut intent.told_backlogged, intent.backlogged) != intent.backlogged {
             submit(shard, env.control, entity, Action::Backlogged(intent.backlogged));
         }
@@ -118,8 +147,22 @@ pub fn begin_leaves<G: Game>(players: &mut Players<G>, shard: &mut Shard<G>, env
     let avatars_stay = env.is_closing && env.settings.rejoin_grace.is_some_and(|grace| !grace.is_zero());
     let deadline = if env.is_closing && !avatars_stay { Tick::NEVER } else { tick };
     let is_here = |owner: &Owner| shard.store().find_owned(owner.avatar).is_some();
-    for owner in avatars.unclaimed.due(deadline).filter(is_here).collect::<Vec<_>>() {
-        env.counters.avatars_abandoned += 1;
+    let outlives_session = |shard: &Shard<G>, avatar| {
+        let state = shard.store().find(avatar).map(|slot| &shard.store().record(slot).state);
+        deadline != Tick::NEVER && state.is_some_and(|state| shard.rules().game.outlives_session(state))
+    };
+    let changed = shard.store().touched().iter().take_while(|_| avatars.unclaimed.has_bodies());
+    let bodies = changed.map(|&slot| shard.store().record(slot)).filter(|record| record.role != Role::Thing);
+    let released = bodies.filter_map(|it| avatars.unclaimed.body(it.id)).filter(|it| !outlives_session(shard, it.avatar));
+    let mut due: Vec<_> = avatars.unclaimed.due(deadline).chain(released).filter(is_here).collect();
+    due.sort_unstable_by_key(|owner| owner.avatar);
+    due.dedup();
+    for owner in due {
+        if outlives_session(shard, owner.avatar) {
+            avatars.announce(AvatarChange::Unclaimed(owner, WITHOUT_DEADLINE), env.exchange);
+            continue;
+        }
+        env.counters.avatars_abandoned += u64::from(avatars.unclaimed.body(owner.avatar).is_none());
         avatars.stop_waiting(owner.avatar, env.exchange);
         avatars.announce(AvatarChange::Leaving(owner, tick), env.exchange);
     }
@@ -132,8 +175,11 @@ pub fn begin_leaves<G: Game>(players: &mut Players<G>, shard: &mut Shard<G>, env
                 Err(_) => env.counters.bad_payload += 1,
             }
         }
+        tell_avatar(player.intent.avatar, Session::Disconnected, env);
         let change = if avatars_stay && !player.has_left {
             AvatarChange::Unclaimed(player.owner(), Tick::NEVER)
+        } else if outlives_session(shard, player.intent.avatar) {
+            AvatarChange::Unclaimed(player.owner(), WITHOUT_DEADLINE)
         } else {
             AvatarChange::Leaving(player.owner(), tick)
         };

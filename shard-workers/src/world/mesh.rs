@@ -18,7 +18,7 @@ pub use self::migration::MigrationState;
 pub use self::partition::{MeshPartition, Ranges};
 use super::commands::submit;
 use super::players::Players;
-use super::shard::{Region, Transfer};
+use super::shard::{Region, Transfer, WatchChange};
 use crate::Access;
 use crate::app::Env;
 use crate::endpoint::Io;
@@ -50,7 +50,7 @@ pub fn notify<G: Game>(env: &mut Env<G>, event: LocalEvent<G>) {
 }
 
 /// The slot of an entity that is this worker's, and no proxy.
-fn find_ours<G: Game>(shard: &Shard<G>, id: EntityId) -> Option<Slot> {
+pub(super) fn find_ours<G: Game>(shard: &Shard<G>, id: EntityId) -> Option<Slot> {
     shard.store().find_owned(id).filter(|&slot| !shard.store().record(slot).is_proxy())
 }
 
@@ -111,6 +111,7 @@ impl<G: Game> Mesh<G> {
                 self.departures.set_open(open);
                 region.mesh.announce(partition);
             }
+            Broadcast::Watch(id, is_watched) => region.watches.incoming.push(WatchChange { id, worker: None, is_watched }),
             Broadcast::Settled(tick) => self.settled = tick,
             Broadcast::Staying(entities) => self.departures.set_staying(entities),
             broadcast => self.broadcasts.push(broadcast),

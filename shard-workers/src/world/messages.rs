@@ -1,9 +1,9 @@
 //! Bringing the tick's messages and events to their audiences. Each is encoded once.
 
-use tickmesh_aoi::Downstream;
+use tickmesh_aoi::{Downstream, access};
 use tickmesh_bits::BitBuffer;
 use tickmesh_sim::engine::{self, Content, OutgoingMessage, Shard, Slot};
-use tickmesh_sim::{Audience, EntityId, Fixed, Game, State};
+use tickmesh_sim::{Audience, EntityId, Fixed, Game, State, Subscription};
 use tickmesh_wire::Delivery::{Reliable, Unreliable};
 use tickmesh_wire::{FarewellReason, MAX_MESSAGE_BYTES, MAX_UNRELIABLE_BYTES, SendError};
 
@@ -17,15 +17,56 @@ const _: () = assert!(
     engine::MAX_MESSAGE_BYTES == MAX_MESSAGE_BYTES && engine::MAX_UNRELIABLE_BYTES == MAX_UNRELIABLE_BYTES
 );
 
+/// An audience whose members may be anywhere.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Topic {
+    Group(u32),
+    Channel(u64),
+    Client(u64),
+}
+
+impl Topic {
+    fn of(audience: Audience) -> Option<Self> {
+        match audience {
+            Audience::Group(group) => Some(Self::Group(group.0)),
+            Audience::Channel(channel) => Some(Self::Channel(channel)),
+            Audience::Client(client_id) => Some(Self::Client(client_id)),
+            _ => None,
+        }
+    }
+}
+
 pub struct Delivery {
     encoded: BitBuffer,
     /// The avatars that the index leaves out: spectators, and any without a position.
     unplaced: Vec<Slot>,
+    /// The topics of this tick's messages, and their listeners. Both are in order.
+    topics: Vec<Topic>,
+    listeners: Vec<(Topic, Slot)>,
 }
 
 impl Delivery {
     pub fn new(capacity: usize) -> Self {
-        Self { encoded: BitBuffer::with_capacity(2_048), unplaced: Vec::with_capacity(capacity) }
+        Self { encoded: BitBuffer::with_capacity(2_048), unplaced: Vec::with_capacity(capacity), topics: Vec::with_capacity(capacity), listeners: Vec::with_capacity(capacity) }
+    }
+
+    /// Finds the listeners of all `audiences` that are topics, in one pass over the players.
+    fn find_listeners<G: Game>(&mut self, audiences: impl Iterator<Item = Audience>, shard: &Shard<G>, table: &PlayerTable<G>) {
+        self.topics.clear();
+        self.topics.extend(audiences.filter_map(Topic::of));
+        self.topics.sort_unstable();
+        self.listeners.clear();
+        let (Some(last), game) = (self.topics.last(), &shard.rules().game) else { return };
+        for row in table.rows() {
+            let avatar = &shard.store().record(row.slot).state;
+            let channel = |it| if let Subscription::Channel(channel) = it { Some(Topic::Channel(channel)) } else { None };
+            let client = matches!(last, Topic::Client(_)).then(|| Topic::Client(table[row.index].client_id));
+            let own = game.subscriptions(avatar).into_iter().filter_map(channel);
+            let own = own.chain(client).chain([Topic::Group(game.group(avatar).0)]);
+            self.listeners.extend(own.filter(|it| self.topics.binary_search(it).is_ok()).map(|it| (it, row.slot)));
+        }
+        self.listeners.sort_unstable();
+        self.listeners.dedup();
     }
 
     /// After the exchange each player is on exactly one worker, so each listener gets each message once.
@@ -42,6 +83,8 @@ impl Delivery {
         self.unplaced.clear();
         let slots = players.table.rows().iter().map(|row| row.slot);
         self.unplaced.extend(slots.filter(|&slot| !shard.store().is_placed(slot)));
+        let all = messages.iter().chain(mesh.messages.iter().map(|remote| &remote.message));
+        self.find_listeners(all.map(|message| message.audience), shard, &players.table);
         for RemoteMessage { message, only, except } in mesh.messages.drain(..) {
             let is_meant = |avatar| only.is_none_or(|only| only == avatar) && !except.contains(&avatar);
             self.deliver(&message, &is_meant, shard, players, env);
@@ -102,34 +145,37 @@ impl Delivery {
         table: &PlayerTable<G>,
         mut visit: impl FnMut(Slot),
     ) {
-        let (game, store) = (&shard.rules().game, shard.store());
+        let store = shard.store();
         let (everyone, has_player) =
             (table.rows().iter().map(|row| row.slot), |slot| table.at(slot).is_some());
         match (message.audience, &message.sender) {
             (Audience::Player(id), _) => {
                 store.find(id).into_iter().filter(|&slot| has_player(slot)).for_each(visit)
             }
-            (Audience::Group(group), _) => {
-                everyone.filter(|&slot| game.group(&store.record(slot).state) == group).for_each(visit)
-            }
             (Audience::All, _) => everyone.for_each(visit),
-            (Audience::Nearby, Some(sender)) => {
+            (audience, Some(sender)) => {
+                let (is_sound, radius) = if let Audience::Within(radius) = audience { (true, radius) } else { (false, radius) };
                 let mut offer = |slot: Slot| {
                     let listener = store.record(slot);
-                    if has_player(slot)
-                        && (listener.id == message.source || game.can_see(&listener.state, sender))
-                    {
+                    let may_see = || access(shard, (listener.id, &listener.state), sender, 0).is_some();
+                    if has_player(slot) && (is_sound || listener.id == message.source || may_see()) {
                         visit(slot);
                     }
                 };
                 let Some(centre) = sender.position() else { return everyone.for_each(offer) };
-                store.index().visit(centre, radius, |slot, _| offer(slot));
+                store.visit(sender.layer(), centre, radius, |slot, _| offer(slot));
                 let is_near = |slot: &Slot| {
-                    store.record(*slot).state.position().is_some_and(|at| at.is_within(radius, centre))
+                    let state = &store.record(*slot).state;
+                    state.layer() == sender.layer() && state.position().is_some_and(|at| at.is_within(radius, centre))
                 };
                 self.unplaced.iter().copied().filter(is_near).for_each(offer);
             }
-            (Audience::Nearby | Audience::Owner, _) => {}
+            (audience, None) => {
+                let topic = Topic::of(audience);
+                let first = self.listeners.partition_point(|&(other, _)| Some(other) < topic);
+                let listeners = self.listeners[first..].iter().take_while(|&&(other, _)| Some(other) == topic);
+                listeners.for_each(|&(_, slot)| visit(slot));
+            }
         }
     }
 }

@@ -68,6 +68,12 @@ pub struct Intent<I> {
     /// Whether reliable messages to the client are piling up, and what the game was last told of that.
     pub backlogged: bool,
     pub told_backlogged: bool,
+    /// Whether the game was last told that the player is silent.
+    pub told_silent: bool,
+    /// Whether the avatar goes to another node in the next step, together with what it controls.
+    pub is_departing: bool,
+    /// By how many inputs what the player controls is behind the avatar.
+    pub controlled_lag: u8,
     pub inputs: JitterBuffer<I>,
 }
 
@@ -87,6 +93,9 @@ impl<G: Game> Player<G> {
                 has_mail: false,
                 backlogged: false,
                 told_backlogged: false,
+told_silent: false,
+is_departing: false,
+controlled_lag: 0,
                 inputs: JitterBuffer::new(settings.genesis.setup.tick_hz),
             },
             state: replaces.map_or(State::Joining(Tick(0)), State::Replacing),

@@ -9,13 +9,15 @@ mod unclaimed;
 use tickmesh_aoi::{InputNumber, Welcome};
 use tickmesh_bits::BitBuffer;
 use tickmesh_sim::engine::{Owner, Shard, Slot, SpentToken};
-use tickmesh_sim::{Data, Game, Setup};
+use tickmesh_sim::{Data, EntityId, Game, Session, Setup};
 use tickmesh_wire::{ClientIndex, Delivery, FarewellReason, Link};
 
 pub use self::avatars::{AvatarChange, Avatars};
 pub use self::deferred::DeferredMessages;
 pub use self::leavers::SETTLING_TICKS;
 pub use self::table::{PlayerTable, Row};
+pub use self::unclaimed::WITHOUT_DEADLINE;
+use super::controlled::ControlInputs;
 use super::player::{Player, State};
 use crate::Counters;
 use crate::app::Env;
@@ -50,11 +52,17 @@ pub enum Transition<'a> {
     Close(Option<Farewell<'a>>),
 }
 
+/// Has the next step tell `avatar` of a `change`, on whichever worker owns it by then.
+pub fn tell_avatar<G: Game>(avatar: EntityId, change: Session, env: &mut Env<G>) {
+    env.exchange.send_to_all(|| Message::Session(avatar, change));
+}
+
 pub struct Players<G: Game> {
     pub table: PlayerTable<G>,
     /// The avatars that have no player.
     pub avatars: Avatars,
     pub deferred: DeferredMessages,
+    pub controls: ControlInputs<G::Input>,
     /// Those who are joining or replacing. The list may still name some who no longer are.
     pub newcomers: Vec<ClientIndex>,
     /// Those whose connections have ended, and whose avatars have yet to begin to leave.
@@ -69,7 +77,7 @@ pub struct Players<G: Game> {
     pub spent_tokens: Vec<SpentToken>,
     /// Those who have come with their avatars in this exchange.
     moved_in: Vec<ClientIndex>,
-    scratch: BitBuffer,
+    pub scratch: BitBuffer,
 }
 
 impl<G: Game> Players<G> {
@@ -78,6 +86,7 @@ impl<G: Game> Players<G> {
             table: PlayerTable::new(indices, capacity),
             avatars: Avatars::default(),
             deferred: DeferredMessages::new(capacity),
+controls: ControlInputs::new(),
             newcomers: Vec::new(),
             leaving: Vec::new(),
             to_kick: Vec::new(),
@@ -101,14 +110,12 @@ impl<G: Game> Players<G> {
         match (player.state, transition) {
             (State::Joining(_), Transition::Joined(slot)) => {
                 env.counters.joins += 1;
-                self.play(index, slot, shard);
-                self.welcome(index, shard, env);
+self.connect(index, slot, shard, env);
             }
             (State::Replacing(old), Transition::TakeOver(slot)) => {
                 env.counters.takeovers += 1;
                 self.transition(old, Transition::Close(Some((FarewellReason::Replaced, ""))), shard, env);
-                self.play(index, slot, shard);
-                self.welcome(index, shard, env);
+self.connect(index, slot, shard, env);
             }
             // Within two exchanges, the old connection's worker says that its avatar is leaving.
             (State::Replacing(_), Transition::NothingToReplace) => {
@@ -118,8 +125,7 @@ impl<G: Game> Players<G> {
             | (State::Searching, Transition::Arrived(slot, None)) => {
                 env.counters.avatars_reclaimed += 1;
                 self.avatars.stop_waiting(shard.store().record(slot).id, env.exchange);
-                self.play(index, slot, shard);
-                self.welcome(index, shard, env);
+self.connect(index, slot, shard, env);
             }
             (State::Joining(_), Transition::Search) => {
                 (player.state, player.migration().since) = (State::Searching, env.now());
@@ -153,6 +159,13 @@ impl<G: Game> Players<G> {
             }
             (state, transition) => unreachable!("{transition:?} cannot happen to a player who is {state:?}"),
         }
+    }
+
+    /// Gives a new client the avatar in `slot`.
+    fn connect(&mut self, index: ClientIndex, slot: Slot, shard: &Shard<G>, env: &mut Env<G>) {
+        self.play(index, slot, shard);
+        self.welcome(index, shard, env);
+        tell_avatar(shard.store().record(slot).id, Session::Connected, env);
     }
 
     /// Gives a player the avatar in `slot`.

@@ -8,8 +8,9 @@ use tickmesh_pmd::BURST;
 use tickmesh_sim::Game;
 use tickmesh_sim::engine::{Rules, Shard, Slot};
 use tickmesh_wire::cache::prefetch;
-use tickmesh_wire::{ClientIndex, FarewellReason, MAX_DATA_OVERHEAD_BYTES, MAX_DATAGRAM_BYTES};
+use tickmesh_wire::{ClientIndex, Delivery, FarewellReason, MAX_DATA_OVERHEAD_BYTES, MAX_DATAGRAM_BYTES};
 
+use super::controlled;
 use super::players::{Players, Row, Transition};
 use crate::app::Env;
 use crate::endpoint::{Connection, Endpoint};
@@ -58,7 +59,7 @@ impl Snapshots {
         // Client indices spread the players over the ticks of their interval.
         let is_due = |row: &&Row| (place + row.index.0) * row.update_hz % tick_hz < row.update_hz;
         let key = |row: &Row| {
-            u64::from(shard.store().index().code(row.slot).unwrap_or(0)) << 32 | u64::from(row.index.0)
+            u64::from(shard.store().cell(row.slot).unwrap_or(0)) << 32 | u64::from(row.index.0)
         };
         self.due.extend(players.table.rows().iter().filter(is_due).map(key));
         self.due.sort_unstable();
@@ -112,6 +113,10 @@ impl Snapshots {
         let (Endpoint { connections, io, .. }, player) = (&mut *env.endpoint, &mut players.table[index]);
         let (Connection { link, flow, .. }, now) = (&mut connections[index], io.now);
         let (replicator, view, pacing) = (&mut self.replicator, &mut player.view, &mut player.pacing);
+        let send = |bytes: &[u8]| {
+            link.reliable_backlog() < BACKLOG_BYTES.start && link.send_message(Delivery::Reliable, bytes).is_ok()
+        };
+        replicator.send_private(view, (shard, slot), &mut players.scratch, send);
         let outcome = replicator.plan(view, shard, slot, budget);
         let mut message_bytes =
             message_bytes.min(MAX_DATAGRAM_BYTES - MAX_DATA_OVERHEAD_BYTES - replicator.least_room());
@@ -138,6 +143,7 @@ impl Snapshots {
         (player.visible, self.longest_wait) = (outcome.visible, self.longest_wait.max(outcome.longest_wait));
         env.counters.snapshots += 1;
         env.counters.visible += u64::from(outcome.visible);
+        env.counters.snapshots_of_cut_views += u64::from(outcome.is_cut);
         env.counters.updates_deferred += u64::from(outcome.deferred);
         if view.snapshots().is_multiple_of(DROP_COUNT_PERIOD) {
             connections[index].count_message_drops(env.counters);
@@ -214,6 +220,7 @@ fn budget<G: Game>(
     }
     let player = &mut players.table[index];
     let (intent, pacing) = (&mut player.intent, &mut player.pacing);
+    controlled::send_state(shard, slot, intent, link, &mut players.scratch);
     intent.credible_delay = pacing.credible_delay(&stats, settings.genesis.setup.tick_hz);
     intent.backlogged =
         link.reliable_backlog() > if intent.backlogged { BACKLOG_BYTES.start } else { BACKLOG_BYTES.end };
@@ -239,6 +246,7 @@ fn budget<G: Game>(
         update_hz: pacing.ring_hz(),
         rings: pacing.uses_rings(settings.detail, shard.rules().game.streaming().detail_rings, is_thinned),
         slowdown: governor.slowdown(),
+        lookahead: intent.inputs.last_rewind_ticks(),
         last_input: intent.inputs.last_applied(),
         input_margin: intent.inputs.take_margin(),
         choked: std::mem::take(&mut pacing.choked),

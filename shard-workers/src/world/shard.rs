@@ -5,18 +5,11 @@ mod border;
 mod cluster;
 mod map;
 mod partition;
+mod watches;
 
-pub use border::{Post, Region, Transfer};
+pub use border::{Post, Region, Transfer, exit_radius};
 pub use cluster::Cluster;
 pub use map::{Crossings, Dot, MapSnapshot, PartitionMap};
 pub use partition::Partition;
+pub use watches::WatchChange;
 
-/// The workers whose bits are set in `mask`.
-#[inline]
-pub fn workers_in(mut mask: u64) -> impl Iterator<Item = usize> {
-    std::iter::from_fn(move || {
-        let worker = (mask != 0).then(|| mask.trailing_zeros() as usize)?;
-        mask &= mask - 1;
-        Some(worker)
-    })
-}

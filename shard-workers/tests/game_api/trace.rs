@@ -61,7 +61,7 @@ pub fn ticks() -> impl Iterator<Item = (&'static Frame, &'static Frame)> {
 }
 
 fn run(seed: u64) -> Trace {
-    let setup = Setup { workload: "default".into(), players: PLAYERS, tick_hz: 60 };
+    let setup = Setup::new("default", PLAYERS, 60);
     let genesis = Genesis { setup, seed, key: None, tick: Tick(0), max_rewind_ms: 250 };
     let rules = genesis.rules::<Probe>().unwrap();
     let mut steady = WORKERS.map(|workers| Cluster::new(&rules, &genesis, workers));
@@ -154,7 +154,7 @@ fn worlds_agree_at_every_tick_through_handoffs_rebalancing_and_checkpoints() {
 
 #[test]
 fn a_cut_or_doubled_checkpoint_is_refused() {
-    let setup = Setup { workload: "default".into(), players: PLAYERS, tick_hz: 60 };
+    let setup = Setup::new("default", PLAYERS, 60);
     let genesis = Genesis { setup, seed: 1, key: None, tick: Tick(0), max_rewind_ms: 0 };
     let rules = genesis.rules::<Probe>().unwrap();
     let mut cluster = Cluster::new(&rules, &genesis, 1);

@@ -5,7 +5,7 @@ use tickmesh_pmd::sim::SimPort;
 use tickmesh_pmd::{Flow, Packet, Port, Received};
 use tickmesh_rooms::{Entry, HORIZON, Saved, SyncSettings, Ticket, Upload, to_bytes};
 use tickmesh_shard_workers::RoomSettings;
-use tickmesh_sim::engine::schema_hash;
+use tickmesh_sim::engine::hello_hash;
 use tickmesh_sim::{Random, Tick};
 use tickmesh_wire::{Connector, Delivery, Hello, Link, Rates, WIRE_VERSION};
 
@@ -48,7 +48,7 @@ impl Puppet {
         let (mut link, now) = ((0..20).find_map(shake).unwrap(), rig.clock.0);
         let hello = Hello {
             wire_version: WIRE_VERSION,
-            schema_hash: schema_hash::<Duel>(),
+            schema_hash: hello_hash::<Duel>(true),
             rates: Rates::default(),
             interpolation_ms: 0,
             audit: false,

@@ -150,7 +150,7 @@ pub struct Rig<G: Game> {
 
 impl<G: Game> Rig<G> {
     pub fn new(workload: &str, rooms: RoomSettings, conditions: Conditions, seed: u64) -> Self {
-        let setup = Setup { workload: workload.into(), players: 16, tick_hz: 60 };
+        let setup = Setup::new(workload, 16, 60);
         let genesis = Genesis { setup, seed, key: None, tick: Tick(0), max_rewind_ms: 0 };
         let (rules, network) = (genesis.rules::<G>().unwrap(), Network::new(seed));
         let rooms = Some(RoomSettings { journal: 64, ..rooms });

@@ -4,10 +4,10 @@
 //!
 //! | list | item |
 //! |---|---|
-//! | entities | id, role, vitals, state. If it has changed node, a 3, its custody and its generation precede the role |
+//! | entities | id, role, vitals, state. If it has changed node, a 3, its custody and its generation precede the role. If it has a stride, a 15 in four bits and that stride precede those |
 //! | effects for the next tick | source, order, target, effect |
 //! | effects going back | the same |
-//! | one per tick of history, newest first | id, position, stride, hitbox, group, then a one, or a zero and for how many earlier ticks (16) it stands too |
+//! | one per tick of history, newest first | id, position, stride, hitbox or shapes, group, then a one, or a zero and for how many earlier ticks (16) it stands too |
 
 use std::ops::Range;
 
@@ -16,8 +16,8 @@ use tickmesh_bits::{BitReader, BitSink, Malformed};
 use super::custody::EntityHeader;
 use super::history::{History, SavedTarget};
 use super::mail::Mailbox;
-use super::{Envelope, Mail, Past, Record, Rules};
-use crate::{Data, EntityId, Game};
+use super::{Envelope, Mail, Past, Record};
+use crate::{Data, EntityId, Game, State, Vec3};
 
 /// Where a restored entity belongs, as one shard sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,7 +49,8 @@ pub(super) fn write<G: Game, S: BitSink>(
     out: &mut S,
 ) {
     put_list(out, past.store.owned(), |(_, record), out| {
-        EntityHeader::of(record).pack(out);
+        let stride = if G::Entity::HAS_PARENT { record.stride(past.tick) } else { Vec3::ZERO };
+        EntityHeader { stride, ..EntityHeader::of(record) }.pack(out);
         record.state.pack(out);
     });
     put_list(out, mailbox.in_flight(lead), Envelope::pack);
@@ -73,7 +74,6 @@ pub(super) fn write_ahead(history: &History, ages: Range<usize>, out: &mut impl 
 /// Adds one part to a new shard.
 pub(super) fn read<G: Game>(
     part: &[u8],
-    rules: &Rules<G>,
     past: &mut Past<G>,
     mailbox: &mut Mailbox<G::Effect>,
     lead: bool,
@@ -82,7 +82,7 @@ pub(super) fn read<G: Game>(
     let mut input = BitReader::new(part);
     while input.take_bool()? {
         let (header, mut state) = (EntityHeader::unpack(&mut input)?, Data::unpack(&mut input)?);
-        if rules.conform(&mut state) > 0 || past.store.find(header.id).is_some() {
+        if past.rules.conform(&mut state) > 0 || past.store.find(header.id).is_some() {
             return Err(Malformed);
         }
         let record = header.record(state, past.tick);

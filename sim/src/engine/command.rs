@@ -3,7 +3,7 @@
 use tickmesh_bits::{BitReader, BitSink, Malformed};
 
 use super::{Envelope, MigratingEntity, Role};
-use crate::{Data, EntityId, Fixed, Game, Join};
+use crate::{Data, EntityId, Fixed, Game, Join, Session};
 
 /// How long before the previous tick a player's view was, in 256ths of a tick.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -59,6 +59,10 @@ pub enum Action<G: Game> {
     Release,
     /// An effect from another node. With the flag set, it is the entity's own, undelivered.
     Deliver(Envelope<G::Effect>, bool),
+    /// The player's connection has changed.
+    Session(Session),
+    /// The entity has this state at the start of its turn. One that does not exist is spawned.
+    Put(G::Entity),
 }
 
 impl<G: Game> Action<G> {
@@ -82,6 +86,8 @@ impl<G: Game> Clone for Command<G> {
             Action::Arrive(entity) => Action::Arrive(entity.clone()),
             Action::Depart => Action::Depart,
             Action::Release => Action::Release,
+Action::Session(change) => Action::Session(*change),
+Action::Put(state) => Action::Put(state.clone()),
             Action::Deliver(envelope, returned) => Action::Deliver(envelope.clone(), *returned),
         };
         Self { entity: self.entity, action }
@@ -127,6 +133,14 @@ impl<G: Game> Command<G> {
             }
             Action::Depart => out.put(9, 8),
             Action::Release => out.put(11, 8),
+            Action::Session(change) => {
+                out.put(12, 8);
+                change.pack(out);
+            }
+            Action::Put(state) => {
+                out.put(13, 8);
+                state.pack(out);
+            }
             Action::Deliver(envelope, returned) => {
                 out.put(10, 8);
                 envelope.pack(out);
@@ -154,6 +168,8 @@ impl<G: Game> Command<G> {
             9 => Action::Depart,
             10 => Action::Deliver(Envelope::unpack(input)?, input.take_bool()?),
             11 => Action::Release,
+12 => Action::Session(Data::unpack(input)?),
+13 => Action::Put(Data::unpack(input)?),
             _ => return Err(Malformed),
         };
         Ok(Self { entity, action })

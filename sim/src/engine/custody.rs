@@ -6,10 +6,12 @@
 use tickmesh_bits::{BitReader, BitSink, Malformed};
 
 use super::{Action, Command, Record, Role, Rules, Slot, Store, Vitals};
-use crate::{Data, EntityId, Game, State, Tick};
+use crate::{Data, EntityId, Game, State, Tick, Vec3};
 
 /// In a checkpoint, the value in place of a role that says a custody and a generation follow.
 const MIGRATED: u64 = 3;
+/// The value in place of a role and a custody that says a stride follows.
+const MOVING: u64 = 15;
 
 /// Whose an entity is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Data)]
@@ -66,17 +68,23 @@ pub(super) struct EntityHeader {
     pub custody: Custody,
     pub generation: u64,
     pub vitals: Vitals,
+    /// How far it moved in the checkpoint's tick, in a game whose entities may ride on it.
+    pub stride: Vec3,
 }
 
 impl EntityHeader {
     #[inline]
     pub fn of<E>(&Record { id, role, custody, generation, vitals, .. }: &Record<E>) -> Self {
-        Self { id, role, custody, generation, vitals }
+        Self { id, role, custody, generation, vitals, stride: Vec3::ZERO }
     }
 
     #[inline]
     pub fn pack(&self, out: &mut impl BitSink) {
         self.id.pack(out);
+        if self.stride != Vec3::ZERO {
+            out.put(MOVING, 4);
+            self.stride.pack(out);
+        }
         if self.custody != Custody::Ours || self.generation > 0 {
             out.put(MIGRATED, Role::MAX_BITS as u32);
             self.custody.pack(out);
@@ -87,19 +95,23 @@ impl EntityHeader {
     }
 
     pub fn unpack(input: &mut BitReader) -> Result<Self, Malformed> {
-        let (id, mut ahead) = (Data::unpack(input)?, input.clone());
-        let (mut custody, mut generation) = Default::default();
+        let (id, (mut custody, mut generation, mut stride)) = (Data::unpack(input)?, Default::default());
+        if input.clone().take(4)? == MOVING {
+            input.take(4)?;
+            stride = Data::unpack(input)?;
+        }
+        let mut ahead = input.clone();
         if ahead.take(Role::MAX_BITS as u32)? == MIGRATED {
             *input = ahead;
             (custody, generation) = (Data::unpack(input)?, Data::unpack(input)?);
         }
-        Ok(Self { id, custody, generation, role: Data::unpack(input)?, vitals: Data::unpack(input)? })
+        Ok(Self { id, custody, generation, stride, role: Data::unpack(input)?, vitals: Data::unpack(input)? })
     }
 
     /// The entity, appearing at `tick`.
     pub fn record<E: State>(self, state: E, tick: Tick) -> Record<E> {
         let mut record = Record::new(self.id, state, self.role, self.vitals, tick);
-        (record.custody, record.generation) = (self.custody, self.generation);
+        (record.custody, record.generation, record.moved) = (self.custody, self.generation, self.stride);
         record.hash = record.compute_hash();
         record
     }
@@ -129,7 +141,7 @@ pub(super) fn import<G: Game>(
             (Action::PutProxy(_, state), Some((_, header))) => (header, Some(state)),
             (Action::PutProxy(role, state), None) => {
                 let vitals = Vitals { wake: Tick::NEVER, ..Vitals::default() };
-                (EntityHeader { id, role, custody: Custody::Theirs, generation: 0, vitals }, Some(state))
+                (EntityHeader { id, role, custody: Custody::Theirs, generation: 0, vitals, stride: Vec3::ZERO }, Some(state))
             }
             (Action::Release, Some((_, header))) => {
                 let vitals = Vitals { wake: Tick::NEVER, ..header.vitals };
@@ -137,7 +149,7 @@ pub(super) fn import<G: Game>(
             }
             (Action::Arrive(entity), _) => {
                 let MigratingEntity { role, vitals, generation, state, .. } = *entity;
-                (EntityHeader { id, role, custody: Custody::Ours, generation, vitals }, Some(state))
+                (EntityHeader { id, role, custody: Custody::Ours, generation, vitals, stride: Vec3::ZERO }, Some(state))
             }
             (Action::RemoveProxy, Some((slot, _))) => {
                 store.despawn(slot);

@@ -1,28 +1,27 @@
-//! Where every hitbox was in the last ticks, for judging a shot in the world that its shooter saw.
+//! Where every target was in the last ticks, for judging a shot in the world that its shooter saw.
 //!
-//! A tick's frame holds only the hitboxes that changed in that tick. A hitbox at rest is stored once, with the ticks
+//! A tick's frame holds only the targets that changed in that tick. A target at rest is stored once, with the ticks
 //! of its rest, so it costs a tick nothing. History belongs to places: it keeps entities that have since left or died.
+//! A static entity has no past: only its present target is kept.
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Arc;
 
-use super::{Cells, Index, Rewind, Slot, morton};
-use crate::{Data, EntityId, Fixed, Geometry, Group, Hit, Hitbox, Ray, Tick, Vec3};
+use super::{Cells, Classes, Index, Query, Slot, Store, Target, morton};
+use crate::scene::Body;
+use crate::{Data, Fixed, Geometry, State, Tick, Vec3};
 
 /// A frame's cells share this many lists, by the low bits of their codes.
 const BUCKETS: usize = 1_024;
 const NONE: u32 = u32::MAX;
+/// The first tick of a static target's rest. Any other rest begins later.
+const ALWAYS: Tick = Tick(0);
+/// A solid target is listed under its cell's code with these bits flipped, so that movement need not pass over a crowd.
+const SOLID: u32 = 0x300;
+/// The side of the cells in which static targets are found. Movement looks there several times in each step.
+const STATIC_CELL: Fixed = Fixed::int(16);
 
-/// A hitbox at the end of a tick.
-#[derive(Clone, Copy, Debug, PartialEq, Data)]
-pub(super) struct Target {
-    pub id: EntityId,
-    pub position: Vec3,
-    /// How far it moved in that tick, so that one frame also covers the time before it.
-    pub stride: Vec3,
-    pub hitbox: Hitbox,
-    pub group: Group,
-}
 
 /// The ticks for which a saved target stands, besides the tick of the list that holds it.
 #[derive(Clone, Copy, Debug, PartialEq, Data)]
@@ -45,7 +44,7 @@ struct Entry {
     owned: bool,
 }
 
-/// A hitbox that did not change from the tick `first` to the tick `last`.
+/// A target that did not change from the tick `first` to the tick `last`.
 #[derive(Clone, Copy, Debug)]
 struct Rest {
     entry: Entry,
@@ -113,11 +112,16 @@ pub(crate) struct History {
     resting_count: usize,
     /// Rests that are over, and that a rewind may still reach.
     ended: Frame<Rest>,
+    /// Which of `resting` are static.
+    statics: Index,
+    classes: Arc<Classes>,
+    /// How far any target reaches from its position.
     widest: Fixed,
 }
 
 impl History {
-    pub(super) fn new(geometry: &Geometry, tick: Tick, max_rewind_ticks: u32, capacity: usize) -> Self {
+    pub(super) fn new(geometry: &Geometry, classes: &Arc<Classes>, tick: Tick, max_rewind_ticks: u32, capacity: usize) -> Self {
+        let has_statics = classes.indexes.iter().any(|class| class.is_static);
         Self {
             cells: Cells::new(geometry, geometry.view_radius / 2, 256),
             tick,
@@ -125,7 +129,9 @@ impl History {
             resting: Vec::with_capacity(capacity),
             resting_count: 0,
             ended: Frame::new(capacity * max_rewind_ticks as usize),
-            widest: Fixed::ZERO,
+            statics: Index::new(geometry, STATIC_CELL, if has_statics { capacity } else { 0 }),
+classes: Arc::clone(classes),
+widest: classes.extent,
         }
     }
 
@@ -146,42 +152,47 @@ impl History {
         self.tick = tick;
         self.frames.rotate_right(1);
         self.frames[0].retain(|_| None);
-        let (cells, ticks) = (self.cells, self.ticks() as u64);
+        let (cells, classes, ticks) = (self.cells, &self.classes, self.ticks() as u64);
         if tick.0.is_multiple_of(ticks) {
             self.ended.retain(|rest| {
-                (tick.since(rest.last) < ticks).then(|| cells.code(rest.entry.target.position))
+                (tick.since(rest.last) < ticks).then(|| bucket(cells, classes, &rest.entry.target))
             });
         }
     }
 
-    /// Notes that the entity in `slot` has changed in this tick, and what hitbox it has now.
+    /// Notes that the entity in `slot` has changed in this tick, and what target it is now, with whether that is static.
     #[inline]
-    pub(super) fn record(&mut self, slot: Slot, target: Option<Target>, owned: bool) {
+    pub(super) fn record(&mut self, slot: Slot, target: Option<(Target, bool)>, owned: bool) {
         match self.resting.get(slot.index()).copied().flatten() {
             // The store lists a slot twice if it was written twice.
             Some(rest) if rest.first > self.tick => return,
+            Some(rest) if rest.first == ALWAYS => self.statics.remove(slot),
             Some(rest) if rest.first < self.tick && self.ticks() > 1 => {
-                let code = self.cells.code(rest.entry.target.position);
+                let code = bucket(self.cells, &self.classes, &rest.entry.target);
                 self.ended.push(code, Rest { last: self.tick.back(1), ..rest });
             }
             _ => {}
         }
-        if let Some(target) = target {
-            self.frames[0].push(self.cells.code(target.position), Entry { target, owned });
+        if let Some((target, false)) = target {
+            self.frames[0].push(bucket(self.cells, &self.classes, &target), Entry { target, owned });
         }
         self.begin_rest(slot, target, owned);
     }
 
     /// Has `target` stand for the entity in `slot` from the next tick, until that entity changes.
     #[inline]
-    pub(super) fn begin_rest(&mut self, slot: Slot, target: Option<Target>, owned: bool) {
+    pub(super) fn begin_rest(&mut self, slot: Slot, target: Option<(Target, bool)>, owned: bool) {
         if self.resting.len() <= slot.index() {
             self.resting.resize(slot.index() + 1, None);
         }
-        let rest = target.map(|target| {
-            self.widest = self.widest.max(target.hitbox.half_width.abs());
-            let entry = Entry { target: Target { stride: Vec3::ZERO, ..target }, owned };
-            Rest { entry, first: self.tick + 1, last: Tick::NEVER }
+        let rest = target.map(|(target, is_static)| {
+            self.widen(&target);
+            if is_static {
+                self.statics.put(slot, target.layer, target.position);
+            }
+            // A static target follows from its entity's state, so no checkpoint needs it.
+            let entry = Entry { target: Target { stride: Vec3::ZERO, ..target }, owned: owned && !is_static };
+            Rest { entry, first: if is_static { ALWAYS } else { self.tick + 1 }, last: Tick::NEVER }
         });
         let before = std::mem::replace(&mut self.resting[slot.index()], rest);
         self.resting_count = self.resting_count + usize::from(rest.is_some()) - usize::from(before.is_some());
@@ -215,8 +226,8 @@ impl History {
     /// Adds a target from a checkpoint's list for `age`.
     pub(super) fn restore(&mut self, age: usize, SavedTarget { target, earlier }: SavedTarget, owned: bool) {
         let (code, entry, last) =
-            (self.cells.code(target.position), Entry { target, owned }, self.tick.back(age as u64));
-        self.widest = self.widest.max(target.hitbox.half_width.abs());
+            (bucket(self.cells, &self.classes, &target), Entry { target, owned }, self.tick.back(age as u64));
+        self.widen(&target);
         match earlier {
             Earlier::None => self.frames[age].push(code, entry),
             Earlier::Ticks(ticks) => {
@@ -226,56 +237,67 @@ impl History {
     }
 
     pub(super) fn copy_from(&mut self, other: &Self) {
-        let Self { cells: _, tick, frames, resting, resting_count, ended, widest } = other;
+        let Self { cells: _, tick, frames, resting, resting_count, ended, statics, classes: _, widest } = other;
+self.statics.copy_from(statics);
         self.frames.iter_mut().zip(frames).for_each(|(frame, other)| frame.copy_from(other));
         self.resting.clone_from(resting);
         self.ended.copy_from(ended);
         (self.tick, self.resting_count, self.widest) = (*tick, *resting_count, *widest);
     }
 
-    /// The nearest hit, the lowest id at equal distance, among targets that were within `reach` of `anchor`.
-    pub(crate) fn raycast(
-        &self,
-        index: &Index,
-        ray: &Ray,
-        rewind: Rewind,
-        (anchor, reach): (Vec3, Fixed),
-        accept: impl Fn(&Hit) -> bool,
-    ) -> Option<Hit> {
-        let (age, fraction) = rewind.split();
-        let age = age.min(self.ticks() - 1);
-        let is_then = |rest: &&Rest| (rest.first..=rest.last).contains(&self.tick.back(age as u64));
-        let mut nearest: Option<Hit> = None;
-        let mut test = |target: &Target| {
-            let Some(distance) = target.hitbox.at(target.position - target.stride * fraction).hit(ray) else {
-                return;
-            };
-            let hit = Hit { id: target.id, group: target.group, distance };
-            let nearer = nearest.is_none_or(|best| (distance, hit.id) < (best.distance, best.id));
-            if nearer && anchor.is_within(reach, target.position) && accept(&hit) {
-                nearest = Some(hit);
+    #[inline]
+    fn widen(&mut self, target: &Target) {
+        if let Body::Hitbox(hitbox) = target.body {
+            self.widest = self.widest.max(hitbox.half_width.abs());
+        }
+    }
+
+    /// Calls `visit` with the targets of `query`, where they were at its time, if that was within `reach` of its anchor.
+    pub(super) fn visit<E: State>(&self, store: &Store<E>, query: &Query, reach: Fixed, visit: &mut dyn FnMut(&Target)) {
+        let (age, fraction) = query.rewind.split();
+        let (age, margin) = (age.min(self.ticks() - 1), self.widest + Fixed::ONE);
+        let mut offer = |target: &Target| {
+            let position = target.position - target.stride * fraction;
+            if query.may_touch(position, margin) && query.anchor.is_none_or(|at| at.is_within(reach, target.position)) {
+                visit(&Target { position, ..*target });
             }
         };
-        let slack = if fraction == Fixed::ZERO { Fixed::ONE } else { Geometry::TELEPORT + Fixed::ONE };
-        let bounds = ray.bounds().grown(self.widest + slack);
-        let low =
-            Vec3::new(bounds.min.x.max(anchor.x - reach), bounds.min.y.max(anchor.y - reach), Fixed::ZERO);
-        let high =
-            Vec3::new(bounds.max.x.min(anchor.x + reach), bounds.max.y.min(anchor.y + reach), Fixed::ZERO);
-        for row in self.cells.lines(low.y, high.y) {
-            for code in self.cells.lines(low.x, high.x).map(|column| morton::encode(column, row)) {
-                self.frames[age].bucket(code).for_each(|entry| test(&entry.target));
-                self.ended.bucket(code).filter(is_then).for_each(|rest| test(&rest.entry.target));
+        let corners = |margin| {
+            let (bounds, far) = (query.bounds.grown(margin), query.anchor.map_or(Fixed::MAX, |_| reach));
+            let at = query.anchor.unwrap_or_default();
+            let low = Vec3 { x: bounds.min.x.max(at.x - far), y: bounds.min.y.max(at.y - far), ..at };
+            (low, Vec3 { x: bounds.max.x.min(at.x + far), y: bounds.max.y.min(at.y + far), ..at })
+        };
+        let is_then = |rest: &&Rest| (rest.first..=rest.last).contains(&self.tick.back(age as u64));
+        let mut offer_rest = |slot: Slot| {
+            if let Some(rest) = self.resting.get(slot.index()).and_then(Option::as_ref).filter(is_then) {
+                offer(&rest.entry.target);
+            }
+        };
+        let (low, high) = corners(margin);
+        self.statics.visit_between(query.layer, low, high, &mut offer_rest);
+        // Whether any moving kind is not solid, and whether any is.
+        let mut has_moving = [false; 2];
+        for (class, index) in store.indexes().filter(|(it, _)| !it.is_static && (it.is_solid || !query.is_solid_only)) {
+            has_moving[usize::from(class.is_solid)] = true;
+            index.visit_between(query.layer, low, high, &mut offer_rest);
+        }
+        // A solid kind without shapes has a hitbox, which is listed as not solid.
+        has_moving[0] |= has_moving[1] && !query.is_solid_only;
+        let (low, high) = corners(if fraction == Fixed::ZERO { margin } else { margin + Geometry::TELEPORT });
+        for (_, flipped) in has_moving.into_iter().zip([0, SOLID]).filter(|&(is_used, _)| is_used) {
+            for row in self.cells.lines(low.y, high.y) {
+                for code in self.cells.lines(low.x, high.x).map(|column| morton::encode(column, row) ^ flipped) {
+                    self.frames[age].bucket(code).for_each(|entry| offer(&entry.target));
+                    self.ended.bucket(code).filter(is_then).for_each(|rest| offer(&rest.entry.target));
+                }
             }
         }
-        index.visit_chunks(low, high, |chunk, length| {
-            let is_between = |axis: usize, lane: usize| {
-                (low.axes()[axis].raw()..=high.axes()[axis].raw()).contains(&chunk.axes[axis][lane])
-            };
-            let near = (0..length).filter(|&lane| is_between(0, lane) && is_between(1, lane));
-            let rests = near.filter_map(|lane| self.resting.get(chunk.slots[lane].index())?.as_ref());
-            rests.filter(is_then).for_each(|rest| test(&rest.entry.target));
-        });
-        nearest
     }
+}
+
+/// The code under which a frame lists `target`.
+#[inline]
+fn bucket(cells: Cells, classes: &Classes, target: &Target) -> u32 {
+    cells.code(target.position) ^ if target.is_solid(classes) { SOLID } else { 0 }
 }

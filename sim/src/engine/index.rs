@@ -1,4 +1,4 @@
-//! The spatial index: positions by the Morton code of their cell.
+//! The spatial index: positions by their layer and the Morton code of their cell.
 //!
 //! The index is sparse, so an empty cell takes no memory. It is updated in place, so an entity at rest costs a tick
 //! nothing. A cell is a list of chunks with one array for each axis, so a search can take several distances at once.
@@ -36,6 +36,7 @@ impl Chunk {
 /// A slot's cell, and its entry: a chunk's number times [`Chunk::CAPACITY`], plus the lane.
 #[derive(Clone, Copy, Debug)]
 struct Place {
+    layer: u32,
     code: u32,
     entry: u32,
 }
@@ -44,13 +45,19 @@ struct Place {
 #[derive(Clone, Debug)]
 pub struct Index {
     cells: Cells,
-    /// By code, the cell's last entry. Only the chunk of that entry can have free lanes.
-    last: HashMap<u32, u32, BuildHasherDefault<IdHasher>>,
+    /// By [`key`], the cell's last entry. Only the chunk of that entry can have free lanes.
+    last: HashMap<u64, u32, BuildHasherDefault<IdHasher>>,
     chunks: Vec<Chunk>,
     /// By chunk, the full chunk that precedes it in its cell.
     previous: Vec<u32>,
     spare: Vec<u32>,
     places: Vec<Place>,
+}
+
+/// Names a cell, and is its own hash.
+#[inline]
+fn key(layer: u32, code: u32) -> u64 {
+    (u64::from(layer) << 32 | u64::from(code)).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(26)
 }
 
 #[inline]
@@ -78,39 +85,44 @@ impl Index {
     /// The Morton code of the cell that holds `slot`, if the index lists the slot.
     #[inline]
     pub fn code(&self, slot: Slot) -> Option<u32> {
-        self.places.get(slot.index()).filter(|place| place.entry != NONE).map(|place| place.code)
+        self.place(slot).map(|place| place.code)
     }
 
-    /// Lists `slot` at `position`, in place of where it was.
     #[inline]
-    pub fn put(&mut self, slot: Slot, position: Vec3) {
+    fn place(&self, slot: Slot) -> Option<Place> {
+        self.places.get(slot.index()).copied().filter(|place| place.entry != NONE)
+    }
+
+    /// Lists `slot` at `position` in `layer`, in place of where it was.
+    #[inline]
+    pub fn put(&mut self, slot: Slot, layer: u32, position: Vec3) {
         let code = self.cells.code(position);
-        if self.code(slot) != Some(code) {
+        if self.place(slot).is_none_or(|place| (place.layer, place.code) != (layer, code)) {
             self.remove(slot);
-            self.append(slot, code);
+            self.append(slot, layer, code);
         }
         self.write(self.places[slot.index()].entry, slot, position);
     }
 
     /// Takes `slot` out, if it is listed. The cell's last entry fills the gap.
     pub fn remove(&mut self, slot: Slot) {
-        let Some(code) = self.code(slot) else { return };
-        let (gap, last) = (self.places[slot.index()].entry, self.last[&code]);
+        let Some(Place { layer, code, entry: gap }) = self.place(slot) else { return };
+        let (cell, last) = (key(layer, code), self.last[&key(layer, code)]);
         let (chunk, lane) = split(last);
         let moved = self.chunks[chunk].slots[lane];
         self.write(gap, moved, self.chunks[chunk].position(lane));
         self.places[moved.index()].entry = gap;
         self.places[slot.index()].entry = NONE;
         match (lane, self.previous[chunk]) {
-            (0, NONE) => self.last.remove(&code),
-            (0, previous) => self.last.insert(code, (previous + 1) * Chunk::CAPACITY as u32 - 1),
-            _ => self.last.insert(code, last - 1),
+            (0, NONE) => self.last.remove(&cell),
+            (0, previous) => self.last.insert(cell, (previous + 1) * Chunk::CAPACITY as u32 - 1),
+            _ => self.last.insert(cell, last - 1),
         };
         self.spare.extend((lane == 0).then_some(chunk as u32));
     }
 
-    fn append(&mut self, slot: Slot, code: u32) {
-        let entry = match self.last.get(&code).copied() {
+    fn append(&mut self, slot: Slot, layer: u32, code: u32) {
+        let entry = match self.last.get(&key(layer, code)).copied() {
             Some(last) if split(last).1 + 1 < Chunk::CAPACITY => last + 1,
             full => {
                 let chunk = self.spare.pop().unwrap_or_else(|| {
@@ -122,9 +134,9 @@ impl Index {
                 chunk * Chunk::CAPACITY as u32
             }
         };
-        self.last.insert(code, entry);
-        self.places.resize(self.places.len().max(slot.index() + 1), Place { code: 0, entry: NONE });
-        self.places[slot.index()] = Place { code, entry };
+        self.last.insert(key(layer, code), entry);
+        self.places.resize(self.places.len().max(slot.index() + 1), Place { layer: 0, code: 0, entry: NONE });
+        self.places[slot.index()] = Place { layer, code, entry };
     }
 
     #[inline]
@@ -138,13 +150,13 @@ impl Index {
     /// Calls `visit` with each chunk of the cells that touch the rectangle from `low` to `high`, and with the number
     /// of its lanes that are in use.
     #[inline(always)]
-    pub fn visit_chunks(&self, low: Vec3, high: Vec3, mut visit: impl FnMut(&Chunk, usize)) {
+    pub fn visit_chunks(&self, layer: u32, low: Vec3, high: Vec3, mut visit: impl FnMut(&Chunk, usize)) {
         if self.last.is_empty() {
             return;
         }
         for row in self.cells.lines(low.y, high.y) {
             for column in self.cells.lines(low.x, high.x) {
-                let Some(&last) = self.last.get(&morton::encode(column, row)) else { continue };
+                let Some(&last) = self.last.get(&key(layer, morton::encode(column, row))) else { continue };
                 let (mut chunk, mut length) = (split(last).0 as u32, split(last).1 + 1);
                 while chunk != NONE {
                     visit(&self.chunks[chunk as usize], length);
@@ -156,16 +168,26 @@ impl Index {
 
     /// Calls `visit` with each slot within `radius` of `centre` and its raw squared distance, in no set order.
     #[inline]
-    pub fn visit(&self, centre: Vec3, radius: Fixed, mut visit: impl FnMut(Slot, u64)) {
+    pub fn visit(&self, layer: u32, centre: Vec3, radius: Fixed, mut visit: impl FnMut(Slot, u64)) {
         let (limit, extent) =
             (u64::from(radius.raw().max(0).cast_unsigned()).pow(2), Vec3::new(radius, radius, radius));
-        self.visit_chunks(centre - extent, centre + extent, |chunk, length| {
+        self.visit_chunks(layer, centre - extent, centre + extent, |chunk, length| {
             for lane in 0..length {
                 let distance_squared = (chunk.position(lane) - centre).length_squared_raw();
                 if distance_squared <= limit {
                     visit(chunk.slots[lane], distance_squared);
                 }
             }
+        });
+    }
+
+    /// Calls `visit` with each slot in the rectangle from `low` to `high`, in no set order.
+    #[inline]
+    pub(super) fn visit_between(&self, layer: u32, low: Vec3, high: Vec3, mut visit: impl FnMut(Slot)) {
+        self.visit_chunks(layer, low, high, |Chunk { axes: [x, y, _], slots }, length| {
+            let (across, along) = (low.x.raw()..=high.x.raw(), low.y.raw()..=high.y.raw());
+            let inside = (0..length).filter(|&lane| across.contains(&x[lane]) & along.contains(&y[lane]));
+            inside.for_each(|lane| visit(slots[lane]));
         });
     }
 

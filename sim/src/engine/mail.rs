@@ -71,6 +71,17 @@ pub(super) struct Delivery<F> {
     pub envelope: Envelope<F>,
 }
 
+impl<F: Clone> Delivery<F> {
+    pub fn new(slot: Slot, returned: bool, envelope: &Envelope<F>, salt: u64) -> Self {
+        Self { slot, returned, lot: envelope.source.child(salt).0, envelope: envelope.clone() }
+    }
+
+    /// Its place among the effects of one entity.
+    pub fn order(&self) -> impl Ord + use<F> {
+        (!self.returned, self.lot, self.envelope.source, self.envelope.order)
+    }
+}
+
 /// One shard's effects between two steps.
 #[derive(Debug)]
 pub(super) struct Mailbox<F> {
@@ -130,7 +141,8 @@ impl<F: Data> Mailbox<F> {
     }
 
     /// Once a tick's exchange is complete, finds each effect's addressee and wakes it. `salt` shuffles the sources.
-    pub fn sort<E: State>(&mut self, store: &mut Store<E>, salt: u64) {
+    /// An effect that `creates` its target does not go back.
+    pub fn sort<E: State>(&mut self, store: &mut Store<E>, salt: u64, creates: impl Fn(&Envelope<F>) -> bool) {
         self.receipts.sort_unstable();
         let receipts = &self.receipts;
         let unconfirmed =
@@ -144,11 +156,10 @@ impl<F: Data> Mailbox<F> {
                 return false;
             };
             store.rouse(slot);
-            let lot = envelope.source.child(salt).0;
-            self.deliveries.push(Delivery { slot, returned, lot, envelope: envelope.clone() });
+            self.deliveries.push(Delivery::new(slot, returned, envelope, salt));
             true
         };
-        for envelope in &self.returning {
+        for envelope in self.returning.iter().filter(|envelope| !creates(envelope)) {
             deliver(envelope, true);
         }
         for (envelope, broadcast) in &self.arrived {
@@ -158,15 +169,7 @@ impl<F: Data> Mailbox<F> {
                 (false, _) => self.unclaimed.push(envelope.clone()),
             }
         }
-        self.deliveries.sort_unstable_by_key(|delivery| {
-            (
-                delivery.slot,
-                !delivery.returned,
-                delivery.lot,
-                delivery.envelope.source,
-                delivery.envelope.order,
-            )
-        });
+        self.deliveries.sort_unstable_by_key(|delivery| (delivery.slot, delivery.order()));
     }
 }
 
@@ -199,7 +202,7 @@ pub struct OutgoingMessage<G: Game> {
     pub order: u32,
     /// Who gets it. Never [`Audience::Owner`], which is spelled out as a player.
     pub audience: Audience,
-    /// For [`Audience::Nearby`], the sender after its step, since it may be gone by the time it is heard.
+    /// For an audience around it, the sender after its step, since it may be gone by the time it is heard.
     pub sender: Option<G::Entity>,
     /// What is sent.
     pub content: Content<G>,

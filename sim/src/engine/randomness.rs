@@ -1,9 +1,13 @@
 //! Where a world's random numbers, the ids of its entities and the order of its effects come from.
 
 use std::fmt;
+use std::hash::Hasher;
+
+use siphasher::sip::SipHasher13;
+use tickmesh_bits::BitSink;
 
 use crate::math::keyed_hash;
-use crate::{EntityId, Random, Tick};
+use crate::{Data, EntityId, Random, Tick};
 
 /// The secret of a world's generator, which is SipHash-1-3. Nothing that a client sees gives it away.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -16,6 +20,7 @@ enum Purpose {
     DrawsHigh = 1,
     Spawn = 2,
     EffectOrder = 3,
+    Key = 4,
 }
 
 impl WorldKey {
@@ -80,6 +85,24 @@ impl Randomness {
             Some(key) => EntityId(key.hash(Purpose::Spawn, parent.0, count)),
             None => parent.child(count),
         }
+    }
+
+    /// The id of the entity that has `key`. Players may choose keys, so they must not be able to make two collide.
+    pub fn key_id<K: Data>(&self, key: &K) -> EntityId {
+        struct Sink(SipHasher13);
+
+        impl BitSink for Sink {
+            fn put(&mut self, value: u64, bits: u32) {
+                self.0.write(&value.to_le_bytes());
+                self.0.write_u8(bits as u8);
+            }
+        }
+
+        let secret = self.key.unwrap_or(WorldKey::from_seed(self.seed));
+        let [low, high] = [0, 1].map(|half| secret.hash(Purpose::Key, half, 0));
+        let mut sink = Sink(SipHasher13::new_with_keys(low, high));
+        key.pack(&mut sink);
+        EntityId::keyed(sink.0.finish())
     }
 
     /// What shuffles the effects that reach one entity after `tick`.

@@ -46,7 +46,7 @@ pub struct Record<E> {
     pub changed: Tick,
     /// When a cold field that everyone gets last changed.
     pub cold_changed: Tick,
-    /// When it last spawned, teleported or became another kind.
+    /// When it last spawned, teleported, or changed its kind or layer.
     pub appeared: Tick,
     /// How far it moved in the tick `changed`; zero for a teleport.
     pub moved: Vec3,
@@ -79,7 +79,7 @@ impl<E: State> Record<E> {
             (Some(from), Some(to)) => from.is_within(Geometry::TELEPORT, to).then(|| to - from),
             _ => Some(Vec3::ZERO),
         };
-        let stride = stride.filter(|_| self.state.kind() == state.kind());
+        let stride = stride.filter(|_| (self.state.kind(), self.state.layer()) == (state.kind(), state.layer()));
         if stride.is_none() {
             self.appeared = tick;
         }

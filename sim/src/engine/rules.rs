@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use tickmesh_bits::{BitReader, BitSink, Malformed};
+use tickmesh_bits::{BitBuffer, BitReader, BitSink, Malformed};
 
-use super::{WorldKey, hash_of};
-use crate::{Data, Game, Geometry, Setup, State, Tick};
+use super::{Classes, Pose, WorldKey, hash_of};
+use crate::{Data, EntityId, Fixed, Game, Geometry, Setup, State, Subscription, Tick, Vec3};
 
 /// The start of a world. With the commands of each tick, it gives every state that follows.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -83,13 +83,15 @@ pub struct Rules<G> {
     pub game: Arc<G>,
     /// Its geometry.
     pub geometry: Geometry,
-    /// What it was built from.
+    /// The class of each kind.
+    pub classes: Arc<Classes>,
+    /// What it was built from, with its content.
     pub setup: Arc<Setup>,
 }
 
 impl<G> Clone for Rules<G> {
     fn clone(&self) -> Self {
-        Self { game: Arc::clone(&self.game), geometry: self.geometry, setup: Arc::clone(&self.setup) }
+        Self { game: self.game.clone(), geometry: self.geometry, classes: self.classes.clone(), setup: self.setup.clone() }
     }
 }
 
@@ -117,19 +119,41 @@ impl<G: Game> Rules<G> {
         let game = G::new(setup)?;
         let geometry = game.geometry();
         geometry.check()?;
-        Ok(Self { game: Arc::new(game), geometry, setup: Arc::new(setup.clone()) })
+        let (content, mut packed) = (game.content(), BitBuffer::default());
+        setup.check_content(&content)?;
+        let setup = Setup { content, ..setup.clone() };
+        setup.pack(&mut packed);
+        if packed.bytes().len() > Setup::MAX_BYTES {
+            return Err(format!("the game's settings and content take over {} bytes", Setup::MAX_BYTES));
+        }
+        let classes = Arc::new(Classes::new(&game, &geometry)?);
+        Ok(Self { game: Arc::new(game), geometry, classes, setup: Arc::new(setup) })
     }
 
-    /// Moves an avatar by one input, as server and predicting client both do. Returns the values clamped.
+    /// Where an entity is, and which way it faces.
     #[inline]
-    pub fn advance(&self, avatar: &mut G::Entity, input: &G::Input) -> u32 {
-        self.game.movement(avatar, input);
-        self.conform(avatar)
+    pub fn pose(&self, state: &G::Entity) -> Option<Pose> {
+        Some(Pose { position: state.position()?, facing: self.game.facing(state).unwrap_or_default() })
+    }
+
+    /// Whether a viewer in `layer` has `state` within `radius` of `centre`, or within the view radius of its class.
+    #[inline]
+    pub fn is_in_range(&self, (centre, layer): (Vec3, u32), state: &G::Entity, radius: Fixed, slack: Fixed) -> bool {
+        let radius = self.classes.of(state.kind()).view_radius.unwrap_or(radius);
+        let is_near = |position| state.layer() == layer && centre.is_within(radius + slack, position);
+        radius > Fixed::ZERO && state.position().is_none_or(is_near)
+    }
+
+    /// The entities that the player of `avatar` sees from any distance.
+    #[inline]
+    pub fn watched(&self, avatar: &G::Entity) -> impl Iterator<Item = EntityId> {
+        let watched = |it| if let Subscription::Watch(id) = it { Some(id) } else { None };
+        self.game.subscriptions(avatar).into_iter().filter_map(watched)
     }
 
     /// Clamps an entity's fields to their ranges and its position to the world. Returns how many it changed.
     #[inline]
-    pub(super) fn conform(&self, entity: &mut G::Entity) -> u32 {
+    pub(crate) fn conform(&self, entity: &mut G::Entity) -> u32 {
         let outside = entity.position_mut().is_some_and(|position| {
             let inside = self.geometry.clamp(*position);
             std::mem::replace(position, inside) != inside
@@ -153,7 +177,18 @@ pub fn schema_text<G: Game>() -> String {
     text
 }
 
-/// What client and server compare before they play.
+/// Tells builds apart that cannot read each other's recordings.
 pub fn schema_hash<G: Game>() -> u64 {
     hash_of(0, &schema_text::<G>())
+}
+
+/// What a client and a server compare before they play. It covers the game's version and the types that clients get.
+/// A client that `runs_the_world`, as in a room, needs the others too.
+pub fn hello_hash<G: Game>(runs_the_world: bool) -> u64 {
+    let mut text = if runs_the_world { schema_text::<G>() } else { G::NAME.to_owned() };
+    G::Entity::describe_sent(&mut text);
+    G::Input::describe(&mut text);
+    G::Message::describe(&mut text);
+    G::Event::describe(&mut text);
+    hash_of(G::VERSION.into(), &text)
 }

@@ -4,26 +4,17 @@ use std::ops::Range;
 
 use tickmesh_bits::{BitSink, Malformed};
 
-use super::history::{History, SavedTarget, Target};
+use super::history::{History, SavedTarget};
 use super::mail::Mailbox;
 use super::randomness::Randomness;
 use super::step::{self, Step};
 use super::{
-    Action, Command, Envelope, Genesis, Mail, MigratingEntity, OutgoingMessage, Record, Residence, Role,
-    Rules, Slot, Store, Vitals, checkpoint,
+    Action, Command, Envelope, Genesis, Mail, MigratingEntity, OutgoingMessage, Past, Record, Residence, Role,
+    Rules, Slot, Store, Vitals, checkpoint, keys,
 };
 use crate::context::SpareLists;
-use crate::{Data, EntityId, Game, Geometry, State, Tick};
+use crate::{Data, EntityId, Game, Scene, State, Tick};
 
-/// The world at the end of the last tick, which is all that a step can read.
-pub(crate) struct Past<G: Game> {
-    pub tick: Tick,
-    pub geometry: Geometry,
-    pub store: Store<G::Entity>,
-    pub history: History,
-    pub spare_lists: SpareLists,
-    pub randomness: Randomness,
-}
 
 /// What a step produced besides new states. The caller drains the public lists before the next step.
 pub struct Output<G: Game> {
@@ -63,7 +54,6 @@ pub struct ShardCounters {
 /// A part of the world that can be stepped. It knows nothing of other shards: between [`Shard::step`] and
 /// [`Shard::settle`] its owner carries entities and mail to and from them.
 pub struct Shard<G: Game> {
-    rules: Rules<G>,
     past: Past<G>,
     step: Step<G>,
     output: Output<G>,
@@ -80,9 +70,9 @@ impl<G: Game> Shard<G> {
     pub fn new(rules: &Rules<G>, genesis: &Genesis, lead: bool, capacity: usize) -> Self {
         let past = Past {
             tick: genesis.tick,
-            geometry: rules.geometry,
-            store: Store::new(&rules.geometry, capacity),
-            history: History::new(&rules.geometry, genesis.tick, genesis.max_rewind_ticks(), capacity),
+            rules: rules.clone(),
+            store: Store::new(&rules.geometry, &rules.classes, capacity),
+            history: History::new(&rules.geometry, &rules.classes, genesis.tick, genesis.max_rewind_ticks(), capacity),
             spare_lists: SpareLists::new(vec![Vec::with_capacity(capacity), Vec::with_capacity(capacity)]),
             randomness: Randomness::new(genesis.seed, genesis.key),
         };
@@ -98,8 +88,7 @@ impl<G: Game> Shard<G> {
             clamped: 0,
         };
         Self {
-            rules: rules.clone(),
-            past,
+past,
             output,
             mailbox: Mailbox::new(capacity),
             lead,
@@ -112,7 +101,7 @@ impl<G: Game> Shard<G> {
 
     /// The game.
     pub fn rules(&self) -> &Rules<G> {
-        &self.rules
+        &self.past.rules
     }
 
     /// The last tick stepped.
@@ -128,6 +117,12 @@ impl<G: Game> Shard<G> {
     /// The entities, to add and remove ghosts and handoffs between a step and [`Shard::settle`].
     pub fn store_mut(&mut self) -> &mut Store<G::Entity> {
         &mut self.past.store
+    }
+
+    /// The scene of the entity `id` as it is now, as far as this shard holds it.
+    #[inline]
+    pub fn scene(&self, id: EntityId, state: &G::Entity) -> Scene<'_, G> {
+        Scene::new(&self.past.rules, &self.past, id, state.layer())
     }
 
     /// The slots that had a turn in the last step.
@@ -170,7 +165,7 @@ impl<G: Game> Shard<G> {
         }
     }
 
-    /// Queues a command for the coming step. Any shard takes a join, and every shard must be given an
+    /// Queues a command for the coming step. Any shard takes a join or a new entity, and every shard must be given an
     /// [`Action::Mesh`].
     ///
     /// # Errors
@@ -185,6 +180,7 @@ impl<G: Game> Shard<G> {
                 self.step.imports.push(Command { entity: command.entity, action })
             }
             (Some(slot), action) => self.command_at(slot, action),
+            (None, Action::Put(state)) => self.output.spawns.push((command.entity, state, Role::Thing, Vitals::default())),
             (None, action) => return Err(Command { entity: command.entity, action }),
         }
         Ok(())
@@ -208,22 +204,26 @@ impl<G: Game> Shard<G> {
 
     /// Runs the next tick for the entities that this shard owns, with the commands queued since the last.
     pub fn step(&mut self) {
-        let Self { rules, past, step, output, mailbox, .. } = self;
+        let Self { past, step, output, mailbox, .. } = self;
         past.store.begin_tick();
         past.randomness.begin_tick(past.tick + 1);
         output.notices.extend(mailbox.claimed.drain(..).map(|(source, order)| Mail::Receipt(source, order)));
         if !std::mem::replace(&mut self.populated, true) && self.lead {
-            step::populate(rules, past, output);
+            step::populate(past, output);
         }
         if step.is_meshed && self.lead {
             output.strays.extend_from_slice(&mailbox.returning);
+        } else if self.lead {
+            keys::create_all(past, mailbox, &mut step.claims, output);
         }
         step.awake.clear();
+        past.list_woken(&mut step.awake);
+        step.awake.drain(..).for_each(|slot| past.store.rouse(slot));
         past.store.list_awake(past.tick + 1, &mut step.awake);
-        self.counters.effects_returned += step.run_turns(rules, past, mailbox, output);
+        self.counters.effects_returned += step.run_turns(past, mailbox, output);
         mailbox.clear();
-        step.admit_joins(rules, past, output);
-        step.commit(rules, past, output);
+        step.admit_joins(past, output);
+        step.commit(past, output);
         self.mail_hash =
             output.effects.iter().map(|envelope| envelope.hash(false)).fold(0, u64::wrapping_add);
         self.counters.effects += output.effects.len() as u64;
@@ -231,22 +231,23 @@ impl<G: Game> Shard<G> {
 
     /// Ends the tick, once every ghost, handoff and piece of mail is in.
     pub fn settle(&mut self) {
-        let Past { store, history, tick, .. } = &mut self.past;
-        history.advance(*tick);
-        for &slot in store.removed().iter().chain(store.touched()) {
-            history.record(slot, target(&*self.rules.game, store, slot, *tick), store.owns(slot));
+        let past = &mut self.past;
+        past.history.advance(past.tick);
+        for &slot in past.store.removed().iter().chain(past.store.touched()) {
+            past.history.record(slot, past.target(slot), past.store.owns(slot));
         }
         self.sort_mail();
     }
 
     fn sort_mail(&mut self) {
-        let Past { store, tick, randomness, .. } = &mut self.past;
+        let Past { store, tick, randomness, rules, .. } = &mut self.past;
         self.step.inputs.resize(store.slots(), None);
-        self.mailbox.sort(store, randomness.effect_order(*tick));
+        self.mailbox.sort(store, randomness.effect_order(*tick), |envelope| keys::creates(rules, envelope));
         if self.lead {
             let hashes = self.mailbox.returning.iter().map(|envelope| envelope.hash(true));
             self.mail_hash = hashes.fold(self.mail_hash, u64::wrapping_add);
-            self.counters.effects_undelivered += self.mailbox.returning.len() as u64;
+            let undelivered = self.mailbox.returning.iter().filter(|envelope| !keys::creates(rules, envelope));
+self.counters.effects_undelivered += undelivered.count() as u64;
         }
     }
 
@@ -265,7 +266,7 @@ impl<G: Game> Shard<G> {
     ///
     /// It copies flat arrays and rebuilds nothing. It allocates only to grow as `other` has.
     pub fn copy_from(&mut self, other: &Self) {
-        let Past { tick, geometry: _, store, history, spare_lists: _, randomness: _ } = &other.past;
+        let Past { tick, rules: _, store, history, spare_lists: _, randomness: _ } = &other.past;
         self.past.store.copy_from(store);
         self.past.history.copy_from(history);
         self.mailbox.copy_from(&other.mailbox);
@@ -318,11 +319,11 @@ impl<G: Game> Shard<G> {
         (self.past.tick, self.populated) = (tick, true);
         self.past.history.restart(tick);
         for part in parts {
-            checkpoint::read(part, &self.rules, &mut self.past, &mut self.mailbox, self.lead, &residence)?;
+            checkpoint::read(part, &mut self.past, &mut self.mailbox, self.lead, &residence)?;
         }
-        let Past { store, history, .. } = &mut self.past;
-        for &slot in store.touched() {
-            history.begin_rest(slot, target(&*self.rules.game, store, slot, tick), store.owns(slot));
+        let past = &mut self.past;
+        for &slot in past.store.touched() {
+            past.history.begin_rest(slot, past.target(slot), past.store.owns(slot));
         }
         let hashes = self.mailbox.in_flight(self.lead).map(|envelope| envelope.hash(false));
         self.mail_hash = hashes.fold(0, u64::wrapping_add);
@@ -331,10 +332,3 @@ impl<G: Game> Shard<G> {
     }
 }
 
-/// The hitbox of the entity in `slot` at the end of `tick`, if it has one.
-#[inline]
-fn target<G: Game>(game: &G, store: &Store<G::Entity>, slot: Slot, tick: Tick) -> Option<Target> {
-    let record @ Record { id, state, .. } = store.is_placed(slot).then(|| store.record(slot))?;
-    let (position, hitbox) = (state.position()?, game.hitbox(state)?);
-    Some(Target { id: *id, position, stride: record.stride(tick), hitbox, group: game.group(state) })
-}

@@ -1,8 +1,8 @@
 //! The step: every awake entity's turn, against a world that stays as it was until all have had theirs.
 
 use super::mail::{Delivery, Mailbox};
-use super::{Action, Command, Mail, Output, Past, Record, Rewind, Role, Rules, Slot, Vitals, custody};
-use crate::{Audience, Context, EntityId, Game, Join, Joined, State, Tick};
+use super::{Action, Command, Envelope, Mail, Output, Past, Placement, Record, Rewind, Role, Slot, Vitals, custody};
+use crate::{Context, EntityId, Game, Join, Joined, MovementContext, Parent, State, Tick};
 
 /// The spawner of what [`Game::populate`] creates.
 const WORLD: EntityId = EntityId(0);
@@ -19,6 +19,8 @@ pub(super) struct Step<G: Game> {
     pub is_meshed: bool,
     /// The slots that had a turn in the last step.
     pub awake: Vec<Slot>,
+    /// Working memory for the effects that create entities.
+    pub claims: Vec<(bool, Delivery<G::Effect>)>,
     stepped: Vec<(Slot, Option<G::Entity>, Vitals)>,
     despawned: Vec<Slot>,
     departing: Vec<Slot>,
@@ -33,6 +35,7 @@ impl<G: Game> Step<G> {
             imports: Vec::new(),
             is_meshed: false,
             awake: Vec::with_capacity(capacity),
+claims: Vec::new(),
             stepped: Vec::with_capacity(capacity),
             despawned: Vec::with_capacity(capacity),
             departing: Vec::new(),
@@ -42,14 +45,13 @@ impl<G: Game> Step<G> {
     /// Gives every awake entity its turn. Returns how many effects went back to their sources.
     pub fn run_turns(
         &mut self,
-        rules: &Rules<G>,
         past: &Past<G>,
         mailbox: &Mailbox<G::Effect>,
         output: &mut Output<G>,
     ) -> u64 {
         self.actions.sort_unstable_by_key(|&(slot, place, _)| (slot, place));
         let (mut deliveries, mut actions) = (&mailbox.deliveries[..], &self.actions[..]);
-        let (tick, mut returned) = (past.tick + 1, 0);
+        let (rules, tick, mut returned) = (&past.rules, past.tick + 1, 0);
         for &slot in &self.awake {
             let (record, input) = (past.store.record(slot), self.inputs[slot.index()].take());
             let mut turn = Turn {
@@ -71,11 +73,12 @@ impl<G: Game> Step<G> {
             let mut state = record.state.clone();
             let mut context = Context {
                 anchor: state.position(),
+layer: state.layer(),
                 input: input.as_ref(),
                 vitals: Vitals { wake: Tick::default(), ..record.vitals },
                 ..context(past, output, record.id)
             };
-            turn.play(rules, &mut state, &mut context);
+            turn.play(&mut state, &mut context);
             let Context { vitals, despawned, .. } = context;
             output.clamped += u64::from(rules.conform(&mut state));
             name_sender(output, first_message, &state);
@@ -95,11 +98,11 @@ impl<G: Game> Step<G> {
         returned
     }
 
-    pub fn admit_joins(&mut self, rules: &Rules<G>, past: &Past<G>, output: &mut Output<G>) {
+    pub fn admit_joins(&mut self, past: &Past<G>, output: &mut Output<G>) {
         for (id, join) in self.joins.drain(..) {
             let first_message = output.messages.len();
             let mut context = context(past, output, id);
-            let joined = rules.game.join(&join, &mut context);
+            let joined = past.rules.game.join(&join, &mut context);
             let vitals = context.vitals;
             let (state, role) = match joined {
                 Joined::Player(state) => (state, Role::Player),
@@ -115,8 +118,8 @@ impl<G: Game> Step<G> {
     }
 
     /// Writes the results into the store, which makes them the past of the next tick.
-    pub fn commit(&mut self, rules: &Rules<G>, past: &mut Past<G>, output: &mut Output<G>) {
-        let (store, tick) = (&mut past.store, past.tick + 1);
+    pub fn commit(&mut self, past: &mut Past<G>, output: &mut Output<G>) {
+        let (rules, store, tick) = (&past.rules, &mut past.store, past.tick + 1);
         self.stepped.drain(..).for_each(|(slot, state, vitals)| store.commit(slot, state, vitals, tick));
         self.despawned.drain(..).for_each(|slot| store.despawn(slot));
         for (id, mut state, role, vitals) in output.spawns.drain(..) {
@@ -131,8 +134,8 @@ impl<G: Game> Step<G> {
     }
 }
 
-pub(super) fn populate<G: Game>(rules: &Rules<G>, past: &Past<G>, output: &mut Output<G>) {
-    rules.game.populate(&mut context(past, output, WORLD));
+pub(super) fn populate<G: Game>(past: &Past<G>, output: &mut Output<G>) {
+    past.rules.game.populate(&mut context(past, output, WORLD));
 }
 
 /// What has come for one entity.
@@ -144,36 +147,41 @@ struct Turn<'a, G: Game> {
 
 impl<G: Game> Turn<'_, G> {
     #[inline]
-    fn play(&self, rules: &Rules<G>, me: &mut G::Entity, context: &mut Context<G>) {
-        let game = &*rules.game;
+    fn play(&self, me: &mut G::Entity, context: &mut Context<G>) {
+        let (past, mut placement) = (context.past, Placement::of(me));
+        let game = &*past.rules.game;
+        for (_, _, action) in self.actions {
+if let Action::Put(state) = action { me.clone_from(state); }
+        }
         let local = self.deliveries.iter().map(|delivery| (&delivery.envelope, delivery.returned));
         let foreign = self.actions.iter().filter_map(|(_, _, action)| match action {
             Action::Deliver(envelope, returned) => Some((envelope, *returned)),
             _ => None,
         });
-        for (envelope, returned) in local.chain(foreign) {
-            match (returned, context.despawned) {
-                (false, false) => game.effect(me, envelope.source, &envelope.effect, context),
-                (false, true) => context.output.notices.push(Mail::Refused(envelope.clone())),
-                (true, false) => game.undelivered(me, envelope.target, &envelope.effect, context),
-                // Both of its ends are gone.
-                (true, true) => {}
-            }
-        }
+        local.chain(foreign).for_each(|(envelope, returned)| deliver(me, envelope, returned, context));
         let mut leaving = false;
         for (_, _, action) in self.actions {
             match action {
                 Action::Message(message) if !context.despawned => game.message(me, message, context),
+                Action::Session(change) if !context.despawned => game.session(me, *change, context),
                 Action::Backlogged(backlogged) => context.vitals.backlogged = *backlogged,
                 Action::Leave => leaving = true,
                 _ => {}
             }
         }
         if !context.despawned {
-            if let Some(input) = context.input() {
-                context.output.clamped += u64::from(rules.advance(me, input));
+            match context.input() {
+                Some(input) => advance(me, input, &mut placement, context),
+                None if past.rules.classes.is_predicted(me.kind()) => advance(me, &G::Input::default(), &mut placement, context),
+                None => {}
             }
             game.step(me, context);
+            let (id, layer, anchor) = (context.id, me.layer(), context.anchor);
+            if !placement.follow(me, |parent| past.next_pose(parent, layer, anchor).filter(|_| parent != id)) {
+                me.set_parent(Parent::NONE);
+            } else if me.parent().id().is_some() {
+                context.vitals.wake = Tick::default();
+            }
         }
         if self.is_avatar && (leaving || context.despawned) {
             game.leave(me, context);
@@ -182,16 +190,37 @@ impl<G: Game> Turn<'_, G> {
     }
 }
 
-/// The context of an entity that is nowhere yet.
+/// Gives an entity an effect, or one of its own back.
 #[inline]
-fn context<'a, G: Game>(past: &'a Past<G>, output: &'a mut Output<G>, id: EntityId) -> Context<'a, G> {
-    let (random, vitals) = (None, Vitals::default());
-    Context { past, output, id, anchor: None, input: None, random, vitals, emitted: 0, despawned: false }
+pub(super) fn deliver<G: Game>(me: &mut G::Entity, envelope: &Envelope<G::Effect>, returned: bool, context: &mut Context<G>) {
+    let game = &*context.past.rules.game;
+    match (returned, context.despawned) {
+        (false, false) => game.effect(me, envelope.source, &envelope.effect, context),
+        (false, true) => context.output.notices.push(Mail::Refused(envelope.clone())),
+        (true, false) => game.undelivered(me, envelope.target, &envelope.effect, context),
+        // Both of its ends are gone.
+        (true, true) => {}
+    }
 }
 
-fn name_sender<G: Game>(output: &mut Output<G>, first_message: usize, sender: &G::Entity) {
+#[inline]
+fn advance<G: Game>(me: &mut G::Entity, input: &G::Input, placement: &mut Placement, context: &mut Context<G>) {
+    let (scene, tick, output) = (context.scene(), context.tick(), &mut *context.output);
+    let mut spawn = |id, state| output.spawns.push((id, state, Role::Thing, Vitals::default()));
+    let clamped = MovementContext::new(scene, tick, &mut spawn).advance(me, input, placement);
+    output.clamped += u64::from(clamped);
+}
+
+/// The context of an entity that is nowhere yet.
+#[inline]
+pub(super) fn context<'a, G: Game>(past: &'a Past<G>, output: &'a mut Output<G>, id: EntityId) -> Context<'a, G> {
+    let (random, vitals) = (None, Vitals::default());
+    Context { past, output, id, anchor: None, layer: 0, input: None, random, vitals, emitted: 0, despawned: false }
+}
+
+pub(super) fn name_sender<G: Game>(output: &mut Output<G>, first_message: usize, sender: &G::Entity) {
     for message in
-        output.messages[first_message..].iter_mut().filter(|message| message.audience == Audience::Nearby)
+        output.messages[first_message..].iter_mut().filter(|message| message.audience.radius().is_some())
     {
         message.sender = Some(sender.clone());
     }

@@ -2,9 +2,12 @@
 
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hasher};
+use std::sync::Arc;
 
-use super::{Index, Record, Role, Vitals};
-use crate::{EntityId, Geometry, State, Tick};
+use tickmesh_bits::ones;
+
+use super::{Classes, Index, Record, Role, Vitals};
+use crate::{EntityId, Fixed, Geometry, State, Tick, Vec3};
 
 /// Slots are looked at for waking in blocks of this many.
 const WAKE_BLOCK: usize = 64;
@@ -31,12 +34,9 @@ impl Hasher for IdHasher {
     }
 
     fn write(&mut self, _: &[u8]) {
-        unreachable!("an id or a Morton code hashes as one number")
+        unreachable!("an id or a cell hashes as one number")
     }
 
-    fn write_u32(&mut self, code: u32) {
-        self.0 = u64::from(code).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(26);
-    }
 
     fn write_u64(&mut self, id: u64) {
         self.0 = id;
@@ -62,7 +62,13 @@ pub struct Store<E> {
     wake: Vec<Tick>,
     /// For each block of slots, no later than its earliest wake.
     block_wake: Vec<Tick>,
-    index: Index,
+    classes: Arc<Classes>,
+    /// One for each of [`Classes::indexes`].
+    indexes: Vec<Index>,
+    /// Which of them lists each slot.
+    listed_in: Vec<Option<u16>>,
+    /// A bit for each slot that holds a player's avatar.
+    players: Vec<u64>,
     slots: IdMap<Slot>,
     globals: Vec<(EntityId, Slot)>,
     vacant: Vec<Slot>,
@@ -75,13 +81,17 @@ pub struct Store<E> {
 }
 
 impl<E: State> Store<E> {
-    pub(super) fn new(geometry: &Geometry, capacity: usize) -> Self {
+    pub(super) fn new(geometry: &Geometry, classes: &Arc<Classes>, capacity: usize) -> Self {
+        let radii = classes.indexes.iter().map(|class| class.view_radius.filter(|&radius| radius > Fixed::ZERO));
         Self {
             records: Vec::with_capacity(capacity),
             presence: Vec::with_capacity(capacity),
             wake: Vec::with_capacity(capacity),
             block_wake: Vec::with_capacity(capacity.div_ceil(WAKE_BLOCK)),
-            index: Index::new(geometry, geometry.view_radius, capacity),
+            classes: Arc::clone(classes),
+indexes: radii.map(|radius| Index::new(geometry, radius.unwrap_or(geometry.view_radius), capacity)).collect(),
+listed_in: Vec::with_capacity(capacity),
+players: Vec::with_capacity(capacity.div_ceil(64)),
             // Under half full, the map clears its tombstones in place and does not allocate.
             slots: IdMap::with_capacity_and_hasher(2 * capacity, Default::default()),
             globals: Vec::new(),
@@ -133,22 +143,46 @@ impl<E: State> Store<E> {
         self.presence[slot.index()] != Presence::Vacant
     }
 
-    /// Whether there is an entity in `slot` that the index lists: one with a position, and no spectator.
+    /// Whether there is an entity in `slot` that an index lists: one with a position, and no spectator.
     #[inline]
     pub fn is_placed(&self, slot: Slot) -> bool {
-        self.index.code(slot).is_some()
+        self.listed_in[slot.index()].is_some()
     }
 
-    /// The positions of the entities, spectators apart.
+    /// The positions of the entities, spectators apart. Each index comes with what its kinds have in common.
     #[inline]
-    pub fn index(&self) -> &Index {
-        &self.index
+    pub fn indexes(&self) -> impl Iterator<Item = (&super::IndexClass, &Index)> {
+        self.classes.indexes.iter().zip(&self.indexes)
+    }
+
+    /// Calls `visit` with each slot of `layer` within `radius` of `centre` and its raw squared distance, in no set order.
+    #[inline]
+    pub fn visit(&self, layer: u32, centre: Vec3, radius: Fixed, mut visit: impl FnMut(Slot, u64)) {
+        self.indexes.iter().for_each(|index| index.visit(layer, centre, radius, &mut visit));
+    }
+
+    /// The Morton code of the cell that holds `slot`, if an index lists the slot.
+    #[inline]
+    pub fn cell(&self, slot: Slot) -> Option<u32> {
+        self.indexes[usize::from(self.listed_in[slot.index()]?)].code(slot)
+    }
+
+    /// The slots of the players' avatars, ghosts included.
+    pub fn players(&self) -> impl Iterator<Item = Slot> {
+        let words = self.players.iter().enumerate();
+        words.flat_map(|(word, &bits)| ones(bits).map(move |bit| Slot((64 * word + bit) as u32)))
     }
 
     /// The entity in `slot`, or the last one that was.
     #[inline]
     pub fn record(&self, slot: Slot) -> &Record<E> {
         &self.records[slot.index()]
+    }
+
+    /// The entity in `slot`, if there is such a slot.
+    #[inline]
+    pub fn get(&self, slot: Slot) -> Option<&Record<E>> {
+        self.records.get(slot.index())
     }
 
     /// The state in `slot`, if there is such a slot.
@@ -188,11 +222,14 @@ impl<E: State> Store<E> {
             self.records.push(record);
             self.presence.push(Presence::Vacant);
             self.wake.push(Tick::NEVER);
+self.listed_in.push(None);
+self.players.resize(self.records.len().div_ceil(64), 0);
             self.block_wake.resize(self.wake.len().div_ceil(WAKE_BLOCK), Tick::NEVER);
             Slot(self.records.len() as u32 - 1)
         };
         if !self.holds(slot) {
             self.slots.insert(id, slot);
+            self.players[slot.index() / 64] |= u64::from(self.record(slot).role == Role::Player) << (slot.index() % 64);
         }
         self.set_presence(slot, if owned { Presence::Owned } else { Presence::Ghost });
         self.touch(slot);
@@ -210,7 +247,8 @@ impl<E: State> Store<E> {
         self.slots.remove(&id);
         self.list_global(id, None);
         self.set_presence(slot, Presence::Vacant);
-        self.index.remove(slot);
+        self.list_in(slot, None);
+        self.players[slot.index() / 64] &= !(1 << (slot.index() % 64));
         self.removed.push(slot);
     }
 
@@ -279,7 +317,10 @@ impl<E: State> Store<E> {
             presence,
             wake,
             block_wake,
-            index,
+            classes: _,
+indexes,
+listed_in,
+players,
             slots,
             globals,
             vacant,
@@ -293,7 +334,9 @@ impl<E: State> Store<E> {
         self.presence.clone_from(presence);
         self.wake.clone_from(wake);
         self.block_wake.clone_from(block_wake);
-        self.index.copy_from(index);
+        self.indexes.iter_mut().zip(indexes).for_each(|(index, other)| index.copy_from(other));
+self.listed_in.clone_from(listed_in);
+self.players.clone_from(players);
         self.slots.clone_from(slots);
         self.globals.clone_from(globals);
         self.vacant.clone_from(vacant);
@@ -317,14 +360,24 @@ impl<E: State> Store<E> {
     fn touch(&mut self, slot: Slot) {
         let record = &self.records[slot.index()];
         let (id, position, hidden) = (record.id, record.state.position(), record.role == Role::Spectator);
+        let (layer, index) = (record.state.layer(), self.classes.index_of[record.state.kind()]);
         if !self.is_placed(slot) || position.is_none() {
             self.list_global(id, (position.is_none() && !hidden).then_some(slot));
         }
-        match position.filter(|_| !hidden) {
-            Some(position) => self.index.put(slot, position),
-            None => self.index.remove(slot),
-        }
+        self.list_in(slot, position.filter(|_| !hidden).map(|position| (index, layer, position)));
         self.touched.push(slot);
+    }
+
+    /// Has one index list `slot`, in a layer and at a position, or none.
+    #[inline]
+    fn list_in(&mut self, slot: Slot, place: Option<(u16, u32, Vec3)>) {
+        let now = place.map(|(index, ..)| index);
+        if let Some(before) = std::mem::replace(&mut self.listed_in[slot.index()], now).filter(|&it| Some(it) != now) {
+            self.indexes[usize::from(before)].remove(slot);
+        }
+        if let Some((index, layer, position)) = place {
+            self.indexes[usize::from(index)].put(slot, layer, position);
+        }
     }
 
     fn list_global(&mut self, id: EntityId, slot: Option<Slot>) {

@@ -203,6 +203,7 @@ impl<G: Game> Upgrade<G> {
                 Some(Action::Input(self.input.read(input, &self.losses)?.unwrap_or_default(), rewind))
             }
             3 => self.message.read(input, &self.losses)?.map(Action::Message),
+            13 => self.entity.read(input, &self.losses)?.map(Action::Put),
             6 => {
                 let role = Role::unpack(input)?;
                 self.entity.read(input, &self.losses)?.map(|state| Action::PutProxy(role, state))

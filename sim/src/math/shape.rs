@@ -12,6 +12,11 @@ pub struct Ray {
 }
 
 impl Ray {
+    /// The segment from `from` to `to`.
+    pub fn between(from: Vec3, to: Vec3) -> Self {
+        Self { origin: from, direction: (to - from).normalised(), length: from.distance(to) }
+    }
+
     /// The point `distance` along it.
     pub fn at(&self, distance: Fixed) -> Vec3 {
         self.origin + self.direction * distance

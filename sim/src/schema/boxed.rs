@@ -82,6 +82,14 @@ impl<T: Data + Sync> Data for Boxed<T> {
         T::unpack(input).map(Self::from)
     }
 
+    fn pack_change(&self, old: &Self, out: &mut impl BitSink) {
+        self.value.pack_change(old, out);
+    }
+
+    fn unpack_change(&mut self, input: &mut BitReader) -> Result<(), Malformed> {
+        T::unpack_change(self, input)
+    }
+
     fn conform(&mut self) -> u32 {
         if std::mem::replace(&mut self.is_conformed, true) {
             0

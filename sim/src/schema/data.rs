@@ -47,7 +47,8 @@ pub type Text<const N: usize> = arrayvec::ArrayString<N>;
 /// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be sent, recorded or hashed",
-    note = "derive `Data` for your own types; use `Fixed` in place of floats, a sized integer in place of `usize`, and `Boxed` in place of `Box`"
+    note = "derive `Data` for your own types",
+    note = "in place of a tuple use a struct; of `Box`, `Boxed`; of a float, `Fixed`; of `usize`, a sized integer"
 )]
 pub trait Data: Clone + Debug + PartialEq + Send + 'static {
     /// The most bits that [`Data::pack`] writes, or `usize::MAX` if there is no limit.
@@ -58,6 +59,16 @@ pub trait Data: Clone + Debug + PartialEq + Send + 'static {
 
     /// Reads a value, and refuses one outside its declared range.
     fn unpack(input: &mut BitReader) -> Result<Self, Malformed>;
+
+    /// Writes the value for a reader that has `_old`. An array or a list writes only the items that differ.
+    fn pack_change(&self, _old: &Self, out: &mut impl BitSink) {
+        self.pack(out);
+    }
+
+    /// Applies what [`Data::pack_change`] wrote.
+    fn unpack_change(&mut self, input: &mut BitReader) -> Result<(), Malformed> {
+        Self::unpack(input).map(|value| *self = value)
+    }
 
     /// Makes the value one that survives packing, and returns how many numbers had to be clamped.
     fn conform(&mut self) -> u32 {
@@ -223,6 +234,24 @@ impl<T: Data> Data for Option<T> {
     }
 }
 
+/// For each item that differs from the old one in its slot: a one, the slot and the item. Then a zero.
+fn pack_changed_items<T: Data>(items: &[T], old: &[T], out: &mut impl BitSink) {
+    for (slot, (item, _)) in (0..).zip(items.iter().zip(old)).filter(|(_, (item, old))| item != old) {
+        out.put_bool(true);
+        out.put(slot, bits_for(items.len() as u64));
+        item.pack(out);
+    }
+    out.put_bool(false);
+}
+
+fn unpack_changed_items<T: Data>(items: &mut [T], input: &mut BitReader) -> Result<(), Malformed> {
+    while input.take_bool()? {
+        let slot = input.take(bits_for(items.len() as u64))? as usize;
+        *items.get_mut(slot).ok_or(Malformed)? = T::unpack(input)?;
+    }
+    Ok(())
+}
+
 impl<T: Data, const N: usize> Data for [T; N] {
     const MAX_BITS: usize = T::MAX_BITS.saturating_mul(N);
 
@@ -234,6 +263,14 @@ impl<T: Data, const N: usize> Data for [T; N] {
     fn unpack(input: &mut BitReader) -> Result<Self, Malformed> {
         let items: List<T, N> = (0..N).map(|_| T::unpack(input)).collect::<Result<_, _>>()?;
         items.into_inner().map_err(|_| Malformed)
+    }
+
+    fn pack_change(&self, old: &Self, out: &mut impl BitSink) {
+        pack_changed_items(self, old, out);
+    }
+
+    fn unpack_change(&mut self, input: &mut BitReader) -> Result<(), Malformed> {
+        unpack_changed_items(self, input)
     }
 
     fn conform(&mut self) -> u32 {
@@ -275,6 +312,20 @@ impl<T: Data, const N: usize> Data for List<T, N> {
             return Err(Malformed);
         }
         (0..length).map(|_| T::unpack(input)).collect()
+    }
+
+    fn pack_change(&self, old: &Self, out: &mut impl BitSink) {
+        let (kept, added) = self.split_at(self.len().min(old.len()));
+        out.put(self.len() as u64, bits_for(N as u64));
+        pack_changed_items(kept, old, out);
+        added.iter().for_each(|item| item.pack(out));
+    }
+
+    fn unpack_change(&mut self, input: &mut BitReader) -> Result<(), Malformed> {
+        let length = input.take(bits_for(N as u64))? as usize;
+        self.truncate(length);
+        unpack_changed_items(self, input)?;
+        (self.len()..length).try_for_each(|_| self.try_push(T::unpack(input)?).map_err(|_| Malformed))
     }
 
     fn conform(&mut self) -> u32 {

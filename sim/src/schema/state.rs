@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use tickmesh_bits::{BitReader, BitSink, Malformed};
 
 use super::{Data, Lane};
-use crate::Vec3;
+use crate::{Parent, Vec3};
 
 /// A set of fields that travels exactly, not as a difference.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +41,9 @@ pub struct KindLayout {
 /// | `owner` | sent only to the player whose avatar this is |
 /// | `unsent` | stays on the server; clients see its default |
 /// | `cold` | large or rarely changed: sent whole, when it changes, until acknowledged |
+/// | `tier = 1` | sent reliably, a list by slot, to the owner and to whom [`Game::access`](crate::Game::access) grants it |
+/// | `layer` | a `u32`. Entities in different layers do not see, hear, find or hit each other |
+/// | `parent` | a [`Parent`]: what the entity rides on |
 ///
 /// ```
 /// use tickmesh_sim::{Angle, List, State, Vec3};
@@ -61,6 +64,11 @@ pub trait State: Data {
     /// How many kinds there are.
     const KINDS: usize;
 
+    /// Whether any kind has a `parent` field.
+    const HAS_PARENT: bool;
+    /// Whether any kind has a field with a tier.
+    const HAS_TIERS: bool;
+
     /// Which kind this is, counted from zero.
     fn kind(&self) -> usize;
 
@@ -75,6 +83,33 @@ pub trait State: Data {
 
     /// Where the entity is, to move it.
     fn position_mut(&mut self) -> Option<&mut Vec3>;
+
+    /// Its layer, which is zero for a kind without such a field.
+    fn layer(&self) -> u32;
+
+    /// What it rides on.
+    fn parent(&self) -> Parent;
+
+    /// Sets its `parent` field, if it has one.
+    fn set_parent(&mut self, parent: Parent);
+
+    /// A bit for each tier that its kind has.
+    fn tiers(&self) -> u8;
+
+    /// Whether both are of one kind and equal in the fields of `tiers`.
+    fn same_tiers(&self, other: &Self, tiers: u8) -> bool;
+
+    /// Writes how the fields of `tiers` differ from those of `old`, which is of the same kind.
+    fn pack_tiers(&self, old: &Self, tiers: u8, out: &mut impl BitSink);
+
+    /// Applies what [`State::pack_tiers`] wrote.
+    fn unpack_tiers(&mut self, tiers: u8, input: &mut BitReader) -> Result<(), Malformed>;
+
+    /// Takes every field with a tier from `other`, if that is of the same kind.
+    fn copy_tiers(&mut self, other: &Self);
+
+    /// Like [`Data::describe`], without the `unsent` fields.
+    fn describe_sent(out: &mut String);
 
     /// Quantises the hot fields into the start of `lanes`.
     fn write_lanes(&self, lanes: &mut [u32]);

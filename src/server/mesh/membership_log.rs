@@ -35,7 +35,7 @@ fn log_missing(nodes: &[Member], others: &[Member], what: &str) {
 }
 
 fn territory(cluster_map: &ClusterMap, geometry: &Geometry) -> Vec<usize> {
-    let ranges = Ranges::new(geometry, Fixed::ZERO, &cluster_map.starts());
+    let ranges = Ranges::new(geometry, [Fixed::ZERO; 2], &cluster_map.starts());
     let middle = |line: i32| geometry.side / (2 * ACROSS) * (2 * line + 1);
     let owner = |square: i32| {
         let centre = Vec3::new(middle(square % ACROSS), middle(square / ACROSS), Fixed::ZERO);

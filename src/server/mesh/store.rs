@@ -9,14 +9,14 @@ use tickmesh_replay::copy_segments;
 use tickmesh_sim::Game;
 
 use crate::StateError;
-use crate::server::recovery::read_state_discarding;
+use crate::server::recovery::{Successor, read_state_for};
 use crate::server::runtime::spawn;
 
 type Reading<G> = JoinHandle<Result<SavedNode<G>, String>>;
 
 pub(super) struct SharedDirectory<G: Game> {
     path: PathBuf,
-    discard_after: Vec<u64>,
+    successor: Successor,
     /// Replaying a log takes long, and the lease must be renewed meanwhile.
     reading: Option<(NodeId, Reading<G>)>,
 }
@@ -28,10 +28,10 @@ pub(super) fn node_directory(shared: &Path, node: NodeId) -> PathBuf {
 fn read_failed_node<G: Game>(
     shared: &Path,
     node: NodeId,
-    discard_after: &[u64],
+    successor: &Successor,
 ) -> Result<SavedNode<G>, String> {
     let directory = &node_directory(shared, node);
-    let saved = read_state_discarding::<G>(directory, discard_after).map_err(|error| error.to_string())?;
+    let saved = read_state_for::<G>(directory, successor).map_err(|error| error.to_string())?;
     let Some(saved) = saved else {
         log!("warning: mesh: {} holds nothing to restore", directory.display());
         return Ok(SavedNode::default());
@@ -47,8 +47,8 @@ fn read_failed_node<G: Game>(
 }
 
 impl<G: Game> SharedDirectory<G> {
-    pub fn new(path: &Path, discard_after: &[u64]) -> Self {
-        Self { path: path.to_owned(), discard_after: discard_after.to_owned(), reading: None }
+    pub fn new(path: &Path, successor: Successor) -> Self {
+        Self { path: path.to_owned(), successor, reading: None }
     }
 
     /// Refuses a build that cannot restore a stopped mesh in full. In a running mesh, the nodes that are there
@@ -58,7 +58,7 @@ impl<G: Game> SharedDirectory<G> {
         if !listing.reports.is_empty() {
             return Ok(());
         }
-        let refusal = |node| match read_state_discarding::<G>(&self.of(node), &self.discard_after) {
+        let refusal = |node| match read_state_for::<G>(&self.of(node), &self.successor) {
             Err(StateError::Incompatible(reason)) => Some(reason),
             // One damaged directory must not keep the rest of the world from starting.
             Ok(_) | Err(StateError::Unreadable(_)) => None,
@@ -82,9 +82,9 @@ impl<G: Game> CheckpointStore<G> for SharedDirectory<G> {
             }
             Some(reading) => self.reading = Some(reading),
             None => {
-                let (shared, discard_after) = (self.path.clone(), self.discard_after.clone());
+                let (shared, successor) = (self.path.clone(), self.successor.clone());
                 let thread =
-                    spawn("failed-node", move || read_failed_node::<G>(&shared, node, &discard_after));
+                    spawn("failed-node", move || read_failed_node::<G>(&shared, node, &successor));
                 self.reading = Some((node, thread.map_err(|failure| failure.to_string())?));
             }
         }

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use tickmesh_replay::{Entry, Error, Reader, Salvage, Segment, Sidecar, TickEntry};
 use tickmesh_shard_workers::Cluster;
-use tickmesh_sim::engine::{Action, Envelope, Genesis, Owner, PendingTable, Record, Shard, Upgrade};
+use tickmesh_sim::engine::{Action, Envelope, Genesis, Owner, PendingTable, Record, Rules, Shard, Upgrade};
 use tickmesh_sim::schema::BitBuffer;
-use tickmesh_sim::{Game, Tick};
+use tickmesh_sim::{Game, Setup, Tick};
 
 use crate::tools::replay::panics::guard;
 use crate::tools::replay::text::printable;
@@ -84,18 +84,42 @@ pub enum StateError {
 /// # Errors
 /// If the directory holds a world that cannot be rebuilt.
 pub fn read_state<G: Game>(directory: &Path) -> Result<Option<SavedWorld<G>>, StateError> {
-    read_state_discarding(directory, &[])
+    read_state_for(directory, &Successor::default())
 }
 
-/// Like [`read_state`], but gives up the rest of a log that can be followed up to one of these `ticks`.
-pub(crate) fn read_state_discarding<G: Game>(
+/// What the server that goes on from a saved world is set up with, and has been told.
+#[derive(Clone, Default)]
+pub(crate) struct Successor {
+    pub setup: Option<Setup>,
+    pub accepts_content: bool,
+    /// It gives up the rest of a log that can be followed up to one of these ticks.
+    pub discard_after: Vec<u64>,
+}
+
+impl Successor {
+    /// The game for a world that was saved with `genesis`. Its log needs the settings that it was written with, unless
+    /// those name content that has been replaced or moved. `genesis` then takes the successor's.
+    fn rules<G: Game>(&self, genesis: &mut Genesis) -> Result<Rules<G>, String> {
+        let Some(Setup { settings, content, .. }) = &self.setup else { return genesis.rules() };
+        if let (Err(difference), false) = (genesis.setup.check_content(content), self.accepts_content) {
+            return Err(format!("{difference}. Put the world's content back, or give --accept-content to go on with this"));
+        }
+        genesis.rules().or_else(|_| {
+            (genesis.setup.settings, genesis.setup.content) = (settings.clone(), content.clone());
+            genesis.rules()
+        })
+    }
+}
+
+/// Like [`read_state`], for the server that goes on from there.
+pub(crate) fn read_state_for<G: Game>(
     directory: &Path,
-    ticks: &[u64],
+    successor: &Successor,
 ) -> Result<Option<SavedWorld<G>>, StateError> {
     let mut faults = Vec::new();
     let segments = Segment::list(directory).map_err(|error| unreadable(directory, error))?;
     for count in 1..=segments.len() {
-        match read_reproduced(&segments[..count], ticks) {
+        match read_reproduced(&segments[..count], successor) {
             Ok(mut saved) => {
                 let fallback = |fault| format!("{fault}; going on from the segment before it");
                 saved.warnings.splice(..0, faults.into_iter().map(fallback));
@@ -153,15 +177,15 @@ fn refuse_losses<G: Game>(path: &Path, upgrade: &Upgrade<G>) -> Result<(), State
     )))
 }
 
-/// Reads the oldest of `segments` and follows their logs, to the end or to one of the ticks in `discard_after`.
+/// Reads the oldest of `segments` and follows their logs, to the end or to a tick after which `successor` discards.
 fn read_reproduced<G: Game>(
     segments: &[Segment],
-    discard_after: &[u64],
+    successor: &Successor,
 ) -> Result<SavedWorld<G>, StateError> {
     let (segment, newer) = segments.split_last().expect("there is a segment");
-    let (path, mut saved) = (&segment.recording, read_segment(segment, newer, Tick::NEVER)?);
-    if let Some((last, _)) = saved.divergence.take_if(|(last, _)| discard_after.contains(&last.0)) {
-        saved = read_segment(segment, newer, last)?;
+    let (path, mut saved) = (&segment.recording, read_segment(segment, newer, successor, Tick::NEVER)?);
+    if let Some((last, _)) = saved.divergence.take_if(|(last, _)| successor.discard_after.contains(&last.0)) {
+        saved = read_segment(segment, newer, successor, last)?;
         saved.warnings.push(describe(path, format!("what follows tick {last} is discarded")));
     }
     let Some((last, cause)) = &saved.divergence else { return Ok(saved) };
@@ -173,6 +197,7 @@ fn read_reproduced<G: Game>(
 fn read_segment<G: Game>(
     segment: &Segment,
     newer: &[Segment],
+    successor: &Successor,
     last: Tick,
 ) -> Result<SavedWorld<G>, StateError> {
     let path = &segment.recording;
@@ -182,11 +207,11 @@ fn read_segment<G: Game>(
         return Err(classify(path, error));
     }
     let sidecar = Sidecar::read(&segment.sidecar).map_err(|error| classify(&segment.sidecar, error))?;
-    let genesis = reader.header().genesis.clone();
+    let mut genesis = reader.header().genesis.clone();
     if sidecar.tick != genesis.tick {
         return Err(unreadable(&segment.sidecar, "it belongs to another recording"));
     }
-    let rules = guard(genesis.tick, || genesis.rules::<G>()).flatten().map_err(incompatible)?;
+    let rules = guard(genesis.tick, || successor.rules::<G>(&mut genesis)).flatten().map_err(incompatible)?;
     let upgrade = Upgrade::<G>::new(&sidecar.schema).map_err(incompatible)?;
 
     let world = match sidecar.hash.and_then(|_| reader.next()) {

@@ -94,6 +94,10 @@ impl<G: Game> Machine<G> {
         self.run.is_some()
     }
 
+    pub fn node(&mut self) -> Option<&mut SimNode<G>> {
+        self.run.as_mut().map(|run| &mut run.node)
+    }
+
     pub fn holds_lease(&self, now: Duration) -> bool {
         self.run.as_ref().is_some_and(|run| run.agent.gauges().lease_holds(now))
     }

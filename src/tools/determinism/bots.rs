@@ -87,7 +87,7 @@ fn in_view<G: Game>(rules: &Rules<G>, shard: &Shard<G>, slot: Slot) -> Vec<(Enti
     let (store, me) = (shard.store(), &shard.store().record(slot).state);
     let mut slots: Vec<_> = store.globals().iter().map(|&(_, slot)| slot).collect();
     if let Some(position) = me.position() {
-        store.index().visit(position, rules.geometry.view_radius, |slot, _| slots.push(slot));
+        store.visit(me.layer(), position, rules.geometry.view_radius, |slot, _| slots.push(slot));
     }
     let records = slots.into_iter().filter(|&other| other != slot).map(|other| store.record(other));
     let visible = records.filter(|record| rules.game.can_see(me, &record.state));

@@ -76,7 +76,7 @@ fn a_panic_is_reported_with_its_tick() {
 
 #[test]
 fn the_bots_give_every_kind_of_command_and_varied_rewinds() {
-    let setup = Setup { workload: "sound".into(), players: 40, tick_hz: TICK_HZ };
+    let setup = Setup::new("sound", 40, TICK_HZ);
     let genesis = Genesis { setup, seed: 1, key: None, tick: Tick(0), max_rewind_ms: MAX_REWIND_MS };
     let rules = genesis.rules::<Flawed>().unwrap();
     let (mut world, mut bots) = (Cluster::new(&rules, &genesis, 3), Bots::new(rules.clone(), &genesis, 100));

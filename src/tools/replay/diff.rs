@@ -87,6 +87,8 @@ fn differing_settings(geneses: [&Genesis; 2]) -> Vec<(&'static str, [String; 2])
     let [ours, theirs] = geneses.map(|Genesis { setup, seed, key, tick, max_rewind_ms }| {
         [
             ("workload", show(&setup.workload)),
+            ("[game]", show(&setup.settings)),
+            ("content", show(&setup.content)),
             ("players", setup.players.to_string()),
             ("tick_hz", setup.tick_hz.to_string()),
             ("max_rewind_ms", max_rewind_ms.to_string()),

@@ -20,6 +20,9 @@ pub(super) fn info(path: &Path) -> Result<Outcome, Failure> {
     let checkpoints: Vec<_> = outline.checkpoints.iter().map(|tick| tick.0).collect();
     let last_checkpoint = checkpoints.last().map(|tick| format!(", the last at tick {tick}"));
     let generator = if key.is_some() { "siphash-1-3" } else { "splitmix64" };
+    let game_table = setup.settings.iter().map(|it| format!("{}={}", it.key, it.value));
+    let content = setup.content.iter().map(ToString::to_string);
+    let own = [("[game]", Vec::from_iter(game_table)), ("content", content.collect())];
     let rows = [
         ("game", format!("{}, schema {}", header.game, hex(header.schema_hash))),
         ("written by", format!("{}, format {}", header.writer_version, header.format_version)),
@@ -31,7 +34,8 @@ pub(super) fn info(path: &Path) -> Result<Outcome, Failure> {
         ("world hash", hash.clone().unwrap_or_else(|| "none".into())),
         ("bytes", outline.bytes.to_string()),
     ];
-    let text = rows.map(|(name, value)| format!("{name:<12} {}", printable(&value))).join("\n");
+    let rows = rows.into_iter().chain(own.iter().filter(|(_, it)| !it.is_empty()).map(|(name, it)| (*name, it.join(", "))));
+    let text = Vec::from_iter(rows.map(|(name, value)| format!("{name:<12} {}", printable(&value)))).join("\n");
     let json = json!({
         "game": header.game,
         "format_version": header.format_version,
@@ -40,6 +44,8 @@ pub(super) fn info(path: &Path) -> Result<Outcome, Failure> {
         "players": setup.players,
         "tick_hz": setup.tick_hz,
         "max_rewind_ms": max_rewind_ms,
+        "game_settings": own[0].1,
+        "content": own[1].1,
         "seed": seed,
         "generator": generator,
         "genesis_tick": tick.0,

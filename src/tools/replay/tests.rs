@@ -36,7 +36,7 @@ impl Script {
 
     fn record(mut self) -> NamedTempFile {
         let genesis = |workload: &str, tick| {
-            let setup = Setup { workload: workload.into(), players: 5, tick_hz: 60 };
+            let setup = Setup::new(workload, 5, 60);
             Genesis { setup, seed: 1, key: None, tick: Tick(tick), max_rewind_ms: 50 }
         };
         let (real, claimed) = (genesis(self.flaw, 0), genesis(self.claims.unwrap_or(self.flaw), self.start));

@@ -33,7 +33,7 @@ pub struct Listen {
 impl Listen {
     pub fn start(options: &Options) -> Result<(Self, Client<Arena>), Error> {
         let listen = &options.listen;
-        let setup = Setup { workload: listen.workload.clone(), players: listen.bots + 1, tick_hz: 60 };
+        let setup = Setup::new(&listen.workload, listen.bots + 1, 60);
         let genesis =
             Genesis { setup, seed: listen.seed, key: None, tick: Tick(0), max_rewind_ms: MAX_REWIND_MS };
         let rules = genesis.rules::<Arena>().map_err(Error::Setup)?;

@@ -5,7 +5,7 @@ use tickmesh_sim::{Aabb, Angle, Fixed, Random, Ray, Setup, Vec3};
 use crate::world::{RED, World, input};
 
 fn arena(tick_hz: u16) -> Rules<tickmesh_arena::Arena> {
-    Rules::new(&Setup { workload: "arena".into(), players: 20, tick_hz }).unwrap()
+    Rules::new(&Setup::new("arena", 20, tick_hz)).unwrap()
 }
 
 fn advance(rules: &Rules<tickmesh_arena::Arena>, avatar: &mut Avatar, input: Input) {

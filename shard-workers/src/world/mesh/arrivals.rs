@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tickmesh_aoi::InputNumber;
-use tickmesh_sim::Game;
 use tickmesh_sim::engine::{Action, Owner, Shard};
+use tickmesh_sim::{Game, Session};
 use tickmesh_wire::{ClientIndex, FarewellReason};
 
 use super::notify;
@@ -14,7 +14,7 @@ use crate::endpoint::TOKEN_SPENT;
 use crate::mesh::{AccountQuery, Finding, LocalEvent, Migration, Purpose};
 use crate::world::commands::submit;
 use crate::world::player::{Player, State};
-use crate::world::players::{AvatarChange, Players, Transition};
+use crate::world::players::{AvatarChange, Players, Transition, tell_avatar};
 
 /// What a client that comes back by failover token is told, if no node has its avatar.
 pub const AVATAR_GONE: &str = "the avatar is gone";
@@ -139,7 +139,8 @@ impl Arrivals {
                     let grace = env.settings.rejoin_grace.unwrap_or_default().max(FAILOVER_WAIT);
                     let deadline =
                         shard.tick() + (grace * env.settings.genesis.setup.tick_hz.into()).as_secs();
-                    players.avatars.announce(AvatarChange::Unclaimed(owner, deadline), env.exchange);
+players.avatars.announce(AvatarChange::Unclaimed(owner, deadline), env.exchange);
+tell_avatar(owner.avatar, Session::Disconnected, env);
                 }
             }
         }

@@ -18,8 +18,10 @@ use super::{MeshPartition, find_ours, notify};
 use crate::Access;
 use crate::app::Env;
 use crate::endpoint::{Connection, Endpoint};
-use crate::mesh::{LocalEvent, Migration, MigrationRequest, NodeId, Purpose};
+use crate::exchange::Message;
+use crate::mesh::{Broadcast, LocalEvent, Migration, MigrationRequest, NodeId, Purpose};
 use crate::world::commands::submit;
+use crate::world::controlled;
 use crate::world::player::State;
 use crate::world::players::{Players, Transition};
 
@@ -166,9 +168,18 @@ impl Departures {
             let Some(player) = players.table.get_mut(index).filter(|player| player.slot().is_some()) else {
                 continue;
             };
+            let controlled = player.slot().and_then(|slot| controlled::find(shard, slot)).map(|record| record.id);
+            let was_departing = std::mem::take(&mut player.intent.is_departing);
             let (avatar, migration) = (player.intent.avatar, player.migration());
-            let node =
-                migration.open_redirect.take_if(|_| migration.redirect == number).map(|(node, _)| node);
+            let open = migration.open_redirect.filter(|_| migration.redirect == number);
+            // The controlled entity may be another worker's, so the two depart in the next tick.
+            if let Some((entity, (to, _))) = controlled.zip(open).filter(|_| !was_departing) {
+                let request = MigrationRequest { avatar: entity, to, is_failover: false };
+                env.exchange.send_to_all(|| Message::Mesh(Broadcast::MigrationRequest(request)));
+                player.intent.is_departing = true;
+                continue;
+            }
+            let node = migration.open_redirect.take_if(|_| open.is_some()).map(|(node, _)| node);
             if node.is_some() {
                 migration.unanswered = 0;
             }
@@ -180,7 +191,7 @@ impl Departures {
         }
     }
 
-    /// Sends off what is outside this node's range. An avatar in play waits for its client.
+    /// Sends off what is outside this node's range. An avatar in play waits for its client, and so does what it controls.
     fn depart_the_outside<G: Game>(
         &mut self,
         partition: &MeshPartition,
@@ -198,7 +209,7 @@ impl Departures {
             }
             match (partition.destination(record.state.position(), self.open), players.table.at(slot)) {
                 (Ok(None), _) => {}
-                _ if !self.may_depart(record.id, players) => {}
+                _ if !self.may_depart(record.id, players) || players.controls.is_controlled(record.id) => {}
                 (Ok(Some(node)), Some(index)) => self.redirect(index, node, partition, shard, players, env),
                 (Ok(Some(_)), None) if self.departing.len() >= DEPARTURES_PER_TICK => {
                     self.review_in = Some(0)

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use tickmesh_aoi::ViewSettings;
 use tickmesh_sim::engine::Rules;
 use tickmesh_sim::{Fixed, Game, Geometry, Vec3};
 
@@ -20,9 +21,10 @@ pub struct Ranges {
 }
 
 impl Ranges {
-    /// How far a node with these `settings` must see beyond its range.
-    pub fn sight<G: Game>(rules: &Rules<G>, settings: &Settings) -> Fixed {
-        Region::sight(rules, settings.views.exit_radius()) + OVERRUN
+    /// How far a node with these `settings` must see beyond its range: most kinds, and those seen from farthest.
+    pub fn sight<G: Game>(rules: &Rules<G>, settings: &Settings) -> [Fixed; 2] {
+        let far = rules.classes.farthest_view() + ViewSettings::HYSTERESIS;
+[Region::sight(rules, settings.views.exit_radius()), far].map(|sight| sight + OVERRUN)
     }
 
     /// Where ranges of equal area start.
@@ -34,9 +36,9 @@ impl Ranges {
     ///
     /// # Panics
     /// Unless there are from 1 to 64.
-    pub fn new(geometry: &Geometry, sight: Fixed, starts: &[(NodeId, u32)]) -> Self {
+    pub fn new(geometry: &Geometry, [sight, far]: [Fixed; 2], starts: &[(NodeId, u32)]) -> Self {
         assert!((1..=64).contains(&starts.len()), "a mesh has from 1 to 64 ranges");
-        let mut partition = Partition::even(geometry, starts.len(), sight);
+        let mut partition = Partition::even(geometry, starts.len(), sight).with_sight(far);
         (1..starts.len()).for_each(|place| partition.set_start(place, starts[place].1));
         partition.survey();
         Self { partition, nodes: starts.iter().map(|&(node, _)| node).collect() }
@@ -52,10 +54,10 @@ impl Ranges {
         self.partition.owner(position)
     }
 
-    /// A bit for each of [`Ranges::nodes`] that must know of an entity at `position`.
+    /// A bit for each of [`Ranges::nodes`] that must know of something at `position` that carries for `radius`.
     #[inline]
-    pub fn watchers(&self, position: Option<Vec3>) -> u64 {
-        self.partition.watchers(position)
+    pub fn watchers(&self, position: Option<Vec3>, radius: Fixed) -> u64 {
+        self.partition.watchers_within(position, radius + OVERRUN)
     }
 }
 
@@ -94,12 +96,12 @@ impl MeshPartition {
         self.ranges.iter().map(|(ranges, _)| ranges)
     }
 
-    /// Whether another node must know of an entity at `position`.
+    /// Whether another node must know of something at `position` that carries for `radius`.
     #[inline]
-    pub(crate) fn is_watched(&self, position: Option<Vec3>) -> bool {
+    pub(crate) fn is_watched(&self, position: Option<Vec3>, radius: Fixed) -> bool {
         self.ranges
             .iter()
-            .any(|(ranges, mine)| ranges.watchers(position) != mine.map_or(0, |place| 1 << place))
+            .any(|(ranges, mine)| ranges.watchers(position, radius) != mine.map_or(0, |place| 1 << place))
     }
 
     /// The node that should have an entity of ours at `position`, if that is another one and its bit is in `open`.

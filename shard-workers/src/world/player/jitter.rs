@@ -38,6 +38,8 @@ pub struct JitterBuffer<I> {
     /// Ticks for which `last` may still repeat.
     repeats_left: u16,
     tick_hz: u16,
+    /// Whether inputs have come, and then none for so long that the last no longer repeats.
+    pub is_silent: bool,
     entries: [Entry<I>; INPUT_WINDOW],
 }
 
@@ -53,6 +55,7 @@ impl<I: Data + Default> JitterBuffer<I> {
             ticks_left: tick_hz,
             repeats_left: 0,
             tick_hz,
+is_silent: false,
             entries: Default::default(),
         }
     }
@@ -76,6 +79,11 @@ impl<I: Data + Default> JitterBuffer<I> {
 
     pub fn last_applied(&self) -> InputNumber {
         self.applied
+    }
+
+    /// The whole ticks by which the last input was rewound.
+    pub fn last_rewind_ticks(&self) -> u16 {
+        self.last.1.0.div_ceil(Rewind::PER_TICK)
     }
 
     /// Zero if it ran dry since the last call, else one more than the fewest inputs to spare.
@@ -130,7 +138,7 @@ impl<I: Data + Default> JitterBuffer<I> {
             (self.least_left, self.margin) = (0, 0);
             match self.repeats_left.checked_sub(1) {
                 Some(left) => self.repeats_left = left,
-                None => self.last = Self::idle(),
+                None => (self.last, self.is_silent) = (Self::idle(), self.applied.0 > 0),
             }
             return &self.last;
         }
@@ -147,7 +155,7 @@ impl<I: Data + Default> JitterBuffer<I> {
         let rewind = Rewind(entry.delay.min(credible.0).saturating_add(waited)).min(most);
         counters.rewinds_clamped +=
             u64::from(most > Rewind::NONE && rewind.0 < entry.delay.saturating_add(waited));
-        self.last = (entry.input.clone(), rewind);
+        (self.last, self.is_silent) = ((entry.input.clone(), rewind), false);
         self.repeats_left = (u32::from(self.tick_hz) * REPEAT_MS / 1_000) as u16;
         &self.last
     }

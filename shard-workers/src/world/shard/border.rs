@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use tickmesh_bits::Malformed;
-use tickmesh_sim::engine::{Genesis, Mail, OutgoingMessage, Record, Residence, Role, Rules, Shard, Slot};
+use tickmesh_aoi::ViewSettings;
+use tickmesh_bits::{Malformed, ones};
+use tickmesh_sim::engine::{Classes, Genesis, Mail, OutgoingMessage, Record, Residence, Role, Rules, Shard, Slot};
 use tickmesh_sim::{Audience, EntityId, Fixed, Game, State, Tick, Vec3};
 
 use super::balance::{self, Census, Sample};
-use super::{Crossings, Partition, workers_in};
+use super::watches::{WatchChange, Watches};
+use super::{Crossings, Partition};
 use crate::Counters;
 use crate::mesh::{LocalEvent, MeshPartition, RemoteMessage};
 
@@ -24,6 +26,7 @@ pub enum Transfer<G: Game> {
     Mail(Mail<G::Effect>),
     Message(OutgoingMessage<G>),
     Census(Sample),
+    Watch(WatchChange),
     /// Where that worker's range will start.
     Boundary(usize, u32),
     /// For the first worker's peer links.
@@ -51,6 +54,12 @@ fn anchor<E: State>(record: &Record<E>) -> Option<Vec3> {
     record.state.position().filter(|_| !record.is_proxy())
 }
 
+/// From how far an entity stays in a view, if its class says.
+#[inline]
+pub fn exit_radius(classes: &Classes, record: &Record<impl State>) -> Fixed {
+    classes.view_radius(record.state.kind()) + ViewSettings::HYSTERESIS
+}
+
 /// What a region holds for the mesh.
 pub struct MeshSide<G: Game> {
     pub is_joined: bool,
@@ -69,10 +78,10 @@ impl<G: Game> MeshSide<G> {
             Some(partition).filter(|new| !self.partition.as_ref().is_some_and(|old| Arc::ptr_eq(old, new)));
     }
 
-    /// Whether another node must know of an entity at `position`.
+    /// Whether another node must know of something at `position` that carries for `radius`.
     #[inline]
-    fn is_watched(&self, position: Option<Vec3>) -> bool {
-        self.partition.as_ref().is_some_and(|partition| partition.is_watched(position))
+    fn is_watched(&self, position: Option<Vec3>, radius: Fixed) -> bool {
+        self.partition.as_ref().is_some_and(|partition| partition.is_watched(position, radius))
     }
 }
 
@@ -82,6 +91,7 @@ pub struct Region<G: Game> {
     pub messages: Vec<OutgoingMessage<G>>,
     pub crossings: Crossings,
     pub mesh: MeshSide<G>,
+    pub watches: Watches,
     me: usize,
     partition: Partition,
     /// The partition that takes over at `switch`. Until then its watchers get ghosts too.
@@ -106,7 +116,9 @@ impl<G: Game> Region<G> {
         rebalance: bool,
         capacity: usize,
     ) -> Self {
+        let partition = &partition.clone().with_sight(rules.classes.farthest_view() + ViewSettings::HYSTERESIS);
         Self {
+            watches: Watches::default(),
             shard: Shard::new(rules, genesis, me == 0, capacity),
             messages: Vec::with_capacity(capacity),
             crossings: Crossings::NONE,
@@ -140,11 +152,11 @@ impl<G: Game> Region<G> {
 
     /// Fills a new region from the parts of a checkpoint.
     pub fn restore(&mut self, tick: Tick, parts: &[&[u8]]) -> Result<(), Malformed> {
-        let (me, partition) = (self.me, &self.partition);
+        let (me, partition, classes) = (self.me, &self.partition, self.shard.rules().classes.clone());
         self.shard.restore(tick, parts.iter().copied(), |record| match partition.owner(anchor(record)) {
             owner if owner == me => Residence::Owned,
             _ if record.role != Role::Spectator
-                && partition.watchers(record.state.position()) & 1 << me != 0 =>
+                && partition.watchers_within(record.state.position(), exit_radius(&classes, record)) & 1 << me != 0 =>
             {
                 Residence::Ghost
             }
@@ -166,9 +178,15 @@ impl<G: Game> Region<G> {
         }
         self.export_balance(post, counters);
         self.export_mail(post);
-        if self.partition.workers() > 1 {
+        let workers = self.partition.workers();
+        if workers > 1 || self.mesh.is_joined {
+            let announce = |change| (0..workers).for_each(|worker| post.send(worker, Transfer::Watch(change)));
+            self.watches.look(&self.shard, self.me, announce);
+        }
+        if workers > 1 {
             self.export_entities(post, counters);
         }
+        self.watches.changed.clear();
     }
 
     /// Takes one transfer of this tick's exchange.
@@ -189,6 +207,7 @@ impl<G: Game> Region<G> {
             Transfer::Message(message) => self.messages.push(message),
             Transfer::Event(event) => self.mesh.events.push(event),
             Transfer::RemoteMessage(message) => self.mesh.messages.push(message),
+            Transfer::Watch(change) => self.watches.incoming.push(change),
             Transfer::Census(sample) => self.census.samples.push(sample),
             Transfer::Boundary(worker, code) => {
                 self.next.set_start(worker, code);
@@ -200,6 +219,8 @@ impl<G: Game> Region<G> {
     /// Ends the tick, once every transfer is in.
     pub fn settle(&mut self) {
         self.shard.settle();
+        let has_links = self.mesh.is_joined && self.me == 0;
+        self.watches.settle(|id, is_watched| self.mesh.events.extend(has_links.then_some(LocalEvent::Watch(id, is_watched))));
         if self.mesh.next.is_some() {
             (self.mesh.partition, self.review) = (self.mesh.next.take(), true);
         }
@@ -209,24 +230,23 @@ impl<G: Game> Region<G> {
         }
     }
 
+    /// The workers that must know of an entity, its owner among them.
     #[inline]
-    fn watchers(&self, record: &Record<G::Entity>) -> u64 {
-        let position = record.state.position();
-        let is_for_links = record.is_proxy() || self.mesh.is_watched(position);
-        match self.switch {
-            _ if record.role == Role::Spectator => 0,
-            Some(_) => {
-                self.partition.watchers(position) | self.next.watchers(position) | u64::from(is_for_links)
-            }
-            None => self.partition.watchers(position) | u64::from(is_for_links),
+    pub fn watchers(&self, record: &Record<G::Entity>) -> u64 {
+        if record.role == Role::Spectator {
+            return 0;
         }
+        let (position, radius) = (record.state.position(), exit_radius(&self.shard.rules().classes, record));
+        let is_for_links = record.is_proxy() || self.mesh.is_watched(position, radius);
+        let next = self.switch.map_or(0, |_| self.next.watchers_within(position, radius));
+        self.partition.watchers_within(position, radius) | next | self.watches.workers(record.id) | u64::from(is_for_links)
     }
 
     fn export_entities(&mut self, post: &mut impl Post<G>, counters: &mut Counters) {
         let store = self.shard.store();
         for &slot in store.removed() {
             let holders = std::mem::take(&mut self.ghosted[slot.index()]);
-            workers_in(holders)
+            ones(holders)
                 .for_each(|worker| post.send(worker, Transfer::GhostGone(store.record(slot).id)));
         }
         if std::mem::take(&mut self.review) {
@@ -236,6 +256,11 @@ impl<G: Game> Region<G> {
         } else {
             for index in 0..store.touched().len() {
                 self.export_entity(self.shard.store().touched()[index], post, counters);
+            }
+        }
+        while let Some(id) = self.watches.changed.pop() {
+            if let Some(slot) = self.shard.store().find(id) {
+                self.export_entity(slot, post, counters);
             }
         }
         for slot in self.leaving.drain(..) {
@@ -259,11 +284,11 @@ impl<G: Game> Region<G> {
         let owner = self.partition.next_owner(self.me, anchor(record));
         let others = !(mine | 1 << owner);
         let outdated = if record.changed == self.shard.tick() { watchers } else { watchers & !holders };
-        for worker in workers_in(outdated & others) {
+        for worker in ones(outdated & others) {
             post.send(worker, Transfer::Ghost(record.clone()));
             counters.ghost_updates += 1;
         }
-        workers_in(holders & !watchers & others)
+        ones(holders & !watchers & others)
             .for_each(|worker| post.send(worker, Transfer::GhostGone(record.id)));
         self.ghosted[slot.index()] = if owner == self.me { watchers & others } else { 0 };
         if owner != self.me {
@@ -293,24 +318,23 @@ impl<G: Game> Region<G> {
             }
         }
         for mail in output.notices.drain(..) {
-            workers_in(partition.everyone())
+            ones(partition.everyone())
                 .for_each(|worker| post.send(worker, Transfer::Mail(mail.clone())));
         }
         for message in output.messages.drain(..) {
+            let (position, radius) = (message.sender.as_ref().and_then(State::position), message.audience.radius());
             let may_carry = || match message.audience {
                 Audience::Player(id) => store.find_owned(id).is_none_or(|slot| store.record(slot).is_proxy()),
-                Audience::Nearby => self.mesh.is_watched(message.sender.as_ref().and_then(State::position)),
-                _ => true,
+                _ => radius.is_none_or(|radius| self.mesh.is_watched(position, radius)),
             };
             if self.mesh.is_joined && may_carry() {
                 post.send(0, Transfer::Event(LocalEvent::Message(message.clone())));
             }
             let listeners = match message.audience {
                 Audience::Player(id) => destination(id).map_or(partition.everyone(), |worker| 1 << worker),
-                Audience::Nearby => partition.watchers(message.sender.as_ref().and_then(State::position)),
-                _ => partition.everyone(),
+                _ => partition.watchers_within(position, radius.unwrap_or_default()),
             };
-            workers_in(listeners & (listeners - 1))
+            ones(listeners & (listeners - 1))
                 .for_each(|worker| post.send(worker, Transfer::Message(message.clone())));
             post.send(listeners.trailing_zeros() as usize, Transfer::Message(message));
         }

@@ -93,7 +93,8 @@ impl<G: Game> Cluster<G> {
                 .iter()
                 .position(|region| region.shard.store().find_owned(command.entity).is_some());
             let is_join = matches!(command.action, Action::Join(_));
-            if is_join == owner.is_some() || (is_join && !joins.insert(command.entity)) {
+            let may_be_new = matches!(command.action, Action::Put(_));
+if (is_join == owner.is_some() && !may_be_new) || (is_join && !joins.insert(command.entity)) {
                 outcome = Err(command.entity);
                 continue;
             }

@@ -16,10 +16,16 @@ pub struct Partition {
     /// Where each worker's range starts. The first starts at zero, and a range may be empty.
     starts: Vec<u32>,
     coarse: Cells,
-    band_cells: usize,
-    /// By coarse cell, row by row: the workers whose range is within the band of it.
-    watchers: Vec<u64>,
+    /// The usual one, and a deeper one if some class is seen from farther.
+    bands: Vec<Band>,
     scratch: Vec<u64>,
+}
+
+#[derive(Clone, Debug)]
+struct Band {
+    sight: Fixed,
+    /// By coarse cell, row by row: the workers whose range is within `sight` of it.
+    watchers: Vec<u64>,
 }
 
 impl Partition {
@@ -35,18 +41,17 @@ impl Partition {
         let area = u64::from(cells.across()).pow(2);
         let starts =
             (0..workers as u64).map(|worker| nth_code(cells.across(), area * worker / workers as u64));
-        let band = i64::from(sight.raw()) + i64::from(HYSTERESIS.raw());
-        let table = vec![0; usize::from(coarse.across()).pow(2)];
-        let mut partition = Self {
-            cells,
-            starts: starts.collect(),
-            coarse,
-            band_cells: band.cast_unsigned().div_ceil(coarse.side().raw() as u64) as usize,
-            watchers: table.clone(),
-            scratch: table,
-        };
-        partition.survey();
-        partition
+        let scratch = vec![0; usize::from(coarse.across()).pow(2)];
+        Self { cells, starts: starts.collect(), coarse, bands: Vec::new(), scratch }.with_sight(sight)
+    }
+
+    /// Also knows the watchers of what is seen from as far as `sight`, if that is farther than before.
+    pub fn with_sight(mut self, sight: Fixed) -> Self {
+        if self.bands.last().is_none_or(|band| band.sight < sight) {
+            self.bands.push(Band { sight, watchers: self.scratch.clone() });
+            self.survey();
+        }
+        self
     }
 
     pub fn workers(&self) -> usize {
@@ -71,15 +76,11 @@ impl Partition {
         self.cells.code(position)
     }
 
-    #[inline]
-    fn owner_of_code(&self, code: u32) -> usize {
-        self.starts.partition_point(|&start| start <= code) - 1
-    }
 
     /// The worker whose range holds `position`. Global entities belong to the first.
     #[inline]
     pub fn owner(&self, position: Option<Vec3>) -> usize {
-        position.map_or(0, |position| self.owner_of_code(self.code(position)))
+        position.map_or(0, |position| owner_of(&self.starts, self.code(position)))
     }
 
     /// Who should own an entity at `position` that `current` owns now.
@@ -97,9 +98,16 @@ impl Partition {
     /// The workers that must know of an entity at `position`, its owner among them.
     #[inline]
     pub fn watchers(&self, position: Option<Vec3>) -> u64 {
-        position.map_or(self.everyone(), |at| {
+self.watchers_within(position, Fixed::ZERO)
+    }
+
+    /// The same for something that is seen or heard from `radius` away.
+    #[inline]
+    pub fn watchers_within(&self, position: Option<Vec3>, radius: Fixed) -> u64 {
+        let band = self.bands.iter().find(|band| radius <= band.sight);
+        band.zip(position).map_or(self.everyone(), |(band, at)| {
             let (column, row) = (usize::from(self.coarse.line(at.x)), usize::from(self.coarse.line(at.y)));
-            self.watchers[row * usize::from(self.coarse.across()) + column]
+            band.watchers[row * usize::from(self.coarse.across()) + column]
         })
     }
 
@@ -107,23 +115,28 @@ impl Partition {
     pub fn survey(&mut self) {
         let across = usize::from(self.coarse.across());
         let finer_bits = 2 * (self.coarse.side().raw() / self.cells.side().raw()).ilog2();
-        for cell in 0..self.watchers.len() {
-            let first = morton::encode((cell % across) as u16, (cell / across) as u16) << finer_bits;
-            let (low, high) =
-                (self.owner_of_code(first), self.owner_of_code(first + ((1 << finer_bits) - 1)));
-            self.watchers[cell] = u64::MAX >> (63 - high) & u64::MAX << low;
-        }
-        // Widening by rows and transposing, twice, widens by a square.
-        for _ in 0..2 {
-            for (row, line) in self.watchers.chunks_mut(across).enumerate() {
-                widen(line, self.band_cells);
-                line.iter()
-                    .enumerate()
-                    .for_each(|(column, &mask)| self.scratch[column * across + row] = mask);
+        for Band { sight, watchers } in &mut self.bands {
+            for (cell, watchers) in watchers.iter_mut().enumerate() {
+                let first = morton::encode((cell % across) as u16, (cell / across) as u16) << finer_bits;
+                let [low, high] = [first, first + ((1 << finer_bits) - 1)].map(|code| owner_of(&self.starts, code));
+                *watchers = u64::MAX >> (63 - high) & u64::MAX << low;
             }
-            std::mem::swap(&mut self.watchers, &mut self.scratch);
+            let depth = (sight.raw() as usize + HYSTERESIS.raw() as usize).div_ceil(self.coarse.side().raw() as usize);
+            // Widening by rows and transposing, twice, widens by a square.
+            for _ in 0..2 {
+                for (row, line) in watchers.chunks_mut(across).enumerate() {
+                    widen(line, depth);
+                    line.iter().enumerate().for_each(|(column, &mask)| self.scratch[column * across + row] = mask);
+                }
+                std::mem::swap(watchers, &mut self.scratch);
+            }
         }
     }
+}
+
+#[inline]
+fn owner_of(starts: &[u32], code: u32) -> usize {
+    starts.partition_point(|&start| start <= code) - 1
 }
 
 /// Makes each mask the union of those within `reach` of it, doubling the distance covered with each pass.
