@@ -22,9 +22,9 @@ pub(crate) use cli::failure::Failure;
 /// A global allocator that keeps the heap on transparent hugepages, which makes a player cost less.
 pub use mimalloc::MiMalloc as Allocator;
 pub use server::recovery::{SavedWorld, StateError, read_state};
+pub use testing::{Audit, MeshSimulation, Player, SetupError, Simulation, SimulationBuilder};
 #[doc(hidden)]
 pub use testing::{DatabaseFaults, Fault};
-pub use testing::{Audit, MeshSimulation, Player, SetupError, Simulation, SimulationBuilder};
 pub use tickmesh_client as client;
 #[doc(hidden)]
 pub use tickmesh_pmd::sim as network;

@@ -7,10 +7,17 @@ use tickmesh_arena::Arena;
 use tickmesh_army::Army;
 use tickmesh_duel::Duel;
 use tickmesh_market::Market;
+use tickmesh_quest::Quest;
 
 #[global_allocator]
 static ALLOCATOR: tickmesh::Allocator = tickmesh::Allocator;
 
 fn main() -> ExitCode {
-    Games::new().with::<Arena>().with::<Market>().with::<Army>().with::<Duel>().run(std::env::args_os())
+    Games::new()
+        .with::<Arena>()
+        .with::<Market>()
+        .with::<Army>()
+        .with::<Duel>()
+        .with::<Quest>()
+        .run(std::env::args_os())
 }

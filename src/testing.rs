@@ -164,7 +164,8 @@ impl<G: Game> Simulation<G> {
     /// # Panics
     /// If it is refused, or is not playing after ten seconds.
     pub fn join(&mut self, client_id: u64, user_data: &[u8]) -> (usize, EntityId) {
-        let (number, deadline) = (self.connect(client_id, user_data, Config::default()), self.now() + JOIN_LIMIT);
+        let (number, deadline) =
+            (self.connect(client_id, user_data, Config::default()), self.now() + JOIN_LIMIT);
         loop {
             match self.crowd.players[number].avatar_once_playing(self.clock.now() >= deadline) {
                 Some(avatar) => return (number, avatar),
@@ -208,7 +209,8 @@ impl<G: Game> Simulation<G> {
     where
         G::Entity: Holds<K>,
     {
-        let mut all = Vec::from_iter(self.node.records().filter_map(|record| Some((record.id, record.state.get()?))));
+        let mut all =
+            Vec::from_iter(self.node.records().filter_map(|record| Some((record.id, record.state.get()?))));
         all.sort_unstable_by_key(|&(id, _)| id);
         all
     }

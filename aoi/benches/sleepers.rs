@@ -18,7 +18,7 @@ const BUDGET: SnapshotBudget = SnapshotBudget {
     update_hz: 30,
     rings: false,
     slowdown: 0,
-lookahead: 0,
+    lookahead: 0,
     last_input: InputNumber(0),
     input_margin: 0,
     choked: false,

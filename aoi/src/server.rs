@@ -86,7 +86,11 @@ impl Replicator {
         budget: &SnapshotBudget,
     ) {
         view.lookahead = budget.lookahead;
-        self.search.refresh(view, &Viewer::new(shard, slot, view, &self.settings, &self.replicas), budget.rings);
+        self.search.refresh(
+            view,
+            &Viewer::new(shard, slot, view, &self.settings, &self.replicas),
+            budget.rings,
+        );
     }
 
     /// Gives `send` a reliable message for each change to a field with a tier that the client of `view` may have.
@@ -113,8 +117,8 @@ impl Replicator {
         slot: Slot,
         budget: &SnapshotBudget,
     ) -> Outcome {
-let viewer = Viewer::new(shard, slot, view, &self.settings, &self.replicas);
-self.plan.make(view, &viewer, &mut self.codes, budget)
+        let viewer = Viewer::new(shard, slot, view, &self.settings, &self.replicas);
+        self.plan.make(view, &viewer, &mut self.codes, budget)
     }
 
     /// The least room, in bytes, that the next call to [`Replicator::write`] must be given.
@@ -161,9 +165,15 @@ self.plan.make(view, &viewer, &mut self.codes, budget)
 /// The tiers that the game grants a viewer of `entity`, unless that is hidden. The viewer's client draws the world
 /// `lookahead` ticks late.
 #[inline]
-pub fn access<G: Game>(shard: &Shard<G>, (id, viewer): (EntityId, &G::Entity), entity: &G::Entity, lookahead: u16) -> Option<u8> {
+pub fn access<G: Game>(
+    shard: &Shard<G>,
+    (id, viewer): (EntityId, &G::Entity),
+    entity: &G::Entity,
+    lookahead: u16,
+) -> Option<u8> {
     let rules = shard.rules();
-    let scene = shard.scene(id, viewer).looking_ahead(rules.setup.ticks(ViewSettings::SIGHT_MS) as u16, lookahead);
+    let scene =
+        shard.scene(id, viewer).looking_ahead(rules.setup.ticks(ViewSettings::SIGHT_MS) as u16, lookahead);
     rules.game.can_see(viewer, entity).then(|| rules.game.access(viewer, entity, &scene).tiers())?
 }
 
@@ -181,7 +191,13 @@ struct Viewer<'a, G: Game> {
 
 impl<'a, G: Game> Viewer<'a, G> {
     #[inline]
-    fn new(shard: &'a Shard<G>, slot: Slot, view: &View<G::Entity>, settings: &'a ViewSettings, replicas: &'a Replicas) -> Self {
+    fn new(
+        shard: &'a Shard<G>,
+        slot: Slot,
+        view: &View<G::Entity>,
+        settings: &'a ViewSettings,
+        replicas: &'a Replicas,
+    ) -> Self {
         let (store, game, lookahead) = (shard.store(), &*shard.rules().game, view.lookahead);
         Self { slot, state: &store.record(slot).state, game, shard, lookahead, store, settings, replicas }
     }
@@ -195,14 +211,17 @@ impl<'a, G: Game> Viewer<'a, G> {
     /// The tiers that the viewer has of the entity in `slot`, unless it is hidden.
     #[inline]
     fn access(&self, slot: Slot) -> Option<u8> {
-        let Some((viewer, state)) = self.store.get(self.slot).zip(self.store.state(slot)) else { return Some(0) };
+        let Some((viewer, state)) = self.store.get(self.slot).zip(self.store.state(slot)) else {
+            return Some(0);
+        };
         access(self.shard, (viewer.id, self.state), state, self.lookahead)
     }
 
     /// Whether the entity in `slot` is within `slack` of its view radius, or is watched.
     fn has_in_range(&self, slot: Slot, slack: Fixed) -> bool {
         let (rules, record) = (self.shard.rules(), self.store.record(slot));
-        let is_near = |at| rules.is_in_range((at, self.state.layer()), &record.state, self.settings.radius, slack);
+        let is_near =
+            |at| rules.is_in_range((at, self.state.layer()), &record.state, self.settings.radius, slack);
         self.state.position().is_none_or(is_near) || rules.watched(self.state).any(|id| id == record.id)
     }
 

@@ -17,7 +17,7 @@ const BUDGET: SnapshotBudget = SnapshotBudget {
     update_hz: 60,
     rings: false,
     slowdown: 0,
-lookahead: 0,
+    lookahead: 0,
     last_input: InputNumber(0),
     input_margin: 0,
     choked: false,
@@ -130,7 +130,7 @@ proptest! {
         let mut count = 0;
         let _ = read_inputs::<Input>(&bytes, InputNumber(0), Tick(0), |_, _| count += 1);
         prop_assert!(count <= 16);
-        let _ = Downstream::<Arena>::read(&bytes, Tick(0));
+        let _ = Downstream::<Arena>::read(&bytes, Tick(0), InputNumber(0));
         if let Ok(note) = Upstream::<Arena>::read(&bytes) {
             let mut out = BitBuffer::default();
             note.write(&mut out);

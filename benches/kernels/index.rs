@@ -10,7 +10,7 @@ const RADIUS: Fixed = Fixed::int(100);
 
 fn query(index: &Index, centre: Vec3) -> u32 {
     let mut slots = 0;
-    index.visit(centre, RADIUS, |slot, _| slots += slot.0);
+    index.visit(0, centre, RADIUS, |slot, _| slots += slot.0);
     slots
 }
 
@@ -25,7 +25,7 @@ pub fn bench(criterion: &mut Criterion) {
         (0..PLAYERS).map(|slot| (Slot(slot), Vec3::new(along(), along(), Fixed::ZERO))).collect();
     let mut index =
         Index::new(&Geometry { side: SIDE, view_radius: RADIUS, reach: RADIUS }, RADIUS, points.len());
-    points.iter().for_each(|&(slot, position)| index.put(slot, position));
+    points.iter().for_each(|&(slot, position)| index.put(slot, 0, position));
     assert!(points[..100].iter().all(|&(_, centre)| query(&index, centre) == scan(&points, centre)));
 
     let (mut group, mut centres) = (criterion.benchmark_group("index"), points.iter().cycle());

@@ -286,7 +286,10 @@ impl<G: Game> Client<G> {
     /// The other entities to draw, as they were at [`Client::view_time`]. What the player controls or has just spawned
     /// is predicted, and a child is on its parent as that is drawn.
     pub fn entities(&self, now: Duration) -> impl Iterator<Item = (EntityId, G::Entity)> {
-        self.session.play.iter().flat_map(move |play| play.frame(now.as_secs_f64(), &self.session.config).entities())
+        self.session
+            .play
+            .iter()
+            .flat_map(move |play| play.frame(now.as_secs_f64(), &self.session.config).entities())
     }
 
     /// The moment of the server's world that is drawn at `now`.

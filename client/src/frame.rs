@@ -25,7 +25,8 @@ impl<'a, G: Game> Frame<'a, G> {
     /// All but the avatar.
     pub fn entities(self) -> impl Iterator<Item = (EntityId, G::Entity)> + use<'a, G> {
         let time = self.seen.time;
-        let spawns = self.prediction.into_iter().flat_map(|it| &it.spawns).filter(move |it| it.share(time).is_none());
+        let spawns =
+            self.prediction.into_iter().flat_map(|it| &it.spawns).filter(move |it| it.share(time).is_none());
         let tracks = self.seen.mirror.entities_at(time).map(Ok);
         tracks.chain(spawns.map(|spawn| Err(&spawn.predicted))).filter_map(move |entity| match entity {
             Ok(track) => Some((track.id(), self.tracked(track, DEPTH))),
@@ -40,10 +41,16 @@ impl<'a, G: Game> Frame<'a, G> {
 
     fn tracked(&self, track: &Track<G::Entity>, depth: u8) -> G::Entity {
         let (id, Seen { time, interval, max_ahead, mirror, .. }) = (track.id(), &self.seen);
-        if let Some(controlled) = self.prediction.and_then(|it| it.controlled.as_ref()).filter(|it| it.id == id) {
+        if let Some(controlled) =
+            self.prediction.and_then(|it| it.controlled.as_ref()).filter(|it| it.id == id)
+        {
             return self.predicted_within(controlled, depth);
         }
-        let state = if self.interpolates { track.state_at(*time, *interval, *max_ahead) } else { track.state().clone() };
+        let state = if self.interpolates {
+            track.state_at(*time, *interval, *max_ahead)
+        } else {
+            track.state().clone()
+        };
         let spawn = self.prediction.and_then(|it| it.spawns.iter().find(|spawn| spawn.is_copy(id)));
         let lead = spawn.and_then(|spawn| {
             let ahead = self.predicted_within(&spawn.predicted, depth).position()? - state.position()?;

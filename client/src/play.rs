@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use tickmesh_aoi::{
-    Direction, Downstream, DumpRequest, InputNumber, MAX_CHECK_BYTES, Mirror, Refusal, StampedInput, Upstream, ViewTime,
-    Welcome,
+    Direction, Downstream, DumpRequest, InputNumber, MAX_CHECK_BYTES, Mirror, Refusal, StampedInput,
+    Upstream, ViewTime, Welcome,
 };
 use tickmesh_bits::{BitBuffer, BitWriter};
 use tickmesh_sim::engine::Rules;
@@ -214,7 +214,9 @@ impl<G: Game> Play<G> {
         let lag = controlled.map_or(0, |_| CONTROLLED_LAG);
         self.inputs.forget(InputNumber(self.mirror.last_input().0.saturating_sub(lag)));
         let earlier = self.prediction.take();
-        let Some(confirmed) = self.mirror.avatar().filter(|_| config.predict || config.decode) else { return false };
+        let Some(confirmed) = self.mirror.avatar().filter(|_| config.predict || config.decode) else {
+            return false;
+        };
         // Without prediction nothing is replayed, and the avatar glides from one snapshot to the next.
         let fade = match config.interpolation_mode {
             _ if config.predict => config.smoothing.as_secs_f64(),
@@ -225,7 +227,8 @@ impl<G: Game> Play<G> {
         let mut prediction = earlier.unwrap_or_else(|| Box::new(Prediction::new(self.avatar, confirmed)));
         let released = prediction.controlled.take_if(|it| Some(it.id) != controlled || !config.predict);
         let seen = self.seen(self.view_time(now, config), config);
-        let has_moved = prediction.reconcile(&Reconciliation { now, fade, seen, inputs: &self.inputs, config }, confirmed);
+        let has_moved = prediction
+            .reconcile(&Reconciliation { now, fade, seen, inputs: &self.inputs, config }, confirmed);
         self.prediction = Some(prediction);
         if let Some(released) = released {
             let shown = self.frame(now, config).predicted(&released);
@@ -332,7 +335,9 @@ impl<G: Game> Play<G> {
     pub fn avatar_state(&self, now: f64, config: &Config) -> Option<G::Entity> {
         match &self.prediction {
             Some(prediction) => Some(self.frame(now, config).predicted(&prediction.avatar)),
-            None => self.mirror.avatar().map(|(_, state)| self.mirror.with_private(self.avatar, state.clone())),
+            None => {
+                self.mirror.avatar().map(|(_, state)| self.mirror.with_private(self.avatar, state.clone()))
+            }
         }
     }
 

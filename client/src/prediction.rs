@@ -38,7 +38,12 @@ pub struct Reconciliation<'a, G: Game> {
 impl<G: Game> Reconciliation<'_, G> {
     /// Starts `entity` again from the server's `state`, and replays the inputs after `applied`. Returns whether that
     /// has moved it.
-    fn replay(&self, entity: &mut Predicted<G::Entity>, (tick, state): (Tick, G::Entity), applied: InputNumber) -> bool {
+    fn replay(
+        &self,
+        entity: &mut Predicted<G::Entity>,
+        (tick, state): (Tick, G::Entity),
+        applied: InputNumber,
+    ) -> bool {
         let (outcome, position) = (entity.outcome(), entity.position(&self.seen));
         (entity.state, entity.tick) = (state, tick);
         if self.config.predict {
@@ -50,7 +55,12 @@ impl<G: Game> Reconciliation<'_, G> {
         }
         let has_moved = entity.outcome() != outcome;
         if has_moved {
-            entity.smooth(self.now, position - entity.position(&self.seen), self.fade, self.config.snap_distance);
+            entity.smooth(
+                self.now,
+                position - entity.position(&self.seen),
+                self.fade,
+                self.config.snap_distance,
+            );
         }
         has_moved
     }
@@ -72,7 +82,8 @@ impl<G: Game> Prediction<G> {
         for entity in self.controlled.iter_mut().chain([&mut self.avatar]) {
             let (spawner, tick, first) = (entity.id, entity.tick + 1, self.spawns.len());
             entity.advance(seen, input, &mut |id, state| {
-                let (predicted, count) = (Predicted::new(id, state, tick), (self.spawns.len() - first) as u64);
+                let (predicted, count) =
+                    (Predicted::new(id, state, tick), (self.spawns.len() - first) as u64);
                 if self.spawns.len() < MOST_SPAWNS {
                     self.spawns.push(Spawn::new(predicted, (spawner, count), number, seen.time));
                 }
@@ -97,15 +108,19 @@ impl<G: Game> Prediction<G> {
             let Controlled { id, tick, last_input, state } = *news;
             let was_predicted = self.controlled.as_ref().is_some_and(|it| it.id == id);
             // It glides ahead from where it has been drawn.
-            let drawn = || seen.track(id).map(|track| track.state_at(seen.time, seen.interval, seen.max_ahead));
+            let drawn =
+                || seen.track(id).map(|track| track.state_at(seen.time, seen.interval, seen.max_ahead));
             let entity = match &mut self.controlled {
                 Some(entity) if was_predicted => entity,
                 place => place.insert(Predicted::new(id, drawn().unwrap_or_else(|| state.clone()), tick)),
             };
-            has_moved |= by.replay(entity, (tick, mirror.with_private(id, state)), last_input) && was_predicted;
+            has_moved |=
+                by.replay(entity, (tick, mirror.with_private(id, state)), last_input) && was_predicted;
         }
         for place in 0..self.spawns.len() {
-            if let Some(copy) = self.spawns[place].find_copy(seen, |id| self.spawns.iter().any(|it| it.is_copy(id))) {
+            if let Some(copy) =
+                self.spawns[place].find_copy(seen, |id| self.spawns.iter().any(|it| it.is_copy(id)))
+            {
                 self.spawns[place].confirm(copy);
             }
         }

@@ -48,9 +48,9 @@ impl Field {
             owner: false,
             unsent: false,
             cold: false,
-layer: false,
-parent: false,
-tier: None,
+            layer: false,
+            parent: false,
+            tier: None,
             range: None,
             precision_bits: None,
             usage,
@@ -67,7 +67,9 @@ tier: None,
         let repeated = match name.as_str() {
             "range" => self.range.replace(parse_range(option.value()?.parse()?)?).is_some(),
             "precision_bits" => self.precision_bits.replace(option.value()?.parse()?).is_some(),
-            "position" | "owner" | "unsent" | "cold" | "layer" | "parent" | "tier" if self.usage == Usage::Data => {
+            "position" | "owner" | "unsent" | "cold" | "layer" | "parent" | "tier"
+                if self.usage == Usage::Data =>
+            {
                 return Err(option.error(format!("`{name}` is for entities: use `#[derive(State)]`")));
             }
             "position" => std::mem::replace(&mut self.position, true),
@@ -89,7 +91,10 @@ tier: None,
 
     fn check_combination(&self) -> syn::Result<()> {
         let hidden_or_cold = self.owner || self.unsent || self.cold;
-        let roles = [self.position, self.layer, self.parent, self.tier.is_some()].into_iter().filter(|&it| it).count();
+        let roles = [self.position, self.layer, self.parent, self.tier.is_some()]
+            .into_iter()
+            .filter(|&it| it)
+            .count();
         let problem = if self.position && (hidden_or_cold || self.is_numeric() || roles > 1) {
             "`position` takes no other option: the world gives its range and precision"
         } else if (self.parent || self.tier.is_some()) && (hidden_or_cold || self.is_numeric() || roles > 1) {
@@ -183,8 +188,8 @@ tier: None,
             (self.owner, " owner"),
             (self.unsent, " unsent"),
             (self.cold, " cold"),
-(self.layer, " layer"),
-(self.parent, " parent"),
+            (self.layer, " layer"),
+            (self.parent, " parent"),
         ];
         let flags: String = flags.iter().filter(|(set, _)| *set).map(|(_, word)| *word).collect();
         let (label, data) = (format!("{}{flags}: ", self.name()), self.as_data());

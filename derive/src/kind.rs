@@ -16,7 +16,8 @@ pub fn expand(name: &Ident, fields: &Fields) -> syn::Result<TokenStream> {
     }
     let value = |Field { member, ty, .. }: &Field| quote_spanned!(ty.span()=> self.#member);
     let (has_parent, parent_field) = (parent.is_some(), parent.map(value).into_iter());
-    let (layer, parent) = (layer.map_or(quote!(0), value), parent.map_or(quote!(::tickmesh_sim::Parent::NONE), value));
+    let (layer, parent) =
+        (layer.map_or(quote!(0), value), parent.map_or(quote!(::tickmesh_sim::Parent::NONE), value));
     let (tiers, sent) = (tiers(&fields), fields.iter().filter(|field| !field.unsent).map(Field::describe));
     let has_position = position.is_some();
     let (position, position_mut) =
@@ -97,7 +98,9 @@ pub fn expand(name: &Ident, fields: &Fields) -> syn::Result<TokenStream> {
 fn only<'a>(fields: &'a [Field], option: &str, has: fn(&Field) -> bool) -> syn::Result<Option<&'a Field>> {
     let mut found = fields.iter().filter(|field| has(field));
     match (found.next(), found.next()) {
-        (_, Some(second)) => Err(Error::new(second.span, format!("an entity has one `{option}`, and this is a second"))),
+        (_, Some(second)) => {
+            Err(Error::new(second.span, format!("an entity has one `{option}`, and this is a second")))
+        }
         (first, None) => Ok(first),
     }
 }
@@ -183,14 +186,16 @@ fn checks(fields: &[Field]) -> TokenStream {
             checks.extend(field.require(&fits, "takes the kind's fields with a tier past 32 KiB"));
         }
         if field.is_in_snapshots() {
-            let before =
-                field::sum_bits(fields[..index].iter().filter(|field| field.is_in_snapshots()).map(Field::max_bits));
+            let before = field::sum_bits(
+                fields[..index].iter().filter(|field| field.is_in_snapshots()).map(Field::max_bits),
+            );
             let fits = quote! {
                 #before > #limits::MAX_SENT_BITS || #bits == usize::MAX || #before + #bits <= #limits::MAX_SENT_BITS
             };
-            checks.extend(
-                field.require(&fits, "takes the kind past the 1,000 bytes that one datagram carries: give it a `tier`"),
-            );
+            checks.extend(field.require(
+                &fits,
+                "takes the kind past the 1,000 bytes that one datagram carries: give it a `tier`",
+            ));
         }
     }
     checks

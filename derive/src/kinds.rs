@@ -40,7 +40,8 @@ pub fn expand(name: &Ident, body: &DataEnum) -> syn::Result<TokenStream> {
         |call: TokenStream| quote!(match self { #(Self::#variants(kind) => <#types as #state>::#call,)* });
     let position = each(quote!(position(kind)));
     let position_mut = each(quote!(position_mut(kind)));
-    let (layer, parent, tiers) = (each(quote!(layer(kind))), each(quote!(parent(kind))), each(quote!(tiers(kind))));
+    let (layer, parent, tiers) =
+        (each(quote!(layer(kind))), each(quote!(parent(kind))), each(quote!(tiers(kind))));
     let set_parent = each(quote!(set_parent(kind, parent)));
     let unpack_tiers = each(quote!(unpack_tiers(kind, tiers, input)));
     let both = |call: TokenStream, mixed: TokenStream| {

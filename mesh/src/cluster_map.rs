@@ -79,7 +79,10 @@ impl World {
         let settings = genesis.setup.settings.iter().map(|it| format!("{}={}", it.key, it.value));
         let version = (G::VERSION > 0).then(|| format!("version {}", G::VERSION));
         Self {
-            game_table: settings.chain(genesis.setup.content.iter().map(ToString::to_string)).chain(version).collect(),
+            game_table: settings
+                .chain(genesis.setup.content.iter().map(ToString::to_string))
+                .chain(version)
+                .collect(),
             game: G::NAME.to_owned(),
             schema: format!("{:016x}", schema_hash::<G>()),
             wire_version: WIRE_VERSION,

@@ -24,7 +24,9 @@ use std::time::Duration;
 
 use tickmesh_bits::{BitReader, Malformed};
 use tickmesh_pmd::Flow;
-use tickmesh_shard_workers::mesh::{Broadcast, Instruction, LocalEvent, Migration, MigrationRequest, PeerLinks};
+use tickmesh_shard_workers::mesh::{
+    Broadcast, Instruction, LocalEvent, Migration, MigrationRequest, PeerLinks,
+};
 use tickmesh_shard_workers::{Access, Progress};
 use tickmesh_sim::engine::{Owner, Pending, PendingChange, Rules, Shard};
 use tickmesh_sim::{EntityId, Game, Tick};
@@ -104,7 +106,7 @@ impl<G: Game> Links<G> {
             recovery: Recovery::default(),
             horizon: Horizon::default(),
             census: Census::default(),
-watched: BTreeSet::new(),
+            watched: BTreeSet::new(),
             keys: Keys::new(me, access),
             epoch,
             gauges,
@@ -208,7 +210,9 @@ watched: BTreeSet::new(),
                 Item::Note(Note::Accounts(changes)) => {
                     changes.into_iter().for_each(|change| peer.accounts.apply(change))
                 }
-                Item::Note(Note::Watch(id, is_watched)) => self.proxies.subscribe(mesh, index, id, is_watched),
+                Item::Note(Note::Watch(id, is_watched)) => {
+                    self.proxies.subscribe(mesh, index, id, is_watched)
+                }
                 Item::Note(Note::Fetch(avatar)) => {
                     let request = MigrationRequest { avatar, to: from, is_failover: false };
                     mesh.instructions.push(Instruction::Broadcast(Broadcast::MigrationRequest(request)));

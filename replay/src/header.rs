@@ -57,8 +57,13 @@ impl Header {
 
     /// Field by field, not by `Data`, so that a change to [`Genesis`] cannot change the format unnoticed.
     pub(crate) fn encode(&self) -> Vec<u8> {
-        let Genesis { setup: Setup { workload, players, tick_hz, settings, content }, seed, key, tick: _, max_rewind_ms } =
-            &self.genesis;
+        let Genesis {
+            setup: Setup { workload, players, tick_hz, settings, content },
+            seed,
+            key,
+            tick: _,
+            max_rewind_ms,
+        } = &self.genesis;
         let mut out = Vec::new();
         for text in [&self.game, &self.writer_version, &self.schema_text, workload] {
             put_run(&mut out, [text.as_bytes()]);

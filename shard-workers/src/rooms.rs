@@ -217,7 +217,7 @@ impl<G: Game> Rooms<G> {
         let Place { slot, member } = self.places[index.as_usize()].expect("the client is in a room");
         let room = self.slots[slot as usize].as_ref().expect("a room with a member is open");
         let welcome = room.welcome(member as usize, endpoint.connections[index].client_id, &self.context);
-endpoint.welcome(index, &welcome.write());
+        endpoint.welcome(index, &welcome.write());
     }
 
     /// Takes a member's data packet, and relays the turns that it completes.

@@ -115,7 +115,10 @@ impl Settings {
     pub fn new<G: Game>(genesis: &Genesis, rules: &Rules<G>) -> Self {
         let max_rate = rules.game.streaming().max_rate.unwrap_or(u32::MAX);
         Self {
-            genesis: Genesis { setup: Setup { content: rules.setup.content.clone(), ..genesis.setup.clone() }, ..genesis.clone() },
+            genesis: Genesis {
+                setup: Setup { content: rules.setup.content.clone(), ..genesis.setup.clone() },
+                ..genesis.clone()
+            },
             views: ViewSettings::new(&rules.geometry),
             detail: Detail::Auto,
             rates: RateLimits {

@@ -77,7 +77,7 @@ impl<G: Game> World<G> {
         Self {
             players: Players::new(indices, capacity),
             mesh: None,
-queued: Vec::new(),
+            queued: Vec::new(),
             delivery: Delivery::new(capacity),
             snapshots: Snapshots::new(region.shard.rules(), settings, capacity),
             checkpoints: Checkpoints::default(),

@@ -99,7 +99,10 @@ impl Classes {
             } else if view_radius.is_some_and(|it| !(Fixed::ZERO..=Geometry::MAX_SIDE).contains(&it)) {
                 return Err(format!("the view radius of {name} is not from 0 to {} m", Geometry::MAX_SIDE));
             } else if wake_radius.is_some_and(|radius| radius > geometry.reach) {
-                return Err(format!("the wake radius of {name} is over the world's reach, {} m", geometry.reach));
+                return Err(format!(
+                    "the wake radius of {name} is over the world's reach, {} m",
+                    geometry.reach
+                ));
             }
             let index = IndexClass { is_static, is_solid, view_radius, wake_radius };
             let place = indexes.iter().position(|it| *it == index).unwrap_or(indexes.len());
@@ -107,7 +110,8 @@ impl Classes {
             index_of.push(place as u16);
             by_kind.push(class);
         }
-        let extent = by_kind.iter().flat_map(|class| &class.shapes).map(Shape::extent).max().unwrap_or_default();
+        let extent =
+            by_kind.iter().flat_map(|class| &class.shapes).map(Shape::extent).max().unwrap_or_default();
         Ok(Self { by_kind, indexes, index_of, extent })
     }
 

@@ -5,9 +5,12 @@ use std::cell::RefCell;
 use tickmesh_bits::BitWriter;
 
 use crate::engine::{
-    Content, Envelope, MAX_MESSAGE_BYTES, MAX_UNRELIABLE_BYTES, OutgoingMessage, Output, Past, Rewind, Role, Slot, Vitals,
+    Envelope, MAX_MESSAGE_BYTES, MAX_UNRELIABLE_BYTES, OutgoingMessage, Output, Past, Payload, Rewind, Role,
+    Slot, Vitals,
 };
-use crate::{Capsule, Data, EntityId, Fixed, Game, Geometry, Group, Hit, Holds, Random, Ray, Scene, Tick, Vec3};
+use crate::{
+    Capsule, Data, EntityId, Fixed, Game, Geometry, Group, Hit, Holds, Random, Ray, Scene, Tick, Vec3,
+};
 
 /// Who gets a message or an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Data)]
@@ -42,7 +45,6 @@ impl Audience {
         }
     }
 }
-
 
 /// One entity's turn in a tick.
 ///
@@ -128,9 +130,11 @@ impl<'a, G: Game> Context<'a, G> {
     #[inline]
     pub fn scene(&self) -> Scene<'a, G> {
         /// No entity is within reach of this.
-        const NOWHERE: Vec3 = Vec3::new(Fixed::from_raw(i32::MIN), Fixed::from_raw(i32::MIN), Geometry::MAX_SIDE);
+        const NOWHERE: Vec3 =
+            Vec3::new(Fixed::from_raw(i32::MIN), Fixed::from_raw(i32::MIN), Geometry::MAX_SIDE);
         let rewind = self.input.map_or(Rewind::NONE, |&(_, rewind)| rewind);
-        Scene::new(&self.past.rules, self.past, self.id, self.layer).of_step(self.anchor.unwrap_or(NOWHERE), rewind)
+        Scene::new(&self.past.rules, self.past, self.id, self.layer)
+            .of_step(self.anchor.unwrap_or(NOWHERE), rewind)
     }
 
     /// What `ray` meets first in the [scene](Context::scene): the level, or an entity that `accept` takes.
@@ -174,7 +178,7 @@ impl<'a, G: Game> Context<'a, G> {
     /// Returns false if it is too large: over 1 MiB, packed and with a tag of 2 bits. Nobody then gets it.
     pub fn send(&mut self, audience: Audience, message: G::Message) -> bool {
         let fits = fits(&message, MAX_MESSAGE_BYTES);
-        self.queue_message(audience, Content::Reliable(message));
+        self.queue_message(audience, Payload::Reliable(message));
         fits
     }
 
@@ -183,13 +187,13 @@ impl<'a, G: Game> Context<'a, G> {
     /// Returns false if it is too large: over 1,128 bytes, packed and with a tag of 2 bits. Nobody then gets it.
     pub fn send_unreliable(&mut self, audience: Audience, message: G::Message) -> bool {
         let fits = fits(&message, MAX_UNRELIABLE_BYTES);
-        self.queue_message(audience, Content::Unreliable(message));
+        self.queue_message(audience, Payload::Unreliable(message));
         fits
     }
 
     /// Shows clients something that happened in this tick. They may miss it.
     pub fn event(&mut self, audience: Audience, event: G::Event) {
-        self.queue_message(audience, Content::Event(event));
+        self.queue_message(audience, Payload::Event(event));
     }
 
     /// Whether reliable messages to this avatar's player are piling up. Hold back what can wait: a player
@@ -204,7 +208,7 @@ impl<'a, G: Game> Context<'a, G> {
         self.output.outbox.push((self.id, item));
     }
 
-    fn queue_message(&mut self, audience: Audience, mut content: Content<G>) {
+    fn queue_message(&mut self, audience: Audience, mut content: Payload<G>) {
         self.output.clamped += u64::from(content.conform());
         let audience = if audience == Audience::Owner { Audience::Player(self.id) } else { audience };
         let order = self.next_order();

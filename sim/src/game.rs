@@ -1,7 +1,10 @@
 //! The trait that a studio implements.
 
 use crate::engine::Ticket;
-use crate::{Aabb, Access, Class, Collider, Content, Context, Data, EntityId, Fixed, Geometry, Group, MovementContext, Scene, Session, Setup, Sight, State, Streaming, Subscription, Tick};
+use crate::{
+    Aabb, Access, Class, Collider, Content, Context, Data, EntityId, Fixed, Geometry, Group, MovementContext,
+    Scene, Session, Setup, Sight, State, Streaming, Subscription, Tick,
+};
 
 /// A game: its rules, and its static level data, which every worker shares read-only.
 ///
@@ -117,7 +120,12 @@ pub trait Game: Send + Sync + Sized + 'static {
 
     /// [`movement`](Game::movement) for a game whose movement reads the scene or the tick, or spawns. It calls
     /// `movement` unless the game implements it.
-    fn movement_in_scene(&self, me: &mut Self::Entity, input: &Self::Input, context: &mut MovementContext<Self>) {
+    fn movement_in_scene(
+        &self,
+        me: &mut Self::Entity,
+        input: &Self::Input,
+        context: &mut MovementContext<Self>,
+    ) {
         self.movement(me, input);
     }
 

@@ -86,7 +86,9 @@ impl<'a, G: Game> Scene<'a, G> {
     /// What `capsule` meets first as its centre moves along `ray`: the level, or an entity that `accept` takes. At
     /// equal distance, the lowest id is first.
     pub fn cast(&self, ray: &Ray, capsule: Capsule, accept: impl Fn(&Hit) -> bool) -> Option<Hit> {
-        self.first(ray, capsule, false, |target| target.shoot(&self.rules.classes, ray, capsule).filter(&accept))
+        self.first(ray, capsule, false, |target| {
+            target.shoot(&self.rules.classes, ray, capsule).filter(&accept)
+        })
     }
 
     /// One hit for each entity that `capsule` overlaps at `centre`, and one for the level. The deepest is first.
@@ -161,7 +163,8 @@ impl<'a, G: Game> Scene<'a, G> {
     }
 
     fn contacts(&self, centre: Vec3, capsule: Capsule, is_solid_only: bool, mut found: impl FnMut(Hit)) {
-        if let Some(hit) = self.rules.game.level(self.layer).and_then(|level| level.contact(centre, capsule)) {
+        if let Some(hit) = self.rules.game.level(self.layer).and_then(|level| level.contact(centre, capsule))
+        {
             found(hit);
         }
         self.visit(Aabb { min: centre, max: centre }.grown(capsule.radius), is_solid_only, |target| {
@@ -186,7 +189,9 @@ impl<G: Game> Collider for Solids<'_, G> {
 
     fn contact(&self, centre: Vec3, capsule: Capsule) -> Option<Hit> {
         let mut deepest = None;
-        self.0.contacts(centre, capsule, true, |hit| deepest = deepest.into_iter().chain([hit]).min_by_key(order));
+        self.0.contacts(centre, capsule, true, |hit| {
+            deepest = deepest.into_iter().chain([hit]).min_by_key(order)
+        });
         deepest
     }
 }

@@ -69,7 +69,9 @@ impl Setup {
     /// # Errors
     /// A sentence that names the key, if its value is no `T`.
     pub fn get<T: FromStr<Err: Display>>(&self, key: &str) -> Result<Option<T>, String> {
-        let Some(Setting { value, .. }) = self.settings.iter().find(|it| it.key == key) else { return Ok(None) };
+        let Some(Setting { value, .. }) = self.settings.iter().find(|it| it.key == key) else {
+            return Ok(None);
+        };
         value.parse().map(Some).map_err(|error| format!("the game's setting `{key}` is {value:?}: {error}"))
     }
 
@@ -77,7 +79,9 @@ impl Setup {
     /// older than a setting that it does not need.
     #[doc(hidden)]
     pub fn check_keys<G: crate::Game>(&self) -> Result<(), String> {
-        let Some(unknown) = self.settings.iter().find(|it| !G::SETTINGS.contains(&it.key.as_str())) else { return Ok(()) };
+        let Some(unknown) = self.settings.iter().find(|it| !G::SETTINGS.contains(&it.key.as_str())) else {
+            return Ok(());
+        };
         let known = if G::SETTINGS.is_empty() { "none".to_owned() } else { G::SETTINGS.join(", ") };
         Err(format!("{} has no setting {:?}; it has {known}", G::NAME, unknown.key))
     }
@@ -90,7 +94,9 @@ impl Setup {
         };
         let here = loaded.iter().find(|it| it.name == *name);
         let here = here.map_or("is not loaded".to_owned(), |it| format!("has {:016x}", it.hash));
-        Err(format!("the content {name:?} differs: the world's has the hash {hash:016x}, and the one here {here}"))
+        Err(format!(
+            "the content {name:?} differs: the world's has the hash {hash:016x}, and the one here {here}"
+        ))
     }
 
     /// How much of `per_second` falls in one tick.

@@ -29,7 +29,7 @@ fn the_index_finds_each_slot_in_a_radius_once_while_slots_come_move_and_go() {
             for (slot, position) in (0..).map(Slot).zip(&mut places) {
                 *position = (random.below(100) < percent_present).then(|| place(&mut random));
                 match *position {
-                    Some(position) => index.put(slot, position),
+                    Some(position) => index.put(slot, slot.0 % 2, position),
                     None => index.remove(slot),
                 }
             }
@@ -37,10 +37,11 @@ fn the_index_finds_each_slot_in_a_radius_once_while_slots_come_move_and_go() {
                 let centre = place(&mut random);
                 let radius = geometry.side / (1 + random.below(12) as i32);
                 let mut found = Vec::new();
-                index.visit(centre, radius, |slot, _| found.push(slot));
+                index.visit(1, centre, radius, |slot, _| found.push(slot));
                 found.sort_unstable();
-                let is_near =
-                    |slot: &Slot| places[slot.index()].is_some_and(|at| centre.is_within(radius, at));
+                let is_near = |slot: &Slot| {
+                    slot.0 % 2 == 1 && places[slot.index()].is_some_and(|at| centre.is_within(radius, at))
+                };
                 assert_eq!(found, (0..500).map(Slot).filter(is_near).collect::<Vec<_>>());
             }
         }

@@ -123,7 +123,12 @@ fn flags(file: &ConfigFile, given: &ArgMatches) -> Result<Vec<OsString>, Failure
                 value => spell(value),
             };
             let value = value.map_err(|problem| at(format!("`{key}` {problem}")))?;
-            flags.extend(command.get_arguments().find(|it| it.get_id() == "set").map(|_| format!("--set={key}={value}").into()));
+            flags.extend(
+                command
+                    .get_arguments()
+                    .find(|it| it.get_id() == "set")
+                    .map(|_| format!("--set={key}={value}").into()),
+            );
             continue;
         };
         let Some((_, flag)) = twins.iter().find(|(twin, _)| twin == key) else {

@@ -203,8 +203,8 @@ impl GameOptions {
         let mut settings = self.set.clone();
         settings.sort_by(|one, other| one.key.cmp(&other.key));
         settings.dedup_by(|later, first| later.key == first.key);
-let setup = Setup { settings, ..Setup::new(workload, players, tick_hz) };
-setup.check_keys::<G>().map(|()| setup).map_err(Failure::usage)
+        let setup = Setup { settings, ..Setup::new(workload, players, tick_hz) };
+        setup.check_keys::<G>().map(|()| setup).map_err(Failure::usage)
     }
 }
 

@@ -15,8 +15,8 @@ use tickmesh_sim::Game;
 use tickmesh_sim::engine::{Genesis, Owner, PendingTable};
 
 pub(crate) use self::journal_writer::JournalWriter;
-pub(crate) use self::saved::{Successor, read_state_for};
 pub use self::saved::{SavedWorld, StateError, read_state};
+pub(crate) use self::saved::{Successor, read_state_for};
 use crate::cli::options::WorldOptions;
 use crate::server::sinks::ReportSinks;
 use crate::{Failure, cli};
@@ -73,7 +73,7 @@ impl StateOptions {
             resume: false,
             rejoin_grace: DEFAULT_GRACE_S,
             discard_after: Vec::new(),
-accept_content: false,
+            accept_content: false,
             is_node: false,
         })
     }
@@ -149,7 +149,7 @@ accept_content: false,
             saved.owners.len(),
         );
         let Genesis { setup, max_rewind_ms, .. } = settings.genesis.clone();
-settings.genesis = Genesis { setup, max_rewind_ms, ..saved.genesis.clone() };
+        settings.genesis = Genesis { setup, max_rewind_ms, ..saved.genesis.clone() };
         settings.tokens_since = saved.tokens_since.unwrap_or(settings.tokens_since);
         // A world that has not had its first tick has yet to be populated.
         let restored = (saved.tick().0 > 0).then(|| Restored {

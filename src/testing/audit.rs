@@ -60,7 +60,7 @@ impl<G: Game> Auditor<G> {
     pub fn new(rules: &Rules<G>, settings: &ViewSettings) -> Self {
         Self {
             audit: Audit::default(),
-is_on: true,
+            is_on: true,
             rules: rules.clone(),
             settings: settings.clone(),
             truths: VecDeque::new(),
@@ -114,7 +114,8 @@ is_on: true,
         view: &View<G::Entity>,
         members: &BTreeSet<EntityId>,
     ) {
-        let (rules, viewer, tick, radius) = (&self.rules, &truth.entities[&avatar].0, truth.tick, self.settings.radius);
+        let (rules, viewer, tick, radius) =
+            (&self.rules, &truth.entities[&avatar].0, truth.tick, self.settings.radius);
         let watched = BTreeSet::from_iter(rules.watched(viewer));
         let is_within = |slack, state: &G::Entity| match viewer.position() {
             Some(centre) => rules.is_in_range((centre, viewer.layer()), state, radius, slack),
@@ -122,19 +123,28 @@ is_on: true,
         };
         let may_have = |id: &EntityId, (state, role): &(G::Entity, Role)| {
             let is_in_range = is_within(ViewSettings::HYSTERESIS + ROUNDING, state) || watched.contains(id);
-            *id != avatar && *role != Role::Spectator && is_in_range && access(shard, (avatar, viewer), state, view.lookahead()).is_some()
+            *id != avatar
+                && *role != Role::Spectator
+                && is_in_range
+                && access(shard, (avatar, viewer), state, view.lookahead()).is_some()
         };
         // Global entities are at distance zero.
-        let distance = |state: &G::Entity| viewer.position().zip(state.position()).map_or(Fixed::ZERO, |(from, to)| from.distance(to));
+        let distance = |state: &G::Entity| {
+            viewer.position().zip(state.position()).map_or(Fixed::ZERO, |(from, to)| from.distance(to))
+        };
         let allowed = truth.entities.iter().filter(|(id, entity)| may_have(id, entity));
         let mut allowed = Vec::from_iter(allowed.map(|(id, (state, _))| (distance(state), *id)));
         allowed.sort_unstable();
         // In a full view, a member may keep its place against a stranger that is a little nearer. What moves may take the
         // place of what rests at any distance, so only an avatar has a sure claim then.
-        let crowded_out = allowed.get(self.settings.max_view as usize - 1).map_or(Fixed::MAX, |(edge, _)| *edge * Fixed::ratio(87, 100));
+        let crowded_out = allowed
+            .get(self.settings.max_view as usize - 1)
+            .map_or(Fixed::MAX, |(edge, _)| *edge * Fixed::ratio(87, 100));
         let has_claim = |&&(distance, id): &&(Fixed, EntityId)| {
             let (state, role) = &truth.entities[&id];
-            distance < crowded_out - ROUNDING && is_within(-ROUNDING, state) && (*role == Role::Player || !view.is_cut())
+            distance < crowded_out - ROUNDING
+                && is_within(-ROUNDING, state)
+                && (*role == Role::Player || !view.is_cut())
         };
         let missing = allowed.iter().filter(has_claim).find(|(_, id)| !members.contains(id));
         let missing = missing.filter(|_| *view.interest() == Interest::default());

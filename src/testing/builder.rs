@@ -33,7 +33,8 @@ impl<G: Game> SimulationBuilder<G> {
         let setup = Setup::new(G::WORKLOADS.first().unwrap_or(&""), 16, 60);
         let max_rewind_ms = Settings::DEFAULT_MAX_REWIND_MS;
         let genesis = Genesis { setup, seed: 0, key: None, tick: Tick(0), max_rewind_ms };
-        Self { genesis, workers: 1, conditions: Conditions::default(), audits: true, game: PhantomData }.seed(1)
+        Self { genesis, workers: 1, conditions: Conditions::default(), audits: true, game: PhantomData }
+            .seed(1)
     }
 
     /// The game's map or mode, and how many players it is sized for and admits. The default is 16.

@@ -38,7 +38,10 @@ impl<G: Game> Source for TrueScene<'_, G> {
         let Self(rules, Frame { states, visible }) = self;
         let (bounds, margin) = (query.bounds.grown(rules.classes.extent), rules.classes.extent);
         let strip = &visible[visible.partition_point(|(position, _)| position.x < bounds.min.x)..];
-        let near = strip.iter().take_while(|(at, _)| at.x <= bounds.max.x).filter(|(at, _)| query.may_touch(*at, margin));
+        let near = strip
+            .iter()
+            .take_while(|(at, _)| at.x <= bounds.max.x)
+            .filter(|(at, _)| query.may_touch(*at, margin));
         near.filter_map(|(_, id)| Target::of(rules, *id, &states[id])).for_each(|target| visit(&target));
     }
 
@@ -117,8 +120,17 @@ impl<G: Game> DrawnError<G> {
         for &(_, id) in strip.filter(|(position, id)| *id != avatar && centre.is_within(radius, *position)) {
             let (viewer, state) = (&earlier.states[&avatar], &earlier.states[&id]);
             let is_in_range = self.rules.is_in_range((centre, viewer.layer()), state, radius, Fixed::ZERO);
-            let has_access = || game.access(viewer, state, &Scene::new(&self.rules, &TrueScene(&self.rules, earlier), avatar, viewer.layer())).tiers().is_some();
-            let may_be_seen = is_in_range && game.can_see(viewer, state) && (drawn.contains_key(&id) || has_access());
+            let has_access = || {
+                game.access(
+                    viewer,
+                    state,
+                    &Scene::new(&self.rules, &TrueScene(&self.rules, earlier), avatar, viewer.layer()),
+                )
+                .tiers()
+                .is_some()
+            };
+            let may_be_seen =
+                is_in_range && game.can_see(viewer, state) && (drawn.contains_key(&id) || has_access());
             let Some(truth) = true_pose(id).filter(|_| may_be_seen) else { continue };
             let distance = centre.distance(truth.0).to_f64();
             let error = match drawn.get(&id).and_then(pose) {

@@ -165,7 +165,8 @@ impl<G: Game> MeshSimulation<G> {
 
     /// As [`Simulation::join`](crate::Simulation::join), at the first node.
     pub fn join(&mut self, client_id: u64, user_data: &[u8]) -> (usize, EntityId) {
-        let (number, deadline) = (self.connect(0, client_id, user_data, Config::default()), self.now + JOIN_LIMIT);
+        let (number, deadline) =
+            (self.connect(0, client_id, user_data, Config::default()), self.now + JOIN_LIMIT);
         loop {
             match self.commons.crowd.players[number].avatar_once_playing(self.now >= deadline) {
                 Some(avatar) => return (number, avatar),
@@ -185,7 +186,8 @@ impl<G: Game> MeshSimulation<G> {
 
     /// As [`Simulation::edit`](crate::Simulation::edit).
     pub fn edit(&mut self, id: EntityId, change: impl FnOnce(&mut G::Entity)) {
-        let (node, mut state) = self.entity(id).map(|(node, it)| (node, it.clone())).expect("the entity to edit exists");
+        let (node, mut state) =
+            self.entity(id).map(|(node, it)| (node, it.clone())).expect("the entity to edit exists");
         change(&mut state);
         self.machines[node].node().expect("a node with entities is running").put(id, state);
     }

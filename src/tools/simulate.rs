@@ -99,7 +99,9 @@ impl SimulateArgs {
         let mut simulation = Simulation::with_recording(&rules, &settings, workers, Some(record_options))?;
         simulation.network().set_conditions(self.network.conditions(self.link));
         // The order of handshakes decides the clients' indices. A connection request is type 0, and a response type 3.
-        simulation.network().ignore_queue_count(|datagram| matches!(datagram.first().map(|it| it & 15), Some(0 | 3)));
+        simulation
+            .network()
+            .ignore_queue_count(|datagram| matches!(datagram.first().map(|it| it & 15), Some(0 | 3)));
         simulation.crowd.behaviour = behaviour;
         simulation.set_database(self.mesh.database());
         simulation.start_bots(wanted, self.bots.rates());

@@ -13,7 +13,8 @@ use crate::rig::{RATES, Rig, genesis, link, ms, numbers, simulation, world};
 fn an_avatar_that_runs_to_and_fro_over_a_border_has_one_owner_and_gets_each_effect_and_message_once() {
     let mut world = world(4, |_| {});
     world.network().set_conditions(link(30, 0.1));
-    let (runner, west, east) = (world.join(1, "256 100"), world.join(2, "230 100"), world.join(3, "282 100"));
+    let (runner, west, east) =
+        (world.enter(1, "256 100"), world.enter(2, "230 100"), world.enter(3, "282 100"));
     let ids = [runner, west, east].map(|player| world.id(player));
     let mut heading = Angle::ZERO;
     world.player(runner).steer(move |client, _| {
@@ -57,7 +58,7 @@ fn an_avatar_that_runs_to_and_fro_over_a_border_has_one_owner_and_gets_each_effe
 fn an_entity_is_drawn_without_a_flicker_or_a_jump_while_it_and_its_viewer_cross_borders() {
     let mut world = world(4, |_| {});
     world.network().set_conditions(link(75, 0.0));
-    let (viewer, runner) = (world.join(1, "240 236"), world.join(2, "236 246"));
+    let (viewer, runner) = (world.enter(1, "240 236"), world.enter(2, "236 246"));
     [viewer, runner].into_iter().for_each(|player| {
         world.player(player).hold(Input { heading: Angle::degrees(45), speed: 6, shoot: false })
     });

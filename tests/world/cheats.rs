@@ -16,18 +16,18 @@ fn a_client_that_sends_three_times_the_inputs_runs_no_faster() {
     world.player(cheat).hold(Input { heading: Angle::ZERO, speed: 6, shoot: false });
     world.run_for(ms(1_000));
     let avatar = world.id(cheat);
-    let (start, before) = (world.place(avatar), world.totals().counters);
+    let (start, before) = (world.position(avatar), world.totals().counters);
     world.run_ticks(300);
     let recent = world.totals().counters.since(&before);
     assert!(recent.input_overflow + recent.input_trimmed + recent.input_lost > 300, "{recent:?}");
-    assert_eq!(world.place(avatar).x - start.x, Fixed::int(6) / 60 * 300);
+    assert_eq!(world.position(avatar).x - start.x, Fixed::int(6) / 60 * 300);
 }
 
 /// Every datagram that a viewer gets, while a token beside it is `hidden` or not, and it and a neighbour's
 /// owner-only field hold multiples of `secret`.
 fn datagrams_for_a_viewer(secret: u16, hidden: bool) -> Vec<Vec<u8>> {
     let mut world = world(4, |_| {});
-    let (mut director, neighbour) = (Director::new(&mut world), world.join(2, "260 260"));
+    let (mut director, neighbour) = (Director::new(&mut world), world.enter(2, "260 260"));
     let thing = |times: u16| {
         let stride = Vec3 { x: Fixed::ratio(secret.into(), 1_000), ..Vec3::ZERO };
         Token { hidden, value: times * secret, stride, ..token(245 + i32::from(secret), 250) }

@@ -54,7 +54,7 @@ fn run_stranger<G: Game>(
 fn a_client_that_crashes_is_back_in_its_avatar_within_a_second_from_the_same_port_or_another() {
     let mut world = world(7, |settings| settings.max_clients = 1);
     world.network().set_conditions(link(40, 0.0));
-    let first = world.join(7, "400 400");
+    let first = world.enter(7, "400 400");
     let avatar = world.id(first);
 
     world.player(first).client = world.client(7, b"", Config::default());
@@ -68,7 +68,7 @@ fn a_client_that_crashes_is_back_in_its_avatar_within_a_second_from_the_same_por
 
     world.player(second).hold(Input { speed: 10, ..Input::default() });
     world.run_for(ms(1_200));
-    assert!(world.place(avatar).x.floor() >= 410);
+    assert!(world.position(avatar).x.floor() >= 410);
     let totals = world.totals();
     assert_eq!(
         (totals.players, totals.entities, totals.counters.joins, totals.counters.takeovers),
@@ -79,7 +79,7 @@ fn a_client_that_crashes_is_back_in_its_avatar_within_a_second_from_the_same_por
 #[test]
 fn without_takeover_the_first_session_stays() {
     let mut world = world(2, |settings| settings.takeover = false);
-    let (first, second) = (world.join(7, ""), world.connect(7, b"", Config::default()));
+    let (first, second) = (world.enter(7, ""), world.connect(7, b"", Config::default()));
     world.run_for(ms(11_000));
     assert!(is_playing(&mut world, first));
     assert!(matches!(
@@ -92,14 +92,14 @@ fn without_takeover_the_first_session_stays() {
 fn a_change_of_port_and_then_of_ip_keeps_the_avatar_without_a_reconnect() {
     let mut world = world(7, |_| {});
     world.network().set_conditions(link(30, 0.0));
-    let player = world.join(1, "100 100");
+    let player = world.enter(1, "100 100");
     let (avatar, mut queues) = (world.id(player), std::collections::BTreeSet::new());
     for address in ["198.18.0.3:7001", "198.19.4.4:7001", "198.19.4.5:9", "198.18.77.1:40"] {
         let old = world.player(player).address();
         world.network().rebind(old, address.parse().unwrap());
         world.run_for(ms(2_000));
         let (before, received) = (
-            world.place(avatar),
+            world.position(avatar),
             world.worker_totals().iter().map(|it| it.port.rx_packets).collect::<Vec<_>>(),
         );
         let snapshots = world.player(player).client.stats().snapshots;
@@ -107,7 +107,7 @@ fn a_change_of_port_and_then_of_ip_keeps_the_avatar_without_a_reconnect() {
         world.run_for(ms(1_000));
         world.player(player).hold(Input::default());
         assert!(
-            world.place(avatar).distance(before).floor() >= 8
+            world.position(avatar).distance(before).floor() >= 8
                 && world.player(player).client.stats().snapshots >= snapshots + 9
         );
         queues.extend(
@@ -148,7 +148,7 @@ fn a_client_joins_a_crowd_over_a_path_that_drops_everything_over_1280_bytes() {
     world.network().set_conditions(Conditions { mtu: Some(1_280), ..link(30, 0.0) });
     world.start_bots(300, RATES);
     world.run_for(ms(500));
-    let player = world.join(1, "");
+    let player = world.enter(1, "");
     world.run_for(ms(1_500));
     assert_eq!((world.visible(player).len(), world.network().counters().over_mtu), (300, 0));
     world.assert_faithful();
@@ -169,7 +169,7 @@ fn a_client_of_another_game_is_told_so_and_nothing_is_spawned() {
 #[test]
 fn a_client_without_a_hello_gets_keep_alives_until_the_timeout_and_evicts_nobody() {
     let mut world = world(2, |_| {});
-    let player = world.join(1, "");
+    let player = world.enter(1, "");
     let mut silent = world.client::<Probe>(1, b"", Config::default());
     let is_payload = |datagram: &[u8]| datagram[0] & 0xf == 5;
     let received = run_stranger(&mut world, &mut silent, 11 * 60, |datagram| !is_payload(datagram));
@@ -184,7 +184,7 @@ fn a_client_without_a_hello_gets_keep_alives_until_the_timeout_and_evicts_nobody
 fn a_player_whom_the_game_refuses_or_removes_is_told_why() {
     let mut world = world(4, |_| {});
     let (director, removed, refused) =
-        (Director::new(&mut world), world.join(1, "400 9"), world.connect(2, b"refuse", Config::default()));
+        (Director::new(&mut world), world.enter(1, "400 9"), world.connect(2, b"refuse", Config::default()));
     let avatar = world.id(removed);
     director.apply(&mut world, avatar, Effect::RemoveProxy);
     world.run_for(ms(300));
@@ -199,21 +199,21 @@ fn a_player_whom_the_game_refuses_or_removes_is_told_why() {
 #[test]
 fn a_player_who_leaves_or_falls_silent_loses_the_avatar_and_frees_the_place() {
     let mut world = world(4, |settings| settings.max_clients = 2);
-    let (leaver, silent) = (world.join(1, "400 400"), world.join(2, "9 400"));
+    let (leaver, silent) = (world.enter(1, "400 400"), world.enter(2, "9 400"));
     world.player(leaver).client.disconnect();
     world.impair(silent, Direction::Up, Some(link(0, 1.0)));
     world.until(ms(100), "one leaves", |world| world.totals().entities == 1);
     assert!(world.until(ms(10_300), "the other times out", |world| world.totals().entities == 0) > ms(9_800));
     world.run_ticks(2);
-    world.join(3, "");
-    world.join(4, "");
+    world.enter(3, "");
+    world.enter(4, "");
     assert_eq!((world.totals().counters.disconnects, world.totals().counters.timeouts), (1, 1));
 }
 
 #[test]
 fn a_stopping_server_tells_every_client_and_lets_every_avatar_leave() {
     let mut world = world(7, |_| {});
-    let players: Vec<_> = (0..40).map(|client_id| world.join(client_id, "")).collect();
+    let players: Vec<_> = (0..40).map(|client_id| world.enter(client_id, "")).collect();
     world.stop_server();
     world.run_for(ms(200));
     assert!(
@@ -225,7 +225,7 @@ fn a_stopping_server_tells_every_client_and_lets_every_avatar_leave() {
 #[test]
 fn a_takeover_that_is_cancelled_at_once_leaves_no_second_avatar() {
     let mut world = world(4, |_| {});
-    let first = world.join(7, "400 400");
+    let first = world.enter(7, "400 400");
     let (mut quitter, mut port) = (
         world.client::<Probe>(7, b"", Config::default()),
         world.network().clients("198.18.9.9:5000".parse().unwrap(), 1),
@@ -249,6 +249,6 @@ fn a_takeover_that_is_cancelled_at_once_leaves_no_second_avatar() {
         }
     }
     assert_eq!(farewell(&mut world, first).unwrap().0, FarewellReason::Replaced);
-    world.join(7, "");
+    world.enter(7, "");
     assert_eq!((world.totals().players, world.totals().entities), (1, 1));
 }

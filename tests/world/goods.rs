@@ -209,7 +209,7 @@ fn busy_market(workers: usize, traders: usize) -> Simulation<Market> {
     let mut world =
         simulation::<Market>(&genesis("default", 1, 1), workers, |settings| settings.max_clients = 64);
     for player in 0..traders {
-        world.join(player as u64, BAG);
+        world.enter(player as u64, BAG);
         world.player(player).hold(Input { buying: Some(Good(player as u8 % 2)), ..Input::default() });
     }
     for round in 0..30 {
@@ -247,7 +247,7 @@ fn a_join_waits_until_that_accounts_save_is_stored_and_no_other_join_does() {
         world.player(0).client.disconnect();
         world.run_for(ms(delay_ms * 3));
         let again = world.connect(0, b"", Config::default());
-        world.join(7, "");
+        world.enter(7, "");
         world.run_for(ms(if delay_ms == 0 { 12_000 } else { 300 }));
         // A token that comes before the goodbye takes the avatar over, which needs no save.
         let client = &world.player(again).client;

@@ -24,9 +24,9 @@ fn input_delay(world: &mut World, player: usize) -> Duration {
     world.player(player).hold(Input::default());
     world.run_for(ms(600));
     let avatar = world.id(player);
-    let before = world.place(avatar);
+    let before = world.position(avatar);
     world.player(player).hold(RUN);
-    world.until(ms(1_000), "it moves", |world| world.place(avatar) != before)
+    world.until(ms(1_000), "it moves", |world| world.position(avatar) != before)
 }
 
 /// How far behind the server the player's view is.
@@ -49,9 +49,9 @@ fn a_lost_key_release_leaves_no_key_stuck() {
     world.impair(player, Direction::Up, None);
     world.run_for(ms(200));
     let avatar = world.id(player);
-    let stopped = world.place(avatar);
+    let stopped = world.position(avatar);
     world.run_for(ms(500));
-    assert_eq!(world.place(avatar), stopped);
+    assert_eq!(world.position(avatar), stopped);
 }
 
 #[test]
@@ -61,17 +61,17 @@ fn a_held_key_stops_250_ms_after_the_link_is_cut_and_works_again_when_it_is_back
     world.run_for(ms(500));
     let (avatar, repeated) = (world.id(player), world.totals().counters.inputs_repeated);
     world.impair(player, Direction::Up, Some(link(30, 1.0)));
-    let mut last_given = world.place(avatar);
+    let mut last_given = world.position(avatar);
     world.until(ms(500), "the inputs run out", |world| {
         let has_run_out = world.totals().counters.inputs_repeated > repeated;
-        last_given = if has_run_out { last_given } else { world.place(avatar) };
+        last_given = if has_run_out { last_given } else { world.position(avatar) };
         has_run_out
     });
     world.run_for(ms(5_000));
-    let stopped = world.place(avatar);
+    let stopped = world.position(avatar);
     assert_eq!(stopped.x - last_given.x, Fixed::int(6) / 60 * 15);
     world.impair(player, Direction::Up, None);
-    world.until(ms(200), "it walks on", |world| world.place(avatar) != stopped);
+    world.until(ms(200), "it walks on", |world| world.position(avatar) != stopped);
 }
 
 #[test]
@@ -81,16 +81,16 @@ fn a_client_that_freezes_or_runs_at_10_fps_gains_no_speed_and_its_latency_recove
     let now = world.now();
     world.player(player).freeze(now + ms(2_000));
     world.run_for(ms(1_900));
-    let stopped = world.place(avatar);
-    world.until(ms(300), "it walks on", |world| world.place(avatar) != stopped);
-    let (start, ticks) = (world.place(avatar), world.ticks());
+    let stopped = world.position(avatar);
+    world.until(ms(300), "it walks on", |world| world.position(avatar) != stopped);
+    let (start, ticks) = (world.position(avatar), world.ticks());
     world.run_for(ms(3_000));
     world.player(player).frame = ms(100);
     world.run_for(ms(5_000));
     let repeated = world.totals().counters.inputs_repeated;
     world.run_for(ms(3_000));
     assert_eq!(world.totals().counters.inputs_repeated, repeated, "inputs are late at 10 fps");
-    assert_eq!(world.place(avatar).x - start.x, Fixed::int(6) / 60 * (world.ticks() - ticks) as i32);
+    assert_eq!(world.position(avatar).x - start.x, Fixed::int(6) / 60 * (world.ticks() - ticks) as i32);
     world.player(player).frame = Duration::ZERO;
     world.run_for(ms(3_000));
     assert!(input_delay(&mut world, player) <= usual + ms(34));

@@ -26,7 +26,7 @@ fn updates(world: &mut World, viewer: usize, ids: &[EntityId], seconds: u64) -> 
 #[test]
 fn a_declared_interest_narrows_the_view_and_cannot_widen_it() {
     let mut world = world(4, |_| {});
-    let (mut director, viewer) = (Director::new(&mut world), world.join(1, "250 250"));
+    let (mut director, viewer) = (Director::new(&mut world), world.enter(1, "250 250"));
     let tome = Tome { position: Vec3::int(250, 235, 0), ..Tome::default() };
     let entities = [
         token(260, 250).into(),
@@ -65,7 +65,7 @@ fn a_declared_interest_narrows_the_view_and_cannot_widen_it() {
 #[test]
 fn broadcast_shows_the_whole_world_across_all_workers() {
     let mut world = world(7, |settings| settings.views.radius = Fixed::int(800));
-    let (mut director, viewer) = (Director::new(&mut world), world.join(1, "1 1"));
+    let (mut director, viewer) = (Director::new(&mut world), world.enter(1, "1 1"));
     director.spawn_all(&mut world, (1..=50).map(|step| token(10 * step, 509 - 7 * step).into()));
     world.run_for(ms(300));
     assert_eq!(world.visible(viewer).len(), 50);
@@ -76,7 +76,7 @@ fn broadcast_shows_the_whole_world_across_all_workers() {
 fn no_state_of_a_hidden_entity_and_no_owner_field_reaches_another_client() {
     let mut world = world(4, |_| {});
     let (mut director, viewer, other) =
-        (Director::new(&mut world), world.join(1, "250 250"), world.join(2, "260 260"));
+        (Director::new(&mut world), world.enter(1, "250 250"), world.enter(2, "260 260"));
     let id = director.spawn(&mut world, Token { stride: CREEP, ..token(260, 250) });
     for _ in 0..10 {
         world.until(ms(400), "it shows", |world| world.seen(viewer, id).is_some());
@@ -96,7 +96,7 @@ fn no_state_of_a_hidden_entity_and_no_owner_field_reaches_another_client() {
 #[test]
 fn a_spectator_sees_and_crosses_borders_and_is_seen_by_nobody() {
     let mut world = world(4, |_| {});
-    let (player, spectator) = (world.join(1, "256 250"), world.join(2, "watch 245 250"));
+    let (player, spectator) = (world.enter(1, "256 250"), world.enter(2, "watch 245 250"));
     world.player(spectator).hold(Input { speed: 10, ..Input::default() });
     world.run_for(ms(2_500));
     assert_eq!((world.visible(player), world.visible(spectator)), (vec![], vec![world.id(player)]));
@@ -107,7 +107,7 @@ fn a_spectator_sees_and_crosses_borders_and_is_seen_by_nobody() {
 #[test]
 fn rate_and_precision_fall_with_distance_and_return_with_it() {
     let mut world = world(1, |settings| settings.detail = Detail::Rings);
-    let (mut director, viewer) = (Director::new(&mut world), world.join(1, "250 250"));
+    let (mut director, viewer) = (Director::new(&mut world), world.enter(1, "250 250"));
     let ids = director
         .spawn_all(&mut world, [260, 285, 305].map(|x| Token { stride: CREEP, ..token(x, 250) }.into()));
     world.run_for(ms(300));
@@ -131,7 +131,7 @@ fn rate_and_precision_fall_with_distance_and_return_with_it() {
 #[test]
 fn a_full_view_holds_the_nearest() {
     let mut world = world(4, |settings| settings.views.max_view = 10);
-    let (mut director, viewer) = (Director::new(&mut world), world.join(1, "250 250"));
+    let (mut director, viewer) = (Director::new(&mut world), world.enter(1, "250 250"));
     let ids = director.spawn_all(&mut world, (1..=40).rev().map(|step| token(250 + step, 250).into()));
     world.run_for(ms(500));
     let visible = world.visible(viewer);
@@ -142,7 +142,7 @@ fn a_full_view_holds_the_nearest() {
 #[test]
 fn an_entitys_own_interval_and_dormancy_hold_its_updates_back() {
     let mut world = world(1, |_| {});
-    let (mut director, viewer) = (Director::new(&mut world), world.join(1, "250 250"));
+    let (mut director, viewer) = (Director::new(&mut world), world.enter(1, "250 250"));
     let moving = Token { stride: CREEP, ..token(255, 250) };
     let kinds = [
         moving.clone(),
@@ -181,7 +181,7 @@ fn a_tight_budget_favours_the_near_the_faced_and_the_weighty_and_starves_nothing
 #[test]
 fn a_resting_entity_that_comes_into_a_finer_ring_has_not_been_waiting() {
     let mut world = world(1, |settings| settings.detail = Detail::Rings);
-    let (mut director, viewer) = (Director::new(&mut world), world.join(1, "250 250"));
+    let (mut director, viewer) = (Director::new(&mut world), world.enter(1, "250 250"));
     director.spawn(&mut world, token(305, 250));
     world.run_for(ms(5_000));
     world.player(viewer).hold(Input { speed: 20, ..Input::default() });

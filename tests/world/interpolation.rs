@@ -65,7 +65,7 @@ fn at_20_percent_loss_and_40_ms_of_jitter_others_move_smoothly_and_end_where_the
         let (_, last) = film.shoot(&mut world, ms(2_000)).frames.last().unwrap();
         assert!(last.iter().all(|(id, drawn)| *drawn == as_seen(world.entity(*id).unwrap(), 6)));
         let (now, avatar) = (world.now(), world.id(0));
-        assert_eq!(world.player(0).client.avatar(now).unwrap().position(), Some(world.place(avatar)));
+        assert_eq!(world.player(0).client.avatar(now).unwrap().position(), Some(world.position(avatar)));
         world.assert_faithful();
     }
 }
@@ -156,7 +156,7 @@ fn an_entity_on_the_slowest_ring_glides_between_its_two_updates_a_second() {
         settings.views.rings.iter_mut().rev().skip(1).for_each(|ring| ring.within_percent /= 10);
     });
     world.network().set_conditions(link(30, 0.0));
-    let (viewer, mut director) = (world.join(1, "100 100"), Director::new(&mut world));
+    let (viewer, mut director) = (world.enter(1, "100 100"), Director::new(&mut world));
     let id = director.spawn(&mut world, Token { stride: EAST, ..token(60, 130) });
     world.run_for(ms(1_500));
     let (mut film, mut updates) = (Film::of(viewer), std::collections::BTreeSet::new());
@@ -168,7 +168,7 @@ fn an_entity_on_the_slowest_ring_glides_between_its_two_updates_a_second() {
     let steps = film.steps();
     assert!(steps.quantile(0.0) > 0.07 && steps.max() < 0.13, "{} to {}", steps.quantile(0.0), steps.max());
 
-    let position = world.place(id);
+    let position = world.position(id);
     director.set(&mut world, id, Token { position, stride: EAST * Fixed::int(-1), ..Token::default() });
     film.shoot(&mut world, ms(3_000));
     assert!(film.always_shows(1) && film.steps().max() < 0.4, "{}", film.steps().max());
@@ -178,7 +178,7 @@ fn an_entity_on_the_slowest_ring_glides_between_its_two_updates_a_second() {
 fn an_angle_turns_the_short_way_through_zero() {
     for delay_ms in [100, 0] {
         let (mut world, _) = stage(config(Interpolation::Fixed, delay_ms), Detail::Full);
-        let (turner, mut heading) = (world.join(2, "110 100"), Angle::ZERO);
+        let (turner, mut heading) = (world.enter(2, "110 100"), Angle::ZERO);
         world.player(turner).steer(move |_, _| {
             heading += Angle::degrees(6);
             Input { heading, speed: 1, shoot: false }
@@ -200,7 +200,7 @@ fn an_angle_turns_the_short_way_through_zero() {
 fn a_teleport_is_never_drawn_as_a_journey() {
     for (delay_ms, loss) in [(100, 0.0), (100, 0.3), (0, 0.3)] {
         let (mut world, _) = stage(config(Interpolation::Fixed, delay_ms), Detail::Full);
-        let (jumper, mut film) = (world.join(2, "110 100"), Film::of(0));
+        let (jumper, mut film) = (world.enter(2, "110 100"), Film::of(0));
         world.run_for(ms(500));
         world.impair(0, Direction::Down, Some(Conditions { jitter: ms(40), ..link(30, loss) }));
         // Some come so fast that two lie within the interpolation delay.

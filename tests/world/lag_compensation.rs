@@ -32,7 +32,7 @@ fn hit_rate_at(
     });
     world.network().set_conditions(link(ping_ms / 2, 0.0));
     let (shooter, target) =
-        (world.join_as(1, &format!("{} {y}", x - 25), config), world.join(2, &format!("{x} {y}")));
+        (world.join_as(1, &format!("{} {y}", x - 25), config), world.enter(2, &format!("{x} {y}")));
     let mut heading = Angle::degrees(90);
     world.player(target).steer(move |client, _| {
         let offset = client.predicted().and_then(State::position).unwrap().y.floor() - y;
@@ -106,7 +106,7 @@ fn shots_hit_whatever_the_interpolation_even_where_it_has_grown_past_its_setting
 fn a_tracer_shows_that_the_server_had_the_hitbox_where_the_shooter_drew_it() {
     let mut world = simulation::<Arena>(&genesis("field", 8, 1), 4, |_| {});
     world.network().set_conditions(link(40, 0.0));
-    let (shooter, target) = (world.join(1, ""), connect_bot(&mut world, 2, Config::default()));
+    let (shooter, target) = (world.enter(1, ""), connect_bot(&mut world, 2, Config::default()));
     world.run_for(ms(3_000));
     let (target, mut answers) = (world.id(target), 0);
     for _ in 0..40 {

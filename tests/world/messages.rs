@@ -14,7 +14,7 @@ const LARGEST: usize = (1 << 20) - 6;
 fn each_audience_is_exactly_who_it_says_across_workers() {
     let mut world = world(4, |_| {});
     let places = ["250 250", "270 270", "400 400", "10 400", "watch 260 240"];
-    let players: Vec<_> = (0..).zip(places).map(|(client_id, place)| world.join(client_id, place)).collect();
+    let players: Vec<_> = (0..).zip(places).map(|(client_id, place)| world.enter(client_id, place)).collect();
     let far = world.id(players[3]);
     for (number, to) in (1..).zip([To::Owner, To::Player(far), To::Team(Group(0)), To::Nearby, To::All]) {
         world.send(players[0], Message::Say(to, number));
@@ -34,7 +34,7 @@ fn each_audience_is_exactly_who_it_says_across_workers() {
 fn a_mebibyte_goes_both_ways_under_loss_without_stalling_snapshots() {
     let mut world = world(2, |settings| settings.rates.rate = Bounds { min: 2_000, max: u32::MAX });
     world.network().set_conditions(link(50, 0.05));
-    let player = world.join(1, "");
+    let player = world.enter(1, "");
     let blob: Vec<_> = (0..LARGEST).map(|index| (index * 31 % 251) as u8).collect();
     world.send(player, Message::Blob(blob.clone()));
     let (before, mut notices) = (world.player(player).client.stats().snapshots, Vec::new());
@@ -50,7 +50,7 @@ fn a_mebibyte_goes_both_ways_under_loss_without_stalling_snapshots() {
 #[test]
 fn a_message_one_byte_over_the_limit_is_an_error_and_the_next_arrives() {
     let mut world = world(1, |_| {});
-    let player = world.join(1, "");
+    let player = world.enter(1, "");
     let client = &mut world.player(player).client;
     assert_eq!(
         client.send(Delivery::Reliable, Message::Blob(vec![0; LARGEST + 1])),
@@ -81,7 +81,7 @@ fn a_message_after_40_000_packets_without_any_still_arrives() {
 fn a_client_that_sends_faster_than_its_link_is_held_back_and_loses_nothing() {
     let mut world = world(1, |_| {});
     world.network().set_conditions(link(20, 0.1));
-    let player = world.join(1, "");
+    let player = world.enter(1, "");
     let filler = || Message::Change(Default::default(), crate::probe::Effect::RemoveProxy);
     let client = &mut world.player(player).client;
     let big = (0..100)
@@ -98,7 +98,7 @@ fn a_client_that_sends_faster_than_its_link_is_held_back_and_loses_nothing() {
 #[test]
 fn the_game_sees_a_backlog_build_and_clear_and_an_overflow_ends_the_session_aloud() {
     let mut world = world(2, |_| {});
-    let player = world.join(1, "");
+    let player = world.enter(1, "");
     let avatar = world.id(player);
     let backlogged = |world: &mut crate::rig::World| matches!(world.entity(avatar), Some(Entity::Body(body)) if body.backlogged);
     world.send(player, Message::Pour(20, 10_000));
@@ -118,7 +118,7 @@ fn the_game_sees_a_backlog_build_and_clear_and_an_overflow_ends_the_session_alou
 #[test]
 fn what_a_client_said_just_before_leaving_reaches_the_game_and_what_it_never_heard_is_counted() {
     let mut world = world(4, |_| {});
-    let (leaver, listener) = (world.join(1, "400 400"), world.join(2, "10 10"));
+    let (leaver, listener) = (world.enter(1, "400 400"), world.enter(2, "10 10"));
     let to = To::Player(world.id(listener));
     world.send(leaver, Message::Pour(1, 500_000));
     (0..60).for_each(|number| world.send(leaver, Message::Say(to, number)));

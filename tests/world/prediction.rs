@@ -28,7 +28,7 @@ fn steps(world: &mut World, player: usize, frames: usize) -> Vec<f64> {
 fn one_player() -> (World, usize) {
     let mut world = world(1, |_| {});
     world.network().set_conditions(link(75, 0.0));
-    let player = world.join(1, "100 100");
+    let player = world.enter(1, "100 100");
     world.run_for(ms(3_000));
     (world, player)
 }

@@ -36,7 +36,7 @@ fn each_rate_is_clamped_and_can_be_changed_in_play() {
 #[test]
 fn input_packets_beyond_the_granted_rate_are_dropped_and_counted() {
     let mut world = world(1, |_| {});
-    let player = world.join(1, "");
+    let player = world.enter(1, "");
     // A clock that runs four times too fast sends four times too much.
     world.player(player).drift = 3.0;
     world.run_for(ms(2_000));
@@ -63,7 +63,7 @@ fn ping_is_the_round_trip_whatever_the_rates() {
 #[test]
 fn both_ends_report_the_loss_and_jitter_that_is_injected() {
     let mut world = world(1, |settings| settings.rates.congested_update_hz = None);
-    let player = world.join(1, "");
+    let player = world.enter(1, "");
     let avatar = world.id(player);
     world.impair(player, Direction::Down, Some(Conditions { jitter: ms(20), ..link(30, 0.2) }));
     world.impair(player, Direction::Up, Some(link(30, 0.05)));

@@ -13,7 +13,7 @@ use crate::rig::{Director, RATES, Rig, World, genesis, link, ms, simulation, tok
 fn scene() -> (World, Director, usize) {
     let mut world = world(4, |_| {});
     world.network().set_conditions(link(40, 0.0));
-    let (director, viewer) = (Director::new(&mut world), world.join(1, "250 250"));
+    let (director, viewer) = (Director::new(&mut world), world.enter(1, "250 250"));
     (world, director, viewer)
 }
 
@@ -31,7 +31,7 @@ fn an_entity_that_rested_for_70_000_ticks_is_seen_to_move_and_inputs_outlive_the
     let genesis =
         Genesis { setup: Setup { tick_hz: 240, ..genesis("still", 4, 1).setup }, ..genesis("still", 4, 1) };
     let mut world: World = simulation(&genesis, 1, |_| {});
-    let (mut director, viewer) = (Director::new(&mut world), world.join(1, "250 250"));
+    let (mut director, viewer) = (Director::new(&mut world), world.enter(1, "250 250"));
     let id = director.spawn(&mut world, token(260, 250));
     world.run_ticks(70_000);
     director.set(&mut world, id, token(261, 250));
@@ -40,7 +40,7 @@ fn an_entity_that_rested_for_70_000_ticks_is_seen_to_move_and_inputs_outlive_the
     world.player(viewer).hold(Input { speed: 5, ..Input::default() });
     world.run_for(ms(1_000));
     let avatar = world.id(viewer);
-    assert_eq!(world.place(avatar).x.floor(), 254);
+    assert_eq!(world.position(avatar).x.floor(), 254);
     assert_eq!(world.totals().counters.input_lost, 0);
 }
 
@@ -114,7 +114,7 @@ fn an_entity_settles_on_its_true_place_when_its_last_updates_are_lost() {
 fn an_entity_that_leaves_and_returns_within_a_round_trip_is_present_exactly_when_visible() {
     let mut world = world(4, |settings| settings.rates.congested_update_hz = None);
     world.network().set_conditions(link(100, 0.2));
-    let (mut director, viewer) = (Director::new(&mut world), world.join(1, "250 250"));
+    let (mut director, viewer) = (Director::new(&mut world), world.enter(1, "250 250"));
     let id = director.spawn(&mut world, token(260, 250));
     let (mut presence, mut was_present) = (0, false);
     for turn in 0..300 {
@@ -152,7 +152,7 @@ fn a_client_that_sees_only_resting_entities_gets_headers_and_learns_nothing_of_w
 #[test]
 fn a_state_larger_than_the_budget_is_delivered_and_a_reference_may_come_before_its_target() {
     let mut world = world(1, |settings| settings.rates.rate = Bounds { min: 2_000, max: 2_000 });
-    let (mut director, viewer) = (Director::new(&mut world), world.join(1, "250 250"));
+    let (mut director, viewer) = (Director::new(&mut world), world.enter(1, "250 250"));
     let tome = director.spawn(
         &mut world,
         Tome { position: Vec3::int(290, 250, 0), pages: (0..400).map(|page| page as u8).collect() },
@@ -207,7 +207,8 @@ fn play_chaos(seed: u64) -> World {
     world.assert_faithful();
     for player in 0..10 {
         let avatar = world.id(player);
-        let (centre, mirror) = (world.place(avatar), world.clients().nth(player).unwrap().mirror().unwrap());
+        let (centre, mirror) =
+            (world.position(avatar), world.clients().nth(player).unwrap().mirror().unwrap());
         for (_, record) in
             world.entities().filter(|(_, record)| record.id != avatar && record.role != Role::Spectator)
         {

@@ -59,14 +59,14 @@ pub trait Rig<G: Game> {
     /// The entity as the player's client last decoded it.
     fn seen(&mut self, player: usize, id: EntityId) -> Option<G::Entity>;
     fn visible(&mut self, player: usize) -> Vec<EntityId>;
-    fn place(&self, id: EntityId) -> Vec3;
+    fn position(&self, id: EntityId) -> Vec3;
     fn send(&mut self, player: usize, message: G::Message);
     fn notices(&mut self, player: usize) -> Vec<Notice<G>>;
     fn impair(&mut self, player: usize, direction: Direction, conditions: Option<Conditions>);
     /// Every client agrees with the server, and the comparison has really been made.
     fn assert_faithful(&self);
 
-    fn join(&mut self, client_id: u64, user_data: &str) -> usize {
+    fn enter(&mut self, client_id: u64, user_data: &str) -> usize {
         self.join_as(client_id, user_data, Config { audit: true, ..Config::default() })
     }
 }
@@ -111,7 +111,7 @@ impl<G: Game> Rig<G> for Simulation<G> {
         ids
     }
 
-    fn place(&self, id: EntityId) -> Vec3 {
+    fn position(&self, id: EntityId) -> Vec3 {
         self.entity(id).unwrap().position().unwrap()
     }
 
@@ -147,7 +147,7 @@ pub struct Director {
 
 impl Director {
     pub fn new(world: &mut World) -> Self {
-        let player = world.join(999, "watch 1 500");
+        let player = world.enter(999, "watch 1 500");
         for direction in [Direction::Up, Direction::Down] {
             world.impair(player, direction, Some(Conditions::default()));
         }

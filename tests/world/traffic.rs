@@ -14,7 +14,7 @@ fn sum<'a>(datagrams: impl Iterator<Item = &'a Datagram>, part: fn(&Contents) ->
 #[test]
 fn every_byte_is_recorded_under_what_it_carried() {
     let mut world = world(1, |_| {});
-    let (player, mut director) = (world.join(1, "100 100"), Director::new(&mut world));
+    let (player, mut director) = (world.enter(1, "100 100"), Director::new(&mut world));
     assert!(world.player(player).client.traffic().is_none());
     world.player(player).client.record_traffic(true);
     let before = world.player(player).client.stats();

@@ -92,7 +92,8 @@ impl<E: State> ViewChecksums<E> {
         }
         self.digests.resize(blocks, (0, 0));
         let (digest, reports) = &mut self.digests[self.block];
-        *reports = if std::mem::replace(digest, hasher.finish()) == *digest { reports.saturating_add(1) } else { 0 };
+        *reports =
+            if std::mem::replace(digest, hasher.finish()) == *digest { reports.saturating_add(1) } else { 0 };
         *reports < REPEATS || self.round % (IDLE_ROUNDS * blocks) == IDLE_ROUNDS * self.block
     }
 

@@ -115,7 +115,7 @@ impl<E: State> Mirror<E> {
             members: Vec::new(),
             departed: VecDeque::new(),
             inherited: IdMap::default(),
-private: IdMap::default(),
+            private: IdMap::default(),
             assembling: [Assembly::default(); ASSEMBLING],
             news: Vec::new(),
             framing: None,
@@ -125,7 +125,8 @@ private: IdMap::default(),
     /// Goes on showing what `earlier`, the mirror of another node, held: each entity for `ticks` more, and without
     /// a break if it is in this view by then.
     pub fn inherit(&mut self, earlier: Self, ticks: u64) {
-        (self.last_input, self.departed, self.framing, self.private) = (earlier.last_input, earlier.departed, earlier.framing, earlier.private);
+        (self.last_input, self.departed, self.framing, self.private) =
+            (earlier.last_input, earlier.departed, earlier.framing, earlier.private);
         for track in earlier.members.into_iter().filter_map(|member| member.track) {
             if track.until == Tick::NEVER {
                 self.inherited.insert(track.id, Track { until: earlier.newest + ticks, ..track });
@@ -222,7 +223,9 @@ private: IdMap::default(),
     /// Has the entity `id`, which was drawn as `shown` by a prediction, glide to where its states put it.
     pub fn glide(&mut self, id: EntityId, shown: E) {
         let mut tracks = self.members.iter_mut().filter_map(|member| member.track.as_mut());
-        if let Some((track, framing)) = tracks.find(|it| it.id == id && it.until == Tick::NEVER).zip(self.framing) {
+        if let Some((track, framing)) =
+            tracks.find(|it| it.id == id && it.until == Tick::NEVER).zip(self.framing)
+        {
             track.glide_from(shown, &framing, Fixed::MAX);
         }
     }

@@ -119,7 +119,10 @@ impl<G: Game> Downstream<G> {
     }
 
     /// Writes a [`Downstream::Controlled`].
-    pub fn write_controlled(Controlled { id, tick, last_input, state }: Controlled<&G::Entity>, out: &mut impl BitSink) {
+    pub fn write_controlled(
+        Controlled { id, tick, last_input, state }: Controlled<&G::Entity>,
+        out: &mut impl BitSink,
+    ) {
         out.put(15, LONG_TAG_BITS);
         id.pack(out);
         [tick.0 as u16, last_input.0 as u16].pack(out);

@@ -97,7 +97,8 @@ pub fn fit<G: Game>(
     if viewer.replicas.has_still {
         for (number, page) in plan.pages.iter_mut().enumerate() {
             let slots = view.members.slots_of(number);
-            page.still = view.members.blocks[number].present() & those(|index| viewer.replicas.is_still(slots[index]));
+            page.still =
+                view.members.blocks[number].present() & those(|index| viewer.replicas.is_still(slots[index]));
         }
         totals = Totals::of(plan, &view.members);
     }
@@ -114,7 +115,8 @@ pub fn fit<G: Game>(
         let mut is_open = true;
         ranking.retain(|rank| {
             let number = rank.member() / 64;
-let has_claim = first_claims(&view.members.blocks[number], &pages[number]) & bit(rank.member()) != 0;
+            let has_claim =
+                first_claims(&view.members.blocks[number], &pages[number]) & bit(rank.member()) != 0;
             is_open &= !has_claim || spent + cost(rank) <= share;
             spent += if has_claim && is_open { cost(rank) } else { 0 };
             !(has_claim && is_open)

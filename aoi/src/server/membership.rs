@@ -53,7 +53,7 @@ impl Search {
             strangers: Vec::with_capacity(capacity + 1),
             entering: 0,
             keys: Vec::with_capacity(capacity),
-granted: Vec::new(),
+            granted: Vec::new(),
             arrivals: Vec::with_capacity(capacity),
             arrivals_index: Index::new(&rules.geometry, settings.radius * 4, capacity),
         }
@@ -75,8 +75,8 @@ granted: Vec::new(),
         let upset = store.touched().iter().filter(|&&slot| upset.age(slot) == 0);
         self.arrivals.extend(upset.map(|&slot| (tick, slot)).filter(is_listed));
         for &(_, slot) in &self.arrivals {
-let state = &store.record(slot).state;
-self.arrivals_index.put(slot, state.layer(), state.position().expect("an index lists the slot"));
+            let state = &store.record(slot).state;
+            self.arrivals_index.put(slot, state.layer(), state.position().expect("an index lists the slot"));
         }
     }
 
@@ -93,7 +93,9 @@ self.arrivals_index.put(slot, state.layer(), state.position().expect("an index l
         self.keys.extend(strangers.map(|(&(distance, _), whose)| key(distance, whose)));
         for key in self.keys.iter_mut().take_while(|_| viewer.replicas.has_still) {
             let whose = *key as u32 as usize;
-            let slot = whose.checked_sub(MAX_MEMBERS).map_or_else(|| view.members.slots[whose], |it| self.strangers[it].1);
+            let slot = whose
+                .checked_sub(MAX_MEMBERS)
+                .map_or_else(|| view.members.slots[whose], |it| self.strangers[it].1);
             *key |= if viewer.replicas.is_still(slot) { STILL } else { 0 };
         }
     }
@@ -143,19 +145,24 @@ self.arrivals_index.put(slot, state.layer(), state.position().expect("an index l
             let moving = members.present().filter(|&member| !viewer.replicas.is_still(members.slots[member]));
             members.count() < most || (!viewer.replicas.is_still(slot) && moving.count() < most as usize)
         };
-        self.arrivals_index.visit(viewer.state.layer(), centre, viewer.settings.radius.min(view.horizon), |slot, _| {
-            let members = &view.members;
-            if viewer.replicas.upset.age(slot) < recent
-                && slot != viewer.slot
-                && !members.holds(slot, viewer.store.record(slot).id)
-                && has_room(view, slot)
-                && viewer.has_in_range(slot, Fixed::ZERO)
-                && wants(&view.interest, viewer, slot, false)
-                && viewer.access(slot).is_some()
-            {
-                add(view, viewer, slot);
-            }
-        });
+        self.arrivals_index.visit(
+            viewer.state.layer(),
+            centre,
+            viewer.settings.radius.min(view.horizon),
+            |slot, _| {
+                let members = &view.members;
+                if viewer.replicas.upset.age(slot) < recent
+                    && slot != viewer.slot
+                    && !members.holds(slot, viewer.store.record(slot).id)
+                    && has_room(view, slot)
+                    && viewer.has_in_range(slot, Fixed::ZERO)
+                    && wants(&view.interest, viewer, slot, false)
+                    && viewer.access(slot).is_some()
+                {
+                    add(view, viewer, slot);
+                }
+            },
+        );
     }
 
     fn search_anew<G: Game>(&mut self, view: &mut View<G::Entity>, viewer: &Viewer<G>, rings: bool) {
@@ -194,8 +201,11 @@ self.arrivals_index.put(slot, state.layer(), state.position().expect("an index l
             }
         }
         if G::Entity::HAS_TIERS {
-            let granted = self.granted.iter().map(|&(slot, tiers)| (slot, viewer.store.record(slot).id, tiers));
-            let granted = granted.filter(|&(slot, id, _)| view.members.holds(slot, id)).map(|(_, id, tiers)| (id, tiers));
+            let granted =
+                self.granted.iter().map(|&(slot, tiers)| (slot, viewer.store.record(slot).id, tiers));
+            let granted = granted
+                .filter(|&(slot, id, _)| view.members.holds(slot, id))
+                .map(|(_, id, tiers)| (id, tiers));
             let own = (viewer.store.record(viewer.slot).id, u8::MAX);
             view.grants.get_or_insert_with(Grants::new).renew(granted.chain([own]));
         }
@@ -205,7 +215,11 @@ self.arrivals_index.put(slot, state.layer(), state.position().expect("an index l
     fn keep_near<G: Game>(&mut self, view: &View<G::Entity>, viewer: &Viewer<G>, slot: Slot) {
         let kind = viewer.store.record(slot).state.kind();
         let is_sent = viewer.shard.rules().classes.of(kind).view_radius != Some(Fixed::ZERO);
-        if slot != viewer.slot && is_sent && view.interest.wants_kind(kind) && grant(&mut self.granted, viewer, slot) {
+        if slot != viewer.slot
+            && is_sent
+            && view.interest.wants_kind(kind)
+            && grant(&mut self.granted, viewer, slot)
+        {
             let member = self.marks[slot.index()].wrapping_sub(self.round) as usize;
             if member < MAX_MEMBERS {
                 self.distances[member / 64][member % 64] = 0.0;
@@ -250,13 +264,17 @@ self.arrivals_index.put(slot, state.layer(), state.position().expect("an index l
             self.list_keys(view, viewer, FAVOUR);
         }
         // Something that moves beyond the horizon comes before anything still within it.
-        if view.horizon < Fixed::MAX && (count < most || self.keys.iter().filter(|&&key| key < STILL).count() < most) {
+        if view.horizon < Fixed::MAX
+            && (count < most || self.keys.iter().filter(|&&key| key < STILL).count() < most)
+        {
             count = self.collect(view, viewer, centre, Fixed::MAX);
             self.list_keys(view, viewer, FAVOUR);
         }
         let first_cut = (count > most).then(|| self.cut(most));
-        let edge = first_cut.filter(|&key| key < STILL).map(|key| Fixed::from_raw(distance_of(key).sqrt() as i32));
-        (view.is_cut, view.horizon) = (first_cut.is_some(), edge.map_or(Fixed::MAX, |edge| edge + edge / 5 + Fixed::ONE));
+        let edge =
+            first_cut.filter(|&key| key < STILL).map(|key| Fixed::from_raw(distance_of(key).sqrt() as i32));
+        (view.is_cut, view.horizon) =
+            (first_cut.is_some(), edge.map_or(Fixed::MAX, |edge| edge + edge / 5 + Fixed::ONE));
     }
 
     /// Finds the distance of all that the view may hold within `horizon`, and returns how many they are.
@@ -271,9 +289,12 @@ self.arrivals_index.put(slot, state.layer(), state.position().expect("an index l
         let (flat, marks, round, strangers) =
             (distances.as_flattened_mut(), &marks[..], *round, &mut strangers[..]);
         let mut entering = 0;
-        for (class, index) in viewer.store.indexes().filter(|(class, _)| class.view_radius != Some(Fixed::ZERO)) {
+        for (class, index) in
+            viewer.store.indexes().filter(|(class, _)| class.view_radius != Some(Fixed::ZERO))
+        {
             let radius = class.view_radius.unwrap_or(viewer.settings.radius);
-            let (enter, exit) = (squared(radius.min(horizon)), (radius + ViewSettings::HYSTERESIS).min(horizon));
+            let (enter, exit) =
+                (squared(radius.min(horizon)), (radius + ViewSettings::HYSTERESIS).min(horizon));
             // The test cannot be predicted, so everything is written, and what fails is written over.
             nearby.visit(index, (centre, viewer.state.layer()), exit, |slot, distance| {
                 let member = (marks[slot.index()].wrapping_sub(round) as usize).min(MAX_MEMBERS);
@@ -288,15 +309,21 @@ self.arrivals_index.put(slot, state.layer(), state.position().expect("an index l
         let mut count = 0;
         for (number, distances) in distances[..view.members.blocks.len()].iter_mut().enumerate() {
             let (near, slots) = (within(distances, f32::MAX), view.members.slots_of(number));
-            let outside =
-                if narrowed { those(|index| near & bit(index) != 0 && !wants(&view.interest, viewer, slots[index], true)) } else { 0 };
-            let unwanted = outside | those(|index| near & !outside & bit(index) != 0 && !grant(granted, viewer, slots[index]));
+            let outside = if narrowed {
+                those(|index| near & bit(index) != 0 && !wants(&view.interest, viewer, slots[index], true))
+            } else {
+                0
+            };
+            let unwanted = outside
+                | those(|index| near & !outside & bit(index) != 0 && !grant(granted, viewer, slots[index]));
             each(0, unwanted).for_each(|index| distances[index] = GONE);
             count += (near & !unwanted).count_ones() as usize;
         }
         let mut granted = std::mem::take(granted);
         self.keep_strangers(|_, slot| {
-            slot != viewer.slot && (!narrowed || wants(&view.interest, viewer, slot, false)) && grant(&mut granted, viewer, slot)
+            slot != viewer.slot
+                && (!narrowed || wants(&view.interest, viewer, slot, false))
+                && grant(&mut granted, viewer, slot)
         });
         self.granted = granted;
         count + self.entering
@@ -369,6 +396,5 @@ fn wants<G: Game>(interest: &Interest, viewer: &Viewer<G>, slot: Slot, is_member
     let inside = |(centre, position): (Vec3, Vec3)| {
         interest.shape.contains(position - centre, viewer.game.facing(viewer.state), slack)
     };
-    interest.wants_kind(state.kind())
-        && viewer.state.position().zip(state.position()).is_none_or(inside)
+    interest.wants_kind(state.kind()) && viewer.state.position().zip(state.position()).is_none_or(inside)
 }

@@ -36,7 +36,13 @@ impl Nearby {
 
     /// Calls `visit` with each slot within `radius` of `centre`, and its squared distance.
     #[inline(always)]
-    pub fn visit(&mut self, index: &Index, (centre, layer): (Vec3, u32), radius: Fixed, mut visit: impl FnMut(Slot, f32)) {
+    pub fn visit(
+        &mut self,
+        index: &Index,
+        (centre, layer): (Vec3, u32),
+        radius: Fixed,
+        mut visit: impl FnMut(Slot, f32),
+    ) {
         measure(self, index, layer, centre, radius);
         let (distances, slots) = (
             self.distances.as_flattened().as_chunks::<64>().0,

@@ -39,7 +39,12 @@ impl<E: State> Grants<E> {
     }
 
     /// Gives `send` each change, for as long as it takes them. What it refuses goes later, as it then is.
-    pub fn send<G: Game<Entity = E>>(&mut self, viewer: &Viewer<G>, out: &mut BitBuffer, mut send: impl FnMut(&[u8]) -> bool) {
+    pub fn send<G: Game<Entity = E>>(
+        &mut self,
+        viewer: &Viewer<G>,
+        out: &mut BitBuffer,
+        mut send: impl FnMut(&[u8]) -> bool,
+    ) {
         if self.is_new {
             out.clear();
             write_forget(EVERY_ENTITY, out);
@@ -60,7 +65,9 @@ impl<E: State> Grants<E> {
                 continue;
             }
             let state = found.map(|(_, state)| state).filter(|_| *tiers != 0);
-            let old = sent.as_ref().filter(|(known, old)| known == tiers && state.is_some_and(|it| it.kind() == old.kind()));
+            let old = sent
+                .as_ref()
+                .filter(|(known, old)| known == tiers && state.is_some_and(|it| it.kind() == old.kind()));
             out.clear();
             match state {
                 Some(state) => write_change(*id, *tiers, state, old.map(|(_, old)| old), out),

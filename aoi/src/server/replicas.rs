@@ -65,8 +65,8 @@ impl Replicas {
             moving: Vec::with_capacity(capacity),
             moved: Vec::with_capacity(capacity),
             active: Vec::with_capacity(capacity.div_ceil(64)),
-still: Vec::with_capacity(capacity.div_ceil(64)),
-has_still: false,
+            still: Vec::with_capacity(capacity.div_ceil(64)),
+            has_still: false,
             layout,
         }
     }
@@ -168,7 +168,7 @@ has_still: false,
         self.since.resize(slots, Tick::NEVER);
         self.details.resize(slots, Replica::default());
         self.active.resize(slots.div_ceil(64), 0);
-self.still.resize(slots.div_ceil(64), 0);
+        self.still.resize(slots.div_ceil(64), 0);
         if self.frames[0].len() < slots * self.layout.stride {
             self.frames.iter_mut().for_each(|frame| frame.resize(2 * slots * self.layout.stride, 0));
         }
@@ -197,7 +197,7 @@ self.still.resize(slots.div_ceil(64), 0);
             kind,
             interval: rules.setup.ticks(game.update_interval_ms(&record.state).min(2_000)) as u16,
             dormant: game.is_dormant(&record.state),
-may_be_still: record.role == Role::Thing && record.state.position().is_some(),
+            may_be_still: record.role == Role::Thing && record.state.position().is_some(),
             appeared: record.appeared,
             cold_changed: record.cold_changed,
             cold_hash: if is_upset { part_hash(&record.state, Part::Cold) } else { known.cold_hash },

@@ -86,5 +86,6 @@ fn is_in_sight<G: Game>(view: &View<G::Entity>, viewer: &Viewer<G>, member: usiz
     let slot = view.members.slots[member];
     viewer.has_same(view, member)
         && viewer.can_see(slot)
-        && (viewer.replicas.details[slot.index()].appeared <= view.refreshed || viewer.has_in_range(slot, ViewSettings::HYSTERESIS))
+        && (viewer.replicas.details[slot.index()].appeared <= view.refreshed
+            || viewer.has_in_range(slot, ViewSettings::HYSTERESIS))
 }

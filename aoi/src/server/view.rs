@@ -77,9 +77,9 @@ impl<E: State> View<E> {
             horizon: Fixed::MAX,
             ringed: false,
             was_short: false,
-is_cut: false,
-lookahead: 0,
-grants: None,
+            is_cut: false,
+            lookahead: 0,
+            grants: None,
             own: Own { state: None, changed: NEVER, cold_changed: NEVER, acked: NEVER },
         }
     }

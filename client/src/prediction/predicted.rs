@@ -28,8 +28,14 @@ impl<E: State> Predicted<E> {
     }
 
     /// Applies the next tick's input, which was given while the client drew `seen`.
-    pub fn advance<G: Game<Entity = E>>(&mut self, seen: &Seen<G>, input: &G::Input, spawn: &mut dyn FnMut(EntityId, E)) {
-        let (scene, before) = (Scene::new(seen.rules, seen, self.id, self.state.layer()), self.position(seen));
+    pub fn advance<G: Game<Entity = E>>(
+        &mut self,
+        seen: &Seen<G>,
+        input: &G::Input,
+        spawn: &mut dyn FnMut(EntityId, E),
+    ) {
+        let (scene, before) =
+            (Scene::new(seen.rules, seen, self.id, self.state.layer()), self.position(seen));
         let mut placement = Placement::of(&self.state);
         self.tick = self.tick + 1;
         MovementContext::new(scene, self.tick, spawn).advance(&mut self.state, input, &mut placement);
@@ -40,7 +46,11 @@ impl<E: State> Predicted<E> {
     /// Where it is while the client draws `seen`: on its parent, if it has one.
     pub fn position<G: Game<Entity = E>>(&self, seen: &Seen<G>) -> Vec3 {
         let scene = Scene::new(seen.rules, seen, self.id, self.state.layer());
-        self.state.parent().position(|parent| scene.pose(parent)).or(self.state.position()).unwrap_or_default()
+        self.state
+            .parent()
+            .position(|parent| scene.pose(parent))
+            .or(self.state.position())
+            .unwrap_or_default()
     }
 
     /// What a reconciliation must reproduce. A child's position follows from its parent's, so it does not count.

@@ -31,7 +31,11 @@ impl<G: Game> Seen<'_, G> {
     }
 
     fn state(&self, track: &Track<G::Entity>) -> G::Entity {
-        if self.is_static(track) { track.state().clone() } else { track.estimate(self.time, self.interval, self.max_ahead) }
+        if self.is_static(track) {
+            track.state().clone()
+        } else {
+            track.estimate(self.time, self.interval, self.max_ahead)
+        }
     }
 }
 
@@ -39,7 +43,8 @@ impl<G: Game> Source for Seen<'_, G> {
     fn visit(&self, query: &Query, visit: &mut dyn FnMut(&Target)) {
         let classes = &self.rules.classes;
         let statics = self.mirror.entities().filter(|track| self.is_static(track));
-        for track in statics.chain(self.mirror.entities_at(self.time).filter(|track| !self.is_static(track))) {
+        for track in statics.chain(self.mirror.entities_at(self.time).filter(|track| !self.is_static(track)))
+        {
             let (class, position) = (classes.of(track.state().kind()), track.state().position());
             let margin = classes.extent + if class.is_static && class.is_solid { Fixed::ONE } else { TRAVEL };
             if (class.is_solid || !query.is_solid_only)

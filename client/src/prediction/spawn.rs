@@ -27,16 +27,27 @@ pub struct Spawn<E> {
 
 impl<E: State> Spawn<E> {
     /// The spawn `count` of the `input` of `spawner`, which was given while the client drew `time`.
-    pub fn new(predicted: Predicted<E>, (spawner, count): (EntityId, u64), input: InputNumber, time: ViewTime) -> Self {
+    pub fn new(
+        predicted: Predicted<E>,
+        (spawner, count): (EntityId, u64),
+        input: InputNumber,
+        time: ViewTime,
+    ) -> Self {
         let lead = (-time.ticks_after(predicted.tick)).max(Fixed::ONE);
         Self { predicted, spawner, count, input, lead, confirmed: None }
     }
 
     /// The server's copy, if it has come and this spawn is still without one. It is none that `is_taken`.
-    pub fn find_copy<G: Game<Entity = E>>(&self, seen: &Seen<G>, is_taken: impl Fn(EntityId) -> bool) -> Option<(EntityId, Tick)> {
-        let age = seen.mirror.last_input().0.checked_sub(self.input.0).filter(|_| self.confirmed.is_none())?;
+    pub fn find_copy<G: Game<Entity = E>>(
+        &self,
+        seen: &Seen<G>,
+        is_taken: impl Fn(EntityId) -> bool,
+    ) -> Option<(EntityId, Tick)> {
+        let age =
+            seen.mirror.last_input().0.checked_sub(self.input.0).filter(|_| self.confirmed.is_none())?;
         let tick = seen.mirror.avatar()?.0.back(age);
-        let ids = TICK_SHIFTS.map(|shift| predicted_id(self.spawner, Tick(tick.0.saturating_add_signed(shift)), self.count));
+        let ids = TICK_SHIFTS
+            .map(|shift| predicted_id(self.spawner, Tick(tick.0.saturating_add_signed(shift)), self.count));
         let track = |id| seen.mirror.entities().find(|track| track.id() == id);
         ids.into_iter().filter(|&id| !is_taken(id)).find_map(|id| Some((id, track(id)?.since())))
     }

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 
 use tickmesh_rooms::{Arrival, Roll, Seats, Turn, Welcome, World};
-use tickmesh_sim::engine::{Content, OutgoingMessage};
+use tickmesh_sim::engine::{OutgoingMessage, Payload};
 use tickmesh_sim::{Audience, EntityId, Game, State, Subscription, Tick};
 
 use super::notices::Notices;
@@ -32,9 +32,8 @@ pub(super) struct Worlds<G: Game> {
     present: Seats,
     /// Predicted events that are not yet confirmed or cancelled.
     events: VecDeque<PredictedEvent<G::Event>>,
-        seat: Option<u8>,
+    seat: Option<u8>,
     client_id: u64,
-    
 }
 
 impl<G: Game> Worlds<G> {
@@ -48,7 +47,7 @@ impl<G: Game> Worlds<G> {
             present: Seats::NONE,
             events: VecDeque::new(),
             seat: welcome.seat,
-client_id: welcome.client_id,
+            client_id: welcome.client_id,
         }
     }
 
@@ -81,12 +80,12 @@ client_id: welcome.client_id,
         roll.joins.iter().for_each(|seat| notices.push(RoomNotice::Joined(tick, seat as u8)));
         for (source, content) in messages_for(&self.confirmed, self.seat, self.client_id) {
             notices.push(match content {
-                Content::Event(event) => {
+                Payload::Event(event) => {
                     let told = self.events.iter().position(|it| it.is(tick, source, event));
                     let was_predicted = told.and_then(|place| self.events.remove(place)).is_some();
                     RoomNotice::Event(tick, event.clone(), Certainty::Confirmed { was_predicted })
                 }
-                Content::Reliable(message) | Content::Unreliable(message) => {
+                Payload::Reliable(message) | Payload::Unreliable(message) => {
                     RoomNotice::Message(tick, message.clone())
                 }
             });
@@ -122,7 +121,7 @@ client_id: welcome.client_id,
             predicted.step(&guess, &mut VecDeque::new(), None);
             stats.resimulated_ticks += u64::from(tick <= self.redo_to);
             for (source, content) in messages_for(predicted, self.seat, self.client_id) {
-                let Content::Event(event) = content else { continue };
+                let Payload::Event(event) = content else { continue };
                 if let Some(told) =
                     self.events.iter_mut().find(|it| !it.is_valid && it.is(tick, source, event))
                 {
@@ -161,10 +160,9 @@ impl<E: PartialEq> PredictedEvent<E> {
 /// The messages and events of the last step for the player in `seat`. In a room, everyone in a layer is nearby.
 fn messages_for<G: Game>(
     world: &World<G>,
-        seat: Option<u8>,
+    seat: Option<u8>,
     client_id: u64,
-    
-) -> impl Iterator<Item = (EntityId, &Content<G>)> {
+) -> impl Iterator<Item = (EntityId, &Payload<G>)> {
     let (game, avatar) = (&world.rules().game, seat.and_then(|seat| world.avatar(seat)));
     let is_for_us = move |message: &&OutgoingMessage<G>| match (message.audience, avatar, &message.sender) {
         (Audience::All, ..) => true,
@@ -177,7 +175,8 @@ fn messages_for<G: Game>(
         }
         (audience, Some((_, own)), sender) => sender.as_ref().is_none_or(|sender| {
             let Some((from, to)) = sender.position().zip(own.position()) else { return true };
-            let is_heard = if let Audience::Within(radius) = audience { from.is_within(radius, to) } else { true };
+            let is_heard =
+                if let Audience::Within(radius) = audience { from.is_within(radius, to) } else { true };
             is_heard && sender.layer() == own.layer()
         }),
     };

@@ -6,7 +6,7 @@ use macroquad::prelude::*;
 use serde_json::{Value, json};
 use tickmesh::client::{Delivery, Ended, Interpolation, Status};
 use tickmesh_arena::Message;
-use tickmesh_sim::engine::Content;
+use tickmesh_sim::engine::Payload;
 
 use crate::chat::{Chat, Draft, Line};
 use crate::controls::{Keyboard, Press};
@@ -133,8 +133,8 @@ impl App {
         self.scene.now += seconds.abs();
         for content in std::mem::take(&mut playback.messages).into_iter().filter(|_| is_shown) {
             match content {
-                Content::Event(event) => self.scene.show(&event),
-                Content::Reliable(message) | Content::Unreliable(message) => self.hear(&message),
+                Payload::Event(event) => self.scene.show(&event),
+                Payload::Reliable(message) | Payload::Unreliable(message) => self.hear(&message),
             }
         }
         if self.scene.my_avatar().is_none() {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use tickmesh_arena::{Arena, Entity};
 use tickmesh_replay::{Entry, Reader, TickEntry};
-use tickmesh_sim::engine::{Action, Content, IdMap, Mail, Residence, Rules, Shard};
+use tickmesh_sim::engine::{Action, IdMap, Mail, Payload, Residence, Rules, Shard};
 use tickmesh_sim::{Data, EntityId, Fixed, Geometry, State, Tick};
 
 use crate::error::{Cause, Error};
@@ -25,7 +25,7 @@ pub struct Playback {
     /// The moment shown, in ticks after `first`.
     pub position: f64,
     /// The game's messages and events since the caller last took them.
-    pub messages: Vec<Content<Arena>>,
+    pub messages: Vec<Payload<Arena>>,
 }
 
 impl Playback {

@@ -27,7 +27,8 @@ impl Bot {
         self.patience = self.patience.saturating_sub(1);
         if has_arrived || self.patience == 0 {
             let anywhere = [0; 2].map(|_| random.between(Fixed::int(-16), Fixed::int(VILLAGE + 16)));
-            let places = [DOORS[0], DOORS[1], PLATFORM, CART, Vec3::new(anywhere[0], anywhere[1], Fixed::ZERO)];
+            let places =
+                [DOORS[0], DOORS[1], PLATFORM, CART, Vec3::new(anywhere[0], anywhere[1], Fixed::ZERO)];
             self.goal = quest.land.area(me.layer, me.position).1 + places[random.below(8).min(4) as usize];
             self.patience = once_in(12);
         }

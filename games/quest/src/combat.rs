@@ -26,7 +26,9 @@ pub(crate) fn shoot(eye: Vec3, input: &Input, context: &mut Context<Quest>) {
 
 pub(crate) fn swing(eye: Vec3, input: &Input, context: &mut Context<Quest>) {
     let centre = eye + input.aim() * SWING_RADIUS;
-    for target in context.scene().overlap(centre, Capsule::sphere(SWING_RADIUS)).filter_map(|hit| hit.entity()) {
+    for target in
+        context.scene().overlap(centre, Capsule::sphere(SWING_RADIUS)).filter_map(|hit| hit.entity())
+    {
         context.effect(target, Effect::hurt(context.id(), 25));
         context.event(Audience::Owner, Event::Hit(target, false));
     }

@@ -23,7 +23,12 @@ impl Hero {
     pub(crate) fn new(join: &Join, quest: &Quest, context: &mut Context<Quest>) -> Self {
         let name = join.text();
         let name = Text::from(&name[..name.floor_char_boundary(16)]).unwrap_or_default();
-        let mut hero = Self { position: quest.land.random_point(0, context.random()), health: 100, name, ..Self::default() };
+        let mut hero = Self {
+            position: quest.land.random_point(0, context.random()),
+            health: 100,
+            name,
+            ..Self::default()
+        };
         hero.bag.push(Item { count: STARTING_WOOD, ..Item::WOOD });
         hero
     }
@@ -59,7 +64,9 @@ impl Hero {
         self.is_present = matches!(change, Session::Connected | Session::Resumed);
         match (change, self.logout) {
             (Session::Connected, _) => self.logout = Logout::Never,
-            (Session::Disconnected, Logout::Never) => self.logout = Logout::At(context.tick() + quest.logout_ticks),
+            (Session::Disconnected, Logout::Never) => {
+                self.logout = Logout::At(context.tick() + quest.logout_ticks)
+            }
             _ => {}
         }
     }
@@ -96,7 +103,10 @@ impl Hero {
                 self.leave_party(context);
                 self.party = party;
                 if party != 0 {
-                    context.effect(context.find(&Key::Party(party)), Effect::Enlist { party, hero: context.id() });
+                    context.effect(
+                        context.find(&Key::Party(party)),
+                        Effect::Enlist { party, hero: context.id() },
+                    );
                 }
             }
             Message::Travel if self.layer != 0 => self.go_to(0, quest, context),
@@ -108,7 +118,9 @@ impl Hero {
                     context.effect(chest, Effect::Deposit { clan: self.clan, item });
                 }
             }
-            Message::Withdraw(chest, slot) if is_near(chest) => context.effect(chest, Effect::Withdraw { clan: self.clan, slot }),
+            Message::Withdraw(chest, slot) if is_near(chest) => {
+                context.effect(chest, Effect::Withdraw { clan: self.clan, slot })
+            }
             Message::SayToClan(line) => self.say(Audience::Channel(self.clan.into()), line, quest, context),
             Message::Whisper(client_id, line) => self.say(Audience::Client(client_id), line, quest, context),
             _ => {}
@@ -144,7 +156,8 @@ impl Hero {
 
     fn go_to(&mut self, layer: u32, quest: &Quest, context: &mut Context<Quest>) {
         self.alight(context);
-        (self.layer, self.position, self.rise) = (layer, quest.land.random_point(layer, context.random()), Fixed::ZERO);
+        (self.layer, self.position, self.rise) =
+            (layer, quest.land.random_point(layer, context.random()), Fixed::ZERO);
     }
 
     fn leave_party(&mut self, context: &mut Context<Quest>) {

@@ -79,14 +79,18 @@ impl Land {
         // About four players to a village.
         let across = ((setup.players / 4).isqrt() as i32 + 1).clamp(2, 32);
         let (mut villages, level) = (Mesh::default(), Arc::new(Level::new(&dungeon.mesh)));
-        let corners = || (0..across * across).map(|it| Vec3::int(it % across, it / across, 0) * Fixed::int(VILLAGE));
+        let corners =
+            || (0..across * across).map(|it| Vec3::int(it % across, it / across, 0) * Fixed::int(VILLAGE));
         corners().for_each(|corner| villages.extend(&village.mesh.translated(corner)));
         let dungeons = corners().map(|corner| PlacedLevel(Arc::clone(&level), corner)).collect();
         Ok(Self { across, village, dungeon, villages: Level::new(&villages), dungeons })
     }
 
     pub(crate) fn content(&self) -> Vec<Content> {
-        vec![Content::new("village", self.village.mesh.hash()), Content::new("dungeon", self.dungeon.mesh.hash())]
+        vec![
+            Content::new("village", self.village.mesh.hash()),
+            Content::new("dungeon", self.dungeon.mesh.hash()),
+        ]
     }
 
     pub(crate) fn level(&self, layer: u32) -> &dyn Collider {
@@ -103,13 +107,15 @@ impl Land {
         if layer != 0 {
             return (&self.dungeon, self.dungeons[layer as usize % self.dungeons.len()].1);
         }
-        let [x, y] = [position.x, position.y].map(|axis| (axis.floor() / VILLAGE).clamp(0, self.across - 1) * VILLAGE);
+        let [x, y] =
+            [position.x, position.y].map(|axis| (axis.floor() / VILLAGE).clamp(0, self.across - 1) * VILLAGE);
         (&self.village, Vec3::int(x, y, 0))
     }
 
     /// A walkable point of `layer`.
     pub(crate) fn random_point(&self, layer: u32, random: &mut Random) -> Vec3 {
-        let (area, corner) = self.area(layer, self.dungeons[random.below(self.dungeons.len() as u32) as usize].1);
+        let (area, corner) =
+            self.area(layer, self.dungeons[random.below(self.dungeons.len() as u32) as usize].1);
         corner + area.paths.random_point(random)
     }
 

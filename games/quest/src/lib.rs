@@ -12,8 +12,8 @@ mod protocol;
 mod things;
 
 use tickmesh_sim::{
-    Access, Angle, Capsule, Class, Collider, Content, Context, EntityId, Fixed, Game, Geometry, Group, Join, Joined,
-    MovementContext, Scene, Session, Setup, Shape, Sight, Subscription, Vec3,
+    Access, Angle, Capsule, Class, Collider, Content, Context, EntityId, Fixed, Game, Geometry, Group, Join,
+    Joined, MovementContext, Scene, Session, Setup, Shape, Sight, Subscription, Vec3,
 };
 
 pub use self::entity::*;
@@ -73,7 +73,11 @@ impl Game for Quest {
     }
 
     fn geometry(&self) -> Geometry {
-        Geometry { side: Fixed::int(self.land.across * land::VILLAGE), view_radius: Fixed::int(64), reach: Fixed::int(64) }
+        Geometry {
+            side: Fixed::int(self.land.across * land::VILLAGE),
+            view_radius: Fixed::int(64),
+            reach: Fixed::int(64),
+        }
     }
 
     fn content(&self) -> Vec<Content> {
@@ -108,7 +112,9 @@ impl Game for Quest {
 
     fn facing(&self, entity: &Entity) -> Option<Angle> {
         match entity {
-            Entity::Hero(Hero { yaw, .. }) | Entity::Monster(Monster { yaw, .. }) | Entity::Cart(Cart { yaw, .. }) => Some(*yaw),
+            Entity::Hero(Hero { yaw, .. })
+            | Entity::Monster(Monster { yaw, .. })
+            | Entity::Cart(Cart { yaw, .. }) => Some(*yaw),
             _ => None,
         }
     }
@@ -182,7 +188,9 @@ impl Game for Quest {
     fn create(&self, effect: &Effect) -> Option<Entity> {
         Some(match *effect {
             Effect::Build { tile, chest_of: None } => Wall { position: tile.centre(), health: 100 }.into(),
-            Effect::Build { tile, chest_of: Some(clan) } => Chest { position: tile.centre(), clan, ..Chest::default() }.into(),
+            Effect::Build { tile, chest_of: Some(clan) } => {
+                Chest { position: tile.centre(), clan, ..Chest::default() }.into()
+            }
             Effect::Enlist { party, hero } => {
                 let (position, members) = (self.land.area(party, Vec3::ZERO).1, [hero].into_iter().collect());
                 Party { position, number: party, members, ..Party::default() }.into()
@@ -201,7 +209,9 @@ impl Game for Quest {
             (Entity::Chest(chest), _) => chest.effect(source, effect, context),
             (Entity::Party(party), _) => party.effect(source, effect, context),
             (Entity::Door(door), Effect::Use) => door.is_open = !door.is_open,
-            (Entity::Wall(wall), &Effect::Hurt { damage, .. }) if damage < wall.health => wall.health -= damage,
+            (Entity::Wall(wall), &Effect::Hurt { damage, .. }) if damage < wall.health => {
+                wall.health -= damage
+            }
             (Entity::Wall(_), Effect::Hurt { .. }) => context.despawn(),
             _ => {}
         }
@@ -210,7 +220,9 @@ impl Game for Quest {
     fn undelivered(&self, me: &mut Entity, target: EntityId, effect: &Effect, _: &mut Context<Self>) {
         match (me, effect) {
             (Entity::Cart(cart), Effect::Seated(_)) => cart.free_seat(target),
-            (Entity::Party(party), Effect::Members { .. }) => party.members.retain(|member| *member != target),
+            (Entity::Party(party), Effect::Members { .. }) => {
+                party.members.retain(|member| *member != target)
+            }
             (Entity::Chest(chest), &Effect::Give(item)) => _ = things::stow(&mut chest.items, item),
             _ => {}
         }

@@ -14,7 +14,12 @@ const SPEED: Fixed = Fixed::int(3);
 
 impl Monster {
     pub(crate) fn new(layer: u32, quest: &Quest, context: &mut Context<Quest>) -> Self {
-        Self { position: quest.land.random_point(layer, context.random()), layer, health: 100, ..Self::default() }
+        Self {
+            position: quest.land.random_point(layer, context.random()),
+            layer,
+            health: 100,
+            ..Self::default()
+        }
     }
 
     pub(crate) fn step(&mut self, quest: &Quest, context: &mut Context<Quest>) {

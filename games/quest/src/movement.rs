@@ -63,7 +63,8 @@ impl Hero {
 
 impl Cart {
     pub(crate) fn movement(&mut self, input: &Input, quest: &Quest, context: &MovementContext<Quest>) {
-        let (wanted, most) = (CART_SPEED * i32::from(input.walk), quest.per_tick(quest.per_tick(CART_ACCELERATION)));
+        let (wanted, most) =
+            (CART_SPEED * i32::from(input.walk), quest.per_tick(quest.per_tick(CART_ACCELERATION)));
         self.speed += (quest.per_tick(wanted) - self.speed).clamp(-most, most);
         // It turns by 6 degrees for each metre.
         self.yaw += Angle::from_raw((self.speed * 1_092 * i32::from(input.strafe)).floor() as u16);

@@ -31,7 +31,8 @@ impl Platform {
         let leg = Self::TRIP + Self::STOP;
         let (is_going_back, ticks) = (context.tick().0 / leg % 2 == 1, context.tick().0 % leg);
         let ticks = ticks.saturating_sub(Self::STOP);
-        self.position.x = self.home.x + Self::STRIDE * (if is_going_back { Self::TRIP - ticks } else { ticks }) as i32;
+        self.position.x =
+            self.home.x + Self::STRIDE * (if is_going_back { Self::TRIP - ticks } else { ticks }) as i32;
     }
 }
 
@@ -56,7 +57,9 @@ impl Cart {
 impl Chest {
     pub(crate) fn effect(&mut self, source: EntityId, effect: &Effect, context: &mut Context<Quest>) {
         let answer = match *effect {
-            Effect::Deposit { clan, item } => (clan != self.clan || !stow(&mut self.items, item)).then_some(item),
+            Effect::Deposit { clan, item } => {
+                (clan != self.clan || !stow(&mut self.items, item)).then_some(item)
+            }
             Effect::Withdraw { clan, slot } if clan == self.clan => take(&mut self.items, slot),
             _ => None,
         };
@@ -67,7 +70,9 @@ impl Chest {
 impl Party {
     pub(crate) fn effect(&mut self, source: EntityId, effect: &Effect, context: &mut Context<Quest>) {
         match *effect {
-            Effect::Enlist { party, hero } if !self.members.contains(&hero) && self.members.try_push(hero).is_err() => {
+            Effect::Enlist { party, hero }
+                if !self.members.contains(&hero) && self.members.try_push(hero).is_err() =>
+            {
                 context.effect(hero, Effect::Members { party, members: self.members.clone() });
             }
             Effect::Dismiss => self.members.retain(|member| *member != source),

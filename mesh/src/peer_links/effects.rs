@@ -13,7 +13,9 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use tickmesh_shard_workers::mesh::{Broadcast, Instruction};
-use tickmesh_sim::engine::{Envelope, MigratingEntity, Packed, Pending, PendingChange, PendingEffect, Role, Rules, create, hash_of};
+use tickmesh_sim::engine::{
+    Envelope, MigratingEntity, Packed, Pending, PendingChange, PendingEffect, Role, Rules, create, hash_of,
+};
 use tickmesh_sim::{EntityId, Game, Tick};
 
 use super::MeshState;
@@ -58,7 +60,11 @@ impl<G: Game> RemoteEffects<G> {
 
     /// All but those that have been sent.
     pub fn iter(&self) -> impl Iterator<Item = &RemoteEffect<G::Effect>> {
-        self.unsynced.iter().chain(self.offered.values().map(|(_, effect)| effect)).chain(&self.parked).chain(&self.creating)
+        self.unsynced
+            .iter()
+            .chain(self.offered.values().map(|(_, effect)| effect))
+            .chain(&self.parked)
+            .chain(&self.creating)
     }
 
     /// Takes an effect that found no target in the step of `tick`.
@@ -177,11 +183,19 @@ impl<G: Game> RemoteEffects<G> {
                 self.parked.push(effect);
                 continue;
             }
-            let (state, vitals) = create(&self.rules, &effect.envelope, mesh.tick).expect("the game has said that it creates");
+            let (state, vitals) =
+                create(&self.rules, &effect.envelope, mesh.tick).expect("the game has said that it creates");
             self.release_effect(mesh, &effect);
             // Above that of every earlier entity of the key, whose tombstones must not count against this one.
             let generation = (mesh.tick.0 << 8).max(trace.map_or(0, |it| it.generation + 1));
-            return Some(MigratingEntity { id, role: Role::Thing, vitals, generation, client_id: None, state });
+            return Some(MigratingEntity {
+                id,
+                role: Role::Thing,
+                vitals,
+                generation,
+                client_id: None,
+                state,
+            });
         }
         None
     }

@@ -2,7 +2,7 @@
 
 use tickmesh_bits::{BitReader, BitSink, Malformed};
 use tickmesh_shard_workers::mesh::{AccountQuery, Finding};
-use tickmesh_sim::engine::{Content, Envelope, MigratingEntity, OutgoingMessage};
+use tickmesh_sim::engine::{Envelope, MigratingEntity, OutgoingMessage, Payload};
 use tickmesh_sim::{Data, EntityId, Game, Tick};
 
 use super::accounts::AccountChange;
@@ -261,17 +261,16 @@ impl<G: Game> Item<G> {
     }
 }
 
-
 fn write_message<G: Game>(message: &OutgoingMessage<G>, out: &mut impl BitSink) {
     message.source.pack(out);
     message.audience.pack(out);
     message.sender.pack(out);
     match &message.content {
-        Content::Reliable(body) | Content::Unreliable(body) => {
-            out.put(matches!(message.content, Content::Unreliable(_)).into(), 2);
+        Payload::Reliable(body) | Payload::Unreliable(body) => {
+            out.put(matches!(message.content, Payload::Unreliable(_)).into(), 2);
             body.pack(out);
         }
-        Content::Event(event) => {
+        Payload::Event(event) => {
             out.put(2, 2);
             event.pack(out);
         }
@@ -283,9 +282,9 @@ fn read_message<G: Game>(input: &mut BitReader) -> Result<OutgoingMessage<G>, Ma
     let audience = Data::unpack(input)?;
     let sender = Data::unpack(input)?;
     let content = match input.take(2)? {
-        0 => Content::Reliable(Data::unpack(input)?),
-        1 => Content::Unreliable(Data::unpack(input)?),
-        2 => Content::Event(Data::unpack(input)?),
+        0 => Payload::Reliable(Data::unpack(input)?),
+        1 => Payload::Unreliable(Data::unpack(input)?),
+        2 => Payload::Event(Data::unpack(input)?),
         _ => return Err(Malformed),
     };
     Ok(OutgoingMessage { source, order: 0, audience, sender, content })

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use tickmesh_shard_workers::mesh::{Instruction, RemoteMessage};
-use tickmesh_sim::engine::{Content, IdMap, OutgoingMessage};
+use tickmesh_sim::engine::{IdMap, OutgoingMessage, Payload};
 use tickmesh_sim::{Audience, EntityId, Game, State};
 
 use super::MeshState;
@@ -60,7 +60,7 @@ fn serial_of(heard: &[Heard], node: u64) -> Option<u64> {
 }
 
 fn is_reliable<G: Game>(message: &OutgoingMessage<G>) -> bool {
-    matches!(message.content, Content::Reliable(_))
+    matches!(message.content, Payload::Reliable(_))
 }
 
 impl<G: Game> RemoteMessages<G> {
@@ -222,9 +222,11 @@ impl<G: Game> RemoteMessages<G> {
             let must_arrive = is_reliable(&message);
             let indices = match message.audience.radius() {
                 // Every node learns of a reliable message, since its sender may go on to any.
-                Some(radius) if !must_arrive => {
-                    proxies.watchers(&topology.partition, message.sender.as_ref().and_then(State::position), radius)
-                }
+                Some(radius) if !must_arrive => proxies.watchers(
+                    &topology.partition,
+                    message.sender.as_ref().and_then(State::position),
+                    radius,
+                ),
                 _ => u64::MAX,
             };
             let mut follows = None;

@@ -54,7 +54,6 @@ pub struct Proxies {
     patched: Vec<u8>,
 }
 
-
 fn repack<'a>(state: &impl Data, buffer: &'a mut BitBuffer) -> &'a [u8] {
     buffer.clear();
     state.pack(buffer);
@@ -112,7 +111,13 @@ impl Proxies {
     }
 
     /// Notes whether the node at `index` watches the entity `id`.
-    pub fn subscribe<G: Game>(&mut self, mesh: &mut MeshState<G>, index: usize, id: EntityId, is_watched: bool) {
+    pub fn subscribe<G: Game>(
+        &mut self,
+        mesh: &mut MeshState<G>,
+        index: usize,
+        id: EntityId,
+        is_watched: bool,
+    ) {
         let before = self.subscribers.remove(&id).unwrap_or(0);
         let after = before & !(1 << index) | u64::from(is_watched) << index;
         self.subscribers.extend((after != 0).then_some((id, after)));
@@ -170,7 +175,7 @@ impl Proxies {
     }
 
     pub fn export_ghosts<G: Game>(&mut self, mesh: &mut MeshState<G>, shard: &Shard<G>) {
-let store = shard.store();
+        let store = shard.store();
         let open =
             mesh.peers.indexed_mut().fold(0, |open, (index, peer)| open | u64::from(peer.is_open) << index);
         self.holders.resize(store.slots(), 0);
@@ -188,16 +193,14 @@ let store = shard.store();
         }
     }
 
-    fn export_slot<G: Game>(
-        &mut self,
-        mesh: &mut MeshState<G>,
-shard: &Shard<G>,
-        slot: Slot,
-        open: u64,
-    ) {
+    fn export_slot<G: Game>(&mut self, mesh: &mut MeshState<G>, shard: &Shard<G>, slot: Slot, open: u64) {
         let (Some(topology), record) = (&mesh.topology, shard.store().record(slot)) else { return };
         let is_shown = shard.store().holds(slot) && !record.is_proxy() && record.role != Role::Spectator;
-        let near = self.watchers(&topology.partition, record.state.position(), exit_radius(&shard.rules().classes, record));
+        let near = self.watchers(
+            &topology.partition,
+            record.state.position(),
+            exit_radius(&shard.rules().classes, record),
+        );
         let watchers = if is_shown { near | self.subscribers.get(&record.id).unwrap_or(&0) } else { 0 };
         for index in ones((watchers | self.holders[slot.index()]) & open) {
             let peer = mesh.peers.get_mut(index).expect("only a peer's index is open");

@@ -73,7 +73,7 @@ impl Network {
         let state = State {
             rng: Rng::with_seed(seed),
             conditions: Conditions::default(),
-is_for_first_queue: None,
+            is_for_first_queue: None,
             endpoints: Vec::new(),
             routes: FnvHashMap::default(),
             severed: Vec::new(),
@@ -220,7 +220,8 @@ impl State {
         };
         let flow = Flow::to(source, self.endpoints[receiver].number);
         let is_for_first = self.is_for_first_queue.is_some_and(|test| test(packet.payload_mut()));
-        let inbox = self.endpoints[receiver].first_inbox + if is_for_first { 0 } else { self.queue(flow.remote, receiver) };
+        let inbox = self.endpoints[receiver].first_inbox
+            + if is_for_first { 0 } else { self.queue(flow.remote, receiver) };
         let is_server = |index: usize| self.endpoints[index].steering.is_some();
         let path = if is_server(sender) && !is_server(receiver) {
             &mut self.endpoints[receiver].paths[Direction::Down as usize]
@@ -229,7 +230,13 @@ impl State {
         };
         let conditions = path.conditions.as_deref().unwrap_or(&self.conditions);
         path.draws.take_if(|(seeded, _)| *seeded != now);
-        let seed = || Rng::with_seed(self.rng.get_seed() ^ ((sender << 20 | receiver) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)).u64(..) ^ now.as_nanos() as u64;
+        let seed = || {
+            Rng::with_seed(
+                self.rng.get_seed() ^ ((sender << 20 | receiver) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15),
+            )
+            .u64(..)
+                ^ now.as_nanos() as u64
+        };
         let rng = match self.is_for_first_queue {
             Some(_) => &mut path.draws.get_or_insert_with(|| (now, Rng::with_seed(seed()))).1,
             None => &mut self.rng,

@@ -82,7 +82,7 @@ impl<G: Game> Room<G> {
             sync: context.settings.sync,
             seats: self.seats() as u8,
             seat,
-client_id,
+            client_id,
         }
     }
 

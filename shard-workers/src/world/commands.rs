@@ -3,7 +3,7 @@
 use tickmesh_aoi::{Downstream, Upstream};
 use tickmesh_bits::BitBuffer;
 use tickmesh_sim::engine::{
-    Action, Command, Content, Owner, Pending, PendingChange, Rewind, Role, Shard, Slot,
+    Action, Command, Owner, Payload, Pending, PendingChange, Rewind, Role, Shard, Slot,
 };
 use tickmesh_sim::{Audience, EntityId, Game, Session, Tick};
 use tickmesh_wire::cache::prefetch;
@@ -45,7 +45,11 @@ fn log<G: Game>(control: &mut Control<G>, command: &Command<G>) {
 }
 
 /// Submits those of the `queued` commands that are for this worker.
-pub fn submit_queued<G: Game>(queued: &mut Vec<(EntityId, Action<G>)>, shard: &mut Shard<G>, env: &mut Env<G>) {
+pub fn submit_queued<G: Game>(
+    queued: &mut Vec<(EntityId, Action<G>)>,
+    shard: &mut Shard<G>,
+    env: &mut Env<G>,
+) {
     for (entity, action) in queued.drain(..) {
         let spawns = matches!(action, Action::Put(_)) && shard.store().find(entity).is_none();
         if spawns || find_ours(shard, entity).is_some() {
@@ -153,7 +157,9 @@ pub fn begin_leaves<G: Game>(players: &mut Players<G>, shard: &mut Shard<G>, env
     };
     let changed = shard.store().touched().iter().take_while(|_| avatars.unclaimed.has_bodies());
     let bodies = changed.map(|&slot| shard.store().record(slot)).filter(|record| record.role != Role::Thing);
-    let released = bodies.filter_map(|it| avatars.unclaimed.body(it.id)).filter(|it| !outlives_session(shard, it.avatar));
+    let released = bodies
+        .filter_map(|it| avatars.unclaimed.body(it.id))
+        .filter(|it| !outlives_session(shard, it.avatar));
     let mut due: Vec<_> = avatars.unclaimed.due(deadline).chain(released).filter(is_here).collect();
     due.sort_unstable_by_key(|owner| owner.avatar);
     due.dedup();
@@ -230,7 +236,7 @@ pub fn end_despawned<G: Game>(players: &mut Players<G>, shard: &mut Shard<G>, en
 fn unsent_bytes<G: Game>(shard: &mut Shard<G>, avatar: EntityId) -> u64 {
     let mut bytes = BitBuffer::default();
     for outgoing in shard.output().0.messages.iter().filter(|it| it.audience == Audience::Player(avatar)) {
-        if let Content::Reliable(message) = &outgoing.content {
+        if let Payload::Reliable(message) = &outgoing.content {
             Downstream::<G>::write_message(message, &mut bytes);
             bytes.align();
         }

@@ -56,8 +56,16 @@ pub fn forward<G: Game>(
 
 /// Sends a player the exact state of what their avatar in `slot` controls.
 #[inline]
-pub fn send_state<G: Game>(shard: &Shard<G>, slot: Slot, intent: &Intent<G::Input>, link: &mut Link, out: &mut BitBuffer) {
-    let Some(Record { id, state, .. }) = find(shard, slot).filter(|record| !record.is_proxy()) else { return };
+pub fn send_state<G: Game>(
+    shard: &Shard<G>,
+    slot: Slot,
+    intent: &Intent<G::Input>,
+    link: &mut Link,
+    out: &mut BitBuffer,
+) {
+    let Some(Record { id, state, .. }) = find(shard, slot).filter(|record| !record.is_proxy()) else {
+        return;
+    };
     let last_input = InputNumber(intent.inputs.last_applied().0 - u64::from(intent.controlled_lag));
     out.clear();
     Downstream::<G>::write_controlled(Controlled { id: *id, tick: shard.tick(), last_input, state }, out);

@@ -111,7 +111,9 @@ impl<G: Game> Mesh<G> {
                 self.departures.set_open(open);
                 region.mesh.announce(partition);
             }
-            Broadcast::Watch(id, is_watched) => region.watches.incoming.push(WatchChange { id, worker: None, is_watched }),
+            Broadcast::Watch(id, is_watched) => {
+                region.watches.incoming.push(WatchChange { id, worker: None, is_watched })
+            }
             Broadcast::Settled(tick) => self.settled = tick,
             Broadcast::Staying(entities) => self.departures.set_staying(entities),
             broadcast => self.broadcasts.push(broadcast),

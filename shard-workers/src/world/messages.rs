@@ -2,7 +2,7 @@
 
 use tickmesh_aoi::{Downstream, access};
 use tickmesh_bits::BitBuffer;
-use tickmesh_sim::engine::{self, Content, OutgoingMessage, Shard, Slot};
+use tickmesh_sim::engine::{self, OutgoingMessage, Payload, Shard, Slot};
 use tickmesh_sim::{Audience, EntityId, Fixed, Game, State, Subscription};
 use tickmesh_wire::Delivery::{Reliable, Unreliable};
 use tickmesh_wire::{FarewellReason, MAX_MESSAGE_BYTES, MAX_UNRELIABLE_BYTES, SendError};
@@ -47,11 +47,21 @@ pub struct Delivery {
 
 impl Delivery {
     pub fn new(capacity: usize) -> Self {
-        Self { encoded: BitBuffer::with_capacity(2_048), unplaced: Vec::with_capacity(capacity), topics: Vec::with_capacity(capacity), listeners: Vec::with_capacity(capacity) }
+        Self {
+            encoded: BitBuffer::with_capacity(2_048),
+            unplaced: Vec::with_capacity(capacity),
+            topics: Vec::with_capacity(capacity),
+            listeners: Vec::with_capacity(capacity),
+        }
     }
 
     /// Finds the listeners of all `audiences` that are topics, in one pass over the players.
-    fn find_listeners<G: Game>(&mut self, audiences: impl Iterator<Item = Audience>, shard: &Shard<G>, table: &PlayerTable<G>) {
+    fn find_listeners<G: Game>(
+        &mut self,
+        audiences: impl Iterator<Item = Audience>,
+        shard: &Shard<G>,
+        table: &PlayerTable<G>,
+    ) {
         self.topics.clear();
         self.topics.extend(audiences.filter_map(Topic::of));
         self.topics.sort_unstable();
@@ -59,11 +69,14 @@ impl Delivery {
         let (Some(last), game) = (self.topics.last(), &shard.rules().game) else { return };
         for row in table.rows() {
             let avatar = &shard.store().record(row.slot).state;
-            let channel = |it| if let Subscription::Channel(channel) = it { Some(Topic::Channel(channel)) } else { None };
+            let channel = |it| {
+                if let Subscription::Channel(channel) = it { Some(Topic::Channel(channel)) } else { None }
+            };
             let client = matches!(last, Topic::Client(_)).then(|| Topic::Client(table[row.index].client_id));
             let own = game.subscriptions(avatar).into_iter().filter_map(channel);
             let own = own.chain(client).chain([Topic::Group(game.group(avatar).0)]);
-            self.listeners.extend(own.filter(|it| self.topics.binary_search(it).is_ok()).map(|it| (it, row.slot)));
+            self.listeners
+                .extend(own.filter(|it| self.topics.binary_search(it).is_ok()).map(|it| (it, row.slot)));
         }
         self.listeners.sort_unstable();
         self.listeners.dedup();
@@ -103,13 +116,13 @@ impl Delivery {
     ) {
         self.encoded.clear();
         match &outgoing.content {
-            Content::Reliable(message) | Content::Unreliable(message) => {
+            Payload::Reliable(message) | Payload::Unreliable(message) => {
                 Downstream::<G>::write_message(message, &mut self.encoded)
             }
-            Content::Event(event) => Downstream::<G>::write_event(shard.tick(), event, &mut self.encoded),
+            Payload::Event(event) => Downstream::<G>::write_event(shard.tick(), event, &mut self.encoded),
         }
         let (bytes, radius) = (self.encoded.bytes(), settings.views.radius);
-        let delivery = if let Content::Reliable(_) = outgoing.content { Reliable } else { Unreliable };
+        let delivery = if let Payload::Reliable(_) = outgoing.content { Reliable } else { Unreliable };
         let mut send = |slot: Slot, bytes: &[u8]| {
             let index = table.at(slot).expect("a player takes their messages along");
             let sent = endpoint.connections[index].link.send_message(delivery, bytes);
@@ -154,7 +167,8 @@ impl Delivery {
             }
             (Audience::All, _) => everyone.for_each(visit),
             (audience, Some(sender)) => {
-                let (is_sound, radius) = if let Audience::Within(radius) = audience { (true, radius) } else { (false, radius) };
+                let (is_sound, radius) =
+                    if let Audience::Within(radius) = audience { (true, radius) } else { (false, radius) };
                 let mut offer = |slot: Slot| {
                     let listener = store.record(slot);
                     let may_see = || access(shard, (listener.id, &listener.state), sender, 0).is_some();
@@ -166,14 +180,16 @@ impl Delivery {
                 store.visit(sender.layer(), centre, radius, |slot, _| offer(slot));
                 let is_near = |slot: &Slot| {
                     let state = &store.record(*slot).state;
-                    state.layer() == sender.layer() && state.position().is_some_and(|at| at.is_within(radius, centre))
+                    state.layer() == sender.layer()
+                        && state.position().is_some_and(|at| at.is_within(radius, centre))
                 };
                 self.unplaced.iter().copied().filter(is_near).for_each(offer);
             }
             (audience, None) => {
                 let topic = Topic::of(audience);
                 let first = self.listeners.partition_point(|&(other, _)| Some(other) < topic);
-                let listeners = self.listeners[first..].iter().take_while(|&&(other, _)| Some(other) == topic);
+                let listeners =
+                    self.listeners[first..].iter().take_while(|&&(other, _)| Some(other) == topic);
                 listeners.for_each(|&(_, slot)| visit(slot));
             }
         }

@@ -86,7 +86,7 @@ impl<G: Game> Players<G> {
             table: PlayerTable::new(indices, capacity),
             avatars: Avatars::default(),
             deferred: DeferredMessages::new(capacity),
-controls: ControlInputs::new(),
+            controls: ControlInputs::new(),
             newcomers: Vec::new(),
             leaving: Vec::new(),
             to_kick: Vec::new(),
@@ -110,12 +110,12 @@ controls: ControlInputs::new(),
         match (player.state, transition) {
             (State::Joining(_), Transition::Joined(slot)) => {
                 env.counters.joins += 1;
-self.connect(index, slot, shard, env);
+                self.connect(index, slot, shard, env);
             }
             (State::Replacing(old), Transition::TakeOver(slot)) => {
                 env.counters.takeovers += 1;
                 self.transition(old, Transition::Close(Some((FarewellReason::Replaced, ""))), shard, env);
-self.connect(index, slot, shard, env);
+                self.connect(index, slot, shard, env);
             }
             // Within two exchanges, the old connection's worker says that its avatar is leaving.
             (State::Replacing(_), Transition::NothingToReplace) => {
@@ -125,7 +125,7 @@ self.connect(index, slot, shard, env);
             | (State::Searching, Transition::Arrived(slot, None)) => {
                 env.counters.avatars_reclaimed += 1;
                 self.avatars.stop_waiting(shard.store().record(slot).id, env.exchange);
-self.connect(index, slot, shard, env);
+                self.connect(index, slot, shard, env);
             }
             (State::Joining(_), Transition::Search) => {
                 (player.state, player.migration().since) = (State::Searching, env.now());

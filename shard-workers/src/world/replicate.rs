@@ -58,9 +58,8 @@ impl Snapshots {
         let place = (shard.tick().0 % u64::from(tick_hz)) as u32;
         // Client indices spread the players over the ticks of their interval.
         let is_due = |row: &&Row| (place + row.index.0) * row.update_hz % tick_hz < row.update_hz;
-        let key = |row: &Row| {
-            u64::from(shard.store().cell(row.slot).unwrap_or(0)) << 32 | u64::from(row.index.0)
-        };
+        let key =
+            |row: &Row| u64::from(shard.store().cell(row.slot).unwrap_or(0)) << 32 | u64::from(row.index.0);
         self.due.extend(players.table.rows().iter().filter(is_due).map(key));
         self.due.sort_unstable();
     }
@@ -114,7 +113,8 @@ impl Snapshots {
         let (Connection { link, flow, .. }, now) = (&mut connections[index], io.now);
         let (replicator, view, pacing) = (&mut self.replicator, &mut player.view, &mut player.pacing);
         let send = |bytes: &[u8]| {
-            link.reliable_backlog() < BACKLOG_BYTES.start && link.send_message(Delivery::Reliable, bytes).is_ok()
+            link.reliable_backlog() < BACKLOG_BYTES.start
+                && link.send_message(Delivery::Reliable, bytes).is_ok()
         };
         replicator.send_private(view, (shard, slot), &mut players.scratch, send);
         let outcome = replicator.plan(view, shard, slot, budget);

@@ -12,4 +12,3 @@ pub use cluster::Cluster;
 pub use map::{Crossings, Dot, MapSnapshot, PartitionMap};
 pub use partition::Partition;
 pub use watches::WatchChange;
-

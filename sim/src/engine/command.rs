@@ -86,8 +86,8 @@ impl<G: Game> Clone for Command<G> {
             Action::Arrive(entity) => Action::Arrive(entity.clone()),
             Action::Depart => Action::Depart,
             Action::Release => Action::Release,
-Action::Session(change) => Action::Session(*change),
-Action::Put(state) => Action::Put(state.clone()),
+            Action::Session(change) => Action::Session(*change),
+            Action::Put(state) => Action::Put(state.clone()),
             Action::Deliver(envelope, returned) => Action::Deliver(envelope.clone(), *returned),
         };
         Self { entity: self.entity, action }
@@ -168,8 +168,8 @@ impl<G: Game> Command<G> {
             9 => Action::Depart,
             10 => Action::Deliver(Envelope::unpack(input)?, input.take_bool()?),
             11 => Action::Release,
-12 => Action::Session(Data::unpack(input)?),
-13 => Action::Put(Data::unpack(input)?),
+            12 => Action::Session(Data::unpack(input)?),
+            13 => Action::Put(Data::unpack(input)?),
             _ => return Err(Malformed),
         };
         Ok(Self { entity, action })

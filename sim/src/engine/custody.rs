@@ -141,7 +141,17 @@ pub(super) fn import<G: Game>(
             (Action::PutProxy(_, state), Some((_, header))) => (header, Some(state)),
             (Action::PutProxy(role, state), None) => {
                 let vitals = Vitals { wake: Tick::NEVER, ..Vitals::default() };
-                (EntityHeader { id, role, custody: Custody::Theirs, generation: 0, vitals, stride: Vec3::ZERO }, Some(state))
+                (
+                    EntityHeader {
+                        id,
+                        role,
+                        custody: Custody::Theirs,
+                        generation: 0,
+                        vitals,
+                        stride: Vec3::ZERO,
+                    },
+                    Some(state),
+                )
             }
             (Action::Release, Some((_, header))) => {
                 let vitals = Vitals { wake: Tick::NEVER, ..header.vitals };
@@ -149,7 +159,10 @@ pub(super) fn import<G: Game>(
             }
             (Action::Arrive(entity), _) => {
                 let MigratingEntity { role, vitals, generation, state, .. } = *entity;
-                (EntityHeader { id, role, custody: Custody::Ours, generation, vitals, stride: Vec3::ZERO }, Some(state))
+                (
+                    EntityHeader { id, role, custody: Custody::Ours, generation, vitals, stride: Vec3::ZERO },
+                    Some(state),
+                )
             }
             (Action::RemoveProxy, Some((slot, _))) => {
                 store.despawn(slot);

@@ -22,7 +22,6 @@ const SOLID: u32 = 0x300;
 /// The side of the cells in which static targets are found. Movement looks there several times in each step.
 const STATIC_CELL: Fixed = Fixed::int(16);
 
-
 /// The ticks for which a saved target stands, besides the tick of the list that holds it.
 #[derive(Clone, Copy, Debug, PartialEq, Data)]
 pub(super) enum Earlier {
@@ -120,7 +119,13 @@ pub(crate) struct History {
 }
 
 impl History {
-    pub(super) fn new(geometry: &Geometry, classes: &Arc<Classes>, tick: Tick, max_rewind_ticks: u32, capacity: usize) -> Self {
+    pub(super) fn new(
+        geometry: &Geometry,
+        classes: &Arc<Classes>,
+        tick: Tick,
+        max_rewind_ticks: u32,
+        capacity: usize,
+    ) -> Self {
         let has_statics = classes.indexes.iter().any(|class| class.is_static);
         Self {
             cells: Cells::new(geometry, geometry.view_radius / 2, 256),
@@ -130,8 +135,8 @@ impl History {
             resting_count: 0,
             ended: Frame::new(capacity * max_rewind_ticks as usize),
             statics: Index::new(geometry, STATIC_CELL, if has_statics { capacity } else { 0 }),
-classes: Arc::clone(classes),
-widest: classes.extent,
+            classes: Arc::clone(classes),
+            widest: classes.extent,
         }
     }
 
@@ -237,8 +242,9 @@ widest: classes.extent,
     }
 
     pub(super) fn copy_from(&mut self, other: &Self) {
-        let Self { cells: _, tick, frames, resting, resting_count, ended, statics, classes: _, widest } = other;
-self.statics.copy_from(statics);
+        let Self { cells: _, tick, frames, resting, resting_count, ended, statics, classes: _, widest } =
+            other;
+        self.statics.copy_from(statics);
         self.frames.iter_mut().zip(frames).for_each(|(frame, other)| frame.copy_from(other));
         self.resting.clone_from(resting);
         self.ended.copy_from(ended);
@@ -253,12 +259,20 @@ self.statics.copy_from(statics);
     }
 
     /// Calls `visit` with the targets of `query`, where they were at its time, if that was within `reach` of its anchor.
-    pub(super) fn visit<E: State>(&self, store: &Store<E>, query: &Query, reach: Fixed, visit: &mut dyn FnMut(&Target)) {
+    pub(super) fn visit<E: State>(
+        &self,
+        store: &Store<E>,
+        query: &Query,
+        reach: Fixed,
+        visit: &mut dyn FnMut(&Target),
+    ) {
         let (age, fraction) = query.rewind.split();
         let (age, margin) = (age.min(self.ticks() - 1), self.widest + Fixed::ONE);
         let mut offer = |target: &Target| {
             let position = target.position - target.stride * fraction;
-            if query.may_touch(position, margin) && query.anchor.is_none_or(|at| at.is_within(reach, target.position)) {
+            if query.may_touch(position, margin)
+                && query.anchor.is_none_or(|at| at.is_within(reach, target.position))
+            {
                 visit(&Target { position, ..*target });
             }
         };
@@ -278,7 +292,9 @@ self.statics.copy_from(statics);
         self.statics.visit_between(query.layer, low, high, &mut offer_rest);
         // Whether any moving kind is not solid, and whether any is.
         let mut has_moving = [false; 2];
-        for (class, index) in store.indexes().filter(|(it, _)| !it.is_static && (it.is_solid || !query.is_solid_only)) {
+        for (class, index) in
+            store.indexes().filter(|(it, _)| !it.is_static && (it.is_solid || !query.is_solid_only))
+        {
             has_moving[usize::from(class.is_solid)] = true;
             index.visit_between(query.layer, low, high, &mut offer_rest);
         }
@@ -287,7 +303,9 @@ self.statics.copy_from(statics);
         let (low, high) = corners(if fraction == Fixed::ZERO { margin } else { margin + Geometry::TELEPORT });
         for (_, flipped) in has_moving.into_iter().zip([0, SOLID]).filter(|&(is_used, _)| is_used) {
             for row in self.cells.lines(low.y, high.y) {
-                for code in self.cells.lines(low.x, high.x).map(|column| morton::encode(column, row) ^ flipped) {
+                for code in
+                    self.cells.lines(low.x, high.x).map(|column| morton::encode(column, row) ^ flipped)
+                {
                     self.frames[age].bucket(code).for_each(|entry| offer(&entry.target));
                     self.ended.bucket(code).filter(is_then).for_each(|rest| offer(&rest.entry.target));
                 }

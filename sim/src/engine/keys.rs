@@ -10,7 +10,11 @@ use super::{Envelope, Mail, Output, Past, Role, Rules, Slot, Vitals};
 use crate::{Context, Game, Tick};
 
 /// What `envelope` creates in `tick` if it finds no target.
-pub fn create<G: Game>(rules: &Rules<G>, envelope: &Envelope<G::Effect>, tick: Tick) -> Option<(G::Entity, Vitals)> {
+pub fn create<G: Game>(
+    rules: &Rules<G>,
+    envelope: &Envelope<G::Effect>,
+    tick: Tick,
+) -> Option<(G::Entity, Vitals)> {
     let state = rules.game.create(&envelope.effect).filter(|_| envelope.target.is_keyed())?;
     // The ids of its spawns must differ from those of the key's earlier entities.
     Some((state, Vitals { spawned: tick.0 << 12, ..Vitals::default() }))
@@ -39,7 +43,8 @@ pub(super) fn create_all<G: Game>(
     claims.sort_unstable_by_key(|(is_later, it)| (it.envelope.target, *is_later, it.order()));
     for of_key in claims.chunk_by(|(_, one), (_, other)| one.envelope.target == other.envelope.target) {
         let [(false, Delivery { envelope, .. }), others @ ..] = of_key else { continue };
-        let (mut state, vitals) = create(rules, envelope, past.tick + 1).expect("the game has said that it creates");
+        let (mut state, vitals) =
+            create(rules, envelope, past.tick + 1).expect("the game has said that it creates");
         let first_message = output.messages.len();
         let mut context = Context { vitals, ..context(past, output, envelope.target) };
         for (is_later, Delivery { envelope, .. }) in others {

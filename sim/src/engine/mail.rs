@@ -142,7 +142,12 @@ impl<F: Data> Mailbox<F> {
 
     /// Once a tick's exchange is complete, finds each effect's addressee and wakes it. `salt` shuffles the sources.
     /// An effect that `creates` its target does not go back.
-    pub fn sort<E: State>(&mut self, store: &mut Store<E>, salt: u64, creates: impl Fn(&Envelope<F>) -> bool) {
+    pub fn sort<E: State>(
+        &mut self,
+        store: &mut Store<E>,
+        salt: u64,
+        creates: impl Fn(&Envelope<F>) -> bool,
+    ) {
         self.receipts.sort_unstable();
         let receipts = &self.receipts;
         let unconfirmed =
@@ -175,7 +180,7 @@ impl<F: Data> Mailbox<F> {
 
 /// What is sent to players.
 #[derive(Debug)]
-pub enum Content<G: Game> {
+pub enum Payload<G: Game> {
     /// A message that must arrive.
     Reliable(G::Message),
     /// A message that may be lost.
@@ -184,7 +189,7 @@ pub enum Content<G: Game> {
     Event(G::Event),
 }
 
-impl<G: Game> Content<G> {
+impl<G: Game> Payload<G> {
     pub(crate) fn conform(&mut self) -> u32 {
         match self {
             Self::Reliable(message) | Self::Unreliable(message) => message.conform(),
@@ -205,15 +210,15 @@ pub struct OutgoingMessage<G: Game> {
     /// For an audience around it, the sender after its step, since it may be gone by the time it is heard.
     pub sender: Option<G::Entity>,
     /// What is sent.
-    pub content: Content<G>,
+    pub content: Payload<G>,
 }
 
 impl<G: Game> Clone for OutgoingMessage<G> {
     fn clone(&self) -> Self {
         let content = match &self.content {
-            Content::Reliable(message) => Content::Reliable(message.clone()),
-            Content::Unreliable(message) => Content::Unreliable(message.clone()),
-            Content::Event(event) => Content::Event(event.clone()),
+            Payload::Reliable(message) => Payload::Reliable(message.clone()),
+            Payload::Unreliable(message) => Payload::Unreliable(message.clone()),
+            Payload::Event(event) => Payload::Event(event.clone()),
         };
         Self { sender: self.sender.clone(), content, ..*self }
     }

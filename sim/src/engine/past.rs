@@ -26,7 +26,8 @@ impl<G: Game> Past<G> {
     pub fn find(&self, id: EntityId, layer: u32, anchor: Option<Vec3>) -> Option<&Record<G::Entity>> {
         let record = self.store.record(self.store.find(id)?);
         let in_reach = |position| {
-            record.state.layer() == layer && anchor.is_some_and(|at| at.is_within(self.rules.geometry.reach, position))
+            record.state.layer() == layer
+                && anchor.is_some_and(|at| at.is_within(self.rules.geometry.reach, position))
         };
         (record.role != Role::Spectator && record.state.position().is_none_or(in_reach)).then_some(record)
     }
@@ -43,7 +44,8 @@ impl<G: Game> Past<G> {
     #[inline]
     pub fn target(&self, slot: Slot) -> Option<(Target, bool)> {
         let record = self.store.is_placed(slot).then(|| self.store.record(slot))?;
-        let target = Target { stride: record.stride(self.tick), ..Target::of(&self.rules, record.id, &record.state)? };
+        let target =
+            Target { stride: record.stride(self.tick), ..Target::of(&self.rules, record.id, &record.state)? };
         Some((target, self.rules.classes.of(record.state.kind()).is_static))
     }
 
@@ -52,9 +54,13 @@ impl<G: Game> Past<G> {
         let waking = self.store.indexes().filter_map(|(class, index)| Some((class.wake_radius?, index)));
         for (radius, index) in waking {
             let players = self.store.players().map(|slot| self.store.record(slot));
-            for Record { state, .. } in players.filter(|it| it.id.0 % WAKE_PERIOD == self.tick.0 % WAKE_PERIOD) {
+            for Record { state, .. } in
+                players.filter(|it| it.id.0 % WAKE_PERIOD == self.tick.0 % WAKE_PERIOD)
+            {
                 if let Some(centre) = state.position() {
-                    index.visit(state.layer(), centre, radius, |slot, _| woken.extend(self.store.owns(slot).then_some(slot)));
+                    index.visit(state.layer(), centre, radius, |slot, _| {
+                        woken.extend(self.store.owns(slot).then_some(slot))
+                    });
                 }
             }
         }

@@ -79,7 +79,8 @@ impl<E: State> Record<E> {
             (Some(from), Some(to)) => from.is_within(Geometry::TELEPORT, to).then(|| to - from),
             _ => Some(Vec3::ZERO),
         };
-        let stride = stride.filter(|_| (self.state.kind(), self.state.layer()) == (state.kind(), state.layer()));
+        let stride =
+            stride.filter(|_| (self.state.kind(), self.state.layer()) == (state.kind(), state.layer()));
         if stride.is_none() {
             self.appeared = tick;
         }

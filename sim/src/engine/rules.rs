@@ -91,7 +91,12 @@ pub struct Rules<G> {
 
 impl<G> Clone for Rules<G> {
     fn clone(&self) -> Self {
-        Self { game: self.game.clone(), geometry: self.geometry, classes: self.classes.clone(), setup: self.setup.clone() }
+        Self {
+            game: self.game.clone(),
+            geometry: self.geometry,
+            classes: self.classes.clone(),
+            setup: self.setup.clone(),
+        }
     }
 }
 
@@ -138,7 +143,13 @@ impl<G: Game> Rules<G> {
 
     /// Whether a viewer in `layer` has `state` within `radius` of `centre`, or within the view radius of its class.
     #[inline]
-    pub fn is_in_range(&self, (centre, layer): (Vec3, u32), state: &G::Entity, radius: Fixed, slack: Fixed) -> bool {
+    pub fn is_in_range(
+        &self,
+        (centre, layer): (Vec3, u32),
+        state: &G::Entity,
+        radius: Fixed,
+        slack: Fixed,
+    ) -> bool {
         let radius = self.classes.of(state.kind()).view_radius.unwrap_or(radius);
         let is_near = |position| state.layer() == layer && centre.is_within(radius + slack, position);
         radius > Fixed::ZERO && state.position().is_none_or(is_near)
@@ -153,7 +164,7 @@ impl<G: Game> Rules<G> {
 
     /// Clamps an entity's fields to their ranges and its position to the world. Returns how many it changed.
     #[inline]
-    pub(crate) fn conform(&self, entity: &mut G::Entity) -> u32 {
+    pub fn conform(&self, entity: &mut G::Entity) -> u32 {
         let outside = entity.position_mut().is_some_and(|position| {
             let inside = self.geometry.clamp(*position);
             std::mem::replace(position, inside) != inside

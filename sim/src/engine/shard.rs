@@ -9,12 +9,11 @@ use super::mail::Mailbox;
 use super::randomness::Randomness;
 use super::step::{self, Step};
 use super::{
-    Action, Command, Envelope, Genesis, Mail, MigratingEntity, OutgoingMessage, Past, Record, Residence, Role,
-    Rules, Slot, Store, Vitals, checkpoint, keys,
+    Action, Command, Envelope, Genesis, Mail, MigratingEntity, OutgoingMessage, Past, Record, Residence,
+    Role, Rules, Slot, Store, Vitals, checkpoint, keys,
 };
 use crate::context::SpareLists;
 use crate::{Data, EntityId, Game, Scene, State, Tick};
-
 
 /// What a step produced besides new states. The caller drains the public lists before the next step.
 pub struct Output<G: Game> {
@@ -72,7 +71,13 @@ impl<G: Game> Shard<G> {
             tick: genesis.tick,
             rules: rules.clone(),
             store: Store::new(&rules.geometry, &rules.classes, capacity),
-            history: History::new(&rules.geometry, &rules.classes, genesis.tick, genesis.max_rewind_ticks(), capacity),
+            history: History::new(
+                &rules.geometry,
+                &rules.classes,
+                genesis.tick,
+                genesis.max_rewind_ticks(),
+                capacity,
+            ),
             spare_lists: SpareLists::new(vec![Vec::with_capacity(capacity), Vec::with_capacity(capacity)]),
             randomness: Randomness::new(genesis.seed, genesis.key),
         };
@@ -88,7 +93,7 @@ impl<G: Game> Shard<G> {
             clamped: 0,
         };
         Self {
-past,
+            past,
             output,
             mailbox: Mailbox::new(capacity),
             lead,
@@ -180,7 +185,9 @@ past,
                 self.step.imports.push(Command { entity: command.entity, action })
             }
             (Some(slot), action) => self.command_at(slot, action),
-            (None, Action::Put(state)) => self.output.spawns.push((command.entity, state, Role::Thing, Vitals::default())),
+            (None, Action::Put(state)) => {
+                self.output.spawns.push((command.entity, state, Role::Thing, Vitals::default()))
+            }
             (None, action) => return Err(Command { entity: command.entity, action }),
         }
         Ok(())
@@ -246,8 +253,9 @@ past,
         if self.lead {
             let hashes = self.mailbox.returning.iter().map(|envelope| envelope.hash(true));
             self.mail_hash = hashes.fold(self.mail_hash, u64::wrapping_add);
-            let undelivered = self.mailbox.returning.iter().filter(|envelope| !keys::creates(rules, envelope));
-self.counters.effects_undelivered += undelivered.count() as u64;
+            let undelivered =
+                self.mailbox.returning.iter().filter(|envelope| !keys::creates(rules, envelope));
+            self.counters.effects_undelivered += undelivered.count() as u64;
         }
     }
 
@@ -331,4 +339,3 @@ self.counters.effects_undelivered += undelivered.count() as u64;
         Ok(())
     }
 }
-

@@ -1,7 +1,9 @@
 //! The step: every awake entity's turn, against a world that stays as it was until all have had theirs.
 
 use super::mail::{Delivery, Mailbox};
-use super::{Action, Command, Envelope, Mail, Output, Past, Placement, Record, Rewind, Role, Slot, Vitals, custody};
+use super::{
+    Action, Command, Envelope, Mail, Output, Past, Placement, Record, Rewind, Role, Slot, Vitals, custody,
+};
 use crate::{Context, EntityId, Game, Join, Joined, MovementContext, Parent, State, Tick};
 
 /// The spawner of what [`Game::populate`] creates.
@@ -35,7 +37,7 @@ impl<G: Game> Step<G> {
             imports: Vec::new(),
             is_meshed: false,
             awake: Vec::with_capacity(capacity),
-claims: Vec::new(),
+            claims: Vec::new(),
             stepped: Vec::with_capacity(capacity),
             despawned: Vec::with_capacity(capacity),
             departing: Vec::new(),
@@ -43,12 +45,7 @@ claims: Vec::new(),
     }
 
     /// Gives every awake entity its turn. Returns how many effects went back to their sources.
-    pub fn run_turns(
-        &mut self,
-        past: &Past<G>,
-        mailbox: &Mailbox<G::Effect>,
-        output: &mut Output<G>,
-    ) -> u64 {
+    pub fn run_turns(&mut self, past: &Past<G>, mailbox: &Mailbox<G::Effect>, output: &mut Output<G>) -> u64 {
         self.actions.sort_unstable_by_key(|&(slot, place, _)| (slot, place));
         let (mut deliveries, mut actions) = (&mailbox.deliveries[..], &self.actions[..]);
         let (rules, tick, mut returned) = (&past.rules, past.tick + 1, 0);
@@ -73,7 +70,7 @@ claims: Vec::new(),
             let mut state = record.state.clone();
             let mut context = Context {
                 anchor: state.position(),
-layer: state.layer(),
+                layer: state.layer(),
                 input: input.as_ref(),
                 vitals: Vitals { wake: Tick::default(), ..record.vitals },
                 ..context(past, output, record.id)
@@ -151,7 +148,9 @@ impl<G: Game> Turn<'_, G> {
         let (past, mut placement) = (context.past, Placement::of(me));
         let game = &*past.rules.game;
         for (_, _, action) in self.actions {
-if let Action::Put(state) = action { me.clone_from(state); }
+            if let Action::Put(state) = action {
+                me.clone_from(state);
+            }
         }
         let local = self.deliveries.iter().map(|delivery| (&delivery.envelope, delivery.returned));
         let foreign = self.actions.iter().filter_map(|(_, _, action)| match action {
@@ -172,12 +171,15 @@ if let Action::Put(state) = action { me.clone_from(state); }
         if !context.despawned {
             match context.input() {
                 Some(input) => advance(me, input, &mut placement, context),
-                None if past.rules.classes.is_predicted(me.kind()) => advance(me, &G::Input::default(), &mut placement, context),
+                None if past.rules.classes.is_predicted(me.kind()) => {
+                    advance(me, &G::Input::default(), &mut placement, context)
+                }
                 None => {}
             }
             game.step(me, context);
             let (id, layer, anchor) = (context.id, me.layer(), context.anchor);
-            if !placement.follow(me, |parent| past.next_pose(parent, layer, anchor).filter(|_| parent != id)) {
+            if !placement.follow(me, |parent| past.next_pose(parent, layer, anchor).filter(|_| parent != id))
+            {
                 me.set_parent(Parent::NONE);
             } else if me.parent().id().is_some() {
                 context.vitals.wake = Tick::default();
@@ -192,7 +194,12 @@ if let Action::Put(state) = action { me.clone_from(state); }
 
 /// Gives an entity an effect, or one of its own back.
 #[inline]
-pub(super) fn deliver<G: Game>(me: &mut G::Entity, envelope: &Envelope<G::Effect>, returned: bool, context: &mut Context<G>) {
+pub(super) fn deliver<G: Game>(
+    me: &mut G::Entity,
+    envelope: &Envelope<G::Effect>,
+    returned: bool,
+    context: &mut Context<G>,
+) {
     let game = &*context.past.rules.game;
     match (returned, context.despawned) {
         (false, false) => game.effect(me, envelope.source, &envelope.effect, context),
@@ -204,7 +211,12 @@ pub(super) fn deliver<G: Game>(me: &mut G::Entity, envelope: &Envelope<G::Effect
 }
 
 #[inline]
-fn advance<G: Game>(me: &mut G::Entity, input: &G::Input, placement: &mut Placement, context: &mut Context<G>) {
+fn advance<G: Game>(
+    me: &mut G::Entity,
+    input: &G::Input,
+    placement: &mut Placement,
+    context: &mut Context<G>,
+) {
     let (scene, tick, output) = (context.scene(), context.tick(), &mut *context.output);
     let mut spawn = |id, state| output.spawns.push((id, state, Role::Thing, Vitals::default()));
     let clamped = MovementContext::new(scene, tick, &mut spawn).advance(me, input, placement);
@@ -213,9 +225,24 @@ fn advance<G: Game>(me: &mut G::Entity, input: &G::Input, placement: &mut Placem
 
 /// The context of an entity that is nowhere yet.
 #[inline]
-pub(super) fn context<'a, G: Game>(past: &'a Past<G>, output: &'a mut Output<G>, id: EntityId) -> Context<'a, G> {
+pub(super) fn context<'a, G: Game>(
+    past: &'a Past<G>,
+    output: &'a mut Output<G>,
+    id: EntityId,
+) -> Context<'a, G> {
     let (random, vitals) = (None, Vitals::default());
-    Context { past, output, id, anchor: None, layer: 0, input: None, random, vitals, emitted: 0, despawned: false }
+    Context {
+        past,
+        output,
+        id,
+        anchor: None,
+        layer: 0,
+        input: None,
+        random,
+        vitals,
+        emitted: 0,
+        despawned: false,
+    }
 }
 
 pub(super) fn name_sender<G: Game>(output: &mut Output<G>, first_message: usize, sender: &G::Entity) {

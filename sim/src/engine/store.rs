@@ -37,7 +37,6 @@ impl Hasher for IdHasher {
         unreachable!("an id or a cell hashes as one number")
     }
 
-
     fn write_u64(&mut self, id: u64) {
         self.0 = id;
     }
@@ -82,16 +81,19 @@ pub struct Store<E> {
 
 impl<E: State> Store<E> {
     pub(super) fn new(geometry: &Geometry, classes: &Arc<Classes>, capacity: usize) -> Self {
-        let radii = classes.indexes.iter().map(|class| class.view_radius.filter(|&radius| radius > Fixed::ZERO));
+        let radii =
+            classes.indexes.iter().map(|class| class.view_radius.filter(|&radius| radius > Fixed::ZERO));
         Self {
             records: Vec::with_capacity(capacity),
             presence: Vec::with_capacity(capacity),
             wake: Vec::with_capacity(capacity),
             block_wake: Vec::with_capacity(capacity.div_ceil(WAKE_BLOCK)),
             classes: Arc::clone(classes),
-indexes: radii.map(|radius| Index::new(geometry, radius.unwrap_or(geometry.view_radius), capacity)).collect(),
-listed_in: Vec::with_capacity(capacity),
-players: Vec::with_capacity(capacity.div_ceil(64)),
+            indexes: radii
+                .map(|radius| Index::new(geometry, radius.unwrap_or(geometry.view_radius), capacity))
+                .collect(),
+            listed_in: Vec::with_capacity(capacity),
+            players: Vec::with_capacity(capacity.div_ceil(64)),
             // Under half full, the map clears its tombstones in place and does not allocate.
             slots: IdMap::with_capacity_and_hasher(2 * capacity, Default::default()),
             globals: Vec::new(),
@@ -222,14 +224,15 @@ players: Vec::with_capacity(capacity.div_ceil(64)),
             self.records.push(record);
             self.presence.push(Presence::Vacant);
             self.wake.push(Tick::NEVER);
-self.listed_in.push(None);
-self.players.resize(self.records.len().div_ceil(64), 0);
+            self.listed_in.push(None);
+            self.players.resize(self.records.len().div_ceil(64), 0);
             self.block_wake.resize(self.wake.len().div_ceil(WAKE_BLOCK), Tick::NEVER);
             Slot(self.records.len() as u32 - 1)
         };
         if !self.holds(slot) {
             self.slots.insert(id, slot);
-            self.players[slot.index() / 64] |= u64::from(self.record(slot).role == Role::Player) << (slot.index() % 64);
+            self.players[slot.index() / 64] |=
+                u64::from(self.record(slot).role == Role::Player) << (slot.index() % 64);
         }
         self.set_presence(slot, if owned { Presence::Owned } else { Presence::Ghost });
         self.touch(slot);
@@ -318,9 +321,9 @@ self.players.resize(self.records.len().div_ceil(64), 0);
             wake,
             block_wake,
             classes: _,
-indexes,
-listed_in,
-players,
+            indexes,
+            listed_in,
+            players,
             slots,
             globals,
             vacant,
@@ -335,8 +338,8 @@ players,
         self.wake.clone_from(wake);
         self.block_wake.clone_from(block_wake);
         self.indexes.iter_mut().zip(indexes).for_each(|(index, other)| index.copy_from(other));
-self.listed_in.clone_from(listed_in);
-self.players.clone_from(players);
+        self.listed_in.clone_from(listed_in);
+        self.players.clone_from(players);
         self.slots.clone_from(slots);
         self.globals.clone_from(globals);
         self.vacant.clone_from(vacant);
@@ -372,7 +375,9 @@ self.players.clone_from(players);
     #[inline]
     fn list_in(&mut self, slot: Slot, place: Option<(u16, u32, Vec3)>) {
         let now = place.map(|(index, ..)| index);
-        if let Some(before) = std::mem::replace(&mut self.listed_in[slot.index()], now).filter(|&it| Some(it) != now) {
+        if let Some(before) =
+            std::mem::replace(&mut self.listed_in[slot.index()], now).filter(|&it| Some(it) != now)
+        {
             self.indexes[usize::from(before)].remove(slot);
         }
         if let Some((index, layer, position)) = place {

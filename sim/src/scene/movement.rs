@@ -49,7 +49,7 @@ impl<'a, G: Game> MovementContext<'a, G> {
     /// [predicted](crate::Class::predicted) class.
     pub fn spawn(&mut self, state: impl Into<G::Entity>) {
         let id = predicted_id(self.id(), self.tick, self.spawned);
-(self.spawn)(id, state.into());
+        (self.spawn)(id, state.into());
         self.spawned += 1;
     }
 }

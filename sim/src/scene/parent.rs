@@ -1,7 +1,7 @@
 //! Entities that ride on others.
 
-use super::shape::turned;
 use super::Pose;
+use super::shape::turned;
 use crate::{Data, EntityId, Fixed, State, Vec3};
 
 /// The offset of a child that is to stay where it stands. The engine replaces it when the game's call returns.
@@ -75,7 +75,11 @@ impl Placement {
     /// Makes the parent and the position of `state` agree again, after the game may have changed either. Returns false
     /// if `pose` does not know the parent.
     #[inline]
-    pub(crate) fn follow<E: State>(&mut self, state: &mut E, pose: impl FnOnce(EntityId) -> Option<Pose>) -> bool {
+    pub(crate) fn follow<E: State>(
+        &mut self,
+        state: &mut E,
+        pose: impl FnOnce(EntityId) -> Option<Pose>,
+    ) -> bool {
         if !E::HAS_PARENT {
             return true;
         }

@@ -74,7 +74,8 @@ impl Shape {
     /// Where `capsule` meets the shape on its way along `ray`. One that starts inside and moves out meets nothing.
     pub(super) fn cast(&self, pose: Pose, ray: &Ray, capsule: Capsule) -> Option<Hit> {
         let back = -pose.facing;
-        let (origin, direction) = (turn(floats(ray.origin - pose.position), back), turn(floats(ray.direction), back));
+        let (origin, direction) =
+            (turn(floats(ray.origin - pose.position), back), turn(floats(ray.direction), back));
         let mut along = 0.0;
         for _ in 0..MOST_STEPS {
             let gap = self.separation(axes(|axis| origin[axis] + direction[axis] * along), capsule);
@@ -116,7 +117,8 @@ impl Pose {
     }
 
     fn hit(self, distance: f64, gap: &Separation) -> Hit {
-        let [point, normal] = [gap.point, gap.normal].map(|vector| turn(vector, self.facing).map(fixed).into());
+        let [point, normal] =
+            [gap.point, gap.normal].map(|vector| turn(vector, self.facing).map(fixed).into());
         Hit::on_level(fixed(distance), self.position + point, normal)
     }
 }

@@ -11,7 +11,11 @@ const SPACING: Fixed = Fixed::ratio(3, 4);
 const CLEARANCE: Fixed = Fixed::ratio(1, 16);
 
 /// Whether `eye` sees `target` after each has gone to either side by up to its margin.
-pub fn could_see(solids: &impl Collider, (eye, eye_margin): (Vec3, Fixed), (target, margin): (Vec3, Fixed)) -> bool {
+pub fn could_see(
+    solids: &impl Collider,
+    (eye, eye_margin): (Vec3, Fixed),
+    (target, margin): (Vec3, Fixed),
+) -> bool {
     let sees = |from, to| solids.cast(&Ray::between(from, to), Capsule::POINT).is_none();
     if sees(eye, target) {
         return true;
@@ -21,7 +25,8 @@ pub fn could_see(solids: &impl Collider, (eye, eye_margin): (Vec3, Fixed), (targ
     let steps = ((eye_margin / SPACING).floor() + 1).clamp(1, MOST_SAMPLES as i32);
     let mut eyes = List::<Vec3, { 2 * MOST_SAMPLES }>::new();
     for direction in [side, -side] {
-        let places = std::iter::successors(Some(eye), |&at| Some(walk(solids, at, direction, eye_margin / steps)));
+        let places =
+            std::iter::successors(Some(eye), |&at| Some(walk(solids, at, direction, eye_margin / steps)));
         eyes.extend(places.skip(1).take(steps as usize));
     }
     targets[1..].iter().any(|&to| sees(eye, to))

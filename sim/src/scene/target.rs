@@ -14,7 +14,11 @@ const EXTENDED: Fixed = Fixed::from_raw(i32::MIN);
 pub(crate) enum Body {
     Hitbox(Hitbox),
     /// The shapes of its class whose bits are set in `parts`.
-    Shapes { kind: u16, parts: u16, facing: Angle },
+    Shapes {
+        kind: u16,
+        parts: u16,
+        facing: Angle,
+    },
 }
 
 /// An entity that can be hit, at one moment.
@@ -62,7 +66,8 @@ impl Target {
                 test(&Shape::cuboid(min, max))
             }
             Body::Shapes { kind, parts, .. } => {
-                let present = (0..).zip(classes.shapes(kind.into())).filter(|(part, _)| parts >> part & 1 == 1);
+                let present =
+                    (0..).zip(classes.shapes(kind.into())).filter(|(part, _)| parts >> part & 1 == 1);
                 let hits = present.filter_map(|(part, shape)| Some(Hit { part, ..test(shape)? }));
                 hits.min_by_key(|hit| hit.distance)
             }
@@ -83,7 +88,8 @@ impl Target {
             let normal = self.cast(classes, ray, capsule).map_or(-ray.direction, |hit| hit.normal);
             return Some(Hit { id, group, ..Hit::on_level(distance, ray.at(distance), normal) });
         }
-        let inside = self.contact(classes, ray.origin, capsule).map(|hit| Hit { distance: Fixed::ZERO, ..hit });
+        let inside =
+            self.contact(classes, ray.origin, capsule).map(|hit| Hit { distance: Fixed::ZERO, ..hit });
         inside.or_else(|| self.cast(classes, ray, capsule))
     }
 

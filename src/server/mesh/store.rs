@@ -83,8 +83,7 @@ impl<G: Game> CheckpointStore<G> for SharedDirectory<G> {
             Some(reading) => self.reading = Some(reading),
             None => {
                 let (shared, successor) = (self.path.clone(), self.successor.clone());
-                let thread =
-                    spawn("failed-node", move || read_failed_node::<G>(&shared, node, &successor));
+                let thread = spawn("failed-node", move || read_failed_node::<G>(&shared, node, &successor));
                 self.reading = Some((node, thread.map_err(|failure| failure.to_string())?));
             }
         }

@@ -102,7 +102,9 @@ impl Successor {
     fn rules<G: Game>(&self, genesis: &mut Genesis) -> Result<Rules<G>, String> {
         let Some(Setup { settings, content, .. }) = &self.setup else { return genesis.rules() };
         if let (Err(difference), false) = (genesis.setup.check_content(content), self.accepts_content) {
-            return Err(format!("{difference}. Put the world's content back, or give --accept-content to go on with this"));
+            return Err(format!(
+                "{difference}. Put the world's content back, or give --accept-content to go on with this"
+            ));
         }
         genesis.rules().or_else(|_| {
             (genesis.setup.settings, genesis.setup.content) = (settings.clone(), content.clone());

@@ -6,8 +6,16 @@ use super::*;
 
 fn check(flaw: &str) -> Result<Outcome, Failure> {
     let workload = Some(flaw.to_owned());
-    DeterminismArgs { workload, players: 40, ticks: 100, seed: 1, workers: vec![1, 2, 7], json: false }
-        .check::<Flawed>()
+    DeterminismArgs {
+        game: Default::default(),
+        workload,
+        players: 40,
+        ticks: 100,
+        seed: 1,
+        workers: vec![1, 2, 7],
+        json: false,
+    }
+    .check::<Flawed>()
 }
 
 /// Checks that `flaw` is caught in the way and the field given, and returns the result.
@@ -76,7 +84,7 @@ fn a_panic_is_reported_with_its_tick() {
 
 #[test]
 fn the_bots_give_every_kind_of_command_and_varied_rewinds() {
-    let setup = Setup::new("sound", 40, TICK_HZ);
+    let setup = tickmesh_sim::Setup::new("sound", 40, TICK_HZ);
     let genesis = Genesis { setup, seed: 1, key: None, tick: Tick(0), max_rewind_ms: MAX_REWIND_MS };
     let rules = genesis.rules::<Flawed>().unwrap();
     let (mut world, mut bots) = (Cluster::new(&rules, &genesis, 3), Bots::new(rules.clone(), &genesis, 100));

@@ -34,8 +34,11 @@ pub(super) fn info(path: &Path) -> Result<Outcome, Failure> {
         ("world hash", hash.clone().unwrap_or_else(|| "none".into())),
         ("bytes", outline.bytes.to_string()),
     ];
-    let rows = rows.into_iter().chain(own.iter().filter(|(_, it)| !it.is_empty()).map(|(name, it)| (*name, it.join(", "))));
-    let text = Vec::from_iter(rows.map(|(name, value)| format!("{name:<12} {}", printable(&value)))).join("\n");
+    let rows = rows
+        .into_iter()
+        .chain(own.iter().filter(|(_, it)| !it.is_empty()).map(|(name, it)| (*name, it.join(", "))));
+    let text =
+        Vec::from_iter(rows.map(|(name, value)| format!("{name:<12} {}", printable(&value)))).join("\n");
     let json = json!({
         "game": header.game,
         "format_version": header.format_version,

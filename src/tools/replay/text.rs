@@ -47,6 +47,8 @@ pub(super) fn action<G: Game>(action: &Action<G>) -> String {
             let length = join.user_data.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
             format!("join of client {} with \"{}\"", join.client_id, join.user_data[..length].escape_ascii())
         }
+        Action::Session(change) => format!("session {change:?}"),
+        Action::Put(state) => format!("put {state:?}"),
         Action::Leave => "leave".to_owned(),
         Action::Message(message) => format!("message {}", show(message)),
         Action::Backlogged(backlogged) => format!("backlogged {backlogged}"),

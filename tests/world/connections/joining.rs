@@ -27,7 +27,7 @@ fn a_client_whose_port_changes_at_any_moment_of_its_joining_gets_in_with_one_ava
 fn a_newcomer_at_a_crashed_players_address_is_in_at_once_and_stays_when_that_session_ends() {
     let mut world = world(4, |_| {});
     world.network().set_conditions(link(30, 0.0));
-    let player = world.join(1, "100 100");
+    let player = world.enter(1, "100 100");
     let crashed = world.id(player);
     world.player(player).client = world.client(2, b"400 400", Config { audit: true, ..Config::default() });
     world.until(ms(500), "the newcomer is in", |world| is_playing(world, player));
@@ -43,7 +43,7 @@ fn a_newcomer_at_a_crashed_players_address_is_in_at_once_and_stays_when_that_ses
 #[test]
 fn a_client_that_was_blocked_past_its_timeout_learns_why_in_its_first_frame_though_the_farewell_is_lost() {
     let mut world = world(1, |_| {});
-    let player = world.join(1, "");
+    let player = world.enter(1, "");
     let until = world.now() + ms(12_000);
     world.player(player).freeze(until);
     world.run_for(ms(1_000));
@@ -56,7 +56,7 @@ fn a_client_that_was_blocked_past_its_timeout_learns_why_in_its_first_frame_thou
 #[test]
 fn a_client_is_told_whether_it_or_the_server_went_unheard() {
     let mut world = world(1, |_| {});
-    let (mute, deaf) = (world.join(1, ""), world.join(2, ""));
+    let (mute, deaf) = (world.enter(1, ""), world.enter(2, ""));
     world.impair(mute, Direction::Up, Some(link(0, 1.0)));
     world.impair(deaf, Direction::Down, Some(link(0, 1.0)));
     world.run_for(ms(10_300));

@@ -10,7 +10,8 @@ fn arena(tick_hz: u16) -> Rules<tickmesh_arena::Arena> {
 
 fn advance(rules: &Rules<tickmesh_arena::Arena>, avatar: &mut Avatar, input: Input) {
     let mut entity = Entity::from(avatar.clone());
-    assert_eq!(rules.advance(&mut entity, &input), 0, "clamped");
+    tickmesh_sim::Game::movement(&*rules.game, &mut entity, &input);
+    assert_eq!(rules.conform(&mut entity), 0, "clamped");
     let Entity::Avatar(moved) = entity else { panic!("no longer an avatar") };
     *avatar = moved;
 }

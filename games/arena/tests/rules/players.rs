@@ -1,7 +1,7 @@
 //! Names, spectators, chat and events. A cluster drops outgoing messages, so these read it from one shard.
 
 use tickmesh_arena::{Arena, ChatText, Entity, Event, Fire, Input, Message, Name, Team};
-use tickmesh_sim::engine::{Action, Command, Content, Mail, Role, Shard};
+use tickmesh_sim::engine::{Action, Command, Mail, Payload, Role, Shard};
 use tickmesh_sim::schema::Part;
 use tickmesh_sim::{Angle, Audience, EntityId, State};
 
@@ -18,7 +18,7 @@ fn shard_with_two_players() -> Shard<Arena> {
 fn step_messages(
     shard: &mut Shard<Arena>,
     actions: impl IntoIterator<Item = (EntityId, Action<Arena>)>,
-) -> Vec<(Audience, Content<Arena>)> {
+) -> Vec<(Audience, Payload<Arena>)> {
     actions.into_iter().for_each(|(entity, action)| shard.command(Command { entity, action }).unwrap());
     shard.step();
     let (output, _) = shard.output();
@@ -39,7 +39,7 @@ fn chat_reaches_all_or_the_team_unchanged_and_a_flood_or_a_forgery_is_dropped() 
             [say(), say(), (RED, Action::Message(heard.clone()))],
         );
         assert!(
-            matches!(&said[..], [(to, Content::Reliable(line))] if *to == audience && *line == heard),
+            matches!(&said[..], [(to, Payload::Reliable(line))] if *to == audience && *line == heard),
             "{said:?}"
         );
     }
@@ -52,10 +52,10 @@ fn a_shot_and_then_its_hit_are_shown_to_those_nearby() {
     let offset = place(BLUE) - place(RED);
     let shot = Input { heading: Angle::toward(offset.x, offset.y), fire: Fire::Rifle, ..Input::default() };
     let said = step_messages(&mut shard, [input(RED, shot)]);
-    assert!(matches!(said[..], [(Audience::Nearby, Content::Event(Event::Shot { shooter: RED, .. }))]));
+    assert!(matches!(said[..], [(Audience::Nearby, Payload::Event(Event::Shot { shooter: RED, .. }))]));
     let said = step_messages(&mut shard, []);
     let hit = Event::Hit { attacker: RED, victim: BLUE, fatal: false };
-    assert!(matches!(&said[..], [(Audience::Nearby, Content::Event(event))] if *event == hit));
+    assert!(matches!(&said[..], [(Audience::Nearby, Payload::Event(event))] if *event == hit));
 }
 
 #[test]

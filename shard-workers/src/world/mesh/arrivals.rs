@@ -139,8 +139,8 @@ impl Arrivals {
                     let grace = env.settings.rejoin_grace.unwrap_or_default().max(FAILOVER_WAIT);
                     let deadline =
                         shard.tick() + (grace * env.settings.genesis.setup.tick_hz.into()).as_secs();
-players.avatars.announce(AvatarChange::Unclaimed(owner, deadline), env.exchange);
-tell_avatar(owner.avatar, Session::Disconnected, env);
+                    players.avatars.announce(AvatarChange::Unclaimed(owner, deadline), env.exchange);
+                    tell_avatar(owner.avatar, Session::Disconnected, env);
                 }
             }
         }

@@ -168,7 +168,8 @@ impl Departures {
             let Some(player) = players.table.get_mut(index).filter(|player| player.slot().is_some()) else {
                 continue;
             };
-            let controlled = player.slot().and_then(|slot| controlled::find(shard, slot)).map(|record| record.id);
+            let controlled =
+                player.slot().and_then(|slot| controlled::find(shard, slot)).map(|record| record.id);
             let was_departing = std::mem::take(&mut player.intent.is_departing);
             let (avatar, migration) = (player.intent.avatar, player.migration());
             let open = migration.open_redirect.filter(|_| migration.redirect == number);

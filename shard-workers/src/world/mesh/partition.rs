@@ -24,7 +24,7 @@ impl Ranges {
     /// How far a node with these `settings` must see beyond its range: most kinds, and those seen from farthest.
     pub fn sight<G: Game>(rules: &Rules<G>, settings: &Settings) -> [Fixed; 2] {
         let far = rules.classes.farthest_view() + ViewSettings::HYSTERESIS;
-[Region::sight(rules, settings.views.exit_radius()), far].map(|sight| sight + OVERRUN)
+        [Region::sight(rules, settings.views.exit_radius()), far].map(|sight| sight + OVERRUN)
     }
 
     /// Where ranges of equal area start.

@@ -55,7 +55,7 @@ impl<I: Data + Default> JitterBuffer<I> {
             ticks_left: tick_hz,
             repeats_left: 0,
             tick_hz,
-is_silent: false,
+            is_silent: false,
             entries: Default::default(),
         }
     }

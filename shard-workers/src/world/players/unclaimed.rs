@@ -25,14 +25,14 @@ impl Unclaimed {
         self.by_avatar.insert(avatar, (client_id, deadline));
         self.by_client.insert((client_id, avatar));
         self.by_deadline.insert((deadline, avatar));
-self.reserved.extend((deadline != WITHOUT_DEADLINE).then_some((client_id, avatar)));
+        self.reserved.extend((deadline != WITHOUT_DEADLINE).then_some((client_id, avatar)));
     }
 
     pub fn remove(&mut self, avatar: EntityId) {
         if let Some((client_id, deadline)) = self.by_avatar.remove(&avatar) {
             self.by_client.remove(&(client_id, avatar));
             self.by_deadline.remove(&(deadline, avatar));
-self.reserved.remove(&(client_id, avatar));
+            self.reserved.remove(&(client_id, avatar));
         }
     }
 

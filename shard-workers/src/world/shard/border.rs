@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use tickmesh_aoi::ViewSettings;
 use tickmesh_bits::{Malformed, ones};
-use tickmesh_sim::engine::{Classes, Genesis, Mail, OutgoingMessage, Record, Residence, Role, Rules, Shard, Slot};
+use tickmesh_sim::engine::{
+    Classes, Genesis, Mail, OutgoingMessage, Record, Residence, Role, Rules, Shard, Slot,
+};
 use tickmesh_sim::{Audience, EntityId, Fixed, Game, State, Tick, Vec3};
 
 use super::balance::{self, Census, Sample};
@@ -116,7 +118,8 @@ impl<G: Game> Region<G> {
         rebalance: bool,
         capacity: usize,
     ) -> Self {
-        let partition = &partition.clone().with_sight(rules.classes.farthest_view() + ViewSettings::HYSTERESIS);
+        let partition =
+            &partition.clone().with_sight(rules.classes.farthest_view() + ViewSettings::HYSTERESIS);
         Self {
             watches: Watches::default(),
             shard: Shard::new(rules, genesis, me == 0, capacity),
@@ -156,7 +159,9 @@ impl<G: Game> Region<G> {
         self.shard.restore(tick, parts.iter().copied(), |record| match partition.owner(anchor(record)) {
             owner if owner == me => Residence::Owned,
             _ if record.role != Role::Spectator
-                && partition.watchers_within(record.state.position(), exit_radius(&classes, record)) & 1 << me != 0 =>
+                && partition.watchers_within(record.state.position(), exit_radius(&classes, record))
+                    & 1 << me
+                    != 0 =>
             {
                 Residence::Ghost
             }
@@ -180,7 +185,8 @@ impl<G: Game> Region<G> {
         self.export_mail(post);
         let workers = self.partition.workers();
         if workers > 1 || self.mesh.is_joined {
-            let announce = |change| (0..workers).for_each(|worker| post.send(worker, Transfer::Watch(change)));
+            let announce =
+                |change| (0..workers).for_each(|worker| post.send(worker, Transfer::Watch(change)));
             self.watches.look(&self.shard, self.me, announce);
         }
         if workers > 1 {
@@ -220,7 +226,9 @@ impl<G: Game> Region<G> {
     pub fn settle(&mut self) {
         self.shard.settle();
         let has_links = self.mesh.is_joined && self.me == 0;
-        self.watches.settle(|id, is_watched| self.mesh.events.extend(has_links.then_some(LocalEvent::Watch(id, is_watched))));
+        self.watches.settle(|id, is_watched| {
+            self.mesh.events.extend(has_links.then_some(LocalEvent::Watch(id, is_watched)))
+        });
         if self.mesh.next.is_some() {
             (self.mesh.partition, self.review) = (self.mesh.next.take(), true);
         }
@@ -239,15 +247,17 @@ impl<G: Game> Region<G> {
         let (position, radius) = (record.state.position(), exit_radius(&self.shard.rules().classes, record));
         let is_for_links = record.is_proxy() || self.mesh.is_watched(position, radius);
         let next = self.switch.map_or(0, |_| self.next.watchers_within(position, radius));
-        self.partition.watchers_within(position, radius) | next | self.watches.workers(record.id) | u64::from(is_for_links)
+        self.partition.watchers_within(position, radius)
+            | next
+            | self.watches.workers(record.id)
+            | u64::from(is_for_links)
     }
 
     fn export_entities(&mut self, post: &mut impl Post<G>, counters: &mut Counters) {
         let store = self.shard.store();
         for &slot in store.removed() {
             let holders = std::mem::take(&mut self.ghosted[slot.index()]);
-            ones(holders)
-                .for_each(|worker| post.send(worker, Transfer::GhostGone(store.record(slot).id)));
+            ones(holders).for_each(|worker| post.send(worker, Transfer::GhostGone(store.record(slot).id)));
         }
         if std::mem::take(&mut self.review) {
             for slot in (0..store.slots() as u32).map(Slot) {
@@ -318,11 +328,11 @@ impl<G: Game> Region<G> {
             }
         }
         for mail in output.notices.drain(..) {
-            ones(partition.everyone())
-                .for_each(|worker| post.send(worker, Transfer::Mail(mail.clone())));
+            ones(partition.everyone()).for_each(|worker| post.send(worker, Transfer::Mail(mail.clone())));
         }
         for message in output.messages.drain(..) {
-            let (position, radius) = (message.sender.as_ref().and_then(State::position), message.audience.radius());
+            let (position, radius) =
+                (message.sender.as_ref().and_then(State::position), message.audience.radius());
             let may_carry = || match message.audience {
                 Audience::Player(id) => store.find_owned(id).is_none_or(|slot| store.record(slot).is_proxy()),
                 _ => radius.is_none_or(|radius| self.mesh.is_watched(position, radius)),

@@ -94,7 +94,7 @@ impl<G: Game> Cluster<G> {
                 .position(|region| region.shard.store().find_owned(command.entity).is_some());
             let is_join = matches!(command.action, Action::Join(_));
             let may_be_new = matches!(command.action, Action::Put(_));
-if (is_join == owner.is_some() && !may_be_new) || (is_join && !joins.insert(command.entity)) {
+            if (is_join == owner.is_some() && !may_be_new) || (is_join && !joins.insert(command.entity)) {
                 outcome = Err(command.entity);
                 continue;
             }

@@ -76,7 +76,6 @@ impl Partition {
         self.cells.code(position)
     }
 
-
     /// The worker whose range holds `position`. Global entities belong to the first.
     #[inline]
     pub fn owner(&self, position: Option<Vec3>) -> usize {
@@ -98,7 +97,7 @@ impl Partition {
     /// The workers that must know of an entity at `position`, its owner among them.
     #[inline]
     pub fn watchers(&self, position: Option<Vec3>) -> u64 {
-self.watchers_within(position, Fixed::ZERO)
+        self.watchers_within(position, Fixed::ZERO)
     }
 
     /// The same for something that is seen or heard from `radius` away.
@@ -118,15 +117,19 @@ self.watchers_within(position, Fixed::ZERO)
         for Band { sight, watchers } in &mut self.bands {
             for (cell, watchers) in watchers.iter_mut().enumerate() {
                 let first = morton::encode((cell % across) as u16, (cell / across) as u16) << finer_bits;
-                let [low, high] = [first, first + ((1 << finer_bits) - 1)].map(|code| owner_of(&self.starts, code));
+                let [low, high] =
+                    [first, first + ((1 << finer_bits) - 1)].map(|code| owner_of(&self.starts, code));
                 *watchers = u64::MAX >> (63 - high) & u64::MAX << low;
             }
-            let depth = (sight.raw() as usize + HYSTERESIS.raw() as usize).div_ceil(self.coarse.side().raw() as usize);
+            let depth = (sight.raw() as usize + HYSTERESIS.raw() as usize)
+                .div_ceil(self.coarse.side().raw() as usize);
             // Widening by rows and transposing, twice, widens by a square.
             for _ in 0..2 {
                 for (row, line) in watchers.chunks_mut(across).enumerate() {
                     widen(line, depth);
-                    line.iter().enumerate().for_each(|(column, &mask)| self.scratch[column * across + row] = mask);
+                    line.iter()
+                        .enumerate()
+                        .for_each(|(column, &mask)| self.scratch[column * across + row] = mask);
                 }
                 std::mem::swap(watchers, &mut self.scratch);
             }

@@ -68,7 +68,10 @@ impl Watches {
             let subscribers = self.subscribers.entry(id).or_default();
             let was_watched = subscribers.workers != 0;
             match worker {
-                Some(worker) => subscribers.workers = subscribers.workers & !(1 << worker) | u64::from(is_watched) << worker,
+                Some(worker) => {
+                    subscribers.workers =
+                        subscribers.workers & !(1 << worker) | u64::from(is_watched) << worker
+                }
                 None => subscribers.has_peer = is_watched,
             }
             if was_watched != (subscribers.workers != 0) {

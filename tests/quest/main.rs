@@ -1,0 +1,10 @@
+//! `quest`, played through the documented test kit.
+
+mod combat;
+mod commands;
+mod keys;
+mod manual;
+mod players;
+mod riding;
+mod rig;
+mod views;
