@@ -39,16 +39,21 @@ expect() {
 
 command -v jq >/dev/null || fail "jq is not installed"
 cd "$folder"
-mkdir src
-manifest=$(blocks toml)
-echo "${manifest//..\/tickmesh/$repository}" >Cargo.toml
-blocks rust,main >src/main.rs
+mkdir -p src server/src client/src
+manifest() {
+    blocks "toml,$1" | sed -E "s|(\.\./)+tickmesh|$repository|"
+}
+# `cargo new client` adds that member.
+manifest game | sed 's|^members = .*|members = ["client", "server"]|' >Cargo.toml
+manifest server >server/Cargo.toml
+manifest client >client/Cargo.toml
+blocks rust,main >server/src/main.rs
+blocks rust,client >client/src/main.rs
 blocks rust >src/lib.rs
 diff -u "$repository/games/market/src/lib.rs" src/lib.rs || fail "the tutorial and games/market differ"
 cp "$repository/Cargo.lock" .
-# Optimising the dependencies would take most of this check's time.
-cargo build --config 'profile.dev.package."*".opt-level=0'
-market=$CARGO_TARGET_DIR/debug/market
+cargo build --workspace
+market=$CARGO_TARGET_DIR/debug/server
 
 verified='.verified_states > 0 and .state_mismatches == 0'
 "$market" simulate --players 50 --workers 4 --ticks 600 --loss 0.05 --record market.rec --json >simulate.json
@@ -67,10 +72,12 @@ for _ in {1..150}; do
     if [[ -f saves.txt && $(wc -l <saves.txt) -eq 20 ]]; then break; fi
     sleep 0.1
 done
+[[ $(wc -l <saves.txt) -eq 20 ]] || fail "not every player was saved"
+"$market" token --server "$address" --client-id 1 | base64 --decode >token.bin
+"$CARGO_TARGET_DIR/debug/client" | grep '^Playing, and [1-9]' || fail "the client did not play"
 kill "$server"
 wait "$server" || fail "the server failed"
 server=
 expect serve.json '.ticks > 0'
-[[ $(wc -l <saves.txt) -eq 20 ]] || fail "not every player was saved"
 grep -qv ': 0 0$' saves.txt || fail "no bot gathered anything"
 echo "check-tutorial: ok"

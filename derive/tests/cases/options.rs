@@ -69,3 +69,21 @@ enum Marked {
 }
 
 fn main() {}
+
+#[derive(Clone, Debug, Default, PartialEq, State)]
+struct ColdTier {
+    #[field(tier = 1, cold)]
+    a: u8, //~ `parent` and `tier` take no other option
+}
+
+#[derive(Clone, Debug, Default, PartialEq, State)]
+struct HiddenLayer {
+    #[field(layer, unsent)]
+    a: u32, //~ clients need every entity's `layer`
+}
+
+#[derive(Clone, Debug, Default, PartialEq, State)]
+struct GlobalChild {
+    #[field(parent)]
+    a: Parent, //~ needs a `position`
+}
