@@ -336,6 +336,14 @@ impl<G: Game> Simulation<G> {
         stores.find_map(|store| Some(&store.record(store.find_owned(id)?).state))
     }
 
+    /// Makes the run the same on any number of workers: each input arrives in the same tick, or is lost on all.
+    pub(crate) fn ignore_worker_count(&mut self) {
+        // The order of handshakes decides the clients' indices. A connection request is type 0, and a response type 3.
+        self.network()
+            .ignore_queue_count(|datagram| matches!(datagram.first().map(|it| it & 15), Some(0 | 3)));
+        self.node.receives_first = true;
+    }
+
     fn advance(&mut self, server_runs: bool) {
         let limit = self.now() + self.step;
         self.crowd.database.borrow_mut().now = self.now();

@@ -161,6 +161,13 @@ impl<G: Game, P: Port> Worker<G, P> {
         if has_received { Activity::Busy } else { activity }
     }
 
+    /// Takes a burst, and does nothing else. Returns whether there was one.
+    pub fn poll_receive(&mut self, clock: &dyn Clock) -> bool {
+        self.endpoint.io.now = clock.now();
+        self.watch.start(clock.now());
+        self.stage == Stage::BetweenTicks && self.receive(clock)
+    }
+
     /// Lets the port idle for at most `timeout`.
     pub fn wait(&mut self, timeout: Duration) {
         self.endpoint.io.device.port.wait(timeout);

@@ -22,6 +22,8 @@ pub struct SimNode<G: Game> {
     pub worker_cpu: Vec<Duration>,
     /// When its next tick is due, or zero while one is under way.
     pub next_due: Duration,
+    /// Whether every datagram that has arrived reaches its worker before any worker begins a tick.
+    pub receives_first: bool,
 }
 
 impl<G: Game> SimNode<G> {
@@ -41,12 +43,14 @@ impl<G: Game> SimNode<G> {
             server: Server::new(config, ports)?,
             worker_cpu: vec![Duration::ZERO; workers],
             next_due: Duration::ZERO,
+            receives_first: false,
         })
     }
 
     /// Polls the workers in turn until all are idle, or their work has used the time up to `limit`. Returns whether
     /// they have ended a tick, and are between ticks now.
     pub fn run(&mut self, clock: &dyn Clock, limit: Duration) -> bool {
+        while self.receives_first && self.next_due <= clock.now() && self.receive(clock) {}
         let (ticks_before, mut is_idle) = (self.server.sinks.ticks, false);
         while !is_idle && clock.now() < limit {
             (is_idle, self.next_due) = (true, Duration::MAX);
@@ -70,6 +74,18 @@ impl<G: Game> SimNode<G> {
             self.server.sinks.poll();
         }
         is_idle && self.server.sinks.ticks > ticks_before && self.next_due > clock.now()
+    }
+
+    /// Has each worker take a burst. Returns whether any had one.
+    fn receive(&mut self, clock: &dyn Clock) -> bool {
+        let mut has_received = false;
+        for (worker, spent) in self.server.workers.iter_mut().zip(&mut self.worker_cpu) {
+            let before = cpu::thread_time();
+            if worker.poll_receive(clock) {
+                (*spent, has_received) = (*spent + cpu::thread_time() - before, true);
+            }
+        }
+        has_received
     }
 
     /// By worker. A node that runs rooms has none.

@@ -98,10 +98,7 @@ impl SimulateArgs {
         let (workers, record_options) = (self.world.workers.into(), self.world.record_options(true));
         let mut simulation = Simulation::with_recording(&rules, &settings, workers, Some(record_options))?;
         simulation.network().set_conditions(self.network.conditions(self.link));
-        // The order of handshakes decides the clients' indices. A connection request is type 0, and a response type 3.
-        simulation
-            .network()
-            .ignore_queue_count(|datagram| matches!(datagram.first().map(|it| it & 15), Some(0 | 3)));
+        simulation.ignore_worker_count();
         simulation.crowd.behaviour = behaviour;
         simulation.set_database(self.mesh.database());
         simulation.start_bots(wanted, self.bots.rates());

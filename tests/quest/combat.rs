@@ -106,8 +106,8 @@ fn the_casters_fireball_is_drawn_at_once_and_becomes_the_servers_without_a_jump(
         }
         assert!(path[0].1.is_within(Fixed::ratio(1, 2), Vec3::int(110, 10, 0) + EYE));
         assert_eq!(path[119].0, test.all::<Fireball>()[0].0);
-        // It flies 0.32 m in a frame.
-        for [(_, from), (_, to)] in path.array_windows() {
+        // It stands for the tick of its cast, and then flies 0.32 m in a frame.
+        for [(_, from), (_, to)] in path[1..].array_windows() {
             assert!((0.08..0.40).contains(&(to.x - from.x).to_f64()), "seed {seed}: from {from:?} to {to:?}");
         }
     }

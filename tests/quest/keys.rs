@@ -5,8 +5,9 @@ use tickmesh_sim::{EntityId, Vec3};
 
 use crate::rig::{LOSS, World, doing, world};
 
+/// It is zero while the hero is between two nodes.
 fn wood(test: &impl World, hero: EntityId) -> u32 {
-    test.hero(hero).bag[0].count
+    test.owner(hero).map_or(0, |_| test.hero(hero).bag[0].count)
 }
 
 /// Two players on different owners build on one tile, the second `delay` seconds later.

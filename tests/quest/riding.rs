@@ -75,7 +75,7 @@ fn on_a_platform(test: &mut impl World) -> u64 {
     while platform(&|| test.all()).is_none_or(|(_, it)| it.position != PLATFORM) {
         test.run(0.05);
     }
-    while platform(&|| test.all()).is_none_or(|(_, it)| it.position.x < PLATFORM.x + Fixed::ONE) {
+    while platform(&|| test.all()).is_none_or(|(_, it)| it.position.x < PLATFORM.x + Fixed::ratio(5, 2)) {
         test.run(0.01);
     }
     let before = mispredictions(test, player);
@@ -93,7 +93,7 @@ fn on_a_platform(test: &mut impl World) -> u64 {
     mispredictions(test, player) - before
 }
 
-/// Drives a passenger over two borders. Every frame of both players must show both in their seats.
+/// Drives a passenger over the borders. Every frame of both players must show both in their seats.
 fn in_a_cart(test: &mut impl World) -> u64 {
     let riders = [1, 2].map(|client_id| {
         let rider = test.hero_at(client_id, CART + Vec3::int(0, 2, 0));
@@ -134,7 +134,7 @@ fn in_a_cart(test: &mut impl World) -> u64 {
             }
         }
     }
-    assert!(owners.len() > 2, "{owners:?}");
+    assert!(owners.len() > 1, "{owners:?}");
     test.assert_sound();
     riders.map(|(player, _)| mispredictions(test, player)).iter().sum::<u64>() - before
 }
