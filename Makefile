@@ -1,6 +1,6 @@
 TICKMESH := $(or $(CARGO_TARGET_DIR),target)/release/tickmesh
 
-.PHONY: help release demo play mesh-demo mesh-drill test bench soak fuzz deb rehearse
+.PHONY: help release demo play play-quest mesh-demo mesh-drill test bench soak fuzz deb rehearse
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -16,7 +16,11 @@ demo: ## Play 300 bots against two workers over DPDK rings for 30 s, with a live
 
 play: ## Play the arena in a window, with any options in ARGS
 	@scripts/setup.sh play
-	cargo run --release --package tickmesh-arena-play -- $(ARGS)
+	cargo run --release --package tickmesh-play --bin arena-play -- $(ARGS)
+
+play-quest: ## Play the quest game in a window, with any options in ARGS
+	@scripts/setup.sh play
+	cargo run --release --package tickmesh-play --bin quest-play -- $(ARGS)
 
 mesh-demo: release ## Play 300 bots on three nodes and an etcd, on loopback, and kill one node. It prints the live page
 	@scripts/setup.sh mesh

@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use macroquad::prelude::*;
 use tickmesh::client::{Contents, Datagram, Traffic};
+use tickmesh_sim::Game;
 
-use super::hud::MARGIN;
-use super::pen::{self, Face, Pen, fill, panel};
-use super::screen;
-use crate::player::Player;
+use crate::live::Live;
+use crate::pen::{self, Face, MARGIN, Pen, fill, panel, screen};
 
 const SIZE: Vec2 = vec2(440.0, 226.0);
 const PLOT_WIDTH: f32 = 416.0;
@@ -29,9 +28,9 @@ fn parts(contents: &Contents) -> [usize; 5] {
     [contents.overhead, contents.avatar, contents.updates, contents.spawns, contents.messages]
 }
 
-pub fn draw(pen: &Pen, player: &Player, fps: f32) {
-    let (client, now) = (&player.live.client, player.live.now);
-    let Some(traffic) = client.traffic() else { return };
+pub fn draw<G: Game>(pen: &Pen, live: &Live<G>, fps: f32) {
+    let (client, now) = (&live.client, live.now);
+    let Some(traffic) = client.traffic().filter(|_| live.shows_netgraph) else { return };
     let (stats, real, corner) = (client.stats(), traffic.throughput(now), screen() - SIZE - MARGIN + 2.0);
     let (pace, delay) = (stats.pace, client.interpolation(now).as_millis());
     let percent =
@@ -60,7 +59,7 @@ pub fn draw(pen: &Pen, player: &Player, fps: f32) {
             ("cmdrate", kept(real.command_hz, pace.command_hz)),
         ],
         [
-            ("lerp", plain(format!("{} {delay} ms", player.interpolation()))),
+            ("lerp", plain(format!("{} {delay} ms", live.interpolation()))),
             ("choke", percent(stats.choke)),
             ("mispredicted", plain(prediction)),
         ],

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use tickmesh::client::{Client, ConnectToken};
-use tickmesh_arena::Arena;
+use tickmesh_sim::Game;
 use tickmesh_wire::{PrivateKey, TokenParams, USER_DATA_BYTES};
 
 use super::lag::Datagram;
@@ -23,7 +23,7 @@ const BURST: usize = 1_024;
 pub struct Remote(UdpSocket);
 
 impl Remote {
-    pub fn connect(options: &Options) -> Result<Option<(Self, Client<Arena>)>, Error> {
+    pub fn connect<G: Game>(options: &Options) -> Result<Option<(Self, Client<G>)>, Error> {
         let token = match (&options.remote.token, options.remote.server) {
             (Some(path), _) => read_token(path)?,
             (None, Some(server)) => issue_token(options, server)?,

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use tickmesh::client::{Client, Delivery, Notice};
+use tickmesh::Simulation;
+use tickmesh::client::{Client, Config, Delivery, Notice};
 use tickmesh_arena::{Arena, Avatar, ChatText, Entity, Event, Fire, Input, Level, Message};
 use tickmesh_sim::{Angle, Fixed, Random, Ray, Vec3};
 
@@ -11,6 +12,8 @@ const NAMES: [&str; 24] = [
     "Lumen", "Mortar", "Nimbus", "Onyx", "Piston", "Quartz", "Rivet", "Sprocket", "Talon", "Umbra", "Vesper",
     "Wick", "Zephyr",
 ];
+/// Rivals decode and predict all that they see. Any more bots are the cheap ones of load tests.
+const MOST_RIVALS: u32 = 47;
 const LAST_WORDS: [&str; 5] = ["Nice shot", "I was behind the wall!", "Need backup here", "Lag", "Again?"];
 /// About as far as the player's window shows.
 const SIGHT: Fixed = Fixed::int(17);
@@ -19,7 +22,20 @@ const TICKS_PER_THOUGHT: u32 = 8;
 const TURN_PER_TICK: Angle = Angle::degrees(5);
 const SHAKE: Angle = Angle::degrees(4);
 
-pub fn name(number: usize) -> String {
+/// Connects rivals in place of `bots`, and returns how many.
+pub fn connect(simulation: &mut Simulation<Arena>, bots: u32, seed: u64) -> u32 {
+    let rivals = bots.min(MOST_RIVALS);
+    for number in 0..rivals as usize {
+        let client_id = number as u64 + 2;
+        let player = simulation.connect(client_id, name(number).as_bytes(), Config::default());
+        let (player, mut rival) = (simulation.player(player), Rival::new(seed ^ client_id << 32));
+        player.frame = Duration::from_millis(16);
+        player.steer(move |client, now| rival.play(client, now));
+    }
+    rivals
+}
+
+fn name(number: usize) -> String {
     let name = NAMES[number % NAMES.len()];
     if number < NAMES.len() { name.to_owned() } else { format!("{name} {}", number / NAMES.len() + 1) }
 }
@@ -37,7 +53,7 @@ pub fn listen(client: &mut Client<Arena>) {
     }
 }
 
-pub struct Rival {
+struct Rival {
     random: Random,
     ticks: u32,
     goal: Angle,
@@ -45,12 +61,12 @@ pub struct Rival {
 }
 
 impl Rival {
-    pub fn new(seed: u64) -> Self {
+    fn new(seed: u64) -> Self {
         let mut random = Random::new(seed);
         Self { ticks: random.below(TICKS_PER_THOUGHT), goal: random.angle(), input: Input::default(), random }
     }
 
-    pub fn play(&mut self, client: &Client<Arena>, now: Duration) -> Input {
+    fn play(&mut self, client: &Client<Arena>, now: Duration) -> Input {
         self.ticks = self.ticks.wrapping_add(1);
         (self.input.fire, self.input.jump) = (Fire::None, false);
         if self.ticks.is_multiple_of(TICKS_PER_THOUGHT)

@@ -5,13 +5,16 @@ use std::time::Duration;
 
 use macroquad::math::Vec2;
 use serde_json::{Value, json};
-use tickmesh::client::{Interpolation, Notice, ViewTime};
-use tickmesh_arena::{Arena, Avatar, Entity, Event, Fire, Input, Message};
-use tickmesh_sim::{EntityId, Ray, State, Tick, Vec3};
+use tickmesh::client::Notice;
+use tickmesh_arena::{Arena, Avatar, Entity, Event, Fire, Input, Message, Workload};
+use tickmesh_play::error::Error;
+use tickmesh_play::live::Live;
+use tickmesh_sim::{EntityId, Ray, State, Vec3};
 
+use crate::borders::Borders;
 use crate::controls::Controls;
-use crate::live::Live;
 use crate::scene::{Flash, Scene, flat};
+use crate::{ArenaOptions, rival};
 
 /// Traced shots whose answers may be on their way.
 const SHOTS_KEPT: usize = 16;
@@ -33,26 +36,38 @@ struct ShotCounts {
 }
 
 pub struct Player {
-    pub live: Live,
+    pub live: Live<Arena>,
+    /// Only a listen server has borders to show, and rivals.
+    pub borders: Option<Borders>,
+    rivals: u32,
     pub controls: Controls,
     /// Whether rifle shots ask for the server's hitboxes.
     pub traces: bool,
-    /// Events that the view has not yet come to.
-    pending: VecDeque<(Tick, Event)>,
     shots: VecDeque<Shot>,
     counts: ShotCounts,
     start: Option<Vec3>,
 }
 
 impl Player {
-    pub fn new(live: Live) -> Self {
-        let (controls, pending, shots, counts) = Default::default();
-        Self { live, controls, traces: false, pending, shots, counts, start: None }
+    pub fn start(options: &ArenaOptions) -> Result<Self, Error> {
+        let (listen, mut borders, mut rivals) = (&options.shared.listen, None, 0);
+        let live = Live::<Arena>::start(&options.shared, &options.workload, |simulation, rules| {
+            borders = Some(Borders::even(&rules.geometry, listen.workers.into()));
+            if rules.game.workload() == Workload::Arena {
+                rivals = rival::connect(simulation, listen.bots, listen.seed);
+            }
+            rivals
+        })?;
+        let (controls, shots, counts) = Default::default();
+        Ok(Self { live, borders, rivals, controls, traces: false, shots, counts, start: None })
     }
 
     /// Returns the messages that came.
     pub fn play(&mut self, elapsed: Duration, scene: &mut Scene) -> Vec<Message> {
         self.live.advance(elapsed);
+        if let Some(simulation) = self.live.listen_server() {
+            (0..self.rivals as usize).for_each(|number| rival::listen(&mut simulation.player(number).client));
+        }
         let (client, now) = (&self.live.client, self.live.now);
         (scene.now, scene.me, scene.rules) = (now.as_secs_f64(), client.avatar_id(), client.rules().cloned());
         // Shots are aimed at the last frame, which the scene still holds.
@@ -110,11 +125,10 @@ impl Player {
                     self.counts.hits += 1;
                     scene.show(&event);
                 }
-                Notice::Event(tick, event) => self.pending.push_back((tick, event)),
+                Notice::Event(tick, event) => self.live.defer(tick, event),
             }
         }
-        let shown = self.live.client.view_time(self.live.now).unwrap_or_default();
-        while let Some((_, event)) = self.pending.pop_front_if(|(tick, _)| ViewTime::at(*tick) <= shown) {
+        while let Some(event) = self.live.poll_deferred() {
             scene.show(&event);
         }
         messages
@@ -127,37 +141,45 @@ impl Player {
         shot.seen.iter().find(|(id, _)| *id == target).map(|(_, place)| *place)
     }
 
-    pub fn interpolation(&self) -> &'static str {
-        match self.live.client.config().interpolation_mode {
-            Interpolation::Off => "off",
-            Interpolation::Fixed => "fixed",
-            Interpolation::Adaptive => "adaptive",
-        }
-    }
-
     pub fn summary(&self) -> Value {
-        let (client, now) = (&self.live.client, self.live.now);
-        let (stats, rates) =
-            (client.stats(), client.traffic().map(|it| it.throughput(now)).unwrap_or_default());
-        let place = client.mirror().and_then(|mirror| mirror.avatar()?.1.position());
-        json!({
-            "seconds": now.as_secs_f64(),
+        let place = self.live.client.mirror().and_then(|mirror| mirror.avatar()?.1.position());
+        self.live.summary(json!({
             "moved": place.zip(self.start).map(|(place, start)| flat(place - start).to_array()),
-            "visible": client.entities(now).count(),
             "shots_fired": self.counts.fired,
             "shots_confirmed": self.counts.confirmed,
             "hits": self.counts.hits,
             "rewound_hitboxes": self.counts.rewound,
-            "prediction": client.config().predict,
-            "interpolation": self.interpolation(),
-            "interpolation_ms": client.interpolation(now).as_millis() as u64,
-            "mispredictions": stats.mispredictions,
-            "ping_ms": stats.ping.as_millis() as u64,
-            "loss_in": stats.loss_in,
-            "updaterate": rates.update_hz,
-            "cmdrate": rates.command_hz,
-            "tick_hz": rates.tick_hz,
-            "handoffs": self.live.listen_server().map(|listen| listen.session_handoffs()),
-        })
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[test]
+    fn rivals_fight_and_each_entity_starts_on_the_worker_that_the_borders_show() {
+        let mut town =
+            Player::start(&ArenaOptions::parse_from(["", "--workload=town", "--bots=200"])).unwrap();
+        let (simulation, borders) = (town.live.listen_server().unwrap(), town.borders.unwrap());
+        simulation.run_ticks(2);
+        let props = simulation.entities().filter(|(_, record)| matches!(record.state, Entity::Prop(_)));
+        // What spawns within the hysteresis of its spawner's range stays with that worker, the first.
+        let placed: Vec<_> = props.filter(|(worker, _)| *worker > 0).collect();
+        assert!(placed.len() > 700);
+        assert!(placed.iter().all(|(worker, it)| borders.owner(it.state.position().unwrap()) == *worker));
+
+        let mut arena = Player::start(&ArenaOptions::parse_from(["", "--workers=1"])).unwrap();
+        while arena.live.now < Duration::from_secs(20) {
+            arena.play(Duration::from_millis(50), &mut Scene::default());
+        }
+        let scores =
+            arena.live.listen_server().unwrap().entities().find_map(|(_, record)| match &record.state {
+                Entity::Scoreboard(board) => Some(board.scores),
+                _ => None,
+            });
+        assert!(scores.unwrap().iter().all(|&kills| kills >= 3), "{scores:?}");
     }
 }

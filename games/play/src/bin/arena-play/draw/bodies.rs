@@ -2,10 +2,10 @@
 
 use macroquad::prelude::*;
 use tickmesh_arena::{Avatar, Entity, Rocket};
+use tickmesh_play::pen::{self, Face, Pen, disc, fill, glow, line, ring};
 use tickmesh_sim::{Angle, State};
 
-use super::Camera;
-use super::pen::{self, Face, Pen, disc, fill, glow, line, ring, team_colour};
+use super::{Camera, team_colour};
 use crate::borders::Borders;
 use crate::scene::{Flash, Scene, flat, name_of};
 

@@ -3,12 +3,12 @@
 mod bodies;
 mod ground;
 mod hud;
-mod netgraph;
 mod panels;
-mod pen;
 
 use macroquad::prelude::*;
-pub use pen::Pen;
+use tickmesh_arena::Team;
+use tickmesh_play::netgraph;
+use tickmesh_play::pen::{self, Pen, screen};
 
 use crate::app::{App, Source};
 
@@ -51,15 +51,17 @@ impl Camera {
     }
 }
 
-fn screen() -> Vec2 {
-    vec2(screen_width(), screen_height())
+pub fn team_colour(team: Team) -> Color {
+    match team {
+        Team::Red => Color::from_hex(0xff6b6b),
+        Team::Blue => Color::from_hex(0x58a6ff),
+    }
 }
 
-pub fn frame(pen: &Pen, app: &App) {
+pub fn frame(pen: &Pen, app: &App, fps: f32) {
     clear_background(pen::VOID);
     let player = if let Source::Live(player) = &app.source { Some(player) } else { None };
-    let borders =
-        player.and_then(|it| it.live.listen_server()).map(|it| &it.borders).filter(|_| app.shows_borders);
+    let borders = player.and_then(|it| it.borders.as_ref()).filter(|_| app.shows_borders);
     let (scene, camera) = (&app.scene, &app.camera);
     if let Some(level) = scene.rules.as_ref().map(|rules| rules.game.level()) {
         ground::floor(camera, level);
@@ -73,8 +75,8 @@ pub fn frame(pen: &Pen, app: &App) {
         hud::minimap(camera, scene, level, borders);
     }
     hud::overlay(pen, app);
-    if let Some(player) = player.filter(|_| app.shows_netgraph) {
-        netgraph::draw(pen, player, app.fps);
+    if let Some(player) = player {
+        netgraph::draw(pen, &player.live, fps);
     }
     panels::draw(pen, app);
     if player.is_some() {

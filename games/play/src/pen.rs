@@ -2,7 +2,6 @@
 
 use macroquad::models::{Mesh, Vertex, draw_mesh};
 use macroquad::prelude::*;
-use tickmesh_arena::Team;
 
 pub const VOID: Color = Color::from_hex(0x07090f);
 pub const PANEL: Color = Color::new(0.03, 0.04, 0.07, 0.96);
@@ -15,11 +14,11 @@ pub const BAD: Color = Color::from_hex(0xff4d62);
 pub const VIOLET: Color = Color::from_hex(0xb58cff);
 pub const SKY: Color = Color::from_hex(0x4cb4ff);
 
-pub fn team_colour(team: Team) -> Color {
-    match team {
-        Team::Red => Color::from_hex(0xff6b6b),
-        Team::Blue => Color::from_hex(0x58a6ff),
-    }
+/// From the edge of the screen to what is written on it.
+pub const MARGIN: f32 = 16.0;
+
+pub fn screen() -> Vec2 {
+    vec2(screen_width(), screen_height())
 }
 
 /// A typeface, and its size in pixels.
@@ -35,7 +34,7 @@ pub struct Pen {
 }
 
 impl Pen {
-    pub fn new() -> Self {
+    pub fn load() -> Self {
         let load = |bytes| load_ttf_font_from_bytes(bytes).expect("the fonts are built in");
         Self {
             plain: load(epaint_default_fonts::UBUNTU_LIGHT),

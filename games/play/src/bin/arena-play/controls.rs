@@ -1,48 +1,9 @@
 //! From keys and mouse to inputs.
 
-use macroquad::input::utils::{register_input_subscriber, repeat_all_miniquad_input};
-use macroquad::miniquad::{EventHandler, KeyMods};
 use macroquad::prelude::*;
 use tickmesh_arena::{Avatar, Fire, Input, Rocket};
+use tickmesh_play::input::{angle, axis, button, key};
 use tickmesh_sim::{Angle, Setup};
-
-/// A key or a character, in the order in which they came, however slow the frame.
-#[derive(Clone, Copy, Debug)]
-pub enum Press {
-    Key(KeyCode),
-    Char(char),
-}
-
-pub struct Keyboard {
-    subscriber: usize,
-    presses: Vec<Press>,
-}
-
-impl Keyboard {
-    pub fn new() -> Self {
-        Self { subscriber: register_input_subscriber(), presses: Vec::new() }
-    }
-
-    pub fn take(&mut self) -> Vec<Press> {
-        repeat_all_miniquad_input(self, self.subscriber);
-        clear_input_queue();
-        std::mem::take(&mut self.presses)
-    }
-}
-
-impl EventHandler for Keyboard {
-    fn update(&mut self) {}
-
-    fn draw(&mut self) {}
-
-    fn key_down_event(&mut self, key: KeyCode, _: KeyMods, repeat: bool) {
-        self.presses.extend((!repeat || key == KeyCode::Backspace).then_some(Press::Key(key)));
-    }
-
-    fn char_event(&mut self, character: char, _: KeyMods, _: bool) {
-        self.presses.extend((!character.is_control()).then_some(Press::Char(character)));
-    }
-}
 
 /// What the player wants.
 #[derive(Debug, Default)]
@@ -59,12 +20,10 @@ pub struct Controls {
 impl Controls {
     /// Reads this frame's state. `cursor` is the way from the avatar to the mouse, in the world.
     pub fn read(&mut self, cursor: Vec2, is_typing: bool) {
-        let key = |key| !is_typing && (is_key_down(key) || is_key_pressed(key));
-        let axis = |less, more| f32::from(i8::from(key(more)) - i8::from(key(less)));
-        let way = vec2(axis(KeyCode::A, KeyCode::D), axis(KeyCode::S, KeyCode::W));
-        let button = |button| is_mouse_button_down(button) || is_mouse_button_pressed(button);
-        (self.aim, self.course) = (angle(cursor), (way != Vec2::ZERO).then(|| angle(way)));
-        self.jump |= key(KeyCode::Space);
+        let way = vec2(axis(KeyCode::A, KeyCode::D).into(), axis(KeyCode::S, KeyCode::W).into());
+        self.aim = angle(cursor.to_angle());
+        self.course = (!is_typing && way != Vec2::ZERO).then(|| angle(way.to_angle()));
+        self.jump |= !is_typing && key(KeyCode::Space);
         if button(MouseButton::Right) {
             self.trigger = Fire::Rocket;
         } else if button(MouseButton::Left) {
@@ -98,10 +57,6 @@ impl Controls {
         let heading = if fire == Fire::None { course - Angle::from_raw(eighths << 13) } else { self.aim };
         Input { heading, walk, strafe, ..input }
     }
-}
-
-fn angle(way: Vec2) -> Angle {
-    Angle::from_raw((way.y.atan2(way.x) / std::f32::consts::TAU * 65_536.0).round() as i32 as u16)
 }
 
 #[cfg(test)]

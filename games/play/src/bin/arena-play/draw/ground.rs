@@ -2,9 +2,9 @@
 
 use macroquad::prelude::*;
 use tickmesh_arena::Level;
+use tickmesh_play::pen::{self, disc, fill, line, outline, quad, ring, screen};
 
-use super::pen::{self, disc, fill, line, outline, quad, ring};
-use super::{Camera, screen};
+use super::Camera;
 use crate::borders::Borders;
 use crate::scene::flat;
 

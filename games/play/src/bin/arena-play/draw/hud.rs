@@ -2,20 +2,18 @@
 
 use macroquad::prelude::*;
 use tickmesh_arena::{Level, Team};
+use tickmesh_play::pen::{self, Face, MARGIN, Pen, disc, fill, gauge, line, panel, screen};
+use tickmesh_play::widgets::{self, backing};
 
-use super::pen::{self, Face, Pen, disc, fill, gauge, line, panel, ring, team_colour};
-use super::{Camera, screen};
+use super::{Camera, team_colour};
 use crate::app::{App, Source};
 use crate::borders::Borders;
-use crate::chat::Draft;
 use crate::playback::Playback;
 use crate::scene::{Flash, Scene, flat, name_of};
 
-pub const MARGIN: f32 = 16.0;
 const MAP: f32 = 160.0;
 /// A map with more walls than this would be grey with them.
 const MOST_MAPPED_WALLS: usize = 1_000;
-const CHAT_SHOWN_S: f64 = 12.0;
 const KILL_SHOWN_S: f64 = 6.0;
 
 pub fn minimap(camera: &Camera, scene: &Scene, level: &Level, borders: Option<&Borders>) {
@@ -40,13 +38,10 @@ pub fn minimap(camera: &Camera, scene: &Scene, level: &Level, borders: Option<&B
 
 pub fn overlay(pen: &Pen, app: &App) {
     let scene = &app.scene;
-    let pain = strength(scene, |flash| matches!(flash, Flash::Pain));
-    for depth in [8.0, 20.0, 44.0].into_iter().filter(|_| pain > 0.0) {
-        draw_rectangle_lines(0.0, 0.0, screen().x, screen().y, depth, pen::BAD.with_alpha(0.16 * pain));
-    }
+    widgets::pain(strength(scene, |flash| matches!(flash, Flash::Pain)));
     score(pen, scene);
     kills(pen, scene);
-    chat(pen, app);
+    app.chat.draw(pen);
     vitals(pen, scene);
     if let Source::Recording(playback) = &app.source {
         timeline(pen, playback, app.paused);
@@ -74,11 +69,6 @@ fn score(pen: &Pen, scene: &Scene) {
     }
 }
 
-/// Keeps a line of text that starts at `at` legible over the game.
-fn backing(at: Vec2, width: f32, alpha: f32) {
-    fill(at - vec2(4.0, 15.0), vec2(width + 8.0, 20.0), pen::PANEL.with_alpha(0.7 * alpha));
-}
-
 fn kills(pen: &Pen, scene: &Scene) {
     for (row, kill) in scene.kills.iter().enumerate() {
         let alpha = (kill.at + KILL_SHOWN_S - scene.now).clamp(0.0, 1.0) as f32;
@@ -92,36 +82,10 @@ fn kills(pen: &Pen, scene: &Scene) {
     }
 }
 
-fn chat(pen: &Pen, app: &App) {
-    let (face, bottom) = (Face::Plain(15), vec2(MARGIN, screen().y - 112.0));
-    for (row, line) in app.chat.lines.iter().rev().enumerate() {
-        let left = if app.chat.draft.is_some() { 1.0 } else { line.at + CHAT_SHOWN_S - get_time() };
-        let (alpha, at) = (left.clamp(0.0, 1.0) as f32, bottom - vec2(0.0, 20.0 * row as f32));
-        let colour = if line.speaker.is_empty() { pen::DIM } else { pen::INK };
-        backing(at, pen.width(&line.speaker, face) + pen.width(&line.text, face), alpha);
-        let at =
-            pen.write(&line.speaker, at, face, line.team.map_or(pen::DIM, team_colour).with_alpha(alpha));
-        pen.write(&line.text, at, face, colour.with_alpha(alpha));
-    }
-    if let Some(Draft { team_only, text }) = &app.chat.draft {
-        panel(bottom + vec2(-2.0, 10.0), vec2((pen.width(text, face) + 80.0).max(360.0), 28.0));
-        let at =
-            pen.write(if *team_only { "team  " } else { "all  " }, bottom + vec2(8.0, 29.0), face, pen::WARM);
-        let at = pen.write(text, at, face, pen::INK);
-        fill(at + vec2(2.0, -13.0), vec2(1.5, 16.0), pen::INK);
-    }
-}
-
 fn vitals(pen: &Pen, scene: &Scene) {
     let Some((id, me)) = scene.me.zip(scene.my_avatar()) else { return };
-    let corner = vec2(MARGIN - 2.0, screen().y - MARGIN - 52.0);
-    let colour = if me.health > 35 { pen::GOOD } else { pen::BAD };
-    panel(corner, vec2(300.0, 54.0));
-    pen.right(&me.health.to_string(), corner + vec2(58.0, 37.0), Face::Plain(26), colour);
-    pen.write(&name_of(id, &me.name), corner + vec2(70.0, 23.0), Face::Plain(15), team_colour(me.team));
     let score = format!("{} kills  {} deaths", me.kills, me.deaths);
-    pen.right(&score, corner + vec2(288.0, 23.0), Face::Plain(13), pen::DIM);
-    gauge(corner + vec2(70.0, 33.0), vec2(218.0, 8.0), f32::from(me.health) / 100.0, colour);
+    widgets::vitals(pen, (&name_of(id, &me.name), team_colour(me.team)), me.health, &score);
     if !me.is_alive() {
         pen.centred("Respawning", screen() * vec2(0.5, 0.38), Face::Plain(26), pen::INK);
     }
@@ -150,10 +114,5 @@ fn timeline(pen: &Pen, playback: &Playback, paused: bool) {
 }
 
 pub fn crosshair(scene: &Scene) {
-    let (at, hit) = (Vec2::from(mouse_position()), strength(scene, |flash| matches!(flash, Flash::Marker)));
-    ring(at, 8.0, 1.5, pen::INK);
-    disc(at, 1.5, pen::INK);
-    for way in [vec2(1.0, 1.0), vec2(1.0, -1.0), vec2(-1.0, 1.0), vec2(-1.0, -1.0)] {
-        line(at + way * 8.0, at + way * 14.0, 2.5, pen::WARM.with_alpha(hit));
-    }
+    widgets::crosshair(mouse_position().into(), strength(scene, |flash| matches!(flash, Flash::Marker)));
 }

@@ -2,9 +2,10 @@
 
 use macroquad::prelude::*;
 use tickmesh_arena::Team;
+use tickmesh_play::pen::{self, Face, Pen, fill, gauge};
+use tickmesh_play::widgets::{banner, centred_panel, help};
 
-use super::pen::{self, Face, Pen, fill, gauge, panel, team_colour};
-use super::screen;
+use super::team_colour;
 use crate::app::{App, Source};
 use crate::scene::{Scene, name_of};
 
@@ -28,36 +29,13 @@ pub fn draw(pen: &Pen, app: &App) {
     if let Some(why) = &app.failure {
         banner(pen, &why.to_string(), pen::BAD);
     } else if app.shows_help {
-        help(pen, if matches!(app.source, Source::Live(_)) { KEYS_IN_PLAY } else { KEYS_IN_PLAYBACK });
+        let keys = if matches!(app.source, Source::Live(_)) { KEYS_IN_PLAY } else { KEYS_IN_PLAYBACK };
+        help(pen, &[keys, KEYS_ALWAYS].concat());
     } else if is_key_down(KeyCode::Tab) {
         scoreboard(pen, &app.scene);
     } else if app.scene.my_place().is_none() {
         let text = if matches!(app.source, Source::Live(_)) { "Connecting" } else { "Nobody is playing" };
         banner(pen, text, pen::INK);
-    }
-}
-
-/// Draws a panel in the middle, and returns its corner.
-fn centred_panel(size: Vec2) -> Vec2 {
-    let corner = ((screen() - size) / 2.0).round();
-    panel(corner, size);
-    corner
-}
-
-fn banner(pen: &Pen, text: &str, colour: Color) {
-    let face =
-        if pen.width(text, Face::Plain(20)) < screen().x - 80.0 { Face::Plain(20) } else { Face::Plain(13) };
-    centred_panel(vec2(pen.width(text, face) + 80.0, 96.0));
-    pen.centred(text, screen() / 2.0, face, colour);
-    pen.centred("Esc leaves", screen() / 2.0 + vec2(0.0, 26.0), Face::Plain(13), pen::DIM);
-}
-
-fn help(pen: &Pen, keys: &[(&str, &str)]) {
-    let corner = centred_panel(vec2(540.0, 36.0 + 24.0 * (keys.len() + KEYS_ALWAYS.len()) as f32));
-    for (row, (key, meaning)) in keys.iter().chain(KEYS_ALWAYS).enumerate() {
-        let at = corner + vec2(176.0, 35.0 + 24.0 * row as f32);
-        pen.right(key, at, Face::Mono(13), pen::WARM);
-        pen.write(meaning, at + vec2(20.0, 0.0), Face::Plain(15), pen::INK);
     }
 }
 

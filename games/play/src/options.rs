@@ -5,28 +5,18 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::PossibleValuesParser;
-use clap::{ArgGroup, Args, Parser, ValueEnum, value_parser};
+use clap::{ArgGroup, Args, ValueEnum, value_parser};
 use tickmesh::client::{Config, Interpolation, Rates};
-use tickmesh_arena::Workload;
+use tickmesh_sim::Setting;
 
-pub const TIME_SCALES: RangeInclusive<f64> = 0.0625..=8.0;
-
-/// The arena game in a window. With no flags, it starts a server with bots inside itself. F1 lists the keys.
-#[derive(Debug, Parser)]
-#[command(name = "arena-play", version, group = ArgGroup::new("remote").args(["server", "token"]))]
-#[command(group = ArgGroup::new("elsewhere").args(["server", "token", "replay"]))]
+/// The flags that every game has. Those of the group `elsewhere` rule a listen server out.
+#[derive(Args, Debug)]
+#[command(group = ArgGroup::new("remote").args(["server", "token"]))]
+#[command(group = ArgGroup::new("elsewhere").args(["server", "token"]))]
 pub struct Options {
-    /// Your name, of which the game keeps 12 bytes. "spectator" only watches
+    /// Your name
     #[arg(long, value_name = "TEXT", default_value = "player", conflicts_with = "token", value_parser = name)]
     pub name: String,
-    /// How fast time runs, on the listen server or in a recording
-    #[arg(long, value_name = "FACTOR", default_value_t = 1.0, conflicts_with = "remote")]
-    #[arg(value_parser = |text: &str| within(text, TIME_SCALES))]
-    pub time_scale: f64,
-    /// Play this recording back
-    #[arg(long, value_name = "FILE")]
-    pub replay: Option<PathBuf>,
     /// On leaving, print what happened as one JSON object
     #[arg(long)]
     pub json: bool,
@@ -47,10 +37,9 @@ pub struct ListenOptions {
     #[arg(long, value_name = "N", default_value_t = 23)]
     #[arg(conflicts_with = "elsewhere", value_parser = value_parser!(u32).range(..=500))]
     pub bots: u32,
-    /// The world
-    #[arg(long, default_value = "arena", conflicts_with = "elsewhere")]
-    #[arg(value_parser = PossibleValuesParser::new(Workload::NAMES))]
-    pub workload: String,
+    /// One of the game's settings. Give the flag once for each
+    #[arg(long, value_name = "KEY=VALUE", conflicts_with = "elsewhere", value_parser = setting)]
+    pub set: Vec<Setting>,
     /// Workers that share it
     #[arg(long, value_name = "N", default_value_t = 7)]
     #[arg(conflicts_with = "elsewhere", value_parser = value_parser!(u8).range(1..=16))]
@@ -78,7 +67,7 @@ pub struct RemoteOptions {
     #[arg(long, value_name = "N", default_value_t = 1, requires = "server")]
     #[arg(value_parser = id)]
     pub protocol_id: u64,
-    /// Your account. Even is red, and odd is blue [default: random]
+    /// Your account [default: random]
     #[arg(long, value_name = "N", requires = "server", value_parser = id)]
     pub client_id: Option<u64>,
 }
@@ -87,16 +76,16 @@ pub struct RemoteOptions {
 #[command(next_help_heading = "Fake lag")]
 pub struct LagOptions {
     /// Delay added each way
-    #[arg(long, value_name = "MS", default_value_t = 0, conflicts_with = "replay")]
+    #[arg(long, value_name = "MS", default_value_t = 0)]
     #[arg(value_parser = value_parser!(u64).range(..=2_000))]
     pub latency_ms: u64,
     /// The most that is added to it at random
-    #[arg(long, value_name = "MS", default_value_t = 0, conflicts_with = "replay")]
+    #[arg(long, value_name = "MS", default_value_t = 0)]
     #[arg(value_parser = value_parser!(u64).range(..=2_000))]
     pub jitter_ms: u64,
     /// The share of datagrams lost each way
     #[arg(long, value_name = "FRACTION", default_value_t = 0.0)]
-    #[arg(conflicts_with = "replay", value_parser = |text: &str| within(text, 0.0..=1.0))]
+    #[arg(value_parser = |text: &str| within(text, 0.0..=1.0))]
     pub loss: f64,
 }
 
@@ -147,9 +136,14 @@ impl RateOptions {
     }
 }
 
-fn within(text: &str, range: RangeInclusive<f64>) -> Result<f64, String> {
+pub fn within(text: &str, range: RangeInclusive<f64>) -> Result<f64, String> {
     let number = text.parse().ok().filter(|number| range.contains(number));
     number.ok_or_else(|| format!("it must be a number from {} to {}", range.start(), range.end()))
+}
+
+fn setting(text: &str) -> Result<Setting, &'static str> {
+    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
+    Ok(Setting { key: key.to_owned(), value: value.to_owned() })
 }
 
 fn name(text: &str) -> Result<String, String> {

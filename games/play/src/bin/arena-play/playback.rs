@@ -4,11 +4,10 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use tickmesh_arena::{Arena, Entity};
+use tickmesh_play::error::{Cause, Error};
 use tickmesh_replay::{Entry, Reader, TickEntry};
 use tickmesh_sim::engine::{Action, IdMap, Mail, Payload, Residence, Rules, Shard};
 use tickmesh_sim::{Data, EntityId, Fixed, Geometry, State, Tick};
-
-use crate::error::{Cause, Error};
 
 const CAPACITY: usize = 256;
 
