@@ -58,10 +58,13 @@ pub fn draw(camera: &Camera3D, scene: &Scene, flashes: &[(Event, f32)]) {
             painter.triangle(corners, colour);
         }
     }
-    for (_, entity) in &scene.entities {
+    // Monsters and heroes walk through each other, and a head at the camera would fill the screen.
+    let clears = |feet, metres| camera.position.distance(point(feet + EYE)) > metres;
+    for (_, entity) in scene.entities.iter().filter(|(_, it)| it.position().is_some_and(|at| clears(at, 0.6)))
+    {
         model(&mut painter, scene, entity);
     }
-    if camera.position.distance(point(me.position + EYE)) > 1.8 {
+    if clears(me.position, 1.8) {
         model(&mut painter, scene, &me.clone().into());
     }
     painter.flush();
