@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Plays the arena client in a real window under Xvfb, with real key and mouse events: on its listen server, on a
-# real server, and from that server's recording. Needs xvfb, xdotool, jq and Mesa.
+# real server, and from that server's recording. Then plays quest on its listen server.
+# Needs xvfb, xdotool, jq and Mesa.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -40,17 +41,20 @@ press() {
     logs "$2"
 }
 
+# clicks X Y TEXT: clicks there, and says whether the client has logged TEXT.
+clicks() { xdotool mousemove "$1" "$2" click 1 && grep -qF -- "$3" play.log; }
+
 # Whether the screen has at least so many pixels of a colour. Xvfb keeps it in a file, as 32-bit words.
 shows() { [ "$(od -An -v -tx4 -w4 Xvfb_screen0 | grep -c "$1\$")" -ge "$2" ]; }
 lacks() { ! shows "$@"; }
 
 play() {
     : >play.log
-    timeout 200 "$binaries/arena-play" --json "$@" >play.json 2>play.log &
+    timeout 200 "$binaries/$game-play" --json "$@" >play.json 2>>play.log &
     client=$!
     started+=("$client")
     logs "In the game"
-    xdotool search --name "tickmesh arena" windowfocus --sync mousemove 900 360
+    xdotool search --name "tickmesh $game" windowfocus --sync mousemove 900 360
 }
 
 # leave CONDITION...: each is a jq test of the client's summary.
@@ -61,18 +65,20 @@ leave() {
     cat play.json
 }
 
-chat() {
-    xdotool key Return type "$2"
+enter() {
+    xdotool key Return type "$1"
     xdotool key Return
-    logs "$1: $2"
+    logs "$2"
 }
+
+chat() { enter "$2" "$1: $2"; }
 
 Xvfb -displayfd 3 -screen 0 1280x720x24 -fbdir . -nolisten tcp 3>display 2>xvfb.log &
 started+=($!)
 eventually "Xvfb starts" test -s display
 DISPLAY=:$(cat display)
 export DISPLAY LIBGL_ALWAYS_SOFTWARE=1
-floor=131a2a bars=4cb4ff borders=b58cff
+game=arena floor=131a2a bars=4cb4ff borders=b58cff
 
 echo "A listen server, behind fake lag"
 play --workload crowd --bots 60 --name Ada --latency-ms 50 --jitter-ms 10 --loss 0.05
@@ -123,4 +129,25 @@ logs "Linus: by token"
 press space Paused
 xdotool key --repeat 100 --delay 5 Right
 leave '.tick == .last_tick and .tick > 100'
+
+echo "Quest on a listen server, with no monsters but a dungeon's"
+game=quest sky=9cc4e4
+timeout 20 "$binaries/quest-play" --set npcs=many 2>play.log && fail "a bad setting is refused"
+logs 'is "many"'
+play --bots 0 --workers 2 --set npcs=0 --name Ada --latency-ms 30
+eventually "the sky is drawn" shows $sky 20000
+enter "/clan 7" "Clan 7"
+chat Ada "b and c build nothing here"
+press c "The chest holds 0"
+xdotool key Tab
+eventually "the bag's first slot is deposited" clicks 400 135 "The chest holds 49"
+: >play.log
+eventually "the chest's first slot is withdrawn" clicks 400 60 "The chest holds 0"
+xdotool key Tab mousedown 1
+enter "/w 1 to myself" "Ada: to myself"
+enter "/party 3" "Party 3"
+xdotool mouseup 1
+press t "In the dungeon"
+eventually "the sky goes" lacks $sky 1
+leave '.monsters >= 1 and .wood == 49' '.shots >= 1' '.ping_ms >= 60'
 echo "check-play: all is well"
