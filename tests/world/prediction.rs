@@ -86,14 +86,14 @@ fn prediction_can_be_switched_in_play_and_the_avatar_moves_smoothly_either_way()
 #[test]
 fn a_small_correction_is_spread_over_the_smoothing_time_and_a_large_one_snaps() {
     let (mut world, player) = one_player();
-    for (metres, frames) in [(1, 6..=7), (5, 1..=1)] {
+    for (metres, frames) in [(1, 6..=7), (5, 18..=19), (9, 1..=1)] {
         let goal = drawn(&mut world, player) + Vec3::int(metres, 0, 0);
         world.send(player, Message::Teleport(goal));
         let steps = steps(&mut world, player, 40);
         assert!(frames.contains(&steps.iter().filter(|&&step| step > 0.0).count()), "{steps:?}");
         assert!(drawn(&mut world, player).is_within(Fixed::EPSILON, goal));
     }
-    assert_eq!(world.player(player).client.stats().mispredictions, 2);
+    assert_eq!(world.player(player).client.stats().mispredictions, 3);
 }
 
 #[test]

@@ -112,7 +112,7 @@ impl Hero {
             Message::Travel if self.layer != 0 => self.go_to(0, quest, context),
             Message::Travel if !self.members.is_empty() => self.go_to(self.party, quest, context),
             Message::BuildWall(tile) => self.build(tile, None, context),
-            Message::BuildChest(tile) => self.build(tile, Some(self.clan), context),
+            Message::BuildChest(tile) if self.clan != 0 => self.build(tile, Some(self.clan), context),
             Message::Deposit(chest, slot) if is_near(chest) => {
                 if let Some(item) = things::take(&mut self.bag, slot) {
                     context.effect(chest, Effect::Deposit { clan: self.clan, item });

@@ -85,7 +85,7 @@ pub enum Message {
     Travel,
     /// Build a wall on a tile nearby.
     BuildWall(Tile),
-    /// Build a chest there.
+    /// Build a chest there, for the clan. A hero without one cannot.
     BuildChest(Tile),
     /// Move a slot of the bag into a chest.
     Deposit(EntityId, u8),
