@@ -5,7 +5,7 @@ use tickmesh_sim::{Angle, Context, Fixed};
 use crate::{Effect, Hero, Item, Monster, Quest};
 
 /// How near a player wakes one.
-pub(crate) const WAKE_RADIUS: Fixed = Fixed::int(16);
+pub(crate) const WAKE_RADIUS: Fixed = Fixed::int(12);
 const CHASE_RADIUS: Fixed = Fixed::int(8);
 const BITE_RADIUS: Fixed = Fixed::int(2);
 const WANDER_RADIUS: Fixed = Fixed::int(10);

@@ -13,12 +13,12 @@ use crate::scene::Body;
 use crate::{Data, Fixed, Geometry, State, Tick, Vec3};
 
 /// A frame's cells share this many lists, by the low bits of their codes.
-const BUCKETS: usize = 1_024;
+const BUCKETS: u32 = 1_024;
 const NONE: u32 = u32::MAX;
 /// The first tick of a static target's rest. Any other rest begins later.
 const ALWAYS: Tick = Tick(0);
-/// A solid target is listed under its cell's code with these bits flipped, so that movement need not pass over a crowd.
-const SOLID: u32 = 0x300;
+/// Solid targets have as many lists of their own, so that movement need not pass over a crowd.
+const SOLID: u32 = BUCKETS;
 /// The side of the cells in which static targets are found. Movement looks there several times in each step.
 const STATIC_CELL: Fixed = Fixed::int(16);
 
@@ -60,12 +60,12 @@ struct Frame<T> {
 
 impl<T: Copy> Frame<T> {
     fn new(capacity: usize) -> Self {
-        Self { newest: vec![NONE; BUCKETS], items: Vec::with_capacity(capacity) }
+        Self { newest: vec![NONE; 2 * BUCKETS as usize], items: Vec::with_capacity(capacity) }
     }
 
     #[inline]
     fn push(&mut self, code: u32, item: T) {
-        let before = std::mem::replace(&mut self.newest[code as usize % BUCKETS], self.items.len() as u32);
+        let before = std::mem::replace(&mut self.newest[code as usize], self.items.len() as u32);
         self.items.push((item, before));
     }
 
@@ -77,7 +77,7 @@ impl<T: Copy> Frame<T> {
         let mut kept = 0;
         self.items.retain_mut(|(item, before)| {
             let Some(code) = code(item) else { return false };
-            *before = std::mem::replace(&mut self.newest[code as usize % BUCKETS], kept);
+            *before = std::mem::replace(&mut self.newest[code as usize], kept);
             kept += 1;
             true
         });
@@ -85,7 +85,7 @@ impl<T: Copy> Frame<T> {
 
     fn bucket(&self, code: u32) -> impl Iterator<Item = &T> {
         let item = |place: u32| self.items.get(place as usize);
-        std::iter::successors(item(self.newest[code as usize % BUCKETS]), move |it| item(it.1))
+        std::iter::successors(item(self.newest[code as usize]), move |it| item(it.1))
             .map(|it| &it.0)
     }
 
@@ -301,10 +301,10 @@ impl History {
         // A solid kind without shapes has a hitbox, which is listed as not solid.
         has_moving[0] |= has_moving[1] && !query.is_solid_only;
         let (low, high) = corners(if fraction == Fixed::ZERO { margin } else { margin + Geometry::TELEPORT });
-        for (_, flipped) in has_moving.into_iter().zip([0, SOLID]).filter(|&(is_used, _)| is_used) {
+        for (_, first) in has_moving.into_iter().zip([0, SOLID]).filter(|&(is_used, _)| is_used) {
             for row in self.cells.lines(low.y, high.y) {
                 for code in
-                    self.cells.lines(low.x, high.x).map(|column| morton::encode(column, row) ^ flipped)
+                    self.cells.lines(low.x, high.x).map(|column| morton::encode(column, row) % BUCKETS + first)
                 {
                     self.frames[age].bucket(code).for_each(|entry| offer(&entry.target));
                     self.ended.bucket(code).filter(is_then).for_each(|rest| offer(&rest.entry.target));
@@ -314,8 +314,8 @@ impl History {
     }
 }
 
-/// The code under which a frame lists `target`.
+/// The list of a frame that holds `target`.
 #[inline]
 fn bucket(cells: Cells, classes: &Classes, target: &Target) -> u32 {
-    cells.code(target.position) ^ if target.is_solid(classes) { SOLID } else { 0 }
+    cells.code(target.position) % BUCKETS + if target.is_solid(classes) { SOLID } else { 0 }
 }
