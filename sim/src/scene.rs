@@ -5,12 +5,14 @@ mod movement;
 mod parent;
 mod shape;
 mod sight;
+mod solids;
 mod target;
 
 pub use collider::{Capsule, Collider, Hit};
 pub use movement::{MovementContext, predicted_id};
 pub use parent::{Parent, Placement};
 pub use shape::{Pose, Shape};
+use solids::Solids;
 pub(crate) use target::Body;
 use target::as_sent;
 pub use target::{Query, Source, Target};
@@ -86,9 +88,13 @@ impl<'a, G: Game> Scene<'a, G> {
     /// What `capsule` meets first as its centre moves along `ray`: the level, or an entity that `accept` takes. At
     /// equal distance, the lowest id is first.
     pub fn cast(&self, ray: &Ray, capsule: Capsule, accept: impl Fn(&Hit) -> bool) -> Option<Hit> {
-        self.first(ray, capsule, false, |target| {
-            target.shoot(&self.rules.classes, ray, capsule).filter(&accept)
-        })
+        let mut first = self.rules.game.level(self.layer).and_then(|level| level.cast(ray, capsule));
+        let open = Ray { length: first.map_or(ray.length, |hit| hit.distance), ..*ray };
+        self.visit(open.bounds().grown(capsule.radius), false, |target| {
+            let hit = target.shoot(&self.rules.classes, ray, capsule).filter(&accept);
+            first = first.into_iter().chain(hit).min_by_key(order);
+        });
+        first
     }
 
     /// One hit for each entity that `capsule` overlaps at `centre`, and one for the level. The deepest is first.
@@ -96,7 +102,7 @@ impl<'a, G: Game> Scene<'a, G> {
         let (mut batch, mut last, mut has_more) = (List::<Hit, BATCH>::new(), None, true);
         std::iter::from_fn(move || {
             if batch.is_empty() && has_more {
-                self.contacts(centre, capsule, false, |hit| {
+                self.contacts(centre, capsule, |hit| {
                     let Err(place) = batch.binary_search_by_key(&order(&hit), order) else { return };
                     if place < BATCH && Some(order(&hit)) > last {
                         batch.truncate(BATCH - 1);
@@ -112,7 +118,7 @@ impl<'a, G: Game> Scene<'a, G> {
 
     /// The level and the [solid](crate::Class::solid) entities, for a character controller or a line of sight.
     pub fn solids(self) -> impl Collider + use<'a, G> {
-        Solids(self)
+        Solids::new(self)
     }
 
     /// For [`Game::access`]: whether the viewer's `eye` could come to see `target` before the viewer's client is next
@@ -123,7 +129,7 @@ impl<'a, G: Game> Scene<'a, G> {
         const HALF_WIDTH: Fixed = Fixed::ratio(1, 2);
         let ((period, latency), step) = (self.lookahead, self.rules.setup.per_tick(speed));
         let [margin, lead] = [period, latency].map(|ticks| step * i32::from(ticks));
-        sight::could_see(&Solids(*self), (eye, margin + lead), (target, margin + HALF_WIDTH))
+        sight::could_see(&Solids::new(*self), (eye, margin + lead), (target, margin + HALF_WIDTH))
     }
 
     /// Where the entity `id` is in this scene.
@@ -146,28 +152,12 @@ impl<'a, G: Game> Scene<'a, G> {
         });
     }
 
-    /// The nearer of the level's hit and those that `test` finds on entities.
-    fn first(
-        &self,
-        ray: &Ray,
-        capsule: Capsule,
-        is_solid_only: bool,
-        test: impl Fn(&Target) -> Option<Hit>,
-    ) -> Option<Hit> {
-        let mut first = self.rules.game.level(self.layer).and_then(|level| level.cast(ray, capsule));
-        let open = Ray { length: first.map_or(ray.length, |hit| hit.distance), ..*ray };
-        self.visit(open.bounds().grown(capsule.radius), is_solid_only, |target| {
-            first = first.into_iter().chain(test(target)).min_by_key(order);
-        });
-        first
-    }
-
-    fn contacts(&self, centre: Vec3, capsule: Capsule, is_solid_only: bool, mut found: impl FnMut(Hit)) {
+    fn contacts(&self, centre: Vec3, capsule: Capsule, mut found: impl FnMut(Hit)) {
         if let Some(hit) = self.rules.game.level(self.layer).and_then(|level| level.contact(centre, capsule))
         {
             found(hit);
         }
-        self.visit(Aabb { min: centre, max: centre }.grown(capsule.radius), is_solid_only, |target| {
+        self.visit(Aabb { min: centre, max: centre }.grown(capsule.radius), false, |target| {
             if let Some(hit) = target.contact(&self.rules.classes, centre, capsule) {
                 found(hit);
             }
@@ -178,20 +168,4 @@ impl<'a, G: Game> Scene<'a, G> {
 /// Workers find entities in different orders, so every choice among hits goes by this.
 fn order(hit: &Hit) -> (Fixed, EntityId) {
     (hit.distance, hit.id)
-}
-
-struct Solids<'a, G: Game>(Scene<'a, G>);
-
-impl<G: Game> Collider for Solids<'_, G> {
-    fn cast(&self, ray: &Ray, capsule: Capsule) -> Option<Hit> {
-        self.0.first(ray, capsule, true, |target| target.cast(&self.0.rules.classes, ray, capsule))
-    }
-
-    fn contact(&self, centre: Vec3, capsule: Capsule) -> Option<Hit> {
-        let mut deepest = None;
-        self.0.contacts(centre, capsule, true, |hit| {
-            deepest = deepest.into_iter().chain([hit]).min_by_key(order)
-        });
-        deepest
-    }
 }

@@ -51,6 +51,12 @@ impl Target {
         matches!(self.body, Body::Shapes { kind, .. } if classes.is_solid(kind.into()))
     }
 
+    /// A bound on how far it reaches from its position, seen from above, with room for rounding.
+    pub(super) fn extent(&self, classes: &Classes) -> Fixed {
+        Fixed::ratio(1, 8)
+            + if let Body::Hitbox(hitbox) = self.body { hitbox.half_width.abs() } else { classes.extent }
+    }
+
     pub(crate) fn pose(&self) -> Pose {
         match self.body {
             Body::Hitbox(_) => Pose { position: self.position, facing: Angle::ZERO },
