@@ -292,6 +292,11 @@ impl<G: Game> Client<G> {
             .flat_map(move |play| play.frame(now.as_secs_f64(), &self.session.config).entities())
     }
 
+    /// Whether the entity `id` is drawn ahead of the view time, since the player controls it or has just spawned it.
+    pub fn predicts(&self, id: EntityId) -> bool {
+        self.session.play.as_ref().is_some_and(|play| play.predicts(id))
+    }
+
     /// The moment of the server's world that is drawn at `now`.
     pub fn view_time(&self, now: Duration) -> Option<ViewTime> {
         self.session.play.as_ref().map(|play| play.view_time(now.as_secs_f64(), &self.session.config))

@@ -293,6 +293,11 @@ impl<G: Game> Play<G> {
         })
     }
 
+    pub fn predicts(&self, id: EntityId) -> bool {
+        let Some(Prediction { controlled, spawns, .. }) = self.prediction.as_deref() else { return false };
+        controlled.iter().chain(spawns.iter().map(|spawn| &spawn.predicted)).any(|it| it.id == id)
+    }
+
     /// The moment of the world at which others are drawn. It is the one that the next input will be stamped with.
     #[inline]
     pub fn view_time(&self, now: f64, config: &Config) -> ViewTime {

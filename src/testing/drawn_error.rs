@@ -117,7 +117,10 @@ impl<G: Game> DrawnError<G> {
         let first = earlier.visible.partition_point(|(position, _)| centre.x - position.x > radius);
         let strip =
             earlier.visible[first..].iter().take_while(|(position, _)| position.x - centre.x <= radius);
-        for &(_, id) in strip.filter(|(position, id)| *id != avatar && centre.is_within(radius, *position)) {
+        let is_interpolated = |id| id != avatar && !client.predicts(id);
+        for &(_, id) in
+            strip.filter(|(position, id)| is_interpolated(*id) && centre.is_within(radius, *position))
+        {
             let (viewer, state) = (&earlier.states[&avatar], &earlier.states[&id]);
             let is_in_range = self.rules.is_in_range((centre, viewer.layer()), state, radius, Fixed::ZERO);
             let has_access = || {

@@ -77,7 +77,7 @@ fn a_value_of_the_wrong_type_is_refused_with_its_file_and_line() {
     for (lines, cause) in [
         ("record = false", "leave it out"),
         ("state_dir = true", "in quotes"),
-        ("[rules]\nxp_rate = 2", "not a table"),
+        ("[record]\nxp_rate = 2", "not a table"),
     ] {
         home.write("a.toml", format!("listen = '127.0.0.1:0'\nduration = 0.1\n{lines}\n"));
         home.run("serve --config a.toml").refuses(2, &["a.toml, line 3", cause]);

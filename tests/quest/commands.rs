@@ -95,11 +95,13 @@ fn a_replay_and_a_resume_with_another_level_are_refused_by_name() {
 #[test]
 fn a_wrong_setting_is_named() {
     let home = tempfile::tempdir().unwrap();
+    std::fs::write(home.path().join("deep.obj"), "v 0 -150 0\nv 9 -150 0\nv 0 -150 -9\nf 1 2 3\n").unwrap();
     for (table, cause) in [
         ("npc = 3", "no setting \"npc\""),
         ("npcs = \"many\"", "`npcs` is \"many\""),
         ("npcs = [1]", "`npcs` takes one value"),
         ("dungeon = \"nowhere.glb\"", "nowhere.glb"),
+        ("dungeon = \"deep.obj\"", "must be between -100"),
     ] {
         std::fs::write(home.path().join("server.toml"), format!("[game]\nname = \"quest\"\n{table}\n"))
             .unwrap();

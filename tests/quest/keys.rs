@@ -70,4 +70,5 @@ fn players_who_found_one_party_at_once_are_all_in_it() {
         .iter()
         .filter(|(_, hero)| test.hero(*hero).party == 7 && test.hero(*hero).members == party.members);
     assert_eq!((party.members.len(), members.count()), (4, 4));
+    assert_eq!(players.iter().filter(|(_, hero)| test.hero(*hero).members.is_empty()).count(), 1);
 }

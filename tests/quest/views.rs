@@ -66,6 +66,23 @@ fn an_enemy_in_a_closed_room_is_never_sent() {
     test.assert_sound();
 }
 
+#[test]
+fn an_enemy_that_teleports_into_a_closed_room_is_not_sent_there() {
+    let mut test = world(0.0).build().unwrap();
+    let [(player, _), (_, enemy)] = [1, 2].map(|it| test.hero_at(it, Vec3::int(5 + it as i32, 5, 0)));
+    for wait in 0..8 {
+        test.edit(enemy, |it| as_hero(it).position = Vec3::int(7, 5, 0));
+        test.run_ticks(61 + wait);
+        assert!(has_been_sent(&mut test, player, enemy));
+        test.edit(enemy, |it| as_hero(it).position = Vec3::int(25, 24, 0));
+        for _ in 0..60 {
+            test.run_ticks(1);
+            let mut tracks = test.player(player).client.mirror().unwrap().entities();
+            assert!(!tracks.any(|it| it.id() == enemy && it.state().position().unwrap().x > Fixed::int(20)));
+        }
+    }
+}
+
 /// Two players 12 m apart run to and fro. Returns the first one's upstream, in bytes a second.
 fn duel_among(walls: usize) -> u64 {
     let mut test = world(LOSS).build().unwrap();

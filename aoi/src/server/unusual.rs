@@ -81,11 +81,11 @@ fn describe<G: Game>(
     codes.get(replicas, Form::Whole { dropped, cold: replica.cold_changed > acked, jumped }, slot, record)
 }
 
-/// Whether the member still exists, is not hidden, and has not teleported out of range.
+/// Whether the member still exists, is not hidden, and has not teleported out of range or out of sight.
 fn is_in_sight<G: Game>(view: &View<G::Entity>, viewer: &Viewer<G>, member: usize) -> bool {
     let slot = view.members.slots[member];
     viewer.has_same(view, member)
         && viewer.can_see(slot)
         && (viewer.replicas.details[slot.index()].appeared <= view.refreshed
-            || viewer.has_in_range(slot, ViewSettings::HYSTERESIS))
+            || (viewer.has_in_range(slot, ViewSettings::HYSTERESIS) && viewer.access(slot).is_some()))
 }

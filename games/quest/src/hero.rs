@@ -1,7 +1,8 @@
 //! What a hero does on the server alone.
 
-use tickmesh_sim::{Audience, Context, EntityId, Fixed, Join, Parent, Session, Text, Vec3};
+use tickmesh_sim::{Audience, Context, EntityId, Fixed, Join, Parent, Session, State, Text, Vec3};
 
+use crate::land::LOWEST;
 use crate::movement::{BODY, EYE};
 use crate::protocol::{Key, centimetres};
 use crate::{Action, Effect, Entity, Hero, Item, Line, Logout, Message, Quest, Seat, Tile, combat, things};
@@ -9,8 +10,6 @@ use crate::{Action, Effect, Entity, Hero, Item, Line, Logout, Message, Quest, Se
 /// How far a hero reaches a door, a cart, a chest or a tile.
 const ARM: Fixed = Fixed::int(6);
 const STARTING_WOOD: u32 = 50;
-/// A hero under this has fallen out of the level.
-const LOWEST: Fixed = Fixed::int(-100);
 
 impl Seat {
     /// Where it is in the cart.
@@ -79,24 +78,29 @@ impl Hero {
                     self.position = BODY.step(&context.scene().now().solids(), self.position, push).position;
                 }
             }
-            Effect::Seated(seat) if self.seat.is_none() => {
+            // The hero may have travelled or died since it asked.
+            Effect::Seated(seat)
+                if self.seat.is_none() && self.layer == 0 && self.is_near(source, ARM * 2, context) =>
+            {
                 (self.seat, self.parent) = (Some(seat), Parent::at(source, seat.offset()));
             }
             Effect::Seated(_) => context.effect(source, Effect::Alight),
             // What does not fit goes back to where it came from.
             Effect::Give(item) if !things::stow(&mut self.bag, item) => {
-                context.effect(source, Effect::Deposit { clan: self.clan, item });
+                context.effect(source, Effect::Give(item))
             }
             Effect::Members { party, ref members } if party == self.party => {
-                self.members.clone_from(members);
-                self.party = if members.contains(&context.id()) { party } else { 0 };
+                let is_admitted = members.contains(&context.id());
+                (self.party, self.members) =
+                    if is_admitted { (party, members.clone()) } else { Default::default() };
             }
             _ => {}
         }
     }
 
     pub(crate) fn message(&mut self, message: &Message, quest: &Quest, context: &mut Context<Quest>) {
-        let is_near = |id| matches!(context.get(id), Some(Entity::Chest(it)) if it.position.is_within(ARM, self.position));
+        let is_near =
+            |id| matches!(context.get(id), Some(Entity::Chest(_))) && self.is_near(id, ARM, context);
         match *message {
             Message::JoinClan(clan) => self.clan = clan,
             Message::JoinParty(party) if party != self.party && self.layer == 0 => {
@@ -130,6 +134,10 @@ impl Hero {
     pub(crate) fn leave(&mut self, context: &mut Context<Quest>) {
         self.alight(context);
         self.leave_party(context);
+    }
+
+    fn is_near(&self, id: EntityId, reach: Fixed, context: &Context<Quest>) -> bool {
+        context.get(id).and_then(State::position).is_some_and(|it| it.is_within(reach, self.position))
     }
 
     fn say(&mut self, audience: Audience, line: Line, quest: &Quest, context: &mut Context<Quest>) {

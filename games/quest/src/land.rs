@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use tickmesh_level::{Level, Mesh, NavMesh};
-use tickmesh_sim::{Capsule, Collider, Content, Fixed, Hit, List, Random, Ray, Setup, Vec3};
+use tickmesh_sim::{Aabb, Capsule, Collider, Content, Fixed, Hit, List, Random, Ray, Setup, Vec3};
 
 use crate::movement::BODY;
 
@@ -18,6 +18,10 @@ pub const PLATFORM: Vec3 = Vec3::int(116, 64, 0);
 pub const CART: Vec3 = Vec3::int(100, 100, 0);
 /// Its tree.
 pub const TREE: Vec3 = Vec3::int(80, 84, 0);
+
+/// A hero under this has fallen out of the level.
+pub(crate) const LOWEST: Fixed = Fixed::int(-100);
+const HIGHEST: Fixed = Fixed::int(1_000);
 
 const fn door(x: i32, y: i32) -> Vec3 {
     Vec3::new(Fixed::int(x), Fixed::ratio(4 * y + 1, 4), Fixed::ZERO)
@@ -42,23 +46,50 @@ impl Area {
         if far.x.max(far.y) > Fixed::int(VILLAGE) {
             return Err(format!("the {key} is {} m by {} m, and may be {VILLAGE} m across", far.x, far.y));
         }
+        let low = mesh.bounds().min.z;
+        if low <= LOWEST || far.z > HIGHEST {
+            return Err(format!(
+                "the {key} is from {low} m to {} m high, and must be between {LOWEST} and {HIGHEST} m",
+                far.z
+            ));
+        }
         let paths = NavMesh::bake(&mesh, &BODY).map_err(|error| format!("the {key}: {error}"))?;
         Ok(Self { mesh, paths })
     }
 }
 
-/// The dungeon at one village's place. Parties use different places, so that their dungeons are on different workers.
-struct PlacedLevel(Arc<Level>, Vec3);
+/// Copies of one level, side by side. They share its index, which so stays in the cache.
+struct Tiles {
+    level: Arc<Level>,
+    /// The south-western corner of the first, and how many there are along each side.
+    corner: Vec3,
+    across: i32,
+}
 
-impl Collider for PlacedLevel {
+impl Tiles {
+    /// The nearest hit of `query` on the copies that `bounds` touch. It is given each one's corner.
+    fn nearest(&self, Aabb { min, max }: Aabb, query: impl Fn(Vec3) -> Option<Hit>) -> Option<Hit> {
+        let line = |offset: Fixed| (offset.floor() / VILLAGE).clamp(0, self.across - 1);
+        let (min, max) = (min - self.corner, max - self.corner);
+        let tiles =
+            (line(min.y)..=line(max.y)).flat_map(|y| (line(min.x)..=line(max.x)).map(move |x| (x, y)));
+        let hits = tiles.filter_map(|(x, y)| {
+            let corner = self.corner + Vec3::int(x * VILLAGE, y * VILLAGE, 0);
+            query(corner).map(|hit| Hit::on_level(hit.distance, hit.point + corner, hit.normal))
+        });
+        hits.min_by_key(|hit| hit.distance)
+    }
+}
+
+impl Collider for Tiles {
     fn cast(&self, ray: &Ray, capsule: Capsule) -> Option<Hit> {
-        let hit = self.0.cast(&Ray { origin: ray.origin - self.1, ..*ray }, capsule)?;
-        Some(Hit::on_level(hit.distance, hit.point + self.1, hit.normal))
+        let cast = |corner| self.level.cast(&Ray { origin: ray.origin - corner, ..*ray }, capsule);
+        self.nearest(ray.bounds().grown(capsule.radius), cast)
     }
 
     fn contact(&self, centre: Vec3, capsule: Capsule) -> Option<Hit> {
-        let hit = self.0.contact(centre - self.1, capsule)?;
-        Some(Hit::on_level(hit.distance, hit.point + self.1, hit.normal))
+        let bounds = Aabb { min: centre, max: centre }.grown(capsule.radius);
+        self.nearest(bounds, |corner| self.level.contact(centre - corner, capsule))
     }
 }
 
@@ -68,8 +99,9 @@ pub struct Land {
     pub across: i32,
     village: Area,
     dungeon: Area,
-    villages: Level,
-    dungeons: Vec<PlacedLevel>,
+    villages: Tiles,
+    /// One at each village's place. Parties use different places, so that their dungeons are on different workers.
+    dungeons: Vec<Tiles>,
 }
 
 impl Land {
@@ -78,12 +110,17 @@ impl Land {
         let dungeon = Area::load(setup, "dungeon", include_bytes!("../levels/dungeon.obj"))?;
         // About four players to a village.
         let across = ((setup.players / 4).isqrt() as i32 + 1).clamp(2, 32);
-        let (mut villages, level) = (Mesh::default(), Arc::new(Level::new(&dungeon.mesh)));
+        let [villages, level] = [&village, &dungeon].map(|area| Arc::new(Level::new(&area.mesh)));
         let corners =
-            || (0..across * across).map(|it| Vec3::int(it % across, it / across, 0) * Fixed::int(VILLAGE));
-        corners().for_each(|corner| villages.extend(&village.mesh.translated(corner)));
-        let dungeons = corners().map(|corner| PlacedLevel(Arc::clone(&level), corner)).collect();
-        Ok(Self { across, village, dungeon, villages: Level::new(&villages), dungeons })
+            (0..across * across).map(|it| Vec3::int(it % across, it / across, 0) * Fixed::int(VILLAGE));
+        let dungeons = corners.map(|corner| Tiles { level: Arc::clone(&level), corner, across: 1 }).collect();
+        Ok(Self {
+            across,
+            village,
+            dungeon,
+            villages: Tiles { level: villages, corner: Vec3::ZERO, across },
+            dungeons,
+        })
     }
 
     pub(crate) fn content(&self) -> Vec<Content> {
@@ -99,13 +136,13 @@ impl Land {
 
     /// The south-western corner of each village.
     pub fn corners(&self) -> impl Iterator<Item = Vec3> {
-        self.dungeons.iter().map(|dungeon| dungeon.1)
+        self.dungeons.iter().map(|dungeon| dungeon.corner)
     }
 
     /// The area that holds `position` in `layer`, and its corner.
     pub fn area(&self, layer: u32, position: Vec3) -> (&Area, Vec3) {
         if layer != 0 {
-            return (&self.dungeon, self.dungeons[layer as usize % self.dungeons.len()].1);
+            return (&self.dungeon, self.dungeons[layer as usize % self.dungeons.len()].corner);
         }
         let [x, y] =
             [position.x, position.y].map(|axis| (axis.floor() / VILLAGE).clamp(0, self.across - 1) * VILLAGE);
@@ -115,7 +152,7 @@ impl Land {
     /// A walkable point of `layer`.
     pub(crate) fn random_point(&self, layer: u32, random: &mut Random) -> Vec3 {
         let (area, corner) =
-            self.area(layer, self.dungeons[random.below(self.dungeons.len() as u32) as usize].1);
+            self.area(layer, self.dungeons[random.below(self.dungeons.len() as u32) as usize].corner);
         corner + area.paths.random_point(random)
     }
 

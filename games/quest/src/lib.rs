@@ -238,7 +238,7 @@ impl Game for Quest {
         let Entity::Hero(me) = viewer else { return Access::PUBLIC };
         match entity {
             Entity::Chest(chest) if chest.clan == me.clan => Access::PUBLIC.with_tier(CLAN),
-            Entity::Hero(other) if me.party == 0 || other.party != me.party => {
+            Entity::Hero(other) if me.members.is_empty() || other.party != me.party => {
                 let is_seen = scene.could_see(me.position + EYE, other.position + EYE, WALK_SPEED);
                 if is_seen { Access::PUBLIC } else { Access::HIDDEN }
             }

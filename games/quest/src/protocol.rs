@@ -128,7 +128,7 @@ pub enum Effect {
     Deposit { clan: u32, item: Item },
     /// Asks a chest of that clan for a slot.
     Withdraw { clan: u32, slot: u8 },
-    /// Puts an item into a bag.
+    /// Puts an item into a bag, or back into the chest that it came from.
     Give(Item),
     /// Creates a party, or joins it.
     Enlist { party: u32, hero: EntityId },

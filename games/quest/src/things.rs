@@ -60,6 +60,7 @@ impl Chest {
             Effect::Deposit { clan, item } => {
                 (clan != self.clan || !stow(&mut self.items, item)).then_some(item)
             }
+            Effect::Give(item) => (!stow(&mut self.items, item)).then_some(item),
             Effect::Withdraw { clan, slot } if clan == self.clan => take(&mut self.items, slot),
             _ => None,
         };

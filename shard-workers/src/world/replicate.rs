@@ -246,7 +246,7 @@ fn budget<G: Game>(
         update_hz: pacing.ring_hz(),
         rings: pacing.uses_rings(settings.detail, shard.rules().game.streaming().detail_rings, is_thinned),
         slowdown: governor.slowdown(),
-        lookahead: intent.inputs.last_rewind_ticks(),
+        lookahead: intent.inputs.lag_ticks(),
         last_input: intent.inputs.last_applied(),
         input_margin: intent.inputs.take_margin(),
         choked: std::mem::take(&mut pacing.choked),

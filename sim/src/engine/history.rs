@@ -85,8 +85,7 @@ impl<T: Copy> Frame<T> {
 
     fn bucket(&self, code: u32) -> impl Iterator<Item = &T> {
         let item = |place: u32| self.items.get(place as usize);
-        std::iter::successors(item(self.newest[code as usize]), move |it| item(it.1))
-            .map(|it| &it.0)
+        std::iter::successors(item(self.newest[code as usize]), move |it| item(it.1)).map(|it| &it.0)
     }
 
     fn iter(&self) -> impl Iterator<Item = &T> {
@@ -303,8 +302,10 @@ impl History {
         let (low, high) = corners(if fraction == Fixed::ZERO { margin } else { margin + Geometry::TELEPORT });
         for (_, first) in has_moving.into_iter().zip([0, SOLID]).filter(|&(is_used, _)| is_used) {
             for row in self.cells.lines(low.y, high.y) {
-                for code in
-                    self.cells.lines(low.x, high.x).map(|column| morton::encode(column, row) % BUCKETS + first)
+                for code in self
+                    .cells
+                    .lines(low.x, high.x)
+                    .map(|column| morton::encode(column, row) % BUCKETS + first)
                 {
                     self.frames[age].bucket(code).for_each(|entry| offer(&entry.target));
                     self.ended.bucket(code).filter(is_then).for_each(|rest| offer(&rest.entry.target));

@@ -31,6 +31,8 @@ pub struct JitterBuffer<I> {
     /// Bit n is set if number `passed + 1 + n` is waiting.
     waiting: u32,
     last: (I, Rewind),
+    /// The last input's rewind, before the limit on rewinds.
+    lag: Rewind,
     /// The fewest inputs left waiting by any tick of the current second.
     least_left: u32,
     margin: u32,
@@ -50,6 +52,7 @@ impl<I: Data + Default> JitterBuffer<I> {
             applied: InputNumber(0),
             waiting: 0,
             last: Self::idle(),
+            lag: Rewind::NONE,
             least_left: u32::MAX,
             margin: 0,
             ticks_left: tick_hz,
@@ -81,9 +84,9 @@ impl<I: Data + Default> JitterBuffer<I> {
         self.applied
     }
 
-    /// The whole ticks by which the last input was rewound.
-    pub fn last_rewind_ticks(&self) -> u16 {
-        self.last.1.0.div_ceil(Rewind::PER_TICK)
+    /// The whole ticks from what the client drew to when its last input was applied.
+    pub fn lag_ticks(&self) -> u16 {
+        self.lag.0.div_ceil(Rewind::PER_TICK)
     }
 
     /// Zero if it ran dry since the last call, else one more than the fewest inputs to spare.
@@ -152,7 +155,8 @@ impl<I: Data + Default> JitterBuffer<I> {
 
         let entry = &self.entries[self.passed as usize % INPUT_WINDOW];
         let waited = (tick.0 as u16).wrapping_sub(entry.arrived).saturating_mul(Rewind::PER_TICK);
-        let rewind = Rewind(entry.delay.min(credible.0).saturating_add(waited)).min(most);
+        self.lag = Rewind(entry.delay.min(credible.0).saturating_add(waited));
+        let rewind = self.lag.min(most);
         counters.rewinds_clamped +=
             u64::from(most > Rewind::NONE && rewind.0 < entry.delay.saturating_add(waited));
         (self.last, self.is_silent) = ((entry.input.clone(), rewind), false);
