@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use tickmesh::Simulation;
 use tickmesh_quest::land::DOORS;
 use tickmesh_quest::{
-    Action, Chest, EYE, Entity, Hero, Item, Message, Monster, Party, Quest, Tile, Tree, WALK_SPEED, Wall,
+    Action, Chest, EYE, Entity, Hero, Item, Message, Monster, Party, Quest, Tile, Tree, Wall,
 };
 use tickmesh_sim::{Capsule, EntityId, Fixed, Game, Holds, Ray, State, Vec3};
 
@@ -236,6 +236,6 @@ fn monsters_walk_only_near_a_player() {
     let asleep = positions(&test);
     test.run(2.0);
     assert_eq!(positions(&test), asleep);
-    test.hero_at(1, asleep[0] - Vec3::int(2, 0, 0) * WALK_SPEED);
+    test.hero_at(1, asleep[0] - Vec3::int(10, 0, 0));
     assert!(positions(&test)[0] != asleep[0] && positions(&test)[1] == asleep[1]);
 }
