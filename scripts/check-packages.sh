@@ -77,8 +77,8 @@ check_deb() {
     unshare --mount --net "$repository/scripts/check-packages.sh" --inside deb "$package"
 }
 
-# The source is a commit of the working tree. Dependencies come ready from target/, and our own crates, which cargo
-# builds anew for a new source, are left unoptimised.
+# The source is a commit of the working tree. Dependencies come ready from target/, and our own crates are built
+# anew, unoptimised.
 check_cargo() {
     local source=$target/check-packages/source
     rm -rf "${source%/*}"
@@ -89,6 +89,8 @@ check_cargo() {
     git -C "$source" add --all --force
     GIT_AUTHOR_DATE='@0 +0000' GIT_COMMITTER_DATE='@0 +0000' \
         git -C "$source" -c user.name=tickmesh -c user.email= -c commit.gpgsign=false commit --quiet --message Snapshot
+    # Cargo takes files in its own checkouts for unchanged, so it would use our crates from an earlier commit.
+    rm -rf "$target"/debug/.fingerprint/tickmesh*
     home=$(mktemp -d)
     trap 'rm -rf "$home"' EXIT
     (cd "$home" && CARGO_INCREMENTAL=0 cargo install --git "file://$source" tickmesh --locked --root "$home" \
