@@ -286,7 +286,13 @@ impl<G: Game> Simulation<G> {
     /// The `drawn_error_p99` of `simulate`, since [`Simulation::measure_drawn_error`]. It is `None` until a client
     /// has had something to draw.
     pub fn drawn_error_p99(&self) -> Option<f64> {
-        self.crowd.drawn_error_p99()
+        self.crowd.drawn_errors()[0]
+    }
+
+    /// The same over the 100 entities that are nearest to each client.
+    #[doc(hidden)]
+    pub fn drawn_error_nearest_p99(&self) -> Option<f64> {
+        self.crowd.drawn_errors()[1]
     }
 
     /// What each worker has counted.

@@ -4,7 +4,7 @@
 
 use std::time::{Duration, Instant};
 
-use tickmesh_aoi::{InputNumber, Replicator, SnapshotBudget, View, ViewSettings};
+use tickmesh_aoi::{Falloff, InputNumber, Replicator, SnapshotBudget, View, ViewSettings};
 use tickmesh_sim::engine::{Genesis, Shard, Slot};
 use tickmesh_sim::{Angle, Context, Fixed, Game, Geometry, Hitbox, Join, Joined, Setup, State, Tick, Vec3};
 
@@ -16,7 +16,7 @@ const BUDGET: SnapshotBudget = SnapshotBudget {
     bytes: usize::MAX,
     allowance: usize::MAX,
     update_hz: 30,
-    rings: false,
+    falloff: Falloff { is_tolerant: false, is_paced: false },
     slowdown: 0,
     lookahead: 0,
     last_input: InputNumber(0),
@@ -119,7 +119,7 @@ impl World {
                     replicator.write(view, shard, slot, sequences.end, &mut [0; 1_100]);
                     sequences.end += 1;
                 }
-                view.acknowledge(sequences);
+                replicator.acknowledge(view, sequences);
             }
         }
         began.elapsed() / 60

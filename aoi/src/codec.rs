@@ -3,6 +3,7 @@
 pub mod check;
 pub mod inputs;
 pub mod notes;
+pub mod own;
 pub mod private;
 pub mod row;
 pub mod snapshot;

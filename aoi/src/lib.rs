@@ -1,6 +1,6 @@
 //! Who sees what, and how it is written: views, detail rings, priority, and the payloads in both directions.
 //!
-//! A worker has one [`Replicator`], which encodes each update once a tick and shares it among viewers. A
+//! A worker has one [`Replicator`], which encodes each update once and shares it among viewers. A
 //! session has a [`View`], which holds no copy of the world. A client has a [`Mirror`].
 
 mod client;
@@ -14,4 +14,6 @@ pub use codec::inputs::{INPUT_WINDOW, InputNumber, StampedInput, ViewTime, read_
 pub use codec::notes::{Controlled, Direction, Downstream, Pace, Upstream, Welcome};
 pub use codec::row::as_seen;
 pub use interest::{Interest, Shape};
-pub use server::{Discrepancy, Outcome, Replicator, Ring, SnapshotBudget, View, ViewSettings, access};
+pub use server::{
+    Discrepancy, Falloff, Outcome, Replicator, Ring, SnapshotBudget, View, ViewSettings, access,
+};

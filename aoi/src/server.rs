@@ -1,8 +1,6 @@
 //! The server's side: from a settled shard to each client's datagrams.
 
 mod budget;
-mod code;
-mod codes;
 mod flights;
 mod members;
 mod membership;
@@ -11,21 +9,24 @@ mod pack;
 mod plan;
 mod private;
 mod recency;
+mod renewals;
 mod replicas;
+mod rings;
 mod settings;
-mod unusual;
 mod verify;
 mod view;
+mod whole;
 
 use tickmesh_bits::{BitBuffer, BitReader, Malformed};
 use tickmesh_sim::engine::{Rules, Shard, Slot, Store};
 use tickmesh_sim::{EntityId, Fixed, Game, State};
 
+pub use rings::Falloff;
 pub use settings::{Ring, SnapshotBudget, ViewSettings};
 pub use verify::Discrepancy;
 pub use view::View;
 
-use codes::Codes;
+use members::Members;
 use membership::Search;
 use plan::Plan;
 use private::Grants;
@@ -44,7 +45,7 @@ pub struct Outcome {
     pub is_cut: bool,
 }
 
-/// One worker's replication: a short history of every entity, and this tick's encoded updates.
+/// One worker's replication: the newest update of every entity, at each level of detail.
 ///
 /// Each tick, call [`update`](Self::update). Then for each client that is due, call
 /// [`refresh`](Self::refresh) and [`plan`](Self::plan), and [`write`](Self::write) until
@@ -52,7 +53,6 @@ pub struct Outcome {
 pub struct Replicator {
     settings: ViewSettings,
     replicas: Replicas,
-    codes: Codes,
     search: Search,
     plan: Plan,
 }
@@ -60,12 +60,11 @@ pub struct Replicator {
 impl Replicator {
     /// With memory for `capacity` entities.
     pub fn new<G: Game>(rules: &Rules<G>, settings: &ViewSettings, capacity: usize) -> Self {
-        let replicas = Replicas::new(rules, capacity);
+        let replicas = Replicas::new(rules, settings, capacity);
         Self {
             settings: settings.clone(),
-            codes: Codes::new(&replicas.layout, capacity),
             search: Search::new(rules, settings, capacity),
-            plan: Plan::new(),
+            plan: Plan::new(2 * settings.max_view as usize),
             replicas,
         }
     }
@@ -73,8 +72,18 @@ impl Replicator {
     /// Takes in the tick that `shard` has just settled. It must see every tick.
     pub fn update<G: Game>(&mut self, shard: &Shard<G>) {
         self.replicas.update(shard);
-        self.codes.begin_tick(&mut self.replicas, shard.store());
         self.search.begin_tick(shard, &self.replicas.upset);
+    }
+
+    /// Takes the sequences of the newly acknowledged datagrams of `view`, oldest first.
+    #[inline]
+    pub fn acknowledge<E: State>(&self, view: &mut View<E>, sequences: impl Iterator<Item = u64>) {
+        view.acknowledge(sequences, &self.replicas);
+    }
+
+    /// Takes in a `view` that has come from another worker, once the `store` is settled.
+    pub fn relocate<E: State>(&self, view: &mut View<E>, store: &Store<E>) {
+        view.relocate(store, 4 * self.replicas.layout.ages());
     }
 
     /// Brings the members of `view` up to date, for the avatar in `slot`.
@@ -86,10 +95,14 @@ impl Replicator {
         budget: &SnapshotBudget,
     ) {
         view.lookahead = budget.lookahead;
+        self.replicas.require(
+            view.falloff.levels(&self.settings) * u8::from(view.members.count() > 0)
+                | budget.falloff.levels(&self.settings),
+        );
         self.search.refresh(
             view,
             &Viewer::new(shard, slot, view, &self.settings, &self.replicas),
-            budget.rings,
+            budget.falloff,
         );
     }
 
@@ -118,7 +131,7 @@ impl Replicator {
         budget: &SnapshotBudget,
     ) -> Outcome {
         let viewer = Viewer::new(shard, slot, view, &self.settings, &self.replicas);
-        self.plan.make(view, &viewer, &mut self.codes, budget)
+        self.plan.make(view, &viewer, budget)
     }
 
     /// The least room, in bytes, that the next call to [`Replicator::write`] must be given.
@@ -143,7 +156,13 @@ impl Replicator {
         out: &mut [u8],
     ) -> usize {
         let viewer = Viewer::new(shard, slot, view, &self.settings, &self.replicas);
-        pack::write(&mut self.plan, view, &viewer, self.codes.spill(), sequence, out)
+        pack::write(&mut self.plan, view, &viewer, sequence, out)
+    }
+
+    /// Gives up the rest of the planned snapshot. What it held goes into the next.
+    pub fn abandon<E>(&mut self, view: &mut View<E>) {
+        let rest = self.plan.unwritten.take().map_or(&[][..], |first| &self.plan.entries[first..]);
+        rest.iter().for_each(|entry| view.members.resend(entry.member as usize, true));
     }
 
     /// Judges the check that [`read_inputs`](crate::read_inputs) found. If it is wrong, the whole view will be sent
@@ -225,11 +244,19 @@ impl<'a, G: Game> Viewer<'a, G> {
         self.state.position().is_none_or(is_near) || rules.watched(self.state).any(|id| id == record.id)
     }
 
+    /// Whether the entity in `slot` has rested for so long that a settled member's client has its exact last state.
+    fn has_last_state(&self, members: &Members, slot: Slot) -> bool {
+        let (resolved, replicas) = (members.resolved(), self.replicas);
+        replicas.is_at_rest(slot)
+            && replicas.details[slot.index()].changed + replicas.layout.ages()
+                <= resolved.near.min(resolved.far)
+    }
+
     /// Whether a member's slot still holds its entity, as the kind that the client knows.
     #[inline]
     fn has_same(&self, view: &View<G::Entity>, member: usize) -> bool {
-        let (slot, details) = (view.members.slots[member], &view.members.details[member]);
-        self.replicas.since[slot.index()] <= view.refreshed
+        let (slot, details) = (view.members.slot(member), &view.members.details[member]);
+        self.replicas.details[slot.index()].since <= view.refreshed
             || (self.store.holds(slot)
                 && self.store.record(slot).id == details.id
                 && self.replicas.details[slot.index()].kind == details.kind)

@@ -2,11 +2,11 @@
 
 use proptest::prelude::*;
 use tickmesh_aoi::{
-    Downstream, InputNumber, Mirror, Replicator, SnapshotBudget, StampedInput, Upstream, View, ViewSettings,
-    ViewTime, as_seen, read_inputs, write_inputs,
+    Downstream, Falloff, InputNumber, Mirror, Replicator, SnapshotBudget, StampedInput, Upstream, View,
+    ViewSettings, ViewTime, as_seen, read_inputs, write_inputs,
 };
 use tickmesh_arena::{Arena, Entity, Input};
-use tickmesh_bits::BitBuffer;
+use tickmesh_bits::{BitBuffer, BitReader, BitSink};
 use tickmesh_sim::engine::{Action, Command, Genesis, Rewind, Rules, Shard};
 use tickmesh_sim::{Angle, EntityId, Fixed, Join, Setup, Tick};
 
@@ -15,7 +15,7 @@ const BUDGET: SnapshotBudget = SnapshotBudget {
     bytes: usize::MAX,
     allowance: usize::MAX,
     update_hz: 60,
-    rings: false,
+    falloff: Falloff { is_tolerant: false, is_paced: false },
     slowdown: 0,
     lookahead: 0,
     last_input: InputNumber(0),
@@ -25,6 +25,15 @@ const BUDGET: SnapshotBudget = SnapshotBudget {
 
 /// One player's audited snapshots of a few ticks, each acknowledged at once, and the last tick's shard.
 fn snapshots() -> (Rules<Arena>, Vec<Vec<u8>>, Shard<Arena>) {
+    snapshots_with(BUDGET, None, |_, _, _| {})
+}
+
+/// The same, but for the snapshot `unsent`, for which there is no buffer.
+fn snapshots_with(
+    budget: SnapshotBudget,
+    unsent: Option<u64>,
+    finally: impl FnOnce(&Replicator, &mut View<Entity>, &Shard<Arena>),
+) -> (Rules<Arena>, Vec<Vec<u8>>, Shard<Arena>) {
     let setup = Setup::new("field", PLAYERS as u32, 60);
     let genesis = Genesis { setup, seed: 1, key: None, tick: Tick(0), max_rewind_ms: 0 };
     let rules = genesis.rules::<Arena>().unwrap();
@@ -47,13 +56,18 @@ fn snapshots() -> (Rules<Arena>, Vec<Vec<u8>>, Shard<Arena>) {
         shard.settle();
         replicator.update(&shard);
         let (slot, mut out) = (shard.store().find(EntityId(1).child(0)).unwrap(), vec![0; 1_100]);
-        replicator.refresh(&mut view, &shard, slot, &BUDGET);
-        replicator.plan(&mut view, &shard, slot, &BUDGET);
+        replicator.refresh(&mut view, &shard, slot, &budget);
+        replicator.plan(&mut view, &shard, slot, &budget);
+        if unsent == Some(sequence) {
+            replicator.abandon(&mut view);
+            continue;
+        }
         let length = replicator.write(&mut view, &shard, slot, sequence, &mut out);
         assert!(replicator.is_written());
         datagrams.push(out[..length].to_vec());
-        view.acknowledge(std::iter::once(sequence));
+        replicator.acknowledge(&mut view, std::iter::once(sequence));
     }
+    finally(&replicator, &mut view, &shard);
     (rules, datagrams, shard)
 }
 
@@ -75,6 +89,28 @@ fn snapshots_decode_to_what_others_may_see() {
     assert!(
         states.iter().all(|(id, state)| *state == as_seen(&store.record(store.find(*id).unwrap()).state, 6))
     );
+}
+
+#[test]
+fn what_a_snapshot_without_a_buffer_held_goes_into_the_next() {
+    let budget = SnapshotBudget { falloff: Falloff { is_tolerant: true, is_paced: false }, ..BUDGET };
+    let (rules, datagrams, _) = snapshots_with(budget, Some(0), |_, _, _| {});
+    assert_eq!(states(&mirror_after(&rules, &datagrams[..1])).len() as u64, PLAYERS - 1);
+}
+
+#[test]
+fn a_check_of_a_distant_block_does_not_grow_the_view() {
+    snapshots_with(BUDGET, None, |replicator, view, shard| {
+        let (mut check, before) = (BitBuffer::with_capacity(32), view.heap_bytes());
+        // The serial, the block and the tick, one member at rest with its hash, and 63 that the client does not have.
+        for (value, bits) in [(0, 8), (2_047, 11), (shard.tick().0, 16), (1, 14), (0, 32), (0, 31)] {
+            check.put(value, bits);
+        }
+        check.align();
+        let avatar = EntityId(1).child(0);
+        let (_, found) = replicator.verify(view, (shard, avatar), BitReader::new(check.bytes())).unwrap();
+        assert_eq!((found.map(|it| it.entities), view.heap_bytes()), (Some(1), before));
+    });
 }
 
 #[test]

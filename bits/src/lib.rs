@@ -1,7 +1,9 @@
-//! A stream of bits, least significant first.
+//! A stream of bits, least significant first, and in [`cache`] the prefetch that the crates above share.
 //!
 //! Small numbers of unknown size use Exp-Golomb codes: with `order` k, a value v is n zeros, a one, then
 //! the low n + k bits of v + 2^k, where n + k is the position of that sum's top bit.
+
+pub mod cache;
 
 /// The most bits that one call to [`BitSink::put`] or [`BitReader::take`] moves.
 pub const MAX_FIELD_BITS: u32 = 56;
@@ -112,56 +114,10 @@ impl<'a> BitWriter<'a> {
         (self.out.len() * 8).saturating_sub(self.bits())
     }
 
-    /// Lends the stream to `write` as a [`Run`] that leaves at least `spare_bytes` free.
-    #[inline(always)]
-    pub fn run<T>(&mut self, spare_bytes: usize, write: impl FnOnce(&mut Run) -> T) -> T {
-        let (usable, position) = (self.out.len().saturating_sub(spare_bytes + 1), self.bits());
-        let mut run = Run { out: &mut self.out[..usable], pending: self.pending, position };
-        let result = write(&mut run);
-        (self.pending, self.byte, self.pending_bits) =
-            (run.pending, run.position / 8, (run.position % 8) as u32);
-        result
-    }
-
     /// The length in bytes, padded with zeros, or `None` if the buffer was too small.
     #[inline]
     pub fn finish(self) -> Option<usize> {
         Some(self.bits().div_ceil(8)).filter(|&length| length <= self.out.len())
-    }
-}
-
-/// A stretch of a [`BitWriter`]'s stream whose state stays in registers. What does not fit is refused whole.
-#[derive(Debug)]
-pub struct Run<'a> {
-    out: &'a mut [u8],
-    pending: u64,
-    position: usize,
-}
-
-impl Run<'_> {
-    /// As [`BitSink::put`]. Returns whether there was room.
-    #[inline(always)]
-    pub fn put(&mut self, value: u64, bits: u32) -> bool {
-        let Some(word) = self.out.get_mut(self.position / 8..self.position / 8 + 8) else { return false };
-        self.pending |= value << (self.position % 8);
-        word.copy_from_slice(&self.pending.to_le_bytes());
-        self.pending >>= (self.position % 8 + bits as usize) & 56;
-        self.position += bits as usize;
-        true
-    }
-
-    /// Appends the first `bits` of `bytes`, which has eight more bytes after those. Returns whether there was room.
-    #[inline(always)]
-    pub fn put_stream(&mut self, mut bytes: &[u8], mut bits: u32) -> bool {
-        if (self.position + bits as usize) / 8 + 8 > self.out.len() {
-            return false;
-        }
-        while let Some(word) = bytes.first_chunk().filter(|_| bits > 0) {
-            let count = bits.min(MAX_FIELD_BITS);
-            self.put(u64::from_le_bytes(*word) & low_mask(count), count);
-            (bytes, bits) = (&bytes[7..], bits - count);
-        }
-        true
     }
 }
 

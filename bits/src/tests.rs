@@ -26,20 +26,6 @@ proptest! {
         prop_assert_eq!(writer.finish(), Some(buffer.bytes().len()));
         prop_assert_eq!(&exact[..], buffer.bytes());
 
-        let mut roomy = vec![0xff; exact.len() + 16];
-        let mut writer = BitWriter::new(&mut roomy);
-        prop_assert!(writer.run(4, |run| fields.iter().all(|&(value, bits)| run.put(value, bits))));
-        prop_assert!(!writer.run(16, |run| run.put(0, 1)));
-        prop_assert_eq!(writer.finish(), Some(exact.len()));
-        prop_assert_eq!(&roomy[..exact.len()], &exact[..]);
-
-        let mut copy = vec![0xff; roomy.len()];
-        let mut writer = BitWriter::new(&mut copy);
-        prop_assert!(!writer.run(16, |run| run.put_stream(&roomy, buffer.bits() as u32)));
-        prop_assert!(writer.run(4, |run| run.put_stream(&roomy, buffer.bits() as u32)));
-        prop_assert_eq!(writer.finish(), Some(exact.len()));
-        prop_assert_eq!(&copy[..exact.len()], &exact[..]);
-
         let mut reader = BitReader::new(&exact);
         for &(value, bits) in &fields {
             prop_assert_eq!(reader.take(bits), Ok(value));

@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 
 use tickmesh_aoi::{INPUT_WINDOW, InputNumber, StampedInput, write_inputs};
 use tickmesh_bits::BitWriter;
+use tickmesh_bits::cache::prefetch;
 use tickmesh_sim::Data;
 use tickmesh_wire::Sequence;
-use tickmesh_wire::cache::prefetch;
 
 /// The most inputs kept: a second's worth at the highest tick rate.
 const KEPT: usize = 256;

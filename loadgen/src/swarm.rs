@@ -3,12 +3,12 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use tickmesh_bits::cache::prefetch;
 use tickmesh_client::rooms::SyncSettings;
 use tickmesh_client::{Client, Config, Status};
 use tickmesh_pmd::{BURST, Flow, Packet, Port, Received};
 use tickmesh_sim::engine::{Rules, hello_hash};
 use tickmesh_sim::{Game, Random, Tick};
-use tickmesh_wire::cache::prefetch;
 
 use crate::behaviour::{Inputs, Sample};
 use crate::bot::Bot;

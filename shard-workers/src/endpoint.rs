@@ -13,8 +13,8 @@ mod tap;
 use std::time::Duration;
 
 use arrayvec::ArrayVec;
+use tickmesh_bits::cache::prefetch;
 use tickmesh_pmd::{BURST, Flow, Packet, Port, Received};
-use tickmesh_wire::cache::prefetch;
 use tickmesh_wire::{Class, ClientIndex, Incoming, Reservations, Sequence, classify};
 
 pub use self::acceptor::{Accepted, Acceptor, AcceptorConfig, TOKEN_SPENT};

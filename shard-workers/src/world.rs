@@ -17,10 +17,10 @@ use std::time::Duration;
 use arrayvec::ArrayVec;
 use siphasher::sip::SipHasher13;
 use tickmesh_bits::Malformed;
+use tickmesh_bits::cache::prefetch;
 use tickmesh_pmd::BURST;
 use tickmesh_sim::engine::{Action, Owner, Pending, PendingChange, PendingTable, Slot};
 use tickmesh_sim::{EntityId, Game, Session};
-use tickmesh_wire::cache::prefetch;
 use tickmesh_wire::{ClientIndex, Reservations};
 
 use self::checkpoint::Checkpoints;
@@ -153,7 +153,7 @@ impl<G: Game> World<G> {
     pub fn settle(&mut self, env: &mut Env<G>) {
         self.region.settle();
         self.mesh.iter_mut().for_each(|mesh| mesh.end_tick(&mut self.region, env));
-        self.players.relocate_views(&self.region.shard);
+        self.players.relocate_views(&self.snapshots.replicator, &self.region.shard);
     }
 
     /// The third phase begins: queues the tick's messages, and lists the players who are due a snapshot.

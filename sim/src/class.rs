@@ -18,6 +18,7 @@ pub struct Class {
     is_predicted: bool,
     view_radius: Option<Fixed>,
     wake_radius: Option<Fixed>,
+    tolerance: Option<Fixed>,
     shapes: Vec<Shape>,
 }
 
@@ -30,8 +31,16 @@ impl Class {
     pub const MAX_SHAPES: usize = 16;
 
     const fn new(is_static: bool) -> Self {
-        let (view_radius, wake_radius) = (None, None);
-        Self { is_static, is_solid: false, is_predicted: false, view_radius, wake_radius, shapes: Vec::new() }
+        let (view_radius, wake_radius, tolerance) = (None, None, None);
+        Self {
+            is_static,
+            is_solid: false,
+            is_predicted: false,
+            view_radius,
+            wake_radius,
+            tolerance,
+            shapes: Vec::new(),
+        }
     }
 
     /// Adds a shape, which turns with [`Game::facing`]. A hit on the first has [`Hit::part`](crate::Hit::part) zero.
@@ -54,6 +63,13 @@ impl Class {
     /// Players see it from this far, in place of the world's view radius. With zero, no client gets it.
     pub fn view_radius(self, radius: Fixed) -> Self {
         Self { view_radius: Some(radius), ..self }
+    }
+
+    /// How far from its true place clients may draw it, as a `share` of its distance, or of 25 m if that is more. An
+    /// error in an `Angle` counts as the arc on a lever of 1 m. The default is 0.004, which is 10 cm at 25 m, and for
+    /// a solid kind zero. With zero, every snapshot has it exactly, at any distance.
+    pub fn tolerance(self, share: Fixed) -> Self {
+        Self { tolerance: Some(share), ..self }
     }
 
     /// If it sleeps, it wakes within 16 ticks of a player being this near. The radius is at most the world's reach.
@@ -98,6 +114,8 @@ impl Classes {
                 return Err(format!("the class of {name} has over {} shapes", Class::MAX_SHAPES));
             } else if view_radius.is_some_and(|it| !(Fixed::ZERO..=Geometry::MAX_SIDE).contains(&it)) {
                 return Err(format!("the view radius of {name} is not from 0 to {} m", Geometry::MAX_SIDE));
+            } else if class.tolerance.is_some_and(|it| !(Fixed::ZERO..=Fixed::ratio(1, 10)).contains(&it)) {
+                return Err(format!("the tolerance of {name} is not from 0 to 0.1"));
             } else if wake_radius.is_some_and(|radius| radius > geometry.reach) {
                 return Err(format!(
                     "the wake radius of {name} is over the world's reach, {} m",
@@ -137,6 +155,12 @@ impl Classes {
     #[inline]
     pub fn is_predicted(&self, kind: usize) -> bool {
         self.by_kind[kind].is_predicted
+    }
+
+    /// The share of its distance by which an entity of `kind` may be drawn off.
+    pub fn tolerance(&self, kind: usize) -> Fixed {
+        let class = &self.by_kind[kind];
+        class.tolerance.unwrap_or(if class.is_solid { Fixed::ZERO } else { Fixed::ratio(4, 1_000) })
     }
 
     /// The view radius that the class of `kind` declares, or else zero.

@@ -23,10 +23,10 @@ use crate::server::sinks::RecordOptions;
 pub(crate) const MAX_BOTS: u32 = 64_000;
 
 const DEFAULT_RINGS: [&str; 4] = [
-    "within_percent=40,nearest=64,interval_ms=0,precision_bits=6",
-    "within_percent=70,nearest=128,interval_ms=70,precision_bits=6",
-    "within_percent=110,nearest=256,interval_ms=140,precision_bits=4",
-    "within_percent=110,nearest=4096,interval_ms=540,precision_bits=2",
+    "within_percent=40,nearest=128,interval_ms=0,precision_bits=6",
+    "within_percent=70,nearest=256,interval_ms=70,precision_bits=6",
+    "within_percent=110,nearest=384,interval_ms=140,precision_bits=4",
+    "within_percent=110,nearest=65535,interval_ms=540,precision_bits=2",
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -39,11 +39,11 @@ pub(crate) enum InterestMode {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(crate) enum DetailMode {
-    /// Rings for a client in a crowd or short of bytes, and for all in overload
+    /// As the game says. Distant entities are sent less often to a client in a crowd or short of bytes, and in overload
     Auto,
-    /// Always rings
+    /// Distant entities are always sent less often
     Rings,
-    /// Never rings
+    /// Every entity is exact in every snapshot
     Full,
 }
 
@@ -95,7 +95,7 @@ pub(crate) struct ReplicationOptions {
     #[arg(long, value_name = "MODE", default_value = "radius")]
     interest: InterestMode,
     /// The most entities in one client's view: the nearest
-    #[arg(long, value_name = "N", default_value_t = 1_024, value_parser = value_parser!(u32).range(1..=4_096))]
+    #[arg(long, value_name = "N", default_value_t = 1_024, value_parser = value_parser!(u32).range(1..=65_535))]
     max_view: u32,
     /// When rate and precision fall with distance
     #[arg(long, value_name = "MODE", default_value = "auto")]

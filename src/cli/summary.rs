@@ -263,11 +263,12 @@ impl Summary {
     }
 
     /// Adds how far what clients drew was from the truth, or null if they drew nothing.
-    pub fn add_drawn_error(&mut self, p99: Option<f64>) {
+    pub fn add_drawn_error(&mut self, [p99, nearest_p99]: [Option<f64>; 2]) {
         if let Some(p99) = p99 {
             self.line("drawn error", format!("{p99:.4} of the distance, at p99; 0.004 is 10 cm at 25 m"));
         }
         self.set("drawn_error_p99", p99);
+        self.set("drawn_error_nearest_p99", nearest_p99);
     }
 
     /// Adds the result of checking what was decoded, and every count of something dropped.

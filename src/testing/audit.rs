@@ -180,7 +180,10 @@ impl<G: Game> Auditor<G> {
             let state = truth.entities.get(&track.id()).map(|(state, _)| state);
             let is_paced =
                 |state| self.rules.game.is_dormant(state) || self.rules.game.update_interval_ms(state) > 0;
-            if track.tick() == tick || (members.is_some() && !state.is_some_and(is_paced)) {
+            // A dormant entity that was moving is sent once more, where it was.
+            let is_new =
+                track.tick() == tick && !state.is_some_and(|state| self.rules.game.is_dormant(state));
+            if is_new || (members.is_some() && !state.is_some_and(is_paced)) {
                 let expected = state.map(|state| as_seen(state, track.precision_bits()));
                 self.audit.states += 1;
                 self.audit.require(expected.as_ref() == Some(track.state()), || {

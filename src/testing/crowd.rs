@@ -144,8 +144,9 @@ impl<G: Game> Crowd<G> {
         self.drawn_error = Some(DrawnError::new(&self.rules));
     }
 
-    pub fn drawn_error_p99(&self) -> Option<f64> {
-        self.drawn_error.as_ref()?.p99()
+    /// The worst band's 99th percentile, and that of the nearest entities.
+    pub fn drawn_errors(&self) -> [Option<f64>; 2] {
+        self.drawn_error.as_ref().map_or([None; 2], |it| [it.p99(), it.nearest_p99()])
     }
 
     pub fn tally(&self, now: Duration) -> Tally {

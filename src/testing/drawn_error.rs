@@ -18,6 +18,8 @@ const LEAST_DISTANCE_M: f64 = 25.0;
 const MEASURED_RADIUS: Fixed = Fixed::ratio(9, 10);
 /// The error of an entity that is not drawn.
 const NOT_DRAWN: f64 = 1.0;
+/// So many entities nearest to a viewer also have a percentile of their own, since in a crowd no band tells of them.
+const NEAREST: usize = 100;
 /// Errors are counted in millionths.
 const STEPS: f64 = 1e6;
 /// No client's view time is further behind than this.
@@ -58,12 +60,19 @@ pub(crate) struct DrawnError<G: Game> {
     frames: BTreeMap<Tick, Frame<G::Entity>>,
     measured: Tick,
     bands: [Histogram<u64>; BAND_ENDS_M.len()],
+    nearest: Histogram<u64>,
 }
 
 impl<G: Game> DrawnError<G> {
     pub fn new(rules: &Rules<G>) -> Self {
         let bands = BAND_ENDS_M.map(|_| Histogram::new(3).expect("three digits are allowed"));
-        Self { rules: rules.clone(), frames: BTreeMap::new(), measured: Tick(0), bands }
+        Self {
+            rules: rules.clone(),
+            frames: BTreeMap::new(),
+            measured: Tick(0),
+            nearest: bands[0].clone(),
+            bands,
+        }
     }
 
     /// Takes the entities that one node owns at the end of `tick`.
@@ -91,11 +100,12 @@ impl<G: Game> DrawnError<G> {
 
     /// The worst 99th percentile of the bands, if anything has been measured.
     pub fn p99(&self) -> Option<f64> {
-        let bands = self.bands.iter().filter(|band| !band.is_empty());
-        bands
-            .map(|band| band.value_at_quantile(0.99))
-            .max()
-            .map(|steps| (steps as f64 / STEPS).min(NOT_DRAWN))
+        self.bands.iter().filter_map(p99).reduce(f64::max)
+    }
+
+    /// The 99th percentile over the entities nearest to each viewer.
+    pub fn nearest_p99(&self) -> Option<f64> {
+        p99(&self.nearest)
     }
 
     /// Returns the tick that the client draws.
@@ -117,7 +127,7 @@ impl<G: Game> DrawnError<G> {
         let first = earlier.visible.partition_point(|(position, _)| centre.x - position.x > radius);
         let strip =
             earlier.visible[first..].iter().take_while(|(position, _)| position.x - centre.x <= radius);
-        let is_interpolated = |id| id != avatar && !client.predicts(id);
+        let (mut errors, is_interpolated) = (Vec::new(), |id| id != avatar && !client.predicts(id));
         for &(_, id) in
             strip.filter(|(position, id)| is_interpolated(*id) && centre.is_within(radius, *position))
         {
@@ -140,10 +150,20 @@ impl<G: Game> DrawnError<G> {
                 Some(drawn) => metres_apart(drawn, truth) / distance.max(LEAST_DISTANCE_M),
                 None => NOT_DRAWN,
             };
-            self.bands[BAND_ENDS_M.partition_point(|&end| end < distance)] += (error * STEPS).round() as u64;
+            let steps = (error * STEPS).round() as u64;
+            self.bands[BAND_ENDS_M.partition_point(|&end| end < distance)] += steps;
+            errors.push((distance.to_bits(), steps));
         }
+        if errors.len() > NEAREST {
+            errors.select_nth_unstable(NEAREST);
+        }
+        errors.iter().take(NEAREST).for_each(|&(_, steps)| self.nearest += steps);
         Some(tick)
     }
+}
+
+fn p99(errors: &Histogram<u64>) -> Option<f64> {
+    (!errors.is_empty()).then(|| (errors.value_at_quantile(0.99) as f64 / STEPS).min(NOT_DRAWN))
 }
 
 /// A teleport takes no time, so nothing lies between its ends.

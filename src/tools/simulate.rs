@@ -161,7 +161,7 @@ fn summarise<G: Game>(
     summary.add_server(&simulation.node.server.sinks, after.at);
     summary.add_bots(before, after, wanted);
     summary.add_room_bots(mode, before, after);
-    summary.add_drawn_error(simulation.drawn_error_p99());
+    summary.add_drawn_error(simulation.crowd.drawn_errors());
     let audit = simulation.audit();
     summary.set("verified_states", after.verified_states - before.verified_states + audit.states);
     summary.set("state_mismatches", after.state_mismatches + audit.mismatches);

@@ -188,13 +188,13 @@ fn a_node_that_does_not_fit_is_refused_by_name() {
         let listing = registry.read().unwrap();
         let cluster_map = String::from_utf8(listing.cluster_map?)
             .unwrap()
-            .replace(r#""wire_version":2"#, r#""wire_version":3"#);
+            .replace(r#""wire_version":3"#, r#""wire_version":4"#);
         registry
             .amend(*listing.reports.keys().next()?, listing.revision, cluster_map.as_bytes())
             .unwrap()
             .then_some(())
     });
-    try_with(WORLD).refuses(2, &["its wire version is 3, and this node's 2"]);
+    try_with(WORLD).refuses(2, &["its wire version is 4, and this node's 3"]);
 }
 
 #[test]

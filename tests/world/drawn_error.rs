@@ -1,6 +1,6 @@
 //! `drawn_error_p99` is small when clients get every update, and large when the server withholds them.
 
-use tickmesh::{Bounds, Settings};
+use tickmesh::{Bounds, Detail, Settings};
 use tickmesh_arena::Arena;
 use tickmesh_sim::Fixed;
 
@@ -18,10 +18,10 @@ fn drawn_error(workload: &str, update_hz: u16, loss: f64, adjust: impl FnOnce(&m
 }
 
 #[test]
-fn with_an_update_in_every_tick_it_is_the_quantisation_error() {
+fn with_an_exact_update_in_every_tick_it_is_the_quantisation_error() {
     // Half a step of 1/64 m on two axes, at 25 m. A heading comes as an input, which is already quantised.
     let quantisation = f64::hypot(0.5 / 64.0, 0.5 / 64.0) / 25.0;
-    let error = drawn_error("people", 60, 0.0, |_| {});
+    let error = drawn_error("people", 60, 0.0, |settings| settings.detail = Detail::Full);
     assert!((quantisation / 2.0..quantisation * 2.0).contains(&error), "{error} against {quantisation}");
 }
 

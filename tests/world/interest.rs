@@ -11,6 +11,11 @@ use crate::rig::{Director, RATES, Rig, World, link, ms, token, world};
 
 const CREEP: Vec3 = Vec3::new(Fixed::ZERO, Fixed::ZERO, Fixed::ratio(1, 60));
 
+/// A token that is renewed in every tick, at any level of detail.
+fn restless(x: i32) -> Token {
+    Token { stride: Vec3::new(Fixed::ratio(1, 4), Fixed::ZERO, Fixed::ZERO), wobbles: true, ..token(x, 250) }
+}
+
 /// For each of `ids`, the number of snapshots in the next `seconds` that brought news of it.
 fn updates(world: &mut World, viewer: usize, ids: &[EntityId], seconds: u64) -> Vec<usize> {
     let mut ticks = vec![BTreeSet::new(); ids.len()];
@@ -107,9 +112,9 @@ fn a_spectator_sees_and_crosses_borders_and_is_seen_by_nobody() {
 #[test]
 fn rate_and_precision_fall_with_distance_and_return_with_it() {
     let mut world = world(1, |settings| settings.detail = Detail::Rings);
-    let (mut director, viewer) = (Director::new(&mut world), world.enter(1, "250 250"));
-    let ids = director
-        .spawn_all(&mut world, [260, 285, 305].map(|x| Token { stride: CREEP, ..token(x, 250) }.into()));
+    // The viewer faces east, and stands aside so that it aims at none of them.
+    let (mut director, viewer) = (Director::new(&mut world), world.enter(1, "250 245"));
+    let ids = director.spawn_all(&mut world, [260, 285, 305].map(|x| restless(x).into()));
     world.run_for(ms(300));
     assert_eq!(updates(&mut world, viewer, &ids, 4), [120, 60, 30]);
     let precisions = |world: &mut World| {
@@ -118,13 +123,11 @@ fn rate_and_precision_fall_with_distance_and_return_with_it() {
             .map(|id| mirror.entities().find(|track| track.id() == *id).unwrap().precision_bits())
             .collect::<Vec<_>>()
     };
-    assert_eq!(precisions(&mut world), [6, 6, 4]);
+    assert_eq!(precisions(&mut world), [4, 4, 3]);
 
-    // At rest nothing changes, and yet the coarse state must be replaced as the viewer comes near.
-    director.set(&mut world, ids[2], token(305, 250));
     world.player(viewer).hold(Input { speed: 20, ..Input::default() });
     world.run_for(ms(2_000));
-    assert_eq!(precisions(&mut world)[2], 6);
+    assert_eq!(precisions(&mut world)[2], 4);
     world.assert_faithful();
 }
 
@@ -143,7 +146,7 @@ fn a_full_view_holds_the_nearest() {
 fn an_entitys_own_interval_and_dormancy_hold_its_updates_back() {
     let mut world = world(1, |_| {});
     let (mut director, viewer) = (Director::new(&mut world), world.enter(1, "250 250"));
-    let moving = Token { stride: CREEP, ..token(255, 250) };
+    let moving = restless(255);
     let kinds = [
         moving.clone(),
         Token { interval_ms: 500, ..moving.clone() },
@@ -163,7 +166,7 @@ fn a_tight_budget_favours_the_near_the_faced_and_the_weighty_and_starves_nothing
     world.network().set_conditions(link(30, 0.0));
     let config = Config { rates: Rates { bytes_per_s: 3_000, ..RATES }, ..Config::default() };
     let (mut director, viewer) = (Director::new(&mut world), world.join_as(1, "250 250", config));
-    let at = |x, heavy| Entity::from(Token { stride: CREEP, heavy, ..token(x, 250) });
+    let at = |x, heavy| Entity::from(Token { heavy, ..restless(x) });
     let ids = director.spawn_all(&mut world, [at(255, false), at(295, false), at(205, false), at(205, true)]);
     let crowd = director.spawn_all(&mut world, (0..180).map(|number| at(205 + number / 2, false)));
     world.run_for(ms(4_000));

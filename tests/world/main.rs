@@ -20,5 +20,6 @@ mod probe;
 mod rates;
 mod replication;
 mod rig;
+mod tolerance;
 mod traffic;
 mod workloads;

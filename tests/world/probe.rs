@@ -4,8 +4,8 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use tickmesh_sim::{
-    Angle, Audience, Context, Data, EntityId, Fixed, Game, Geometry, Group, Hitbox, Join, Joined, List, Ray,
-    Setup, Sight, State, Tick, Vec3,
+    Angle, Audience, Class, Context, Data, EntityId, Fixed, Game, Geometry, Group, Hitbox, Join, Joined,
+    List, Ray, Setup, Sight, State, Tick, Vec3,
 };
 
 pub const SIDE: i32 = 510;
@@ -58,6 +58,9 @@ pub struct Token {
     pub link: Option<EntityId>,
     #[field(unsent)]
     pub stride: Vec3,
+    /// Whether it turns back in every tick, so that no dead reckoning lasts.
+    #[field(unsent)]
+    pub wobbles: bool,
     #[field(unsent)]
     pub hidden: bool,
     #[field(unsent)]
@@ -172,7 +175,7 @@ impl Probe {
 
 impl Game for Probe {
     const NAME: &'static str = "probe";
-    const WORKLOADS: &'static [&'static str] = &["still", "chaos"];
+    const WORKLOADS: &'static [&'static str] = &["still", "chaos", "exact"];
 
     type Entity = Entity;
     type Input = Input;
@@ -234,7 +237,8 @@ impl Game for Probe {
                 }
             }
             Entity::Token(token) if token.stride != Vec3::ZERO => {
-                token.position = self.geometry().clamp(token.position + token.stride)
+                token.position = self.geometry().clamp(token.position + token.stride);
+                token.stride = if token.wobbles { -token.stride } else { token.stride };
             }
             _ if self.is_chaos() => {}
             _ => context.sleep(),
@@ -289,6 +293,10 @@ impl Game for Probe {
 
     fn update_interval_ms(&self, entity: &Entity) -> u32 {
         if let Entity::Token(token) = entity { token.interval_ms } else { 0 }
+    }
+
+    fn class(&self, _: &Entity) -> Class {
+        if self.setup.workload == "exact" { Class::MOVING.tolerance(Fixed::ZERO) } else { Class::MOVING }
     }
 
     fn is_dormant(&self, entity: &Entity) -> bool {

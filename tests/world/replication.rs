@@ -145,8 +145,8 @@ fn a_client_that_sees_only_resting_entities_gets_headers_and_learns_nothing_of_w
     }
     let after = world.player(viewer).client.stats();
     assert_eq!(world.visible(viewer).len(), 100);
-    // A prefix, a sequence and a tag, four bytes of acknowledgements, and seven of snapshot header.
-    assert_eq!(after.bytes_in - before.bytes_in, (after.snapshots - before.snapshots) * (19 + 4 + 7));
+    // A prefix, a sequence and a tag, four bytes of acknowledgements, and six of snapshot header.
+    assert_eq!(after.bytes_in - before.bytes_in, (after.snapshots - before.snapshots) * (19 + 4 + 6));
 }
 
 #[test]

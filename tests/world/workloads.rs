@@ -1,12 +1,10 @@
 //! The bundled workloads stay within their byte budgets, and their work spreads.
 
-use std::collections::HashMap;
-
 use tickmesh::Simulation;
 use tickmesh_arena::Arena;
 use tickmesh_loadgen::Tally;
+use tickmesh_sim::Setup;
 use tickmesh_sim::engine::Genesis;
-use tickmesh_sim::{Setup, State};
 
 use crate::rig::{RATES, Rig, genesis, link, ms, simulation};
 
@@ -46,39 +44,26 @@ fn swerve_takes_at_most_14_000_bytes_a_second() {
 }
 
 #[test]
-fn in_a_crowd_of_2_000_each_client_keeps_its_budget_its_nearest_32_and_nothing_waits_2_s() {
-    let (mut world, _) = warmed(&genesis("crowd", 2_000, 1), 1, 50);
+fn a_crowd_of_2_000_sees_all_of_itself_within_its_budget_and_its_nearest_within_the_tolerance() {
+    let mut world =
+        simulation::<Arena>(&genesis("crowd", 2_000, 1), 1, |settings| settings.views.max_view = 2_000);
+    world.network().set_conditions(link(50, 0.01));
+    world.start_bots(2_000, RATES);
+    world.run_for(ms(6_000));
     let before: Vec<_> = world.bots().map(|bot| bot.stats().bytes_in).collect();
-    let (mut places, mut checked) = (HashMap::new(), 0);
-    for _ in 0..120 {
-        world.run_ticks(1);
-        places.insert(
-            world.ticks(),
-            world.entities().map(|(_, it)| (it.id, it.state.position().unwrap())).collect::<Vec<_>>(),
-        );
-        for (client, mirror) in
-            world.bots().filter_map(|bot| Some((bot, bot.mirror().filter(|mirror| mirror.decodes_others())?)))
-        {
-            let Some(mut others) = places.get(&mirror.tick().0).cloned() else { continue };
-            let centre = others.iter().find(|(id, _)| Some(*id) == client.avatar_id()).unwrap().1;
-            others.select_nth_unstable_by_key(32, |(_, place)| (*place - centre).length_squared_raw());
-            let is_current = |id| {
-                Some(id) == client.avatar_id()
-                    || mirror.entities().any(|track| track.id() == id && track.tick() == mirror.tick())
-            };
-            assert!(others[..33].iter().all(|&(id, _)| is_current(id)));
-            assert!(
-                mirror.entities().count() > 1_000
-                    && mirror.entities().all(|track| mirror.tick().since(track.tick()) <= 120)
-            );
-            checked += 1;
-        }
-    }
-    assert!(checked > 2_000);
-    assert!(world.max_update_age() < ms(2_000), "{:?}, since the joins", world.max_update_age());
+    world.measure_drawn_error();
+    world.run_for(ms(2_000));
+    let mirrors: Vec<_> =
+        world.bots().filter_map(|bot| bot.mirror().filter(|it| it.decodes_others())).collect();
+    assert!(mirrors.len() == 20 && mirrors.iter().all(|mirror| mirror.entities().count() == 1_999));
+    let oldest =
+        mirrors.iter().flat_map(|it| it.entities().map(|track| it.tick().since(track.tick()))).max().unwrap();
+    assert!(oldest <= 150, "{oldest} ticks");
     let most =
         world.bots().zip(before).map(|(bot, before)| (bot.stats().bytes_in - before) / 2).max().unwrap();
     assert!(most <= 32_000, "{most} bytes a second");
+    let error = world.drawn_error_nearest_p99().unwrap();
+    assert!(error <= 0.004, "{error}");
     world.assert_faithful();
 }
 

@@ -49,7 +49,6 @@
 //! # }
 //! ```
 
-pub mod cache;
 mod connector;
 mod cursor;
 mod gate;

@@ -9,7 +9,7 @@ use tickmesh_sim::{Data, EntityId, State, Vec3};
 
 use super::Mirror;
 use crate::codec::check::{Check, DumpRequest, Held, OWN, Sighting, StateDump, member_hash, part_hash};
-use crate::codec::row::{LANES, MAX_ROW, VELOCITY};
+use crate::codec::row::{self, Form, LANES, MAX_ROW, STRIDE};
 
 /// Checks whose states are kept. A dump request that takes longer than they do is answered with nothing.
 const REMEMBERED: usize = 16;
@@ -27,7 +27,7 @@ pub struct ViewChecksums<E> {
     /// By block: a digest of what it held when it was last looked at, and how often that has been reported.
     digests: Vec<(u64, u8)>,
     /// The newest last.
-    reported: VecDeque<Vec<(u16, Sighting<E>)>>,
+    reported: VecDeque<Vec<(u32, Sighting<E>)>>,
 }
 
 impl<E> Default for ViewChecksums<E> {
@@ -56,20 +56,24 @@ impl<E: State> ViewChecksums<E> {
             let member = self.block * 64 + index;
             let track = mirror.present(member)?;
             let (state, sample) = (&track.state, track.newest());
-            sightings.push((
-                member as u16,
-                Sighting { id: track.id, state: state.clone(), stride: sample.stride },
-            ));
             // The game reads the state, and the next update builds on the row. A fault in either must show.
-            let mut row = [0; MAX_ROW];
-            let row = &mut row[..layout.stride];
-            layout.quantise(state, Vec3::ZERO, row);
-            row[VELOCITY..LANES].copy_from_slice(&sample.row[VELOCITY..LANES]);
-            let hash = member_hash(self.serial, track.id, part_hash(state, Part::Cold), row.iter().copied());
+            let (mut row, mut at_origin) = ([0; MAX_ROW], state.clone());
+            let row = &mut row[..layout.width];
+            row::fill(state, Vec3::ZERO, row);
+            let is_sound = row[LANES..] == sample.row[LANES..]
+                && row::vector(row) == row::shown(sample.reckon(track.heard));
+            row[..LANES].copy_from_slice(&sample.row[..LANES]);
+            row::restore(&mut at_origin, row).expect("the row came from a state of this kind");
+            sightings.push((
+                member as u32,
+                Sighting { id: track.id, state: at_origin, stride: row::vector(&row[STRIDE..]) },
+            ));
             Some(Held {
-                age: mirror.tick().since(sample.tick).min(layout.ages()) as u16,
-                dropped: sample.dropped as u8,
-                hash: hash ^ u16::from(*row != *sample.row),
+                is_moving: row::is_moving(row) || sample.form == Form::Point,
+                age: mirror.tick().since(sample.origin).min(layout.ages()) as u16,
+                form: sample.form,
+                hash: member_hash(self.serial, track.id, part_hash(state, Part::Cold), sample.origin, row)
+                    ^ u16::from(!is_sound),
             })
         });
         let own = [Part::Own, Part::OwnCold].map(|part| part_hash(own, part));

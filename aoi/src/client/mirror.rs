@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 
-use arrayvec::ArrayVec;
 use tickmesh_bits::{BitReader, Malformed};
 use tickmesh_sim::engine::{IdMap, Rules};
 use tickmesh_sim::schema::Part;
@@ -10,8 +9,9 @@ use tickmesh_sim::{Data, EntityId, Fixed, Game, State, Tick, Vec3};
 
 use super::track::Framing;
 use super::track::{Sample, Track};
-use crate::codec::row::{self, Layout, MAX_ROW, audit_term, own_audit_term};
-use crate::codec::snapshot::{Feedback, Header, JUMP_ORDER, MAX_MEMBERS, Operation, SKIP_ORDER};
+use crate::codec::own::{self, Words};
+use crate::codec::row::{self, Layout, MAX_ROW, own_term, state_term, update_term};
+use crate::codec::snapshot::{AGE_ORDER, Feedback, Header, ListHeader, MAX_MEMBERS, Operation};
 use crate::codec::{private, update};
 use crate::{InputNumber, ViewTime};
 
@@ -67,6 +67,8 @@ enum News<E> {
     },
     Removed,
     Confirmed,
+    /// A short code that a later snapshot has overtaken.
+    Outdated,
 }
 
 #[derive(Clone, Debug)]
@@ -90,6 +92,7 @@ pub struct Mirror<E> {
     decodes_others: bool,
     newest: Tick,
     avatar: Option<(Tick, E)>,
+    words: Words,
     last_input: InputNumber,
     members: Vec<Member<E>>,
     /// Tracks whose number was reused while an interpolating client could still be showing them.
@@ -111,6 +114,7 @@ impl<E: State> Mirror<E> {
             decodes_others,
             newest: tick,
             avatar: None,
+            words: Words::default(),
             last_input: InputNumber::default(),
             members: Vec::new(),
             departed: VecDeque::new(),
@@ -185,14 +189,17 @@ impl<E: State> Mirror<E> {
         let mut tracks = self.members.iter_mut().filter_map(|member| member.track.as_mut());
         let Some(track) = tracks.find(|track| track.id == id && track.until == Tick::NEVER) else { return };
         let (mut before, mut after) = ([0; MAX_ROW], [0; MAX_ROW]);
-        self.layout.quantise(&track.state, Vec3::ZERO, &mut before);
+        row::fill(&track.state, Vec3::ZERO, &mut before);
         change(&mut track.state);
-        self.layout.quantise(&track.state, Vec3::ZERO, &mut after);
+        row::fill(&track.state, Vec3::ZERO, &mut after);
         for sample in &mut track.samples {
             let values = sample.row.iter_mut().zip(before.into_iter().zip(after));
-            values
-                .filter(|(_, (before, after))| before != after)
-                .for_each(|(value, (_, after))| *value = after);
+            for (place, (value, (before, after))) in
+                values.enumerate().filter(|(_, (_, (before, after)))| before != after)
+            {
+                *value =
+                    if place < row::STRIDE { value.wrapping_add(after).wrapping_sub(before) } else { after };
+            }
         }
     }
 
@@ -253,15 +260,15 @@ impl<E: State> Mirror<E> {
     /// If it cannot be decoded. Nothing has then changed.
     pub fn receive(&mut self, body: &[u8]) -> Result<Receipt, Refusal> {
         let mut input = BitReader::new(body);
-        let header = Header::read(&self.layout, self.newest, &mut input)?;
+        let header = Header::read(self.newest, &mut input)?;
         if self.newest.since(header.tick) >= self.layout.ages() {
             return Err(Refusal::Stale);
         }
         let after_header = input.remaining();
-        let head = (header.part == 0).then(|| self.read_head(&mut input)).transpose()?;
+        let head = (header.part == 0).then(|| self.read_head(header.tick, &mut input)).transpose()?.flatten();
         let (avatar_bits, mut spawn_bits, mut audit) = (after_header - input.remaining(), 0, None);
         if self.decodes_others {
-            spawn_bits = self.read_operations(&header, &mut input)?;
+            spawn_bits = self.read_lists(&header, &mut input)?;
             audit =
                 header.audited.then(|| input.take(32)).transpose()?.filter(|_| header.tick >= self.newest);
             input.finish()?;
@@ -270,12 +277,12 @@ impl<E: State> Mirror<E> {
         let completes = self.assemble(&header);
         let mut receipt =
             Receipt { tick: header.tick, completes, avatar_bits, spawn_bits, ..Receipt::default() };
-        self.newest = self.newest.max(header.tick);
+        let previous = self.newest;
+        self.newest = previous.max(header.tick);
         let mut hash = 0;
-        if let Some((feedback, avatar)) =
-            head.filter(|_| self.avatar.as_ref().is_none_or(|(tick, _)| *tick < header.tick))
-        {
-            hash = if audit.is_some() { own_audit_term(&avatar) } else { 0 };
+        if let Some((feedback, (avatar, words))) = head {
+            self.words = words;
+            hash = if audit.is_some() { own_term(&avatar) } else { 0 };
             (self.avatar, self.last_input) = (Some((header.tick, avatar)), feedback.last_input);
             receipt = Receipt {
                 leads: true,
@@ -284,15 +291,26 @@ impl<E: State> Mirror<E> {
                 ..receipt
             };
         }
-        let mut news = std::mem::take(&mut self.news);
-        let mut states = u32::from(receipt.leads);
+        let (mut news, mut states) = (std::mem::take(&mut self.news), u32::from(receipt.leads));
+        if header.tick > previous {
+            self.advance(previous);
+        }
         for (member, news) in news.drain(..) {
-            let is_state = !matches!(news, News::Removed);
+            let term = match &news {
+                _ if audit.is_none() => None,
+                News::State { id, state, cold, sample, is_spawn } => Some(update_term(
+                    *id,
+                    (sample.origin, sample.form),
+                    &sample.row,
+                    (cold | is_spawn).then_some(state),
+                )),
+                News::Confirmed => {
+                    Some(self.present(member).map_or(1, |track| state_term(track.id, &track.state)))
+                }
+                News::Removed | News::Outdated => None,
+            };
+            (hash, states) = (hash.wrapping_add(term.unwrap_or(0)), states + u32::from(term.is_some()));
             self.store(member, news, header.tick);
-            if let Some(track) = self.members[member].track.as_ref().filter(|_| is_state && audit.is_some()) {
-                hash = hash.wrapping_add(audit_term(track.id, &track.state, track.newest().dropped));
-                states += 1;
-            }
         }
         self.news = news;
         if self
@@ -310,92 +328,106 @@ impl<E: State> Mirror<E> {
         }))
     }
 
-    fn read_head(&self, input: &mut BitReader) -> Result<(Feedback, E), Malformed> {
-        let feedback = Feedback::read(self.last_input, input)?;
-        let known = self.avatar.as_ref().map(|(_, state)| state);
-        if !input.take_bool()? {
-            return Ok((feedback, known.ok_or(Malformed)?.clone()));
+    /// `None` if a later snapshot has brought the avatar.
+    #[inline]
+    fn read_head(
+        &self,
+        tick: Tick,
+        input: &mut BitReader,
+    ) -> Result<Option<(Feedback, (E, Words))>, Malformed> {
+        let (feedback, known) = (Feedback::read(self.last_input, input)?, self.avatar());
+        let is_late = known.is_some_and(|(newest, _)| newest >= tick);
+        let avatar = own::read(&self.layout, known.map(|(_, state)| state), self.words, is_late, input)?;
+        Ok(avatar.map(|avatar| (feedback, avatar)))
+    }
+
+    /// Brings every member up to the newest snapshot. The one before was that of the tick `previous`.
+    fn advance(&mut self, previous: Tick) {
+        // Dead reckoning has stopped during a long silence, and what has no news goes on.
+        let stalled = self.framing.filter(|it| it.time.ticks_after(previous) > it.max_ahead);
+        let tracks = self.members.iter_mut().filter_map(|member| member.track.as_mut());
+        for track in tracks.filter(|track| track.until == Tick::NEVER) {
+            let shown = stalled.as_ref().map(|framing| (track.framed(framing), framing));
+            track.advance(self.newest);
+            if let Some((shown, framing)) = shown {
+                track.keep_drawn(shown, framing, previous);
+            }
         }
-        let kind = input.take(self.layout.kind_bits)? as usize;
-        let mut avatar = known
-            .filter(|state| state.kind() == kind)
-            .cloned()
-            .or_else(|| E::blank(kind))
-            .ok_or(Malformed)?;
-        if input.take_bool()? {
-            avatar.unpack_part(Part::OwnCold, input)?;
-        }
-        avatar.unpack_part(Part::Own, input)?;
-        Ok((feedback, avatar))
     }
 
     /// Returns the bits that spawns took.
-    fn read_operations(&mut self, header: &Header, input: &mut BitReader) -> Result<usize, Refusal> {
+    fn read_lists(&mut self, header: &Header, input: &mut BitReader) -> Result<usize, Refusal> {
         self.news.clear();
-        let (mut member, mut spawn_bits) = (0, 0);
-        loop {
-            let news = match Operation::read(input)? {
-                Operation::End => return Ok(spawn_bits),
-                _ if member >= MAX_MEMBERS => return Err(Refusal::Malformed),
-                Operation::Skip => {
-                    member += (input.take_golomb(SKIP_ORDER)? as usize).min(MAX_MEMBERS) + 1;
-                    continue;
-                }
-                Operation::Remove => News::Removed,
-                Operation::Confirm => News::Confirmed,
-                Operation::Spawn => {
-                    let before = input.remaining();
-                    let spawn = self.read_state(Operation::Spawn, member, header, input)?;
-                    spawn_bits += before - input.remaining();
-                    spawn
-                }
-                operation => self.read_state(operation, member, header, input)?,
-            };
-            self.news.push((member, news));
-            member += 1;
+        let mut spawn_bits = 0;
+        while let Some(list) = ListHeader::read(input)? {
+            let mut next = 0;
+            loop {
+                let before = input.remaining();
+                let (gap, operation, age) = list.read_prefix(input)?;
+                let member = next + (gap as usize).min(MAX_MEMBERS);
+                let news = match operation {
+                    Operation::End => break,
+                    _ if member >= MAX_MEMBERS => return Err(Refusal::Malformed),
+                    Operation::Remove => News::Removed,
+                    Operation::Confirm => News::Confirmed,
+                    _ => self.read_state((operation, age), member, header.tick, input)?,
+                };
+                spawn_bits += if operation == Operation::Spawn { before - input.remaining() } else { 0 };
+                self.news.push((member, news));
+                next = member + 1;
+            }
         }
+        Ok(spawn_bits)
     }
 
     fn read_state(
         &self,
-        operation: Operation,
+        (operation, age): (Operation, u32),
         member: usize,
-        header: &Header,
+        tick: Tick,
         input: &mut BitReader,
     ) -> Result<News<E>, Refusal> {
         let (layout, is_spawn) = (&self.layout, operation == Operation::Spawn);
         // On time, a datagram builds only on what this client has acknowledged.
-        let missing = if header.tick < self.newest { Refusal::Stale } else { Refusal::Malformed };
+        let missing = if tick < self.newest { Refusal::Stale } else { Refusal::Malformed };
         let track = self.members.get(member).and_then(|member| member.track.as_ref());
-        let track = track.filter(|track| track.since <= header.tick).ok_or(missing);
+        let track = track.filter(|track| track.since <= tick).ok_or(missing);
         let (id, mut state) = if is_spawn {
             (EntityId::unpack(input)?, E::blank(input.take(layout.kind_bits)? as usize).ok_or(Malformed)?)
         } else {
             track.map(|track| (track.id, track.state.clone()))?
         };
         let kind = &layout.kinds[state.kind()];
-        let mut row: ArrayVec<_, _> = std::iter::repeat_n(0, layout.stride).collect();
-        let (mut dropped, mut jumped, mut may_be_cold) = (0, Tick::default(), true);
-        if let Operation::Update | Operation::Aged = operation {
-            let age = if operation == Operation::Aged {
-                input.take(layout.age_bits)? as u32
-            } else {
-                header.default_age
-            };
-            let baseline = track?.baseline(header.tick.back(age.into())).ok_or(missing)?;
-            may_be_cold = update::read_delta(layout, kind, &baseline.row, age, &mut row, input)?;
-        } else {
-            if !is_spawn && input.take_bool()? {
-                jumped = header.tick.back(input.take_golomb(JUMP_ORDER)?.into());
+        let (sample, cold) = if operation == Operation::Short {
+            let (newest, origin) = (track?.newest(), tick.back(age.into()));
+            let mut row = newest.row.clone();
+            let form = update::read_short(
+                layout,
+                kind,
+                &mut row,
+                origin.0.wrapping_sub(newest.origin.0) as u32,
+                input,
+            )?;
+            if self.members[member].tick > tick {
+                return Ok(News::Outdated);
             }
-            dropped = update::read_whole(layout, kind, &mut row, input)?;
-        }
-        let cold = may_be_cold && kind.has_cold && input.take_bool()?;
+            (Sample::new(origin, form, row, Tick(0)), false)
+        } else {
+            let has_jumped = !is_spawn && input.take_bool()?;
+            let jumped = if has_jumped { tick.back(input.take_golomb(AGE_ORDER)?.into()) } else { Tick(0) };
+            let origin = tick.back(input.take_golomb(AGE_ORDER)?.into());
+            let mut row = if is_spawn {
+                std::iter::repeat_n(0, layout.width).collect()
+            } else {
+                track?.newest().row.clone()
+            };
+            let form = update::read_whole(layout, kind, &mut row, input)?;
+            (Sample::new(origin, form, row, jumped), kind.has_cold && (is_spawn || input.take_bool()?))
+        };
         if cold {
             state.unpack_part(Part::Cold, input)?;
         }
-        row::restore(&mut state, &row)?;
-        let sample = Sample { tick: header.tick, stride: layout.stride_of(&row), row, dropped, jumped };
+        row::restore(&mut state, &sample.row)?;
         Ok(News::State { id, state, cold, sample, is_spawn })
     }
 
@@ -407,45 +439,44 @@ impl<E: State> Mirror<E> {
         let is_newest = tick > member.tick;
         let present = member.track.as_mut().filter(|track| track.until == Tick::NEVER);
         match (news, present) {
-            (News::Confirmed, _) => return,
+            (News::Confirmed | News::Outdated, _) => return,
             (News::Removed, Some(track)) if is_newest => track.until = tick,
             (News::State { id, state, cold, sample, .. }, Some(track))
                 if track.id == id && track.state.kind() == state.kind() =>
             {
-                match &self.framing {
-                    Some(framing) => track.insert_smoothly(sample, horizon, framing),
-                    None => track.insert(sample, horizon),
+                if is_newest {
+                    track.insert(sample, (tick, horizon), self.framing.as_ref());
                 }
                 // A late datagram can still bring cold fields, if none since has.
                 if is_newest || (cold && tick > track.cold_tick) {
                     track.state = state;
                     let newest = track.newest().row.clone();
                     row::restore(&mut track.state, &newest).expect("a row is checked before it is stored");
+                    track.advance(self.newest);
                 }
                 track.cold_tick = if cold { track.cold_tick.max(tick) } else { track.cold_tick };
             }
             (News::State { id, state, sample, is_spawn: true, .. }, _) if is_newest => {
                 let (until, cold_tick) = (Tick::NEVER, tick);
                 let goes_on = |old: &Track<E>| old.state.kind() == state.kind() && old.samples[0].tick < tick;
-                let track = match self.inherited.remove(&id).filter(goes_on) {
+                let mut track = match self.inherited.remove(&id).filter(goes_on) {
                     Some(mut old) => {
                         old.samples.retain(|sample| sample.tick < tick);
-                        match &self.framing {
-                            Some(framing) => old.insert_smoothly(sample, horizon, framing),
-                            None => old.insert(sample, horizon),
-                        }
+                        old.insert(sample, (tick, horizon), self.framing.as_ref());
                         Track { state, until, cold_tick, ..old }
                     }
                     None => Track {
                         id,
                         state,
-                        samples: [sample].into(),
+                        samples: [Sample { tick, ..sample }].into(),
+                        heard: tick,
                         since: tick,
                         until,
                         cold_tick,
                         correction: None,
                     },
                 };
+                track.advance(self.newest);
                 self.departed.extend(
                     member.track.replace(track).map(|old| Track { until: old.until.min(tick), ..old }),
                 );

@@ -2,22 +2,50 @@
 
 use std::collections::VecDeque;
 
-use arrayvec::ArrayVec;
 use tickmesh_sim::{EntityId, Fixed, Geometry, State, Tick, Vec3};
 
 use crate::ViewTime;
-use crate::codec::row::{self, MAX_ROW, POSITION_FRACTION_BITS};
+use crate::codec::row::{self, Form, Row};
 
+/// One update, from which the client goes on by dead reckoning.
 #[derive(Clone, Debug)]
 pub(super) struct Sample {
+    /// The tick from which it stands for the entity.
     pub tick: Tick,
-    pub row: ArrayVec<u32, MAX_ROW>,
-    /// Movement per tick.
+    /// The tick of its row. It is earlier after a change of level, and in a spawn.
+    pub origin: Tick,
+    pub form: Form,
+    pub row: Row,
+    /// Movement per tick. A point has none of its own, and takes it from the sample before.
     pub stride: Vec3,
-    /// Bits of position that it lacks.
-    pub dropped: u32,
     /// When it last teleported, if the server was not sure that the client knew.
     pub jumped: Tick,
+    /// The most ticks before its own over which it is blended in. Those before had been drawn when it came.
+    pub lead: Fixed,
+}
+
+impl Sample {
+    pub fn new(origin: Tick, form: Form, row: Row, jumped: Tick) -> Self {
+        Self {
+            tick: origin,
+            origin,
+            form,
+            stride: row::vector(&row[row::STRIDE..]),
+            row,
+            jumped,
+            lead: Fixed::MAX,
+        }
+    }
+
+    /// The raw position that its row gives for `tick`.
+    pub fn reckon(&self, tick: Tick) -> [u32; 3] {
+        row::reckon(&self.row, tick.0.wrapping_sub(self.origin.0) as u32)
+    }
+
+    /// Where it is so many `ticks` after its own.
+    fn position(&self, ticks: Fixed) -> Vec3 {
+        row::vector(&self.reckon(self.tick)) + self.stride * ticks
+    }
 }
 
 /// An entity in a client's view.
@@ -32,6 +60,8 @@ pub struct Track<E> {
     /// The tick of the removal that ended it.
     pub(super) until: Tick,
     pub(super) cold_tick: Tick,
+    /// The tick of the newest snapshot. If that has no news of the entity, its dead reckoning is right.
+    pub(super) heard: Tick,
     pub(super) correction: Option<Box<Correction<E>>>,
 }
 
@@ -41,14 +71,14 @@ impl<E: State> Track<E> {
         self.id
     }
 
-    /// Its newest state. Fields that this client is not sent have their defaults.
+    /// Its state at the newest snapshot. Fields that this client is not sent have their defaults.
     pub fn state(&self) -> &E {
         &self.state
     }
 
-    /// The tick of that state. An entity at rest is not sent again, so this can be long ago.
+    /// The tick of its last update, from which that state is reckoned.
     pub fn tick(&self) -> Tick {
-        self.newest().tick
+        self.newest().origin
     }
 
     /// The tick from which it is in view.
@@ -58,30 +88,81 @@ impl<E: State> Track<E> {
 
     /// How many bits after the binary point its position has.
     pub fn precision_bits(&self) -> u32 {
-        POSITION_FRACTION_BITS - self.newest().dropped
+        self.newest().form.precision_bits().min(Form::FULL_BITS)
     }
 
     pub(super) fn newest(&self) -> &Sample {
         self.samples.back().expect("a track begins with a sample")
     }
 
-    /// The state at an acknowledged `tick`, if it can serve as a baseline. Snapshots leave out what has not changed.
-    pub(super) fn baseline(&self, tick: Tick) -> Option<&Sample> {
-        self.samples.iter().rev().find(|sample| sample.tick <= tick).filter(|sample| sample.dropped == 0)
+    /// Brings its state up to the snapshot of `tick`.
+    #[inline]
+    pub(super) fn advance(&mut self, tick: Tick) {
+        self.heard = tick;
+        let reckoned = row::shown(self.newest().reckon(tick));
+        self.state.position_mut().into_iter().for_each(|position| *position = reckoned);
     }
 
-    /// Stores a state, and forgets those before `horizon` but the last.
-    pub(super) fn insert(&mut self, sample: Sample, horizon: Tick) {
+    /// Stores an update from the snapshot of `tick`, which is newer than any before. If `framing` says what is being
+    /// drawn, that does not change at this moment. Samples before `horizon` are forgotten, but the last.
+    #[inline]
+    pub(super) fn insert(
+        &mut self,
+        mut sample: Sample,
+        (tick, horizon): (Tick, Tick),
+        framing: Option<&Framing>,
+    ) {
+        let newest = self.newest();
+        let is_same =
+            newest.origin == sample.origin || (newest.stride == Vec3::ZERO && sample.form != Form::Point);
+        if is_same && newest.row == sample.row && sample.jumped <= newest.tick {
+            return;
+        }
+        sample.tick = if sample.origin > newest.tick { sample.origin } else { tick.max(newest.tick + 1) };
+        let has_jumped = jump_between(newest, &sample).is_some();
+        if sample.form == Form::Point && !has_jumped {
+            let ticks = span(sample.tick.since(newest.tick).min(if newest.form == Form::Point {
+                u64::MAX
+            } else {
+                2
+            }));
+            let before = newest.position(span(sample.tick.since(newest.tick)) - ticks);
+            sample.stride = (sample.position(Fixed::ZERO) - before) * (Fixed::ONE / ticks);
+        }
+
+        let mut late =
+            framing.filter(|it| ViewTime::at(newest.tick) < it.time).map(|it| (it, self.framed(it)));
+        // A small error is mended by the time that the sample's own tick is drawn.
+        let is_small = miss(newest, &sample).length() < Fixed::ONE && sample.form != Form::Point;
+        if let Some((framing, _)) = late.take_if(|(it, _)| {
+            is_small
+                && it.time.ticks_after(sample.tick) <= -Fixed::ONE
+                && it.time.ticks_after(self.heard) <= it.max_ahead
+        }) {
+            sample.lead = -framing.time.ticks_after(sample.tick);
+        }
+        let (guessed_from, jumped) = (if is_small { sample.tick } else { newest.tick }, sample.jumped);
         // Forgetting several at once spares reading the oldest, which is long out of the cache, every time.
         if self.samples.len() == self.samples.capacity() {
             let old = self.samples.partition_point(|sample| sample.tick < horizon);
             self.samples.drain(..old.saturating_sub(1));
         }
-        let later = self.samples.iter().rev().take_while(|other| other.tick >= sample.tick).count();
-        let place = self.samples.len() - later;
-        match self.samples.get_mut(place).filter(|other| other.tick == sample.tick) {
-            Some(same_tick) => *same_tick = sample,
-            None => self.samples.insert(place, sample),
+        self.samples.push_back(sample);
+        self.heard = self.heard.max(tick);
+        match late {
+            Some((framing, _)) if has_jumped && (Tick(1)..=framing.time.tick()).contains(&jumped) => {
+                self.correction = None
+            }
+            Some((framing, shown)) => self.keep_drawn(shown, framing, guessed_from),
+            None => {}
+        }
+    }
+
+    /// If it would no longer be drawn as `shown`, has it glide from there. It has been guessed at `since` then.
+    pub(super) fn keep_drawn(&mut self, shown: E, framing: &Framing, since: Tick) {
+        if self.framed(framing) != shown {
+            let left = self.correction.as_ref().map_or(Fixed::ZERO, |it| it.ticks_left(framing.time));
+            self.glide_from(shown, framing, framing.time.ticks_after(since).max(left));
         }
     }
 
@@ -105,31 +186,18 @@ impl<E: State> Track<E> {
         self.state_at(framing.time, framing.interval, framing.max_ahead)
     }
 
-    /// Stores a state without changing what is drawn at this moment.
-    #[inline]
-    pub(super) fn insert_smoothly(&mut self, sample: Sample, horizon: Tick, framing: &Framing) {
-        let previous = self.samples.iter().rev().map(|other| other.tick).find(|&tick| tick < sample.tick);
-        let Some(previous) = previous.filter(|&tick| ViewTime::at(tick) < framing.time) else {
-            return self.insert(sample, horizon);
-        };
-        let has_jumped = previous < sample.jumped && sample.jumped <= framing.time.tick();
-        let shown = self.framed(framing);
-        self.insert(sample, horizon);
-        if has_jumped {
-            self.correction = None;
-        } else if self.framed(framing) != shown {
-            let left = self.correction.as_ref().map_or(Fixed::ZERO, |it| it.ticks_left(framing.time));
-            self.glide_from(shown, framing, framing.time.ticks_after(previous).max(left));
-        }
-    }
-
     /// Has it drawn as `shown` now, and soon as its states say. The longer it was `guessed` at, in ticks, the
     /// larger the error, and the more time that gets. From as far as a teleport, it jumps.
     pub(super) fn glide_from(&mut self, shown: E, framing: &Framing, guessed: Fixed) {
         let ticks = guessed.max(framing.smoothing).min(framing.smoothing * LONGEST_FADE);
         let estimate = self.estimate(framing.time, framing.interval, framing.max_ahead);
         let offset = shown.position().unwrap_or_default() - estimate.position().unwrap_or_default();
-        let ticks = if Vec3::ZERO.is_within(Geometry::TELEPORT, offset) { ticks } else { Fixed::ZERO };
+        let farthest = if self.newest().form == Form::Quarters {
+            Geometry::TELEPORT * FAR_GLIDE
+        } else {
+            Geometry::TELEPORT
+        };
+        let ticks = if Vec3::ZERO.is_within(farthest, offset) { ticks } else { Fixed::ZERO };
         let correction = Correction { shown, offset, at: framing.time, ticks };
         match &mut self.correction {
             Some(old) => **old = correction,
@@ -142,49 +210,68 @@ impl<E: State> Track<E> {
         let next = self.samples.partition_point(|sample| ViewTime::at(sample.tick) <= time);
         let place = next.saturating_sub(1);
         let earlier = &self.samples[place];
-        let onward = || {
-            let reach = self.reach(place, interval, max_ahead);
-            self.reckon(earlier, time.ticks_after(earlier.tick).min(reach).max(Fixed::ZERO))
-        };
+        let passed = time.ticks_after(earlier.tick).max(Fixed::ZERO);
+        let onward = || self.reckon(earlier, passed.min(self.reach(place, interval, max_ahead)));
         let Some(later) = self.samples.get(next).filter(|_| next > 0) else { return onward() };
         match jump_between(earlier, later) {
             Some(jump) if time.tick() < jump => return onward(),
             Some(_) => return self.reckon(later, time.ticks_after(later.tick)),
             None => {}
         }
-        // Silence after a state at rest means that it stayed there until it had to leave to get where it is.
-        let gap = span(later.tick.since(earlier.tick));
-        let is_waking = earlier.stride == Vec3::ZERO;
-        let under_way = if is_waking { ticks_under_way(earlier, later, interval).min(gap) } else { gap };
-        let fraction = (Fixed::ONE + time.ticks_after(later.tick) / under_way).max(Fixed::ZERO);
-        self.reckon(earlier, Fixed::ZERO).blend(&self.reckon(later, Fixed::ZERO), fraction)
+
+        // The entity has kept its course until it had to leave that, to get where the later sample has it.
+        let (gap, miss) = (span(later.tick.since(earlier.tick)), miss(earlier, later));
+        let turn = (later.stride - earlier.stride).length();
+        let under_way = match (earlier.form, later.form) {
+            (Form::Point, _) => gap,
+            (_, form) if form == Form::Point || turn == Fixed::ZERO => span(interval),
+            _ => miss.length() / turn,
+        };
+        let turning = if later.form.is_exact() { under_way } else { span(2 * interval) };
+        let [moved, turned] = [under_way, turning].map(|ticks| {
+            (Fixed::ONE + time.ticks_after(later.tick) / ticks.min(gap).min(later.lead).max(Fixed::ONE))
+                .max(Fixed::ZERO)
+        });
+        let mut state = self.reckon(earlier, passed);
+        if moved.max(turned) > Fixed::ZERO {
+            state = state.blend(&self.reckon(later, Fixed::ZERO), turned);
+            state
+                .position_mut()
+                .into_iter()
+                .for_each(|position| *position = earlier.position(passed) + miss * moved);
+        }
+        state
     }
 
-    /// How far past the sample at `place` dead reckoning may go: further for an entity that is sent seldom.
+    /// How far past the sample at `place` dead reckoning may go.
     fn reach(&self, place: usize, interval: u64, max_ahead: Fixed) -> Fixed {
-        // Of two gaps, one may be a loss.
-        let pairs = (1..=place).rev().take(2).map(|later| (&self.samples[later - 1], &self.samples[later]));
-        let gaps =
-            pairs.take_while(|(old, _)| old.stride != Vec3::ZERO).map(|(old, new)| new.tick.since(old.tick));
-        let least = if self.samples[place].dropped > 0 { max_ahead * FAR_RING_REACH } else { max_ahead };
-        let expected = span(gaps.min().unwrap_or(0).saturating_sub(interval));
-        (max_ahead + expected).max(least).min(max_ahead * LONGEST_REACH)
+        let sample = &self.samples[place];
+        let confirmed = match sample.form {
+            // A point is followed by another as soon as there is room. Of two gaps, one may be a loss.
+            Form::Point => {
+                let gaps = (1..=place)
+                    .rev()
+                    .take(2)
+                    .map(|later| self.samples[later].tick.since(self.samples[later - 1].tick));
+                span(gaps.min().unwrap_or(0).saturating_sub(interval)).min(max_ahead * LONGEST_REACH)
+            }
+            _ => span(self.heard.since(sample.tick)),
+        };
+        confirmed + max_ahead
     }
 
     fn reckon(&self, sample: &Sample, ticks: Fixed) -> E {
         let mut state = self.state.clone();
         row::restore(&mut state, &sample.row).expect("a row is checked before it is stored");
-        if let Some(position) = state.position_mut() {
-            *position += sample.stride * ticks;
-        }
+        state.position_mut().into_iter().for_each(|position| *position = sample.position(ticks));
         state
     }
 }
 
-/// In units of `max_ahead`: how far an entity on a ring of coarse positions is reckoned, whose turns are
-/// uneven, and how far any entity is.
-const FAR_RING_REACH: i32 = 3;
-const LONGEST_REACH: i32 = 9;
+/// In units of `max_ahead`: the longest wait between points that dead reckoning covers.
+const LONGEST_REACH: i32 = 8;
+/// In units of a teleport: the longest glide in the far tier, whose updates may be seconds apart.
+const FAR_GLIDE: i32 = 4;
 /// In units of `smoothing`: the longest that a correction takes.
 const LONGEST_FADE: i32 = 4;
 
@@ -217,8 +304,9 @@ fn span(ticks: u64) -> Fixed {
     Fixed::int(ticks.min(i16::MAX as u64) as i32)
 }
 
-fn distance(earlier: &Sample, later: &Sample) -> Fixed {
-    row::position_of(&earlier.row).distance(row::position_of(&later.row))
+/// From where the earlier sample's dead reckoning ends, to the later sample.
+fn miss(earlier: &Sample, later: &Sample) -> Vec3 {
+    later.position(Fixed::ZERO) - earlier.position(span(later.tick.since(earlier.tick)))
 }
 
 /// The tick of a teleport between two states. A spawn that is sent again does not tell of one, so a way that is
@@ -227,13 +315,7 @@ fn jump_between(earlier: &Sample, later: &Sample) -> Option<Tick> {
     if earlier.tick < later.jumped {
         return Some(later.jumped);
     }
-    let distance = distance(earlier, later);
+    let distance = earlier.position(Fixed::ZERO).distance(later.position(Fixed::ZERO));
     let walked = || earlier.stride.length().max(later.stride.length()) * span(later.tick.since(earlier.tick));
     (distance > Geometry::TELEPORT && (distance - Geometry::TELEPORT) / 2 > walked()).then_some(later.tick)
-}
-
-/// How long before `later` an entity at rest set off. If its speed does not tell, one snapshot before.
-fn ticks_under_way(earlier: &Sample, later: &Sample, interval: u64) -> Fixed {
-    let speed = later.stride.length();
-    if speed == Fixed::ZERO { span(interval) } else { distance(earlier, later) / speed }.max(Fixed::ONE)
 }

@@ -1,8 +1,8 @@
 //! A client's report of what it holds of one block of its view, and what follows if the server disagrees.
 //!
 //! ```text
-//! check   1, serial (8), block (7), the newest tick (low 16 bits), in block 0: the avatar's two hashes,
-//!         then for each of 64 members: held?[as the one before?[else age, dropped bits (3)], hash]
+//! check   1, serial (8), block (11), the newest tick (low 16 bits), in block 0: the avatar's two hashes,
+//!         then for each of 64 members: held?[moving?[age, form (3)], hash]
 //! ```
 //!
 //! Each member has a hash of its own, since by the time that a check arrives some always have come or gone.
@@ -14,26 +14,28 @@ use tickmesh_sim::schema::Part;
 use tickmesh_sim::{Data, EntityId, State, Tick, Vec3};
 
 use super::expand;
-use super::row::{LANES, Layout, POSITION_FRACTION_BITS, coarsen};
+use super::row::{Form, Layout, is_moving};
 use super::snapshot::MAX_MEMBERS;
 
 const HASH_BITS: u32 = 12;
 const BLOCK_BITS: u32 = (MAX_MEMBERS / 64).ilog2();
-const DROPPED_BITS: u32 = 3;
+const FORM_BITS: u32 = 3;
 
 /// The most bytes that a check takes.
-pub const MAX_CHECK_BYTES: usize = 224;
+pub const MAX_CHECK_BYTES: usize = 208;
 /// The most entities of one desync whose states are saved.
 pub const MAX_SUSPECTS: usize = 4;
 /// Stands for the client's own avatar among members.
-pub const OWN: u16 = u16::MAX;
+pub const OWN: u32 = u32::MAX;
 
 /// What a client holds of one member.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Held {
-    /// Ticks from its newest state to the check's tick, as far as the history goes.
+    /// Whether it is on its way. Only then are the next two sent.
+    pub is_moving: bool,
+    /// Ticks from its anchor to the check's tick, as far as the history goes.
     pub age: u16,
-    pub dropped: u8,
+    pub form: Form,
     pub hash: u16,
 }
 
@@ -53,15 +55,13 @@ impl Check {
         out.put(self.block as u64, BLOCK_BITS);
         out.put(self.tick.0 & 0xffff, 16);
         self.own.iter().filter(|_| self.block == 0).for_each(|&hash| out.put(hash.into(), HASH_BITS));
-        let mut before = (0, 0);
         for held in &self.members {
             out.put_bool(held.is_some());
-            let Some(Held { age, dropped, hash }) = *held else { continue };
-            let is_as_before = std::mem::replace(&mut before, (age, dropped)) == (age, dropped);
-            out.put_bool(is_as_before);
-            if !is_as_before {
-                out.put(age.into(), layout.age_bits + 1);
-                out.put(dropped.into(), DROPPED_BITS);
+            let Some(Held { is_moving, age, form, hash }) = *held else { continue };
+            out.put_bool(is_moving);
+            if is_moving {
+                out.put(u64::from(age).min(layout.ages() - 1), layout.age_bits);
+                out.put(form as u64, FORM_BITS);
             }
             out.put(hash.into(), HASH_BITS);
         }
@@ -75,17 +75,13 @@ impl Check {
         for hash in check.own.iter_mut().filter(|_| block == 0) {
             *hash = input.take(HASH_BITS)? as u16;
         }
-        let (mut age, mut dropped) = (0, 0);
         for held in &mut check.members {
             if input.take_bool()? {
-                if !input.take_bool()? {
-                    (age, dropped) =
-                        (input.take(layout.age_bits + 1)? as u16, input.take(DROPPED_BITS)? as u8);
-                }
-                if u32::from(dropped) > POSITION_FRACTION_BITS || u64::from(age) > layout.ages() {
-                    return Err(Malformed);
-                }
-                *held = Some(Held { age, dropped, hash: input.take(HASH_BITS)? as u16 });
+                let is_moving = input.take_bool()?;
+                let (age, form) =
+                    if is_moving { (input.take(layout.age_bits)?, input.take(FORM_BITS)?) } else { (0, 0) };
+                let form = *Form::ALL.get(form as usize).ok_or(Malformed)?;
+                *held = Some(Held { is_moving, age: age as u16, form, hash: input.take(HASH_BITS)? as u16 });
             }
         }
         input.finish().map(|()| check)
@@ -98,28 +94,22 @@ pub fn part_hash(state: &impl State, part: Part) -> u16 {
     hasher.finish() as u16 >> (16 - HASH_BITS)
 }
 
-/// `row` as a client has it when its positions lack `dropped` bits.
-#[inline]
-pub fn coarse_row(row: &[u32], dropped: u32) -> impl Iterator<Item = u32> {
-    let motion = row[..LANES].iter().map(move |&value| (coarsen(value, dropped) << dropped).cast_unsigned());
-    motion.chain(row[LANES..].iter().copied())
-}
-
-/// The hash of a member, from its id, the hash of its cold part, and its row. The serial salts it, so that two
+/// The hash of a member, from its id, the hash of its cold part, and its anchor. The serial salts it, so that two
 /// states which collide in one check do not in the next.
 #[inline]
-pub fn member_hash(serial: u8, id: EntityId, cold: u16, row: impl Iterator<Item = u32>) -> u16 {
+pub fn member_hash(serial: u8, id: EntityId, cold: u16, origin: Tick, row: &[u32]) -> u16 {
     let absorb =
         |hash: u64, word: u32| (hash.rotate_left(29) ^ u64::from(word)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    (absorb(row.fold(absorb(id.0, u32::from(serial) << 16 | u32::from(cold)), absorb), 0) >> (64 - HASH_BITS))
-        as u16
+    let head = absorb(id.0, u32::from(serial) << 16 | u32::from(cold));
+    let origin = if is_moving(row) { origin.0 as u32 } else { 0 };
+    (absorb(row.iter().copied().fold(head, absorb), origin) >> (64 - HASH_BITS)) as u16
 }
 
 /// The server's request for the states behind a check that it disagrees with.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DumpRequest {
     pub(crate) serial: u8,
-    pub(crate) members: ArrayVec<u16, MAX_SUSPECTS>,
+    pub(crate) members: ArrayVec<u32, MAX_SUSPECTS>,
 }
 
 impl DumpRequest {
@@ -130,7 +120,7 @@ impl DumpRequest {
 
     pub(crate) fn read(input: &mut BitReader) -> Result<Self, Malformed> {
         let serial = u8::unpack(input)?;
-        Ok(Self { serial, members: read_list(input, u16::unpack)? })
+        Ok(Self { serial, members: read_list(input, u32::unpack)? })
     }
 }
 

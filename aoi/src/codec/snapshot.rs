@@ -1,18 +1,19 @@
 //! The frame of a snapshot datagram. A snapshot is one or more of them, and each decodes alone.
 //!
 //! ```text
-//! last part?, tick (low 16 bits), part number (Exp-Golomb 0), default baseline's age (0: none), audited?
-//! in part 0   last input applied (low 16 bits), input margin (4), choked?,
-//!             own?[kind, cold?[cold fields], the other fields]
-//! operations, each n zeros and a one, on the view's members in ascending order:
-//!   0 update    a delta against the default baseline
-//!   1 skip      how many members have no news, less one (Exp-Golomb 1)
-//!   2 aged      an age, and a delta against that baseline
-//!   3 whole     jumped?[ticks ago (Exp-Golomb 3)], a whole state
-//!   4 spawn     id (64), kind, a whole state
+//! last part?, tick (low 16 bits), part number g(0), audited?
+//! in part 0   last input applied (low 16 bits), input margin (4), choked?, the avatar
+//! lists       each a one, the gaps' order k (2), the ages' width w (3), and entries in ascending order of member
+//! end         a zero, and if audited, the hash (32) of every state in this datagram
+//!
+//! entry       the members passed over g(k), then an operation as n zeros and a one:
+//!   0 short     age (w), a short code
+//!   1 aged      age g(3), a short code
+//!   2 end       of the list
+//!   3 whole     jumped?[ticks ago g(3)], age g(3), a whole code, in a kind with cold fields: cold?[the fields]
+//!   4 spawn     id (64), kind, age g(3), a whole code, the cold fields
 //!   5 remove
-//!   6 end       if audited, the hash (32) of every state in this datagram
-//!   7 confirm   the member is unchanged, and counts in the audit hash
+//!   6 confirm   the member has no news, and counts in the audit hash
 //! ```
 
 use tickmesh_bits::{BitReader, BitSink, Malformed};
@@ -20,46 +21,75 @@ use tickmesh_sim::Tick;
 
 use super::expand;
 use super::inputs::InputNumber;
-use super::row::Layout;
 
 /// The most members that a view can have, those being removed included.
-pub const MAX_MEMBERS: usize = 8_192;
+pub const MAX_MEMBERS: usize = 1 << 17;
 
-pub const SKIP_ORDER: u32 = 1;
-pub const JUMP_ORDER: u32 = 3;
+pub const AGE_ORDER: u32 = 3;
 const MARGIN_BITS: u32 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
-    Update,
-    Skip,
-    Aged,
+    Short = 0,
+    End = 2,
     Whole,
     Spawn,
     Remove,
-    End,
     Confirm,
 }
 
-impl Operation {
-    const ALL: [Self; 8] = [
-        Self::Update,
-        Self::Skip,
-        Self::Aged,
-        Self::Whole,
-        Self::Spawn,
-        Self::Remove,
-        Self::End,
-        Self::Confirm,
-    ];
+/// How the entries of one list write their members and ages.
+#[derive(Clone, Copy, Debug)]
+pub struct ListHeader {
+    pub gap_order: u32,
+    pub age_bits: u32,
+}
 
+impl ListHeader {
     #[inline]
     pub fn write(self, out: &mut impl BitSink) {
-        out.put(1 << self as u32, self as u32 + 1);
+        out.put(u64::from(1 | self.gap_order << 1 | self.age_bits << 3), 6);
     }
 
-    pub fn read(input: &mut BitReader) -> Result<Self, Malformed> {
-        Ok(Self::ALL[input.take_unary(Self::Confirm as u32)? as usize])
+    /// `None` if no list follows.
+    pub fn read(input: &mut BitReader) -> Result<Option<Self>, Malformed> {
+        let header = |input: &mut BitReader| {
+            Ok(Self { gap_order: input.take(2)? as u32, age_bits: input.take(3)? as u32 })
+        };
+        input.take_bool()?.then(|| header(input)).transpose()
+    }
+
+    /// Writes what comes before an entry's body. Only a short code has its `age` there.
+    #[inline(always)]
+    pub fn write_prefix(self, gap: u32, operation: Operation, age: u32, out: &mut impl BitSink) {
+        if operation == Operation::Short && age >> self.age_bits == 0 {
+            // The usual entry is worth one call in place of four.
+            let biased = u64::from(gap) + (1 << self.gap_order);
+            let (top, zeros) = (biased.ilog2(), biased.ilog2() - self.gap_order);
+            let tail = (biased ^ 1 << top) | u64::from(age << 1 | 1) << top;
+            return out.put((tail << 1 | 1) << zeros, zeros + top + 2 + self.age_bits);
+        }
+        out.put_golomb(gap, self.gap_order);
+        let zeros = (operation as u32).max(1);
+        out.put(1 << zeros, zeros + 1);
+        if operation == Operation::Short {
+            out.put_golomb(age, AGE_ORDER);
+        }
+    }
+
+    /// Reads the gap, the operation, and a short code's age.
+    pub fn read_prefix(self, input: &mut BitReader) -> Result<(u32, Operation, u32), Malformed> {
+        let gap = input.take_golomb(self.gap_order)?;
+        Ok(match input.take_unary(Operation::Confirm as u32)? {
+            0 => (gap, Operation::Short, input.take(self.age_bits)? as u32),
+            1 => (gap, Operation::Short, input.take_golomb(AGE_ORDER)?),
+            2 if gap > 0 => return Err(Malformed),
+            2 => (gap, Operation::End, 0),
+            3 => (gap, Operation::Whole, 0),
+            4 => (gap, Operation::Spawn, 0),
+            5 => (gap, Operation::Remove, 0),
+            _ => (gap, Operation::Confirm, 0),
+        })
     }
 }
 
@@ -70,28 +100,23 @@ pub struct Header {
     pub part: u32,
     /// Known only once the datagram is full, so [`mark_last`] sets it afterwards.
     pub last: bool,
-    pub default_age: u32,
     pub audited: bool,
 }
 
 impl Header {
     #[inline]
-    pub fn write(&self, layout: &Layout, out: &mut impl BitSink) {
+    pub fn write(&self, out: &mut impl BitSink) {
         out.put(u64::from(self.last) | (self.tick.0 & 0xffff) << 1, 17);
         out.put_golomb(self.part, 0);
-        out.put(
-            u64::from(self.default_age) | u64::from(self.audited) << layout.age_bits,
-            layout.age_bits + 1,
-        );
+        out.put_bool(self.audited);
     }
 
     #[inline]
-    pub fn read(layout: &Layout, near: Tick, input: &mut BitReader) -> Result<Self, Malformed> {
+    pub fn read(near: Tick, input: &mut BitReader) -> Result<Self, Malformed> {
         Ok(Self {
             last: input.take_bool()?,
             tick: Tick(expand(input.take(16)?, near.0)),
             part: input.take_golomb(0)?,
-            default_age: input.take(layout.age_bits)? as u32,
             audited: input.take_bool()?,
         })
     }

@@ -1,38 +1,47 @@
-//! One entity's row on the wire: as a difference from a baseline, or whole.
+//! One entity's row on the wire. Neither code depends on which earlier updates a client has, so all viewers share it.
 //!
-//! `s(k)` is a signed Exp-Golomb code of order k. A *residual* is a position less its dead reckoning: the
-//! baseline's position, plus the mean of the old and the new velocity times the age.
+//! `s(k)` is a signed Exp-Golomb code of order k. A short code has only the low bits of the position. The client
+//! takes the position that has those bits and is nearest to its own dead reckoning.
 //!
 //! ```text
-//! coasting  0, then for x and y: 0, or 1 and a sign, for a residual of one step. Nothing else changed
-//! changed   1, turned?[x, y velocity change s(3)], x, y residual s(2),
-//!           climbed?[z velocity change s(3), z residual s(2)], per lane: changed?[value], cold
-//! whole     dropped bits (3), x, y, raised?[z], moving?[x, y velocity s(3), z velocity s(0)], lanes, cold
+//! short   form, more?[widening g(0), raised?, discrete?], x, y, z if raised, stride, angles, discrete lanes
+//! whole   form, raised?, discrete?, x, y, z if raised, stride, angles, discrete lanes
 //!
-//! value     of a gradual lane over 4 bits: near?[difference in two thirds of its bits], else as it is
-//! cold      only in a kind with cold fields: present?[the fields]
+//! form    0 sixteenths, 1 eighths, 2 quarters, or 3 and (2 bits): 0 full, 1 point, 2 line, 3 turn
+//! turn    a line that starts on the client's last line, and so has no position
+//! stride  unless the form is point: moving?[x, y, z if raised, each s(k) with k by the form]
 //! ```
 
-use std::hint::select_unpredictable;
-
 use tickmesh_bits::{BitReader, BitSink, Malformed};
-use tickmesh_sim::schema::{KindLayout, Lane};
+use tickmesh_sim::Fixed;
 
-use super::row::{LANES, Layout, POSITION_FRACTION_BITS, VELOCITY, coarsen};
+use super::row::{Column, Form, Kind, LANES, Layout, STRIDE, is_moving, reckon, round};
 
-const VELOCITY_ORDER: u32 = 3;
-const RESIDUAL_ORDER: u32 = 2;
-const DROPPED_BITS: u32 = 3;
-const HEIGHT_BITS: u32 = 18;
+/// Bits of a raw z.
+const HEIGHT_BITS: u32 = 28;
+const TURN: u64 = Form::ALL.len() as u64;
 
-#[inline]
-fn difference(now: u32, before: u32) -> i32 {
-    now.wrapping_sub(before).cast_signed()
+/// What a short code leaves out.
+#[derive(Clone, Copy, Debug)]
+pub struct Brevity {
+    /// The client's dead reckoning is off by less than this on each axis, in raw units.
+    pub doubt: u32,
+    /// Whether the discrete lanes have changed lately.
+    pub has_discrete: bool,
+    /// Whether the row is a line that starts on the client's.
+    pub is_turn: bool,
 }
 
+/// Bits of a raw position that a short code has, unless it is widened: 16 m, or 128 m for the far tier.
 #[inline]
-fn sign_extend(value: u32, bits: u32) -> i32 {
-    (value << (32 - bits)).cast_signed() >> (32 - bits)
+fn window_bits(form: Form) -> u32 {
+    Fixed::FRACTION_BITS + if form == Form::Quarters { 7 } else { 4 }
+}
+
+/// The order that suits a walking pace.
+#[inline]
+fn stride_order(layout: &Layout, form: Form) -> u32 {
+    (18 + u32::from(form == Form::Line) - layout.age_bits).saturating_sub(form.stride_shift(layout))
 }
 
 #[inline]
@@ -40,194 +49,178 @@ fn low_bits(value: u32, bits: u32) -> u64 {
     u64::from(value) & ((1 << bits) - 1)
 }
 
-/// The width of a short difference in `lane`, if it has such a code.
 #[inline]
-fn near_bits(lane: Lane) -> Option<u32> {
-    (lane.gradual && lane.bits > 4).then(|| (lane.bits * 2).div_ceil(3))
+fn sign_extend(value: u32, bits: u32) -> u32 {
+    ((value << (32 - bits)).cast_signed() >> (32 - bits)).cast_unsigned()
 }
 
-#[inline(always)]
-fn reckon(layout: &Layout, baseline: &[u32], velocity: u32, axis: usize, age: u32) -> u32 {
-    let both = i64::from(baseline[VELOCITY + axis].cast_signed()) + i64::from(velocity.cast_signed());
-    baseline[axis]
-        .wrapping_add(((both * i64::from(age) + (1 << layout.span_bits)) >> (layout.span_bits + 1)) as u32)
+#[inline]
+fn is_raised(row: &[u32]) -> bool {
+    row[2] | row[STRIDE + 2] != 0
 }
 
-#[inline(always)]
-fn residual(layout: &Layout, baseline: &[u32], row: &[u32], axis: usize, age: u32) -> i32 {
-    difference(row[axis], reckon(layout, baseline, row[VELOCITY + axis], axis, age))
+#[inline]
+fn write_form(number: u64, out: &mut impl BitSink) {
+    if number < 3 { out.put(number, 2) } else { out.put((number - 3) << 2 | 3, 4) }
 }
 
-/// A row's position and velocity, and its lanes.
-#[inline(always)]
-fn split(row: &[u32]) -> (&[u32; LANES], &[u32]) {
-    row.split_first_chunk().expect("a row begins with a position and a velocity")
+/// Also returns whether it is a turn.
+fn read_form(input: &mut BitReader) -> Result<(Form, bool), Malformed> {
+    let first = input.take(2)?;
+    let number = if first < 3 { first } else { first + input.take(2)? };
+    Ok((Form::ALL.get(number as usize).copied().unwrap_or(Form::Line), number == TURN))
 }
 
-/// Writes the coasting or the changed form, up to its cold part. Returns whether it was the changed one, which an
-/// entity with `has_news` in its cold part needs.
+/// Writes the short code of a `row` that is rounded to `form`.
 #[inline(always)]
-pub fn write_delta(
+pub fn write_short(
     layout: &Layout,
-    kind: &KindLayout,
-    (baseline, row): (&[u32], &[u32]),
-    (age, has_news): (u32, bool),
+    kind: &Kind,
+    form: Form,
+    row: &[u32],
+    brevity: Brevity,
     out: &mut impl BitSink,
-) -> bool {
-    let ((baseline, old_lanes), (row, new_lanes)) = (split(baseline), split(row));
-    let turn = |axis: usize| difference(row[VELOCITY + axis], baseline[VELOCITY + axis]);
-    let (x, y, z) = (
-        residual(layout, baseline, row, 0, age),
-        residual(layout, baseline, row, 1, age),
-        residual(layout, baseline, row, 2, age),
-    );
-    let (turned, climbed) = (turn(0) | turn(1) != 0, turn(2) | z != 0);
-    let lanes = || old_lanes.iter().zip(new_lanes);
-    let is_changed = has_news | turned | climbed | (x.unsigned_abs() | y.unsigned_abs() > 1);
-    if !is_changed && lanes().fold(0, |all, (old, new)| all | old ^ new) == 0 {
-        out.put(0, 1);
-        out.put((x & 3) as u64, 1 + x.unsigned_abs());
-        out.put((y & 3) as u64, 1 + y.unsigned_abs());
-        return false;
+) {
+    let Brevity { doubt, has_discrete, is_turn } = brevity;
+    let bits = (u32::BITS + 1 - doubt.leading_zeros()).clamp(window_bits(form), u32::BITS);
+    let (widening, raised) = (if is_turn { 0 } else { bits - window_bits(form) }, is_raised(row));
+    write_form(if is_turn { TURN } else { form as u64 }, out);
+    out.put_bool(widening > 0 || raised || has_discrete);
+    if widening > 0 || raised || has_discrete {
+        out.put_golomb(widening, 0);
+        out.put(u64::from(raised) | u64::from(has_discrete) << 1, 2);
     }
-    out.put(1 | u64::from(turned) << 1, 2);
-    if turned {
-        out.put_signed(turn(0), VELOCITY_ORDER);
-        out.put_signed(turn(1), VELOCITY_ORDER);
+    if !is_turn {
+        write_position(form, row, [bits, bits], raised, out);
     }
-    out.put_signed(x, RESIDUAL_ORDER);
-    out.put_signed(y, RESIDUAL_ORDER);
-    out.put_bool(climbed);
-    if climbed {
-        out.put_signed(turn(2), VELOCITY_ORDER);
-        out.put_signed(z, RESIDUAL_ORDER);
-    }
-    for (&lane, (&old, &new)) in kind.lanes.iter().zip(lanes()) {
-        // Whether a lane has changed, and by how much, cannot be predicted.
-        let (value, bits) = near_bits(lane).map_or((u64::from(new), lane.bits), |bits| {
-            let change = sign_extend(new.wrapping_sub(old), lane.bits).cast_unsigned();
-            let is_near = sign_extend(change, bits).cast_unsigned() == change;
-            select_unpredictable(
-                is_near,
-                (low_bits(change, bits) << 1 | 1, bits + 1),
-                (u64::from(new) << 1, lane.bits + 1),
-            )
-        });
-        let (value, bits) = select_unpredictable(old == new, (0, 1), (value << 1 | 1, bits + 1));
-        out.put(value, bits);
-    }
-    true
+    write_rest(layout, kind, form, row, (raised, has_discrete), out);
 }
 
-/// Reads the coasting or the changed form into `row`. Returns whether a cold part follows.
-pub fn read_delta(
+/// Writes the whole code of a `row` that is rounded to `form`.
+pub fn write_whole(
     layout: &Layout,
-    kind: &KindLayout,
-    baseline: &[u32],
-    age: u32,
-    row: &mut [u32],
-    input: &mut BitReader,
-) -> Result<bool, Malformed> {
-    row.copy_from_slice(baseline);
-    let mut residual = [0; 3];
-    let changed = input.take_bool()?;
-    if changed {
-        read_changes(kind, row, &mut residual, input)?;
-    } else {
-        for step in &mut residual[..2] {
-            *step = if input.take_bool()? { 1 - 2 * input.take(1)? as i32 } else { 0 };
+    kind: &Kind,
+    form: Form,
+    row: &[u32],
+    has_discrete: bool,
+    out: &mut impl BitSink,
+) {
+    write_form(form as u64, out);
+    out.put(u64::from(is_raised(row)) | u64::from(has_discrete) << 1, 2);
+    write_position(form, row, [layout.ground_bits, HEIGHT_BITS], is_raised(row), out);
+    write_rest(layout, kind, form, row, (is_raised(row), has_discrete), out);
+}
+
+#[inline(always)]
+fn write_position(form: Form, row: &[u32], [ground, height]: [u32; 2], raised: bool, out: &mut impl BitSink) {
+    let shift = form.position_shift();
+    out.put(low_bits(row[0], ground) >> shift, ground - shift);
+    out.put(low_bits(row[1], ground) >> shift, ground - shift);
+    if raised {
+        out.put(low_bits(row[2], height) >> shift, height - shift);
+    }
+}
+
+#[inline(always)]
+fn write_rest(
+    layout: &Layout,
+    kind: &Kind,
+    form: Form,
+    row: &[u32],
+    (raised, has_discrete): (bool, bool),
+    out: &mut impl BitSink,
+) {
+    if form != Form::Point {
+        out.put_bool(is_moving(row));
+    }
+    if is_moving(row) {
+        let (shift, order) = (form.stride_shift(layout), stride_order(layout, form));
+        out.put_signed(row[STRIDE].cast_signed() >> shift, order);
+        out.put_signed(row[STRIDE + 1].cast_signed() >> shift, order);
+        if raised {
+            out.put_signed(row[STRIDE + 2].cast_signed() >> shift, order / 2);
         }
     }
-    for axis in 0..3 {
-        row[axis] =
-            reckon(layout, baseline, row[VELOCITY + axis], axis, age).wrapping_add_signed(residual[axis]);
+    for &Column { place, bits } in &kind.angles {
+        out.put((row[place] >> form.angle_shift(bits)).into(), bits - form.angle_shift(bits));
     }
-    Ok(changed)
-}
-
-/// Writes the whole form, up to its cold part, with `dropped` fewer bits of position and velocity.
-pub fn write_whole(layout: &Layout, kind: &KindLayout, row: &[u32], dropped: u32, out: &mut impl BitSink) {
-    let [x, y, z, east, north, up] = std::array::from_fn(|index| coarsen(row[index], dropped));
-    out.put(dropped.into(), DROPPED_BITS);
-    out.put(x as u64, coarse_ground_bits(layout, dropped));
-    out.put(y as u64, coarse_ground_bits(layout, dropped));
-    out.put_bool(z != 0);
-    if z != 0 {
-        out.put(low_bits(z.cast_unsigned(), HEIGHT_BITS - dropped), HEIGHT_BITS - dropped);
-    }
-    out.put_bool(east | north | up != 0);
-    if east | north | up != 0 {
-        out.put_signed(east, VELOCITY_ORDER.saturating_sub(dropped));
-        out.put_signed(north, VELOCITY_ORDER.saturating_sub(dropped));
-        out.put_signed(up, 0);
-    }
-    for (lane, &value) in kind.lanes.iter().zip(&row[LANES..]) {
-        out.put(value.into(), lane.bits);
+    if has_discrete {
+        kind.discrete.iter().for_each(|column| out.put(row[column.place].into(), column.bits));
     }
 }
 
-/// Reads the whole form into a zeroed `row`. Returns the bits that were dropped.
-pub fn read_whole(
+/// Reads a short code over `row`, which is the client's newest, from so many `ticks` earlier.
+pub fn read_short(
     layout: &Layout,
-    kind: &KindLayout,
+    kind: &Kind,
     row: &mut [u32],
+    ticks: u32,
     input: &mut BitReader,
-) -> Result<u32, Malformed> {
-    let dropped = input.take(DROPPED_BITS)? as u32;
-    if dropped > POSITION_FRACTION_BITS {
+) -> Result<Form, Malformed> {
+    let (form, is_turn) = read_form(input)?;
+    let (widening, raised, has_discrete) = if input.take_bool()? {
+        (input.take_golomb(0)?, input.take_bool()?, input.take_bool()?)
+    } else {
+        (0, false, false)
+    };
+    let (bits, shift) = (window_bits(form).saturating_add(widening), form.position_shift());
+    if bits > u32::BITS || (is_turn && widening > 0) {
         return Err(Malformed);
     }
-    row[0] = input.take(coarse_ground_bits(layout, dropped))? as u32;
-    row[1] = input.take(coarse_ground_bits(layout, dropped))? as u32;
-    if input.take_bool()? {
-        row[2] =
-            sign_extend(input.take(HEIGHT_BITS - dropped)? as u32, HEIGHT_BITS - dropped).cast_unsigned();
+    let reckoned = reckon(row, ticks.wrapping_sub(is_turn.into()));
+    row[..LANES].fill(0);
+    let axes = if raised { 3 } else { 2 };
+    for axis in (0..axes).filter(|_| !is_turn) {
+        let (low, near) = ((input.take(bits - shift)? as u32) << shift, round(reckoned[axis], shift));
+        row[axis] = near.wrapping_add(sign_extend(low.wrapping_sub(near), bits));
     }
-    if input.take_bool()? {
-        let level_order = VELOCITY_ORDER.saturating_sub(dropped);
-        for (value, order) in row[VELOCITY..LANES].iter_mut().zip([level_order, level_order, 0]) {
-            *value = input.take_signed(order)?.cast_unsigned();
-        }
+    read_rest(layout, kind, form, row, (raised, has_discrete), input)?;
+    for axis in (0..axes).filter(|_| is_turn) {
+        row[axis] = reckoned[axis].wrapping_add(row[STRIDE + axis]);
     }
-    row[..LANES].iter_mut().for_each(|value| *value <<= dropped);
-    for (lane, value) in kind.lanes.iter().zip(&mut row[LANES..]) {
-        *value = input.take(lane.bits)? as u32;
-    }
-    Ok(dropped)
+    Ok(form)
 }
 
-/// Rounding can carry into one more bit.
-fn coarse_ground_bits(layout: &Layout, dropped: u32) -> u32 {
-    layout.ground_bits - dropped + u32::from(dropped > 0)
-}
-
-fn read_changes(
-    kind: &KindLayout,
+/// Reads a whole code over `row`, which is the client's newest, or zeros.
+pub fn read_whole(
+    layout: &Layout,
+    kind: &Kind,
     row: &mut [u32],
-    residual: &mut [i32; 3],
+    input: &mut BitReader,
+) -> Result<Form, Malformed> {
+    let ((form, false), raised) = (read_form(input)?, input.take_bool()?) else { return Err(Malformed) };
+    let (has_discrete, shift) = (input.take_bool()?, form.position_shift());
+    row[..LANES].fill(0);
+    for value in &mut row[..2] {
+        *value = (input.take(layout.ground_bits - shift)? as u32) << shift;
+    }
+    if raised {
+        row[2] = sign_extend((input.take(HEIGHT_BITS - shift)? as u32) << shift, HEIGHT_BITS);
+    }
+    read_rest(layout, kind, form, row, (raised, has_discrete), input).map(|()| form)
+}
+
+fn read_rest(
+    layout: &Layout,
+    kind: &Kind,
+    form: Form,
+    row: &mut [u32],
+    (raised, has_discrete): (bool, bool),
     input: &mut BitReader,
 ) -> Result<(), Malformed> {
-    if input.take_bool()? {
-        for velocity in &mut row[VELOCITY..VELOCITY + 2] {
-            *velocity = velocity.wrapping_add_signed(input.take_signed(VELOCITY_ORDER)?);
+    if form != Form::Point && input.take_bool()? {
+        let order = stride_order(layout, form);
+        for (value, order) in
+            row[STRIDE..LANES].iter_mut().zip([order, order, order / 2]).take(2 + usize::from(raised))
+        {
+            *value = input.take_signed(order)?.cast_unsigned() << form.stride_shift(layout);
         }
     }
-    residual[0] = input.take_signed(RESIDUAL_ORDER)?;
-    residual[1] = input.take_signed(RESIDUAL_ORDER)?;
-    if input.take_bool()? {
-        row[VELOCITY + 2] = row[VELOCITY + 2].wrapping_add_signed(input.take_signed(VELOCITY_ORDER)?);
-        residual[2] = input.take_signed(RESIDUAL_ORDER)?;
+    for &Column { place, bits } in &kind.angles {
+        row[place] = (input.take(bits - form.angle_shift(bits))? as u32) << form.angle_shift(bits);
     }
-    for (&lane, value) in kind.lanes.iter().zip(&mut row[LANES..]) {
-        if input.take_bool()? {
-            *value = match near_bits(lane) {
-                Some(bits) if input.take_bool()? => low_bits(
-                    value.wrapping_add_signed(sign_extend(input.take(bits)? as u32, bits)),
-                    lane.bits,
-                ) as u32,
-                _ => input.take(lane.bits)? as u32,
-            };
-        }
+    for column in kind.discrete.iter().filter(|_| has_discrete) {
+        row[column.place] = input.take(column.bits)? as u32;
     }
     Ok(())
 }

@@ -1,62 +1,73 @@
 //! The members of one view, and what the client is known to have of each.
 //!
-//! Nearly all members are in one of two conditions: acknowledged in the latest acknowledged snapshot, or at
-//! rest. Both are a bit, so a snapshot reads four bytes per member and an acknowledgement writes none.
+//! Nearly all members are *settled*: the client has acknowledged their whole state, so short codes serve it. A snapshot
+//! reads four bytes of such a member, and an acknowledgement writes none.
 
 use tickmesh_sim::engine::Slot;
 use tickmesh_sim::{EntityId, Tick};
 
-use super::Ring;
-use super::flights::{Flight, Flights};
+use super::flights::{Flights, Progress};
+use super::renewals::{Key, LEVELS};
+use super::replicas::Replicas;
 use crate::codec::snapshot::MAX_MEMBERS;
 
 /// Members that a view has memory for from the start.
 const INITIAL_MEMBERS: usize = 192;
-
 /// So many members of a block are looked up one by one.
-pub const FEW_MEMBERS: u32 = 24;
-
-/// Stands for "not acknowledged", and for "never sent". No tick that runs is this one.
+pub const FEW_MEMBERS: u32 = 20;
+/// Stands for "never". No tick that runs is this one.
 pub const NEVER: Tick = Tick(0);
 
 /// One bit for each of 64 members.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Block {
-    pub used: u64,
+    /// The members that the client should have, by level.
+    pub levels: [u64; LEVELS],
+    /// The client may still have it, and should not.
+    pub removing: u64,
+    pub settled: u64,
+    /// To be sent at the first chance, though it has not been renewed.
+    pub overdue: u64,
+    /// The datagram with its last update is known to be lost.
+    pub lost: u64,
     /// The client may not have it yet.
     pub spawning: u64,
-    /// The client may still have it.
-    pub removing: u64,
-    /// Acknowledged at the view's baseline. Other members have their own tick.
-    pub current: u64,
-    /// The client has its state, and it had not changed by the last refresh.
-    pub resting: u64,
-    /// To be sent at the first chance, whatever its ring.
-    pub overdue: u64,
-    /// In a ring without baselines, and the client has acknowledged all about it but its movement.
-    pub settled: u64,
-    /// The members of each ring but the first.
-    pub outer: [u64; Ring::MAX - 1],
-    /// Acknowledged at a tick that is about to become the baseline.
-    landing: u64,
+    /// Its class is exact, so it stays at level zero.
+    pub pinned: u64,
+    /// The tick up to which its members in the far tier have been sent every update.
+    pub visited: Tick,
     /// Whether it is for things that were at rest when they came into view.
-    is_still: bool,
+    pub is_still: bool,
+    /// Whether all its members were at rest in the last search.
+    pub is_quiet: bool,
 }
 
 impl Block {
     #[inline]
     pub fn present(&self) -> u64 {
-        self.used & !self.removing
+        self.levels.iter().fold(0, |all, level| all | level)
     }
 
     #[inline]
-    pub fn paced(&self) -> u64 {
-        self.outer.iter().fold(0, |all, ring| all | ring)
+    pub fn used(&self) -> u64 {
+        self.present() | self.removing
+    }
+}
+
+/// The low bits of a recent tick.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Recent(u32);
+
+impl Recent {
+    #[inline]
+    pub fn of(tick: Tick) -> Self {
+        Self(tick.0 as u32)
     }
 
+    /// The whole tick, which is not after `now`.
     #[inline]
-    pub fn ring(&self, member: usize) -> usize {
-        (1..).zip(self.outer).map(|(ring, mask)| ring * usize::from(mask & bit(member) != 0)).sum()
+    pub fn get(self, now: Tick) -> Tick {
+        now.back((now.0 as u32).wrapping_sub(self.0).into())
     }
 }
 
@@ -64,11 +75,13 @@ impl Block {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Member {
     pub id: EntityId,
-    /// When it was last acknowledged, unless it is current.
-    pub acked: Tick,
+    /// When the client last acknowledged its whole state. While it is spawning or being removed, since when.
+    pub acked: Recent,
+    /// An acknowledgement settles it only if the snapshot is from this tick or later.
+    unsettled: Recent,
+    /// While it is overdue, since when. Afterwards, when that ended.
+    pub served: Recent,
     pub kind: u16,
-    /// The most bits of position that were dropped from any state that the client may hold.
-    pub dropped: u8,
     /// Whether any datagram has named it.
     pub announced: bool,
 }
@@ -93,28 +106,29 @@ pub fn bit(member: usize) -> u64 {
 #[derive(Debug)]
 pub struct Members {
     pub blocks: Vec<Block>,
-    /// Where each member is in this worker's store.
-    pub slots: Vec<Slot>,
+    /// Where each member is in this worker's store, and its level.
+    pub keys: Vec<Key>,
     pub details: Vec<Member>,
-    /// The low bits of when each was last sent or known to need nothing. Kept only while it is paced or overdue.
-    pub served: Vec<u16>,
-    /// The tick of the latest acknowledged snapshot.
-    pub baseline: Tick,
-    landing: Tick,
     pub flights: Flights,
+    pub sent: Progress,
+    /// For moving and for still things: no earlier block has room.
+    first_vacant: [usize; 2],
+    removals: u32,
+    count: u32,
 }
 
 impl Members {
     pub fn new() -> Self {
         Self {
             blocks: Vec::with_capacity(INITIAL_MEMBERS / 64),
-            slots: Vec::with_capacity(INITIAL_MEMBERS),
+            keys: Vec::with_capacity(INITIAL_MEMBERS),
             flights: Flights::new(),
             // Left for the first member, so that what every snapshot reads is allocated side by side.
             details: Vec::new(),
-            served: Vec::new(),
-            baseline: NEVER,
-            landing: NEVER,
+            sent: Progress::default(),
+            first_vacant: [0; 2],
+            removals: 0,
+            count: 0,
         }
     }
 
@@ -124,8 +138,13 @@ impl Members {
     }
 
     #[inline]
-    pub fn slots_of(&self, block: usize) -> &[Slot; 64] {
-        self.slots[block * 64..].first_chunk().expect("a block has 64 members")
+    pub fn keys_of(&self, block: usize) -> &[Key; 64] {
+        self.keys[block * 64..].first_chunk().expect("a block has 64 members")
+    }
+
+    #[inline]
+    pub fn slot(&self, member: usize) -> Slot {
+        self.keys[member].slot()
     }
 
     /// The members that the client should have.
@@ -136,192 +155,204 @@ impl Members {
     /// Whether the client should have the entity `id`, which is in `slot`.
     #[inline]
     pub fn holds(&self, slot: Slot, id: EntityId) -> bool {
-        let is_listed = self.slots.iter().fold(false, |any, &other| any | (other == slot));
-        is_listed && self.present().any(|member| self.slots[member] == slot && self.details[member].id == id)
+        let first = Key::new(slot, 0).index() as u32;
+        let is_listed = self
+            .keys
+            .iter()
+            .fold(false, |any, key| any | ((key.index() as u32).wrapping_sub(first) < LEVELS as u32));
+        is_listed && self.present().any(|member| self.slot(member) == slot && self.details[member].id == id)
     }
 
+    #[inline]
     pub fn count(&self) -> u32 {
-        self.blocks.iter().map(|block| block.present().count_ones()).sum()
+        self.count
     }
 
+    /// The progress up to which each update has been acknowledged, or is known to be lost.
     #[inline]
-    pub fn acked(&self, member: usize) -> Tick {
-        if self.blocks[member / 64].current & bit(member) != 0 {
-            self.baseline
-        } else {
-            self.details[member].acked
-        }
-    }
-
-    #[inline]
-    pub fn serve(&mut self, member: usize, tick: Tick) {
-        self.served[member] = tick.0 as u16;
-    }
-
-    /// The ticks from when a paced or overdue member was last served to `tick`.
-    #[inline]
-    pub fn waited(&self, member: usize, tick: Tick) -> u64 {
-        (tick.0 as u16).wrapping_sub(self.served[member]).into()
+    pub fn resolved(&self) -> Progress {
+        self.flights.resolved(self.sent)
     }
 
     /// Adds an entity, unless every number is taken by removals that the client has not acknowledged.
-    pub fn add(
-        &mut self,
-        slot: Slot,
-        id: EntityId,
-        kind: u16,
-        is_still: bool,
-        served: Tick,
-    ) -> Option<usize> {
+    pub fn add(&mut self, key: Key, (id, kind): (EntityId, u16), is_still: bool, now: Tick) -> Option<usize> {
         // Giving a returning entity its old number means that no client ever holds it twice.
-        let returning = self.blocks.iter().enumerate().find_map(|(number, block)| {
-            each(number, block.removing).find(|&member| self.details[member].id == id)
-        });
+        let blocks = if self.removals > 0 { &self.blocks[..] } else { &[] };
+        let mut removed = blocks.iter().enumerate().flat_map(|(number, block)| each(number, block.removing));
+        let returning = removed.find(|&member| self.details[member].id == id);
         let member = returning.or_else(|| self.vacancy(is_still))?;
-        self.slots[member] = slot;
+        self.keys[member] = key;
         self.details[member] = Member { id, kind, announced: returning.is_some(), ..Member::default() };
-        self.serve(member, served);
-        self.restart(member);
+        self.restart(member, now);
         let block = self.block(member);
-        block.used |= bit(member);
+        block.levels[key.level()] |= bit(member);
         block.spawning |= bit(member);
+        self.count += 1;
         Some(member)
     }
 
     pub fn remove(&mut self, member: usize) {
-        self.restart(member);
+        self.restart(member, self.sent.inner);
         if self.details[member].announced {
             self.block(member).removing |= bit(member);
+            self.removals += 1;
         } else {
-            self.block(member).used &= !bit(member);
+            self.block(member).overdue &= !bit(member);
+            self.first_vacant = self.first_vacant.map(|first| first.min(member / 64));
         }
     }
 
     /// Takes nothing for known of any member.
-    pub fn respawn_all(&mut self, served: Tick) {
+    pub fn respawn_all(&mut self) {
         for number in 0..self.blocks.len() {
             for member in each(number, self.blocks[number].present()) {
-                self.forget_acks(member);
-                self.serve(member, served);
+                self.details[member].acked = Recent::of(self.sent.inner + 1);
                 self.block(member).spawning |= bit(member);
+                self.resend(member, true);
             }
         }
     }
 
     /// Has the client remove `members` of block `number`, which the view does not use.
-    pub fn disavow(&mut self, number: usize, members: u64, served: Tick) {
-        for member in each(number, members) {
-            while self.blocks.len() <= number {
-                self.grow(false);
-            }
+    pub fn disavow(&mut self, number: usize, members: u64) {
+        // The client chooses the block, so it must not choose how much memory the view takes.
+        if number == self.blocks.len() && members != 0 {
+            self.grow(false);
+        }
+        for member in each(number, if number < self.blocks.len() { members } else { 0 }) {
             self.details[member] = Member { announced: true, ..Member::default() };
-            self.serve(member, served);
-            self.block(member).used |= bit(member);
             self.remove(member);
         }
     }
 
-    /// Moves a member to `ring`, whose positions lack `dropped` bits. `previous` is the last snapshot's tick.
-    pub fn set_ring(&mut self, member: usize, ring: usize, dropped: u32, previous: Tick) {
-        let (block, details) = (&mut self.blocks[member / 64], &mut self.details[member]);
-        if (block.paced() | block.overdue) & !block.resting & bit(member) == 0 {
-            self.served[member] = previous.0 as u16;
+    #[inline]
+    pub fn set_level(&mut self, member: usize, level: usize) {
+        let before = self.keys[member].level();
+        self.keys[member] = Key::new(self.slot(member), level);
+        let levels = &mut self.block(member).levels;
+        levels[before] &= !bit(member);
+        levels[level] |= bit(member);
+    }
+
+    /// Has the member sent at the first chance, and as a `whole` state if that is set.
+    #[inline]
+    pub fn resend(&mut self, member: usize, whole: bool) {
+        if self.block(member).overdue & bit(member) == 0 {
+            self.details[member].served = Recent::of(self.sent.inner);
         }
-        for (number, outer) in (1..).zip(&mut block.outer) {
-            *outer = *outer & !bit(member) | if number == ring { bit(member) } else { 0 };
-        }
-        block.settled &= !bit(member);
-        if dropped < details.dropped.into() {
-            details.dropped = 0;
-            self.forget_acks(member);
+        self.block(member).overdue |= bit(member);
+        if whole {
+            self.unsettle(member);
         }
     }
 
-    /// Takes the acknowledgement of a datagram. Acknowledgements come in order; [`Members::land`] follows them.
+    /// Has the member's updates be whole states, until the client acknowledges one that is yet to be sent.
     #[inline]
-    pub fn acknowledge(&mut self, sequence: u64) -> Option<Flight> {
-        let flight = self.flights.seek(sequence)?;
-        if flight.tick != self.landing {
-            self.land();
-            self.landing = flight.tick;
-        }
-        self.flights.pop(|number, carried| {
-            let block = &mut self.blocks[number];
-            let gone = carried & block.removing;
-            block.used &= !gone;
-            block.removing &= !gone;
-            block.spawning &= !carried;
-            block.landing |= carried & !gone;
-        });
-        Some(flight)
+    pub fn unsettle(&mut self, member: usize) {
+        self.block(member).settled &= !bit(member);
+        self.details[member].unsettled = Recent::of(self.sent.inner + 1);
     }
 
-    /// Makes the latest acknowledged snapshot the baseline.
+    /// Takes the acknowledgement of a datagram, and gives up those before it. Returns its tick if it had the avatar.
     #[inline]
-    pub fn land(&mut self) {
-        for (number, block) in self.blocks.iter_mut().enumerate() {
-            if self.landing != self.baseline {
-                each(number, block.current & !block.landing)
-                    .for_each(|member| self.details[member].acked = self.baseline);
-                block.current = 0;
+    pub fn acknowledge(&mut self, sequence: u64, replicas: &Replicas) -> Option<Tick> {
+        let mut own = None;
+        while let Some(flight) = self.flights.0.pop_front_if(|flight| flight.sequence <= sequence) {
+            own = own.or((flight.own && flight.sequence == sequence).then_some(flight.tick));
+            let Some(block) = self.blocks.get_mut(usize::from(flight.block)) else { continue };
+            if flight.sequence < sequence {
+                block.lost |= flight.members;
+                continue;
             }
-            block.current |= std::mem::take(&mut block.landing);
+            block.lost &= !flight.members;
+            let unsettled = flight.members & block.used() & !block.settled;
+            each(flight.block.into(), unsettled)
+                .for_each(|member| self.settle(member, flight.tick, replicas));
         }
-        self.baseline = self.landing;
+        own
+    }
+
+    /// Gives up the datagrams from before `tick`.
+    #[inline]
+    pub fn expire(&mut self, tick: Tick) {
+        while let Some(flight) = self.flights.0.pop_front_if(|flight| flight.tick < tick) {
+            self.blocks
+                .get_mut(usize::from(flight.block))
+                .into_iter()
+                .for_each(|block| block.lost |= flight.members);
+        }
+    }
+
+    /// The client has what the snapshot of `tick` said of a member that is not settled.
+    fn settle(&mut self, member: usize, tick: Tick, replicas: &Replicas) {
+        let (block, details, next) =
+            (&mut self.blocks[member / 64], &mut self.details[member], replicas.tick + 1);
+        if tick < details.acked.get(next) {
+            return;
+        }
+        details.acked = Recent::of(tick);
+        block.spawning &= !bit(member);
+        if block.removing & bit(member) != 0 {
+            (block.removing, block.overdue) = (block.removing & !bit(member), block.overdue & !bit(member));
+            (self.removals, self.first_vacant) =
+                (self.removals - 1, self.first_vacant.map(|first| first.min(member / 64)));
+        } else if tick
+            >= details.unsettled.get(next).max(replicas.details[self.keys[member].slot().index()].upset)
+        {
+            block.settled |= bit(member);
+        }
     }
 
     pub fn heap_bytes(&self) -> usize {
         self.blocks.capacity() * size_of::<Block>()
-            + self.slots.capacity() * size_of::<Slot>()
+            + self.keys.capacity() * size_of::<Key>()
             + self.details.capacity() * size_of::<Member>()
-            + self.served.capacity() * size_of::<u16>()
-            + self.flights.heap_bytes()
+            + self.flights.0.capacity() * size_of::<super::flights::Flight>()
     }
 
     /// Scenery gets blocks of its own, which a snapshot passes over whole, and leaves no gaps among what moves.
     fn vacancy(&mut self, is_still: bool) -> Option<usize> {
-        let is_full = self.slots.len() == MAX_MEMBERS;
-        let suits = |block: &Block| block.used == 0 || block.is_still == is_still || is_full;
-        if let Some(number) = self.blocks.iter().position(|block| block.used != u64::MAX && suits(block)) {
-            self.blocks[number].is_still = is_still;
-            return each(number, !self.blocks[number].used).next();
-        }
-        (!is_full).then(|| self.grow(is_still))
+        let (is_full, first) =
+            (self.keys.len() == MAX_MEMBERS, &mut self.first_vacant[usize::from(is_still)]);
+        let suits = |block: &Block| {
+            block.used() != u64::MAX && (block.used() == 0 || block.is_still == is_still || is_full)
+        };
+        *first += self.blocks[*first..].iter().take_while(|block| !suits(block)).count();
+        let number = *first;
+        let Some(block) = self.blocks.get_mut(number) else { return (!is_full).then(|| self.grow(is_still)) };
+        block.is_still = is_still;
+        each(number, !block.used()).next()
     }
 
     /// Adds a block, and returns its first member.
     fn grow(&mut self, is_still: bool) -> usize {
-        let first = self.slots.len();
-        if first == self.slots.capacity() {
+        let first = self.keys.len();
+        if first == self.keys.capacity() {
             // A view's size is steady, so doubling would mostly waste memory.
-            self.slots.reserve_exact(128);
-            self.blocks.reserve_exact(2);
+            self.keys.reserve_exact(128.max(first / 512 * 64));
+            self.blocks.reserve_exact(self.keys.capacity() / 64 - self.blocks.len());
         }
-        self.details.reserve_exact(self.slots.capacity() - first);
-        self.served.reserve_exact(self.slots.capacity() - first);
-        self.blocks.push(Block { is_still, ..Block::default() });
-        self.slots.resize(first + 64, Slot::default());
+        self.details.reserve_exact(self.keys.capacity() - first);
+        self.blocks.push(Block { is_still, visited: self.sent.inner, ..Block::default() });
+        self.keys.resize(first + 64, Key::default());
         self.details.resize(first + 64, Member::default());
-        self.served.resize(first + 64, 0);
         first
     }
 
-    /// Clears a member's condition, and makes it due.
-    fn restart(&mut self, member: usize) {
-        self.forget_acks(member);
-        let block = self.block(member);
-        for mask in [&mut block.spawning, &mut block.removing].into_iter().chain(&mut block.outer) {
+    /// Clears a member's condition, and makes it due from `now`.
+    fn restart(&mut self, member: usize, now: Tick) {
+        let block = &mut self.blocks[member / 64];
+        self.count -= u32::from(block.present() & bit(member) != 0);
+        self.removals -= u32::from(block.removing & bit(member) != 0);
+        for mask in [&mut block.spawning, &mut block.removing, &mut block.pinned, &mut block.lost]
+            .into_iter()
+            .chain(&mut block.levels)
+        {
             *mask &= !bit(member);
         }
-    }
-
-    fn forget_acks(&mut self, member: usize) {
-        self.flights.disown(member);
-        self.details[member].acked = NEVER;
-        let block = self.block(member);
-        for mask in [&mut block.current, &mut block.resting, &mut block.settled, &mut block.landing] {
-            *mask &= !bit(member);
-        }
-        block.overdue |= bit(member);
+        (block.overdue, block.is_quiet) = (block.overdue | bit(member), false);
+        (self.details[member].acked, self.details[member].served) =
+            (Recent::of(self.sent.inner + 1), Recent::of(now));
+        self.unsettle(member);
     }
 }

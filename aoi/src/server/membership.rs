@@ -1,4 +1,4 @@
-//! Who is in a view, and in which ring.
+//! Who is in a view, and at which level.
 //!
 //! A view is searched anew every few snapshots. In between, only what has spawned or teleported can enter.
 
@@ -6,18 +6,22 @@ use tickmesh_sim::engine::{Index, Role, Rules, Shard, Slot};
 use tickmesh_sim::{Fixed, Game, State, Tick, Vec3};
 
 use super::members::{bit, each, those};
-use super::nearby::{Nearby, squared, within};
+use super::nearby::{Nearby, squared, visit_aimed, within};
 use super::private::Grants;
 use super::recency::Recency;
-use super::{Ring, View, ViewSettings, Viewer};
+use super::renewals::Key;
+use super::rings::{Edges, FAVOUR};
+use super::{Falloff, View, ViewSettings, Viewer};
 use crate::Interest;
 use crate::codec::snapshot::MAX_MEMBERS;
 
 /// The distance of a member that is to leave.
 const GONE: f32 = f32::INFINITY;
-/// Members count as a tenth nearer than they are, so that the edges of a crowded view and of rings do not flicker.
-const FAVOUR: f32 = 0.8;
 
+/// What spawns near a larger view waits for the next search, since finding whether it is a member takes too long.
+const LARGE_VIEW: u32 = 1_024;
+/// The most entities that a viewer counts as aiming at.
+const MOST_AIMED: usize = 16;
 /// Set in the key of something still, which so sorts after all that moves.
 const STILL: u64 = 1 << 63;
 
@@ -29,7 +33,7 @@ pub struct Search {
     marks: Vec<u32>,
     round: u32,
     /// By block and member. One more block takes what is written for strangers.
-    distances: Box<[[f32; 64]; MAX_MEMBERS / 64 + 1]>,
+    distances: Box<[[f32; 64]]>,
     /// Entities in range that are not members. Only the first `entering` count.
     strangers: Vec<(f32, Slot)>,
     entering: usize,
@@ -49,7 +53,7 @@ impl Search {
             nearby: Nearby::new(capacity),
             marks: Vec::with_capacity(capacity),
             round: 0,
-            distances: Box::new([[GONE; 64]; MAX_MEMBERS / 64 + 1]),
+            distances: vec![[GONE; 64]; MAX_MEMBERS / 64 + 1].into(),
             strangers: Vec::with_capacity(capacity + 1),
             entering: 0,
             keys: Vec::with_capacity(capacity),
@@ -80,14 +84,14 @@ impl Search {
         }
     }
 
-    /// Lists the members that stay, with their distances times `favour`, and the strangers that enter.
-    fn list_keys<G: Game>(&mut self, view: &View<G::Entity>, viewer: &Viewer<G>, favour: f32) {
+    /// Lists the members that stay, with their favoured distances, and the strangers that enter.
+    fn list_keys<G: Game>(&mut self, view: &View<G::Entity>, viewer: &Viewer<G>) {
         // Floats that are not negative sort as their bits do.
         let key = |distance: f32, whose: usize| u64::from(distance.to_bits()) << 32 | whose as u64;
         self.keys.clear();
         for (number, distances) in self.distances[..view.members.blocks.len()].iter().enumerate() {
             let staying = each(number, within(distances, f32::MAX));
-            self.keys.extend(staying.map(|member| key(distances[member % 64] * favour, member)));
+            self.keys.extend(staying.map(|member| key(distances[member % 64] * FAVOUR, member)));
         }
         let strangers = self.strangers[..self.entering].iter().zip(MAX_MEMBERS..);
         self.keys.extend(strangers.map(|(&(distance, _), whose)| key(distance, whose)));
@@ -95,7 +99,7 @@ impl Search {
             let whose = *key as u32 as usize;
             let slot = whose
                 .checked_sub(MAX_MEMBERS)
-                .map_or_else(|| view.members.slots[whose], |it| self.strangers[it].1);
+                .map_or_else(|| view.members.slot(whose), |it| self.strangers[it].1);
             *key |= if viewer.replicas.is_still(slot) { STILL } else { 0 };
         }
     }
@@ -124,25 +128,25 @@ impl Search {
 
     /// Brings the members of `view` up to date.
     #[inline]
-    pub fn refresh<G: Game>(&mut self, view: &mut View<G::Entity>, viewer: &Viewer<G>, rings: bool) {
+    pub fn refresh<G: Game>(&mut self, view: &mut View<G::Entity>, viewer: &Viewer<G>, falloff: Falloff) {
         let slot = viewer.slot;
-        let teleported = viewer.replicas.details[slot.index()].appeared > view.previous;
+        let teleported = viewer.store.record(slot).appeared > view.tick();
         if viewer.replicas.tick >= view.next_refresh || teleported {
             // Each view has a phase of its own, so that clients who join together do not stay in step.
             let phase = viewer.replicas.tick.0.wrapping_add(viewer.store.record(slot).id.0) % self.period;
             view.next_refresh = viewer.replicas.tick + (self.period - phase);
-            self.search_anew(view, viewer, rings);
-            (view.refreshed, view.ringed) = (viewer.replicas.tick, rings);
-        } else if let Some(centre) = viewer.state.position() {
+            self.search_anew(view, viewer, falloff);
+            view.refreshed = viewer.replicas.tick;
+        } else if let Some(centre) = viewer.state.position().filter(|_| view.members.count() <= LARGE_VIEW) {
             self.admit_arrivals(view, viewer, centre);
         }
     }
 
     fn admit_arrivals<G: Game>(&self, view: &mut View<G::Entity>, viewer: &Viewer<G>, centre: Vec3) {
-        let recent = viewer.replicas.tick.since(view.previous);
+        let recent = viewer.replicas.tick.since(view.tick());
         let has_room = |view: &View<G::Entity>, slot| {
             let (members, most) = (&view.members, viewer.settings.max_view);
-            let moving = members.present().filter(|&member| !viewer.replicas.is_still(members.slots[member]));
+            let moving = members.present().filter(|&member| !viewer.replicas.is_still(members.slot(member)));
             members.count() < most || (!viewer.replicas.is_still(slot) && moving.count() < most as usize)
         };
         self.arrivals_index.visit(
@@ -159,13 +163,13 @@ impl Search {
                     && wants(&view.interest, viewer, slot, false)
                     && viewer.access(slot).is_some()
                 {
-                    add(view, viewer, slot);
+                    add(view, viewer, slot, 0);
                 }
             },
         );
     }
 
-    fn search_anew<G: Game>(&mut self, view: &mut View<G::Entity>, viewer: &Viewer<G>, rings: bool) {
+    fn search_anew<G: Game>(&mut self, view: &mut View<G::Entity>, viewer: &Viewer<G>, falloff: Falloff) {
         let blocks = view.members.blocks.len();
         self.mark_members(view, viewer);
         self.distances[..blocks].fill([GONE; 64]);
@@ -174,7 +178,16 @@ impl Search {
         if let Some(centre) = viewer.state.position() {
             self.find_nearest(view, viewer, centre);
         }
-        let edges = if rings { self.ring_edges(view, viewer) } else { [GONE; Ring::MAX - 1] };
+        let edges = Edges::new(viewer.settings, falloff, |count| self.count_moving(view, viewer, count));
+        if falloff.has_rings() {
+            self.favour_aimed(viewer);
+        }
+        let before = std::mem::replace(&mut view.falloff, falloff);
+        if falloff.is_paced && !before.is_paced {
+            view.entered = view.tick();
+            view.members.blocks.iter_mut().for_each(|block| block.visited = view.entered);
+        }
+        let far = viewer.settings.far_level().filter(|_| before.is_paced);
         viewer.store.globals().iter().for_each(|&(_, slot)| self.keep_near(view, viewer, slot));
         for slot in viewer.shard.rules().watched(viewer.state).filter_map(|id| viewer.store.find(id)) {
             if viewer.store.is_placed(slot) {
@@ -185,20 +198,25 @@ impl Search {
         for number in 0..blocks {
             let leaving = view.members.blocks[number].present() & !within(&self.distances[number], f32::MAX);
             each(number, leaving).for_each(|member| view.members.remove(member));
-            if rings || view.ringed {
-                self.assign_rings(view, viewer, number, &edges);
+            if falloff.has_rings() || before.has_rings() {
+                edges.assign(
+                    falloff,
+                    &mut view.members,
+                    number,
+                    &self.distances[number],
+                    |members, member, level| {
+                        let from = members.keys[member].level();
+                        members.set_level(member, level);
+                        // A short code of the new level serves a client that has kept up with a near one.
+                        if !viewer.has_last_state(members, members.slot(member)) {
+                            members.resend(member, level == 0 || Some(from) == far);
+                        }
+                    },
+                );
             }
         }
         for &(distance, slot) in &self.strangers[..self.entering] {
-            let ring = edges.iter().filter(|&&edge| distance > edge).count();
-            if let Some(member) = add(view, viewer, slot).filter(|_| ring > 0) {
-                view.members.set_ring(
-                    member,
-                    ring,
-                    viewer.settings.rings[ring].dropped_bits(),
-                    view.previous,
-                );
-            }
+            add(view, viewer, slot, edges.ring(distance));
         }
         if G::Entity::HAS_TIERS {
             let granted =
@@ -230,29 +248,28 @@ impl Search {
         }
     }
 
-    /// Notes each member's number by its slot, removes those that have gone, and wakes those that have changed.
+    /// Notes each member's number by its slot, and removes those that have gone.
     fn mark_members<G: Game>(&mut self, view: &mut View<G::Entity>, viewer: &Viewer<G>) {
         self.round = self.round.checked_add(MAX_MEMBERS as u32).unwrap_or_else(|| {
             self.marks.fill(0);
             MAX_MEMBERS as u32
         });
         for number in 0..view.members.blocks.len() {
-            let (block, slots) = (view.members.blocks[number], view.members.slots_of(number));
-            let roused = viewer.replicas.woken.after(view.refreshed, slots, block.resting);
-            let upset =
-                viewer.replicas.upset.after(view.refreshed, slots, block.present() & !block.resting | roused);
-            each(number, roused).for_each(|member| view.rouse(member));
-            view.members.blocks[number].settled &= !upset;
-            for member in each(number, upset) {
+            let (present, keys) = (view.members.blocks[number].present(), view.members.keys_of(number));
+            for member in each(number, viewer.replicas.upset.after(view.refreshed, keys, present)) {
                 if !viewer.has_same(view, member) {
                     view.members.remove(member);
                 }
             }
-            let (slots, marks) = (view.members.slots_of(number), &mut self.marks[..]);
-            let first = self.round + 64 * number as u32;
-            for index in each(0, view.members.blocks[number].present()) {
-                marks[slots[index % 64].index()] = first + index as u32;
+            let (block, keys) = (&view.members.blocks[number], view.members.keys_of(number));
+            let (marks, first) = (&mut self.marks[..], self.round + 64 * number as u32);
+            for index in each(0, block.present()) {
+                marks[keys[index % 64].slot().index()] = first + index as u32;
             }
+            let is_at_rest = |index: usize| viewer.replicas.is_at_rest(keys[index % 64].slot());
+            let is_unchanged = block.is_quiet && viewer.replicas.woken <= view.refreshed;
+            view.members.blocks[number].is_quiet =
+                is_unchanged || (block.is_still && each(0, block.present()).all(is_at_rest));
         }
     }
 
@@ -261,14 +278,14 @@ impl Search {
         let most = viewer.settings.max_view as usize;
         let mut count = self.collect(view, viewer, centre, view.horizon);
         if count >= most {
-            self.list_keys(view, viewer, FAVOUR);
+            self.list_keys(view, viewer);
         }
         // Something that moves beyond the horizon comes before anything still within it.
         if view.horizon < Fixed::MAX
             && (count < most || self.keys.iter().filter(|&&key| key < STILL).count() < most)
         {
             count = self.collect(view, viewer, centre, Fixed::MAX);
-            self.list_keys(view, viewer, FAVOUR);
+            self.list_keys(view, viewer);
         }
         let first_cut = (count > most).then(|| self.cut(most));
         let edge =
@@ -308,14 +325,18 @@ impl Search {
         granted.clear();
         let mut count = 0;
         for (number, distances) in distances[..view.members.blocks.len()].iter_mut().enumerate() {
-            let (near, slots) = (within(distances, f32::MAX), view.members.slots_of(number));
+            let (near, keys) = (within(distances, f32::MAX), view.members.keys_of(number));
             let outside = if narrowed {
-                those(|index| near & bit(index) != 0 && !wants(&view.interest, viewer, slots[index], true))
+                those(|index| {
+                    near & bit(index) != 0 && !wants(&view.interest, viewer, keys[index].slot(), true)
+                })
             } else {
                 0
             };
             let unwanted = outside
-                | those(|index| near & !outside & bit(index) != 0 && !grant(granted, viewer, slots[index]));
+                | those(|index| {
+                    near & !outside & bit(index) != 0 && !grant(granted, viewer, keys[index].slot())
+                });
             each(0, unwanted).for_each(|index| distances[index] = GONE);
             count += (near & !unwanted).count_ones() as usize;
         }
@@ -329,43 +350,47 @@ impl Search {
         count + self.entering
     }
 
-    /// The distance at which each ring but the last ends: at its own edge, or sooner if what moves fills it.
-    fn ring_edges<G: Game>(&mut self, view: &View<G::Entity>, viewer: &Viewer<G>) -> [f32; Ring::MAX - 1] {
-        let settings = viewer.settings;
-        self.list_keys(view, viewer, 1.0);
-        if viewer.replicas.has_still {
-            self.keys.retain(|&key| key < STILL);
+    /// Gives `count` the distances of all that stays or enters, with a bit for each that moves.
+    fn count_moving<G: Game>(
+        &self,
+        view: &View<G::Entity>,
+        viewer: &Viewer<G>,
+        count: &mut dyn FnMut(&[f32], u64),
+    ) {
+        let is_still = |slot| viewer.replicas.has_still && viewer.replicas.is_still(slot);
+        for (number, distances) in self.distances[..view.members.blocks.len()].iter().enumerate() {
+            let keys = view.members.keys_of(number);
+            count(distances, within(distances, f32::MAX) & !those(|index| is_still(keys[index].slot())));
         }
-        let (mut edges, mut keys) = ([GONE; Ring::MAX - 1], &mut self.keys[..]);
-        let inner = &settings.rings[..settings.rings.len() - 1];
-        for (edge, ring) in edges.iter_mut().zip(inner).rev() {
-            *edge = squared(settings.radius * Fixed::ratio(ring.within_percent as i32, 100));
-            if keys.len() > ring.nearest as usize {
-                let (nearer, first_out, _) = keys.select_nth_unstable(ring.nearest as usize);
-                (*edge, keys) = (distance_of(*first_out).min(*edge), nearer);
-            }
-        }
-        edges
+        self.strangers[..self.entering]
+            .iter()
+            .for_each(|&(distance, slot)| count(&[distance], (!is_still(slot)).into()));
     }
 
-    fn assign_rings<G: Game>(
-        &self,
-        view: &mut View<G::Entity>,
-        viewer: &Viewer<G>,
-        number: usize,
-        edges: &[f32; Ring::MAX - 1],
-    ) {
-        let (block, distances) = (view.members.blocks[number], &self.distances[number]);
-        let (mut beyond, mut were_beyond, mut moving) = ([0; Ring::MAX - 1], 0, 0);
-        for (ring, &edge) in edges.iter().enumerate().rev() {
-            were_beyond |= block.outer[ring];
-            beyond[ring] = were_beyond & !within(distances, edge) | !within(distances, edge / FAVOUR);
-            moving |= beyond[ring] ^ were_beyond;
+    /// Has the members that the viewer aims at count as very near, so that a shot at any distance is judged by the
+    /// detail that the shooter was sent.
+    fn favour_aimed<G: Game>(&mut self, viewer: &Viewer<G>) {
+        let Some((centre, facing)) = viewer.state.position().zip(viewer.game.facing(viewer.state)) else {
+            return;
+        };
+        let range = viewer.settings.radius.min(viewer.shard.rules().geometry.reach);
+        self.keys.clear();
+        for (_, index) in viewer.store.indexes().filter(|(class, _)| !class.is_static) {
+            visit_aimed(index, (centre, viewer.state.layer()), facing, range, |slot| {
+                let member = (self.marks[slot.index()].wrapping_sub(self.round) as usize).min(MAX_MEMBERS);
+                let distance = self.distances[member / 64][member % 64];
+                if member < MAX_MEMBERS && distance != GONE {
+                    self.keys.push(u64::from(distance.to_bits()) << 32 | member as u64);
+                }
+            });
         }
-        for member in each(number, moving & block.present()) {
-            let ring = beyond.iter().filter(|&&mask| mask & bit(member) != 0).count();
-            view.members.set_ring(member, ring, viewer.settings.rings[ring].dropped_bits(), view.previous);
+        if self.keys.len() > MOST_AIMED {
+            self.keys.select_nth_unstable(MOST_AIMED);
         }
+        self.keys
+            .iter()
+            .take(MOST_AIMED)
+            .for_each(|&key| self.distances.as_flattened_mut()[key as u32 as usize] = 0.0);
     }
 }
 
@@ -373,12 +398,18 @@ fn distance_of(key: u64) -> f32 {
     f32::from_bits((key >> 32) as u32)
 }
 
-fn add<G: Game>(view: &mut View<G::Entity>, viewer: &Viewer<G>, slot: Slot) -> Option<usize> {
-    let store = viewer.store;
-    let record = store.record(slot);
+fn add<G: Game>(view: &mut View<G::Entity>, viewer: &Viewer<G>, slot: Slot, ring: usize) {
+    let (record, replicas) = (viewer.store.record(slot), viewer.replicas);
     let is_still =
-        record.role == Role::Thing && store.is_placed(slot) && record.changed < viewer.replicas.tick;
-    view.members.add(slot, record.id, record.state.kind() as u16, is_still, viewer.replicas.tick)
+        record.role == Role::Thing && viewer.store.is_placed(slot) && record.changed < replicas.tick;
+    let kind = record.state.kind() as u16;
+    let is_pinned = replicas.renewals.is_exact(kind);
+    let key = Key::new(slot, if is_pinned { 0 } else { view.falloff.level(ring) });
+    if let Some(member) =
+        view.members.add(key, (record.id, kind), is_still, replicas.tick).filter(|_| is_pinned)
+    {
+        view.members.block(member).pinned |= bit(member);
+    }
 }
 
 /// Whether the game lets the viewer see the entity in `slot`. Notes the tiers that it grants.

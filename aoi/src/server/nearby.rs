@@ -1,12 +1,15 @@
 //! The distances from a viewer to the entities around it.
 
 use tickmesh_sim::engine::{Chunk, Index, Slot};
-use tickmesh_sim::{Fixed, Vec3};
+use tickmesh_sim::{Angle, Fixed, Vec3};
 use wide::f32x4;
 
 use super::members::each;
 
 const LANES: usize = 4;
+/// A viewer aims at what is within this of the line that it faces, plus this share of the distance.
+const AIM_WIDTH: Fixed = Fixed::ratio(3, 2);
+const AIM_SPREAD: f32 = 1.0 / 32.0;
 
 /// The square of a length, in the unit of [`Nearby`]'s distances. No world's hash depends on these floats.
 pub fn squared(length: Fixed) -> f32 {
@@ -77,4 +80,28 @@ fn measure(found: &mut Nearby, index: &Index, layer: u32, centre: Vec3, radius: 
     let chunks = found.slots.len().next_multiple_of(64 / Chunk::CAPACITY);
     found.distances.resize(chunks, [f32::INFINITY; Chunk::CAPACITY]);
     found.slots.resize(chunks, [Slot(0); Chunk::CAPACITY]);
+}
+
+/// Calls `visit` with each slot that a viewer at `centre` aims at, seen from above, up to about `range`.
+pub fn visit_aimed(
+    index: &Index,
+    (centre, layer): (Vec3, u32),
+    facing: Angle,
+    range: Fixed,
+    mut visit: impl FnMut(Slot),
+) {
+    let (end, margin) = (centre + facing.direction() * range, AIM_WIDTH + range / 32);
+    let low = Vec3 { x: centre.x.min(end.x) - margin, y: centre.y.min(end.y) - margin, ..centre };
+    let high = Vec3 { x: centre.x.max(end.x) + margin, y: centre.y.max(end.y) + margin, ..centre };
+    let ([cos, sin, _], origin) =
+        (facing.direction().axes().map(|axis| axis.to_f64() as f32), centre.axes().map(Fixed::raw));
+    index.visit_chunks(layer, low, high, |chunk, length| {
+        let excess: [f32; Chunk::CAPACITY] = std::array::from_fn(|lane| {
+            let [x, y] = [0, 1].map(|axis| chunk.axes[axis][lane].wrapping_sub(origin[axis]) as f32);
+            let (along, across) = (x * cos + y * sin, (y * cos - x * sin).abs());
+            (across - AIM_WIDTH.raw() as f32 - along * AIM_SPREAD).max(-along)
+        });
+        each(0, within(&excess, 0.0) & ((1 << length) - 1))
+            .for_each(|lane| visit(chunk.slots[lane % Chunk::CAPACITY]));
+    });
 }

@@ -1,41 +1,21 @@
 //! Writing the planned snapshot into datagrams.
 
-use std::ops::Range;
-
-use tickmesh_bits::{BitSink, BitWriter};
-use tickmesh_sim::schema::Part;
+use tickmesh_bits::{BitSink, BitWriter, MAX_FIELD_BITS};
 use tickmesh_sim::{Game, State};
 
-use super::code::{Code, SKIPS};
-use super::members::{bit, each};
-use super::plan::{Page, Plan};
-use super::{View, Viewer};
-use crate::codec::row::{Layout, audit_term, own_audit_term};
-use crate::codec::snapshot::{Header, Operation, mark_last};
+use super::flights::Flight;
+use super::members::{Members, bit};
+use super::plan::{Entry, Plan};
+use super::renewals::Renewals;
+use super::{View, Viewer, whole};
+use crate::codec::own::OwnNews;
+use crate::codec::row::{Layout, own_term, state_term, update_term};
+use crate::codec::snapshot::{Header, ListHeader, Operation, mark_last};
 
 /// The most that a header takes, with feedback, the avatar's flags, the end mark and an audit hash.
-const FRAME_BITS: usize = 112;
-/// What the end mark and an audit hash take.
-const RESERVE_BYTES: usize = 5;
-
-/// Writes the codes of a block's `members`, after skipping `lead` others. Returns those that did not fit.
-#[inline(never)]
-fn write_page(codes: &mut [Code; 64], members: u64, lead: usize, spill: &[u8], out: &mut BitWriter) -> u64 {
-    // A skip is put in the place of the first member that it skips, so that one loop writes both.
-    let gaps = members << 1 & !members & u64::MAX >> members.leading_zeros();
-    for gap in each(0, gaps) {
-        codes[gap % 64] = SKIPS[(members >> gap).trailing_zeros() as usize % 64];
-    }
-    out.run(RESERVE_BYTES, |run| {
-        let mut left = members | gaps;
-        if Code::skip(lead).append(spill, run) {
-            while left != 0 && codes[left.trailing_zeros() as usize % 64].append(spill, run) {
-                left &= left - 1;
-            }
-        }
-        left & members
-    })
-}
+const FRAME_BITS: usize = 96;
+/// The most that an entry's number, operation and age take, with the end of its list, the end mark and an audit hash.
+const RESERVE_BITS: usize = 120;
 
 /// Counts bits without storing them.
 struct BitCount(usize);
@@ -53,32 +33,46 @@ pub fn write<G: Game>(
     plan: &mut Plan,
     view: &mut View<G::Entity>,
     viewer: &Viewer<G>,
-    spill: &[u8],
     sequence: u64,
     out: &mut [u8],
 ) -> usize {
-    let (part, avatar, layout, tick) =
-        (plan.parts, viewer.state, &viewer.replicas.layout, viewer.replicas.tick);
+    let (part, avatar, replicas) = (plan.parts, viewer.state, viewer.replicas);
     let mut writer = BitWriter::new(out);
-    let header = Header { last: false, tick, part, default_age: plan.default_age, audited: view.audited };
-    header.write(layout, &mut writer);
+    Header { last: false, tick: replicas.tick, part, audited: view.audited }.write(&mut writer);
     if part == 0 {
         plan.feedback.write(&mut writer);
-        write_avatar(layout, avatar, plan.own, &mut writer);
+        view.own.write(&replicas.layout, avatar, plan.own, &mut writer);
     }
-
-    let span = write_members(plan, spill, &mut writer);
-    Operation::End.write(&mut writer);
+    let first = plan.unwritten.expect("the snapshot is not all written");
+    let mut next = first;
+    for &(header, end) in plan.lists.iter().filter(|&&(_, end)| end > first) {
+        let written;
+        (written, writer) = write_list(
+            header,
+            &plan.entries[next..end],
+            plan.bodies.bytes(),
+            (&view.members, &replicas.renewals),
+            writer,
+        );
+        next += written;
+        if next < end {
+            break;
+        }
+    }
+    writer.put_bool(false);
+    let entries = &plan.entries[first..next];
     if view.audited {
-        let own = if part == 0 { own_audit_term(avatar) } else { 0 };
-        writer.put(audit(plan, view, viewer, span.clone()).wrapping_add(own).into(), 32);
+        let own = if part == 0 { own_term(avatar) } else { 0 };
+        writer.put(
+            entries.iter().map(|entry| term(entry, view, viewer)).fold(own, u32::wrapping_add).into(),
+            32,
+        );
     }
     let length =
-        writer.finish().expect("the caller leaves room for the head, and a run leaves room for the end");
+        writer.finish().expect("the caller leaves room for the head, and a list leaves room for the end");
 
-    view.members.flights.push(sequence, tick, part == 0, span, plan.pages.iter().map(Page::carried));
-
-    plan.parts += 1;
+    note_flights(entries, Flight::new(sequence, replicas.tick, part == 0, &plan.before), &mut view.members);
+    (plan.parts, plan.unwritten) = (part + 1, Some(next).filter(|&next| next < plan.entries.len()));
     if plan.unwritten.is_none() {
         mark_last(out);
     }
@@ -86,52 +80,78 @@ pub fn write<G: Game>(
 }
 
 /// The most that the header and the avatar take.
-pub fn head_bits(layout: &Layout, avatar: &impl State, own: Option<bool>) -> usize {
+#[inline]
+pub fn head_bits<E: State>(layout: &Layout, view: &View<E>, avatar: &E, news: OwnNews) -> usize {
     let mut count = BitCount(FRAME_BITS);
-    write_avatar(layout, avatar, own, &mut count);
+    view.own.write(layout, avatar, news, &mut count);
     count.0
 }
 
-#[inline]
-fn write_avatar(layout: &Layout, avatar: &impl State, own: Option<bool>, out: &mut impl BitSink) {
-    out.put_bool(own.is_some());
-    if let Some(cold) = own {
-        out.put(avatar.kind() as u64, layout.kind_bits);
-        out.put_bool(cold);
-        if cold {
-            avatar.pack_part(Part::OwnCold, out);
-        }
-        avatar.pack_part(Part::Own, out);
+/// Writes as many of `entries` as fit, and returns how many. The writer is passed by value to keep it in registers.
+#[inline(never)]
+fn write_list<'a>(
+    header: ListHeader,
+    entries: &[Entry],
+    bodies: &[u8],
+    (members, renewals): (&Members, &Renewals),
+    mut out: BitWriter<'a>,
+) -> (usize, BitWriter<'a>) {
+    let fits = |entry: &Entry, out: &BitWriter| out.room() >= usize::from(entry.bits) + RESERVE_BITS;
+    if !fits(&entries[0], &out) {
+        return (0, out);
     }
+    header.write(&mut out);
+    let (mut next, mut count) = (0, 0);
+    for entry in entries {
+        if count > 0 && !fits(entry, &out) {
+            break;
+        }
+        let (gap, bits) =
+            (entry.member - std::mem::replace(&mut next, entry.member + 1), u32::from(entry.bits));
+        header.write_prefix(gap, entry.operation, entry.age.into(), &mut out);
+        if entry.operation != Operation::Short {
+            out.put_stream(&bodies[entry.value as usize..], bits as usize);
+        } else if bits <= MAX_FIELD_BITS {
+            out.put(entry.value, bits);
+        } else {
+            out.put(entry.value, MAX_FIELD_BITS);
+            out.put(renewals.tail(members.keys[entry.member as usize]), bits - MAX_FIELD_BITS);
+        }
+        count += 1;
+    }
+    header.write_prefix(0, Operation::End, 0, &mut out);
+    (count, out)
 }
 
-/// Writes as many of the unwritten members as fit, and returns the span of their numbers.
+/// Notes which members a datagram carries, block by block.
 #[inline]
-fn write_members(plan: &mut Plan, spill: &[u8], out: &mut BitWriter) -> Range<usize> {
-    let (first, mut next) = (plan.unwritten.take().expect("the snapshot is not all written"), 0);
-    for number in first / 64..plan.pages.len() {
-        let members = plan.pages[number].listed & u64::MAX << first.saturating_sub(number * 64);
-        let Some(start) = each(number, members).next() else { continue };
-        let left = write_page(&mut plan.codes[number], members, start - next, spill, out);
-        if let Some(end) = each(number, left).next() {
-            plan.unwritten = Some(end);
-            return first..end;
+fn note_flights(entries: &[Entry], mut flight: Flight, members: &mut Members) {
+    for entry in entries.iter().take_while(|entry| entry.operation != Operation::Confirm) {
+        let block = (entry.member / 64) as u16;
+        if block != flight.block && flight.members != 0 {
+            members.flights.0.push_back(flight);
+            flight.members = 0;
         }
-        next = number * 64 + 64 - members.leading_zeros() as usize;
+        (flight.block, flight.members) = (block, flight.members | bit(entry.member as usize));
     }
-    // The last datagram also stands for the unchanged members after its last code.
-    let last = plan.pages.iter().rposition(|page| page.unchanged != 0);
-    first..last.map_or(next, |number| next.max(64 * (number + 1)))
+    members.flights.0.push_back(flight);
 }
 
-fn audit<G: Game>(plan: &Plan, view: &View<G::Entity>, viewer: &Viewer<G>, span: Range<usize>) -> u32 {
-    let is_state = |member: &usize| view.members.blocks[member / 64].removing & bit(*member) == 0;
-    let members = plan.listed().filter(|member| span.contains(member)).filter(is_state);
-    let terms = members.map(|member| {
-        let record = viewer.store.record(view.members.slots[member]);
-        let ring = &viewer.settings.rings[view.members.blocks[member / 64].ring(member)];
-        let is_confirmed = plan.pages[member / 64].confirmed & bit(member) != 0;
-        audit_term(record.id, &record.state, if is_confirmed { 0 } else { ring.dropped_bits() })
-    });
-    terms.fold(0, u32::wrapping_add)
+/// An entry's term of the audit hash.
+fn term<G: Game>(entry: &Entry, view: &View<G::Entity>, viewer: &Viewer<G>) -> u32 {
+    let key = view.members.keys[entry.member as usize];
+    let record = viewer.store.record(key.slot());
+    match entry.operation {
+        Operation::Remove => 0,
+        Operation::Confirm => state_term(record.id, &record.state),
+        operation => {
+            let (origin, form, row) = whole::state(viewer, key, operation == Operation::Spawn);
+            let origin = if operation == Operation::Short {
+                viewer.replicas.tick.back(entry.age.into())
+            } else {
+                origin
+            };
+            update_term(record.id, (origin, form), &row, entry.has_cold.then_some(&record.state))
+        }
+    }
 }

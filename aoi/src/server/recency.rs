@@ -5,6 +5,7 @@ use tickmesh_sim::engine::Slot;
 use wide::i32x4;
 
 use super::members::{FEW_MEMBERS, each};
+use super::renewals::Key;
 
 /// What "never" is taken for, in ticks ago.
 const LONG_AGO: u32 = 1 << 30;
@@ -39,21 +40,21 @@ impl Recency {
 
     /// Of the `members` of a block, those to whose slot it may have happened after `tick`.
     #[inline]
-    pub fn after(&self, tick: Tick, slots: &[Slot; 64], members: u64) -> u64 {
+    pub fn after(&self, tick: Tick, keys: &[Key; 64], members: u64) -> u64 {
         if members == 0 || self.latest <= tick {
             return 0;
         }
         let limit = self.now.since(tick);
         if members.count_ones() <= FEW_MEMBERS {
             return each(0, members)
-                .fold(0, |all, index| all | u64::from(self.age(slots[index % 64]) < limit) << index);
+                .fold(0, |all, index| all | u64::from(self.age(keys[index % 64].slot()) < limit) << index);
         }
         // Looking at all 64 without a branch costs less than choosing among them.
         let mut stamps = [0; 64];
         stamps
             .iter_mut()
-            .zip(slots)
-            .for_each(|(stamp, slot)| *stamp = self.stamps[slot.index()].cast_signed());
+            .zip(keys)
+            .for_each(|(stamp, key)| *stamp = self.stamps[key.slot().index()].cast_signed());
         let since = i32x4::splat((self.now.0 - limit.min(LONG_AGO.into())) as i32);
         let is_later = |stamps| (i32x4::from_array(stamps) - since).simd_gt(i32x4::splat(0)).to_bitmask();
         members

@@ -1,113 +1,95 @@
-//! The one history of quantised states that all of a worker's viewers take their baselines from.
+//! What a worker replicates of each entity, and when each part of that last changed.
 
+use tickmesh_bits::cache::{LOOKAHEAD, prefetch};
 use tickmesh_sim::engine::{Role, Rules, Shard, Slot};
 use tickmesh_sim::schema::Part;
 use tickmesh_sim::{Game, State, Tick};
 
+use super::ViewSettings;
 use super::members::{bit, each};
 use super::recency::Recency;
+use super::renewals::Renewals;
 use crate::codec::check::part_hash;
-use crate::codec::row::{LANES, Layout, MAX_ROW, VELOCITY};
+use crate::codec::row::{self, LANES, Layout, MAX_ROW, STRIDE, is_moving};
 
-/// What is known of the entity in a slot besides its rows.
+/// What is known of the entity in a slot besides its row.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Replica {
-    pub kind: u16,
-    /// The least ticks between its updates.
-    pub interval: u16,
-    pub dormant: bool,
-    /// Whether it counts as still when it does not move. An avatar and a global entity never do.
-    may_be_still: bool,
+    /// The tick of its row.
+    pub observed: Tick,
+    /// When the row or a cold field last changed.
+    pub changed: Tick,
+    /// From when it counts as parked, unless it moves again. A parked entity's place is sent exactly.
+    pub parks: Tick,
+    pub discrete_changed: Tick,
+    /// When it last came into this slot, jumped, changed a cold field, or ceased to be held.
+    pub upset: Tick,
+    /// Since when the slot has held this entity, of this kind. Never, while it is vacant.
+    pub since: Tick,
     /// When it last spawned or teleported.
     pub appeared: Tick,
     pub cold_changed: Tick,
+    /// Its longest raw stride on any axis: in this far horizon, and in the one before.
+    pub top_strides: [u32; 2],
+    pub kind: u16,
     /// Of its kind and cold fields, for clients' checks.
     pub cold_hash: u16,
+    /// Whether its stride is that of the tick before.
+    pub is_steady: bool,
+    /// Whether the game holds its changes back, by an interval or as dormant.
+    pub is_held: bool,
+    pub is_dormant: bool,
+    /// Whether it counts as still when it does not move. An avatar and a global entity never do.
+    may_be_still: bool,
+    /// Whether it has rested for so long that every level has its last state.
+    is_final: bool,
 }
 
 /// By slot of the store.
 pub struct Replicas {
     pub layout: Layout,
-    /// The newest tick of history.
     pub tick: Tick,
-    /// A frame of rows for each tick of history. A resting entity writes none, and fills the gap on waking.
-    frames: Vec<Vec<u32>>,
-    /// When the row or a cold field last changed, or the slot changed hands.
-    pub changed: Vec<Tick>,
-    /// Since when the slot has held this entity, of this kind. Never, while it is vacant.
-    pub since: Vec<Tick>,
     pub details: Vec<Replica>,
-    /// When each last changed after a rest, or changed hands.
-    pub woken: Recency,
+    pub renewals: Renewals,
     /// When each last changed hands, jumped, or changed a cold field.
     pub upset: Recency,
-    /// Slots with a velocity, which must be set to zero in the first tick that leaves them alone.
-    moving: Vec<Slot>,
-    moved: Vec<Slot>,
-    /// One bit for each slot that changed within the history.
+    /// The last tick in which any entity ended a rest.
+    pub woken: Tick,
+    rows: Vec<u32>,
+    /// One bit for each slot that is not at rest. The others cost a tick nothing.
     active: Vec<u64>,
+    /// The same as a list, in this tick.
+    listed: Vec<Slot>,
     /// One bit for each slot whose entity is static, or has not moved since it last rested.
     still: Vec<u64>,
     pub has_still: bool,
 }
 
 impl Replicas {
-    pub fn new<G: Game>(rules: &Rules<G>, capacity: usize) -> Self {
+    pub fn new<G: Game>(rules: &Rules<G>, settings: &ViewSettings, capacity: usize) -> Self {
         let layout = Layout::new(rules);
         Self {
             tick: Tick::default(),
-            frames: (0..layout.ages()).map(|_| vec![0; capacity * layout.stride]).collect(),
-            changed: Vec::with_capacity(capacity),
-            since: Vec::with_capacity(capacity),
             details: Vec::with_capacity(capacity),
-            woken: Recency::new(capacity),
+            renewals: Renewals::new(rules, &layout, settings, capacity),
             upset: Recency::new(capacity),
-            moving: Vec::with_capacity(capacity),
-            moved: Vec::with_capacity(capacity),
+            woken: Tick::default(),
+            rows: Vec::with_capacity(capacity * layout.width),
             active: Vec::with_capacity(capacity.div_ceil(64)),
+            listed: Vec::with_capacity(capacity),
             still: Vec::with_capacity(capacity.div_ceil(64)),
             has_still: false,
             layout,
         }
     }
 
-    /// How many entities are moving.
-    pub fn busy(&self) -> usize {
-        self.moving.len()
-    }
-
-    /// Whether the entity changed in `tick`, and a view that was refreshed lately need know nothing else of it.
+    /// The entity's row in the tick [`Replica::observed`].
     #[inline]
-    pub fn has_only_moved(&self, slot: Slot, tick: Tick) -> bool {
-        let Replica { interval, dormant, .. } = self.details[slot.index()];
-        let is_calm = self.upset.age(slot) >= self.layout.ages() / 2;
-        self.changed[slot.index()] == tick && is_calm && interval == 0 && !dormant
+    pub fn row(&self, slot: Slot) -> &[u32] {
+        &self.rows[slot.index() * self.layout.width..][..self.layout.width]
     }
 
-    /// The row at `tick`, which is within the history and not before the entity arrived.
-    #[inline(always)]
-    pub fn row(&self, slot: Slot, tick: Tick) -> &[u32] {
-        let frame = tick.min(self.changed[slot.index()]).0 as usize & (self.frames.len() - 1);
-        &self.frames[frame][slot.index() * self.layout.stride..][..self.layout.stride]
-    }
-
-    #[inline]
-    fn store_row(&mut self, slot: Slot, tick: u64, row: &[u32]) {
-        let frame = tick as usize & (self.frames.len() - 1);
-        self.frames[frame][slot.index() * self.layout.stride..][..self.layout.stride].copy_from_slice(row);
-    }
-
-    /// The slots that changed within the history, in order. The others cost a tick nothing.
-    #[inline]
-    pub fn active(&self) -> impl Iterator<Item = Slot> {
-        self.active
-            .iter()
-            .enumerate()
-            .flat_map(|(word, &bits)| each(word, bits))
-            .map(|slot| Slot(slot as u32))
-    }
-
-    /// Whether the entity has not changed within the history.
+    /// Whether the entity has not changed for about a second.
     #[inline]
     pub fn is_at_rest(&self, slot: Slot) -> bool {
         self.active[slot.index() / 64] & bit(slot.index()) == 0
@@ -124,17 +106,14 @@ impl Replicas {
         self.still[index / 64] = self.still[index / 64] & !bit(index) | if is_still { bit(index) } else { 0 };
     }
 
-    /// Takes the slots that have left the history off the active list, and calls `rested` with each.
-    pub fn retire(&mut self, mut rested: impl FnMut(Slot)) {
-        // A share in each tick is soon enough.
-        let ages = self.layout.ages();
-        for word in ((self.tick.0 % ages) as usize..self.active.len()).step_by(ages as usize) {
-            for slot in
-                each(word, self.active[word]).filter(|&slot| self.tick.since(self.changed[slot]) >= ages)
-            {
-                self.active[word] &= !bit(slot);
-                self.still[word] |= if self.details[slot].may_be_still { bit(slot) } else { 0 };
-                rested(Slot(slot as u32));
+    /// Keeps the `levels` that have a bit up to date. A level that no view uses costs nothing.
+    #[inline]
+    pub fn require(&mut self, levels: u8) {
+        let started = self.renewals.require(levels, self.tick);
+        for word in (0..self.active.len()).take_while(|_| started != 0) {
+            for index in each(word, self.active[word]) {
+                let row = &self.rows[index * self.layout.width..][..self.layout.width];
+                self.renewals.restart(&self.layout, Slot(index as u32), &self.details[index], row, started);
             }
         }
     }
@@ -143,96 +122,124 @@ impl Replicas {
         let (store, tick) = (shard.store(), shard.tick());
         self.tick = tick;
         self.grow(store.slots());
-        self.woken.advance(tick, store.slots());
         self.upset.advance(tick, store.slots());
-        for &slot in store.removed() {
-            (self.since[slot.index()], self.changed[slot.index()]) = (Tick::NEVER, tick);
-            self.details[slot.index()].may_be_still = false;
-            self.set_still(slot.index(), false);
-            self.woken.note(slot);
-            self.upset.note(slot);
-        }
-        std::mem::swap(&mut self.moving, &mut self.moved);
-        self.moving.clear();
+        self.renewals.begin_tick(tick, store.slots(), &self.layout);
         for &slot in store.touched() {
-            self.observe(shard, slot);
+            self.active[slot.index() / 64] |= bit(slot.index());
         }
-        for index in 0..self.moved.len() {
-            self.observe(shard, self.moved[index]);
+        for &slot in store.removed() {
+            self.details[slot.index()] = Replica { since: Tick::NEVER, upset: tick, ..Replica::default() };
+            self.active[slot.index() / 64] &= !bit(slot.index());
+            self.set_still(slot.index(), false);
+            self.upset.note(slot);
+            self.renewals.vacate(slot);
+            self.woken = tick;
+        }
+        self.listed.clear();
+        self.listed.extend(
+            self.active
+                .iter()
+                .enumerate()
+                .flat_map(|(word, &bits)| each(word, bits))
+                .map(|it| Slot(it as u32)),
+        );
+        for place in 0..self.listed.len() {
+            if let Some(&later) = self.listed.get(place + LOOKAHEAD) {
+                prefetch(store.record(later));
+                prefetch(&self.details[later.index()]);
+                prefetch(self.row(later));
+                self.renewals.prefetch(&self.layout, later);
+            }
+            self.observe(shard, self.listed[place]);
         }
         self.has_still = self.still.iter().any(|&word| word != 0);
     }
 
     fn grow(&mut self, slots: usize) {
-        self.changed.resize(slots, Tick::default());
-        self.since.resize(slots, Tick::NEVER);
-        self.details.resize(slots, Replica::default());
+        self.details.resize(slots, Replica { since: Tick::NEVER, ..Replica::default() });
+        self.rows.resize(slots * self.layout.width, 0);
         self.active.resize(slots.div_ceil(64), 0);
         self.still.resize(slots.div_ceil(64), 0);
-        if self.frames[0].len() < slots * self.layout.stride {
-            self.frames.iter_mut().for_each(|frame| frame.resize(2 * slots * self.layout.stride, 0));
-        }
     }
 
-    #[inline]
+    #[inline(always)]
     fn observe<G: Game>(&mut self, shard: &Shard<G>, slot: Slot) {
-        let (index, tick, store, rules) = (slot.index(), self.tick, shard.store(), shard.rules());
-        if self.changed[index] == tick || !store.holds(slot) {
-            return;
-        }
-        let (record, game) = (store.record(slot), &rules.game);
-        let mut row = [0; MAX_ROW];
-        let row = &mut row[..self.layout.stride];
-        self.layout.quantise(&record.state, record.stride(tick), row);
-
-        let kind = record.state.kind() as u16;
-        let known = self.details[index];
-        let arrived = self.since[index] == Tick::NEVER || known.kind != kind;
-        let is_upset =
-            arrived || known.appeared != record.appeared || known.cold_changed != record.cold_changed;
-        if is_upset {
-            self.upset.note(slot);
-        }
-        self.details[index] = Replica {
-            kind,
-            interval: rules.setup.ticks(game.update_interval_ms(&record.state).min(2_000)) as u16,
-            dormant: game.is_dormant(&record.state),
-            may_be_still: record.role == Role::Thing && record.state.position().is_some(),
-            appeared: record.appeared,
-            cold_changed: record.cold_changed,
-            cold_hash: if is_upset { part_hash(&record.state, Part::Cold) } else { known.cold_hash },
-        };
-        let is_moving = row[VELOCITY..LANES].iter().any(|&velocity| velocity != 0);
-        if is_moving {
-            self.moving.push(slot);
-        }
-        let may_be_still = self.details[index].may_be_still;
-        if arrived || (is_moving && may_be_still) {
-            self.set_still(index, may_be_still && (!is_moving || rules.classes.of(kind.into()).is_static));
-        }
-        if arrived {
-            self.since[index] = tick;
-            self.woken.note(slot);
-        } else if record.cold_changed != tick
-            && self.row(slot, tick).iter().zip(&*row).all(|(old, new)| old == new)
+        let (index, tick, layout, rules) = (slot.index(), self.tick, &self.layout, shard.rules());
+        let (record, replica) = (shard.store().record(slot), &mut self.details[index]);
+        let (last, kind) = (&mut self.rows[index * layout.width..][..layout.width], record.state.kind());
+        let has_arrived = replica.since == Tick::NEVER || usize::from(replica.kind) != kind;
+        let interval = rules.setup.ticks(rules.game.update_interval_ms(&record.state).min(2_000)).into();
+        let is_dormant = rules.game.is_dormant(&record.state);
+        if !has_arrived
+            && !is_dormant
+            && replica.is_held
+            && !replica.is_dormant
+            && tick.since(replica.observed) < interval
         {
             return;
-        } else if self.changed[index] + 1 < tick {
-            self.fill_rest(slot, tick);
-            self.woken.note(slot);
         }
-        self.store_row(slot, tick.0, row);
-        self.changed[index] = tick;
-        self.active[index / 64] |= bit(index);
-    }
 
-    /// Writes the rows of the ticks through which the entity rested.
-    fn fill_rest(&mut self, slot: Slot, tick: Tick) {
         let mut row = [0; MAX_ROW];
-        let row = &mut row[..self.layout.stride];
-        row.copy_from_slice(self.row(slot, tick));
-        for rested in self.changed[slot.index()].max(tick.back(self.frames.len() as u64)).0 + 1..tick.0 {
-            self.store_row(slot, rested, row);
+        let row = &mut row[..layout.width];
+        let is_frozen = is_dormant && !has_arrived;
+        if is_frozen {
+            row.copy_from_slice(last);
+        } else {
+            row::fill(&record.state, record.stride(tick), row);
+        }
+        if is_dormant {
+            row[STRIDE..LANES].fill(0);
+        }
+        let differs =
+            |places: std::ops::Range<usize>| places.fold(0, |all, place| all | row[place] ^ last[place]) != 0;
+        let has_moved = differs(0..STRIDE) && !has_arrived;
+        replica.is_steady = !differs(STRIDE..LANES);
+
+        let is_held = is_dormant || interval > 0;
+        let has_news = replica.appeared != record.appeared || replica.cold_changed != record.cold_changed;
+        if !is_frozen && (has_arrived || has_news || replica.is_dormant || (replica.is_held && !is_held)) {
+            (replica.appeared, replica.cold_changed, replica.upset) =
+                (record.appeared, record.cold_changed, tick);
+            (replica.kind, replica.cold_hash) = (kind as u16, part_hash(&record.state, Part::Cold));
+            replica.may_be_still = record.role == Role::Thing && record.state.position().is_some();
+            replica.since = if has_arrived { tick } else { replica.since };
+            self.upset.note(slot);
+        }
+        if differs(LANES..layout.width) {
+            let has_changed = layout.kinds[kind].discrete.iter().any(|it| row[it.place] != last[it.place]);
+            (replica.changed, replica.discrete_changed) =
+                (tick, if has_changed { tick } else { replica.discrete_changed });
+        }
+        if has_moved || !replica.is_steady || replica.upset == tick {
+            replica.changed = tick;
+        }
+        if has_moved || is_moving(row) {
+            replica.parks = tick + layout.ages() / 2;
+        }
+        let epoch = |tick: Tick| tick.0 >> (layout.age_bits + 2);
+        if epoch(replica.observed) != epoch(tick) {
+            replica.top_strides = [0, replica.top_strides[0]];
+        }
+        let strides = row[STRIDE..LANES].iter().map(|axis| axis.cast_signed().unsigned_abs());
+        replica.top_strides[0] = strides.fold(replica.top_strides[0], u32::max);
+        (replica.observed, replica.is_held, replica.is_dormant) = (tick, is_held, is_dormant);
+        last.copy_from_slice(row);
+
+        if replica.changed == tick && std::mem::take(&mut replica.is_final) {
+            self.woken = tick;
+        }
+        if !replica.is_final {
+            self.renewals.consider(layout, slot, replica, row);
+        }
+        let (may_be_still, is_moving) = (replica.may_be_still, is_moving(row));
+        if tick.since(replica.changed) >= layout.ages() {
+            if !std::mem::replace(&mut replica.is_final, true) {
+                self.renewals.retire(layout, slot, replica, row);
+            }
+            self.active[index / 64] &= !bit(index);
+            self.set_still(index, may_be_still);
+        } else if has_arrived || (is_moving && may_be_still) {
+            self.set_still(index, may_be_still && (!is_moving || rules.classes.of(kind).is_static));
         }
     }
 }

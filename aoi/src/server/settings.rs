@@ -1,8 +1,8 @@
 use tickmesh_sim::{Fixed, Geometry};
 
+use super::Falloff;
 use crate::InputNumber;
-use crate::codec::row::POSITION_FRACTION_BITS;
-use crate::codec::snapshot::MAX_MEMBERS;
+use crate::codec::row::Form;
 
 /// A band of distance and rank around a viewer. An entity is in the first ring whose two limits it meets, or else
 /// in the last.
@@ -12,9 +12,9 @@ pub struct Ring {
     pub within_percent: u32,
     /// How many entities it and the rings inside it hold.
     pub nearest: u32,
-    /// The longest time between updates, met by a power of two of snapshots. The first ring is in every one.
+    /// In a crowd, the longest that an update waits, met by a power of two of snapshots. In the first ring none waits.
     pub interval_ms: u32,
-    /// Bits of position after the binary point, up to 6. Under 6, states are sent whole.
+    /// The most bits of position after the binary point. It is rounded up to 2, 3, 4 or 6.
     pub precision_bits: u32,
 }
 
@@ -24,14 +24,16 @@ impl Ring {
 
     /// The rings of a server that is told nothing else.
     pub const DEFAULTS: [Self; 4] = [
-        Self { within_percent: 40, nearest: 64, interval_ms: 0, precision_bits: 6 },
-        Self { within_percent: 70, nearest: 128, interval_ms: 70, precision_bits: 6 },
-        Self { within_percent: 110, nearest: 256, interval_ms: 140, precision_bits: 4 },
-        Self { within_percent: 110, nearest: 4_096, interval_ms: 540, precision_bits: 2 },
+        Self { within_percent: 40, nearest: 128, interval_ms: 0, precision_bits: 6 },
+        Self { within_percent: 70, nearest: 256, interval_ms: 70, precision_bits: 6 },
+        Self { within_percent: 110, nearest: 384, interval_ms: 140, precision_bits: 4 },
+        Self { within_percent: 110, nearest: 65_535, interval_ms: 540, precision_bits: 2 },
     ];
 
-    pub(super) fn dropped_bits(&self) -> u32 {
-        POSITION_FRACTION_BITS - self.precision_bits
+    /// The snapshots from one of its turns to the next.
+    #[inline]
+    pub(super) fn period(&self, budget: &SnapshotBudget) -> u32 {
+        1 << ((self.interval_ms * budget.update_hz / 1000).max(1).ilog2() + budget.slowdown).min(6)
     }
 }
 
@@ -57,7 +59,7 @@ impl ViewSettings {
     /// How long an answer of `Game::access` must last: until the next search, its snapshot, and one more if that is lost.
     pub const SIGHT_MS: u32 = Self::REFRESH_MS + 66;
     /// The largest `max_view`.
-    pub const MAX_VIEW: u32 = MAX_MEMBERS as u32 / 2;
+    pub const MAX_VIEW: u32 = u16::MAX as u32;
 
     /// The game's own radius, and the defaults.
     pub fn new(geometry: &Geometry) -> Self {
@@ -69,22 +71,28 @@ impl ViewSettings {
         self.radius + Self::HYSTERESIS
     }
 
+    /// The level of the last ring, which in a crowd is the far tier.
+    #[inline]
+    pub(super) fn far_level(&self) -> Option<usize> {
+        Some(self.rings.len()).filter(|&level| level > 1)
+    }
+
     /// Checks the limits.
     ///
     /// # Errors
     /// A sentence that names the setting.
     pub fn check(&self) -> Result<(), String> {
         let problem = if !(1..=Self::MAX_VIEW).contains(&self.max_view) {
-            "max_view is from 1 to 4096"
+            "max_view is from 1 to 65535"
         } else if !(Fixed::ONE..=Geometry::MAX_SIDE).contains(&self.radius) {
             "the view radius is from 1 m to the side of the largest world"
         } else if !(1..=Ring::MAX).contains(&self.rings.len()) {
             "there are from 1 to 4 rings"
-        } else if self.rings[0].interval_ms != 0 || self.rings[0].precision_bits != POSITION_FRACTION_BITS {
+        } else if self.rings[0].interval_ms != 0 || self.rings[0].precision_bits != Form::FULL_BITS {
             "the first ring has full detail: interval_ms = 0 and precision_bits = 6"
         } else if self.rings.iter().any(|ring| ring.interval_ms > 2_000 || ring.within_percent > 1_000) {
             "a ring's interval_ms is at most 2000, and its within_percent at most 1000"
-        } else if self.rings.iter().any(|ring| ring.precision_bits > POSITION_FRACTION_BITS) {
+        } else if self.rings.iter().any(|ring| ring.precision_bits > Form::FULL_BITS) {
             "a ring's precision_bits is at most 6"
         } else if !self.rings.is_sorted_by(|inner, outer| {
             inner.within_percent <= outer.within_percent
@@ -108,8 +116,8 @@ pub struct SnapshotBudget {
     pub allowance: usize,
     /// The snapshots a second by which the rings' intervals become counts of snapshots.
     pub update_hz: u32,
-    /// Whether detail falls with distance.
-    pub rings: bool,
+    /// How detail falls with distance.
+    pub falloff: Falloff,
     /// How many times the outer rings' intervals are doubled, to shed load.
     pub slowdown: u32,
     /// The ticks from the moment that the client draws to the one in which its input is applied.

@@ -13,9 +13,9 @@ use super::View;
 use super::members::bit;
 use super::replicas::Replicas;
 use crate::codec::check::{
-    Check, DumpRequest, Held, OWN, Sighting, StateDump, as_owned, coarse_row, member_hash, part_hash,
+    Check, DumpRequest, Held, OWN, Sighting, StateDump, as_owned, member_hash, part_hash,
 };
-use crate::codec::row::{POSITION_FRACTION_BITS, as_seen, restore};
+use crate::codec::row::{Form, Row, STRIDE, as_seen, restore, vector};
 
 /// A check that the server disagrees with.
 #[derive(Clone, Debug)]
@@ -36,8 +36,8 @@ enum Finding {
     Unknown,
     /// The client should not have it.
     Phantom,
-    /// The client should have its state of that tick.
-    Differs(Tick),
+    /// The client should have this row.
+    Differs(Row),
 }
 
 /// See [`Replicator::verify`](super::Replicator::verify).
@@ -50,12 +50,12 @@ pub fn verify<G: Game>(
 ) -> Result<(u32, Option<Discrepancy<G::Entity>>), Malformed> {
     let check = Check::read(&replicas.layout, replicas.tick, check)?;
     // In the middle of a tick, the history and the view do not go together.
-    if replicas.tick != shard.tick() || check.tick > view.previous {
+    if replicas.tick != shard.tick() || check.tick > view.tick() {
         return Ok((0, None));
     }
     let dump_request = DumpRequest { serial: check.serial, members: ArrayVec::new() };
     let mut found = Discrepancy { tick: check.tick, entities: 0, expected: StateDump::new(), dump_request };
-    let mut note = |member: u16, expected: &dyn Fn() -> Option<Sighting<G::Entity>>| {
+    let mut note = |member: u32, expected: &dyn Fn() -> Option<Sighting<G::Entity>>| {
         found.entities += 1;
         if found.dump_request.members.try_push(member).is_ok() {
             found.expected.extend(expected());
@@ -74,12 +74,15 @@ pub fn verify<G: Game>(
             Finding::Agrees => {}
             Finding::Phantom => {
                 phantoms |= bit(member);
-                note(member as u16, &|| None);
+                note(member as u32, &|| None);
             }
-            Finding::Differs(tick) => {
-                let dropped = held.map_or(0, |held| held.dropped.into());
-                note(member as u16, &|| Some(expect(replicas, view, shard, member, tick, dropped)));
-            }
+            Finding::Differs(row) => note(member as u32, &|| {
+                let record = shard.store().record(view.members.slot(member));
+                let mut state = as_seen(&record.state, Form::FULL_BITS);
+                // A client can name a tick at which the history holds a row of the slot's last entity.
+                restore(&mut state, &row).ok()?;
+                Some(Sighting { id: record.id, state, stride: vector(&row[STRIDE..]) })
+            }),
         }
         judged += 1;
     }
@@ -97,40 +100,38 @@ fn judge<E>(
     member: usize,
     held: Option<Held>,
 ) -> Finding {
-    let block = view.members.blocks.get(member / 64).filter(|block| block.used & bit(member) != 0);
+    let (members, layout, now) = (&view.members, &replicas.layout, replicas.tick);
+    let block = members.blocks.get(member / 64).filter(|block| block.used() & bit(member) != 0);
     let Some(block) = block else { return held.map_or(Finding::Unknown, |_| Finding::Phantom) };
-    let (slot, acked) = (view.members.slots[member], view.members.acked(member));
-    let ages = replicas.layout.ages();
-    let (replica, changed) = (&replicas.details[slot.index()], replicas.changed[slot.index()]);
-    let is_in_flux = (block.spawning | block.removing) & bit(member) != 0;
-    if is_in_flux || replicas.since[slot.index()] > acked || replica.cold_changed > acked {
+    let (key, details) = (members.keys[member], &members.details[member]);
+    let replica = &replicas.details[key.slot().index()];
+    let is_in_flux = (!block.settled | block.overdue | block.lost) & bit(member) != 0;
+    if is_in_flux || replica.is_dormant || replica.upset > details.acked.get(now) {
         return Finding::Unknown;
     }
-    let Some(held) = held else { return Finding::Differs(replicas.tick) };
-    // The client's state is right up to the tick that it acknowledged, even if no snapshot since has repeated it.
-    let tick = check.tick.back(held.age.into()).max(acked);
-    let is_in_history =
-        (u64::from(held.age) < ages || check.tick.since(acked) < ages) && replicas.tick.since(tick) < ages;
-    if !is_in_history && changed > acked {
-        return Finding::Unknown;
+    let kind = &layout.kinds[usize::from(replica.kind)];
+    let newest = replicas.renewals.row(key, kind, replicas.row(key.slot()));
+    let Some(held) = held else { return Finding::Differs(newest) };
+    let agrees = |origin, row: &Row| {
+        member_hash(check.serial, details.id, replica.cold_hash, origin, row) == held.hash
+    };
+    if agrees(replicas.renewals.anchor(key).origin, &newest) {
+        return Finding::Agrees;
     }
-    let row = coarse_row(replicas.row(slot, tick), held.dropped.into());
-    let expected = member_hash(check.serial, view.members.details[member].id, replica.cold_hash, row);
-    if expected == held.hash { Finding::Agrees } else { Finding::Differs(tick) }
-}
 
-#[cold]
-fn expect<G: Game>(
-    replicas: &Replicas,
-    view: &View<G::Entity>,
-    shard: &Shard<G>,
-    member: usize,
-    tick: Tick,
-    dropped: u32,
-) -> Sighting<G::Entity> {
-    let slot = view.members.slots[member];
-    let (record, row) = (shard.store().record(slot), coarse_row(replicas.row(slot, tick), dropped));
-    let (mut state, row) = (as_seen(&record.state, POSITION_FRACTION_BITS), row.collect::<Vec<_>>());
-    restore(&mut state, &row).expect("the row came from a state of this kind");
-    Sighting { id: record.id, state, stride: replicas.layout.stride_of(&row) }
+    // The client must have the anchor once that is acknowledged. Until then, it may have an earlier one.
+    let resolved = members.resolved();
+    let resolved =
+        resolved.near.min(if view.falloff.is_paced && key.level() > 1 { resolved.far } else { Tick::NEVER });
+    if now.back(replicas.renewals.age(key).into()).max(details.served.get(now)) <= resolved {
+        return Finding::Differs(newest);
+    }
+    let origin = check.tick.back(held.age.into());
+    if now.since(origin) + 1 >= layout.ages() || origin < replica.since || !held.is_moving {
+        return Finding::Unknown;
+    }
+    let mut row =
+        Row::try_from(replicas.renewals.past_row(layout, key.slot(), origin)).expect("no row is longer");
+    layout.round(kind, held.form, &mut row);
+    if agrees(origin, &row) { Finding::Agrees } else { Finding::Differs(row) }
 }

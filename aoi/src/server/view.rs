@@ -1,13 +1,16 @@
 //! One client's view.
 
+use tickmesh_bits::cache::prefetch;
 use tickmesh_sim::engine::{Slot, Store};
-use tickmesh_sim::schema::Part;
 use tickmesh_sim::{EntityId, Fixed, State, Tick};
-use tickmesh_wire::cache::prefetch;
 
-use super::members::{Members, NEVER, bit, each};
+use super::Falloff;
+use super::members::{Members, NEVER, each};
 use super::private::Grants;
+use super::renewals::{Key, LEVELS};
+use super::replicas::Replicas;
 use crate::Interest;
+use crate::codec::own::Own;
 
 /// What one client sees and has acknowledged. It moves between workers with its session.
 #[derive(Debug)]
@@ -15,52 +18,25 @@ pub struct View<E> {
     pub(super) members: Members,
     pub(super) interest: Interest,
     pub(super) audited: bool,
-    /// The tick of the last snapshot.
-    pub(super) previous: Tick,
+    /// For each level from the second ring's on, the tick of its last turn.
+    pub(super) turns: [Tick; LEVELS - 2],
+    /// The next member of the far tier to be looked at, and when the first of its block was.
+    pub(super) cursor: usize,
+    pub(super) entered: Tick,
     pub(super) snapshots: u32,
     pub(super) refreshed: Tick,
     pub(super) next_refresh: Tick,
     /// How far the next search need go. Under the radius only in a crowd.
     pub(super) horizon: Fixed,
-    pub(super) ringed: bool,
-    /// Whether the budget held anything back from the last snapshot.
-    pub(super) was_short: bool,
+    pub(super) falloff: Falloff,
+    /// Whether the budget held nothing back from the last snapshot, outside the far tier.
+    pub(super) is_whole: bool,
     /// Whether `max_view` kept something out in the last search.
     pub(super) is_cut: bool,
     pub(super) lookahead: u16,
     pub(super) own: Own<E>,
     /// In a game that has fields with a tier.
     pub(super) grants: Option<Box<Grants<E>>>,
-}
-
-/// The avatar as last sent.
-#[derive(Debug)]
-pub(super) struct Own<E> {
-    state: Option<E>,
-    changed: Tick,
-    cold_changed: Tick,
-    acked: Tick,
-}
-
-impl<E: State> Own<E> {
-    /// Notes the avatar's state at `tick`. Returns whether to send it, and if so whether with its cold fields.
-    #[inline]
-    pub fn observe(&mut self, state: &E, tick: Tick) -> Option<bool> {
-        let same = |part| self.state.as_ref().is_some_and(|sent| sent.same_part(state, part));
-        let same_cold = same(Part::OwnCold);
-        if !(same_cold && same(Part::Own)) {
-            self.changed = tick;
-            self.cold_changed = if same_cold { self.cold_changed } else { tick };
-            self.state = Some(state.clone());
-        }
-        (self.changed > self.acked).then_some(self.cold_changed > self.acked)
-    }
-
-    /// The avatar, if its client is known to have that `part` of it.
-    pub fn acknowledged(&self, part: Part) -> Option<&E> {
-        let changed = if part == Part::OwnCold { self.cold_changed } else { self.changed };
-        self.state.as_ref().filter(|_| changed <= self.acked)
-    }
 }
 
 impl<E: State> View<E> {
@@ -70,26 +46,28 @@ impl<E: State> View<E> {
             members: Members::new(),
             interest: Interest::default(),
             audited,
-            previous: NEVER,
+            turns: [NEVER; LEVELS - 2],
+            cursor: 0,
+            entered: NEVER,
             snapshots: 0,
             refreshed: NEVER,
             next_refresh: NEVER,
             horizon: Fixed::MAX,
-            ringed: false,
-            was_short: false,
+            falloff: Falloff::default(),
+            is_whole: true,
             is_cut: false,
             lookahead: 0,
             grants: None,
-            own: Own { state: None, changed: NEVER, cold_changed: NEVER, acked: NEVER },
+            own: Own::new(),
         }
     }
 
     /// Starts loading the lists that a snapshot reads. The processor follows longer lists by itself.
     #[inline]
     pub fn prefetch(&self) {
-        let Members { blocks, slots, flights, .. } = &self.members;
+        let Members { blocks, keys, flights, .. } = &self.members;
         prefetch(&blocks[..blocks.len().min(16)]);
-        prefetch(&slots[..slots.len().min(256)]);
+        prefetch(&keys[..keys.len().min(192)]);
         flights.prefetch();
     }
 
@@ -98,25 +76,29 @@ impl<E: State> View<E> {
         (self.interest, self.next_refresh) = (interest, NEVER);
     }
 
-    /// Takes the sequences of newly acknowledged datagrams, oldest first.
     #[inline]
-    pub fn acknowledge(&mut self, sequences: impl Iterator<Item = u64>) {
+    pub(super) fn acknowledge(&mut self, sequences: impl Iterator<Item = u64>, replicas: &Replicas) {
         for sequence in sequences {
-            if let Some(flight) = self.members.acknowledge(sequence).filter(|flight| flight.own) {
-                self.own.acked = flight.tick;
-            }
+            self.own.acked = self.members.acknowledge(sequence, replicas).unwrap_or(self.own.acked);
         }
-        self.members.land();
     }
 
-    /// Finds the members again in the store of the worker that the view has moved to.
-    pub fn relocate(&mut self, store: &Store<E>) {
-        // Members that are being removed have no slot here. The first stands in, since it exists in any store.
-        self.members.slots.fill(Slot(0));
+    /// Finds the members again in the store of the worker that the view has moved to. That worker has its own anchors,
+    /// so all are sent again but those that have rested for `long` ticks.
+    pub(super) fn relocate(&mut self, store: &Store<E>, long: u64) {
+        let resolved = self.members.resolved();
         for number in 0..self.members.blocks.len() {
-            for member in each(number, self.members.blocks[number].present()) {
-                match store.find(self.members.details[member].id) {
-                    Some(slot) => self.members.slots[member] = slot,
+            // Members that are being removed have no slot here. The first stands in, since it exists in any store.
+            let present = self.members.blocks[number].present();
+            each(number, !present).for_each(|member| self.members.keys[member] = Key::default());
+            self.members.blocks[number].is_quiet = false;
+            for member in each(number, present) {
+                let found = store.find(self.members.details[member].id);
+                self.members.keys[member] =
+                    Key::new(found.unwrap_or(Slot(0)), self.members.keys[member].level());
+                match found {
+                    Some(slot) if store.record(slot).changed + long <= resolved.near.min(resolved.far) => {}
+                    Some(_) => self.members.resend(member, true),
                     None => self.members.remove(member),
                 }
             }
@@ -125,15 +107,9 @@ impl<E: State> View<E> {
 
     /// Sends everything again as if it were new, and removes the `phantoms` that the client has in block `number`.
     pub(super) fn resync(&mut self, number: usize, phantoms: u64) {
-        self.own.state = None;
-        self.members.respawn_all(self.previous);
-        self.members.disavow(number, phantoms, self.previous);
-    }
-
-    /// Ends a member's rest. It changed after the last time that it was looked at.
-    pub(super) fn rouse(&mut self, member: usize) {
-        self.members.block(member).resting &= !bit(member);
-        self.members.serve(member, self.refreshed);
+        self.own.forget();
+        self.members.respawn_all();
+        self.members.disavow(number, phantoms);
     }
 
     /// The entities that the client should have.
@@ -141,14 +117,19 @@ impl<E: State> View<E> {
         self.members.present().map(|member| self.members.details[member].id)
     }
 
-    /// How many of its members are not at rest.
+    /// How many of its members were not at rest when they came into it.
     pub fn moving(&self) -> u32 {
-        self.members.blocks.iter().map(|block| (block.present() & !block.resting).count_ones()).sum()
+        self.members
+            .blocks
+            .iter()
+            .filter(|block| !block.is_still)
+            .map(|block| block.present().count_ones())
+            .sum()
     }
 
     /// The tick of its last snapshot.
     pub fn tick(&self) -> Tick {
-        self.previous
+        self.members.sent.inner
     }
 
     /// How many snapshots it has had. The count wraps.
@@ -163,7 +144,7 @@ impl<E: State> View<E> {
 
     /// Whether its last snapshot brought every member up to date at full detail.
     pub fn is_complete(&self) -> bool {
-        !self.ringed && self.members.blocks.iter().all(|block| block.overdue & block.used == 0)
+        !self.falloff.has_rings() && self.is_whole
     }
 
     /// The [`SnapshotBudget::lookahead`](super::SnapshotBudget::lookahead) of its last snapshot.

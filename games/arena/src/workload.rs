@@ -61,6 +61,7 @@ impl Workload {
         match self {
             Self::Arena => Streaming::default(),
             Self::Crowd => Streaming { detail_rings: true, max_rate: Some(32_000) },
+            Self::People => Streaming { detail_rings: true, max_rate: None },
             _ => Streaming::FULL_DETAIL,
         }
     }

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use tickmesh_bits::cache::prefetch;
 use tickmesh_pmd::{BURST, Flow, Packet, Port, Received};
 use tickmesh_wire::{ClientIndex, Unsealed};
 
@@ -15,6 +16,9 @@ use crate::rings::Rings;
 const PARKING: usize = 4_096;
 /// The most buffers that wait to be sealed, so that large snapshots cannot empty the pool.
 const STAGING: usize = 2 * BURST;
+
+/// About the length of a snapshot.
+const USUAL_BYTES: usize = 160;
 
 /// A datagram whose addressee is known.
 pub struct Inbound<B> {
@@ -32,6 +36,9 @@ type Write<'a> = dyn FnMut(&mut [u8]) -> Option<(Flow, usize)> + 'a;
 pub trait Transmit {
     /// Sends what `write` puts in a buffer to the flow that it names. Returns the length.
     fn send(&mut self, now: Duration, write: &mut Write) -> Option<usize>;
+
+    /// Has a burst of buffers at hand for [`Transmit::stage`], and starts loading them.
+    fn prepare_buffers(&mut self);
 
     /// Keeps what `write` puts in a buffer, to be sealed and sent with the rest of a burst. Returns the length.
     fn stage(
@@ -66,6 +73,7 @@ pub struct Device<P: Port> {
     rings: Rings<Inbound<P::Packet>>,
     /// Datagrams that came before their connections did.
     parked: VecDeque<Inbound<P::Packet>>,
+    blank: Vec<P::Packet>,
     staged: Vec<(P::Packet, Flow, Unsealed)>,
     sealed: Vec<(P::Packet, Flow, usize)>,
 }
@@ -79,6 +87,7 @@ impl<P: Port> Device<P> {
             inbound: Vec::with_capacity(BURST * (rings.workers() + 1)),
             rings,
             parked: VecDeque::with_capacity(PARKING),
+            blank: Vec::with_capacity(BURST),
             staged: Vec::with_capacity(STAGING),
             sealed: Vec::with_capacity(STAGING),
         }
@@ -143,9 +152,16 @@ impl<P: Port> Transmit for Device<P> {
             self.seal();
             self.send_sealed(now);
         }
-        let mut packet = self.port.allocate()?;
+        let mut packet = self.blank.pop().or_else(|| self.port.allocate())?;
         let unsealed = write(packet.payload_mut());
         Some(self.staged.push_mut((packet, *flow, unsealed)).2.length())
+    }
+
+    fn prepare_buffers(&mut self) {
+        for _ in self.blank.len()..BURST {
+            let Some(packet) = self.port.allocate() else { return };
+            prefetch(&self.blank.push_mut(packet).payload()[..USUAL_BYTES]);
+        }
     }
 
     fn seal(&mut self) {

@@ -2,11 +2,11 @@
 
 use tickmesh_aoi::{Downstream, Upstream};
 use tickmesh_bits::BitBuffer;
+use tickmesh_bits::cache::{LOOKAHEAD, prefetch};
 use tickmesh_sim::engine::{
     Action, Command, Owner, Payload, Pending, PendingChange, Rewind, Role, Shard, Slot,
 };
 use tickmesh_sim::{Audience, EntityId, Game, Session, Tick};
-use tickmesh_wire::cache::prefetch;
 use tickmesh_wire::{ClientIndex, FarewellReason, Rates};
 
 use super::controlled;
@@ -19,8 +19,6 @@ use crate::control::Control;
 
 /// Messages taken from one client in one tick. The rest wait, and in the end hold the client back.
 const MESSAGES_PER_TICK: usize = 8;
-/// How many players ahead the pass over all of them asks for memory.
-const LOOKAHEAD: usize = 8;
 
 /// The way into the shard, so that the log holds exactly what was applied.
 pub fn submit<G: Game>(shard: &mut Shard<G>, control: &mut Control<G>, entity: EntityId, action: Action<G>) {

@@ -6,7 +6,7 @@ mod leavers;
 mod table;
 mod unclaimed;
 
-use tickmesh_aoi::{InputNumber, Welcome};
+use tickmesh_aoi::{InputNumber, Replicator, Welcome};
 use tickmesh_bits::BitBuffer;
 use tickmesh_sim::engine::{Owner, Shard, Slot, SpentToken};
 use tickmesh_sim::{Data, EntityId, Game, Session, Setup};
@@ -223,11 +223,11 @@ impl<G: Game> Players<G> {
     }
 
     /// Once the shard is settled, points the views of those who have moved in at its slots.
-    pub fn relocate_views(&mut self, shard: &Shard<G>) {
+    pub fn relocate_views(&mut self, replicator: &Replicator, shard: &Shard<G>) {
         for index in self.moved_in.drain(..) {
             // The client may have disconnected during the exchange.
             if let Some(player) = self.table.get_mut(index) {
-                player.view.relocate(shard.store());
+                replicator.relocate(&mut player.view, shard.store());
             }
         }
     }

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use arrayvec::ArrayVec;
 use tickmesh_aoi::{Downstream, Replicator, SnapshotBudget};
+use tickmesh_bits::cache::prefetch;
 use tickmesh_pmd::BURST;
 use tickmesh_sim::Game;
 use tickmesh_sim::engine::{Rules, Shard, Slot};
-use tickmesh_wire::cache::prefetch;
 use tickmesh_wire::{ClientIndex, Delivery, FarewellReason, MAX_DATA_OVERHEAD_BYTES, MAX_DATAGRAM_BYTES};
 
 use super::controlled;
@@ -78,10 +78,12 @@ impl Snapshots {
         let jobs: ArrayVec<_, BURST> =
             batch.iter().filter_map(|&index| prepare(index, shard, players, lease, env)).collect();
         env.lap(Phase::Pack);
+        env.endpoint.io.device.prepare_buffers();
         for job in &jobs {
             let (link, view) =
                 (&mut env.endpoint.connections[job.index].link, &mut players.table[job.index].view);
-            view.acknowledge(std::iter::from_fn(|| link.poll_acked().map(|sequence| sequence.0)));
+            self.replicator
+                .acknowledge(view, std::iter::from_fn(|| link.poll_acked().map(|sequence| sequence.0)));
             self.replicator.refresh(view, shard, job.slot, &job.budget);
         }
         env.lap(Phase::Interest);
@@ -127,9 +129,10 @@ impl Snapshots {
                 };
                 link.frame_data(now, out, std::mem::take(&mut message_bytes), body)
             };
-            // Without a buffer the rest counts as lost on the way, which the next snapshot mends.
-            let Some(length) = io.device.stage(now, flow, &mut write) else { break };
-            pacing.spend(length);
+            match io.device.stage(now, flow, &mut write) {
+                Some(length) => pacing.spend(length),
+                None => replicator.abandon(view),
+            }
         }
         for _ in 0..MESSAGE_DATAGRAMS {
             let room = if budget.bytes == usize::MAX { MAX_DATAGRAM_BYTES } else { pacing.left() };
@@ -244,7 +247,7 @@ fn budget<G: Game>(
         bytes: budget,
         allowance,
         update_hz: pacing.ring_hz(),
-        rings: pacing.uses_rings(settings.detail, shard.rules().game.streaming().detail_rings, is_thinned),
+        falloff: pacing.falloff(settings.detail, shard.rules().game.streaming().detail_rings, is_thinned),
         slowdown: governor.slowdown(),
         lookahead: intent.inputs.lag_ticks(),
         last_input: intent.inputs.last_applied(),

@@ -8,6 +8,8 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
+use tickmesh_bits::cache::prefetch;
+
 use super::{Cells, Classes, Index, Query, Slot, Store, Target, morton};
 use crate::scene::Body;
 use crate::{Data, Fixed, Geometry, State, Tick, Vec3};
@@ -162,6 +164,12 @@ impl History {
                 (tick.since(rest.last) < ticks).then(|| bucket(cells, classes, &rest.entry.target))
             });
         }
+    }
+
+    /// Starts loading what [`History::record`] reads.
+    #[inline]
+    pub(super) fn prefetch(&self, slot: Slot) {
+        self.resting.get(slot.index()).into_iter().for_each(prefetch);
     }
 
     /// Notes that the entity in `slot` has changed in this tick, and what target it is now, with whether that is static.

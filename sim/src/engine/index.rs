@@ -6,6 +6,8 @@
 use std::collections::HashMap;
 use std::hash::BuildHasherDefault;
 
+use tickmesh_bits::cache::prefetch;
+
 use super::store::IdHasher;
 use super::{Cells, Slot, morton};
 use crate::{Fixed, Geometry, Vec3};
@@ -91,6 +93,11 @@ impl Index {
     #[inline]
     fn place(&self, slot: Slot) -> Option<Place> {
         self.places.get(slot.index()).copied().filter(|place| place.entry != NONE)
+    }
+
+    #[inline]
+    pub(super) fn prefetch(&self, slot: Slot) {
+        self.places.get(slot.index()).into_iter().for_each(prefetch);
     }
 
     /// Lists `slot` at `position` in `layer`, in place of where it was.

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use tickmesh_bits::cache::{LOOKAHEAD, prefetch};
 use tickmesh_bits::{BitSink, Malformed};
 
 use super::history::{History, SavedTarget};
@@ -240,7 +241,12 @@ impl<G: Game> Shard<G> {
     pub fn settle(&mut self) {
         let past = &mut self.past;
         past.history.advance(past.tick);
-        for &slot in past.store.removed().iter().chain(past.store.touched()) {
+        let (removed, touched) = (past.store.removed(), past.store.touched());
+        for (place, &slot) in removed.iter().chain(touched).enumerate() {
+            if let Some(&later) = touched.get(place + LOOKAHEAD) {
+                prefetch(past.store.record(later));
+                past.history.prefetch(later);
+            }
             past.history.record(slot, past.target(slot), past.store.owns(slot));
         }
         self.sort_mail();

@@ -1,5 +1,7 @@
 //! The step: every awake entity's turn, against a world that stays as it was until all have had theirs.
 
+use tickmesh_bits::cache::{LOOKAHEAD, ahead, prefetch};
+
 use super::mail::{Delivery, Mailbox};
 use super::{
     Action, Command, Envelope, Mail, Output, Past, Placement, Record, Rewind, Role, Slot, Vitals, custody,
@@ -49,7 +51,7 @@ impl<G: Game> Step<G> {
         self.actions.sort_unstable_by_key(|&(slot, place, _)| (slot, place));
         let (mut deliveries, mut actions) = (&mailbox.deliveries[..], &self.actions[..]);
         let (rules, tick, mut returned) = (&past.rules, past.tick + 1, 0);
-        for &slot in &self.awake {
+        for &slot in ahead(&self.awake, |&slot| prefetch(past.store.record(slot))) {
             let (record, input) = (past.store.record(slot), self.inputs[slot.index()].take());
             let mut turn = Turn {
                 is_avatar: record.role != Role::Thing,
@@ -117,7 +119,11 @@ impl<G: Game> Step<G> {
     /// Writes the results into the store, which makes them the past of the next tick.
     pub fn commit(&mut self, past: &mut Past<G>, output: &mut Output<G>) {
         let (rules, store, tick) = (&past.rules, &mut past.store, past.tick + 1);
-        self.stepped.drain(..).for_each(|(slot, state, vitals)| store.commit(slot, state, vitals, tick));
+        let mut stepped = self.stepped.drain(..);
+        while let Some((slot, state, vitals)) = stepped.next() {
+            stepped.as_slice().get(LOOKAHEAD).into_iter().for_each(|&(later, ..)| store.prefetch(later));
+            store.commit(slot, state, vitals, tick);
+        }
         self.despawned.drain(..).for_each(|slot| store.despawn(slot));
         for (id, mut state, role, vitals) in output.spawns.drain(..) {
             output.clamped += u64::from(rules.conform(&mut state));

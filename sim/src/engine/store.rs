@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hasher};
 use std::sync::Arc;
 
+use tickmesh_bits::cache::prefetch;
 use tickmesh_bits::ones;
 
 use super::{Classes, Index, Record, Role, Vitals};
@@ -270,6 +271,15 @@ impl<E: State> Store<E> {
 
     pub(super) fn hash(&self) -> u64 {
         self.hash
+    }
+
+    /// Starts loading what [`Store::commit`] reads.
+    #[inline]
+    pub(super) fn prefetch(&self, slot: Slot) {
+        prefetch(self.record(slot));
+        if let Some(index) = self.listed_in[slot.index()] {
+            self.indexes[usize::from(index)].prefetch(slot);
+        }
     }
 
     /// Takes an owned entity's step.

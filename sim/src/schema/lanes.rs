@@ -11,8 +11,8 @@ use super::{Data, MAX_HOT_FIELD_BITS, Numeric, Quantiser};
 pub struct Lane {
     /// Its width, at most 32.
     pub bits: u32,
-    /// Whether near values mean near states, so that a small difference is worth a short code.
-    pub gradual: bool,
+    /// Whether it is an angle, which a client may draw within a tolerance.
+    pub is_angle: bool,
 }
 
 /// The lanes of a field with a range or a precision: one for each of its numbers.
@@ -32,7 +32,7 @@ impl<T: Numeric> NumericLanes<T> {
 
     /// Appends their descriptions.
     pub fn lanes(&self, out: &mut Vec<Lane>) {
-        out.extend(std::iter::repeat_n(Lane { bits: self.0.bits(), gradual: true }, T::AXES));
+        out.extend(std::iter::repeat_n(Lane { bits: self.0.bits(), is_angle: T::WRAPS }, T::AXES));
     }
 
     /// Fills the first lanes, and returns the rest.
@@ -73,7 +73,7 @@ impl<T: Data> PackedLanes<T> {
     /// Appends their descriptions.
     pub fn lanes(&self, out: &mut Vec<Lane>) {
         let width = |lane: usize| (T::MAX_BITS - lane * 32).min(32) as u32;
-        out.extend((0..self.count()).map(|lane| Lane { bits: width(lane), gradual: false }));
+        out.extend((0..self.count()).map(|lane| Lane { bits: width(lane), is_angle: false }));
     }
 
     /// Fills the first lanes, and returns the rest.

@@ -163,7 +163,7 @@ pub(super) fn run<G: Game>(
         has_had_fault = true;
     }
     run_until(&mut mesh, began + length, has_had_fault);
-    let (after, later, drawn_error) = (mesh.tally(), mesh.accounts(), mesh.crowd().drawn_error_p99());
+    let (after, later, drawn_error) = (mesh.tally(), mesh.accounts(), mesh.crowd().drawn_errors());
     mesh.crowd().swarm.iter_mut().for_each(Swarm::stop_churn);
     settle(&mut mesh, has_had_fault, |tally| tally.settled() - tally.rejoining >= bots as u64);
     let (last, is_settled) = (mesh.tally(), mesh.is_settled());

@@ -16,7 +16,7 @@ use crate::Reject;
 use crate::cursor::{Reader, Writer};
 
 /// The version of everything inside payloads, other than the hello and the farewell.
-pub const WIRE_VERSION: u16 = 2;
+pub const WIRE_VERSION: u16 = 3;
 /// The most that a welcome can carry.
 pub const MAX_WELCOME_BYTES: usize = 1000;
 

@@ -96,7 +96,7 @@ impl SentPackets {
     #[inline]
     pub fn prefetch(&self) {
         for sequence in [self.poll_from.wrapping_sub(4), self.next] {
-            crate::cache::prefetch(&self.records[sequence as usize & (self.records.len() - 1)]);
+            tickmesh_bits::cache::prefetch(&self.records[sequence as usize & (self.records.len() - 1)]);
         }
     }
 

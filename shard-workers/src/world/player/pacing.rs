@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tickmesh_aoi::Pace;
+use tickmesh_aoi::{Falloff, Pace};
 use tickmesh_sim::engine::Rewind;
 use tickmesh_wire::{ClientIndex, Hello, LinkStats, Rates};
 
@@ -14,8 +14,8 @@ use crate::{Counters, Detail, Settings};
 const COMMAND_BURST: u32 = 24;
 /// Smaller snapshots would be mostly headers, so a client with a low rate gets fewer.
 const WORTHWHILE_SNAPSHOT_BYTES: u32 = 200;
-/// With `Detail::Auto`, views of more than the upper get rings, until they are under the lower.
-const CROWDED: std::ops::Range<u32> = 96..128;
+/// With `Detail::Auto`, views of more than the upper are paced, until they are under the lower.
+const CROWDED: std::ops::Range<u32> = 224..256;
 /// And a client that has been choked keeps them for this many snapshots.
 const CHOKE_MEMORY: u16 = 300;
 /// The ping that lag compensation credits until it has measured one, as just after a client changes node.
@@ -209,16 +209,17 @@ impl Pacing {
         f32::from(self.choke) / f32::from(u16::MAX)
     }
 
-    /// Whether this client's detail falls with distance. `allowed` is the game's choice.
+    /// How this client's detail falls with distance. `allowed` is the game's choice.
     #[inline]
-    pub fn uses_rings(&self, detail: Detail, allowed: bool, is_thinned: bool) -> bool {
-        match detail {
+    pub fn falloff(&self, detail: Detail, allowed: bool, is_thinned: bool) -> Falloff {
+        let is_short = self.choke_memory > 0;
+        let is_paced = match detail {
             Detail::Auto => {
-                let is_short = self.choke_memory > 0;
                 (allowed && (self.crowded || is_short)) || (self.congestion.is_bad && is_short) || is_thinned
             }
             Detail::Rings => true,
             Detail::Full => false,
-        }
+        };
+        Falloff { is_tolerant: allowed && detail != Detail::Full, is_paced }
     }
 }

@@ -1,10 +1,12 @@
 //! Asking for memory a little before it is needed.
 //!
-//! Thousands of sessions do not fit in a core's cache, and each is visited too seldom to stay there. Asking for
+//! Thousands of sessions or entities do not fit in a core's cache, and each is visited too seldom to stay there. Asking for
 //! the next ones while working on this one hides the wait.
 #![allow(unsafe_code)]
 
 const LINE_BYTES: usize = 64;
+/// How many items ahead a pass asks for memory.
+pub const LOOKAHEAD: usize = 6;
 
 /// Starts loading every cache line of `value`. It changes nothing that a program can observe.
 #[inline]
@@ -18,8 +20,17 @@ pub fn prefetch<T: ?Sized>(value: &T) {
     }
 }
 
+/// Each of `items`, after `load` has been called with the one that comes a little later.
 #[inline]
-pub(crate) fn prefetch_line(address: *const u8) {
+pub fn ahead<T>(items: &[T], load: impl Fn(&T)) -> impl Iterator<Item = &T> {
+    items.iter().enumerate().map(move |(place, item)| {
+        items.get(place + LOOKAHEAD).into_iter().for_each(&load);
+        item
+    })
+}
+
+#[inline]
+fn prefetch_line(address: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch reads nothing and cannot fault, and every x86-64 processor has the instruction.
     unsafe {
