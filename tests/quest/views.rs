@@ -1,6 +1,6 @@
 //! What a player is sent: by sight, layer, class and tier.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tickmesh::Simulation;
 use tickmesh_quest::land::DOORS;
@@ -100,13 +100,16 @@ fn duel_among(walls: usize) -> u64 {
     }
     test.run(4.0);
     let (before, mut snapshots) = (test.player(duel[0].0).client.stats().bytes_out, BTreeSet::new());
+    let mut places = BTreeMap::new();
     for _ in 0..600 {
         test.run_ticks(1);
         for ((player, _), (_, other)) in [(duel[0], duel[1]), (duel[1], duel[0])] {
+            places.insert((other, test.ticks()), test.hero(other).position);
             let mirror = test.player(player).client.mirror().unwrap();
             let track = mirror.entities().find(|track| track.id() == other).expect("the other is in view");
-            assert_eq!(track.tick(), mirror.tick());
-            snapshots.insert((player, track.tick()));
+            let Some(place) = places.get(&(other, mirror.tick().0)) else { continue };
+            let is_current = track.state().position().unwrap().is_within(Fixed::ratio(1, 10), *place);
+            snapshots.extend(is_current.then_some((player, mirror.tick())));
         }
     }
     assert!(snapshots.len() > 570, "{}", snapshots.len());

@@ -149,7 +149,8 @@ fn an_entitys_own_interval_and_dormancy_hold_its_updates_back() {
     let moving = restless(255);
     let kinds = [
         moving.clone(),
-        Token { interval_ms: 500, ..moving.clone() },
+        // An odd number of ticks, so that each update finds it at its other end.
+        Token { interval_ms: 515, ..moving.clone() },
         Token { dormant: true, ..moving.clone() },
     ];
     let ids = director.spawn_all(&mut world, kinds.map(Entity::from));
@@ -177,7 +178,8 @@ fn a_tight_budget_favours_the_near_the_faced_and_the_weighty_and_starves_nothing
     assert!(near > far && far > behind && heavy > 2 * behind, "{:?}", &counts[..4]);
     assert!(counts.iter().all(|&count| count >= 4), "{counts:?}");
     let stats = world.player(viewer).client.stats();
-    assert!((20_000..=24_000).contains(&(stats.bytes_in - before)) && stats.choke > 0.9, "{stats:?}");
+    // An eighth of a snapshot's 200 bytes may have been carried over.
+    assert!((20_000..=24_025).contains(&(stats.bytes_in - before)) && stats.choke > 0.9, "{stats:?}");
     world.assert_faithful();
 }
 

@@ -175,7 +175,7 @@ impl Probe {
 
 impl Game for Probe {
     const NAME: &'static str = "probe";
-    const WORKLOADS: &'static [&'static str] = &["still", "chaos", "exact"];
+    const WORKLOADS: &'static [&'static str] = &["still", "chaos", "exact", "wide"];
 
     type Entity = Entity;
     type Input = Input;
@@ -190,7 +190,8 @@ impl Game for Probe {
     }
 
     fn geometry(&self) -> Geometry {
-        Geometry { side: Fixed::int(SIDE), view_radius: Fixed::int(RADIUS), reach: Fixed::int(50) }
+        let [view_radius, reach] = if self.setup.workload == "wide" { [100, 105] } else { [RADIUS, 50] };
+        Geometry { side: Fixed::int(SIDE), view_radius: Fixed::int(view_radius), reach: Fixed::int(reach) }
     }
 
     /// The user data is "x y", "watch x y", "refuse" or nothing.
@@ -227,7 +228,7 @@ impl Game for Probe {
                     let ray = Ray {
                         origin: body.position + Vec3::int(0, 0, 1),
                         direction: body.yaw.direction(),
-                        length: Fixed::int(45),
+                        length: self.geometry().reach - Fixed::int(5),
                     };
                     body.shots += 1;
                     if let Some(hit) = context.raycast(&ray, |_| true) {

@@ -1,15 +1,15 @@
 //! Updates that are sent only when the eye could tell: what they cost, what stays exact, and shots at any distance.
 
+use tickmesh::Detail;
 use tickmesh::client::Config;
-use tickmesh::{Detail, Simulation};
 use tickmesh_aoi::as_seen;
-use tickmesh_arena::{Arena, Avatar, Fire};
+use tickmesh_arena::Arena;
 use tickmesh_sim::engine::Genesis;
-use tickmesh_sim::{Angle, Fixed, Random, State, Tick, Vec3};
+use tickmesh_sim::{Angle, Fixed, Random, State, Vec3};
 
 use crate::film::Film;
-use crate::probe::{Entity, Token};
-use crate::rig::{Director, RATES, Rig, World, connect_bot, genesis, link, ms, simulation, token, world};
+use crate::probe::{Body, Entity, Input, Token};
+use crate::rig::{Director, RATES, Rig, World, genesis, link, ms, simulation, token, world};
 
 /// The bytes a second for each client, and the drawn error.
 fn people(latency_ms: u64, loss: f64) -> (u64, f64) {
@@ -125,46 +125,38 @@ fn nothing_is_decoded_wrongly_however_fast_it_goes_and_turns() {
     world.assert_faithful();
 }
 
-/// Of 200 rifle shots at someone who moves as people do, `metres` away, those that hit.
+/// Of 200 shots at someone who starts, stops and turns several times a second, `metres` away, those that hit.
 fn hits_at(metres: i32, detail: Detail) -> u32 {
-    let genesis = Genesis { max_rewind_ms: 500, ..genesis("people", 2_000, 1) };
-    let mut world: Simulation<Arena> = simulation(&genesis, 1, |settings| {
-        settings.detail = detail;
-        // As in a crowd, all but the nearest are in the far tier.
-        let inner = settings.views.rings.iter_mut().take(3).filter(|_| detail == Detail::Rings);
-        inner.for_each(|ring| ring.within_percent /= 10);
-    });
+    let mut world: World =
+        simulation(&Genesis { max_rewind_ms: 500, ..genesis("wide", 2, 1) }, 1, |settings| {
+            settings.detail = detail;
+            // As in a crowd, all but the nearest are in the far tier.
+            let inner = settings.views.rings.iter_mut().take(3).filter(|_| detail == Detail::Rings);
+            inner.for_each(|ring| ring.within_percent /= 10);
+        });
     world.network().set_conditions(link(50, 0.01));
-    let (shooter, target) = (world.enter(1, ""), connect_bot(&mut world, 2, Config::default()));
-    world.run_for(ms(2_000));
-    let (target, distance) = (world.id(target), Fixed::int(metres));
-    for (id, x) in [(world.id(shooter), 400 - metres), (target, 400)] {
-        world.edit(id, |it| *it.position_mut().unwrap() = Vec3::int(x, 400, 0));
-    }
-    world.run_for(ms(500));
+    let (shooter, target) = (world.enter(1, &format!("{} 250", 300 - metres)), world.enter(2, "300 250"));
+    let (mut random, mut input) = (Random::new(1), Input::default());
+    world.player(target).steer(move |client, _| {
+        let home = Vec3::int(300, 250, 0) - client.predicted().and_then(State::position).unwrap();
+        if home.length() > Fixed::int(3) {
+            input = Input { heading: Angle::toward(home.x, home.y), speed: 6, shoot: false };
+        } else if random.one_in(15) {
+            input = Input { heading: random.angle(), speed: 3 * random.below(3) as u8, shoot: false };
+        }
+        input.clone()
+    });
+    world.run_for(ms(1_000));
     let mut ticks = 0;
     world.player(shooter).steer(move |client, now| {
-        let Some((_, drawn)) = client.entities(now).find(|(id, _)| *id == target) else {
-            return Default::default();
-        };
+        let (_, drawn) = client.entities(now).next().expect("the target is in view");
         let way = drawn.position().unwrap() - client.predicted().and_then(State::position).unwrap();
-        let walk = ((way.length() - distance).to_f64() / 4.0).round().clamp(-1.0, 1.0) as i8;
         ticks += 1;
-        let fire = if ticks % 60 == 0 && walk == 0 { Fire::Rifle } else { Fire::None };
-        tickmesh_arena::Input { heading: Angle::toward(way.x, way.y), walk, fire, ..Default::default() }
+        Input { heading: Angle::toward(way.x, way.y), speed: 0, shoot: ticks % 31 == 0 }
     });
-    let avatar = |world: &Simulation<Arena>, id| world.get::<Avatar>(id).unwrap().clone();
-    let (shooter, mut shots, mut hits, mut ready_at) = (world.id(shooter), 0, 0, Tick(0));
-    world.until(ms(600_000), "200 shots", |world| {
-        if std::mem::replace(&mut ready_at, avatar(world, shooter).ready_at) != ready_at {
-            world.run_ticks(2);
-            let hurt = avatar(world, target);
-            (shots, hits) = (shots + 1, hits + u32::from(hurt.health < 100));
-            world.edit(target, |it| *it = Avatar { health: 100, ..hurt }.into());
-        }
-        shots == 200
-    });
-    hits
+    let shooter = world.id(shooter);
+    world.until(ms(200_000), "200 shots", |world| world.get::<Body>(shooter).unwrap().shots == 200);
+    world.get::<Body>(shooter).unwrap().hits
 }
 
 #[test]

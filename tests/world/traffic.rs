@@ -20,8 +20,11 @@ fn every_byte_is_recorded_under_what_it_carried() {
     let before = world.player(player).client.stats();
     world.player(player).hold(Input { speed: 1, ..Input::default() });
     world.send(player, Message::Blob(vec![7; 5_000]));
-    let stride = Vec3::new(Fixed::ratio(1, 16), Fixed::ZERO, Fixed::ZERO);
-    director.spawn_all(&mut world, (0..20).map(|row| Token { stride, ..token(90, 90 + row) }.into()));
+    let stride = Vec3::new(Fixed::ratio(1, 4), Fixed::ZERO, Fixed::ZERO);
+    director.spawn_all(
+        &mut world,
+        (0..20).map(|row| Token { stride, wobbles: true, ..token(90, 90 + row) }.into()),
+    );
     world.run_for(ms(3_000));
 
     let client = &world.player(player).client;
@@ -34,7 +37,7 @@ fn every_byte_is_recorded_under_what_it_carried() {
     let spawns = sum(traffic.received(), |it| it.spawns);
     assert!((20 * 12..20 * 40).contains(&spawns), "{spawns}");
     let last = traffic.received().next_back().unwrap().contents;
-    assert!(last.messages == 0 && last.spawns == 0 && last.updates >= 8 && last.avatar >= 12, "{last:?}");
+    assert!(last.messages == 0 && last.spawns == 0 && last.updates >= 20 * 3 && last.avatar >= 6, "{last:?}");
     assert!((20..30).contains(&last.overhead), "{last:?}");
 }
 

@@ -56,9 +56,16 @@ fn a_crowd_of_2_000_sees_all_of_itself_within_its_budget_and_its_nearest_within_
     let mirrors: Vec<_> =
         world.bots().filter_map(|bot| bot.mirror().filter(|it| it.decodes_others())).collect();
     assert!(mirrors.len() == 20 && mirrors.iter().all(|mirror| mirror.entities().count() == 1_999));
-    let oldest =
-        mirrors.iter().flat_map(|it| it.entities().map(|track| it.tick().since(track.tick()))).max().unwrap();
-    assert!(oldest <= 150, "{oldest} ticks");
+    // A nearer entity needs no update while it keeps its course.
+    let ages = mirrors.iter().flat_map(|it| {
+        it.entities().filter(|track| track.precision_bits() == 2).map(|track| it.tick().since(track.tick()))
+    });
+    let oldest = ages.max().expect("the far tier has members");
+    assert!(
+        oldest <= 150 && world.max_update_age() <= ms(2_500),
+        "{oldest} ticks, {:?}",
+        world.max_update_age()
+    );
     let most =
         world.bots().zip(before).map(|(bot, before)| (bot.stats().bytes_in - before) / 2).max().unwrap();
     assert!(most <= 32_000, "{most} bytes a second");

@@ -428,6 +428,7 @@ impl<E: State> Mirror<E> {
             state.unpack_part(Part::Cold, input)?;
         }
         row::restore(&mut state, &sample.row)?;
+        let sample = if is_spawn { sample } else { sample.after(track?.newest(), kind) };
         Ok(News::State { id, state, cold, sample, is_spawn })
     }
 

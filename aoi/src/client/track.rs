@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use tickmesh_sim::{EntityId, Fixed, Geometry, State, Tick, Vec3};
 
 use crate::ViewTime;
-use crate::codec::row::{self, Form, Row};
+use crate::codec::row::{self, Form, Kind, Row};
 
 /// One update, from which the client goes on by dead reckoning.
 #[derive(Clone, Debug)]
@@ -22,6 +22,8 @@ pub(super) struct Sample {
     pub jumped: Tick,
     /// The most ticks before its own over which it is blended in. Those before had been drawn when it came.
     pub lead: Fixed,
+    /// How far an angle has turned since the sample before, in steps of its form. Two are about its tolerance.
+    pub swing: u16,
 }
 
 impl Sample {
@@ -34,7 +36,14 @@ impl Sample {
             row,
             jumped,
             lead: Fixed::MAX,
+            swing: 0,
         }
+    }
+
+    /// Notes how it differs from the sample `before`, of an entity of this `kind`.
+    pub fn after(self, before: &Self, kind: &Kind) -> Self {
+        let swing = kind.swing(&self.row, kind.angles.iter().map(|column| before.row[column.place] as u16));
+        Self { swing: swing >> self.form.angle_shift(16), ..self }
     }
 
     /// The raw position that its row gives for `tick`.
@@ -133,7 +142,8 @@ impl<E: State> Track<E> {
         let mut late =
             framing.filter(|it| ViewTime::at(newest.tick) < it.time).map(|it| (it, self.framed(it)));
         // A small error is mended by the time that the sample's own tick is drawn.
-        let is_small = miss(newest, &sample).length() < Fixed::ONE && sample.form != Form::Point;
+        let is_small = miss(newest, &sample).length() < Fixed::ONE
+            && !matches!(sample.form, Form::Point | Form::Quarters);
         if let Some((framing, _)) = late.take_if(|(it, _)| {
             is_small
                 && it.time.ticks_after(sample.tick) <= -Fixed::ONE
@@ -224,10 +234,18 @@ impl<E: State> Track<E> {
         let turn = (later.stride - earlier.stride).length();
         let under_way = match (earlier.form, later.form) {
             (Form::Point, _) => gap,
+            // On an unchanged course, the miss is what a rounded stride has added up to.
+            (_, form) if turn == Fixed::ZERO && !form.is_exact() && later.stride != Vec3::ZERO => gap,
             (_, form) if form == Form::Point || turn == Fixed::ZERO => span(interval),
             _ => miss.length() / turn,
         };
-        let turning = if later.form.is_exact() { under_way } else { span(2 * interval) };
+        // The further an angle has gone past its tolerance, the more sudden that was, unless it was turning already.
+        let was_turning = earlier.swing >= 2 && gap <= span(4 * interval);
+        let turning = match later.form {
+            form if form.is_exact() => under_way,
+            form if form == Form::Quarters || was_turning => span(2 * interval),
+            _ => Fixed::ratio(SUDDEN_SWING, later.swing.max(1).into()).min(span(2 * interval)),
+        };
         let [moved, turned] = [under_way, turning].map(|ticks| {
             (Fixed::ONE + time.ticks_after(later.tick) / ticks.min(gap).min(later.lead).max(Fixed::ONE))
                 .max(Fixed::ZERO)
@@ -268,6 +286,8 @@ impl<E: State> Track<E> {
     }
 }
 
+/// A swing of so many steps is taken to have happened in one tick.
+const SUDDEN_SWING: i32 = 6;
 /// In units of `max_ahead`: the longest wait between points that dead reckoning covers.
 const LONGEST_REACH: i32 = 8;
 /// In units of a teleport: the longest glide in the far tier, whose updates may be seconds apart.

@@ -113,6 +113,17 @@ impl Kind {
         Self { has_position: layout.has_position, has_cold: layout.has_cold, angles, discrete }
     }
 
+    /// The largest difference between an angle of `row` and that angle in `others`, in 65,536ths of a turn.
+    #[inline]
+    pub fn swing(&self, row: &[u32], others: impl IntoIterator<Item = u16>) -> u16 {
+        let swings = self.angles.iter().zip(others).map(|(column, other)| {
+            ((row[column.place] as u16).wrapping_sub(other) << (16 - column.bits))
+                .cast_signed()
+                .unsigned_abs()
+        });
+        swings.max().unwrap_or(0)
+    }
+
     #[inline]
     fn round_angles(&self, form: Form, row: &mut [u32]) {
         for &Column { place, bits } in &self.angles {

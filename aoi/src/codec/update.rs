@@ -7,7 +7,7 @@
 //! short   form, more?[widening g(0), raised?, discrete?], x, y, z if raised, stride, angles, discrete lanes
 //! whole   form, raised?, discrete?, x, y, z if raised, stride, angles, discrete lanes
 //!
-//! form    0 sixteenths, 1 eighths, 2 quarters, or 3 and (2 bits): 0 full, 1 point, 2 line, 3 turn
+//! form    in the order sent: 00 sixteenths, 10 eighths, 010 quarters, 011 point, 110 turn, 1110 full, 1111 line
 //! turn    a line that starts on the client's last line, and so has no position
 //! stride  unless the form is point: moving?[x, y, z if raised, each s(k) with k by the form]
 //! ```
@@ -19,7 +19,10 @@ use super::row::{Column, Form, Kind, LANES, Layout, STRIDE, is_moving, reckon, r
 
 /// Bits of a raw z.
 const HEIGHT_BITS: u32 = 28;
-const TURN: u64 = Form::ALL.len() as u64;
+/// The code and its length, for each form and then for a turn.
+const FORM_CODES: [(u64, u32); 7] =
+    [(0, 2), (1, 2), (0b010, 3), (0b0111, 4), (0b110, 3), (0b1111, 4), (0b011, 3)];
+const TURN: usize = Form::ALL.len();
 
 /// What a short code leaves out.
 #[derive(Clone, Copy, Debug)]
@@ -60,15 +63,20 @@ fn is_raised(row: &[u32]) -> bool {
 }
 
 #[inline]
-fn write_form(number: u64, out: &mut impl BitSink) {
-    if number < 3 { out.put(number, 2) } else { out.put((number - 3) << 2 | 3, 4) }
+fn write_form(number: usize, out: &mut impl BitSink) {
+    out.put(FORM_CODES[number].0, FORM_CODES[number].1);
 }
 
 /// Also returns whether it is a turn.
 fn read_form(input: &mut BitReader) -> Result<(Form, bool), Malformed> {
-    let first = input.take(2)?;
-    let number = if first < 3 { first } else { first + input.take(2)? };
-    Ok((Form::ALL.get(number as usize).copied().unwrap_or(Form::Line), number == TURN))
+    let mut code = (input.take(2)?, 2);
+    loop {
+        if let Some(number) = FORM_CODES.iter().position(|&other| other == code) {
+            return Ok((Form::ALL.get(number).copied().unwrap_or(Form::Line), number == TURN));
+        }
+        // Any four bits start with a code.
+        code = (code.0 | input.take(1)? << code.1, code.1 + 1);
+    }
 }
 
 /// Writes the short code of a `row` that is rounded to `form`.
@@ -84,7 +92,7 @@ pub fn write_short(
     let Brevity { doubt, has_discrete, is_turn } = brevity;
     let bits = (u32::BITS + 1 - doubt.leading_zeros()).clamp(window_bits(form), u32::BITS);
     let (widening, raised) = (if is_turn { 0 } else { bits - window_bits(form) }, is_raised(row));
-    write_form(if is_turn { TURN } else { form as u64 }, out);
+    write_form(if is_turn { TURN } else { form as usize }, out);
     out.put_bool(widening > 0 || raised || has_discrete);
     if widening > 0 || raised || has_discrete {
         out.put_golomb(widening, 0);
@@ -105,7 +113,7 @@ pub fn write_whole(
     has_discrete: bool,
     out: &mut impl BitSink,
 ) {
-    write_form(form as u64, out);
+    write_form(form as usize, out);
     out.put(u64::from(is_raised(row)) | u64::from(has_discrete) << 1, 2);
     write_position(form, row, [layout.ground_bits, HEIGHT_BITS], is_raised(row), out);
     write_rest(layout, kind, form, row, (is_raised(row), has_discrete), out);

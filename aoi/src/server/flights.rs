@@ -15,6 +15,16 @@ pub struct Progress {
     pub far: Tick,
 }
 
+/// Which of its snapshot's datagrams one was.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    /// The only one, and the budget held nothing back. It repeats every unacknowledged update of level zero.
+    Complete,
+    /// Part 0, which brings the avatar up to date.
+    First,
+    Later,
+}
+
 /// What one datagram carried of one block.
 #[derive(Clone, Copy, Debug)]
 pub struct Flight {
@@ -22,8 +32,7 @@ pub struct Flight {
     pub tick: Tick,
     pub members: u64,
     pub block: u16,
-    /// Whether the datagram was part 0, which brings the avatar up to date.
-    pub own: bool,
+    pub part: Part,
     /// How many ticks earlier each part of the view's progress was before this snapshot, at most.
     inner: u16,
     near: u8,
@@ -33,10 +42,10 @@ pub struct Flight {
 impl Flight {
     /// A datagram without members, of a view that had made this progress `before`.
     #[inline]
-    pub fn new(sequence: u64, tick: Tick, own: bool, before: &Progress) -> Self {
+    pub fn new(sequence: u64, tick: Tick, part: Part, before: &Progress) -> Self {
         let [inner, near, far] =
             [before.inner, before.near, before.far].map(|it| tick.since(it).min(u16::MAX.into()) as u16);
-        Self { sequence, tick, members: 0, block: 0, own, inner, near: near.min(u8::MAX.into()) as u8, far }
+        Self { sequence, tick, members: 0, block: 0, part, inner, near: near.min(u8::MAX.into()) as u8, far }
     }
 }
 

@@ -6,7 +6,7 @@
 use tickmesh_sim::engine::Slot;
 use tickmesh_sim::{EntityId, Tick};
 
-use super::flights::{Flights, Progress};
+use super::flights::{Flights, Part, Progress};
 use super::renewals::{Key, LEVELS};
 use super::replicas::Replicas;
 use crate::codec::snapshot::MAX_MEMBERS;
@@ -256,12 +256,15 @@ impl Members {
     /// Takes the acknowledgement of a datagram, and gives up those before it. Returns its tick if it had the avatar.
     #[inline]
     pub fn acknowledge(&mut self, sequence: u64, replicas: &Replicas) -> Option<Tick> {
-        let mut own = None;
+        let (mut own, mut has_lost) = (None, false);
         while let Some(flight) = self.flights.0.pop_front_if(|flight| flight.sequence <= sequence) {
-            own = own.or((flight.own && flight.sequence == sequence).then_some(flight.tick));
+            own = own.or((flight.part != Part::Later && flight.sequence == sequence).then_some(flight.tick));
+            if flight.sequence == sequence && flight.part == Part::Complete && std::mem::take(&mut has_lost) {
+                self.blocks.iter_mut().for_each(|block| block.lost &= !(block.levels[0] & block.settled));
+            }
             let Some(block) = self.blocks.get_mut(usize::from(flight.block)) else { continue };
             if flight.sequence < sequence {
-                block.lost |= flight.members;
+                (block.lost, has_lost) = (block.lost | flight.members, true);
                 continue;
             }
             block.lost &= !flight.members;

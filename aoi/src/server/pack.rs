@@ -3,7 +3,7 @@
 use tickmesh_bits::{BitSink, BitWriter, MAX_FIELD_BITS};
 use tickmesh_sim::{Game, State};
 
-use super::flights::Flight;
+use super::flights::{Flight, Part};
 use super::members::{Members, bit};
 use super::plan::{Entry, Plan};
 use super::renewals::Renewals;
@@ -71,7 +71,12 @@ pub fn write<G: Game>(
     let length =
         writer.finish().expect("the caller leaves room for the head, and a list leaves room for the end");
 
-    note_flights(entries, Flight::new(sequence, replicas.tick, part == 0, &plan.before), &mut view.members);
+    let which = match part {
+        0 if view.is_whole && next == plan.entries.len() => Part::Complete,
+        0 => Part::First,
+        _ => Part::Later,
+    };
+    note_flights(entries, Flight::new(sequence, replicas.tick, which, &plan.before), &mut view.members);
     (plan.parts, plan.unwritten) = (part + 1, Some(next).filter(|&next| next < plan.entries.len()));
     if plan.unwritten.is_none() {
         mark_last(out);

@@ -182,7 +182,8 @@ impl Plan {
             has_far |= in_far != 0;
             if near != 0 && !(block.is_quiet && is_calm) {
                 due |= renewed(&replicas.renewals, tick, keys, &block.levels, &limits);
-                hidden = those(|index| near & bit(index) != 0 && !viewer.can_see(keys[index].slot()));
+                let checked = near & (due | in_turn(&block.levels, &limits) | block.levels[0]);
+                hidden = those(|index| checked & bit(index) != 0 && !viewer.can_see(keys[index].slot()));
             }
             let short = if is_recent { block.settled & !hidden } else { 0 };
             for member in each(number, due | hidden) {
@@ -335,6 +336,12 @@ fn serve<E>(view: &mut View<E>, member: usize, tick: Tick) -> Tick {
     std::mem::replace(&mut details.served, Recent::of(tick)).get(tick)
 }
 
+/// Of a block's members in `levels`, those whose level has its turn.
+#[inline(always)]
+fn in_turn(levels: &[u64; LEVELS], limits: &Limits) -> u64 {
+    levels.iter().zip(limits).fold(0, |all, (&members, &limit)| all | if limit > 0 { members } else { 0 })
+}
+
 /// Of a block's members in `levels`, those whose last renewal is younger than the limit of their level.
 #[inline(always)]
 fn renewed(
@@ -344,10 +351,7 @@ fn renewed(
     levels: &[u64; LEVELS],
     limits: &Limits,
 ) -> u64 {
-    let wanted = levels
-        .iter()
-        .zip(limits)
-        .fold(0, |all, (&members, &limit)| all | if limit > 0 { members } else { 0 });
+    let wanted = in_turn(levels, limits);
     if wanted.count_ones() <= FEW_MEMBERS {
         let is_due = |key: Key| renewals.age(key) < limits[key.level()];
         return each(0, wanted).fold(0, |all, index| all | u64::from(is_due(keys[index % 64])) << index);

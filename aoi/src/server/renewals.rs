@@ -27,6 +27,8 @@ const MOST_RADIUS: Fixed = Fixed::int(100);
 const STEPS_IN_TOLERANCE: f64 = 1.5;
 /// An entity that is not at rest is renewed at least this often, so that 16 bits of a tick tell its anchor's age.
 pub const LONGEST_HOLD: u64 = 4_096;
+/// In ticks.
+const LASTING_COURSE: u64 = 4;
 /// A level is kept up for this many histories after its last use.
 const IDLE_HISTORIES: u64 = 2;
 
@@ -113,11 +115,7 @@ impl Anchor {
     /// The arc between its angles and those of `row`, on a lever of 1 m, in raw units.
     #[inline]
     fn arc(&self, kind: &Kind, row: &[u32]) -> f32 {
-        let turns = kind.angles.iter().zip(self.angles).map(|(column, angle)| {
-            (((row[column.place] as u16).wrapping_sub(angle) << (16 - column.bits)).cast_signed())
-                .unsigned_abs()
-        });
-        f32::from(turns.max().unwrap_or(0)) * std::f32::consts::TAU
+        f32::from(kind.swing(row, self.angles)) * std::f32::consts::TAU
     }
 
     /// Whether a client shows `row` exactly.
@@ -397,7 +395,8 @@ impl Renewals {
             _ if tick >= replica.parks => Form::Full,
             Rule::Within(_, form) | Rule::Always(form) => form,
             Rule::Exact if replica.is_held || !is_moving(row) => Form::Full,
-            Rule::Exact if replica.is_steady || is_turn => Form::Line,
+            // A course that has lasted is likely to be followed by another that does.
+            Rule::Exact if replica.is_steady || tick.since(anchor.origin) >= LASTING_COURSE => Form::Line,
             Rule::Exact => Form::Point,
         };
         let mut rounded = [0; MAX_ROW];

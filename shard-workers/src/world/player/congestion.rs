@@ -19,6 +19,8 @@ const WINDOW: Duration = Duration::from_millis(250);
 const QUEUE: f32 = 0.025;
 /// A queue is drained over about this long.
 const DRAIN: f32 = 0.4;
+/// The share of the bandwidth that is used after a queue. The limit then creeps up again.
+const RECOVERY_SHARE: f32 = 0.55;
 /// Round trips that must be measured before any counts as long, and long ones in a row that make a queue.
 const CALIBRATION: u64 = 20;
 const STREAK: u16 = 3;
@@ -117,6 +119,8 @@ struct History {
     streak: (Mark, f32),
     /// What the link delivered while it last had a queue.
     bandwidth: f32,
+    /// Bytes a second, over about a second, so that one large snapshot does not make a stream large.
+    sending: f32,
     calm_jitter: f32,
     /// The round trip when it last moved.
     level_ping: f32,
@@ -165,7 +169,7 @@ impl Congestion {
             if ping > self.threshold && !delay_is_ours {
                 self.note_long_ping(Mark::new(now, stats), ping);
             } else if std::mem::take(&mut self.long_pings) >= STREAK {
-                self.limit = (self.history.bandwidth * 0.8).max(FLOOR);
+                self.limit = (self.history.bandwidth * RECOVERY_SHARE).max(FLOOR);
             }
         }
         if now >= self.window_ends {
@@ -189,7 +193,7 @@ impl Congestion {
             // A delay that does not yield may mean that the base was measured behind a queue. Only an empty link
             // shows the true one.
             let is_stubborn = self.history.level_windows >= NEW_ROUTE / 4;
-            let share = if is_stubborn { 0.0 } else { 0.75 - (ping - self.threshold) / DRAIN };
+            let share = if is_stubborn { 0.0 } else { RECOVERY_SHARE - (ping - self.threshold) / DRAIN };
             self.throttle(bandwidth, share.max(0.2));
         }
     }
@@ -238,7 +242,8 @@ impl Congestion {
         let own_length = mark.mean_length(&before) / history.bandwidth;
         self.threshold = self.base_ping + QUEUE + history.jitter_allowance().max(own_length.min(0.05));
 
-        let is_small = sending < SMALL_STREAM && self.limit.is_infinite();
+        history.sending += (sending - history.sending) / 4.0;
+        let is_small = history.sending < SMALL_STREAM && self.limit.is_infinite();
         let tolerated = history.random_loss + if is_small { SMALL_STREAM_LOSSY } else { LOSSY };
         if history.silent_windows >= 4 {
             let estimate =
@@ -302,8 +307,8 @@ impl Congestion {
             self.history.is_policed = false;
         } else if self.has_room(ping) {
             self.limit *= 1.25;
-        } else if self.is_prompt(ping) || sending > 0.85 * self.limit {
-            // A limit that is not being used has not been tested, and does not grow.
+        } else if (self.is_prompt(ping) && !self.history.is_policed) || sending > 0.85 * self.limit {
+            // A limit that is not being used has not been tested, and does not grow. A policer is always prompt.
             self.limit *= 1.03;
         }
     }

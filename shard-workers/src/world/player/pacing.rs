@@ -131,7 +131,12 @@ impl Pacing {
             governor.update_hz(granted_hz, index).max(settings.rates.update_hz.min).min(granted_hz);
         if let Some(congested_hz) = settings.rates.congested_update_hz {
             counters.congestions += u64::from(self.congestion.observe(now, stats, governor.is_unsteady()));
-            self.update_hz = self.update_hz.min(if self.congestion.is_bad { congested_hz } else { u32::MAX });
+            let affordable_hz = (self.congestion.limit / WORTHWHILE_SNAPSHOT_BYTES as f32) as u32;
+            self.update_hz = self.update_hz.min(if self.congestion.is_bad {
+                congested_hz
+            } else {
+                affordable_hz.max(congested_hz)
+            });
         }
         // Under overload the rate moves a little in every window, and a message for each step would add to the load.
         let told_hz = u32::from(self.told.current_update_hz);
