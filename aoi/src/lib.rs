@@ -10,7 +10,9 @@ mod server;
 
 pub use client::{Mirror, Receipt, Refusal, Track, ViewChecksums};
 pub use codec::check::{DumpRequest, MAX_CHECK_BYTES, Sighting, StateDump, max_dump_bytes};
-pub use codec::inputs::{INPUT_WINDOW, InputNumber, StampedInput, ViewTime, read_inputs, write_inputs};
+pub use codec::inputs::{
+    INPUT_WINDOW, InputNumber, StampedInput, ViewTime, mark_checked, read_inputs, write_inputs,
+};
 pub use codec::notes::{Controlled, Direction, Downstream, Pace, Upstream, Welcome};
 pub use codec::row::as_seen;
 pub use interest::{Interest, Shape};

@@ -149,16 +149,16 @@ proptest! {
     }
 
     #[test]
-    fn inputs_read_back_across_the_wrap_of_their_numbers(first in 65_500..65_600u64, steps in prop::collection::vec((0..3u8, 0..600u64), 1..=16)) {
+    fn inputs_read_back_across_the_wrap_of_their_numbers(first in 65_500..65_600u64, known in 65_490..65_600u64, steps in prop::collection::vec((0..3u8, 0..600u64), 1..=16)) {
         let mut view_time = ViewTime::at(Tick(65_530));
         let stamp = |&(input, advance): &(u8, u64)| {
             view_time.0 += advance;
             StampedInput { input, view_time }
         };
         let (inputs, mut out, mut read): (Vec<_>, _, _) = (steps.iter().map(stamp).collect(), BitBuffer::default(), Vec::new());
-        write_inputs(InputNumber(first), inputs.iter(), &mut out);
-        read_inputs(out.bytes(), InputNumber(65_490), Tick(65_540), |number, input: &StampedInput<u8>| read.push((number.0, input.clone()))).unwrap();
-        prop_assert_eq!(read, (first..).zip(inputs).collect::<Vec<_>>());
+        write_inputs(InputNumber(first + inputs.len() as u64 - 1), inputs.iter(), &mut out);
+        read_inputs(out.bytes(), InputNumber(known), Tick(65_540), |number, input: &StampedInput<u8>| read.insert(0, (number.0, input.clone()))).unwrap();
+        prop_assert_eq!(read, (first..).zip(inputs).filter(|&(number, _)| number > known).collect::<Vec<_>>());
     }
 
     #[test]

@@ -74,14 +74,16 @@ pub trait BitSink {
     }
 
     /// Appends the first `bits` of `bytes`.
+    #[inline]
     fn put_stream(&mut self, bytes: &[u8], bits: usize) {
-        let mut left = bits;
-        for chunk in bytes[..bits.div_ceil(8)].chunks(7) {
-            let mut word = [0; 8];
-            word[..chunk.len()].copy_from_slice(chunk);
-            let count = left.min(56) as u32;
-            self.put(u64::from_le_bytes(word) & low_mask(count), count);
-            left -= count as usize;
+        assert!(bits <= 8 * bytes.len(), "the stream is shorter than {bits} bits");
+        for start in (0..bits).step_by(MAX_FIELD_BITS as usize) {
+            let (rest, count) = (&bytes[start / 8..], (bits - start).min(MAX_FIELD_BITS as usize) as u32);
+            let short = || rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
+            self.put(
+                rest.first_chunk().copied().map_or_else(short, u64::from_le_bytes) & low_mask(count),
+                count,
+            );
         }
     }
 }
@@ -112,6 +114,27 @@ impl<'a> BitWriter<'a> {
     #[inline]
     pub fn room(&self) -> usize {
         (self.out.len() * 8).saturating_sub(self.bits())
+    }
+
+    /// Appends `fields`, each a value and its bits, for as long as `reserve` bytes stay free. Returns how many.
+    /// It takes a third of the instructions that [`BitSink::put`] does.
+    #[inline(always)]
+    pub fn put_run(&mut self, fields: impl Iterator<Item = (u64, u32)>, reserve: usize) -> usize {
+        let (mut pending, mut pending_bits, mut count) = (self.pending, self.pending_bits, 0);
+        let end = self.out.len().saturating_sub(reserve);
+        let mut rest = &mut self.out[self.byte.min(end)..end];
+        let before = rest.len();
+        for (value, bits) in fields {
+            let Some(word) = rest.first_chunk_mut() else { break };
+            pending |= value << pending_bits;
+            *word = pending.to_le_bytes();
+            let total = pending_bits + bits;
+            rest = &mut rest[total as usize / 8 % 8..];
+            (pending, pending_bits, count) = (pending >> (total & !7), total & 7, count + 1);
+        }
+        (self.byte, self.pending, self.pending_bits) =
+            (self.byte + before - rest.len(), pending, pending_bits);
+        count
     }
 
     /// The length in bytes, padded with zeros, or `None` if the buffer was too small.

@@ -1,8 +1,9 @@
 //! Inputs from when they are given until the server has them, and for prediction until it has applied them.
 
 use std::collections::VecDeque;
+use std::collections::vec_deque::Iter;
 
-use tickmesh_aoi::{INPUT_WINDOW, InputNumber, StampedInput, write_inputs};
+use tickmesh_aoi::{INPUT_WINDOW, InputNumber, StampedInput, mark_checked, write_inputs};
 use tickmesh_bits::BitWriter;
 use tickmesh_bits::cache::prefetch;
 use tickmesh_sim::Data;
@@ -50,7 +51,7 @@ impl<I: Data> Inputs<I> {
 
     /// The inputs after `number`, as far as they are kept.
     #[inline]
-    pub fn after(&self, number: InputNumber) -> impl ExactSizeIterator<Item = &StampedInput<I>> {
+    pub fn after(&self, number: InputNumber) -> Iter<'_, StampedInput<I>> {
         let count = self.newest.saturating_sub(number.0).min(self.kept.len() as u64);
         self.kept.range(self.kept.len() - count as usize..)
     }
@@ -81,7 +82,7 @@ impl<I: Data> Inputs<I> {
     }
 
     /// Writes the newest unacknowledged inputs that fit as the body of packet `sequence`, and, if there are any,
-    /// what `append` adds in `extra_bytes`.
+    /// the check that `append` may add in `extra_bytes`.
     #[inline]
     pub fn write(
         &mut self,
@@ -95,10 +96,16 @@ impl<I: Data> Inputs<I> {
         }
         self.sent.push_back((sequence, self.newest));
         let mut writer = BitWriter::new(out);
-        if self.write_after(self.acked, &mut writer) && extra_bytes > 0 && writer.room() >= 8 * extra_bytes {
+        self.write_after(self.acked, &mut writer);
+        let input_bits = writer.bits();
+        if input_bits > 0 && extra_bytes > 0 && writer.room() >= 8 * extra_bytes {
             append(&mut writer);
         }
-        writer.finish().unwrap_or(0)
+        let (has_check, length) = (writer.bits() > input_bits, writer.finish().unwrap_or(0));
+        if has_check {
+            mark_checked(out);
+        }
+        length
     }
 
     /// Writes the newest inputs that fit, acknowledged or not, for a node that is about to have the avatar.
@@ -108,13 +115,10 @@ impl<I: Data> Inputs<I> {
         writer.finish().unwrap_or(0)
     }
 
-    /// Returns whether there were any.
     #[inline]
-    fn write_after(&self, number: u64, out: &mut BitWriter) -> bool {
+    fn write_after(&self, number: u64, out: &mut BitWriter) {
         let room = (out.room() / (I::MAX_BITS + 64)).min(INPUT_WINDOW) as u64;
         let inputs = self.after(InputNumber(number.max(self.newest.saturating_sub(room))));
-        let count = inputs.len() as u64;
-        write_inputs(InputNumber(self.newest + 1 - count), inputs, out);
-        count > 0
+        write_inputs(InputNumber(self.newest), inputs, out);
     }
 }

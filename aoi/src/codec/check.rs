@@ -1,7 +1,7 @@
 //! A client's report of what it holds of one block of its view, and what follows if the server disagrees.
 //!
 //! ```text
-//! check   1, serial (8), block (11), the newest tick (low 16 bits), in block 0: the avatar's two hashes,
+//! check   serial (8), block (11), the newest tick (low 16 bits), in block 0: the avatar's two hashes,
 //!         then for each of 64 members: held?[moving?[age, form (3)], hash]
 //! ```
 //!
@@ -51,7 +51,7 @@ pub struct Check {
 
 impl Check {
     pub fn write(&self, layout: &Layout, out: &mut impl BitSink) {
-        out.put(1 | u64::from(self.serial) << 1, 9);
+        out.put(self.serial.into(), 8);
         out.put(self.block as u64, BLOCK_BITS);
         out.put(self.tick.0 & 0xffff, 16);
         self.own.iter().filter(|_| self.block == 0).for_each(|&hash| out.put(hash.into(), HASH_BITS));
@@ -67,7 +67,7 @@ impl Check {
         }
     }
 
-    /// Reads what follows the leading bit. `near` supplies the high bits of the tick.
+    /// `near` supplies the high bits of the tick.
     pub fn read(layout: &Layout, near: Tick, mut input: BitReader) -> Result<Self, Malformed> {
         let (serial, block) = (input.take(8)? as u8, input.take(BLOCK_BITS)? as usize);
         let tick = Tick(expand(input.take(16)?, near.0));

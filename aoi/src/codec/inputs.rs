@@ -1,11 +1,13 @@
 //! A client's payload: its newest inputs, and the earlier ones that are not yet acknowledged.
 //!
 //! ```text
-//! count less one (4), the first one's number (low 16 bits)
-//! the first    the input, its view time (low 16 bits of the tick, 8 of fraction)
-//! each other   changed?[the input], uneven?[view time's advance less one tick, in 256ths (signed Exp-Golomb 3)]
-//! then         perhaps a check of the client's view
+//! check?, count less one (4), the newest one's number (low 16 bits)
+//! the newest    the input, its view time (low 16 bits of the tick, 8 of fraction)
+//! each earlier  changed?[the input], uneven?[view time's retreat less one tick, in 256ths (signed Exp-Golomb 3)]
+//! then          the check of the client's view, if there is one
 //! ```
+//!
+//! The newest comes first, so the server stops reading where the repeats begin.
 
 use tickmesh_bits::{BitReader, BitSink, Malformed};
 use tickmesh_sim::engine::Rewind;
@@ -55,37 +57,44 @@ pub struct StampedInput<I> {
     pub view_time: ViewTime,
 }
 
-/// Writes consecutive inputs, of which there are at most [`INPUT_WINDOW`]. None makes an empty payload.
+/// Writes consecutive inputs up to the `newest`, of which there are at most [`INPUT_WINDOW`]. None makes an empty
+/// payload.
 pub fn write_inputs<'a, I: Data>(
-    first: InputNumber,
-    mut inputs: impl ExactSizeIterator<Item = &'a StampedInput<I>>,
+    newest: InputNumber,
+    inputs: impl ExactSizeIterator<Item = &'a StampedInput<I>> + DoubleEndedIterator,
     out: &mut impl BitSink,
 ) {
-    let Some(mut previous) = inputs.next() else { return };
-    out.put(inputs.len() as u64, COUNT_BITS);
-    out.put(first.0 & 0xffff, 16);
-    previous.input.pack(out);
-    out.put(previous.view_time.0 & 0xff_ffff, 24);
+    let mut inputs = inputs.rev();
+    let Some(mut later) = inputs.next() else { return };
+    out.put((inputs.len() as u64) << 1, 1 + COUNT_BITS);
+    out.put(newest.0 & 0xffff, 16);
+    later.input.pack(out);
+    out.put(later.view_time.0 & 0xff_ffff, 24);
     for stamped in inputs {
-        out.put_bool(stamped.input != previous.input);
-        if stamped.input != previous.input {
+        out.put_bool(stamped.input != later.input);
+        if stamped.input != later.input {
             stamped.input.pack(out);
         }
-        let unevenness = stamped.view_time.0.wrapping_sub(previous.view_time.0).wrapping_sub(PER_TICK) as i32;
+        let unevenness = later.view_time.0.wrapping_sub(stamped.view_time.0).wrapping_sub(PER_TICK) as i32;
         out.put_bool(unevenness != 0);
         if unevenness != 0 {
             out.put_signed(unevenness, ADVANCE_ORDER);
         }
-        previous = stamped;
+        later = stamped;
     }
 }
 
-/// Calls `accept` with each input of a payload. `near` and `tick` supply the high bits of numbers and times.
-/// Returns the check that follows them, unread.
+/// Marks a written `payload` as having a check after its inputs.
+pub fn mark_checked(payload: &mut [u8]) {
+    payload[0] |= 1;
+}
+
+/// Calls `accept` with each input of a payload that is after `known`, the newest first. `known` and `tick` supply the
+/// high bits of numbers and times. Returns the check that follows the inputs, unread.
 #[inline]
 pub fn read_inputs<'a, I: Data>(
     payload: &'a [u8],
-    near: InputNumber,
+    known: InputNumber,
     tick: Tick,
     mut accept: impl FnMut(InputNumber, &StampedInput<I>),
 ) -> Result<Option<BitReader<'a>>, Malformed> {
@@ -93,22 +102,27 @@ pub fn read_inputs<'a, I: Data>(
         return Ok(None);
     }
     let mut reader = BitReader::new(payload);
-    let others = reader.take(COUNT_BITS)?;
-    let first = expand(reader.take(16)?, near.0);
+    let (has_check, others) = (reader.take_bool()?, reader.take(COUNT_BITS)?);
+    let mut number = expand(reader.take(16)?, known.0);
+    let oldest = number.checked_sub(others).ok_or(Malformed)?;
     let (input, time) = (I::unpack(&mut reader)?, reader.take(24)?);
     let view_time = ViewTime(expand(time / PER_TICK, tick.0) * PER_TICK + time % PER_TICK);
     let mut stamped = StampedInput { input, view_time };
-    accept(InputNumber(first), &stamped);
-    for number in first + 1..=first + others {
+    loop {
+        if number > known.0 {
+            accept(InputNumber(number), &stamped);
+        }
+        if number == oldest {
+            return if has_check { Ok(Some(reader)) } else { reader.finish().map(|()| None) };
+        } else if number <= known.0 + 1 && !has_check {
+            return Ok(None);
+        }
         if reader.take_bool()? {
             stamped.input = I::unpack(&mut reader)?;
         }
         let unevenness = if reader.take_bool()? { reader.take_signed(ADVANCE_ORDER)? } else { 0 };
-        stamped.view_time.0 = (stamped.view_time.0 + PER_TICK).saturating_add_signed(unevenness.into());
-        accept(InputNumber(number), &stamped);
+        stamped.view_time.0 =
+            stamped.view_time.0.saturating_add_signed(-i64::from(unevenness) - PER_TICK as i64);
+        number -= 1;
     }
-    if reader.clone().finish().is_ok() {
-        return Ok(None);
-    }
-    reader.take_bool()?.then_some(Some(reader)).ok_or(Malformed)
 }

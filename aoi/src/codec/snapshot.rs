@@ -16,7 +16,7 @@
 //!   6 confirm   the member has no news, and counts in the audit hash
 //! ```
 
-use tickmesh_bits::{BitReader, BitSink, Malformed};
+use tickmesh_bits::{BitReader, BitSink, MAX_FIELD_BITS, Malformed};
 use tickmesh_sim::Tick;
 
 use super::expand;
@@ -27,6 +27,20 @@ pub const MAX_MEMBERS: usize = 1 << 17;
 
 pub const AGE_ORDER: u32 = 3;
 const MARGIN_BITS: u32 = 4;
+
+/// By order and gap: the gap's Exp-Golomb code followed by the operation of a short entry, and their length.
+const GAP_CODES: [[(u16, u16); 64]; 4] = {
+    let (mut codes, mut place) = ([[(0, 0); 64]; 4], 0);
+    while place < 4 * 64 {
+        let (order, gap) = (place / 64, place % 64);
+        let biased = gap as u16 + (1 << order);
+        let zeros = biased.ilog2() as u16 - order as u16;
+        // The top bit of the biased gap stands for the operation.
+        codes[order][gap] = ((biased << 1 | 1) << zeros, 2 * zeros + order as u16 + 2);
+        place += 1;
+    }
+    codes
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
@@ -59,17 +73,22 @@ impl ListHeader {
         input.take_bool()?.then(|| header(input)).transpose()
     }
 
-    /// Writes what comes before an entry's body. Only a short code has its `age` there.
+    /// A short entry as one field with its length, if it fits in one. Nearly all do.
     #[inline(always)]
+    pub fn short_entry(self, gap: u32, age: u32, (code, bits): (u64, u32)) -> Option<(u64, u32)> {
+        let &(gap, gap_bits) = GAP_CODES[self.gap_order as usize % GAP_CODES.len()].get(gap as usize)?;
+        let length = u32::from(gap_bits) + self.age_bits + bits;
+        (age >> self.age_bits == 0 && length <= MAX_FIELD_BITS)
+            .then(|| ((code << self.age_bits | u64::from(age)) << gap_bits | u64::from(gap), length))
+    }
+
+    /// Writes what comes before an entry's body. Only a short code has its `age` there.
+    #[inline]
     pub fn write_prefix(self, gap: u32, operation: Operation, age: u32, out: &mut impl BitSink) {
-        if operation == Operation::Short && age >> self.age_bits == 0 {
-            // The usual entry is worth one call in place of four.
-            let biased = u64::from(gap) + (1 << self.gap_order);
-            let (top, zeros) = (biased.ilog2(), biased.ilog2() - self.gap_order);
-            let tail = (biased ^ 1 << top) | u64::from(age << 1 | 1) << top;
-            return out.put((tail << 1 | 1) << zeros, zeros + top + 2 + self.age_bits);
-        }
         out.put_golomb(gap, self.gap_order);
+        if operation == Operation::Short && age >> self.age_bits == 0 {
+            return out.put(u64::from(age) << 1 | 1, 1 + self.age_bits);
+        }
         let zeros = (operation as u32).max(1);
         out.put(1 << zeros, zeros + 1);
         if operation == Operation::Short {

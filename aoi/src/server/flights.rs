@@ -70,6 +70,6 @@ impl Flights {
 
     #[inline]
     pub fn prefetch(&self) {
-        [self.0.front(), self.0.back()].into_iter().flatten().for_each(prefetch);
+        [self.0.front(), self.0.get(2), self.0.back()].into_iter().flatten().for_each(prefetch);
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! A view is searched anew every few snapshots. In between, only what has spawned or teleported can enter.
 
+use tickmesh_bits::cache::prefetch;
 use tickmesh_sim::engine::{Index, Role, Rules, Shard, Slot};
 use tickmesh_sim::{Fixed, Game, State, Tick, Vec3};
 
@@ -41,6 +42,8 @@ pub struct Search {
     keys: Vec<u64>,
     /// The entities of which the viewer at hand has a tier.
     granted: Vec<(Slot, u8)>,
+    /// Whether the game has ever hidden an entity. If so, it reads those that it is asked about.
+    has_hidden: bool,
     /// What has spawned or teleported since the oldest search of any view.
     arrivals: Vec<(Tick, Slot)>,
     arrivals_index: Index,
@@ -58,6 +61,7 @@ impl Search {
             entering: 0,
             keys: Vec::with_capacity(capacity),
             granted: Vec::new(),
+            has_hidden: false,
             arrivals: Vec::with_capacity(capacity),
             arrivals_index: Index::new(&rules.geometry, settings.radius * 4, capacity),
         }
@@ -302,7 +306,7 @@ impl Search {
         centre: Vec3,
         horizon: Fixed,
     ) -> usize {
-        let Self { nearby, marks, round, distances, strangers, granted, .. } = self;
+        let Self { nearby, marks, round, distances, strangers, granted, has_hidden, .. } = self;
         let (flat, marks, round, strangers) =
             (distances.as_flattened_mut(), &marks[..], *round, &mut strangers[..]);
         let mut entering = 0;
@@ -326,6 +330,9 @@ impl Search {
         let mut count = 0;
         for (number, distances) in distances[..view.members.blocks.len()].iter_mut().enumerate() {
             let (near, keys) = (within(distances, f32::MAX), view.members.keys_of(number));
+            if *has_hidden {
+                each(0, near).for_each(|index| prefetch(&viewer.store.record(keys[index].slot()).state));
+            }
             let outside = if narrowed {
                 those(|index| {
                     near & bit(index) != 0 && !wants(&view.interest, viewer, keys[index].slot(), true)
@@ -337,6 +344,7 @@ impl Search {
                 | those(|index| {
                     near & !outside & bit(index) != 0 && !grant(granted, viewer, keys[index].slot())
                 });
+            *has_hidden |= unwanted != outside;
             each(0, unwanted).for_each(|index| distances[index] = GONE);
             count += (near & !unwanted).count_ones() as usize;
         }
@@ -347,6 +355,7 @@ impl Search {
                 && grant(&mut granted, viewer, slot)
         });
         self.granted = granted;
+        self.has_hidden |= !narrowed && self.entering + 1 < entering;
         count + self.entering
     }
 

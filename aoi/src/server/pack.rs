@@ -50,7 +50,7 @@ pub fn write<G: Game>(
         (written, writer) = write_list(
             header,
             &plan.entries[next..end],
-            plan.bodies.bytes(),
+            plan.bodies.stream.bytes(),
             (&view.members, &replicas.renewals),
             writer,
         );
@@ -106,13 +106,18 @@ fn write_list<'a>(
         return (0, out);
     }
     header.write(&mut out);
-    let (mut next, mut count) = (0, 0);
-    for entry in entries {
-        if count > 0 && !fits(entry, &out) {
-            break;
-        }
-        let (gap, bits) =
-            (entry.member - std::mem::replace(&mut next, entry.member + 1), u32::from(entry.bits));
+    let mut count = 0;
+    loop {
+        let after = |count: usize| count.checked_sub(1).map_or(0, |last| entries[last].member + 1);
+        let mut next = after(count);
+        let shorts = entries[count..].iter().map_while(|entry| {
+            let gap = entry.member - std::mem::replace(&mut next, entry.member + 1);
+            let code = (entry.operation == Operation::Short).then_some((entry.value, entry.bits.into()))?;
+            header.short_entry(gap, entry.age.into(), code)
+        });
+        count += out.put_run(shorts, RESERVE_BITS / 8);
+        let Some(entry) = entries.get(count).filter(|entry| count == 0 || fits(entry, &out)) else { break };
+        let (gap, bits) = (entry.member - after(count), u32::from(entry.bits));
         header.write_prefix(gap, entry.operation, entry.age.into(), &mut out);
         if entry.operation != Operation::Short {
             out.put_stream(&bodies[entry.value as usize..], bits as usize);

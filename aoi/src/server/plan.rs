@@ -1,7 +1,7 @@
 //! What one snapshot says about each member that is due.
 
 use arrayvec::ArrayVec;
-use tickmesh_bits::{BitBuffer, bits_for};
+use tickmesh_bits::bits_for;
 use tickmesh_sim::{Game, Tick};
 use wide::i16x8;
 
@@ -9,7 +9,8 @@ use super::budget::{self, Rank};
 use super::flights::Progress;
 use super::members::{FEW_MEMBERS, NEVER, Recent, bit, each, those};
 use super::renewals::{Key, LEVELS, Renewals};
-use super::{Outcome, SnapshotBudget, View, Viewer, pack, whole};
+use super::whole::{self, Bodies};
+use super::{Outcome, SnapshotBudget, View, Viewer, pack};
 use crate::codec::own::OwnNews;
 use crate::codec::snapshot::{Feedback, ListHeader, Operation};
 
@@ -52,8 +53,7 @@ pub struct Plan {
     pub entries: Vec<Entry>,
     /// Each has entries in ascending order of member, and ends at that place among `entries`.
     pub lists: ArrayVec<(ListHeader, usize), 4>,
-    /// The bodies that are not shared.
-    pub bodies: BitBuffer,
+    pub bodies: Bodies,
     /// The first entry that no datagram has covered, until all are.
     pub unwritten: Option<usize>,
     pub parts: u32,
@@ -80,7 +80,7 @@ impl Plan {
         Self {
             entries: Vec::with_capacity(members),
             lists: ArrayVec::new(),
-            bodies: BitBuffer::with_capacity(64 * members),
+            bodies: Bodies::new(members),
             unwritten: None,
             parts: 0,
             feedback: Feedback::default(),
@@ -104,7 +104,7 @@ impl Plan {
         view.members.expire(tick.back(8 * layout.ages()));
         self.entries.clear();
         self.lists.clear();
-        self.bodies.clear();
+        self.bodies.begin_snapshot(tick);
         (self.unwritten, self.parts, self.before, self.longest_wait) = (Some(0), 0, view.members.sent, 0);
         self.own = view.own.observe(viewer.state, tick);
         self.head_bits = pack::head_bits(layout, view, viewer.state, self.own);

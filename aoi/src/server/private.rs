@@ -51,14 +51,16 @@ impl<E: State> Grants<E> {
             self.is_new = !send(out.bytes());
         }
         for Grant { id, tiers, sent } in self.grants.iter_mut().filter(|_| !self.is_new) {
-            let found = viewer.store.find(*id).map(|slot| (slot, &viewer.store.record(slot).state));
+            let is_own = *id == viewer.store.record(viewer.slot).id;
+            let slot = if is_own { Some(viewer.slot) } else { viewer.store.find(*id) };
+            let found = slot.map(|slot| (slot, &viewer.store.record(slot).state));
             let is_sent = |tiers: u8| match (&*sent, found) {
                 (Some((known, old)), Some((_, state))) => *known == tiers && old.same_tiers(state, tiers),
                 (sent, _) => sent.is_none() && tiers == 0,
             };
             *tiers &= found.map_or(0, |(_, state)| state.tiers());
             // The grant is as old as the view's last search, and no news may pass on one that has ended since.
-            if let Some((slot, _)) = found.filter(|&(slot, _)| slot != viewer.slot && !is_sent(*tiers)) {
+            if let Some((slot, _)) = found.filter(|_| !is_own && !is_sent(*tiers)) {
                 *tiers &= viewer.access(slot).unwrap_or(0);
             }
             if is_sent(*tiers) {

@@ -405,7 +405,7 @@ impl Renewals {
         layout.round(kind, form, rounded);
         *anchor = Anchor::new(tick, kind, form, rounded);
         (self.stamps[key.index()], self.codes[key.index()]) = (self.tick.0 as u16, Code::default());
-        if replica.is_held || tick.since(replica.upset) <= horizon {
+        if replica.is_held || replica.surprised.is_some_and(|then| tick.since(then) <= horizon) {
             return;
         }
 

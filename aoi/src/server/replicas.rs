@@ -24,6 +24,9 @@ pub struct Replica {
     pub discrete_changed: Tick,
     /// When it last came into this slot, jumped, changed a cold field, or ceased to be held.
     pub upset: Tick,
+    /// Views that have the slot may not know yet of what happened to it in this tick, so for a while it has no short
+    /// code. An entity that comes into a vacant slot is in no view.
+    pub surprised: Option<Tick>,
     /// Since when the slot has held this entity, of this kind. Never, while it is vacant.
     pub since: Tick,
     /// When it last spawned or teleported.
@@ -128,7 +131,8 @@ impl Replicas {
             self.active[slot.index() / 64] |= bit(slot.index());
         }
         for &slot in store.removed() {
-            self.details[slot.index()] = Replica { since: Tick::NEVER, upset: tick, ..Replica::default() };
+            self.details[slot.index()] =
+                Replica { since: Tick::NEVER, upset: tick, surprised: Some(tick), ..Replica::default() };
             self.active[slot.index() / 64] &= !bit(slot.index());
             self.set_still(slot.index(), false);
             self.upset.note(slot);
@@ -202,6 +206,7 @@ impl Replicas {
                 (record.appeared, record.cold_changed, tick);
             (replica.kind, replica.cold_hash) = (kind as u16, part_hash(&record.state, Part::Cold));
             replica.may_be_still = record.role == Role::Thing && record.state.position().is_some();
+            replica.surprised = if replica.since == Tick::NEVER { replica.surprised } else { Some(tick) };
             replica.since = if has_arrived { tick } else { replica.since };
             self.upset.note(slot);
         }

@@ -4,7 +4,7 @@ use tickmesh_bits::{BitBuffer, BitSink};
 use tickmesh_sim::schema::Part;
 use tickmesh_sim::{Data, Game, State, Tick};
 
-use super::members::bit;
+use super::members::{NEVER, bit};
 use super::plan::Entry;
 use super::renewals::{Key, LONGEST_HOLD};
 use super::{View, ViewSettings, Viewer};
@@ -12,13 +12,67 @@ use crate::codec::row::{self, Form, Row};
 use crate::codec::snapshot::{AGE_ORDER, Operation};
 use crate::codec::update;
 
+/// How many bodies are remembered.
+const REMEMBERED: usize = 1_024;
+/// Bodies are kept for later viewers until they take this many bytes.
+const KEPT_BYTES: usize = 32 << 10;
+
+/// All that a body depends on, within one tick.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Variant {
+    key: Key,
+    is_spawn: bool,
+    has_jumped: bool,
+    has_discrete: bool,
+    has_cold: bool,
+}
+
+/// The encoded whole states of one tick. Neighbours need the same ones, so the recent are remembered.
+pub struct Bodies {
+    pub stream: BitBuffer,
+    tick: Tick,
+    /// Each with its first byte and its length in bits.
+    recent: Vec<Option<(Variant, u32, u16)>>,
+}
+
+impl Bodies {
+    /// With room for a snapshot of so many `members`.
+    pub fn new(members: usize) -> Self {
+        let stream = BitBuffer::with_capacity(KEPT_BYTES + 64 * members);
+        Self { stream, tick: Tick::default(), recent: vec![None; REMEMBERED] }
+    }
+
+    #[inline]
+    pub fn begin_snapshot(&mut self, tick: Tick) {
+        if std::mem::replace(&mut self.tick, tick) != tick || self.stream.bytes().len() > KEPT_BYTES {
+            self.stream.clear();
+            self.recent.fill(None);
+        }
+    }
+
+    /// The first byte of a body, and its length in bits.
+    #[inline]
+    fn find_or_write<G: Game>(&mut self, viewer: &Viewer<G>, variant: Variant) -> (u32, u16) {
+        let place = &mut self.recent[(2 * variant.key.index() + usize::from(variant.is_spawn)) % REMEMBERED];
+        if let Some((_, start, bits)) = place.filter(|&(other, ..)| other == variant) {
+            return (start, bits);
+        }
+        self.stream.align();
+        let start = self.stream.bits();
+        write_body(viewer, variant, &mut self.stream);
+        let (_, start, bits) =
+            *place.insert((variant, start as u32 / 8, (self.stream.bits() - start) as u16));
+        (start, bits)
+    }
+}
+
 /// What to send of `member`, if anything. Its body is added to `bodies`.
 #[inline(never)]
 pub fn entry<G: Game>(
     view: &mut View<G::Entity>,
     viewer: &Viewer<G>,
     member: usize,
-    bodies: &mut BitBuffer,
+    bodies: &mut Bodies,
 ) -> Option<Entry> {
     if view.members.block(member).present() & bit(member) != 0 && !is_in_sight(view, viewer, member) {
         view.members.remove(member);
@@ -39,46 +93,47 @@ pub fn entry<G: Game>(
         view.members.unsettle(member);
     }
 
+    let (layout, replica) = (&replicas.layout, &replicas.details[key.slot().index()]);
+    let acked = if is_spawn { NEVER } else { view.members.details[member].acked.get(now + 1) };
+    let has_cold =
+        is_spawn || (layout.kinds[usize::from(replica.kind)].has_cold && replica.cold_changed > acked);
+    let variant = Variant {
+        key,
+        is_spawn,
+        has_jumped: !is_spawn && replica.appeared > acked && now.since(replica.appeared) < 4 * layout.ages(),
+        has_discrete: is_spawn || replica.discrete_changed.max(replica.since) > acked,
+        has_cold,
+    };
+    let (start, bits) = bodies.find_or_write(viewer, variant);
+    let entry = Entry::bare(member, if is_spawn { Operation::Spawn } else { Operation::Whole });
+    Some(Entry { value: start.into(), bits, has_cold, ..entry })
+}
+
+#[inline(never)]
+fn write_body<G: Game>(viewer: &Viewer<G>, variant: Variant, out: &mut BitBuffer) {
+    let (Variant { key, is_spawn, has_jumped, has_discrete, has_cold }, replicas) =
+        (variant, viewer.replicas);
     let (layout, record, replica) =
         (&replicas.layout, viewer.store.record(key.slot()), &replicas.details[key.slot().index()]);
-    let (kind, acked) =
-        (&layout.kinds[usize::from(replica.kind)], view.members.details[member].acked.get(now + 1));
-    bodies.align();
-    let start = bodies.bits();
+    let (kind, now) = (&layout.kinds[usize::from(replica.kind)], replicas.tick);
     if is_spawn {
-        record.id.pack(bodies);
-        bodies.put(replica.kind.into(), layout.kind_bits);
+        record.id.pack(out);
+        out.put(replica.kind.into(), layout.kind_bits);
     } else {
-        let has_jumped = replica.appeared > acked && now.since(replica.appeared) < 4 * layout.ages();
-        bodies.put_bool(has_jumped);
+        out.put_bool(has_jumped);
         if has_jumped {
-            bodies.put_golomb(now.since(replica.appeared) as u32, AGE_ORDER);
+            out.put_golomb(now.since(replica.appeared) as u32, AGE_ORDER);
         }
     }
     let (origin, form, row) = state(viewer, key, is_spawn);
-    bodies.put_golomb(now.since(origin) as u32, AGE_ORDER);
-    update::write_whole(
-        layout,
-        kind,
-        form,
-        &row,
-        is_spawn || replica.discrete_changed.max(replica.since) > acked,
-        bodies,
-    );
-    let has_cold = kind.has_cold && (is_spawn || replica.cold_changed > acked);
+    out.put_golomb(now.since(origin) as u32, AGE_ORDER);
+    update::write_whole(layout, kind, form, &row, has_discrete, out);
     if kind.has_cold && !is_spawn {
-        bodies.put_bool(has_cold);
+        out.put_bool(has_cold);
     }
-    if has_cold {
-        record.state.pack_part(Part::Cold, bodies);
+    if kind.has_cold && has_cold {
+        record.state.pack_part(Part::Cold, out);
     }
-    let entry = Entry::bare(member, if is_spawn { Operation::Spawn } else { Operation::Whole });
-    Some(Entry {
-        value: start as u64 / 8,
-        bits: (bodies.bits() - start) as u16,
-        has_cold: has_cold || is_spawn,
-        ..entry
-    })
 }
 
 /// The tick, the form and the row that a viewer is sent of `key`.

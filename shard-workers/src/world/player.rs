@@ -159,7 +159,7 @@ impl<G: Game> Player<G> {
             return None;
         }
         let inputs = &mut self.intent.inputs;
-        let read = read_inputs(body, inputs.newest(), tick, |number, input| {
+        let read = read_inputs(body, inputs.complete(), tick, |number, input| {
             inputs.insert(number, input, tick, counters)
         });
         let check = read.inspect_err(|_| counters.bad_payload += 1).ok()?;

@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 use std::hash::BuildHasherDefault;
 
+use arrayvec::ArrayVec;
 use tickmesh_bits::cache::prefetch;
 
 use super::store::IdHasher;
@@ -161,9 +162,20 @@ impl Index {
         if self.last.is_empty() {
             return;
         }
-        for row in self.cells.lines(low.y, high.y) {
-            for column in self.cells.lines(low.x, high.x) {
-                let Some(&last) = self.last.get(&key(layer, morton::encode(column, row))) else { continue };
+        let (mut rows, columns) = (self.cells.lines(low.y, high.y), self.cells.lines(low.x, high.x));
+        let (mut row, mut column) = (rows.next().filter(|_| !columns.is_empty()), *columns.start());
+        while row.is_some() {
+            // Cells are looked up some at a time, so that the waits for their chunks overlap.
+            let mut found = ArrayVec::<u32, 32>::new();
+            while let Some(line) = row.filter(|_| !found.is_full()) {
+                if let Some(&last) = self.last.get(&key(layer, morton::encode(column, line))) {
+                    prefetch(&self.chunks[split(last).0]);
+                    found.push(last);
+                }
+                (row, column) =
+                    if column < *columns.end() { (row, column + 1) } else { (rows.next(), *columns.start()) };
+            }
+            for &last in &found {
                 let (mut chunk, mut length) = (split(last).0 as u32, split(last).1 + 1);
                 while chunk != NONE {
                     visit(&self.chunks[chunk as usize], length);

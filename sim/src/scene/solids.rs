@@ -1,9 +1,11 @@
 //! The level and the solid entities, for a caller that asks about one place several times.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
+
+use arrayvec::ArrayVec;
 
 use super::{Capsule, Collider, Hit, Scene, Target, order};
-use crate::{Aabb, Fixed, Game, List, Ray, Vec3};
+use crate::{Aabb, Fixed, Game, Ray, Vec3};
 
 /// How far around its first query a collider lists the solids. A controller's other queries lie within that.
 const SURROUNDINGS: Fixed = Fixed::ONE;
@@ -12,21 +14,23 @@ const MOST_LISTED: usize = 16;
 
 pub struct Solids<'a, G: Game> {
     scene: Scene<'a, G>,
-    /// A box, and the solids that may touch it, unless they are too many.
-    listed: RefCell<Option<(Aabb, Option<List<Target, MOST_LISTED>>)>>,
+    /// The box of the last listing, and whether `listed` has all solids that may touch it.
+    around: Cell<Option<(Aabb, bool)>>,
+    listed: RefCell<ArrayVec<Target, MOST_LISTED>>,
 }
 
 impl<'a, G: Game> Solids<'a, G> {
+    #[inline]
     pub fn new(scene: Scene<'a, G>) -> Self {
-        Self { scene, listed: RefCell::new(None) }
+        Self { scene, around: Cell::new(None), listed: RefCell::default() }
     }
 
     /// Lists the solids that may touch `bounds`.
     pub fn list(&self, bounds: Aabb) {
-        let mut listed = self.listed.borrow_mut();
-        let (_, targets) = listed.insert((bounds, Some(List::new())));
-        self.scene
-            .visit(bounds, true, |target| _ = targets.take_if(|targets| targets.try_push(*target).is_err()));
+        let (mut listed, mut has_all) = (self.listed.borrow_mut(), true);
+        listed.clear();
+        self.scene.visit(bounds, true, |target| has_all &= listed.try_push(*target).is_ok());
+        self.around.set(Some((bounds, has_all)));
     }
 
     /// Whether nothing is between the two points.
@@ -45,14 +49,15 @@ impl<'a, G: Game> Solids<'a, G> {
     }
 
     fn visit(&self, bounds: Aabb, visit: impl FnMut(&Target)) {
-        if self.listed.borrow().is_none() {
+        if self.around.get().is_none() {
             self.list(bounds.grown(SURROUNDINGS));
         }
         let holds = |Aabb { min, max }: &Aabb| {
             min.x <= bounds.min.x && min.y <= bounds.min.y && bounds.max.x <= max.x && bounds.max.y <= max.y
         };
-        match &*self.listed.borrow() {
-            Some((listed, Some(targets))) if holds(listed) => {
+        match self.around.get() {
+            Some((around, true)) if holds(&around) => {
+                let targets = self.listed.borrow();
                 let (query, classes) = (self.scene.query(bounds, true), &self.scene.rules.classes);
                 targets.iter().filter(|it| query.may_touch(it.position, it.extent(classes))).for_each(visit)
             }

@@ -75,9 +75,9 @@ impl<I: Data + Default> JitterBuffer<I> {
         (self.passed, self.applied, self.ticks_left) = (applied.0, applied, 5 * self.tick_hz);
     }
 
-    /// The highest number seen.
-    pub fn newest(&self) -> InputNumber {
-        InputNumber(self.passed + u64::from(u32::BITS - self.waiting.leading_zeros()))
+    /// The number up to which no input is missing.
+    pub fn complete(&self) -> InputNumber {
+        InputNumber(self.passed + u64::from(self.waiting.trailing_ones()))
     }
 
     pub fn last_applied(&self) -> InputNumber {
