@@ -95,10 +95,8 @@ impl Replicator {
         budget: &SnapshotBudget,
     ) {
         view.lookahead = budget.lookahead;
-        self.replicas.require(
-            view.falloff.levels(&self.settings) * u8::from(view.members.count() > 0)
-                | budget.falloff.levels(&self.settings),
-        );
+        let held = if view.members.count() > 0 { view.falloff.levels(&self.settings) } else { 0 };
+        self.replicas.require(held | budget.falloff.levels(&self.settings));
         self.search.refresh(
             view,
             &Viewer::new(shard, slot, view, &self.settings, &self.replicas),

@@ -184,6 +184,16 @@ fn a_tight_budget_favours_the_near_the_faced_and_the_weighty_and_starves_nothing
 }
 
 #[test]
+fn a_late_joiner_has_not_been_waiting_since_the_start() {
+    let mut world = world(1, |settings| settings.detail = Detail::Rings);
+    Director::new(&mut world).spawn_all(&mut world, [260, 285, 305].map(|x| restless(x).into()));
+    world.run_for(ms(3_000));
+    world.enter(1, "250 245");
+    world.run_for(ms(500));
+    assert!(world.max_update_age() < ms(200), "{:?}", world.max_update_age());
+}
+
+#[test]
 fn a_resting_entity_that_comes_into_a_finer_ring_has_not_been_waiting() {
     let mut world = world(1, |settings| settings.detail = Detail::Rings);
     let (mut director, viewer) = (Director::new(&mut world), world.enter(1, "250 250"));

@@ -280,7 +280,7 @@ impl<E: State> Mirror<E> {
         let previous = self.newest;
         self.newest = previous.max(header.tick);
         let mut hash = 0;
-        if let Some((feedback, (avatar, words))) = head {
+        if let Some((feedback, avatar, words)) = head {
             self.words = words;
             hash = if audit.is_some() { own_term(&avatar) } else { 0 };
             (self.avatar, self.last_input) = (Some((header.tick, avatar)), feedback.last_input);
@@ -334,11 +334,11 @@ impl<E: State> Mirror<E> {
         &self,
         tick: Tick,
         input: &mut BitReader,
-    ) -> Result<Option<(Feedback, (E, Words))>, Malformed> {
+    ) -> Result<Option<(Feedback, E, Words)>, Malformed> {
         let (feedback, known) = (Feedback::read(self.last_input, input)?, self.avatar());
         let is_late = known.is_some_and(|(newest, _)| newest >= tick);
         let avatar = own::read(&self.layout, known.map(|(_, state)| state), self.words, is_late, input)?;
-        Ok(avatar.map(|avatar| (feedback, avatar)))
+        Ok(avatar.map(|(avatar, words)| (feedback, avatar, words)))
     }
 
     /// Brings every member up to the newest snapshot. The one before was that of the tick `previous`.

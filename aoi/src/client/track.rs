@@ -86,6 +86,7 @@ impl<E: State> Track<E> {
     }
 
     /// The tick of its last update, from which that state is reckoned.
+    #[expect(clippy::misnamed_getters, reason = "a sample's own tick is when drawing turns to it")]
     pub fn tick(&self) -> Tick {
         self.newest().origin
     }

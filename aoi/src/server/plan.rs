@@ -158,6 +158,9 @@ impl Plan {
         // Level zero repeats an update until it is acknowledged, so that any one snapshot makes it exact.
         let mut limits: Limits = [limit(tick, self.before.inner); LEVELS];
         limits[0] = limit(tick, resolved.inner);
+        if self.before.inner == NEVER {
+            view.turns.fill(tick);
+        }
         for (level, turn) in (2..).zip(&mut view.turns) {
             let ring =
                 viewer.settings.rings.get(level - 1).filter(|_| view.falloff.is_paced && far != Some(level));

@@ -179,6 +179,12 @@ impl Congestion {
         self.is_bad && !was_bad
     }
 
+    /// Whether the limit is lowered to tell a policer from random loss.
+    #[inline]
+    pub fn is_on_trial(&self) -> bool {
+        self.limit.is_finite() && self.history.trial.is_some()
+    }
+
     fn note_long_ping(&mut self, mark: Mark, ping: f32) {
         self.long_pings = self.long_pings.saturating_add(1);
         if self.long_pings == 1 {
@@ -307,8 +313,11 @@ impl Congestion {
             self.history.is_policed = false;
         } else if self.has_room(ping) {
             self.limit *= 1.25;
-        } else if (self.is_prompt(ping) && !self.history.is_policed) || sending > 0.85 * self.limit {
-            // A limit that is not being used has not been tested, and does not grow. A policer is always prompt.
+        } else if (self.is_prompt(ping) && !(self.history.is_policed && self.is_bad))
+            || sending > 0.85 * self.limit
+        {
+            // A limit that is not being used has not been tested, and does not grow. A policer is always prompt, so
+            // behind one that waits for the good mode.
             self.limit *= 1.03;
         }
     }
@@ -388,6 +397,20 @@ mod tests {
         println!("{outcomes:?}");
         // A trial is a statistical test, so it may err once in a hundred.
         assert!(outcomes.iter().all(|&(congestions, sent)| congestions <= 1 && sent > 0.97));
+    }
+
+    #[test]
+    fn a_small_stream_is_freed_of_a_policer_that_it_never_reaches() {
+        let (mut congestion, ping) = (Congestion::new(), Duration::from_millis(100));
+        congestion.throttle(3_000.0, TRIAL_SHARE);
+        congestion.history.is_policed = true;
+        let mut stats = LinkStats { ping, latest_ping: ping, ..LinkStats::default() };
+        for sent in 1..=600 {
+            (stats.ping_samples, stats.packets_sent, stats.packets_acked) = (sent, sent, sent);
+            (stats.bytes_sent, stats.bytes_acked) = (40 * sent, 40 * sent);
+            congestion.observe(ping * sent as u32, &stats, false);
+        }
+        assert!(!congestion.is_bad && congestion.limit.is_infinite(), "{congestion:?}");
     }
 
     #[test]

@@ -14,6 +14,8 @@ use crate::{Counters, Detail, Settings};
 const COMMAND_BURST: u32 = 24;
 /// Smaller snapshots would be mostly headers, so a client with a low rate gets fewer.
 const WORTHWHILE_SNAPSHOT_BYTES: u32 = 200;
+/// During a trial, snapshots become fewer rather than smaller than this, headers included. Those would carry nothing.
+const LEAST_TRIAL_BYTES: f32 = 140.0;
 /// With `Detail::Auto`, views of more than the upper are paced, until they are under the lower.
 const CROWDED: std::ops::Range<u32> = 224..256;
 /// And a client that has been choked keeps them for this many snapshots.
@@ -131,12 +133,12 @@ impl Pacing {
             governor.update_hz(granted_hz, index).max(settings.rates.update_hz.min).min(granted_hz);
         if let Some(congested_hz) = settings.rates.congested_update_hz {
             counters.congestions += u64::from(self.congestion.observe(now, stats, governor.is_unsteady()));
-            let affordable_hz = (self.congestion.limit / WORTHWHILE_SNAPSHOT_BYTES as f32) as u32;
-            self.update_hz = self.update_hz.min(if self.congestion.is_bad {
-                congested_hz
-            } else {
-                affordable_hz.max(congested_hz)
-            });
+            if self.congestion.is_bad {
+                self.update_hz = self.update_hz.min(congested_hz);
+            } else if self.congestion.is_on_trial() {
+                let affordable_hz = (self.congestion.limit / LEAST_TRIAL_BYTES) as u32;
+                self.update_hz = self.update_hz.min(affordable_hz.max(congested_hz));
+            }
         }
         // Under overload the rate moves a little in every window, and a message for each step would add to the load.
         let told_hz = u32::from(self.told.current_update_hz);
