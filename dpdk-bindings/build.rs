@@ -7,7 +7,8 @@ use std::{env, panic};
 const OLDEST_DPDK: &str = "22.11";
 const SHIM_SOURCES: [&str; 3] = ["shim/device.c", "shim/eal.c", "shim/packets.c"];
 /// `libdpdk.pc` lists every library but no driver. The ring driver has a function that the shim calls.
-const LIBRARIES: [&str; 6] = ["rte_net_ring", "rte_ethdev", "rte_mbuf", "rte_mempool", "rte_ring", "rte_eal"];
+const LIBRARIES: [&str; 7] =
+    ["rte_net_ring", "rte_ethdev", "rte_timer", "rte_mbuf", "rte_mempool", "rte_ring", "rte_eal"];
 
 fn main() {
     println!("cargo::rerun-if-changed=shim");

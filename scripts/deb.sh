@@ -24,7 +24,8 @@ strip --strip-debug "$tree/usr/bin/tickmesh"
 install -D deploy/hugepages.sh "$tree/usr/sbin/tickmesh-hugepages"
 install -D deploy/nic.sh "$tree/usr/sbin/tickmesh-nic"
 install -D -m 644 -t "$tree/usr/lib/systemd/system" deploy/*.service
-install -D -m 644 -t "$tree/usr/share/tickmesh" deploy/xdp.conf
+install -D -m 644 -t "$tree/usr/share/tickmesh" deploy/xdp.conf deploy/mlx5.conf
+install -D -m 644 -t "$tree/usr/lib/sysctl.d" deploy/60-tickmesh.conf
 install -D -m 644 -t "$tree/etc/tickmesh" deploy/tickmesh.toml
 install -D -m 644 -t "$tree/usr/share/doc/tickmesh" docs/*.md
 cat LICENSE-MIT LICENSE-APACHE >"$tree/usr/share/doc/tickmesh/copyright"
@@ -61,7 +62,7 @@ Section: net
 Priority: optional
 Installed-Size: $size
 Depends: ${libraries#shlibs:Depends=}, $(drivers mempool-ring mempool-stack bus-pci), iproute2, passwd
-Recommends: kmod, $(drivers net-{af-packet,bnxt,e1000,ena,i40e,iavf,ice,ixgbe,mlx5,tap,virtio})
+Recommends: kmod, $(drivers net-{af-packet,bnxt,e1000,ena,gve,i40e,iavf,ice,ixgbe,mlx5,tap,virtio})
 Description: authoritative game-world server on DPDK
  Runs one game world on every core of a machine, and replicates it to its
  players over a DPDK NIC, AF_XDP or kernel sockets.

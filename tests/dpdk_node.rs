@@ -1,21 +1,28 @@
 //! A whole node on real DPDK devices, on one thread in virtual time: what it allocates, and what it gives back.
 #![cfg(all(feature = "dpdk", feature = "games"))]
 
+mod nics;
+
 use std::net::SocketAddr;
+use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tickmesh_arena::Arena;
 use tickmesh_loadgen::{Swarm, SwarmConfig};
 use tickmesh_pmd::dpdk::{
-    Device, DeviceConfig, DeviceSpec, DpdkPort, Eal, EalConfig, Pool, RingLink, RingLinkConfig,
+    Device, DeviceConfig, DeviceSpec, DpdkPort, Eal, EalConfig, Hugepages, Pool, RingLink, RingLinkConfig,
+    Rss,
 };
+use tickmesh_pmd::{DropReason, Flow, MAX_PAYLOAD, Port};
 use tickmesh_shard_workers::{
     Access, Activity, AdminRequest, Clock, MapSnapshot, Node, Settings, Tap, Totals,
 };
 use tickmesh_sim::engine::Genesis;
 use tickmesh_sim::{Setup, Tick};
 use tickmesh_wire::{PrivateKey, Rates};
+
+use crate::nics::{GVE, IAVF, PROFILES, Profile};
 
 const BOTS: usize = 150;
 const MBUFS: usize = 4_095;
@@ -45,10 +52,6 @@ fn key() -> PrivateKey {
     PrivateKey::from_bytes([1; 32])
 }
 
-fn address() -> SocketAddr {
-    RingLinkConfig::new(1, 1).server.address
-}
-
 struct Rig {
     node: Node<Arena, DpdkPort>,
     swarm: Option<Swarm<Arena, DpdkPort>>,
@@ -65,12 +68,18 @@ struct Rig {
 }
 
 impl Rig {
-    fn new(workload: &str, journal: Option<u64>, ports: Vec<DpdkPort>, devices: Vec<Device>) -> Self {
+    fn new(
+        workload: &str,
+        journal: Option<u64>,
+        address: SocketAddr,
+        ports: Vec<DpdkPort>,
+        devices: Vec<Device>,
+    ) -> Self {
         let setup = Setup::new(workload, BOTS as u32, TICK_HZ);
         let genesis = Genesis { setup, seed: 1, key: None, tick: Tick(0), max_rewind_ms: 250 };
         let rules = genesis.rules::<Arena>().unwrap();
         let settings = Settings { journal, ..Settings::new(&genesis, &rules) };
-        let access = Access { key: key(), protocol_id: 1, addresses: vec![address()], entropy: [2; 64] };
+        let access = Access { key: key(), protocol_id: 1, addresses: vec![address], entropy: [2; 64] };
         Self {
             node: Node::new(&rules, &settings, &access, ports).unwrap(),
             swarm: None,
@@ -88,10 +97,13 @@ impl Rig {
     fn on_rings(workload: &str, workers: usize, journal: Option<u64>) -> Self {
         let mut config = RingLinkConfig::new(workers, BOTS);
         (config.server.pool_mbufs, config.bots.pool_mbufs) = (MBUFS, MBUFS);
-        let link = RingLink::open(eal(), &config).unwrap();
+        Self::on_link(workload, journal, config.server.address, RingLink::open(eal(), &config).unwrap())
+    }
+
+    fn on_link(workload: &str, journal: Option<u64>, server: SocketAddr, link: RingLink) -> Self {
         let config = SwarmConfig {
             bots: BOTS,
-            server: address(),
+            server,
             key: key(),
             protocol_id: 1,
             first_client_id: 1,
@@ -100,7 +112,7 @@ impl Rig {
             seed: 3,
             entropy: [4; 32],
         };
-        let rig = Self::new(workload, journal, link.server_ports, vec![link.server, link.bots]);
+        let rig = Self::new(workload, journal, server, link.server_ports, vec![link.server, link.bots]);
         Self { swarm: Some(Swarm::new(config, Default::default(), link.bots_port)), ..rig }
     }
 
@@ -259,8 +271,128 @@ fn every_mbuf_is_back_after_a_node_has_played_on_net_ring() {
 fn every_mbuf_is_back_after_a_node_has_run_on_net_null() {
     let config = DeviceConfig { pool_mbufs: 2 * MBUFS + 1, ..RingLinkConfig::new(2, 1).server };
     let (device, ports) = Device::open(eal(), &DeviceSpec::Vdev("net_null0".into()), &config).unwrap();
-    let mut rig = Rig::new("field", None, ports, vec![device]);
+    let mut rig = Rig::new("field", None, config.address, ports, vec![device]);
     rig.run_ticks(10);
     assert!(rig.totals.drops().map(|(_, count)| count).sum::<u64>() > 10 * config.pool_mbufs as u64);
     rig.assert_stops_with_every_mbuf_free();
+}
+
+/// Runs `test` with each of `profiles`, each in a process of its own. That process runs the calling test again.
+fn on_profiles(profiles: &[Profile], test: impl Fn(&Profile)) {
+    if let Ok(driver) = std::env::var("PROFILE_DRIVER") {
+        return test(profiles.iter().find(|profile| profile.driver == driver).unwrap());
+    }
+    for profile in profiles {
+        let mut child = Command::new("/proc/self/exe");
+        child.args(["--exact", std::thread::current().name().unwrap()]).envs(profile.environment());
+        let output = child.output().unwrap();
+        let [stdout, stderr] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+        assert!(
+            output.status.success() && stdout.contains("1 passed"),
+            "{}: {stdout}{stderr}",
+            profile.driver
+        );
+    }
+}
+
+/// A ring link whose server's end has the profile's queues over one pair of rings.
+fn profiled_link(config: &mut RingLinkConfig) -> RingLink {
+    (config.server.pool_mbufs, config.bots.pool_mbufs, config.bots.max_queues) = (4 * MBUFS, MBUFS, 1);
+    let eal = Eal::start(&EalConfig { memory_mb: 640, hugepages: Hugepages::Never, ..EalConfig::default() });
+    RingLink::open(eal.unwrap(), config).unwrap()
+}
+
+/// Sends a datagram of `length` bytes from one port, and has all `others` poll. Returns which of them got it.
+fn pass(from: &mut DpdkPort, (flow, length): (Flow, usize), others: &mut [DpdkPort]) -> Option<usize> {
+    let packet = from.allocate().expect("the pool is empty");
+    from.send(Duration::ZERO, packet, length, &flow);
+    from.flush(Duration::ZERO);
+    (0..others.len()).chain(0..others.len()).find(|&number| {
+        let mut burst = Vec::new();
+        others[number].receive(Duration::ZERO, &mut burst);
+        !burst.is_empty()
+    })
+}
+
+fn play_on(profile: &Profile, workers: usize, is_ipv6: bool) {
+    let mut config = RingLinkConfig::new(workers, BOTS);
+    if is_ipv6 {
+        config.server.address = "[2001:2::1]:40000".parse().unwrap();
+        config.bots.address = "[2001:2::2]:1024".parse().unwrap();
+    }
+    let (mut link, queues) = (profiled_link(&mut config), profile.usable_queues(workers));
+    let rss = if queues > 1 && profile.table_size > 0 { Rss::Programmed } else { Rss::Off };
+    let info = link.server.info();
+    assert_eq!(
+        (info.queues, info.rss, info.tx_checksum_offload),
+        (queues, rss, profile.fills_checksums(is_ipv6))
+    );
+
+    // Each transmit ring goes round twice, so that the driver keeps all the mbufs that it ever will.
+    let (to_bots, bots) = ((Flow::to(config.bots.address, 0), 1), std::slice::from_mut(&mut link.bots_port));
+    for port in &mut link.server_ports[..queues] {
+        assert!((0..2 * profile.descriptors.min(1_024)).all(|_| pass(port, to_bots, bots).is_some()));
+    }
+    for bot in (0..BOTS as u16).filter(|_| rss == Rss::Programmed && queues == workers) {
+        let source = SocketAddr::new(config.bots.address.ip(), config.bots.address.port() + bot);
+        let home = link.server_ports[0].home_worker(&Flow::to(source, 0));
+        let to_server = (Flow::to(config.server.address, bot), 1);
+        assert_eq!(pass(&mut link.bots_port, to_server, &mut link.server_ports), Some(home));
+    }
+
+    let mut rig = Rig::on_link("field", None, config.server.address, link);
+    rig.run_ticks(SECOND);
+    rig.assert_all_play();
+    let drops: Vec<_> =
+        rig.totals.drops().filter(|(name, count)| name.starts_with("port.") && *count > 0).collect();
+    assert_eq!(drops, []);
+    rig.assert_stops_with_every_mbuf_free();
+}
+
+macro_rules! profile_tests {
+    ($($name:ident: $workers:literal, $is_ipv6:literal;)*) => {$(
+        #[test]
+        fn $name() {
+            on_profiles(&PROFILES, |profile| play_on(profile, $workers, $is_ipv6));
+        }
+    )*};
+}
+
+profile_tests! {
+    every_driver_profile_plays_on_1_worker_over_ipv4: 1, false;
+    every_driver_profile_plays_on_1_worker_over_ipv6: 1, true;
+    every_driver_profile_plays_on_4_workers_over_ipv4: 4, false;
+    every_driver_profile_plays_on_4_workers_over_ipv6: 4, true;
+    every_driver_profile_plays_on_64_workers_over_ipv4: 64, false;
+    every_driver_profile_plays_on_64_workers_over_ipv6: 64, true;
+}
+
+#[test]
+fn a_virtual_function_is_asked_for_our_vlan() {
+    on_profiles(&[IAVF], |_| {
+        let mut config = RingLinkConfig::new(1, 1);
+        (config.server.vlan, config.bots.vlan) = (Some(100), Some(100));
+        let mut link = profiled_link(&mut config);
+        assert_eq!(
+            pass(&mut link.bots_port, (Flow::to(config.server.address, 0), 1), &mut link.server_ports),
+            Some(0)
+        );
+    });
+}
+
+#[test]
+fn a_frame_that_the_driver_refuses_is_counted_and_holds_up_no_other() {
+    on_profiles(&[GVE], |_| {
+        let mut config = RingLinkConfig::new(1, 1);
+        let RingLink { server_ports: mut ports, bots_port, .. } = profiled_link(&mut config);
+        let (flow, mut bots) = (Flow::to(config.bots.address, 0), [bots_port]);
+        assert_eq!(
+            [MAX_PAYLOAD, 1].map(|length| pass(&mut ports[0], (flow, length), &mut bots)),
+            [None, Some(0)]
+        );
+        assert_eq!(
+            (ports[0].counters().tx_packets, ports[0].counters().dropped(DropReason::TxRefused)),
+            (1, 1)
+        );
+    });
 }

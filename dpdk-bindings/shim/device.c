@@ -6,6 +6,7 @@
 #include "shim.h"
 
 #include <errno.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -17,6 +18,21 @@
 
 #define RX_CHECKSUMS (RTE_ETH_RX_OFFLOAD_IPV4_CKSUM | RTE_ETH_RX_OFFLOAD_UDP_CKSUM)
 #define TX_CHECKSUMS (RTE_ETH_TX_OFFLOAD_IPV4_CKSUM | RTE_ETH_TX_OFFLOAD_UDP_CKSUM)
+
+/* Before the X550, which has a larger table, ixgbe's RSS reaches only this many of its queues. */
+#define IXGBE_RSS_QUEUES 16
+
+/* By port, one of TM_FAULT_*. Drivers report them on threads of their own. */
+static atomic_int faults[RTE_MAX_ETHPORTS];
+static const enum rte_eth_event_type FAULT_EVENTS[] = { RTE_ETH_EVENT_INTR_RESET, RTE_ETH_EVENT_INTR_RMV,
+							RTE_ETH_EVENT_RECOVERY_FAILED };
+
+static int note_fault(uint16_t port, enum rte_eth_event_type event, void *argument __rte_unused,
+		      void *result __rte_unused)
+{
+	faults[port] = event == RTE_ETH_EVENT_INTR_RMV ? TM_FAULT_REMOVED : TM_FAULT_RESET;
+	return 0;
+}
 
 static uint64_t rss_udp_type(bool ipv6)
 {
@@ -68,18 +84,21 @@ int tm_device_from_rings(const char *name, struct rte_ring *const *rx, struct rt
 	return rte_errno > 0 ? -rte_errno : -EINVAL;
 }
 
-int tm_device_describe(uint16_t port, bool ipv6, struct tm_device_info *out)
+int tm_device_describe(uint16_t port, bool ipv6, uint16_t descriptors, struct tm_device_info *out)
 {
+	uint16_t rx_descriptors = descriptors, tx_descriptors = descriptors;
 	struct rte_eth_dev_info info;
 	struct rte_ether_addr mac;
 	int error;
 
-	if ((error = rte_eth_dev_info_get(port, &info)) != 0 || (error = rte_eth_macaddr_get(port, &mac)) != 0)
+	if ((error = rte_eth_dev_info_get(port, &info)) != 0 || (error = rte_eth_macaddr_get(port, &mac)) != 0 ||
+	    (error = rte_eth_dev_adjust_nb_rx_tx_desc(port, &rx_descriptors, &tx_descriptors)) != 0)
 		return error;
 	*out = (struct tm_device_info){
 		.driver = info.driver_name != NULL ? info.driver_name : "unknown",
 		.socket = rte_eth_dev_socket_id(port),
 		.max_queues = RTE_MIN(info.max_rx_queues, info.max_tx_queues),
+		.descriptors = (uint32_t)rx_descriptors + tx_descriptors,
 		.rss_table_size = info.reta_size,
 		.rss_key_size = info.hash_key_size,
 		.rss_addresses = (info.flow_type_rss_offloads & rss_types(ipv6)) != 0,
@@ -87,6 +106,8 @@ int tm_device_describe(uint16_t port, bool ipv6, struct tm_device_info *out)
 		.rx_checksums = (info.rx_offload_capa & RX_CHECKSUMS) == RX_CHECKSUMS,
 		.tx_checksums = (info.tx_offload_capa & TX_CHECKSUMS) == TX_CHECKSUMS,
 	};
+	if (strcmp(out->driver, "net_ixgbe") == 0 && info.reta_size <= RTE_ETH_RSS_RETA_SIZE_128)
+		out->max_queues = RTE_MIN(out->max_queues, IXGBE_RSS_QUEUES);
 	memcpy(out->mac, mac.addr_bytes, sizeof(out->mac));
 	return 0;
 }
@@ -103,6 +124,11 @@ int tm_device_configure(uint16_t port, const struct tm_device_config *config)
 		return error;
 	memset(&conf, 0, sizeof(conf));
 	conf.rxmode.offloads = config->rx_checksums ? RX_CHECKSUMS : 0;
+	/* A virtual function gets only the VLANs that it has asked for. */
+	conf.rxmode.offloads |= config->vlan != 0 ? info.rx_offload_capa & RTE_ETH_RX_OFFLOAD_VLAN_FILTER : 0;
+	/* Before 22.11.4, the default fails on a device with a smaller MTU. */
+	conf.rxmode.mtu = RTE_MIN(info.max_mtu, RTE_ETHER_MTU);
+	conf.intr_conf.rmv = (*info.dev_flags & RTE_ETH_DEV_INTR_RMV) != 0;
 	conf.txmode.offloads = config->tx_checksums ? TX_CHECKSUMS : 0;
 	if (config->rss) {
 		conf.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
@@ -121,10 +147,18 @@ int tm_device_configure(uint16_t port, const struct tm_device_config *config)
 	return -abs(error);
 }
 
-int tm_device_start(uint16_t port, bool promiscuous)
+int tm_device_start(uint16_t port, bool promiscuous, uint16_t vlan)
 {
-	int error = rte_eth_dev_start(port);
+	struct rte_eth_conf conf;
+	int error = rte_eth_dev_conf_get(port, &conf);
 
+	faults[port] = 0;
+	for (size_t i = 0; error == 0 && i < RTE_DIM(FAULT_EVENTS); i++)
+		error = rte_eth_dev_callback_register(port, FAULT_EVENTS[i], note_fault, NULL);
+	if (error == 0)
+		error = rte_eth_dev_start(port);
+	if (error == 0 && (conf.rxmode.offloads & RTE_ETH_RX_OFFLOAD_VLAN_FILTER) != 0)
+		error = rte_eth_dev_vlan_filter(port, vlan, 1);
 	if (error == 0 && promiscuous) {
 		error = rte_eth_promiscuous_enable(port);
 		/* A device that has no such switch has no filter either. */
@@ -132,6 +166,11 @@ int tm_device_start(uint16_t port, bool promiscuous)
 			error = 0;
 	}
 	return -abs(error);
+}
+
+int tm_device_fault(uint16_t port)
+{
+	return faults[port];
 }
 
 int tm_device_join(uint16_t port, const uint8_t (*groups)[6], uint8_t count)

@@ -8,6 +8,7 @@
 #include <rte_errno.h>
 #include <rte_lcore.h>
 #include <rte_log.h>
+#include <rte_timer.h>
 #include <rte_version.h>
 
 static tm_log_fn log_sink;
@@ -46,6 +47,12 @@ int tm_eal_init(int argc, char **argv, tm_log_fn log)
 	if (result >= 0)
 		return 0;
 	return rte_errno > 0 ? -rte_errno : -EINVAL;
+}
+
+void tm_run_timers(void)
+{
+	/* This fails, and does nothing, until a driver has set the timers up. */
+	rte_timer_manage();
 }
 
 bool tm_eal_has_hugepages(void)

@@ -2,6 +2,7 @@
 #include "shim.h"
 
 #include <errno.h>
+#include <string.h>
 
 #include <rte_errno.h>
 #include <rte_ethdev.h>
@@ -12,6 +13,7 @@
 #define IPV4_HEADER_BYTES 20
 #define PAGES_AT_ONCE 16
 #define IPV6_HEADER_BYTES 40
+#define TRIAL_FRAME_BYTES 128
 #define MBUF_ROOM (RTE_PKTMBUF_HEADROOM + TM_FRAME_ROOM)
 
 static int last_error(void)
@@ -137,15 +139,37 @@ uint16_t tm_rx_burst(uint16_t port, uint16_t queue, struct tm_frame *frames, uin
 	return count;
 }
 
-uint16_t tm_tx_burst(uint16_t port, uint16_t queue, const struct tm_frame *frames, uint16_t count,
-		     struct tm_tx_offload offload)
+static inline void leave_checksums_to_device(struct rte_mbuf *mbuf, struct tm_tx_offload offload)
+{
+	mbuf->ol_flags |= offload.ipv6 ? RTE_MBUF_F_TX_IPV6 : RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_IP_CKSUM;
+	mbuf->ol_flags |= RTE_MBUF_F_TX_UDP_CKSUM;
+	mbuf->l2_len = offload.link_bytes;
+	mbuf->l3_len = offload.ipv6 ? IPV6_HEADER_BYTES : IPV4_HEADER_BYTES;
+}
+
+bool tm_device_takes_offload(uint16_t port, struct rte_mempool *pool, struct tm_tx_offload offload)
+{
+	struct rte_mbuf *mbuf = rte_pktmbuf_alloc(pool);
+
+	if (mbuf == NULL)
+		return false;
+	/* Drivers judge by the flags and lengths. The frame is never sent. */
+	uint8_t *frame = memset(rte_pktmbuf_append(mbuf, TRIAL_FRAME_BYTES), 0, TRIAL_FRAME_BYTES);
+	frame[offload.link_bytes] = offload.ipv6 ? 0x60 : 0x45;
+	leave_checksums_to_device(mbuf, offload);
+	const bool takes = rte_eth_tx_prepare(port, 0, &mbuf, 1) == 1;
+	rte_pktmbuf_free(mbuf);
+	return takes;
+}
+
+struct tm_sent tm_tx_burst(uint16_t port, uint16_t queue, const struct tm_frame *frames, uint16_t count,
+			   struct tm_tx_offload offload)
 {
 	const bool tx_checksums = offload.link_bytes != 0;
-	const uint64_t ip_flags = offload.ipv6 ? RTE_MBUF_F_TX_IPV6 : RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_IP_CKSUM;
 	struct rte_mbuf *mbufs[TM_BURST];
 
 	if (count == 0)
-		return 0;
+		return (struct tm_sent){ 0, false };
 	count = RTE_MIN(count, TM_BURST);
 	for (uint16_t i = 0; i < count; i++) {
 		struct rte_mbuf *mbuf = mbufs[i] = frames[i].mbuf;
@@ -155,14 +179,15 @@ uint16_t tm_tx_burst(uint16_t port, uint16_t queue, const struct tm_frame *frame
 		mbuf->pkt_len = frames[i].length;
 		/* A received mbuf that is sent back loses its receive flags, but not those that say who owns its data. */
 		mbuf->ol_flags &= RTE_MBUF_F_EXTERNAL | RTE_MBUF_F_INDIRECT;
-		if (tx_checksums && (frames[i].flags & TM_FRAME_DATAGRAM)) {
-			mbuf->ol_flags |= ip_flags | RTE_MBUF_F_TX_UDP_CKSUM;
-			mbuf->l2_len = offload.link_bytes;
-			mbuf->l3_len = offload.ipv6 ? IPV6_HEADER_BYTES : IPV4_HEADER_BYTES;
-		}
+		if (tx_checksums && (frames[i].flags & TM_FRAME_DATAGRAM))
+			leave_checksums_to_device(mbuf, offload);
 	}
 	/* Devices differ in what they want in the checksum fields beforehand; the driver knows. */
-	if (tx_checksums)
-		count = rte_eth_tx_prepare(port, queue, mbufs, count);
-	return rte_eth_tx_burst(port, queue, mbufs, count);
+	const uint16_t prepared = tx_checksums ? rte_eth_tx_prepare(port, queue, mbufs, count) : count;
+	const uint16_t sent = rte_eth_tx_burst(port, queue, mbufs, prepared);
+	/* A refused frame would be refused again, and hold up those behind it. */
+	const bool has_refused = sent == prepared && prepared < count;
+	if (unlikely(has_refused))
+		rte_pktmbuf_free(mbufs[sent]);
+	return (struct tm_sent){ sent + has_refused, has_refused };
 }

@@ -70,6 +70,8 @@ struct tm_device_info {
 	uint8_t mac[6];
 	/** The most pairs of a receive and a transmit queue. */
 	uint16_t max_queues;
+	/** The descriptors that a pair of queues would have, within the device's limits. */
+	uint32_t descriptors;
 	/** The entries in the redirection table, or 0. */
 	uint16_t rss_table_size;
 	/** The bytes in the RSS key, or 0. */
@@ -100,11 +102,26 @@ struct tm_device_config {
 	bool rx_checksums;
 	/** Whether the device fills them in. */
 	bool tx_checksums;
+	/** The VLAN to receive, or 0. */
+	uint16_t vlan;
 	/** Pairs of queues. */
 	uint16_t queues;
 	/** Descriptors in each queue, before the device's limits are applied. */
 	uint16_t descriptors;
 };
+
+/** What a device did with a burst. */
+struct tm_sent {
+	/** How many of the first frames are no longer the caller's. */
+	uint16_t taken;
+	/** Whether the driver refused the last of those, which was freed. */
+	bool has_refused;
+};
+
+/** The device asks to be reset, and carries nothing until then. */
+#define TM_FAULT_RESET 1
+/** The device is gone. */
+#define TM_FAULT_REMOVED 2
 
 /** The state of a device's link. */
 struct tm_link {
@@ -135,6 +152,8 @@ const char *tm_version(void);
 const char *tm_driver_folder(void);
 /** Starts the EAL, which pins the calling thread and may keep `argv`. All its logs go to `log`. */
 int tm_eal_init(int argc, char **argv, tm_log_fn log);
+/** Runs the drivers' timers that are due. Only the thread that started the EAL has them. */
+void tm_run_timers(void);
 /** Whether the EAL's memory is hugepages. */
 bool tm_eal_has_hugepages(void);
 /** Gives the calling thread an lcore id, and with it a cache in every pool. */
@@ -170,12 +189,16 @@ int tm_device_find(const char *name);
 /** Makes a `net_ring` device, and returns its port id. */
 int tm_device_from_rings(const char *name, struct rte_ring *const *rx, struct rte_ring *const *tx,
 			 unsigned queues);
-/** Asks a device what it can do. */
-int tm_device_describe(uint16_t port, bool ipv6, struct tm_device_info *info);
+/** Asks a device what it can do, with so many `descriptors` wanted in each queue. */
+int tm_device_describe(uint16_t port, bool ipv6, uint16_t descriptors, struct tm_device_info *info);
 /** Configures a stopped device and its queues. */
 int tm_device_configure(uint16_t port, const struct tm_device_config *config);
-/** Starts a configured device. */
-int tm_device_start(uint16_t port, bool promiscuous);
+/** Starts a configured device, and begins to note its faults. `vlan` is that of its configuration. */
+int tm_device_start(uint16_t port, bool promiscuous, uint16_t vlan);
+/** One of TM_FAULT_*, or 0. */
+int tm_device_fault(uint16_t port);
+/** Whether the driver of a started device takes a datagram whose checksums are left to it. */
+bool tm_device_takes_offload(uint16_t port, struct rte_mempool *pool, struct tm_tx_offload offload);
 /** Lets a started device receive `count` Ethernet groups, and perhaps others. */
 int tm_device_join(uint16_t port, const uint8_t (*groups)[6], uint8_t count);
 /** Programs the redirection table. */
@@ -191,8 +214,8 @@ void tm_device_close(uint16_t port);
 
 /** Receives up to TM_BURST frames, and starts fetching their headers. */
 uint16_t tm_rx_burst(uint16_t port, uint16_t queue, struct tm_frame *frames, uint16_t most);
-/** Sends the windows of a prefix of up to TM_BURST frames, and returns its length. The device owns those. */
-uint16_t tm_tx_burst(uint16_t port, uint16_t queue, const struct tm_frame *frames, uint16_t count,
-		     struct tm_tx_offload offload);
+/** Sends the windows of a prefix of up to TM_BURST frames. */
+struct tm_sent tm_tx_burst(uint16_t port, uint16_t queue, const struct tm_frame *frames, uint16_t count,
+			   struct tm_tx_offload offload);
 
 #endif

@@ -15,10 +15,12 @@ const CLUSTER_MAP_KEY: &str = "/charter";
 const TIMEOUT: Duration = Duration::from_secs(1);
 /// Checking a password is slow on purpose.
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(3);
-/// The gRPC codes for a wrong argument, a missing permission and a bad token.
+/// The gRPC codes for a wrong argument, a missing permission, a login where none is set up, and a bad token.
 const INVALID: u64 = 3;
 const DENIED: u64 = 7;
+const FAILED_PRECONDITION: u64 = 9;
 const UNAUTHENTICATED: u64 = 16;
+const LOGIN: &str = "auth/authenticate";
 
 /// How to reach etcd.
 #[derive(Clone, Default)]
@@ -101,8 +103,7 @@ impl Etcd {
     fn call(&mut self, method: &str, request: &Value) -> Result<Value, RegistryError> {
         if let Some((name, password)) = self.config.login.as_ref().filter(|_| self.token.is_none()) {
             let login = json!({"name": name, "password": password});
-            self.token =
-                self.post("auth/authenticate", &login, LOGIN_TIMEOUT)?["token"].as_str().map(str::to_owned);
+            self.token = self.post(LOGIN, &login, LOGIN_TIMEOUT)?["token"].as_str().map(str::to_owned);
         }
         self.post(method, request, TIMEOUT)
     }
@@ -124,17 +125,25 @@ impl Etcd {
                 let error = if answer["error"].is_object() { &answer["error"] } else { &answer };
                 (
                     error["message"].as_str().unwrap_or("an answer that is not etcd's").to_owned(),
-                    error["code"].as_u64(),
+                    // Before 3.6, the error of a method that streams has only the second.
+                    error["code"].as_u64().or(error["grpc_code"].as_u64()),
                 )
             }
+            Ok(Err(body)) if body.starts_with(b"404 page not found") => (
+                "its JSON gateway is off: set `enable-grpc-gateway: true` in its config file".to_owned(),
+                None,
+            ),
             Ok(Err(body)) => (String::from_utf8_lossy(&body[..body.len().min(200)]).trim().to_owned(), None),
             Err(error) => (error.to_string(), None),
         };
         let problem = format!("etcd at {endpoint}: {}", problem.escape_debug());
-        // A token runs out, and does not outlive etcd.
-        let had_token = code.is_some_and(|code| [INVALID, UNAUTHENTICATED].contains(&code))
-            && self.token.take().is_some();
-        if !had_token && code.is_some_and(|code| [INVALID, DENIED, UNAUTHENTICATED].contains(&code)) {
+        // A token runs out, and does not outlive etcd. Some methods give that no code of its own.
+        let is_bad_token =
+            matches!(code, Some(INVALID | UNAUTHENTICATED)) || problem.contains("invalid auth token");
+        let had_token = is_bad_token && self.token.take().is_some();
+        let is_refusal = matches!(code, Some(INVALID | DENIED | UNAUTHENTICATED))
+            || (method == LOGIN && code == Some(FAILED_PRECONDITION));
+        if !had_token && is_refusal {
             return Err(RegistryError::Refused(problem));
         }
         self.endpoint = (self.endpoint + usize::from(!had_token)) % self.config.endpoints.len();
@@ -188,5 +197,56 @@ impl Registry for Etcd {
             "success": [{"request_put": {"key": self.key(CLUSTER_MAP_KEY), "value": BASE64_STANDARD.encode(cluster_map)}}],
         });
         Ok(self.call("kv/txn", &transaction)?["succeeded"] == true)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader, Read, Write};
+    use std::net::TcpListener;
+
+    use super::*;
+
+    /// A client with a login, of a server that expects each method in turn and gives its answer.
+    fn scripted(script: Vec<(&'static str, &'static str)>) -> Etcd {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let endpoints = vec![format!("http://{}", listener.local_addr().unwrap())];
+        std::thread::spawn(move || {
+            for (method, answer) in script {
+                let mut stream = BufReader::new(listener.accept().unwrap().0);
+                let head: Vec<_> =
+                    (&mut stream).lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
+                assert!(head[0].contains(method), "{} in place of {method}", head[0]);
+                let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")).unwrap();
+                stream.read_exact(&mut vec![0; length.parse().unwrap()]).unwrap();
+                write!(stream.get_mut(), "HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n{answer}").unwrap();
+            }
+        });
+        Etcd::new(EtcdConfig { endpoints, login: Some(("a".into(), "b".into())), ..Default::default() })
+            .unwrap()
+    }
+
+    #[test]
+    fn a_renewal_that_is_refused_for_its_token_is_followed_by_a_new_login() {
+        let login = (LOGIN, r#"{"header":{},"token":"t"}"#);
+        for refusal in [
+            r#"{"error":{"grpc_code":16,"message":"etcdserver: the token has run out"}}"#,
+            r#"{"error":{"grpc_code":2,"message":"auth: invalid auth token"}}"#,
+        ] {
+            let renewed = ("keepalive", r#"{"result":{"header":{},"TTL":"8"}}"#);
+            let mut etcd = scripted(vec![login, ("keepalive", refusal), login, renewed]);
+            assert!(matches!(etcd.renew(NodeId(1)), Err(RegistryError::Unreachable(_))));
+            assert!(matches!(etcd.renew(NodeId(1)), Ok(true)));
+        }
+    }
+
+    #[test]
+    fn a_login_where_none_is_set_up_and_a_gateway_that_is_off_are_named() {
+        let mut etcd = scripted(vec![
+            (LOGIN, r#"{"code":9,"message":"etcdserver: authentication is not enabled"}"#),
+            (LOGIN, "404 page not found\n"),
+        ]);
+        assert!(matches!(etcd.read(), Err(RegistryError::Refused(it)) if it.contains("not enabled")));
+        assert!(etcd.read().is_err_and(|error| error.to_string().contains("enable-grpc-gateway")));
     }
 }

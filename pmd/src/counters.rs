@@ -53,6 +53,8 @@ drop_reasons! {
     PoolEmpty = "pool_empty",
     /// The device or the socket's send buffer had no room.
     TxFull = "tx_full",
+    /// The device's driver refused to send it.
+    TxRefused = "tx_refused",
     /// The ring to the worker that holds a transmit queue had no room.
     RelayFull = "relay_full",
     /// The port has no such endpoint, no next hop, or no way to that kind of address.

@@ -18,6 +18,7 @@ pub mod dpdk;
 pub mod frame;
 mod impaired;
 mod link;
+pub mod nic;
 mod pool;
 mod port;
 pub mod sim;

@@ -26,7 +26,7 @@ use crate::cli::options::{Mode, WorldOptions, parse_seconds};
 use crate::cli::output;
 use crate::cli::summary::{Summary, share};
 use crate::server::desyncs::DesyncFolder;
-use crate::server::device::{Carrier, DeviceOptions, Io, Sockets, Watch};
+use crate::server::device::{Carrier, DeviceOptions, Io, Sockets, Watch, await_link};
 use crate::server::keys::{self, AccessOptions};
 use crate::server::mesh::{JoinParams, MeshNode, MeshOptions};
 use crate::server::outbox::Outbox;
@@ -157,6 +157,12 @@ impl ServeArgs {
             return self.serve(&plan, listen, &device, ports, recovery);
         }
         let ports = socket::listen(listen, workers).map_err(Failure::new)?;
+        if let Some(bytes) = ports[0].capped_buffer() {
+            log!(
+                "the kernel caps socket buffers at {} kB, which a busy server outgrows: see `tickmesh doctor`",
+                bytes >> 10
+            );
+        }
         self.serve(&plan, ports[0].local_addr(), &Sockets, ports, recovery)
     }
 
@@ -183,6 +189,7 @@ impl ServeArgs {
         let (admin, clock) = (self.admin.bind()?, SystemClock::start());
         let (mut mesh, mut membership) = (None, None);
         if let Some(state_dir) = &plan.shared {
+            await_link(carrier, interrupt)?;
             let state = &self.state;
             let params =
                 JoinParams { rules, access: &access, listen: address, state_dir, state, clock, interrupt };
@@ -244,7 +251,8 @@ impl ServeArgs {
             if let Some((admin, mesh)) = admin.as_ref().zip(mesh.as_ref()) {
                 admin.set_section("mesh", mesh.section());
             }
-            if mesh.as_mut().map_or(is_asked, |mesh| mesh.poll(now, &sinks, is_asked)) || sinks.is_broken() {
+            let is_broken = sinks.is_broken() || carrier.check().is_err();
+            if mesh.as_mut().map_or(is_asked, |mesh| mesh.poll(now, &sinks, is_asked)) || is_broken {
                 stopped.get_or_insert(now);
                 sinks.is_stopping = true;
                 stopper.stop();
@@ -254,7 +262,7 @@ impl ServeArgs {
         }
         drop(supervisor);
         let lease = mesh.as_ref().map_or(Ok(()), |mesh| mesh.check_lease(clock.now()));
-        let outcome = threads.join().and(lease).and(sinks.finish());
+        let outcome = threads.join().and(lease).and(sinks.finish()).and(carrier.check());
 
         let (mut summary, now) = (Summary::default(), stopped.unwrap_or_else(|| clock.now()));
         summary.line(

@@ -4,6 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use clap::ValueEnum;
 use serde_json::Value;
+use tickmesh_pmd::nic;
 
 use crate::Failure;
 
@@ -15,7 +16,7 @@ mod watch;
 
 #[cfg(feature = "dpdk")]
 pub(crate) use rss_audit::audit_rss;
-pub(crate) use watch::Watch;
+pub(crate) use watch::{Watch, await_link};
 
 /// What one mbuf takes, and what DPDK needs besides its pools.
 const MBUF_BYTES: usize = 2_560;
@@ -65,7 +66,7 @@ pub(crate) struct EalOptions {
     /// Whether DPDK's memory is hugepages
     #[arg(long, value_name = "WHEN", default_value = "auto")]
     hugepages: HugepageUse,
-    /// Packet buffers in each pool
+    /// Packet buffers in each pool. It grows if a NIC's queues would keep over a quarter of them
     #[arg(long, value_name = "N", default_value_t = 65_535, value_parser = clap::value_parser!(u32).range(1_024..=16_000_000))]
     mbufs: u32,
     /// One more argument for DPDK's EAL, as in --eal=--log-level=debug. It also shows DPDK's own log
@@ -117,9 +118,16 @@ impl DeviceOptions {
         self.vdev.is_some() || self.pci.is_some() || self.xdp.is_some()
     }
 
+    /// About how many mbufs the device's pool has, with so many `workers`.
+    fn pool_mbufs(&self, workers: usize) -> usize {
+        let queues =
+            if self.xdp.is_some() { 0 } else { self.queues.map_or(workers, |most| workers.min(most.into())) };
+        nic::pool_size(self.eal.mbufs as usize, queues * 2 * usize::from(nic::DESCRIPTORS))
+    }
+
     /// The memory that DPDK takes for one device.
-    pub fn memory_mb(&self) -> usize {
-        memory_mb(self.eal.mbufs as usize)
+    pub fn memory_mb(&self, workers: usize) -> usize {
+        memory_mb(self.pool_mbufs(workers))
     }
 
     pub fn needs_hugepages(&self) -> bool {
@@ -174,6 +182,11 @@ pub(crate) trait Carrier {
 
     fn link_up(&self) -> Option<bool> {
         self.link_state().map(|(is_up, _)| is_up)
+    }
+
+    /// Fails once the device can carry nothing more.
+    fn check(&self) -> Result<(), Failure> {
+        Ok(())
     }
 
     /// How many of its pool's mbufs are out.

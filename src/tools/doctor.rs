@@ -116,7 +116,7 @@ impl DoctorArgs {
         let named = device.pci.as_deref().map(|spec| Nic::named(host, spec));
         let nic = named.as_ref().and_then(|nic| nic.as_ref().ok());
         let mut findings = drivers::examine(host, device, nic);
-        findings.extend(memory::examine(host, device, nic));
+        findings.extend(memory::examine(host, device, self.workers.into(), nic));
         let on_sockets = !device.names_device();
         findings.extend(nic::examine(host, device, named.as_ref()));
         findings.extend(cores::examine(host, self.workers.into(), &self.cores, nic, on_sockets));

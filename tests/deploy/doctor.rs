@@ -107,9 +107,7 @@ fn what_the_named_device_does_not_need_is_no_failure() {
     assert_eq!(checks(&host, ""), ["warn drivers", "warn hugepages", "warn memlock", "warn sockets"]);
 
     let ready = ready_host();
-    ready.add_device(NIC, "mlx5_core");
     ready.remove("sys/class/iommu/dmar0");
-    assert_eq!(checks(&ready, FLAGS), [""; 0]);
     assert_eq!(checks(&ready, "--vdev net_nonesuch0"), ["fail drivers", "warn hugepages"]);
     assert_eq!(checks(&ready, "--pci 3b:00.7"), ["fail hugepages", "fail binding"]);
     ready.write("proc/self/net/dev", "  eth0: 0 0");
@@ -117,6 +115,43 @@ fn what_the_named_device_does_not_need_is_no_failure() {
     assert_eq!(checks(&ready, "--xdp eth0"), ["warn hugepages", "fail xdp"]);
     ready.write("proc/self/status", "CapEff:\t000000c000003000\nCpus_allowed_list:\t0-5");
     assert_eq!(checks(&ready, "--xdp eth0"), ["warn hugepages"]);
+    ready.write("sys/class/net/eth0/bonding/mode", "802.3ad 4");
+    assert_eq!(checks(&ready, "--xdp eth0"), ["warn hugepages", "fail xdp"]);
+    ready.write("proc/sys/net/core/wmem_max", "212992");
+    assert!(checks(&ready, "").contains(&"warn sockets".to_owned()), "the service has no CAP_NET_ADMIN");
+}
+
+#[test]
+fn a_nic_that_keeps_its_kernel_driver_needs_verbs_two_capabilities_and_no_use_by_the_host() {
+    let (host, home) = (ready_host(), Home::new());
+    host.add_device(NIC, "mlx5_core");
+    host.remove("sys/class/iommu/dmar0");
+    host.write("proc/self/net/route", "game0\t00000000");
+    host.write(&format!("{DEVICE}/infiniband_verbs/uverbs1/dev"), "231:193");
+    for (remedy, file, text) in [
+        ("remove the port from the host's network settings", "proc/self/net/route", "eth0\t00000000"),
+        ("sudo modprobe -a ib_uverbs mlx5_ib", "dev/infiniband/uverbs1", ""),
+        ("mlx5.conf", "proc/self/status", "CapEff:\t3000\nCpus_allowed_list:\t0-5"),
+    ] {
+        let faults = faults(&host, &home, FLAGS);
+        assert!(
+            matches!(&faults[..], [it] if it.starts_with("fail binding") && it.contains(remedy)),
+            "{faults:?}"
+        );
+        host.write(file, text);
+    }
+    assert_eq!(faults(&host, &home, FLAGS), [""; 0]);
+}
+
+#[test]
+fn an_e810_needs_its_firmware_file_and_many_queues_need_more_hugepages() {
+    let (host, home) = (ready_host(), Home::new());
+    host.write(&format!("{DEVICE}/device"), "0x159b");
+    assert!(faults(&host, &home, FLAGS)[0].starts_with("fail drivers: install firmware"));
+    host.write("lib/firmware/intel/ice/ddp/ice.pkg", "");
+    assert_eq!(faults(&host, &home, FLAGS), [""; 0]);
+    assert!(faults(&host, &home, "--pci 3b:00.0 --workers 32")[0].starts_with("fail hugepages"));
+    assert!(!faults(&host, &home, "--pci 3b:00.0 --workers 32 --queues 8")[0].contains("hugepages"));
 }
 
 #[test]

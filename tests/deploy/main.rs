@@ -5,6 +5,10 @@ mod doctor;
 mod fake_host;
 mod namespace;
 mod networks;
+#[path = "../nics/mod.rs"]
+#[allow(dead_code, reason = "it serves two test binaries")]
+mod nics;
+mod profiles;
 mod scripts;
 mod service;
 #[path = "../process/support.rs"]

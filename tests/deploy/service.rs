@@ -61,9 +61,9 @@ fn the_example_config_is_valid_as_it_is_and_with_each_commented_setting_turned_o
 fn the_packaged_config_keeps_the_world_where_the_service_may_write() {
     let settings: toml::Table = EXAMPLE.parse().unwrap();
     assert!(settings["state_dir"].as_str().unwrap().starts_with("/var/lib/tickmesh/"));
-    assert!(
-        include_str!("../../deploy/tickmesh.service").lines().any(|line| line == "StateDirectory=tickmesh")
-    );
+    let mut unit = include_str!("../../deploy/tickmesh.service").lines();
+    assert!(unit.any(|line| line.starts_with("After=") && line.contains("remote-fs.target")));
+    assert!(unit.any(|line| line == "StateDirectory=tickmesh"));
 }
 
 #[test]

@@ -140,3 +140,14 @@ fn what_stands_in_the_way_is_named_and_a_running_server_is_left_alone() {
         players.enter(|| home.play(address, 10, "--duration 0.3"));
     });
 }
+
+#[test]
+fn the_server_exits_with_1_when_its_interface_is_removed() {
+    isolated(|home| {
+        let _players = players();
+        let (server, _) = serve(home, V4);
+        run("ip link delete game0");
+        let ran = server.finish();
+        assert!(ran.code == Some(1) && ran.stderr.contains("the device was removed"), "{ran:?}");
+    });
+}

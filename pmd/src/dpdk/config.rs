@@ -69,7 +69,7 @@ pub struct DeviceConfig {
     pub workers: usize,
     /// The most pairs of queues to use, however many the device has.
     pub max_queues: usize,
-    /// The mbufs in its pool. They cover the descriptors and every packet that anyone holds.
+    /// The mbufs in its pool, which [grows](crate::nic::pool_size) for a device with many descriptors.
     pub pool_mbufs: usize,
     /// The descriptors in each queue, within the device's limits.
     pub descriptors: u16,
@@ -89,7 +89,7 @@ impl DeviceConfig {
             workers,
             max_queues: usize::MAX,
             pool_mbufs: 65_535,
-            descriptors: 1024,
+            descriptors: crate::nic::DESCRIPTORS,
             tx_backlog: 16_384,
             checksum_offload: true,
         }

@@ -10,7 +10,7 @@ use rtrb::RingBuffer;
 use tickmesh_dpdk_sys::tm_device_info;
 use tickmesh_rss::Steering;
 
-use super::ethdev::{Ethdev, RssRequest};
+use super::ethdev::{Ethdev, Request, RssRequest};
 use super::mbuf::Access;
 use super::neighbours::Neighbours;
 use super::next_hop::NextHop;
@@ -20,6 +20,7 @@ use super::transmit::{Backlog, Outlet};
 use super::xdp::Attachment;
 use super::{DeviceConfig, DeviceSpec, DpdkPort, Eal, Error, Pool, host};
 use crate::frame::{Checksums, Interface, Mac, Plain};
+use crate::nic;
 
 /// Drivers whose frames only CPUs ever touch.
 const WITHOUT_DMA: [&str; 5] = ["net_af_packet", "net_null", "net_pcap", "net_ring", "net_tap"];
@@ -65,6 +66,17 @@ pub struct Link {
     pub up: bool,
     /// Its speed in Mbit/s, if it is up and the driver knows.
     pub megabits: Option<u32>,
+}
+
+/// Why a device carries nothing any more. Opening it anew, in a new process, mends a reset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Fault {
+    /// As after a reset of a virtual function's physical function.
+    #[error("the device needs a reset")]
+    Reset,
+    /// As after a hot unplug.
+    #[error("the device was removed")]
+    Removed,
 }
 
 /// What a device dropped or failed at before any port saw the frame, or after the port let go of it.
@@ -146,6 +158,14 @@ impl Device {
         }
     }
 
+    /// The fault that its driver has reported, if any.
+    pub fn fault(&self) -> Option<Fault> {
+        match &self.backend {
+            Backend::Ethdev(ethdev) => ethdev.fault(),
+            Backend::Xdp(attachment) => attachment.is_gone().then_some(Fault::Removed),
+        }
+    }
+
     /// Has the next port that polls tell switches and neighbours that our address is here. Call it when the
     /// link comes up. Under XDP the address is the kernel's, and this does nothing.
     pub fn announce(&self) {
@@ -170,11 +190,19 @@ impl Device {
         config: &DeviceConfig,
         wanted: usize,
     ) -> Result<(Self, Vec<Queues>), Error> {
-        let (abilities, driver) = ethdev.describe(config.address.is_ipv6())?;
+        let (abilities, driver) = ethdev.describe(config)?;
         let queues = wanted.min(config.max_queues).min(abilities.max_queues.into()).max(1);
         let access = if WITHOUT_DMA.contains(&driver.as_str()) { Access::CpuOnly } else { Access::Dma };
+        // Of the virtual devices, only a tap keeps mbufs in its queues.
+        let keeps_mbufs = access == Access::Dma || driver == "net_tap";
+        let mbufs = nic::pool_size(
+            config.pool_mbufs,
+            queues * abilities.descriptors as usize * usize::from(keeps_mbufs),
+        );
         // Besides the workers, the far end of a link and the main thread may free into the pool.
-        let pool = Pool::new(eal, config.pool_mbufs, config.workers + 2, abilities.socket, access)?;
+        let pool = Pool::new(eal, mbufs, config.workers + 2, abilities.socket, access)?;
+        let granted = ethdev.configure(&pool, config, requests(&abilities, config, queues))?;
+        let queues = granted.queues;
         // Some virtual devices have no address. Ours is locally administered, and as unique as the IP address.
         let [.., a, b, c, d] = match config.address.ip() {
             IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),
@@ -187,21 +215,23 @@ impl Device {
             numa_node: usize::try_from(abilities.socket).ok(),
             queues,
             rss: Rss::Off,
-            rx_checksum_offload: config.checksum_offload && abilities.rx_checksums,
-            tx_checksum_offload: config.checksum_offload && abilities.tx_checksums,
+            rx_checksum_offload: granted.rx_checksums,
+            tx_checksum_offload: granted.tx_checksums,
             hugepages: eal.hugepages(),
             xdp_mode: None,
         };
         let interface = config.interface(mac);
-        let granted = ethdev.configure(&pool, config, &info, rss_requests(&abilities, queues))?;
-        let (ethdev, pairs) = ethdev.start(&interface, &info, mac != abilities.mac)?;
+        let (ethdev, pairs) = ethdev.start(&interface, &mut info, mac != abilities.mac)?;
         if let Some(groups) = interface.groups() {
             ethdev.join(&groups)?;
         }
 
-        let table = (granted != RssRequest::Off).then(|| program_table(&ethdev, queues)).flatten();
-        info.rss = match granted {
-            RssRequest::OurKey if table.is_some() && abilities.rss_udp_ports && ethdev.has_our_rss_key() => {
+        let table =
+            (granted.rss != RssRequest::Off).then(|| program_table(&ethdev, config, queues)).flatten();
+        info.rss = match granted.rss {
+            RssRequest::OurKey
+                if table.is_some() && abilities.rss_udp_ports && ethdev.has_our_rss_key(config) =>
+            {
                 Rss::Programmed
             }
             RssRequest::OurKey | RssRequest::ItsKey => Rss::Unpredictable,
@@ -298,19 +328,31 @@ impl fmt::Debug for Device {
     }
 }
 
-/// What to ask for, best first. A tap claims hash types but has no table: the kernel spreads its flows.
-fn rss_requests(abilities: &tm_device_info, queues: usize) -> &'static [RssRequest] {
-    if queues == 1 || !abilities.rss_addresses || abilities.rss_table_size == 0 {
-        &[RssRequest::Off]
-    } else {
-        &[RssRequest::OurKey, RssRequest::ItsKey, RssRequest::Off]
-    }
+/// What to ask for, best first. Drivers claim more than they grant: iavf too many queues, and mana any number of them.
+fn requests(abilities: &tm_device_info, config: &DeviceConfig, most: usize) -> impl Iterator<Item = Request> {
+    let counts = std::iter::successors(Some(most), |&count| (count > 1).then(|| 1 << (count - 1).ilog2()));
+    // A tap claims hash types but has no table: the kernel spreads its flows.
+    let has_rss = abilities.rss_addresses && abilities.rss_table_size > 0;
+    let with_rss = counts.clone().filter(move |&queues| has_rss && queues > 1);
+    let shapes = with_rss
+        .flat_map(|queues| [(queues, RssRequest::OurKey), (queues, RssRequest::ItsKey)])
+        .chain(counts.map(|queues| (queues, RssRequest::Off)));
+    let offered = [abilities.rx_checksums, abilities.tx_checksums].map(|it| it && config.checksum_offload);
+    let offloads = std::iter::once(offered).chain((offered != [false; 2]).then_some([false; 2]));
+    shapes.flat_map(move |(queues, rss)| {
+        offloads.clone().map(move |[rx_checksums, tx_checksums]| Request {
+            queues,
+            rss,
+            rx_checksums,
+            tx_checksums,
+        })
+    })
 }
 
 /// Programs the device's redirection table, and returns how it now steers. `None` if it keeps its own table.
-fn program_table(ethdev: &Ethdev, queues: usize) -> Option<Steering> {
+fn program_table(ethdev: &Ethdev, config: &DeviceConfig, queues: usize) -> Option<Steering> {
     // Some drivers size the table by the number of queues, so only a started device knows.
-    let size = usize::from(ethdev.describe(false).ok()?.0.rss_table_size);
+    let size = usize::from(ethdev.describe(config).ok()?.0.rss_table_size);
     let steering = (size > 0).then(|| Steering::round_robin(size, queues as u16))?;
     ethdev.set_rss_table(steering.table()).is_ok().then_some(steering)
 }

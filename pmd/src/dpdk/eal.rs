@@ -3,8 +3,9 @@
 
 use std::ffi::{CStr, CString, c_char};
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
 use std::thread;
+use std::time::Duration;
 
 use tickmesh_dpdk_sys as sys;
 
@@ -12,6 +13,7 @@ use super::config::check_range;
 use super::{EalConfig, Error, Hugepages, host, log};
 use crate::cpu;
 
+const TIMER_PERIOD: Duration = Duration::from_millis(250);
 const CORE_OPTIONS: &[&str] = &["-l", "-c", "--lcores"];
 const MEMORY_OPTIONS: &[&str] = &[
     "--no-huge",
@@ -57,7 +59,7 @@ impl Eal {
             Some((settings, Ok(_))) if settings != config => Err(Error::AlreadyStarted),
             Some((_, outcome)) => outcome.clone(),
             None => {
-                let arguments = arguments(config, Path::new(host::SYSFS))?;
+                let arguments = arguments(config, Path::new(host::SYSFS), cpu::available_cores())?;
                 log::set_verbose(config.verbose);
                 let outcome = initialise(&arguments)
                     .map_err(|cause| Error::Eal { arguments: arguments.join(" "), cause });
@@ -106,20 +108,37 @@ fn initialise(arguments: &[String]) -> Result<Eal, String> {
     let arguments =
         arguments.map(CString::new).collect::<Result<Vec<_>, _>>().map_err(|error| error.to_string())?;
     // The EAL pins its caller, and every later thread would inherit that one core. So a thread of its own calls.
-    let caller = thread::Builder::new().name("dpdk-start".into()).spawn(move || {
+    let (report, outcome) = mpsc::channel();
+    let caller = thread::Builder::new().name("dpdk-main".into()).spawn(move || {
         let count = arguments.len() as _;
         let pointers = arguments.into_iter().map(CString::into_raw).chain([std::ptr::null_mut::<c_char>()]);
         let argv = pointers.collect::<Vec<_>>().leak();
         // SAFETY: `argv` holds `count` terminated strings and a null, all leaked since DPDK may keep them.
         // `Eal::start` makes this call once in a process.
-        log::explained(|| unsafe { sys::tm_eal_init(count, argv.as_mut_ptr(), Some(log::write)) })
+        let started =
+            log::explained(|| unsafe { sys::tm_eal_init(count, argv.as_mut_ptr(), Some(log::write)) });
+        let has_started = started.is_ok();
+        if report.send(started).is_ok() && has_started {
+            run_timers(Eal(()));
+        }
     });
-    caller.map_err(|error| error.to_string())?.join().map_err(|_| "its thread panicked")??;
+    caller.map_err(|error| error.to_string())?;
+    outcome.recv().map_err(|_| "its thread panicked")??;
     Ok(Eal(()))
 }
 
-/// The EAL's command line for `config` on the host that `sysfs` describes.
-fn arguments(config: &EalConfig, sysfs: &Path) -> Result<Vec<String>, Error> {
+/// Some drivers, such as ena, notice a dead device only by a timer. Those are the main lcore's to run.
+fn run_timers(eal: Eal) -> ! {
+    loop {
+        thread::sleep(TIMER_PERIOD);
+        let _control = eal.control();
+        // SAFETY: the EAL runs, this is the thread that started it, and no device opens or closes meanwhile.
+        unsafe { sys::tm_run_timers() };
+    }
+}
+
+/// The EAL's command line for `config` on the host that `sysfs` describes, where we may use these `cores`.
+fn arguments(config: &EalConfig, sysfs: &Path, cores: &[usize]) -> Result<Vec<String>, Error> {
     check_range("DPDK's memory in MB", config.memory_mb, 1 << 20)?;
     let given = |options: &[&str]| {
         config
@@ -130,7 +149,9 @@ fn arguments(config: &EalConfig, sysfs: &Path) -> Result<Vec<String>, Error> {
     let mut arguments = Vec::new();
     let mut add = |words: &[&str]| arguments.extend(words.iter().map(|&word| word.to_owned()));
 
-    let first_core = cpu::available_cores()[0];
+    // Drivers allocate on the node of the core that probes them, and only the NIC's node need have hugepages.
+    let near = config.pci.first().map(|spec| host::cores_near(sysfs, spec)).unwrap_or_default();
+    let first_core = cores.iter().find(|core| near.contains(core)).unwrap_or(&cores[0]);
     if !given(CORE_OPTIONS) {
         // One lcore, so that the EAL starts no polling threads of its own.
         add(&[&format!("--lcores=0@{first_core}")]);
@@ -183,7 +204,26 @@ mod tests {
         std::fs::create_dir_all(&pool).unwrap();
         std::fs::write(pool.join("free_hugepages"), free_gigabyte_pages.to_string()).unwrap();
         std::fs::write(pool.join("resv_hugepages"), "0").unwrap();
-        arguments(config, sysfs.path()).map(|arguments| arguments.join(" "))
+        let (nic, node) = (
+            sysfs.path().join("bus/pci/devices/0000:3b:00.0"),
+            sysfs.path().join("devices/system/node/node1"),
+        );
+        [&nic, &node].into_iter().for_each(|folder| std::fs::create_dir_all(folder).unwrap());
+        for (file, text) in
+            [(nic.join("vendor"), ""), (nic.join("numa_node"), "1\n"), (node.join("cpulist"), "4-7\n")]
+        {
+            std::fs::write(file, text).unwrap();
+        }
+        std::os::unix::fs::symlink("vfio-pci", nic.join("driver")).unwrap();
+        arguments(config, sysfs.path(), &[0, 1, 5, 6]).map(|arguments| arguments.join(" "))
+    }
+
+    #[test]
+    fn a_nic_is_probed_from_a_core_of_its_own_node() {
+        let config = EalConfig { memory_mb: 1, ..EalConfig::default() };
+        assert!(line(&config, 1).unwrap().starts_with("--lcores=0@0 "));
+        let config = EalConfig { pci: vec!["3b:00.0".into()], ..config };
+        assert!(line(&config, 1).unwrap().starts_with("--lcores=0@5 "));
     }
 
     #[test]

@@ -36,6 +36,11 @@ pub enum Error {
          (deploy/nic.sh in the source) takes it from the kernel"
     )]
     NotBound { address: String, driver: String },
+    #[error(
+        "the host uses PCI device {address} ({reason}), and DPDK would take all of that traffic, logins included: \
+         remove the port from the host's network settings, or share it with --xdp"
+    )]
+    UsedByHost { address: String, reason: String },
     #[error("no permission to open {group}: run as root, or `sudo tickmesh-nic bind {address} --user $USER`")]
     NoVfioAccess { address: String, group: String },
     #[error("another process has PCI device {address} open: `sudo fuser -v {group}` names it")]

@@ -15,7 +15,7 @@ use tickmesh_rss::DEFAULT_KEY;
 
 use super::mbuf::{Mbuf, Pool, unique_name};
 use super::queue::{Queues, RxQueue, TxQueue};
-use super::{DeviceConfig, DeviceCounters, DeviceInfo, Eal, Error, Link, log};
+use super::{DeviceConfig, DeviceCounters, DeviceInfo, Eal, Error, Fault, Link, log};
 use crate::BURST;
 use crate::frame::{Interface, Mac, ethernet};
 
@@ -67,6 +67,15 @@ pub(super) enum RssRequest {
     OurKey,
     ItsKey,
     Off,
+}
+
+/// One way to set a device up.
+#[derive(Clone, Copy)]
+pub(super) struct Request {
+    pub queues: usize,
+    pub rss: RssRequest,
+    pub rx_checksums: bool,
+    pub tx_checksums: bool,
 }
 
 /// Sole ownership of an attached device. Dropping it stops, closes and detaches the device.
@@ -131,37 +140,38 @@ impl Ethdev {
         Ok(Self { eal, port, name: name.into(), started_queues: 0, rss_key, rings, pool: None })
     }
 
-    /// The device's abilities for one version of IP, and its driver's name.
-    pub fn describe(&self, ipv6: bool) -> Result<(sys::tm_device_info, String), Error> {
+    /// The device's abilities for the version of IP in `config`, and its driver's name.
+    pub fn describe(&self, config: &DeviceConfig) -> Result<(sys::tm_device_info, String), Error> {
         let mut info = sys::tm_device_info::default();
         // SAFETY: the port is ours, and `info` is live.
-        self.control("query", || unsafe { sys::tm_device_describe(self.port, ipv6, &mut info) })?;
+        self.control("query", || unsafe {
+            sys::tm_device_describe(self.port, config.address.is_ipv6(), config.descriptors, &mut info)
+        })?;
         // SAFETY: on success the shim has set a terminated string in static storage.
         Ok((info, unsafe { CStr::from_ptr(info.driver) }.to_string_lossy().into_owned()))
     }
 
-    /// Configures the queues and offloads of `info`, with the first of `requests` that the device accepts.
-    /// Returns that request.
+    /// Configures the device with the first of `requests` that it accepts, and returns that.
     pub fn configure(
         &mut self,
         pool: &Pool,
         config: &DeviceConfig,
-        info: &DeviceInfo,
-        requests: &[RssRequest],
-    ) -> Result<RssRequest, Error> {
+        requests: impl Iterator<Item = Request>,
+    ) -> Result<Request, Error> {
         self.pool = Some(pool.clone());
-        let (rss_key_size, key) = (self.rss_key_size()?, self.rss_key.as_mut_ptr());
+        let (rss_key_size, key) = (self.rss_key_size(config)?, self.rss_key.as_mut_ptr());
         let mut failure = None;
-        for &request in requests {
+        for request in requests {
             let config = sys::tm_device_config {
                 pool: pool.raw(),
-                rss_key: if request == RssRequest::OurKey { key } else { ptr::null_mut() },
+                rss_key: if request.rss == RssRequest::OurKey { key } else { ptr::null_mut() },
                 rss_key_size,
                 ipv6: config.address.is_ipv6(),
-                rss: request != RssRequest::Off,
-                rx_checksums: info.rx_checksum_offload,
-                tx_checksums: info.tx_checksum_offload,
-                queues: info.queues as u16,
+                rss: request.rss != RssRequest::Off,
+                rx_checksums: request.rx_checksums,
+                tx_checksums: request.tx_checksums,
+                vlan: config.vlan.unwrap_or(0),
+                queues: request.queues as u16,
                 descriptors: config.descriptors,
             };
             // SAFETY: no queue handle exists yet. The key is long enough for any `u8` size, and it and
@@ -174,18 +184,27 @@ impl Ethdev {
         Err(failure.expect("at least one request"))
     }
 
-    /// Starts a device that was configured with `info`, and hands out each pair of its queues, once.
+    /// Starts a device that was configured with `info`, and hands out each pair of its queues, once. If its driver
+    /// refuses to fill in our checksums after all, as ena's does for IPv6, `info` is changed to say so.
     pub fn start(
         mut self,
         interface: &Interface,
-        info: &DeviceInfo,
+        info: &mut DeviceInfo,
         promiscuous: bool,
     ) -> Result<(Arc<Self>, Vec<Queues>), Error> {
-        let link_bytes = if info.tx_checksum_offload { ethernet::length(interface.vlan) as _ } else { 0 };
-        let offload = sys::tm_tx_offload { link_bytes, ipv6: interface.address.is_ipv6() };
-        assert!(self.pool.is_some(), "a device is configured before it starts");
+        let pool = self.pool.as_ref().expect("a device is configured before it starts").raw();
         // SAFETY: the port is ours and configured.
-        self.control("start", || unsafe { sys::tm_device_start(self.port, promiscuous) })?;
+        self.control("start", || unsafe {
+            sys::tm_device_start(self.port, promiscuous, interface.vlan.unwrap_or(0))
+        })?;
+        let mut offload = sys::tm_tx_offload {
+            link_bytes: ethernet::length(interface.vlan) as _,
+            ipv6: interface.address.is_ipv6(),
+        };
+        // SAFETY: the device is started, nobody has its queues yet, and the pool is live.
+        info.tx_checksum_offload =
+            info.tx_checksum_offload && unsafe { sys::tm_device_takes_offload(self.port, pool, offload) };
+        offload.link_bytes *= u8::from(info.tx_checksum_offload);
         self.started_queues = info.queues as u16;
         let device = Arc::new(self);
         let pair = |queue| {
@@ -212,8 +231,8 @@ impl Ethdev {
     }
 
     /// Whether the device has our key, as far as it will say.
-    pub fn has_our_rss_key(&self) -> bool {
-        let Ok(size) = self.rss_key_size() else { return false };
+    pub fn has_our_rss_key(&self, config: &DeviceConfig) -> bool {
+        let Ok(size) = self.rss_key_size(config) else { return false };
         let key = long_rss_key();
         let _control = self.eal.control();
         // SAFETY: the port is ours, and the key is long enough for any `u8` size.
@@ -221,8 +240,8 @@ impl Ethdev {
     }
 
     /// A driver that names no size takes the standard one.
-    fn rss_key_size(&self) -> Result<u8, Error> {
-        let size = self.describe(false)?.0.rss_key_size;
+    fn rss_key_size(&self, config: &DeviceConfig) -> Result<u8, Error> {
+        let size = self.describe(config)?.0.rss_key_size;
         Ok(if size == 0 { DEFAULT_KEY.len() as u8 } else { size })
     }
 
@@ -231,6 +250,15 @@ impl Ethdev {
         // SAFETY: the port is ours.
         let sys::tm_link { up, megabits } = unsafe { sys::tm_device_link(self.port) };
         Link { up, megabits: (megabits > 0).then_some(megabits) }
+    }
+
+    pub fn fault(&self) -> Option<Fault> {
+        // SAFETY: the port is ours. The call reads an atomic.
+        match unsafe { sys::tm_device_fault(self.port) }.cast_unsigned() {
+            0 => None,
+            sys::TM_FAULT_REMOVED => Some(Fault::Removed),
+            _ => Some(Fault::Reset),
+        }
     }
 
     /// Zeros if the driver keeps no counters.
@@ -304,15 +332,15 @@ pub(super) struct Transmitter {
 }
 
 impl Transmitter {
-    /// Returns how many of the first frames the device took.
+    /// Offers the device a burst from the front of `frames`.
     ///
     /// # Safety
-    /// The caller forgets those frames.
+    /// The caller forgets the frames that are taken.
     #[inline]
-    pub unsafe fn offer(&mut self, frames: &[Mbuf]) -> usize {
+    pub unsafe fn offer(&mut self, frames: &[Mbuf]) -> sys::tm_sent {
         let (Handle { port, queue, .. }, offered) = (&self.handle, frames.len().min(BURST) as u16);
         // SAFETY: the handle keeps the device started, and is the queue's only one. `frames` holds at least
         // `offered` transparent frames, whose windows lie within mbufs that we own.
-        unsafe { sys::tm_tx_burst(*port, *queue, frames.as_ptr().cast(), offered, self.offload) }.into()
+        unsafe { sys::tm_tx_burst(*port, *queue, frames.as_ptr().cast(), offered, self.offload) }
     }
 }

@@ -7,10 +7,10 @@ use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 
 use super::Error;
+use crate::{cpu, nic};
 
-/// Drivers that DPDK takes a device from, or shares one with.
-const USABLE_DRIVERS: [&str; 6] =
-    ["vfio-pci", "igb_uio", "uio_pci_generic", "mlx4_core", "mlx5_core", "mana"];
+/// Drivers that DPDK takes a device from.
+const USERSPACE_DRIVERS: [&str; 3] = ["vfio-pci", "igb_uio", "uio_pci_generic"];
 
 pub(super) const SYSFS: &str = "/sys";
 
@@ -53,7 +53,22 @@ pub(super) fn check_pci_device(sysfs: &Path, spec: &str) -> Result<(), Error> {
         return Err(Error::NoSuchPciDevice(address));
     }
     let driver = linked(&device, "driver").unwrap_or_else(|| "no driver".into());
-    if USABLE_DRIVERS.contains(&driver.as_str()) { Ok(()) } else { Err(Error::NotBound { address, driver }) }
+    if nic::SHARING_DRIVERS.contains(&driver.as_str()) {
+        let reason = sysfs.parent().and_then(|root| nic::use_by_host(root, &address));
+        return reason.map_or(Ok(()), |reason| Err(Error::UsedByHost { address, reason }));
+    }
+    if USERSPACE_DRIVERS.contains(&driver.as_str()) {
+        Ok(())
+    } else {
+        Err(Error::NotBound { address, driver })
+    }
+}
+
+/// The cores of a PCI device's NUMA node, if it has one.
+pub(super) fn cores_near(sysfs: &Path, spec: &str) -> Vec<usize> {
+    let read = |path: String| fs::read_to_string(sysfs.join(path)).unwrap_or_default().trim().to_owned();
+    let node = read(format!("bus/pci/devices/{}/numa_node", pci_address(spec)));
+    cpu::parse_list(&read(format!("devices/system/node/node{node}/cpulist")))
 }
 
 /// Whether a device's VFIO group, if it has one, is ours to open. Once the EAL has it, it is busy.
@@ -126,6 +141,32 @@ mod tests {
         assert_eq!(check_hugepages(sysfs.path(), 200), Ok(()));
         let message = check_hugepages(sysfs.path(), 512).unwrap_err().to_string();
         assert!(message.contains("200 MB are free") && message.contains("vm.nr_hugepages=456"), "{message}");
+    }
+
+    #[test]
+    fn a_shared_port_is_refused_while_the_host_uses_it() {
+        let root = tempfile::tempdir().unwrap();
+        let (sysfs, tables) = (root.path().join("sys"), root.path().join("proc/self/net"));
+        let device = sysfs.join("bus/pci/devices/0000:3b:00.0");
+        write(&device.join("vendor"), "0x15b3\n");
+        write(&device.join("net/eth1/mtu"), "1500\n");
+        std::os::unix::fs::symlink("../../drivers/mlx5_core", device.join("driver")).unwrap();
+        let check = || check_pci_device(&sysfs, "3b:00.0").map_err(|error| error.to_string());
+        write(&tables.join("route"), "Iface\tDestination\neth10\t00000000\n");
+        write(&tables.join("ipv6_route"), "fe800000 40 eth1\nff000000 08 eth1\n20010db8 40 eth0\n");
+        assert_eq!(check(), Ok(()));
+        for (file, text, reason) in [
+            (tables.join("ipv6_route"), "20010db8 40     eth1\n", "eth1 carries a route"),
+            (tables.join("route"), "eth1\t00000000\n", "eth1 carries a route"),
+            (device.join("net/eth1/upper_bond0"), "", "eth1 carries bond0"),
+        ] {
+            write(&file, text);
+            assert!(
+                check().is_err_and(|error| error.contains(reason) && error.contains("--xdp")),
+                "{reason}"
+            );
+            fs::remove_file(file).unwrap();
+        }
     }
 
     #[test]

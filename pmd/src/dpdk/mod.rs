@@ -30,7 +30,7 @@ mod transmit;
 mod xdp;
 
 pub use config::{DeviceConfig, DeviceSpec, EalConfig, Hugepages};
-pub use device::{Device, DeviceCounters, DeviceInfo, Link, Rss};
+pub use device::{Device, DeviceCounters, DeviceInfo, Fault, Link, Rss};
 pub use eal::{Eal, driver_folder, version};
 pub use error::Error;
 pub use log::set_log_writer;

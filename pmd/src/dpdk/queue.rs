@@ -5,11 +5,12 @@ use std::collections::VecDeque;
 use std::mem;
 
 use arrayvec::ArrayVec;
+use tickmesh_dpdk_sys::tm_sent;
 
 use super::mbuf::Mbuf;
 use super::{ethdev, xdp};
 use crate::frame::Interface;
-use crate::{BURST, PortCounters};
+use crate::{BURST, DropReason, PortCounters};
 
 /// The queues that go to one worker.
 pub(super) struct Queues {
@@ -81,18 +82,20 @@ impl TxQueue {
     /// The caller forgets those frames.
     #[inline]
     unsafe fn offer(&mut self, frames: &[Mbuf], counters: &mut PortCounters) -> usize {
-        let taken = match &mut self.transmitter {
+        let tm_sent { taken, has_refused } = match &mut self.transmitter {
             // SAFETY: the caller's promise.
             Transmitter::Ethdev(queue) => unsafe { queue.offer(frames) },
             Transmitter::Xdp(socket) => {
                 let copied = socket.send(frames);
                 // SAFETY: the caller forgets these, so each is freed once.
                 frames[..copied].iter().for_each(|frame| drop(unsafe { std::ptr::read(frame) }));
-                copied
+                tm_sent { taken: copied as u16, has_refused: false }
             }
         };
+        let (taken, refused) = (usize::from(taken), usize::from(has_refused));
+        counters.count_drops(DropReason::TxRefused, refused);
         // These may already be freed, so only our own notes on them are read.
-        for frame in frames[..taken].iter().filter(|frame| frame.is_datagram()) {
+        for frame in frames[..taken - refused].iter().filter(|frame| frame.is_datagram()) {
             counters.count_sent(frame.len() - self.headers);
         }
         taken

@@ -68,7 +68,7 @@ impl RingLink {
         let queues =
             config.server.workers.min(config.server.max_queues).min(config.bots.max_queues).min(MOST_QUEUES);
         let (near, far) = Ethdev::ring_pair(eal, queues, config.ring_slots)?;
-        let (server, server_queues) = Device::start(eal, near, &config.server, queues)?;
+        let (server, server_queues) = Device::start(eal, near, &config.server, config.server.workers)?;
         let (bots, bots_queues) = Device::start(eal, far, &config.bots, queues)?;
         server.set_next_hop(bots.info().mac);
         bots.set_next_hop(server.info().mac);

@@ -67,6 +67,14 @@ impl SocketPort {
         self.endpoints[0].address
     }
 
+    /// The size of a server's smaller socket buffer, if the kernel has granted less than was asked for.
+    pub fn capped_buffer(&self) -> Option<usize> {
+        let socket = &self.endpoints[0].socket;
+        // The kernel reports twice what it was asked for.
+        let bytes = socket.recv_buffer_size().ok()?.min(socket.send_buffer_size().ok()?) / 2;
+        (bytes < super::KERNEL_BUFFER_BYTES as usize).then_some(bytes)
+    }
+
     /// The address that `endpoint` is bound to, if there is such an endpoint.
     pub fn endpoint_addr(&self, endpoint: u16) -> Option<SocketAddr> {
         Some(self.endpoints.get(usize::from(endpoint))?.address)

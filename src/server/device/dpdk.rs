@@ -72,7 +72,7 @@ pub fn open(
         pool_mbufs: options.eal.mbufs as usize,
         ..DeviceConfig::server(address, workers)
     };
-    Ok(Device::open(options.eal.start(config.pool_mbufs, options.pci.as_ref())?, &spec, &config)?)
+    Ok(Device::open(options.eal.start(options.pool_mbufs(workers), options.pci.as_ref())?, &spec, &config)?)
 }
 
 /// Opens the device at `source` for a side that speaks first. Unless `mac` names the next hop, it is asked
@@ -150,6 +150,11 @@ impl Carrier for Device {
     fn link_state(&self) -> Option<(bool, Option<u32>)> {
         let link = self.link();
         Some((link.up, link.megabits))
+    }
+
+    fn check(&self) -> Result<(), Failure> {
+        self.fault()
+            .map_or(Ok(()), |fault| Err(failure!("{fault}, so the server has stopped. Start it again")))
     }
 
     fn mbufs_in_use(&self) -> Option<usize> {

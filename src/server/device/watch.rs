@@ -1,11 +1,15 @@
 //! Following a device from the control plane: its link, and what it loses before any worker sees it.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Carrier;
+use crate::Failure;
 use crate::cli::output;
+use crate::server::runtime::Interrupt;
 
 const LINK_PERIOD: Duration = Duration::from_millis(200);
+/// A NIC may negotiate for 9 s, and a switch longer.
+const LINK_LIMIT: Duration = Duration::from_secs(45);
 const LOSS_PERIOD: Duration = Duration::from_secs(5);
 /// When to announce our address after the link comes up. A switch port may not forward at first.
 const ANNOUNCE_AFTER_S: [u64; 4] = [0, 1, 4, 32];
@@ -17,6 +21,23 @@ const REMEDIES: [(&str, &str); 5] = [
     ("device.tx_errors", "it could not send: check the link"),
     ("device.left_to_kernel", "datagrams came in fragments, or by another interface than --xdp"),
 ];
+
+/// Waits for the link. A node that joined a mesh without one would be given a range that nobody can reach.
+pub(crate) fn await_link(carrier: &dyn Carrier, interrupt: &Interrupt) -> Result<(), Failure> {
+    let (began, is_down) = (Instant::now(), || carrier.link_up() == Some(false));
+    if is_down() {
+        log!("mesh: waiting for the link");
+    }
+    while is_down() {
+        if began.elapsed() >= LINK_LIMIT || interrupt.has_come() {
+            return Err(Failure::new(
+                "cannot join the mesh: the link is down. Check the cable and the switch's port",
+            ));
+        }
+        std::thread::sleep(LINK_PERIOD);
+    }
+    Ok(())
+}
 
 pub(crate) struct Watch<'a> {
     carrier: &'a dyn Carrier,

@@ -62,9 +62,17 @@ pub(super) fn check(
 }
 
 pub(super) fn check_origin(directory: &Path, origin_ms: u64) -> Result<(), String> {
+    // NFS remembers that a file was missing, until its directory is opened again.
+    _ = File::open(directory);
     let cause = match std::fs::read(directory.join(FILE)) {
         Ok(found) if found == text(origin_ms).as_bytes() => return Ok(()),
         Ok(_) => "it is another world's".to_owned(),
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            return Err(format!(
+                "cannot read {FILE} in {}: every node must run under the same numeric user id",
+                directory.display()
+            ));
+        }
         Err(error) => format!("{FILE}: {error}"),
     };
     Err(format!(

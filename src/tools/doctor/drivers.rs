@@ -8,6 +8,10 @@ use crate::server::device::DeviceOptions;
 /// Every driver carries a line of JSON after this, with its name and the PCI devices that it takes.
 const DESCRIPTION: &str = "PMD_INFO_STRING=";
 
+/// Where the driver of Intel's 800 series looks for its DDP package.
+const ICE_PACKAGES: [&str; 2] =
+    ["lib/firmware/intel/ice/ddp/ice.pkg", "lib/firmware/updates/intel/ice/ddp/ice.pkg"];
+
 /// The library's version, and the folder of its drivers.
 #[cfg(feature = "dpdk")]
 fn linked() -> Option<(&'static str, Option<&'static str>)> {
@@ -55,6 +59,16 @@ fn plug_ins(host: &Host, folder: &str, device: &DeviceOptions, nic: Option<&Nic>
     };
     let (vendor, model) = nic.model;
     match networks().find_map(|file| driver_for(host, &format!("{folder}/{file}"), nic.model)) {
+        Some(driver) if driver == "net_ice" && !ICE_PACKAGES.iter().any(|file| host.path(file).exists()) => {
+            let remedy =
+                "install firmware-misc-nonfree or linux-firmware, and unpack ice.pkg if it is compressed";
+            Finding::fault(
+                "drivers",
+                status,
+                format!("net_ice cannot start without /{}", ICE_PACKAGES[0]),
+                remedy,
+            )
+        }
         Some(driver) => Finding::ok("drivers", format!("{driver} drives {vendor:04x}:{model:04x}")),
         None => Finding::fault(
             "drivers",

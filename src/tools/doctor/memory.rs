@@ -3,19 +3,24 @@
 use super::{Finding, Host, Nic, Status};
 use crate::server::device::DeviceOptions;
 
-const CAP_NET_ADMIN: u32 = 12;
 const CAP_IPC_LOCK: u32 = 14;
 /// What each socket asks for.
 const SOCKET_BUFFER: usize = 16 << 20;
 
-pub(super) fn examine(host: &Host, device: &DeviceOptions, nic: Option<&Nic>) -> Vec<Finding> {
-    let mut findings = vec![hugepages(host, device, nic.and_then(|nic| nic.node)), locked(host, device)];
+pub(super) fn examine(
+    host: &Host,
+    device: &DeviceOptions,
+    workers: usize,
+    nic: Option<&Nic>,
+) -> Vec<Finding> {
+    let (needed_mb, node) = (device.memory_mb(workers), nic.and_then(|nic| nic.node));
+    let mut findings = vec![hugepages(host, device, needed_mb, node), locked(host, device, needed_mb as u64)];
     findings.extend((!device.names_device()).then(|| socket_buffers(host)));
     findings
 }
 
 /// A NIC's pool is on its own node, so only that node's pages count.
-fn hugepages(host: &Host, device: &DeviceOptions, node: Option<usize>) -> Finding {
+fn hugepages(host: &Host, device: &DeviceOptions, needed_mb: usize, node: Option<usize>) -> Finding {
     let (pools, place, flag) = match node {
         Some(node) => (
             format!("sys/devices/system/node/node{node}/hugepages"),
@@ -31,7 +36,6 @@ fn hugepages(host: &Host, device: &DeviceOptions, node: Option<usize>) -> Findin
         Some(page_kb.saturating_mul(free))
     };
     let free_mb: usize = host.list(&pools).iter().filter_map(free_kb).map(|kb| kb / 1024).sum();
-    let needed_mb = device.memory_mb();
     let detail = format!("{free_mb} MB are free{place}, and DPDK takes {needed_mb} MB");
     if free_mb >= needed_mb {
         return Finding::ok("hugepages", detail);
@@ -41,9 +45,8 @@ fn hugepages(host: &Host, device: &DeviceOptions, node: Option<usize>) -> Findin
     Finding::fault("hugepages", Status::lacking(device.needs_hugepages()), detail, remedy)
 }
 
-fn locked(host: &Host, device: &DeviceOptions) -> Finding {
+fn locked(host: &Host, device: &DeviceOptions, needed_mb: u64) -> Finding {
     let limit = host.number_after("proc/self/limits", "Max locked memory");
-    let needed_mb = device.memory_mb() as u64;
     match limit.map(|bytes| bytes >> 20).filter(|_| !host.has_capability(CAP_IPC_LOCK)) {
         None => Finding::ok("memlock", "this process may lock any amount of memory"),
         Some(limit_mb) if limit_mb >= needed_mb => {
@@ -58,9 +61,10 @@ fn locked(host: &Host, device: &DeviceOptions) -> Finding {
     }
 }
 
+/// Root could force larger buffers, but the service's user cannot.
 fn socket_buffers(host: &Host) -> Finding {
     let limits = ["rmem_max", "wmem_max"].map(|name| host.number(&format!("proc/sys/net/core/{name}")));
-    match limits.into_iter().flatten().min().filter(|_| !host.has_capability(CAP_NET_ADMIN)) {
+    match limits.into_iter().flatten().min() {
         Some(limit) if limit < SOCKET_BUFFER => Finding::fault(
             "sockets",
             Status::Warn,

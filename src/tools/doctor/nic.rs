@@ -3,15 +3,16 @@
 use std::fs::File;
 use std::io::ErrorKind;
 
+use tickmesh_pmd::nic::{SHARING_DRIVERS, use_by_host};
+
 use super::{Finding, Host, Status};
 use crate::server::device::DeviceOptions;
 
 const PCI: &str = "sys/bus/pci/devices";
 const NETWORK_CLASS: usize = 0x02;
 const BRIDGE_CLASS: usize = 0x06;
-/// DPDK works beside these, so their devices are never rebound.
-const SHARING_DRIVERS: [&str; 3] = ["mlx4_core", "mlx5_core", "mana"];
 const UIO_DRIVERS: [&str; 2] = ["igb_uio", "uio_pci_generic"];
+/// A NIC that keeps its kernel driver needs the first two.
 const XDP_CAPABILITIES: [(u32, &str); 4] =
     [(12, "CAP_NET_ADMIN"), (13, "CAP_NET_RAW"), (38, "CAP_PERFMON"), (39, "CAP_BPF")];
 
@@ -56,10 +57,7 @@ pub(super) fn examine(
     named: Option<&Result<Nic, String>>,
 ) -> Vec<Finding> {
     match (named, &device.xdp) {
-        (Some(Ok(nic)), _) if nic.has_driver(&SHARING_DRIVERS) => {
-            let detail = format!("{} stays with {}, which DPDK works beside", nic.address, nic.driver());
-            vec![Finding::ok("binding", detail)]
-        }
+        (Some(Ok(nic)), _) if nic.has_driver(&SHARING_DRIVERS) => vec![sharing(host, nic)],
         (Some(Ok(nic)), _) => vec![iommu(host, Some(nic)), binding(host, nic)],
         (Some(Err(address)), _) => {
             let remedy = format!("name one that there is: {}", inventory(host));
@@ -151,17 +149,44 @@ fn binding(host: &Host, nic: &Nic) -> Finding {
     }
 }
 
+/// A NIC that keeps its kernel driver, which DPDK reaches through RDMA verbs.
+fn sharing(host: &Host, nic: &Nic) -> Finding {
+    let fail = |detail: String, remedy: &str| Finding::fault("binding", Status::Fail, detail, remedy);
+    let (address, lacking) = (&nic.address, lacking(host, &XDP_CAPABILITIES[..2]));
+    let verbs = host.list(&format!("{PCI}/{address}/infiniband_verbs"));
+    if let Some(reason) = use_by_host(&host.path(""), address) {
+        let remedy = "remove the port from the host's network settings, or share it with --xdp";
+        fail(format!("{reason}, and DPDK would take all of that traffic"), remedy)
+    } else if !verbs.iter().any(|name| host.path(&format!("dev/infiniband/{name}")).exists()) {
+        let module = nic.driver().trim_end_matches("_core");
+        fail(
+            format!("{address} has no device in /dev/infiniband"),
+            &format!("sudo modprobe -a ib_uverbs {module}_ib"),
+        )
+    } else if !lacking.is_empty() {
+        let remedy = "run as root, or as tickmesh.service with the drop-in /usr/share/tickmesh/mlx5.conf";
+        fail(format!("this process lacks {}", lacking.join(", ")), remedy)
+    } else {
+        Finding::ok("binding", format!("{address} stays with {}, and the host does not use it", nic.driver()))
+    }
+}
+
+fn lacking(host: &Host, capabilities: &[(u32, &'static str)]) -> Vec<&'static str> {
+    capabilities.iter().filter(|it| !host.has_capability(it.0)).map(|it| it.1).collect()
+}
+
 fn xdp(host: &Host, interface: &str) -> Finding {
     let fail = |detail: String, remedy: &str| Finding::fault("xdp", Status::Fail, detail, remedy);
     let release = host.text("proc/sys/kernel/osrelease").unwrap_or_default();
     let version: Vec<u32> = release.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
-    let lacking: Vec<_> =
-        XDP_CAPABILITIES.iter().filter(|it| !host.has_capability(it.0)).map(|it| it.1).collect();
+    let lacking = lacking(host, &XDP_CAPABILITIES);
     // Unlike sysfs, this always shows our own network namespace.
     let interfaces = host.text("proc/self/net/dev").unwrap_or_default();
     if !interfaces.lines().any(|line| line.split_once(':').is_some_and(|(name, _)| name.trim() == interface))
     {
         fail(format!("there is no interface {interface}"), "name one that `ip link` lists")
+    } else if host.path(&format!("sys/class/net/{interface}/bonding")).exists() {
+        fail(format!("{interface} is a bond, whose frames reach no AF_XDP socket"), "use --io socket")
     } else if version < vec![5, 9] {
         fail(format!("the kernel is {release}"), "boot Linux 5.9 or later")
     } else if !lacking.is_empty() {

@@ -21,6 +21,7 @@ const PROG_TYPE_XDP: u32 = 6;
 const ATTACH_TYPE_XDP: u32 = 37;
 const GENERIC_MODE: u32 = 1 << 1;
 const DRIVER_MODE: u32 = 1 << 2;
+const ETHTOOL_GDRVINFO: u32 = 0x03;
 const ETHTOOL_GCHANNELS: u32 = 0x3c;
 
 fn checked(result: c_int) -> io::Result<c_int> {
@@ -151,6 +152,18 @@ impl Netdev {
         let flags =
             unsafe { self.ask(libc::SIOCGIFFLAGS, std::ptr::null_mut()).map(|it| it.ifr_ifru.ifru_flags) };
         flags.is_ok_and(|flags| c_int::from(flags) & libc::IFF_RUNNING != 0)
+    }
+
+    pub fn is_gone(&self) -> bool {
+        rustix::net::netdevice::index_to_name(&self.control, self.index) == Err(rustix::io::Errno::NODEV)
+    }
+
+    pub fn is_bond(&self) -> bool {
+        let mut info = [0; 49];
+        info[0] = ETHTOOL_GDRVINFO;
+        // SAFETY: `struct ethtool_drvinfo` is these 49 words. The driver's name starts in the second.
+        let _ = unsafe { self.ask(libc::SIOCETHTOOL, info.as_mut_ptr()) };
+        [info[1], info[2]].map(u32::to_ne_bytes).as_flattened() == b"bonding\0"
     }
 
     /// A driver that does not say has one.

@@ -59,6 +59,11 @@ impl Attachment {
         let unfound = failed("use XDP", "`ip link` lists the Ethernet interfaces");
         let netdev = Netdev::find(name).map_err(unfound)?;
         let mac = netdev.mac().map_err(unfound)?;
+        if netdev.is_bond() {
+            return Err(Error::Config(format!(
+                "{name} is a bond, whose frames belong to its members and reach no AF_XDP socket: use --io socket"
+            )));
+        }
         let reservation = kernel::reserve(config.address).map_err(failed(
             "listen",
             "Under XDP, the address is one that the interface has (`ip address`), and the UDP port a free one",
@@ -90,6 +95,10 @@ impl Attachment {
 
     pub fn link(&self) -> Link {
         Link { up: self.netdev.is_running(), megabits: None }
+    }
+
+    pub fn is_gone(&self) -> bool {
+        self.netdev.is_gone()
     }
 
     pub fn counters(&self) -> DeviceCounters {

@@ -61,7 +61,10 @@ impl Socket {
         };
         let mut chunks = (0..MEMORY_BYTES as u64).step_by(CHUNK_BYTES);
         fill.push(chunks.by_ref().take(SLOTS as usize));
-        net::bind(&fd, &SocketAddrXdp::new(SocketAddrXdpFlags::XDP_USE_NEED_WAKEUP, interface, queue))?;
+        // Without a copy, some drivers send nothing in generic mode. And a slow worker would then starve the queue of
+        // buffers, which loses the kernel's own packets too, uncounted.
+        let flags = SocketAddrXdpFlags::XDP_USE_NEED_WAKEUP | SocketAddrXdpFlags::XDP_COPY;
+        net::bind(&fd, &SocketAddrXdp::new(flags, interface, queue))?;
 
         let socket = Arc::new(Self { fd, memory, no_mbuf: AtomicU64::new(0) });
         let receiver =
