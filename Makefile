@@ -1,6 +1,6 @@
 TICKMESH := $(or $(CARGO_TARGET_DIR),target)/release/tickmesh
 
-.PHONY: help release demo play play-quest mesh-demo mesh-drill test bench soak fuzz deb rehearse
+.PHONY: help release demo play play-quest mesh-demo mesh-drill test bench soak fuzz deb check-dpdk rehearse
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -49,6 +49,10 @@ fuzz: ## Fuzz each parser for three minutes, or as ARGS='SECONDS TARGET...' says
 deb: release ## Pack the server for this release of Debian or Ubuntu
 	@scripts/setup.sh deb
 	scripts/deb.sh
+
+check-dpdk: ## As root: run the device tests on the DPDK of Debian 13, or of the release in SUITE
+	@scripts/setup.sh ci
+	scripts/check-dpdk.sh $(or $(SUITE),trixie)
 
 rehearse: release ## As root: deploy the package on an emulated machine with PCI NICs, and play on it
 	@scripts/setup.sh rehearse

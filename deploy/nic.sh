@@ -97,8 +97,12 @@ check_can_bind() {
         use=$(use_of_device)
         [ -z "$use" ] || fail "$address is in use: ${use% }. Taking it may cut this host off; --force does so anyway"
     fi
-    [ -n "$(linked iommu_group)" ] || grep -qs Y "$root/sys/module/vfio/parameters/enable_unsafe_noiommu_mode" ||
-        fail "$address has no IOMMU: turn on VT-d or AMD-Vi in the firmware, and boot with \`intel_iommu=on iommu=pt\`"
+}
+
+# Without an IOMMU the kernel makes up a group, and says so in the name of its file.
+find_group() {
+    group=/dev/vfio/$(linked iommu_group)
+    ! grep -qs noiommu "$device/iommu_group/name" || group=/dev/vfio/noiommu-${group##*/}
 }
 
 bind() {
@@ -111,6 +115,10 @@ bind() {
             [ -n "$root" ] || modprobe -a vfio-pci vfio_iommu_type1 || true
             [ -d "$pci/drivers/vfio-pci" ] || fail "this kernel has no vfio-pci module"
         fi
+        # The parameter exists only once the module is loaded.
+        [ -n "$(linked iommu_group)" ] || grep -qs Y "$root/sys/module/vfio/parameters/enable_unsafe_noiommu_mode" ||
+            fail "$address has no IOMMU: turn on VT-d or AMD-Vi in the firmware, and boot with" \
+                "\`intel_iommu=on iommu=pt\`. In a VM that has none, use --xdp, or see \"Without an IOMMU\" in deploy.md"
         if doing "move $address from ${driver:-no driver} to vfio-pci"; then
             rebind vfio-pci || true
             if [ "$(linked driver)" != vfio-pci ]; then
@@ -119,9 +127,9 @@ bind() {
             fi
         fi
     fi
-    group=/dev/vfio/$(linked iommu_group)
+    find_group
     if [ -n "$user" ] && doing "give $group to $user"; then
-        [ -e "$root$group" ] || fail "there is no $group: without an IOMMU, only root can drive a NIC"
+        [ -e "$root$group" ] || fail "there is no $group, although vfio-pci has $address"
         # udev sets the owner of a new device, and must be done before we change it.
         [ -n "$root" ] || ! command -v udevadm >/dev/null || udevadm settle --timeout=10 || true
         chown "$user" "$root$group"
@@ -134,7 +142,7 @@ unbind() {
         return
     fi
     # A group opens only once, and the kernel would make us wait for whoever has it.
-    group=/dev/vfio/$(linked iommu_group)
+    find_group
     if [ -c "$root$group" ] && [ -r "$root$group" ] && ! (true <"$root$group") 2>/dev/null; then
         fail "a process has $address open: stop it first (\`fuser -v $group\` names it)"
     fi

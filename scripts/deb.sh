@@ -24,7 +24,7 @@ strip --strip-debug "$tree/usr/bin/tickmesh"
 install -D deploy/hugepages.sh "$tree/usr/sbin/tickmesh-hugepages"
 install -D deploy/nic.sh "$tree/usr/sbin/tickmesh-nic"
 install -D -m 644 -t "$tree/usr/lib/systemd/system" deploy/*.service
-install -D -m 644 -t "$tree/usr/share/tickmesh" deploy/xdp.conf deploy/mlx5.conf
+install -D -m 644 -t "$tree/usr/share/tickmesh" deploy/{xdp,mlx5,noiommu}.conf
 install -D -m 644 -t "$tree/usr/lib/sysctl.d" deploy/60-tickmesh.conf
 install -D -m 644 -t "$tree/etc/tickmesh" deploy/tickmesh.toml
 install -D -m 644 -t "$tree/usr/share/doc/tickmesh" docs/*.md

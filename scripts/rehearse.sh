@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Rehearses docs/deploy.md on an emulated machine with an IOMMU, an Intel 8254x and a virtio NIC with RSS.
+# Rehearses docs/deploy.md on an emulated machine with two NUMA nodes, an Intel 8254x and a virtio NIC with RSS:
+# first with an IOMMU, and then without.
 # The guest runs our package under systemd. Bots play from a network namespace that ends with this script.
 # It needs root and `scripts/setup.sh rehearse`. TICKMESH names another binary than the release build.
 set -euo pipefail
@@ -62,13 +63,25 @@ eventually() {
     done
 }
 
-# Starts the service with these lines of config. systemctl returns only once the server has said that it is ready.
-serve() {
+configure() {
     local lines
     lines=$(printf " '%s'" 'key_file = "/etc/tickmesh/key"' 'json = true' 'mbufs = 16383' 'players = 16' \
         'shed_overload = false' 'congested_updaterate = 0' "$@")
-    guest "printf '%s\n' $lines >$config && : >/run/log && : >/run/summary && systemctl start tickmesh && cat /run/log"
+    guest "printf '%s\n' $lines >$config"
+}
+
+# Starts the service, with any new lines of config. systemctl returns only once the server has said that it is ready.
+serve() {
+    (($# == 0)) || configure "$@"
+    guest ": >/run/log && : >/run/summary && systemctl start tickmesh && cat /run/log"
     grep -E '^(serving|echoing)' <<<"$output"
+}
+
+# Root runs doctor, which must find that the service lacks the drop-in $1, and must pass once its remedy has run.
+add_drop_in() {
+    refused 'checks failed' tickmesh doctor --config $config --json
+    guest "$(grep '^{' <<<"$output" | jq -r '.findings[] | select(.status == "fail") | .remedy' | grep "$1" | sed 's/sudo //g')"
+    guest tickmesh doctor --config $config
 }
 
 stop() { guest "systemctl stop tickmesh && ! systemctl -q is-failed tickmesh && cat /run/summary"; }
@@ -81,9 +94,7 @@ play() {
 
 has_neighbour() { [[ $(ip neighbour show "$1") == *"$2"* ]]; }
 
-boot() {
-    # The check of the timer fails on a busy host.
-    local kernel_flags='console=ttyS0 quiet panic=-1 no_timer_check cryptomgr.notests intel_iommu=on isolcpus=1'
+plug_in() {
     ip tuntap add intel mode tap
     ip tuntap add virtio mode tap multi_queue
     ip address add 198.18.0.2/24 dev intel
@@ -94,8 +105,18 @@ boot() {
     ip link set virtio up
     mkfifo {agent,monitor}.{in,out}
     exec {to_guest}<>agent.in {monitor}<>monitor.in
-    timeout 900 qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 1024 -nodefaults -display none -no-reboot \
-        -machine q35,kernel-irqchip=split -device intel-iommu,intremap=on,aw-bits=48 \
+}
+
+boot() {
+    # The check of the timer fails on a busy host.
+    local kernel_flags='console=ttyS0 quiet panic=-1 no_timer_check cryptomgr.notests intel_iommu=on isolcpus=1'
+    local iommu=(-device 'intel-iommu,intremap=on,aw-bits=48')
+    [[ $* != 'without an IOMMU' ]] || iommu=()
+    [[ -z $qemu ]] || { kill "$qemu" && wait "$qemu"; } || true
+    timeout 900 qemu-system-x86_64 -accel tcg -cpu max -smp 2,sockets=2 -m 1536 -nodefaults -display none -no-reboot \
+        -machine q35,kernel-irqchip=split "${iommu[@]}" \
+        -object memory-backend-ram,id=ram0,size=768M -numa node,cpus=0,memdev=ram0 \
+        -object memory-backend-ram,id=ram1,size=768M -numa node,cpus=1,memdev=ram1 \
         -kernel "$image/vmlinuz" -initrd "$image/initramfs" \
         -append "$kernel_flags rdinit=/usr/lib/systemd/systemd" \
         -serial "file:$image/console" -serial pipe:agent -monitor pipe:monitor \
@@ -109,31 +130,51 @@ boot() {
     answer
     guest "modprobe -a e1000 && modprobe -a virtio_pci virtio_net && tickmesh keygen --key-file /etc/tickmesh/key" \
         "&& chgrp tickmesh /etc/tickmesh/key && chmod 640 /etc/tickmesh/key"
+    # qemu's firmware puts these slots on no node.
+    guest "echo 1 | tee /sys/bus/pci/devices/$intel/numa_node >/sys/bus/pci/devices/$virtio/numa_node"
     guest cat /etc/tickmesh/key
     (umask 077 && echo "$output" >key)
 }
 
 share_virtio_by_xdp() {
-    guest "ip address add 198.19.0.9/24 dev eth1 && ip link set eth1 up" \
-        "&& cp /usr/share/tickmesh/xdp.conf /etc/systemd/system/tickmesh.service.d/ && systemctl daemon-reload"
-    serve 'xdp = "eth1"' 'listen = "198.19.0.9:40000"'
+    guest "ip address add 198.19.0.9/24 dev eth1 && ip link set eth1 up"
+    configure 'xdp = "eth1"' 'listen = "198.19.0.9:40000"'
+    add_drop_in xdp.conf
+    serve
     play 198.19.0.9:40000
     ping -q -c 1 -w $patience_s 198.19.0.9 >/dev/null || fail "the guest's kernel does not answer beside XDP"
     stop
     holds '.pmd == "af_xdp" and .counters.joins == 16'
-    guest "rm /etc/systemd/system/tickmesh.service.d/xdp.conf && systemctl daemon-reload"
 }
 
-prepare_host() {
+share_a_bond_by_xdp() {
+    guest "modprobe bonding max_bonds=0 && ip link add bond0 type bond mode active-backup && ip address flush eth1" \
+        "&& ip link set eth1 down && ip link set eth1 master bond0 && ip link set bond0 up" \
+        "&& ip address add 198.19.0.9/24 dev bond0 && ip address add 2001:2:0:19::9/64 dev bond0 nodad"
+    serve 'xdp = "bond0"' 'listen = ["198.19.0.9:40000", "[2001:2:0:19::9]:40000"]' 'workers = 2'
+    says 'af_xdp in generic mode'
+    play 198.19.0.9:40000
+    play '[2001:2:0:19::9]:40000'
+    stop
+    holds '.counters.joins >= 16 and (.drops["device.left_to_kernel"] // 0) == 0'
+    refused 'eth1 carries bond0' tickmesh-nic bind eth1
+    guest "ip link delete bond0 && ip link set eth1 up && ip address add 198.19.0.9/24 dev eth1" \
+        "&& rm /etc/systemd/system/tickmesh.service.d/xdp.conf && systemctl daemon-reload"
+}
+
+reserve_memory_on_the_nics_node() {
     refused 'checks failed' tickmesh doctor --pci $intel --json
     holds '[.findings[] | select(.status == "fail") | .check] == ["hugepages", "binding"]'
     refused 'the kernel gave 0 of 1 pages' tickmesh-hugepages reserve 1 --size 1G
-    guest tickmesh-hugepages reserve 128 --mount /mnt/huge --persist
+    guest tickmesh-hugepages reserve 128 --node 1 --mount /mnt/huge --persist
     # What the next boot would do.
     guest "echo 0 >/proc/sys/vm/nr_hugepages && umount /mnt/huge && systemd-tmpfiles --create && mount -a" \
         "&& tickmesh-hugepages status"
-    says 'node 0: 128 pages of 2M, 128 free, 128 at boot'
+    says 'node 1: 128 pages of 2M, 128 free, 128 at boot'
     says 'mounted on /mnt/huge'
+}
+
+bind_nics() {
     refused 'eth1 carries a route' tickmesh-nic bind eth1
     guest "tickmesh-nic bind eth1 --force --user tickmesh && systemctl enable tickmesh-nic@$intel" \
         "&& systemctl start tickmesh-nic@$intel"
@@ -190,10 +231,12 @@ predict_queues_on_virtio() {
 }
 
 play_on_virtio() {
-    serve "pci = \"$virtio\"" 'listen = "[2001:2:0:19::1]:40000"' 'workers = 4'
+    serve "pci = \"$virtio\"" 'listen = ["198.19.0.1:40000", "[2001:2:0:19::1]:40000"]' 'workers = 4'
+    says 'RSS programmed'
+    play 198.19.0.1:40000
     play '[2001:2:0:19::1]:40000'
     stop
-    holds '.pmd == "net_virtio" and .counters.joins == 16 and ([.queues[] | select(.rx_packets > 0)] | length > 1)'
+    holds '.pmd == "net_virtio" and .counters.joins >= 16 and ([.queues[] | select(.rx_packets > 0)] | length > 1)'
 }
 
 restore_host() {
@@ -201,16 +244,31 @@ restore_host() {
     says "$intel 8086:100e, e1000 as eth"
     says "$virtio 1af4:1041, virtio-pci as eth"
     guest "tickmesh-hugepages undo >/dev/null && tickmesh-hugepages status && cat /etc/fstab"
-    [[ $output == *'node 0: 0 pages of 2M, 0 free'* && $output != *boot* && $output != */mnt/huge* ]] ||
+    [[ $output == *'node 1: 0 pages of 2M, 0 free'* && $output != *boot* && $output != */mnt/huge* ]] ||
         fail "undo left: $output"
+}
+
+play_without_an_iommu() {
+    refused 'has no IOMMU' tickmesh-nic bind $intel
+    guest "echo Y >/sys/module/vfio/parameters/enable_unsafe_noiommu_mode && tickmesh-hugepages reserve 128 --node 1" \
+        "&& systemctl enable tickmesh-nic@$intel && systemctl start tickmesh-nic@$intel"
+    configure "pci = \"$intel\"" 'listen = "198.18.0.1:40000"'
+    add_drop_in noiommu.conf
+    serve
+    guest "grep Uid: /proc/\$(pidof tickmesh)/status | xargs"
+    says 'Uid: 900 900'
+    eventually try "grep 'link is up' /run/log"
+    play 198.18.0.1:40000
+    stop
 }
 
 folder=$(mktemp -d) qemu=
 trap '[[ -z $qemu ]] || kill "$qemu"; rm -rf "$folder"' EXIT
 cd "$folder"
-for part in boot share_virtio_by_xdp prepare_host play_on_intel echo_ipv6_on_intel \
+for part in plug_in boot share_virtio_by_xdp reserve_memory_on_the_nics_node share_a_bond_by_xdp bind_nics \
+    play_on_intel echo_ipv6_on_intel \
     'predict_queues_on_virtio 198.19.0.1:40000' 'predict_queues_on_virtio [2001:2:0:19::1]:40000' \
-    play_on_virtio restore_host; do
+    play_on_virtio restore_host 'boot without an IOMMU' play_without_an_iommu; do
     read -r -a words <<<"$part"
     step "${part//_/ }"
     "${words[@]}"

@@ -111,6 +111,7 @@ if $for_ci; then
     have promtool || set -- "$@" prometheus
     have tcpdump || set -- "$@" tcpdump
     have npm || set -- "$@" npm
+    have mmdebstrap || set -- "$@" mmdebstrap
     have shellcheck || set -- "$@" shellcheck
     python3 -c 'import ensurepip' 2>/dev/null || set -- "$@" python3-venv
 fi

@@ -6,6 +6,7 @@ pub mod device;
 pub mod footprint;
 pub mod host;
 pub mod keys;
+pub mod listen;
 pub mod mesh;
 pub mod notify;
 pub mod outbox;

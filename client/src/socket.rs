@@ -1,9 +1,9 @@
-//! A client on a plain UDP socket, which never blocks, and has no thread unless [`SocketClient::keep_alive`] starts one.
+//! A client on a plain UDP socket. It never blocks, and does its work on the caller's thread.
 
 mod background;
+mod sockets;
 
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use tickmesh_sim::Game;
 use tickmesh_wire::MAX_RECEIVED_BYTES;
 
 pub use self::background::BackgroundClient;
+use self::sockets::Sockets;
 use crate::{Client, Config, ConnectToken, MAX_DATAGRAM_BYTES};
 
 /// The most that one update takes from a socket, so that a flood cannot hold a frame up. The rest waits.
@@ -55,8 +56,7 @@ pub struct SocketErrors {
 /// ```
 pub struct SocketClient<G: Game> {
     client: Client<G>,
-    /// For IPv4 and IPv6, since a token may list servers of both and not every system has dual-stack sockets.
-    sockets: [io::Result<UdpSocket>; 2],
+    sockets: Sockets,
     errors: SocketErrors,
     now: Duration,
 }
@@ -70,11 +70,7 @@ impl<G: Game> SocketClient<G> {
         let mut seed = [0; 32];
         getrandom::fill(&mut seed)
             .map_err(|error| io::Error::other(format!("the system gives no random numbers: {error}")))?;
-        let sockets = [0, 1].map(|wanted| open(token.servers().iter().filter(|&&it| family(it) == wanted)));
-        let first = token.servers()[0];
-        if let (Err(error), Err(_)) = (&sockets[family(first)], &sockets[1 - family(first)]) {
-            return Err(io::Error::new(error.kind(), format!("cannot open a socket for {first}: {error}")));
-        }
+        let sockets = Sockets::open(token.servers())?;
         Ok(Self {
             client: Client::new(token, seed, now, config),
             sockets,
@@ -101,11 +97,15 @@ impl<G: Game> SocketClient<G> {
     fn receive(&mut self) {
         // With a byte to spare, an oversized datagram is still too long when it is cut off.
         let mut buffer = [0; MAX_RECEIVED_BYTES + 1];
-        for socket in self.sockets.iter().flatten() {
+        for socket in self.sockets.iter() {
             for _ in 0..DATAGRAMS_PER_UPDATE {
                 match socket.recv_from(&mut buffer) {
                     Ok((length, from)) => {
-                        _ = self.client.handle_datagram(self.now, from, &mut buffer[..length])
+                        _ = self.client.handle_datagram(
+                            self.now,
+                            self.sockets.server_at(from),
+                            &mut buffer[..length],
+                        )
                     }
                     Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                     // Windows reports an earlier datagram's bounce here, and more may wait behind it.
@@ -121,11 +121,7 @@ impl<G: Game> SocketClient<G> {
     fn transmit(&mut self) {
         let mut buffer = [0; MAX_DATAGRAM_BYTES];
         while let Some((to, length)) = self.client.poll_transmit(self.now, &mut buffer) {
-            let sent = match &self.sockets[family(to)] {
-                Ok(socket) => socket.send_to(&buffer[..length], to),
-                Err(unopened) => Err(io::Error::new(unopened.kind(), unopened.to_string())),
-            };
-            if let Err(error) = sent {
+            if let Err(error) = self.sockets.send(self.now, &buffer[..length], to) {
                 self.errors.sends += 1;
                 self.errors.last = Some(error);
             }
@@ -150,23 +146,6 @@ impl<G: Game> SocketClient<G> {
     pub fn keep_alive(self, now: Duration) -> BackgroundClient<G> {
         BackgroundClient::start(self, now)
     }
-}
-
-fn family(address: SocketAddr) -> usize {
-    address.is_ipv6().into()
-}
-
-/// A socket for `servers` of one family. For local ones it stays on loopback, where no firewall asks about it.
-fn open<'a>(servers: impl Iterator<Item = &'a SocketAddr>) -> io::Result<UdpSocket> {
-    let farthest = servers.map(SocketAddr::ip).min_by_key(IpAddr::is_loopback);
-    let local: IpAddr = match farthest.ok_or(ErrorKind::AddrNotAvailable)? {
-        IpAddr::V4(server) if server.is_loopback() => Ipv4Addr::LOCALHOST.into(),
-        IpAddr::V6(server) if server.is_loopback() => Ipv6Addr::LOCALHOST.into(),
-        IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
-        IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
-    };
-    let socket = UdpSocket::bind((local, 0))?;
-    socket.set_nonblocking(true).map(|()| socket)
 }
 
 impl<G: Game> Deref for SocketClient<G> {

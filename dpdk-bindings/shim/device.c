@@ -34,14 +34,16 @@ static int note_fault(uint16_t port, enum rte_eth_event_type event, void *argume
 	return 0;
 }
 
-static uint64_t rss_udp_type(bool ipv6)
+static uint64_t rss_udp_types(uint8_t ip_versions)
 {
-	return ipv6 ? RTE_ETH_RSS_NONFRAG_IPV6_UDP : RTE_ETH_RSS_NONFRAG_IPV4_UDP;
+	return (ip_versions & TM_IPV4 ? RTE_ETH_RSS_NONFRAG_IPV4_UDP : 0) |
+	       (ip_versions & TM_IPV6 ? RTE_ETH_RSS_NONFRAG_IPV6_UDP : 0);
 }
 
-static uint64_t rss_types(bool ipv6)
+static uint64_t rss_types(uint8_t ip_versions)
 {
-	return rss_udp_type(ipv6) | (ipv6 ? RTE_ETH_RSS_IPV6 : RTE_ETH_RSS_IPV4);
+	return rss_udp_types(ip_versions) | (ip_versions & TM_IPV4 ? RTE_ETH_RSS_IPV4 : 0) |
+	       (ip_versions & TM_IPV6 ? RTE_ETH_RSS_IPV6 : 0);
 }
 
 bool tm_device_recognised(const char *spec)
@@ -84,7 +86,7 @@ int tm_device_from_rings(const char *name, struct rte_ring *const *rx, struct rt
 	return rte_errno > 0 ? -rte_errno : -EINVAL;
 }
 
-int tm_device_describe(uint16_t port, bool ipv6, uint16_t descriptors, struct tm_device_info *out)
+int tm_device_describe(uint16_t port, uint8_t ip_versions, uint16_t descriptors, struct tm_device_info *out)
 {
 	uint16_t rx_descriptors = descriptors, tx_descriptors = descriptors;
 	struct rte_eth_dev_info info;
@@ -101,8 +103,8 @@ int tm_device_describe(uint16_t port, bool ipv6, uint16_t descriptors, struct tm
 		.descriptors = (uint32_t)rx_descriptors + tx_descriptors,
 		.rss_table_size = info.reta_size,
 		.rss_key_size = info.hash_key_size,
-		.rss_addresses = (info.flow_type_rss_offloads & rss_types(ipv6)) != 0,
-		.rss_udp_ports = (info.flow_type_rss_offloads & rss_udp_type(ipv6)) != 0,
+		.rss_addresses = (info.flow_type_rss_offloads & rss_types(ip_versions)) != 0,
+		.rss_udp_ports = (~info.flow_type_rss_offloads & rss_udp_types(ip_versions)) == 0,
 		.rx_checksums = (info.rx_offload_capa & RX_CHECKSUMS) == RX_CHECKSUMS,
 		.tx_checksums = (info.tx_offload_capa & TX_CHECKSUMS) == TX_CHECKSUMS,
 	};
@@ -132,7 +134,7 @@ int tm_device_configure(uint16_t port, const struct tm_device_config *config)
 	conf.txmode.offloads = config->tx_checksums ? TX_CHECKSUMS : 0;
 	if (config->rss) {
 		conf.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
-		conf.rx_adv_conf.rss_conf.rss_hf = info.flow_type_rss_offloads & rss_types(config->ipv6);
+		conf.rx_adv_conf.rss_conf.rss_hf = info.flow_type_rss_offloads & rss_types(config->ip_versions);
 		conf.rx_adv_conf.rss_conf.rss_key = config->rss_key;
 		conf.rx_adv_conf.rss_conf.rss_key_len = config->rss_key != NULL ? config->rss_key_size : 0;
 	}

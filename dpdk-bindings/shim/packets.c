@@ -139,15 +139,15 @@ uint16_t tm_rx_burst(uint16_t port, uint16_t queue, struct tm_frame *frames, uin
 	return count;
 }
 
-static inline void leave_checksums_to_device(struct rte_mbuf *mbuf, struct tm_tx_offload offload)
+static inline void leave_checksums_to_device(struct rte_mbuf *mbuf, uint8_t link_bytes, bool ipv6)
 {
-	mbuf->ol_flags |= offload.ipv6 ? RTE_MBUF_F_TX_IPV6 : RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_IP_CKSUM;
+	mbuf->ol_flags |= ipv6 ? RTE_MBUF_F_TX_IPV6 : RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_IP_CKSUM;
 	mbuf->ol_flags |= RTE_MBUF_F_TX_UDP_CKSUM;
-	mbuf->l2_len = offload.link_bytes;
-	mbuf->l3_len = offload.ipv6 ? IPV6_HEADER_BYTES : IPV4_HEADER_BYTES;
+	mbuf->l2_len = link_bytes;
+	mbuf->l3_len = ipv6 ? IPV6_HEADER_BYTES : IPV4_HEADER_BYTES;
 }
 
-bool tm_device_takes_offload(uint16_t port, struct rte_mempool *pool, struct tm_tx_offload offload)
+bool tm_device_takes_offload(uint16_t port, struct rte_mempool *pool, uint8_t link_bytes, bool ipv6)
 {
 	struct rte_mbuf *mbuf = rte_pktmbuf_alloc(pool);
 
@@ -155,17 +155,17 @@ bool tm_device_takes_offload(uint16_t port, struct rte_mempool *pool, struct tm_
 		return false;
 	/* Drivers judge by the flags and lengths. The frame is never sent. */
 	uint8_t *frame = memset(rte_pktmbuf_append(mbuf, TRIAL_FRAME_BYTES), 0, TRIAL_FRAME_BYTES);
-	frame[offload.link_bytes] = offload.ipv6 ? 0x60 : 0x45;
-	leave_checksums_to_device(mbuf, offload);
+	frame[link_bytes] = ipv6 ? 0x60 : 0x45;
+	leave_checksums_to_device(mbuf, link_bytes, ipv6);
 	const bool takes = rte_eth_tx_prepare(port, 0, &mbuf, 1) == 1;
 	rte_pktmbuf_free(mbuf);
 	return takes;
 }
 
 struct tm_sent tm_tx_burst(uint16_t port, uint16_t queue, const struct tm_frame *frames, uint16_t count,
-			   struct tm_tx_offload offload)
+			   uint8_t link_bytes)
 {
-	const bool tx_checksums = offload.link_bytes != 0;
+	const bool tx_checksums = link_bytes != 0;
 	struct rte_mbuf *mbufs[TM_BURST];
 
 	if (count == 0)
@@ -180,7 +180,7 @@ struct tm_sent tm_tx_burst(uint16_t port, uint16_t queue, const struct tm_frame 
 		/* A received mbuf that is sent back loses its receive flags, but not those that say who owns its data. */
 		mbuf->ol_flags &= RTE_MBUF_F_EXTERNAL | RTE_MBUF_F_INDIRECT;
 		if (tx_checksums && (frames[i].flags & TM_FRAME_DATAGRAM))
-			leave_checksums_to_device(mbuf, offload);
+			leave_checksums_to_device(mbuf, link_bytes, frames[i].flags & TM_FRAME_IPV6);
 	}
 	/* Devices differ in what they want in the checksum fields beforehand; the driver knows. */
 	const uint16_t prepared = tx_checksums ? rte_eth_tx_prepare(port, queue, mbufs, count) : count;

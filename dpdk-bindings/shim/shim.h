@@ -31,14 +31,12 @@ struct rte_ring;
 #define TM_FRAME_MULTI_SEGMENT 2
 /** To send: UDP without IP options, whose checksums the device fills in if it offloads them. */
 #define TM_FRAME_DATAGRAM 4
+/** To send: a datagram over IPv6, and not IPv4. */
+#define TM_FRAME_IPV6 8
 
-/** The headers of a queue's datagrams, for a device that fills in their checksums. */
-struct tm_tx_offload {
-	/** The length of the Ethernet header and its tag, or 0 to leave checksums alone. */
-	uint8_t link_bytes;
-	/** Whether IPv6 follows, and not IPv4. */
-	bool ipv6;
-};
+/** Versions of IP, as bits. */
+#define TM_IPV4 1
+#define TM_IPV6 2
 
 /** An mbuf and a window on its data, so that Rust never reads an mbuf's fields. */
 struct tm_frame {
@@ -94,8 +92,8 @@ struct tm_device_config {
 	uint8_t *rss_key;
 	/** Its length. */
 	uint8_t rss_key_size;
-	/** Whether the flows are IPv6, and not IPv4. */
-	bool ipv6;
+	/** The flows' versions of IP. */
+	uint8_t ip_versions;
 	/** Whether to spread flows by RSS. */
 	bool rss;
 	/** Whether the device verifies checksums. */
@@ -190,7 +188,7 @@ int tm_device_find(const char *name);
 int tm_device_from_rings(const char *name, struct rte_ring *const *rx, struct rte_ring *const *tx,
 			 unsigned queues);
 /** Asks a device what it can do, with so many `descriptors` wanted in each queue. */
-int tm_device_describe(uint16_t port, bool ipv6, uint16_t descriptors, struct tm_device_info *info);
+int tm_device_describe(uint16_t port, uint8_t ip_versions, uint16_t descriptors, struct tm_device_info *info);
 /** Configures a stopped device and its queues. */
 int tm_device_configure(uint16_t port, const struct tm_device_config *config);
 /** Starts a configured device, and begins to note its faults. `vlan` is that of its configuration. */
@@ -198,7 +196,7 @@ int tm_device_start(uint16_t port, bool promiscuous, uint16_t vlan);
 /** One of TM_FAULT_*, or 0. */
 int tm_device_fault(uint16_t port);
 /** Whether the driver of a started device takes a datagram whose checksums are left to it. */
-bool tm_device_takes_offload(uint16_t port, struct rte_mempool *pool, struct tm_tx_offload offload);
+bool tm_device_takes_offload(uint16_t port, struct rte_mempool *pool, uint8_t link_bytes, bool ipv6);
 /** Lets a started device receive `count` Ethernet groups, and perhaps others. */
 int tm_device_join(uint16_t port, const uint8_t (*groups)[6], uint8_t count);
 /** Programs the redirection table. */
@@ -214,8 +212,11 @@ void tm_device_close(uint16_t port);
 
 /** Receives up to TM_BURST frames, and starts fetching their headers. */
 uint16_t tm_rx_burst(uint16_t port, uint16_t queue, struct tm_frame *frames, uint16_t most);
-/** Sends the windows of a prefix of up to TM_BURST frames. */
+/**
+ * Sends the windows of a prefix of up to TM_BURST frames. Unless `link_bytes` is 0, it is the length of the Ethernet
+ * header and its tag, and the device fills in the datagrams' checksums.
+ */
 struct tm_sent tm_tx_burst(uint16_t port, uint16_t queue, const struct tm_frame *frames, uint16_t count,
-			   struct tm_tx_offload offload);
+			   uint8_t link_bytes);
 
 #endif

@@ -46,6 +46,7 @@ fn join<G: Game>(
         name: address.to_string(),
         address,
         public_address: address,
+        second_public_address: None,
         lease: Duration::from_secs(20),
     };
     let (mut settings, times) =

@@ -65,6 +65,8 @@ pub struct NodeConfig {
     pub address: SocketAddr,
     /// Where clients reach it.
     pub public_address: SocketAddr,
+    /// The same for the other version of IP.
+    pub second_public_address: Option<SocketAddr>,
     /// How long it goes on without the registry, and so how long the others wait for it.
     pub lease: Duration,
 }
@@ -198,8 +200,15 @@ impl<G: Game> MembershipAgent<G> {
             cluster_map.tokens_since_ms = settings.tokens_since.as_millis() as u64;
         }
         let id = registry.grant(config.lease)?;
-        let NodeConfig { name, address, public_address, lease } = config.clone();
-        cluster_map.nodes.push(Member { id, name, address, public_address, is_unreadable: false });
+        let NodeConfig { name, address, public_address, second_public_address, lease } = config.clone();
+        cluster_map.nodes.push(Member {
+            id,
+            name,
+            address,
+            public_address,
+            second_public_address,
+            is_unreadable: false,
+        });
         let mut living = living(&listing);
         living.insert(id, Report::default());
         plan::evict(&mut cluster_map, &living);
@@ -396,7 +405,11 @@ impl<G: Game> MembershipAgent<G> {
     fn publish(&self) {
         let (cluster_map, ranges) = (&self.cluster_map, self.ranges());
         let holders = cluster_map.nodes.iter().filter(|node| ranges.nodes().contains(&node.id));
-        let public_addresses = holders.map(|node| (node.id, node.public_address)).collect();
+        let public_addresses = holders
+            .map(|node| {
+                (node.id, [node.public_address, node.second_public_address.unwrap_or(node.public_address)])
+            })
+            .collect();
         let restorable = cluster_map.failed.iter().filter(|node| !node.is_unreadable);
         let topology = Topology {
             epoch: cluster_map.epoch,

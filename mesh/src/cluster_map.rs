@@ -141,6 +141,9 @@ pub struct Member {
     /// Where clients reach it.
     #[serde(rename = "door")]
     pub public_address: SocketAddr,
+    /// The same for the other version of IP.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub second_public_address: Option<SocketAddr>,
     /// For a failed node, whether its log cannot be read. The mesh then plays on without its entities.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_unreadable: bool,

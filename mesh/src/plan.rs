@@ -91,6 +91,7 @@ mod tests {
                 name: String::new(),
                 address,
                 public_address: address,
+                second_public_address: None,
                 is_unreadable: false,
             })
             .collect();

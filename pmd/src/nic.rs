@@ -1,6 +1,7 @@
 //! What the server and `doctor` both need to know of a NIC, with or without DPDK.
 
 use std::fs;
+use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 
 /// Kernel drivers that keep their device while DPDK uses it.
@@ -12,6 +13,39 @@ pub const DESCRIPTORS: u16 = 1_024;
 /// every descriptor for good, so the pool grows if those would take over a quarter of it.
 pub fn pool_size(wanted: usize, descriptors: usize) -> usize {
     wanted.max(descriptors + wanted - wanted / 4)
+}
+
+/// The address in a PCI spec, as sysfs and DPDK write it.
+pub fn pci_address(spec: &str) -> String {
+    let address = spec.split(',').next().unwrap_or_default().to_ascii_lowercase();
+    if address.matches(':').count() == 1 { format!("0000:{address}") } else { address }
+}
+
+/// Whether a DPDK port may have `address`.
+///
+/// # Errors
+/// The message that says why not.
+pub fn check_address(address: SocketAddr) -> Result<(), String> {
+    let ip = address.ip();
+    let is_special = match ip {
+        IpAddr::V4(ip) => ip.is_broadcast(),
+        IpAddr::V6(ip) => ip.to_ipv4_mapped().is_some(),
+    };
+    if ip.is_unspecified() || ip.is_loopback() || ip.is_multicast() || is_special || address.port() == 0 {
+        return Err(format!(
+            "a DPDK port cannot have the address {address}: give it a unicast address of its own on the \
+             device's network, and a UDP port, as in 198.18.0.1:40000 or [2001:db8::1]:40000"
+        ));
+    }
+    Ok(())
+}
+
+/// The file through which VFIO hands out the IOMMU group `number`, on the host under `root`. Without an IOMMU the
+/// kernel makes up a group, and says so in the file's name.
+pub fn vfio_group(root: &Path, number: &str) -> String {
+    let name = fs::read_to_string(root.join(format!("sys/kernel/iommu_groups/{number}/name")));
+    let prefix = if name.is_ok_and(|name| name.trim() == "vfio-noiommu") { "noiommu-" } else { "" };
+    format!("/dev/vfio/{prefix}{number}")
 }
 
 /// Why the host under `root` needs the PCI device at `address`, if it does. DPDK takes all unicast traffic from a port

@@ -16,7 +16,8 @@ pub const MAX_PAYLOAD: usize = 1472;
 pub struct Flow {
     /// The peer's address.
     pub remote: SocketAddr,
-    /// Which of the port's own UDP endpoints. A server has only endpoint 0; each bot has its own.
+    /// Which of the port's own UDP endpoints. A server has endpoint 0, and on sockets 1 for a second address.
+    /// Each bot has its own.
     pub endpoint: u16,
     /// The next hop on Ethernet. Kernel sockets ignore it.
     pub mac: [u8; 6],

@@ -9,8 +9,8 @@ kernel=$image/kernel
 root=$image/root
 
 # Unpacked once, and never installed.
-if [[ ! -d $kernel ]]; then
-    rm -rf "$kernel.new"
+if ! find "$kernel" -name 'bonding.ko*' 2>/dev/null | grep -q .; then
+    rm -rf "$kernel" "$kernel.new"
     mkdir -p "$kernel.new"
     cd "$kernel.new"
     kernel_package() { apt-cache depends linux-image-amd64 2>/dev/null | awk '/Depends: linux-image/ { print $2; exit }'; }
@@ -18,7 +18,7 @@ if [[ ! -d $kernel ]]; then
     [[ -n $(kernel_package) ]] || { echo "rehearse: the guest needs Debian's linux-image-amd64" >&2 && exit 1; }
     apt-get download -qq -o APT::Sandbox::User=root "$(kernel_package)"
     dpkg-deb --fsys-tarfile ./*.deb | tar -x --wildcards '*/vmlinuz-*' '*/vfio/*' '*/irqbypass.ko*' \
-        '*/drivers/virtio/*' '*/virtio_net.ko*' '*failover.ko*' '*/e1000.ko*'
+        '*/drivers/virtio/*' '*/virtio_net.ko*' '*failover.ko*' '*/e1000.ko*' '*/bonding.ko*' '*/tls.ko*'
     rm ./*.deb
     mv "$kernel.new" "$kernel"
 fi

@@ -11,6 +11,8 @@ use toml::{Table, Value};
 use crate::Failure;
 
 const MAX_BYTES: u64 = 1 << 20;
+/// Keys that are a list only on a server for both versions of IP.
+const PER_IP_VERSION: [&str; 2] = ["listen", "gateway"];
 
 /// Reads a small text file, in UTF-8 or, as Windows tools save it, in UTF-16 with a byte order mark.
 pub(crate) fn read_text(path: &Path) -> std::io::Result<String> {
@@ -232,7 +234,8 @@ impl InForce {
                 }
             };
             let mut values = matches.get_raw(flag.get_id().as_str()).into_iter().flatten().map(value);
-            let is_list = matches!(flag.get_action(), ArgAction::Append);
+            let is_single = PER_IP_VERSION.contains(&key.as_str()) && values.clone().count() < 2;
+            let is_list = matches!(flag.get_action(), ArgAction::Append) && !is_single;
             (key, if is_list { Some(Value::Array(values.collect())) } else { values.next() })
         };
         Self(twins(grammar).into_iter().map(setting).collect())

@@ -20,7 +20,7 @@ use tickmesh_sim::engine::{Rules, Ticket, WorldKey};
 use self::reload::Reloader;
 use crate::Failure;
 use crate::admin::{AdminOptions, Subject};
-use crate::cli::address::{self, Addresses};
+use crate::cli::address::Addresses;
 use crate::cli::config::{ConfigFile, InForce};
 use crate::cli::options::{Mode, WorldOptions, parse_seconds};
 use crate::cli::output;
@@ -28,6 +28,7 @@ use crate::cli::summary::{Summary, share};
 use crate::server::desyncs::DesyncFolder;
 use crate::server::device::{Carrier, DeviceOptions, Io, Sockets, Watch, await_link};
 use crate::server::keys::{self, AccessOptions};
+use crate::server::listen::{Listen, ListenOptions};
 use crate::server::mesh::{JoinParams, MeshNode, MeshOptions};
 use crate::server::outbox::Outbox;
 use crate::server::recovery::{Recovery, StateOptions};
@@ -47,9 +48,8 @@ pub(crate) struct ServeArgs {
     /// A TOML file whose keys are these flags, with _ for -. A flag overrides its key
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
-    /// The address to serve on. On DPDK, the one to answer neighbours for [default: 127.0.0.1:40000; on DPDK, 198.18.0.1:40000]
-    #[arg(long, value_name = "HOST:PORT", value_parser = address::parse_one)]
-    listen: Option<SocketAddr>,
+    #[command(flatten)]
+    listen: ListenOptions,
     /// An address that tokens name this server by, if not --listen: behind NAT, or on 0.0.0.0. May be repeated
     #[arg(long, value_name = "HOST:PORT", value_parser = Addresses::parse)]
     public_address: Vec<Addresses>,
@@ -59,7 +59,7 @@ pub(crate) struct ServeArgs {
     /// Whether a new token for a connected client takes over its avatar
     #[arg(long, value_name = "BOOL", default_value_t = true, action = ArgAction::Set)]
     takeover: bool,
-    /// The core for each worker, as in 2,3,4 [default: on DPDK, the last free ones; on sockets, not pinned]
+    /// The core for each worker, as in 2,3,4 [default: on DPDK, the last free ones near the NIC; on sockets, not pinned]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     cores: Vec<usize>,
     #[command(flatten)]
@@ -132,18 +132,17 @@ impl ServeArgs {
             settings.genesis.key = Some(WorldKey::from_bytes(keys::entropy()?));
         }
         self.state.apply(&self.world, &mut settings)?;
-        let shared = self.mesh.check(self.state.state_dir.as_deref(), &self.device)?.map(PathBuf::from);
-        let default_ip = if io == Io::Socket { Ipv4Addr::LOCALHOST } else { Ipv4Addr::new(198, 18, 0, 1) };
-        let listen = self.listen.unwrap_or((default_ip, 40_000).into());
+        let shared = self.mesh.check(self.state.state_dir.as_deref())?.map(PathBuf::from);
+        let listen = Listen { is_node: shared.is_some(), ..self.listen.resolve(io)? };
         let workers = usize::from(self.world.workers);
-        let placement = CorePlacement::for_server(workers, &self.cores, io)?;
+        let placement = CorePlacement::for_server(workers, &self.cores, &self.device)?;
         if let Some(in_force) = self.invocation.check_only.take() {
-            print_in_force::<G>(in_force, &settings, io, listen);
+            print_in_force::<G>(in_force, &settings, io, listen.addresses[0]);
             return Ok(());
         }
         output::bound_wait();
         if self.run.echo {
-            return crate::tools::echo::run(&self.device, listen, workers, &placement, &self.run);
+            return crate::tools::echo::run(&self.device, &listen, workers, &placement, &self.run);
         }
         memory::check::<G>(&settings, workers)?;
         let recovery =
@@ -153,23 +152,23 @@ impl ServeArgs {
         let plan = Plan { rules, settings, keys, placement, io, interrupt: Interrupt::catch()?, shared };
         #[cfg(feature = "dpdk")]
         if io == Io::Dpdk {
-            let (device, ports) = crate::server::device::dpdk::open(&self.device, listen, workers, 1)?;
-            return self.serve(&plan, listen, &device, ports, recovery);
+            let (device, ports) = crate::server::device::dpdk::open(&self.device, &listen, workers, 1)?;
+            return self.serve(&plan, &listen.addresses, &device, ports, recovery);
         }
-        let ports = socket::listen(listen, workers).map_err(Failure::new)?;
+        let ports = socket::listen_on_all(&listen.addresses, workers).map_err(Failure::new)?;
         if let Some(bytes) = ports[0].capped_buffer() {
             log!(
                 "the kernel caps socket buffers at {} kB, which a busy server outgrows: see `tickmesh doctor`",
                 bytes >> 10
             );
         }
-        self.serve(&plan, ports[0].local_addr(), &Sockets, ports, recovery)
+        self.serve(&plan, &ports[0].local_addrs(), &Sockets::new(), ports, recovery)
     }
 
     fn serve<G: Game, P>(
         &self,
         plan: &Plan<G>,
-        address: SocketAddr,
+        bound: &[SocketAddr],
         carrier: &dyn Carrier,
         ports: Vec<P>,
         mut recovery: Option<Recovery>,
@@ -178,7 +177,7 @@ impl ServeArgs {
         P: Port<Packet: Send> + Send + 'static,
     {
         let (Plan { rules, placement, interrupt, .. }, mut settings) = (plan, plan.settings.clone());
-        let addresses = self.token_addresses(address);
+        let (address, addresses) = (bound[0], self.token_addresses(bound));
         let access = Access {
             key: plan.keys.own_key.clone(),
             protocol_id: self.access.protocol_id,
@@ -195,7 +194,6 @@ impl ServeArgs {
                 JoinParams { rules, access: &access, listen: address, state_dir, state, clock, interrupt };
             let (node, joined) = MeshNode::join(&self.mesh, params, &mut settings)?;
             recovery = self.state.for_node(&node.directory).open::<G>(&self.world, &mut settings)?;
-            carrier.find_neighbours(self.mesh.gateway);
             (mesh, membership) = (Some(node), Some(joined));
         }
         let settings = &settings;
@@ -220,10 +218,11 @@ impl ServeArgs {
             mode => format!("{} rooms", mode.name()),
         };
         log!(
-            "serving {} ({}, {extent}, {} Hz) on {address} over {}; {placement}",
+            "serving {} ({}, {extent}, {} Hz) on {} over {}; {placement}",
             G::NAME,
             setup.workload,
             setup.tick_hz,
+            Listen::spell(bound),
             carrier.describe(),
         );
 
@@ -282,12 +281,14 @@ impl ServeArgs {
         outcome
     }
 
-    fn token_addresses(&self, bound: SocketAddr) -> Vec<SocketAddr> {
+    fn token_addresses(&self, bound: &[SocketAddr]) -> Vec<SocketAddr> {
         let mut addresses = Addresses::flatten(&self.public_address);
-        if !bound.ip().is_unspecified() {
-            addresses.push(bound);
-        } else {
-            if addresses.is_empty() {
+        for &bound in bound {
+            if !bound.ip().is_unspecified() {
+                addresses.push(bound);
+                continue;
+            }
+            if self.public_address.is_empty() {
                 log!(
                     "warning: on {bound}, only tokens for loopback are taken: name the address that clients use with --public-address"
                 );

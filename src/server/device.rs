@@ -7,6 +7,7 @@ use serde_json::Value;
 use tickmesh_pmd::nic;
 
 use crate::Failure;
+use crate::server::host::Host;
 
 #[cfg(feature = "dpdk")]
 pub mod dpdk;
@@ -130,6 +131,15 @@ impl DeviceOptions {
         memory_mb(self.pool_mbufs(workers))
     }
 
+    /// The NUMA node of the NIC that the options name, if `host` knows it.
+    pub fn numa_node(&self, host: &Host) -> Option<usize> {
+        let of_pci =
+            self.pci.as_deref().map(|spec| format!("sys/bus/pci/devices/{}", nic::pci_address(spec)));
+        let device =
+            of_pci.or_else(|| self.xdp.as_deref().map(|name| format!("sys/class/net/{name}/device")))?;
+        host.number(&format!("{device}/numa_node"))
+    }
+
     pub fn needs_hugepages(&self) -> bool {
         self.pci.is_some() || self.eal.hugepages == HugepageUse::Required
     }
@@ -169,8 +179,13 @@ pub(crate) trait Carrier {
         Value::Null
     }
 
-    /// Lets the ports start conversations with other hosts, as the kernel does for sockets.
-    fn find_neighbours(&self, _gateway: Option<IpAddr>) {}
+    /// Asks the gateways for their MACs, and returns one that has never answered.
+    fn ask_gateways(&self) -> Option<IpAddr> {
+        None
+    }
+
+    /// Passes on the neighbours' answers that have gone to the kernel.
+    fn read_neighbours(&self) {}
 
     /// Tells the neighbours our address.
     fn announce(&self) {}
@@ -194,17 +209,31 @@ pub(crate) trait Carrier {
         None
     }
 
-    /// What the device dropped before any worker saw it.
+    /// What the device dropped, unseen by the workers.
     fn drops(&self) -> Vec<(String, u64)> {
         Vec::new()
     }
 }
 
 /// The kernel's UDP sockets, which have no driver, link or pool.
-pub(crate) struct Sockets;
+pub(crate) struct Sockets {
+    earlier_send_drops: u64,
+}
+
+impl Sockets {
+    pub fn new() -> Self {
+        Self { earlier_send_drops: Host::own().udp_send_drops() }
+    }
+}
 
 impl Carrier for Sockets {
     fn describe(&self) -> String {
         "kernel sockets".to_owned()
+    }
+
+    /// The kernel tells a socket that such a datagram was sent, and counts it only for the whole host.
+    fn drops(&self) -> Vec<(String, u64)> {
+        let drops = Host::own().udp_send_drops().saturating_sub(self.earlier_send_drops);
+        vec![("device.host_send_drops".to_owned(), drops)]
     }
 }

@@ -17,6 +17,10 @@ impl Host {
         Self::at(Path::new("/"))
     }
 
+    pub fn is_own(&self) -> bool {
+        self.0 == Path::new("/")
+    }
+
     pub fn path(&self, path: &str) -> PathBuf {
         self.0.join(path.trim_start_matches('/'))
     }
@@ -56,6 +60,40 @@ impl Host {
     /// The last part of a symbolic link's target.
     pub fn link(&self, path: &str) -> Option<String> {
         Some(fs::read_link(self.path(path)).ok()?.file_name()?.to_str()?.to_owned())
+    }
+
+    /// The lowest value that `read` finds in `file` of this process's cgroup and its ancestors.
+    pub fn cgroup_limit<T: Ord>(&self, file: &str, read: impl Fn(&str) -> Option<T>) -> Option<T> {
+        let own = self.field("proc/self/cgroup", "0::/")?;
+        let limit = |group: &Path| read(&self.text(&format!("sys/fs/cgroup/{}/{file}", group.display()))?);
+        Path::new(&own).ancestors().filter_map(limit).min()
+    }
+
+    /// How many cores this process may keep busy before its cgroup is throttled.
+    pub fn cpu_quota(&self) -> Option<usize> {
+        self.cgroup_limit("cpu.max", |text| {
+            let (quota, period) = text.split_once(' ')?;
+            quota.parse::<usize>().ok()?.checked_div(period.parse().ok()?)
+        })
+    }
+
+    /// Sorts `cores` so that the best for a worker come last: the isolated ones, then those on the NIC's `node`, then
+    /// the fast ones of a hybrid CPU.
+    pub fn rank_cores(&self, cores: &mut [usize], node: Option<usize>) {
+        let isolated = self.cores("sys/devices/system/cpu/isolated");
+        let near = node.map(|node| self.cores(&format!("sys/devices/system/node/node{node}/cpulist")));
+        let (near, slow) = (near.unwrap_or_default(), self.cores("sys/devices/cpu_atom/cpus"));
+        cores.sort_by_key(|core| (isolated.contains(core), near.contains(core), !slow.contains(core)));
+    }
+
+    /// The UDP datagrams that the kernel has dropped on their way out of this network namespace.
+    pub fn udp_send_drops(&self) -> u64 {
+        let text = self.text("proc/self/net/snmp").unwrap_or_default();
+        let mut rows = text.lines().filter(|line| line.starts_with("Udp:")).map(str::split_whitespace);
+        let ipv4 = rows.next().zip(rows.next()).and_then(|(names, counts)| {
+            names.zip(counts).find(|&(name, _)| name == "SndbufErrors")?.1.parse().ok()
+        });
+        ipv4.into_iter().chain(self.number_after("proc/self/net/snmp6", "Udp6SndbufErrors")).sum()
     }
 
     pub fn has_capability(&self, bit: u32) -> bool {

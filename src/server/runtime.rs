@@ -13,7 +13,8 @@ use tickmesh_sim::Game;
 pub(crate) use self::signals::{Hangup, Interrupt, catch_file_size_limit};
 use crate::Failure;
 use crate::server::claim::Claim;
-use crate::server::device::Io;
+use crate::server::device::{DeviceOptions, Io};
+use crate::server::host::Host;
 
 /// Starts a thread called `name`.
 pub(crate) fn spawn<T: Send + 'static>(
@@ -36,6 +37,8 @@ pub(crate) struct CorePlacement {
     cores: Vec<usize>,
     /// A core that no worker has, for the control plane and the bots.
     spare: Option<usize>,
+    /// Whether workers that never rest would use up the cgroup's CPU quota, and be throttled.
+    is_quota_tight: bool,
     /// These keep other processes from choosing our workers' cores.
     _claims: Vec<Claim>,
 }
@@ -47,14 +50,18 @@ fn claim_core(core: usize) -> Option<Claim> {
 impl CorePlacement {
     /// Workers on sockets sleep between ticks, so the kernel places them unless cores are `chosen`. Unlike a claim,
     /// that also keeps apart the servers of different containers.
-    pub fn for_server(workers: usize, chosen: &[usize], io: Io) -> Result<Self, Failure> {
-        if io == Io::Socket && chosen.is_empty() { Ok(Self::default()) } else { Self::new(workers, chosen) }
+    pub fn for_server(workers: usize, chosen: &[usize], device: &DeviceOptions) -> Result<Self, Failure> {
+        if device.io()? == Io::Socket && chosen.is_empty() {
+            return Ok(Self::default());
+        }
+        Self::new(workers, chosen, device.numa_node(&Host::own()))
     }
 
-    /// Pins `workers` to the `chosen` cores, or else to the last free ones: the first gets most of the kernel's
-    /// work. If other processes have left too few, it pins none.
-    pub fn new(workers: usize, chosen: &[usize]) -> Result<Self, Failure> {
-        let available = cpu::available_cores();
+    /// Pins `workers` to the `chosen` cores, or else to the best free ones for a NIC on `node`. Among equals those are
+    /// the last, since the first gets most of the kernel's work. If other processes have left too few, it pins none.
+    pub fn new(workers: usize, chosen: &[usize], node: Option<usize>) -> Result<Self, Failure> {
+        let (host, mut available) = (Host::own(), cpu::available_cores().to_vec());
+        host.rank_cores(&mut available, node);
         if let Some(core) = chosen.iter().find(|core| !available.contains(core)) {
             return Err(usage!("--cores names core {core}, and this process may use only {available:?}"));
         }
@@ -64,7 +71,7 @@ impl CorePlacement {
                 chosen.len()
             ));
         }
-        let wanted = if chosen.is_empty() { available } else { chosen };
+        let wanted = if chosen.is_empty() { &available } else { chosen };
         let free = wanted.iter().rev().filter_map(|&core| Some((core, claim_core(core)?)));
         let (claimed, claims): (Vec<_>, Vec<_>) = free.take(workers).unzip();
         let cores: Vec<_> = if !chosen.is_empty() {
@@ -76,7 +83,8 @@ impl CorePlacement {
         };
         let spare =
             available.iter().copied().find(|&core| !cores.contains(&core) && claim_core(core).is_some());
-        Ok(Self { cores, spare, _claims: claims })
+        let is_quota_tight = host.cpu_quota().is_some_and(|quota| quota <= workers);
+        Ok(Self { cores, spare, is_quota_tight, _claims: claims })
     }
 
     /// Starts the thread of worker `number`, on its core.
@@ -97,7 +105,7 @@ impl CorePlacement {
     /// Whether every worker has a core to itself, with one left for the rest.
     pub fn is_roomy(&self) -> bool {
         let is_shared = |(place, core)| self.cores[..place].contains(core);
-        self.spare.is_some() && !self.cores.iter().enumerate().any(is_shared)
+        self.spare.is_some() && !self.is_quota_tight && !self.cores.iter().enumerate().any(is_shared)
     }
 
     /// Keeps the calling thread, and those that it starts, off the workers' cores if it can.
@@ -110,9 +118,12 @@ impl CorePlacement {
 
 impl fmt::Display for CorePlacement {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.cores[..] {
-            [] => formatter.write_str("workers not pinned"),
-            cores => write!(formatter, "workers on cores {cores:?}"),
+        match (&self.cores[..], self.is_quota_tight) {
+            ([], _) => formatter.write_str("workers not pinned"),
+            (cores, true) => {
+                write!(formatter, "workers on cores {cores:?}, resting between polls to keep the CPU quota")
+            }
+            (cores, false) => write!(formatter, "workers on cores {cores:?}"),
         }
     }
 }

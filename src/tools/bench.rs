@@ -142,8 +142,11 @@ impl BenchArgs {
             }
             _ => {
                 let ports = socket::listen((Ipv4Addr::LOCALHOST, 0).into(), workers).map_err(Failure::new)?;
-                let wiring =
-                    Wiring { server: ports[0].local_addr(), carriers: &[&Sockets], server_ports: ports };
+                let wiring = Wiring {
+                    server: ports[0].local_addr(),
+                    carriers: &[&Sockets::new()],
+                    server_ports: ports,
+                };
                 let bots = socket::connect(wiring.server, bots).map_err(Failure::new)?;
                 self.play_over(wiring, bots, behaviour, interrupt)
             }
@@ -180,7 +183,7 @@ impl BenchArgs {
         let state = StateOptions::for_new_world(self.state_dir.as_deref())?;
         state.apply(&self.world, &mut settings)?;
         let recovery = state.open::<G>(&self.world, &mut settings)?;
-        let placement = CorePlacement::new(ports.len(), &self.cores)?;
+        let placement = CorePlacement::new(ports.len(), &self.cores, None)?;
         let (key, wanted) = (PrivateKey::from_bytes(keys::entropy()?), self.world.bots()?);
         let access =
             Access { key: key.clone(), protocol_id: 1, addresses: vec![server], entropy: keys::entropy()? };

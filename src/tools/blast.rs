@@ -65,7 +65,7 @@ impl BlastArgs {
             use crate::server::runtime::CorePlacement;
             let workers = usize::from(self.echo_workers);
             let (placement, link) =
-                (CorePlacement::new(workers, &[])?, eal.open_ring_link(workers, flows, 0)?);
+                (CorePlacement::new(workers, &[], None)?, eal.open_ring_link(workers, flows, 0)?);
             let target = tickmesh_pmd::dpdk::RingLinkConfig::new(workers, flows).server.address;
             let echoes = super::echo::Echoes::start(link.server_ports, &placement, Io::Dpdk)?;
             let mut drops = send(BlastConfig { target, ..config }, link.bots_port, &link.bots, &mut summary)?;
@@ -84,7 +84,7 @@ impl BlastArgs {
             }
             _ => {
                 let port = socket::connect(route.server, flows).map_err(Failure::new)?;
-                send(config, port, &Sockets, &mut summary)?
+                send(config, port, &Sockets::new(), &mut summary)?
             }
         };
         summary.add_checks(drops);

@@ -2,24 +2,29 @@
 //!
 //! It only reads. What the named device needs is a failure; what would merely make it better is a warning.
 
+mod account;
 mod cores;
 mod drivers;
 mod memory;
 mod nic;
+mod server;
 
 use std::path::PathBuf;
 
+use account::Account;
 use nic::Nic;
 use serde_json::json;
 
 use crate::Failure;
 use crate::cli::output;
-use crate::server::device::DeviceOptions;
+use crate::server::device::{DeviceOptions, Io};
 use crate::server::host::Host;
+use crate::server::listen::ListenOptions;
+use crate::server::mesh::MeshOptions;
 
 #[derive(clap::Args, Debug)]
 pub(crate) struct DoctorArgs {
-    /// The server's config file, for its device, workers and cores
+    /// The server's config file. With /etc/tickmesh/tickmesh.toml, the host is judged for the packaged service
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// As for `serve`
@@ -28,6 +33,17 @@ pub(crate) struct DoctorArgs {
     /// As for `serve`
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     cores: Vec<usize>,
+    /// As for `serve`
+    #[arg(long, value_name = "FILE")]
+    key_file: Option<PathBuf>,
+    /// As for `serve`
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// As for `serve`
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
+    #[command(flatten)]
+    listen: ListenOptions,
     /// Read sys, proc, dev and DPDK's drivers under this folder, such as a copy of another host's
     #[arg(long, value_name = "DIR", default_value = "/")]
     root: PathBuf,
@@ -36,6 +52,8 @@ pub(crate) struct DoctorArgs {
     json: bool,
     #[command(flatten)]
     device: DeviceOptions,
+    #[command(flatten)]
+    mesh: MeshOptions,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -91,7 +109,7 @@ impl DoctorArgs {
                 self.root.display()
             ));
         }
-        let findings = self.examine(&host);
+        let findings = self.examine(&host)?;
         let failures = findings.iter().filter(|finding| finding.status == Status::Fail).count();
         if self.json {
             let object = |Finding { check, status, detail, remedy }: &Finding| json!({"check": check, "status": status.name(), "detail": detail, "remedy": remedy});
@@ -111,15 +129,25 @@ impl DoctorArgs {
         }
     }
 
-    fn examine(&self, host: &Host) -> Vec<Finding> {
-        let device = &self.device;
+    /// Fails on settings that `serve` would refuse on any host.
+    fn examine(&self, host: &Host) -> Result<Vec<Finding>, Failure> {
+        let (device, account) = (&self.device, &Account::new(host, self.config.as_deref()));
+        // A build without DPDK is a finding, and not wrong usage.
+        let io = if device.names_device() { Io::Dpdk } else { device.io()? };
+        let listen = self.listen.resolve(io)?;
+        self.mesh.check(self.state_dir.as_deref())?;
         let named = device.pci.as_deref().map(|spec| Nic::named(host, spec));
         let nic = named.as_ref().and_then(|nic| nic.as_ref().ok());
         let mut findings = drivers::examine(host, device, nic);
-        findings.extend(memory::examine(host, device, self.workers.into(), nic));
-        let on_sockets = !device.names_device();
-        findings.extend(nic::examine(host, device, named.as_ref()));
-        findings.extend(cores::examine(host, self.workers.into(), &self.cores, nic, on_sockets));
-        findings
+        findings.extend(memory::examine(host, account, device, self.workers.into(), nic));
+        findings.extend(nic::examine(host, account, device, named.as_ref()));
+        findings.extend(cores::examine(host, self.workers.into(), &self.cores, device));
+        if io == Io::Socket || device.xdp.is_some() {
+            findings.push(server::listen(host, account, &listen.addresses));
+        }
+        let outputs: Vec<_> =
+            [&self.state_dir, &self.record].into_iter().filter_map(Option::as_deref).collect();
+        findings.extend(server::files(account, self.key_file.as_deref(), &self.mesh.files(), &outputs));
+        Ok(findings)
     }
 }

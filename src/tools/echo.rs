@@ -16,6 +16,7 @@ use crate::Failure;
 use crate::cli::serve::RunOptions;
 use crate::cli::summary::{Summary, rounded, share};
 use crate::server::device::{Carrier, DeviceOptions, Io, Sockets, Watch};
+use crate::server::listen::Listen;
 use crate::server::notify::Supervisor;
 use crate::server::runtime::{CorePlacement, Interrupt};
 
@@ -25,17 +26,20 @@ const STOP_CHECK: Duration = Duration::from_millis(20);
 /// Reflects at `listen` until `duration` is over or a signal comes.
 pub(crate) fn run(
     device: &DeviceOptions,
-    listen: SocketAddr,
+    listen: &Listen,
     workers: usize,
     placement: &CorePlacement,
     &RunOptions { duration, json, .. }: &RunOptions,
 ) -> Result<(), Failure> {
     let interrupt = Interrupt::catch()?;
-    let serve = |address: SocketAddr, carrier: &dyn Carrier| {
+    let serve = |bound: &[SocketAddr], carrier: &dyn Carrier| {
         let (over, clock) = (carrier.describe(), SystemClock::start());
-        log!("echoing on {address} over {over}; {placement}");
-        let (mut watch, mut supervisor) = (Watch::new(carrier), Supervisor::ready(address));
-        while !interrupt.has_come() && duration.is_none_or(|duration| clock.now() < duration) {
+        log!("echoing on {} over {over}; {placement}", Listen::spell(bound));
+        let (mut watch, mut supervisor) = (Watch::new(carrier), Supervisor::ready(bound[0]));
+        while !interrupt.has_come()
+            && carrier.check().is_ok()
+            && duration.is_none_or(|duration| clock.now() < duration)
+        {
             watch.poll(clock.now());
             supervisor.poll(clock.now(), clock.now().as_secs());
             thread::sleep(STOP_CHECK);
@@ -48,15 +52,16 @@ pub(crate) fn run(
             let (device, ports) = crate::server::device::dpdk::open(device, listen, workers, 1)?;
             let (ports, audit) = crate::server::device::audit_rss(&device, ports);
             let echoes = Echoes::start(ports, placement, Io::Dpdk)?;
-            serve(listen, &device);
+            serve(&listen.addresses, &device);
             audit.add_to(&mut summary);
             (Box::new(device), echoes.stop()?)
         }
         _ => {
-            let ports = socket::listen(listen, workers).map_err(Failure::new)?;
-            let (address, echoes) = (ports[0].local_addr(), Echoes::start(ports, placement, Io::Socket)?);
-            serve(address, &Sockets);
-            (Box::new(Sockets), echoes.stop()?)
+            let ports = socket::listen_on_all(&listen.addresses, workers).map_err(Failure::new)?;
+            let (bound, sockets) = (ports[0].local_addrs(), Sockets::new());
+            let echoes = Echoes::start(ports, placement, Io::Socket)?;
+            serve(&bound, &sockets);
+            (Box::new(sockets), echoes.stop()?)
         }
     };
 
@@ -78,7 +83,7 @@ pub(crate) fn run(
     summary.set("link_up", carrier.link_up());
     summary.add_checks(all.drops().map(|(name, count)| (name.to_owned(), count)).chain(carrier.drops()));
     summary.print(json);
-    Ok(())
+    carrier.check()
 }
 
 /// What the workers reflected.

@@ -111,7 +111,12 @@ impl LoadgenArgs {
             }
             _ => {
                 let port = socket::connect(self.server, config.bots).map_err(Failure::new)?;
-                self.play_over(port.with_more_buffers(self.delayed_datagrams()), config, behaviour, &Sockets)
+                self.play_over(
+                    port.with_more_buffers(self.delayed_datagrams()),
+                    config,
+                    behaviour,
+                    &Sockets::new(),
+                )
             }
         }
     }

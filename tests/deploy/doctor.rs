@@ -1,5 +1,7 @@
 //! `doctor`, on hosts that lack one thing each.
 
+use std::os::unix::fs::PermissionsExt;
+
 use serde_json::Value;
 
 use crate::fake_host::{DEVICE, FakeHost, NIC, pool};
@@ -87,6 +89,12 @@ fn each_lack_is_found_alone_with_its_remedy() {
         (6..8).for_each(|core| host.write(&cpu(&format!("cpu{core}/cpufreq/scaling_governor")), "powersave"))
     };
     assert_only(FLAGS, slow, "warn governor: sudo cpupower --cpu 6,7");
+    let quota = |host: &FakeHost| {
+        host.write("proc/self/cgroup", "0::/games/one");
+        host.write("sys/fs/cgroup/games/one/cpu.max", "max 100000");
+        host.write("sys/fs/cgroup/games/cpu.max", "250000 100000");
+    };
+    assert_only(FLAGS, quota, "warn quota: allow 3 CPUs");
     assert_only(
         &format!("{FLAGS} --cores 2,7"),
         |host| host.write(&cpu("isolated"), "2,7"),
@@ -115,8 +123,9 @@ fn what_the_named_device_does_not_need_is_no_failure() {
     assert_eq!(checks(&ready, "--xdp eth0"), ["warn hugepages", "fail xdp"]);
     ready.write("proc/self/status", "CapEff:\t000000c000003000\nCpus_allowed_list:\t0-5");
     assert_eq!(checks(&ready, "--xdp eth0"), ["warn hugepages"]);
-    ready.write("sys/class/net/eth0/bonding/mode", "802.3ad 4");
-    assert_eq!(checks(&ready, "--xdp eth0"), ["warn hugepages", "fail xdp"]);
+    assert_eq!(checks(&ready, "--vdev net_tap0"), ["warn hugepages", "fail vdev"]);
+    assert_eq!(checks(&ready, "--vdev net_af_packet0,iface=eth9"), ["warn hugepages", "fail vdev"]);
+    assert_eq!(checks(&ready, "--vdev net_af_packet0,iface=eth0"), ["warn hugepages"]);
     ready.write("proc/sys/net/core/wmem_max", "212992");
     assert!(checks(&ready, "").contains(&"warn sockets".to_owned()), "the service has no CAP_NET_ADMIN");
 }
@@ -141,6 +150,77 @@ fn a_nic_that_keeps_its_kernel_driver_needs_verbs_two_capabilities_and_no_use_by
         host.write(file, text);
     }
     assert_eq!(faults(&host, &home, FLAGS), [""; 0]);
+}
+
+#[test]
+fn workers_take_the_fast_cores_of_the_nics_node() {
+    let host = ready_host();
+    host.remove("sys/devices/system/cpu/isolated");
+    host.write(&format!("{DEVICE}/numa_node"), "0");
+    host.write(&pool(0, "free_hugepages"), "128");
+    host.write("sys/devices/cpu_atom/cpus", "3,6-7");
+    let faults = faults(&host, &Home::new(), FLAGS);
+    assert!(matches!(&faults[..], [it] if it.contains("isolcpus=managed_irq,domain,1,2 ")), "{faults:?}");
+}
+
+/// This process has every right, and the service lacks one after another.
+#[test]
+fn with_the_services_settings_the_host_is_judged_for_the_service() {
+    let (host, home) = (ready_host(), Home::new());
+    let set_mode = |path: &str, mode| {
+        std::fs::set_permissions(host.path(path), PermissionsExt::from_mode(mode)).unwrap()
+    };
+    host.write("proc/self/status", "CapEff:\t1ffffffffff\nCpus_allowed_list:\t0-5");
+    host.write("usr/lib/systemd/system/tickmesh.service", include_str!("../../deploy/tickmesh.service"));
+    host.write("etc/passwd", "tickmesh:x:900:900::/var/lib/tickmesh:/bin/false");
+    host.write("sys/kernel/iommu_groups/12/name", "vfio-noiommu");
+    host.write("etc/tickmesh/key", &"1234".repeat(16));
+    for (path, mode) in [("dev/vfio/noiommu-12", 0o600), ("srv/world/lock", 0o600)] {
+        host.write(path, "");
+        set_mode(path, mode);
+    }
+    set_mode("etc/tickmesh/key", 0o600);
+    let settings = "pci = '3b:00.0'\nworkers = 2\nkey_file = '/etc/tickmesh/key'\nstate_dir = '/srv/world'";
+    host.write("etc/tickmesh/tickmesh.toml", settings);
+    home.write("copy.toml", settings);
+    assert_eq!(faults(&host, &home, "--config copy.toml"), [""; 0]);
+
+    let drop_in =
+        |name, text| host.write(&format!("etc/systemd/system/tickmesh.service.d/{name}.conf"), text);
+    let remedies: [(&str, &dyn Fn()); 5] = [
+        ("/usr/share/tickmesh/noiommu.conf", &|| drop_in("a", include_str!("../../deploy/noiommu.conf"))),
+        ("--user tickmesh", &|| set_mode("dev/vfio/noiommu-12", 0o666)),
+        ("chown tickmesh /etc/tickmesh/key", &|| set_mode("etc/tickmesh/key", 0o644)),
+        ("ReadWritePaths=/srv/world", &|| drop_in("b", "[Service]\nReadWritePaths=/srv")),
+        ("chown tickmesh", &|| set_mode("srv/world", 0o777)),
+    ];
+    let flags = format!("--config {}", host.path("etc/tickmesh/tickmesh.toml").display());
+    for (remedy, apply) in remedies {
+        let faults = faults(&host, &home, &flags);
+        assert!(
+            faults.first().is_some_and(|it| it.starts_with("fail") && it.contains(remedy)),
+            "{remedy}: {faults:?}"
+        );
+        apply();
+    }
+    assert_eq!(faults(&host, &home, &flags), [""; 0]);
+}
+
+#[test]
+fn what_would_stop_serve_on_this_host_fails_doctor_too() {
+    let home = Home::new();
+    home.write("short.key", "1234");
+    for flags in [
+        "--listen 198.18.0.77:40000",
+        "--key-file none.key",
+        "--key-file short.key",
+        "--cores 900",
+        "--vlan 7",
+    ] {
+        let codes =
+            ["doctor", "serve --duration 0.1"].map(|command| home.run(&format!("{command} {flags}")).code);
+        assert!(!codes.contains(&Some(0)), "{flags}: {codes:?}");
+    }
 }
 
 #[test]

@@ -2,6 +2,10 @@
 #![cfg(all(feature = "games", feature = "dpdk"))]
 
 mod doctor;
+#[cfg(feature = "etcd")]
+#[path = "../process/etcd.rs"]
+#[allow(dead_code, reason = "it serves two test binaries")]
+mod etcd;
 mod fake_host;
 mod namespace;
 mod networks;
@@ -14,4 +18,5 @@ mod service;
 #[path = "../process/support.rs"]
 #[allow(dead_code, reason = "it serves two test binaries")]
 mod support;
+mod switch;
 mod xdp;

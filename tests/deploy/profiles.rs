@@ -18,13 +18,16 @@ fn home(profile: &Profile, more: &[(&'static str, &str)]) -> Home {
 #[test]
 fn bots_play_with_serve_on_every_profile() {
     for profile in PROFILES {
-        // IPv6 is where drivers differ most, and the rehearsal has IPv4 on two real ones.
         isolated(|_| {
             let home = home(&profile, &[]);
-            let flags = "--vdev net_tap0,iface=game0 --mbufs 8191 --workers 2 --players 10 --listen [2001:2::1]:40000";
+            let flags = "--vdev net_tap0,iface=game0 --mbufs 8191 --workers 2 --players 10 \
+                         --listen [2001:2::1]:40000 --listen 198.18.0.1:40000";
             let (server, address) = home.serve_with(flags);
-            run("ip address add 2001:2::2/64 dev game0 nodad; ip link set game0 up");
-            home.play(address, 10, "--duration 0.3");
+            run(
+                "ip address add 2001:2::2/64 dev game0 nodad; ip address add 198.18.0.2/24 dev game0; ip link set game0 up",
+            );
+            home.play(address, 5, "--duration 0.3");
+            home.play(([198, 18, 0, 1], 40_000).into(), 5, "--duration 0.3");
             let summary = server.stop().json(0);
             assert_eq!((&summary["pmd"], count(&summary["counters"]["joins"])), (&profile.driver.into(), 10));
         });

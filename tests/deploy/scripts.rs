@@ -121,4 +121,6 @@ fn a_nic_that_vfio_cannot_have_stays_with_the_kernel() {
     script(&host, "nic bind game0 --force", 1, "needs no binding");
     host.add_device(NIC, "vfio-pci");
     script(&host, "nic bind 3b:00.0", 0, "already");
+    host.write("sys/kernel/iommu_groups/12/name", "vfio-noiommu");
+    script(&host, "nic bind 3b:00.0 --user root --dry-run", 0, "/dev/vfio/noiommu-12 to root");
 }

@@ -298,7 +298,7 @@ fn goods_outlast_kills_of_one_node() {
 fn goods_outlast_kills_among_three_nodes() {
     let studio = Studio::new();
     let home = Home::new();
-    let etcd = crate::mesh::Etcd::start(&home, "http", "");
+    let etcd = crate::etcd::Etcd::start(&home, "http", "");
     goods_outlast_kills(studio, 3, &format!("--etcd {} --lease 2", etcd.url));
 }
 
@@ -306,7 +306,7 @@ fn goods_outlast_kills_among_three_nodes() {
 #[test]
 fn newcomers_join_while_a_dead_nodes_directory_cannot_be_read_and_the_meshs_key_admits_nobody() {
     let mut studio = Studio::new();
-    let etcd = crate::mesh::Etcd::start(&studio.home, "http", "");
+    let etcd = crate::etcd::Etcd::start(&studio.home, "http", "");
     let flags = format!("{WORLD} --state-dir state --etcd {} --lease 3 --admin 0", etcd.url);
     let (mut first, address) = studio.home.serve(&flags);
     let nodes = |studio: &Studio| {

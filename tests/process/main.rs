@@ -6,6 +6,8 @@ mod bad_datagrams;
 mod bench;
 mod config;
 mod desyncs;
+#[cfg(feature = "etcd")]
+mod etcd;
 mod floods;
 mod goods;
 mod host;

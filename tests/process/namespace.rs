@@ -4,13 +4,17 @@ use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::os::unix::fs::MetadataExt;
 use std::process::Command;
+use std::time::Instant;
 use std::{env, fs, panic, thread};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
+use tickmesh_arena::Arena;
+use tickmesh_client::Config;
+use tickmesh_client::socket::SocketClient;
 
-use crate::player::Player;
-use crate::support::{Home, Process, count, in_use};
+use crate::player::{Player, token};
+use crate::support::{Home, Process, count, in_use, until};
 
 /// Runs `test` on a thread with a namespace of its own, which the commands that it starts inherit.
 #[expect(unsafe_code, reason = "the standard library has no `unshare`")]
@@ -164,5 +168,62 @@ fn an_admin_server_that_is_open_to_a_network_lists_players_only_to_its_token() {
         assert_eq!((admin.call("GET", "clients", "").status, admin.get("/metrics").status), (200, 200));
         let top = format!("top --json --admin {} --admin-token-file tickmesh-admin.key", admin.address);
         assert_eq!(home.run(&top).json(0)["clients"]["total"], 0);
+    });
+}
+
+#[test]
+fn under_a_cpu_quota_a_dpdk_worker_rests_between_polls() {
+    in_namespace(|home| {
+        let script = r#"exec unshare --mount --cgroup sh -c 'mount -t tmpfs none /sys/fs/cgroup &&
+            echo 150000 100000 >/sys/fs/cgroup/cpu.max && exec "$@"' sh "$@""#;
+        let ran = home
+            .start_in_shell(script, "serve --vdev net_ring0 --mbufs 4095 --cores 0 --duration 0.2")
+            .finish();
+        assert!(ran.code == Some(0) && ran.stderr.contains("to keep the CPU quota"), "{ran:?}");
+    });
+}
+
+#[test]
+#[expect(unsafe_code, reason = "the standard library has no `unshare`")]
+fn a_client_on_a_network_with_only_ipv6_reaches_an_ipv4_server_through_nat64() {
+    in_namespace(|home| {
+        // SAFETY: `unshare` takes no pointers, and this flag affects only the calling thread.
+        assert_eq!(unsafe { libc::unshare(libc::CLONE_NEWNS) }, 0);
+        home.write("hosts", "192.0.0.170 ipv4only.arpa\n64:ff9b::192.0.0.170 ipv4only.arpa\n");
+        configure("mount --make-rprivate /");
+        configure(&format!("mount --bind {} /etc/hosts", home.path("hosts").display()));
+        configure("ip link set lo up");
+        // The server stands where the translator would, and nothing leads to its IPv4 address.
+        configure("ip address add 64:ff9b::198.18.0.1/128 dev lo");
+        let _server =
+            home.serve_with("--listen [64:ff9b::198.18.0.1]:40000 --public-address 198.18.0.1:40000");
+        let (token, began) = (token(home, ([198, 18, 0, 1], 40_000).into(), ""), Instant::now());
+        let mut client = SocketClient::<Arena>::connect(token, began.elapsed(), Config::default()).unwrap();
+        until("snapshots", || {
+            client.update(began.elapsed(), Default::default);
+            (client.stats().snapshots > 5).then_some(())
+        });
+        assert!(client.socket_errors().sends > 0);
+    });
+}
+
+#[cfg(feature = "etcd")]
+#[test]
+fn a_node_that_could_not_read_another_nodes_state_is_refused() {
+    use crate::etcd::{Etcd, WORLD};
+
+    in_namespace(|home| {
+        configure("ip link set lo up");
+        let etcd = Etcd::start(home, "http", "");
+        let (mut first, _) = etcd.node(home, "first", "");
+        first.await_line("the world is shared among 1");
+        // Without these capabilities, root is a user like any other.
+        let script =
+            r#"chown 900 state/node-* && exec setpriv --bounding-set -dac_override,-dac_read_search "$@""#;
+        let second = home.start_in_shell(
+            script,
+            &format!("serve --listen 127.0.0.1:0 --duration 1 --etcd {} {WORLD}", etcd.url),
+        );
+        second.finish().refuses(2, &["state/node-", "same numeric user id"]);
     });
 }

@@ -8,7 +8,7 @@ use tickmesh_arena::Arena;
 use tickmesh_mesh::{EtcdConfig, Registry};
 use tickmesh_replay::Segment;
 
-use crate::mesh::Etcd;
+use crate::etcd::Etcd;
 use crate::player::Player;
 use crate::support::{Home, Process, count, until};
 use crate::upgrade::{contents, crashed_with_other_types, saved_by_the_first_build};

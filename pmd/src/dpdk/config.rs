@@ -3,7 +3,9 @@
 use std::net::{IpAddr, SocketAddr};
 
 use super::Error;
+use super::interfaces::Interfaces;
 use crate::frame::{Interface, Mac};
+use crate::nic;
 
 /// Where DPDK's memory comes from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -61,6 +63,14 @@ pub enum DeviceSpec {
 pub struct DeviceConfig {
     /// The address that it answers neighbours and pings for, and endpoint 0's UDP port.
     pub address: SocketAddr,
+    /// The same in the other version of IP, for a device that serves both.
+    pub second_address: Option<SocketAddr>,
+    /// At most one router for each version of IP. Replies to other networks go to it, once it has answered
+    /// [`Device::ask_gateways`](super::Device::ask_gateways).
+    pub gateways: Vec<IpAddr>,
+    /// Whether its ports ask, by ARP or neighbour discovery, for each host that a flow without a MAC goes to. Until
+    /// that host answers, datagrams to it go to the gateway, or else are dropped and counted.
+    pub finds_neighbours: bool,
     /// The VLAN, from 1 to 4,094, that it tags its frames for and takes frames from.
     pub vlan: Option<u16>,
     /// How many consecutive UDP ports it owns.
@@ -69,7 +79,7 @@ pub struct DeviceConfig {
     pub workers: usize,
     /// The most pairs of queues to use, however many the device has.
     pub max_queues: usize,
-    /// The mbufs in its pool, which [grows](crate::nic::pool_size) for a device with many descriptors.
+    /// The mbufs in its pool, which [grows](nic::pool_size) for a device with many descriptors.
     pub pool_mbufs: usize,
     /// The descriptors in each queue, within the device's limits.
     pub descriptors: u16,
@@ -84,12 +94,15 @@ impl DeviceConfig {
     pub fn server(address: SocketAddr, workers: usize) -> Self {
         Self {
             address,
+            second_address: None,
+            gateways: Vec::new(),
+            finds_neighbours: false,
             vlan: None,
             endpoints: 1,
             workers,
             max_queues: usize::MAX,
             pool_mbufs: 65_535,
-            descriptors: crate::nic::DESCRIPTORS,
+            descriptors: nic::DESCRIPTORS,
             tx_backlog: 16_384,
             checksum_offload: true,
         }
@@ -100,25 +113,22 @@ impl DeviceConfig {
         Self { endpoints, ..Self::server(first, 1) }
     }
 
-    pub(super) fn interface(&self, mac: Mac) -> Interface {
-        Interface { mac, vlan: self.vlan, address: self.address, endpoints: self.endpoints as u16 }
+    pub(super) fn addresses(&self) -> impl Iterator<Item = SocketAddr> + use<> {
+        [self.address].into_iter().chain(self.second_address)
+    }
+
+    pub(super) fn interfaces(&self, mac: Mac) -> Interfaces {
+        let interface =
+            |address| Interface { mac, vlan: self.vlan, address, endpoints: self.endpoints as u16 };
+        Interfaces { first: interface(self.address), second: self.second_address.map(interface) }
     }
 
     pub(super) fn check(&self) -> Result<(), Error> {
-        let (ip, port) = (self.address.ip(), usize::from(self.address.port()));
-        let is_special = match ip {
-            IpAddr::V4(ip) => ip.is_broadcast(),
-            IpAddr::V6(ip) => ip.to_ipv4_mapped().is_some(),
-        };
-        if ip.is_unspecified() || ip.is_loopback() || ip.is_multicast() || is_special || port == 0 {
-            return Err(Error::Config(format!(
-                "a DPDK port cannot have the address {}: give it a unicast address of its own on the \
-                 device's network, and a UDP port, as in 198.18.0.1:40000 or [2001:db8::1]:40000",
-                self.address
-            )));
+        for address in self.addresses() {
+            nic::check_address(address).map_err(Error::Config)?;
+            check_range("the number of UDP ports", self.endpoints, 65_536 - usize::from(address.port()))?;
         }
         check_range("the VLAN", self.vlan.unwrap_or(1).into(), 4094)?;
-        check_range("the number of UDP ports", self.endpoints, 65_536 - port)?;
         check_range("the number of workers", self.workers, 1024)?;
         check_range("the number of queues", self.max_queues, usize::MAX)?;
         check_range("the number of mbufs", self.pool_mbufs, 1 << 26)?;

@@ -4,22 +4,23 @@ use std::fmt;
 use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU8, Ordering};
 
 use rtrb::RingBuffer;
 use tickmesh_dpdk_sys::tm_device_info;
 use tickmesh_rss::Steering;
 
 use super::ethdev::{Ethdev, Request, RssRequest};
+use super::gateway::Gateway;
 use super::mbuf::Access;
 use super::neighbours::Neighbours;
 use super::next_hop::NextHop;
-use super::port::Shared;
+use super::port::{ANNOUNCE, ASK_GATEWAYS, Shared};
 use super::queue::{Queues, RxQueue, TxQueue};
 use super::transmit::{Backlog, Outlet};
 use super::xdp::Attachment;
 use super::{DeviceConfig, DeviceSpec, DpdkPort, Eal, Error, Pool, host};
-use crate::frame::{Checksums, Interface, Mac, Plain};
+use crate::frame::{Checksums, Inbound, Interface, Mac, Plain};
 use crate::nic;
 
 /// Drivers whose frames only CPUs ever touch.
@@ -124,7 +125,7 @@ impl Device {
             }
             DeviceSpec::Pci(spec) => {
                 host::check_pci_device(Path::new(host::SYSFS), spec)?;
-                Ethdev::attach(eal, &host::pci_address(spec), spec)?
+                Ethdev::attach(eal, &nic::pci_address(spec), spec)?
             }
         };
         let (device, queues) = Self::start(eal, ethdev, config, config.workers)?;
@@ -169,18 +170,37 @@ impl Device {
     /// Has the next port that polls tell switches and neighbours that our address is here. Call it when the
     /// link comes up. Under XDP the address is the kernel's, and this does nothing.
     pub fn announce(&self) {
-        self.shared.announce.store(matches!(self.backend, Backend::Ethdev(_)), Ordering::Relaxed);
+        if matches!(self.backend, Backend::Ethdev(_)) {
+            self.shared.requests.fetch_or(ANNOUNCE, Ordering::Relaxed);
+        }
+    }
+
+    /// Has the next port that polls ask for the gateways' MACs. Call it about once a second, since a router may be
+    /// replaced. Returns a gateway that has never answered, if there is one.
+    pub fn ask_gateways(&self) -> Option<IpAddr> {
+        let gateways = &self.shared.gateways;
+        for gateway in gateways {
+            gateway.next_hop.want(gateway.address);
+            self.shared.requests.fetch_or(ASK_GATEWAYS, Ordering::Relaxed);
+        }
+        gateways.iter().find(|gateway| gateway.next_hop.get().is_none()).map(|gateway| gateway.address)
+    }
+
+    /// Under XDP the neighbours' answers go to the kernel. This reads copies of them, so call it often.
+    pub fn read_neighbours(&self) {
+        let Backend::Xdp(attachment) = &self.backend else { return };
+        attachment.read_answers(|frame| {
+            if let Ok(Inbound::Neighbour(peer, mac)) =
+                self.shared.interfaces.accept(frame, Checksums::Software)
+            {
+                self.shared.learn(peer, mac);
+            }
+        });
     }
 
     /// Sends flows without a MAC of their own to `mac`, in place of [`DpdkPort::resolve`].
     pub fn set_next_hop(&self, mac: Mac) {
         self.shared.next_hop.set(mac);
-    }
-
-    /// Has the ports ask, by ARP or neighbour discovery, for each host that a flow without a MAC goes to, and for
-    /// `gateway` in case that host does not answer. Until one does, datagrams to it are dropped and counted.
-    pub fn find_neighbours(&self, gateway: Option<IpAddr>) {
-        self.shared.neighbours.enable(gateway);
     }
 
     /// Starts `ethdev` with as many of the `wanted` pairs of queues as it has.
@@ -220,9 +240,8 @@ impl Device {
             hugepages: eal.hugepages(),
             xdp_mode: None,
         };
-        let interface = config.interface(mac);
-        let (ethdev, pairs) = ethdev.start(&interface, &mut info, mac != abilities.mac)?;
-        if let Some(groups) = interface.groups() {
+        let (ethdev, pairs) = ethdev.start(config, &mut info, mac != abilities.mac)?;
+        if let Some(groups) = config.interfaces(mac).iter().find_map(Interface::groups) {
             ethdev.join(&groups)?;
         }
 
@@ -239,20 +258,20 @@ impl Device {
         };
         let workers =
             table.filter(|_| queues == config.workers).unwrap_or_else(|| Steering::even(config.workers));
-        Ok((Self::new(eal, Backend::Ethdev(ethdev), info, interface, pool, workers), pairs))
+        Ok((Self::new(eal, Backend::Ethdev(ethdev), info, config, pool, workers), pairs))
     }
 
     /// Opens a socket on every queue of the interface, since a flow may arrive on any, and deals them out.
     fn open_xdp(eal: Eal, name: &str, config: &DeviceConfig) -> Result<(Self, Vec<DpdkPort>), Error> {
         let pool = Pool::new(eal, config.pool_mbufs, config.workers + 2, -1, Access::CpuOnly)?;
         let (attachment, sockets) = Attachment::new(name, config, &pool)?;
-        let (interface, holders) = (config.interface(attachment.mac), config.workers.min(config.max_queues));
+        let holders = config.workers.min(config.max_queues);
         let mut queues: Vec<Queues> = Vec::new();
         for (number, (rx, tx)) in sockets.into_iter().enumerate() {
             match queues.get_mut(number % holders) {
                 Some(holder) => holder.inlets.push(RxQueue::Xdp(rx)),
                 None => queues
-                    .push(Queues { inlets: vec![RxQueue::Xdp(rx)], outlet: TxQueue::xdp(tx, &interface) }),
+                    .push(Queues { inlets: vec![RxQueue::Xdp(rx)], outlet: TxQueue::xdp(tx, config.vlan) }),
             }
         }
         let info = DeviceInfo {
@@ -267,7 +286,7 @@ impl Device {
             xdp_mode: Some(attachment.mode),
         };
         let device =
-            Self::new(eal, Backend::Xdp(attachment), info, interface, pool, Steering::even(config.workers));
+            Self::new(eal, Backend::Xdp(attachment), info, config, pool, Steering::even(config.workers));
         let ports = device.port_for_each_worker(queues, config);
         Ok((device, ports))
     }
@@ -276,21 +295,28 @@ impl Device {
         eal: Eal,
         backend: Backend,
         info: DeviceInfo,
-        interface: Interface,
+        config: &DeviceConfig,
         pool: Pool,
         workers: Steering,
     ) -> Self {
+        let interfaces = config.interfaces(info.mac);
+        let gateway = |&address| Gateway {
+            address,
+            ours: interfaces.towards(address).address.ip(),
+            next_hop: NextHop::default(),
+        };
         let shared = Shared {
             eal,
-            interface,
-            plain: Plain::of(&interface),
+            interfaces,
+            plain: interfaces.iter().find_map(Plain::of),
             pool,
             tx_checksums: if info.tx_checksum_offload { Checksums::Device } else { Checksums::Software },
             workers,
             queues: Steering::even(info.queues),
             next_hop: NextHop::default(),
-            neighbours: Neighbours::default(),
-            announce: AtomicBool::new(false),
+            gateways: config.gateways.iter().map(gateway).collect(),
+            neighbours: config.finds_neighbours.then(Neighbours::default),
+            requests: AtomicU8::new(0),
         };
         Self { backend, shared: Arc::new(shared), info }
     }

@@ -43,6 +43,11 @@ pub enum Error {
     UsedByHost { address: String, reason: String },
     #[error("no permission to open {group}: run as root, or `sudo tickmesh-nic bind {address} --user $USER`")]
     NoVfioAccess { address: String, group: String },
+    #[error(
+        "PCI device {0} has no IOMMU, so it needs CAP_SYS_RAWIO and CAP_SYS_ADMIN: run as root, or as \
+         tickmesh.service with the drop-in /usr/share/tickmesh/noiommu.conf"
+    )]
+    NoIommu(String),
     #[error("another process has PCI device {address} open: `sudo fuser -v {group}` names it")]
     VfioBusy { address: String, group: String },
     #[error(

@@ -17,7 +17,7 @@ use super::mbuf::{Mbuf, Pool, unique_name};
 use super::queue::{Queues, RxQueue, TxQueue};
 use super::{DeviceConfig, DeviceCounters, DeviceInfo, Eal, Error, Fault, Link, log};
 use crate::BURST;
-use crate::frame::{Interface, Mac, ethernet};
+use crate::frame::{Mac, ethernet};
 
 const _: () = assert!(BURST == sys::TM_BURST as usize);
 
@@ -33,6 +33,10 @@ fn claimed_ports() -> MutexGuard<'static, BTreeSet<u16>> {
 /// The default key, repeated for devices that want a longer one. A flow's hash reads only its first 40 bytes.
 fn long_rss_key() -> [u8; 256] {
     std::array::from_fn(|index| DEFAULT_KEY[index % DEFAULT_KEY.len()])
+}
+
+fn ip_versions(config: &DeviceConfig) -> u8 {
+    config.addresses().fold(0, |bits, it| bits | if it.is_ipv4() { sys::TM_IPV4 } else { sys::TM_IPV6 }) as u8
 }
 
 /// A ring with one producer and one consumer. Dropping it frees the mbufs in it.
@@ -140,12 +144,12 @@ impl Ethdev {
         Ok(Self { eal, port, name: name.into(), started_queues: 0, rss_key, rings, pool: None })
     }
 
-    /// The device's abilities for the version of IP in `config`, and its driver's name.
+    /// The device's abilities for the versions of IP in `config`, and its driver's name.
     pub fn describe(&self, config: &DeviceConfig) -> Result<(sys::tm_device_info, String), Error> {
         let mut info = sys::tm_device_info::default();
         // SAFETY: the port is ours, and `info` is live.
         self.control("query", || unsafe {
-            sys::tm_device_describe(self.port, config.address.is_ipv6(), config.descriptors, &mut info)
+            sys::tm_device_describe(self.port, ip_versions(config), config.descriptors, &mut info)
         })?;
         // SAFETY: on success the shim has set a terminated string in static storage.
         Ok((info, unsafe { CStr::from_ptr(info.driver) }.to_string_lossy().into_owned()))
@@ -166,7 +170,7 @@ impl Ethdev {
                 pool: pool.raw(),
                 rss_key: if request.rss == RssRequest::OurKey { key } else { ptr::null_mut() },
                 rss_key_size,
-                ipv6: config.address.is_ipv6(),
+                ip_versions: ip_versions(config),
                 rss: request.rss != RssRequest::Off,
                 rx_checksums: request.rx_checksums,
                 tx_checksums: request.tx_checksums,
@@ -188,28 +192,26 @@ impl Ethdev {
     /// refuses to fill in our checksums after all, as ena's does for IPv6, `info` is changed to say so.
     pub fn start(
         mut self,
-        interface: &Interface,
+        config: &DeviceConfig,
         info: &mut DeviceInfo,
         promiscuous: bool,
     ) -> Result<(Arc<Self>, Vec<Queues>), Error> {
         let pool = self.pool.as_ref().expect("a device is configured before it starts").raw();
         // SAFETY: the port is ours and configured.
         self.control("start", || unsafe {
-            sys::tm_device_start(self.port, promiscuous, interface.vlan.unwrap_or(0))
+            sys::tm_device_start(self.port, promiscuous, config.vlan.unwrap_or(0))
         })?;
-        let mut offload = sys::tm_tx_offload {
-            link_bytes: ethernet::length(interface.vlan) as _,
-            ipv6: interface.address.is_ipv6(),
-        };
+        let link_bytes = ethernet::length(config.vlan) as u8;
         // SAFETY: the device is started, nobody has its queues yet, and the pool is live.
+        let takes = |ipv6| unsafe { sys::tm_device_takes_offload(self.port, pool, link_bytes, ipv6) };
         info.tx_checksum_offload =
-            info.tx_checksum_offload && unsafe { sys::tm_device_takes_offload(self.port, pool, offload) };
-        offload.link_bytes *= u8::from(info.tx_checksum_offload);
+            info.tx_checksum_offload && config.addresses().all(|it| takes(it.is_ipv6()));
+        let link_bytes = link_bytes * u8::from(info.tx_checksum_offload);
         self.started_queues = info.queues as u16;
         let device = Arc::new(self);
         let pair = |queue| {
             let handle = || Handle { port: device.port, queue, _open: Arc::clone(&device) };
-            let outlet = TxQueue::ethdev(Transmitter { handle: handle(), offload }, interface);
+            let outlet = TxQueue::ethdev(Transmitter { handle: handle(), link_bytes }, config.vlan);
             Queues { inlets: vec![RxQueue::Ethdev(Receiver(handle()))], outlet }
         };
         let pairs = (0..device.started_queues).map(pair).collect();
@@ -328,7 +330,8 @@ impl Receiver {
 /// The only handle to a transmit queue.
 pub(super) struct Transmitter {
     handle: Handle,
-    offload: sys::tm_tx_offload,
+    /// The length of the Ethernet header if the device fills in checksums, or else 0.
+    link_bytes: u8,
 }
 
 impl Transmitter {
@@ -341,6 +344,6 @@ impl Transmitter {
         let (Handle { port, queue, .. }, offered) = (&self.handle, frames.len().min(BURST) as u16);
         // SAFETY: the handle keeps the device started, and is the queue's only one. `frames` holds at least
         // `offered` transparent frames, whose windows lie within mbufs that we own.
-        unsafe { sys::tm_tx_burst(*port, *queue, frames.as_ptr().cast(), offered, self.offload) }
+        unsafe { sys::tm_tx_burst(*port, *queue, frames.as_ptr().cast(), offered, self.link_bytes) }
     }
 }

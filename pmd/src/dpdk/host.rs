@@ -7,7 +7,8 @@ use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 
 use super::Error;
-use crate::{cpu, nic};
+use crate::cpu;
+use crate::nic::{self, pci_address};
 
 /// Drivers that DPDK takes a device from.
 const USERSPACE_DRIVERS: [&str; 3] = ["vfio-pci", "igb_uio", "uio_pci_generic"];
@@ -37,12 +38,6 @@ pub(super) fn check_hugepages(sysfs: &Path, needed_mb: usize) -> Result<(), Erro
 /// The device's name in a spec: what comes before the driver's arguments.
 pub(super) fn device_name(spec: &str) -> &str {
     spec.split_once(',').map_or(spec, |(name, _)| name)
-}
-
-/// The address in a PCI spec, as sysfs and DPDK write it.
-pub(super) fn pci_address(spec: &str) -> String {
-    let address = device_name(spec).to_ascii_lowercase();
-    if address.matches(':').count() == 1 { format!("0000:{address}") } else { address }
 }
 
 /// Whether a PCI device exists and DPDK may drive it.
@@ -77,7 +72,10 @@ pub(super) fn check_vfio_group(sysfs: &Path, spec: &str) -> Result<(), Error> {
     let device = sysfs.join("bus/pci/devices").join(&address);
     let is_vfio = linked(&device, "driver").as_deref() == Some("vfio-pci");
     let Some(number) = linked(&device, "iommu_group").filter(|_| is_vfio) else { return Ok(()) };
-    let group = format!("/dev/vfio/{number}");
+    let group = nic::vfio_group(sysfs.parent().unwrap_or(sysfs), &number);
+    if group.contains("noiommu") && lacks(CapabilitySet::SYS_RAWIO | CapabilitySet::SYS_ADMIN) {
+        return Err(Error::NoIommu(address));
+    }
     match fs::File::options().read(true).write(true).open(&group).map_err(|error| error.kind()) {
         Err(io::ErrorKind::PermissionDenied) => Err(Error::NoVfioAccess { address, group }),
         Err(io::ErrorKind::ResourceBusy) => Err(Error::VfioBusy { address, group }),

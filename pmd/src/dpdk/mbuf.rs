@@ -219,6 +219,17 @@ impl Mbuf {
         self.0.flags = sys::TM_FRAME_DATAGRAM;
     }
 
+    /// Says that the datagram goes over IPv6.
+    #[inline]
+    pub fn mark_ipv6(&mut self) {
+        self.0.flags |= sys::TM_FRAME_IPV6;
+    }
+
+    #[inline]
+    pub fn is_ipv6(&self) -> bool {
+        self.has(sys::TM_FRAME_IPV6)
+    }
+
     /// Makes it look as the shim reports the head of a chain.
     #[cfg(test)]
     pub fn mark_multi_segment(&mut self) {

@@ -27,8 +27,8 @@ impl NextHop {
         (mac != NO_MAC).then_some(mac)
     }
 
+    /// Awaits an answer from `peer`. Until it comes, the last one holds.
     pub fn want(&self, peer: IpAddr) {
-        self.set(NO_MAC);
         *self.wanted.lock().unwrap_or_else(PoisonError::into_inner) = Some(peer);
     }
 

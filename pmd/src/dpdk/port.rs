@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
@@ -10,18 +10,24 @@ use std::{fmt, thread};
 use tickmesh_rss::Steering;
 
 use super::append::append;
+use super::gateway::Gateway;
+use super::interfaces::Interfaces;
 use super::mbuf::Mbuf;
 use super::neighbours::Neighbours;
 use super::next_hop::{NO_MAC, NextHop};
 use super::queue::RxQueue;
 use super::transmit::Outlet;
 use super::{Eal, Error, Pool};
-use crate::frame::{Checksums, HEADERS, Inbound, Interface, Mac, Plain};
+use crate::frame::{Checksums, HEADERS, Inbound, Mac, Plain};
 use crate::{DropReason, Flow, MAX_PAYLOAD, Packet, Port, PortCounters, Received};
 
 const LONGEST_FRAME: usize = u8::MAX as usize + HEADERS + MAX_PAYLOAD;
 const SOLICIT_EVERY: Duration = Duration::from_millis(100);
 const RESOLVE_POLL: Duration = Duration::from_micros(200);
+
+/// What the control plane may ask of the next port that polls, as bits.
+pub(super) const ANNOUNCE: u8 = 1;
+pub(super) const ASK_GATEWAYS: u8 = 2;
 
 /// A datagram in an mbuf. Room for its headers comes first, so one that was received can be sent on as it is.
 ///
@@ -44,7 +50,7 @@ impl Packet for DpdkPacket {
 /// What all ports of a device have in common.
 pub(super) struct Shared {
     pub eal: Eal,
-    pub interface: Interface,
+    pub interfaces: Interfaces,
     pub plain: Option<Plain>,
     pub pool: Pool,
     pub tx_checksums: Checksums,
@@ -53,9 +59,33 @@ pub(super) struct Shared {
     /// From a flow to a transmit queue, for a port that has several.
     pub queues: Steering,
     pub next_hop: NextHop,
-    pub neighbours: Neighbours,
-    /// Whether the next port to poll should announce our address.
-    pub announce: AtomicBool,
+    pub gateways: Vec<Gateway>,
+    pub neighbours: Option<Neighbours>,
+    pub requests: AtomicU8,
+}
+
+impl Shared {
+    /// Takes an answer to a question of ours.
+    pub fn learn(&self, peer: IpAddr, mac: Mac) {
+        self.next_hop.learn(peer, mac);
+        for gateway in &self.gateways {
+            gateway.next_hop.learn(peer, mac);
+        }
+        if let Some(neighbours) = &self.neighbours {
+            neighbours.learn(peer, mac);
+        }
+    }
+
+    /// The station that a datagram along `flow` goes to, unless a neighbour must be found.
+    #[inline(always)]
+    fn next_hop(&self, flow: &Flow) -> Option<Mac> {
+        if flow.mac == NO_MAC {
+            return self.next_hop.get();
+        }
+        let peer = flow.remote.ip();
+        let gateway = self.gateways.iter().find(|gateway| !gateway.is_bypassed_for(peer));
+        gateway.and_then(|gateway| gateway.mac_for(peer)).or(Some(flow.mac))
+    }
 }
 
 /// One worker's queues on a DPDK device. Move it to the worker's thread, and pin that before the first call.
@@ -65,7 +95,7 @@ pub struct DpdkPort {
     shared: Arc<Shared>,
     inlets: Vec<RxQueue>,
     next_inlet: usize,
-    /// By how much our headers exceed [`HEADERS`].
+    /// By how much our longest headers exceed [`HEADERS`].
     longer_headers: u8,
     outlet: Outlet,
     counters: PortCounters,
@@ -73,7 +103,8 @@ pub struct DpdkPort {
 
 impl DpdkPort {
     pub(super) fn new(shared: Arc<Shared>, inlets: Vec<RxQueue>, outlet: Outlet) -> Self {
-        let longer_headers = (shared.interface.headers() - HEADERS) as u8;
+        let longer_headers =
+            shared.interfaces.iter().map(|it| it.headers() - HEADERS).max().unwrap_or(0) as u8;
         Self { shared, inlets, next_inlet: 0, longer_headers, outlet, counters: PortCounters::default() }
     }
 
@@ -84,10 +115,12 @@ impl DpdkPort {
     /// # Errors
     /// If `peer` has the other version of IP, or no reply comes within `timeout`.
     pub fn resolve(&mut self, peer: IpAddr, timeout: Duration) -> Result<Mac, Error> {
-        let ours = self.shared.interface.address.ip();
-        let question = self.shared.interface.solicitation(peer).ok_or_else(|| {
+        let interface = self.shared.interfaces.towards(peer);
+        let ours = interface.address.ip();
+        let question = interface.solicitation(peer).ok_or_else(|| {
             Error::Config(format!("{ours} cannot reach {peer}: give both the same version of IP"))
         })?;
+        self.shared.next_hop.set(NO_MAC);
         self.shared.next_hop.want(peer);
         let (start, mut next_request) = (Instant::now(), Duration::ZERO);
         let mut early = Vec::new();
@@ -114,10 +147,22 @@ impl DpdkPort {
         }
     }
 
+    fn solicit(&mut self, now: Duration, peer: IpAddr) {
+        if let Some(question) = self.shared.interfaces.towards(peer).solicitation(peer) {
+            self.send_control(now, &question);
+        }
+    }
+
     #[cold]
-    fn announce(&mut self, now: Duration) {
-        if self.shared.announce.swap(false, Relaxed) {
-            self.shared.interface.announcements().iter().for_each(|frame| self.send_control(now, frame));
+    fn serve_requests(&mut self, now: Duration) {
+        let (requests, shared) = (self.shared.requests.swap(0, Relaxed), Arc::clone(&self.shared));
+        if requests & ANNOUNCE != 0 {
+            for frame in shared.interfaces.iter().flat_map(|interface| interface.announcements()) {
+                self.send_control(now, &frame);
+            }
+        }
+        if requests & ASK_GATEWAYS != 0 {
+            shared.gateways.iter().for_each(|gateway| self.solicit(now, gateway.address));
         }
     }
 
@@ -158,7 +203,7 @@ impl DpdkPort {
             return self.counters.count_drop(DropReason::MultiSegment);
         }
         let checksums = frame.checksums();
-        match self.shared.interface.accept(frame.bytes_mut(), checksums) {
+        match self.shared.interfaces.accept(frame.bytes_mut(), checksums) {
             Ok(Inbound::Datagram { flow, payload }) => {
                 self.counters.count_received(payload.len());
                 let received = append(burst, || Received { flow, packet: DpdkPacket(frame) });
@@ -175,62 +220,59 @@ impl DpdkPort {
                 frame.narrow(answer);
                 self.send_at_once(now, frame);
             }
-            Ok(Inbound::Neighbour(peer, mac)) => {
-                self.shared.next_hop.learn(peer, mac);
-                self.shared.neighbours.learn(peer, mac);
-            }
+            Ok(Inbound::Neighbour(peer, mac)) => self.shared.learn(peer, mac),
             Err(reason) => self.counters.count_drop(reason),
         }
     }
 
-    /// Sends a datagram that could not be addressed, if all that it lacked was a neighbour's MAC.
+    /// The MAC of `host` if it has answered, or else the gateway's.
     #[cold]
-    fn send_unresolved(&mut self, now: Duration, frame: Mbuf, length: usize, flow: &Flow, why: DropReason) {
-        let shared = Arc::clone(&self.shared);
-        let ask = |host| {
-            if let Some(question) = shared.interface.solicitation(host) {
-                self.send_control(now, &question);
-            }
-        };
-        let lacks_mac = why == DropReason::NoRoute && flow.mac == NO_MAC;
-        match lacks_mac.then(|| shared.neighbours.find(now, flow.remote.ip(), ask)).flatten() {
-            Some(mac) if mac != NO_MAC => self.send(now, DpdkPacket(frame), length, &Flow { mac, ..*flow }),
-            _ => self.counters.count_drop(why),
+    fn find_neighbour(&mut self, now: Duration, host: IpAddr) -> Option<Mac> {
+        let (mac, is_due) = self.shared.neighbours.as_ref()?.find(now, host);
+        if is_due {
+            self.solicit(now, host);
         }
+        mac.or_else(|| self.shared.gateways.iter().find_map(|gateway| gateway.mac_for(host)))
     }
 
     /// Cuts `frame` to a payload of `length` bytes and writes its headers.
     #[inline(always)]
-    fn address(&self, frame: &mut Mbuf, length: usize, flow: &Flow) -> Result<(), DropReason> {
+    fn address(
+        &mut self,
+        now: Duration,
+        frame: &mut Mbuf,
+        length: usize,
+        flow: &Flow,
+    ) -> Result<(), DropReason> {
         if length > frame.len() - HEADERS {
             return Err(DropReason::Oversized);
         }
-        let mac = if flow.mac == NO_MAC {
-            self.shared.next_hop.get().ok_or(DropReason::NoRoute)?
-        } else {
-            flow.mac
-        };
+        let mac = self.shared.next_hop(flow).or_else(|| self.find_neighbour(now, flow.remote.ip()));
+        let mac = mac.ok_or(DropReason::NoRoute)?;
         frame.cut_to_datagram(HEADERS + length);
         match &self.shared.plain {
-            Some(plain) => {
+            Some(plain) if flow.remote.is_ipv4() => {
                 plain.write_datagram(frame.bytes_mut(), &Flow { mac, ..*flow }, self.shared.tx_checksums)
             }
-            None => self.write_long_headers(frame, flow, mac),
+            _ => self.write_long_headers(frame, flow, mac),
         }
     }
 
     #[inline(never)]
     fn write_long_headers(&self, frame: &mut Mbuf, flow: &Flow, mac: Mac) -> Result<(), DropReason> {
-        let interface = &self.shared.interface;
-        if !frame.widen(self.longer_headers.into()) {
+        let interface = self.shared.interfaces.towards(flow.remote.ip());
+        if !frame.widen(interface.headers() - HEADERS) {
             return Err(DropReason::Oversized);
+        }
+        if flow.remote.is_ipv6() {
+            frame.mark_ipv6();
         }
         interface.write_datagram(frame.bytes_mut(), &Flow { mac, ..*flow }, self.shared.tx_checksums)
     }
 
     #[inline]
     fn local_address(&self, flow: &Flow) -> SocketAddr {
-        let interface = &self.shared.interface;
+        let interface = self.shared.interfaces.towards(flow.remote.ip());
         interface.endpoint(flow.endpoint).unwrap_or(interface.address)
     }
 }
@@ -240,8 +282,8 @@ impl Port for DpdkPort {
 
     fn receive(&mut self, now: Duration, burst: &mut Vec<Received<DpdkPacket>>) -> bool {
         self.shared.eal.register_thread();
-        if self.shared.announce.load(Relaxed) {
-            self.announce(now);
+        if self.shared.requests.load(Relaxed) != 0 {
+            self.serve_requests(now);
         }
         let worked = self.outlet.poll(now, &mut self.counters);
         // One burst from the next queue that has any, so that a busy queue starves no other.
@@ -276,8 +318,8 @@ impl Port for DpdkPort {
 
     #[inline]
     fn send(&mut self, now: Duration, DpdkPacket(mut frame): DpdkPacket, length: usize, flow: &Flow) {
-        if let Err(reason) = self.address(&mut frame, length, flow) {
-            return self.send_unresolved(now, frame, length, flow, reason);
+        if let Err(reason) = self.address(now, &mut frame, length, flow) {
+            return self.counters.count_drop(reason);
         }
         let queue = match self.outlet.queues() {
             1 => 0,
@@ -307,7 +349,7 @@ impl Port for DpdkPort {
 
 impl fmt::Debug for DpdkPort {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "DpdkPort({}, {} queues)", self.shared.interface.address, self.inlets.len())
+        write!(formatter, "DpdkPort({}, {} queues)", self.shared.interfaces.first.address, self.inlets.len())
     }
 }
 
@@ -323,7 +365,7 @@ mod tests {
         let (bots, server) = (&mut link.bots_port, &mut link.server_ports[0]);
         let frame = |bots: &mut DpdkPort| {
             let DpdkPacket(mut frame) = bots.allocate().unwrap();
-            bots.address(&mut frame, 10, &Flow::to(config.server.address, 0)).unwrap();
+            bots.address(Duration::ZERO, &mut frame, 10, &Flow::to(config.server.address, 0)).unwrap();
             frame
         };
         let (mut chained, mut damaged, mut burst) = (frame(bots), frame(bots), Vec::new());

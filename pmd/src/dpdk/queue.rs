@@ -9,7 +9,7 @@ use tickmesh_dpdk_sys::tm_sent;
 
 use super::mbuf::Mbuf;
 use super::{ethdev, xdp};
-use crate::frame::Interface;
+use crate::frame::{HEADERS, IPV6_EXTRA, ethernet};
 use crate::{BURST, DropReason, PortCounters};
 
 /// The queues that go to one worker.
@@ -40,17 +40,21 @@ enum Transmitter {
 
 pub(super) struct TxQueue {
     transmitter: Transmitter,
-    /// The bytes of a datagram's frame that are not its payload.
+    /// The bytes of an IPv4 datagram's frame that are not its payload.
     headers: usize,
 }
 
+fn ipv4_headers(vlan: Option<u16>) -> usize {
+    HEADERS + ethernet::length(vlan) - ethernet::length(None)
+}
+
 impl TxQueue {
-    pub fn ethdev(queue: ethdev::Transmitter, interface: &Interface) -> Self {
-        Self { transmitter: Transmitter::Ethdev(queue), headers: interface.headers() }
+    pub fn ethdev(queue: ethdev::Transmitter, vlan: Option<u16>) -> Self {
+        Self { transmitter: Transmitter::Ethdev(queue), headers: ipv4_headers(vlan) }
     }
 
-    pub fn xdp(socket: xdp::Transmitter, interface: &Interface) -> Self {
-        Self { transmitter: Transmitter::Xdp(socket), headers: interface.headers() }
+    pub fn xdp(socket: xdp::Transmitter, vlan: Option<u16>) -> Self {
+        Self { transmitter: Transmitter::Xdp(socket), headers: ipv4_headers(vlan) }
     }
 
     /// Offers the device one burst from the front of `frames`, and gives up exactly those that it takes.
@@ -96,7 +100,7 @@ impl TxQueue {
         counters.count_drops(DropReason::TxRefused, refused);
         // These may already be freed, so only our own notes on them are read.
         for frame in frames[..taken - refused].iter().filter(|frame| frame.is_datagram()) {
-            counters.count_sent(frame.len() - self.headers);
+            counters.count_sent(frame.len() - self.headers - IPV6_EXTRA * usize::from(frame.is_ipv6()));
         }
         taken
     }

@@ -11,7 +11,7 @@ pub type Mac = [u8; 6];
 pub(super) const BROADCAST: Mac = [0xff; 6];
 pub(crate) const IPV4: u16 = 0x0800;
 pub(crate) const IPV6: u16 = 0x86dd;
-pub(super) const ARP: u16 = 0x0806;
+pub(crate) const ARP: u16 = 0x0806;
 
 const TAGGED: u16 = 0x8100;
 const VLAN_ID: u16 = 0x0fff;

@@ -30,6 +30,9 @@ use crate::{DropReason, Flow};
 /// The fewest bytes before a datagram's payload: those of untagged IPv4.
 pub const HEADERS: usize = size_of::<plain::Headers>();
 
+/// By how much the header of IPv6 is longer than that of IPv4.
+pub const IPV6_EXTRA: usize = size_of::<ipv6::Header>() - size_of::<ipv4::Header>();
+
 /// The longest IP packet that we send.
 const MTU: usize = 1500;
 

@@ -66,30 +66,51 @@ pub enum Error {
 ///
 /// # Errors
 /// If the address is in use, even by another tickmesh server, or is not ours to bind.
-pub fn listen(mut address: SocketAddr, workers: usize) -> Result<Vec<SocketPort>, Error> {
+pub fn listen(address: SocketAddr, workers: usize) -> Result<Vec<SocketPort>, Error> {
+    listen_on_all(&[address], workers)
+}
+
+/// The same on one address, or one for each version of IP, which are each port's endpoints.
+///
+/// # Errors
+/// The same.
+///
+/// # Panics
+/// Unless there are one or two addresses.
+pub fn listen_on_all(addresses: &[SocketAddr], workers: usize) -> Result<Vec<SocketPort>, Error> {
     check_count(workers)?;
-    let steering = Arc::new(Steering::even(workers));
-    let open = |worker| {
-        let socket = sys::udp_socket(address)?;
+    assert!(matches!(addresses.len(), 1 | 2), "one address for each version of IP");
+    let (steering, is_alone) = (Arc::new(Steering::even(workers)), addresses.len() == 1);
+    let open = |worker, address: &mut SocketAddr| {
+        let socket = sys::udp_socket(*address)?;
         sys::enlarge_buffers(&socket, KERNEL_BUFFER_BYTES)?;
         if address.ip().is_unspecified() {
-            sys::report_destinations(&socket, address)?;
+            sys::report_destinations(&socket, *address)?;
+        }
+        if address.is_ipv6() && !is_alone {
+            socket.set_only_v6(true)?;
         }
         // The first socket agrees to share only once it is bound. A second server's first socket
         // therefore fails, where it would otherwise join our group and take half of the clients.
         socket.set_reuse_port(worker > 0)?;
-        socket.bind(&address.into()).map_err(|error| match error.kind() {
-            ErrorKind::AddrInUse => Error::InUse(address),
-            ErrorKind::AddrNotAvailable => Error::NotLocal(address),
-            ErrorKind::PermissionDenied => Error::Privileged(address),
+        socket.bind(&(*address).into()).map_err(|error| match error.kind() {
+            ErrorKind::AddrInUse => Error::InUse(*address),
+            ErrorKind::AddrNotAvailable => Error::NotLocal(*address),
+            ErrorKind::PermissionDenied => Error::Privileged(*address),
             _ => Error::Io(error),
         })?;
         socket.set_reuse_port(workers > 1)?;
         let endpoint = Endpoint::new(socket)?;
-        address = endpoint.address;
-        Ok(SocketPort::new(vec![endpoint], Role::Server { steering: Arc::clone(&steering) }, SERVER_BUFFERS))
+        *address = endpoint.address;
+        Ok(endpoint)
     };
-    (0..workers).map(open).collect()
+    let mut addresses = addresses.to_vec();
+    let port = |worker| {
+        let endpoints =
+            addresses.iter_mut().map(|address| open(worker, address)).collect::<Result<_, Error>>()?;
+        Ok(SocketPort::new(endpoints, Role::Server { steering: Arc::clone(&steering) }, SERVER_BUFFERS))
+    };
+    (0..workers).map(port).collect()
 }
 
 /// Opens `endpoints` sockets that can reach `server`, so that each bot is a flow with its own source port. Raises

@@ -33,7 +33,7 @@ impl Endpoint {
 }
 
 pub(super) enum Role {
-    /// One worker's socket. The kernel has a flow hash of its own, so a flow need not arrive at its home worker.
+    /// One worker's socket for each address. The kernel has a flow hash of its own, so a flow need not arrive at its home worker.
     Server { steering: Arc<Steering> },
     /// A socket for each bot, all in a level-triggered epoll set. The kernel rotates its ready list, so none starves.
     Clients { epoll: OwnedFd },
@@ -65,6 +65,11 @@ impl SocketPort {
     /// The address that endpoint 0 is bound to, with the port that the kernel chose if it was asked to.
     pub fn local_addr(&self) -> SocketAddr {
         self.endpoints[0].address
+    }
+
+    /// The same for every endpoint.
+    pub fn local_addrs(&self) -> Vec<SocketAddr> {
+        self.endpoints.iter().map(|endpoint| endpoint.address).collect()
     }
 
     /// The size of a server's smaller socket buffer, if the kernel has granted less than was asked for.
@@ -122,7 +127,10 @@ impl Port for SocketPort {
     type Packet = SocketPacket;
 
     fn receive(&mut self, _now: Duration, burst: &mut Vec<Received<SocketPacket>>) -> bool {
-        let Role::Clients { epoll } = &self.role else { return self.receive_from(0, BURST, burst) };
+        let Role::Clients { epoll } = &self.role else {
+            let (numbers, share) = (0..self.endpoints.len() as u16, BURST / self.endpoints.len());
+            return numbers.fold(false, |worked, number| self.receive_from(number, share, burst) | worked);
+        };
         let ready = sys::ready_endpoints(epoll);
         let share = BURST / ready.len().max(1);
         ready.fold(false, |worked, number| self.receive_from(number, share, burst) | worked)
@@ -185,17 +193,18 @@ impl Port for SocketPort {
     }
 
     fn wait(&mut self, timeout: Duration) {
-        let file = match &self.role {
-            Role::Server { .. } => self.endpoints[0].socket.as_fd(),
-            Role::Clients { epoll } => epoll.as_fd(),
+        let files: ArrayVec<_, 2> = match &self.role {
+            Role::Server { .. } => self.endpoints.iter().map(|endpoint| endpoint.socket.as_fd()).collect(),
+            Role::Clients { epoll } => [epoll.as_fd()].into_iter().collect(),
         };
+        let mut files: ArrayVec<_, 2> = files.iter().map(|file| PollFd::new(file, PollFlags::IN)).collect();
         // A timeout too long to express is no timeout, and an interruption only ends the sleep early.
-        _ = poll(&mut [PollFd::new(&file, PollFlags::IN)], Timespec::try_from(timeout).ok().as_ref());
+        _ = poll(&mut files, Timespec::try_from(timeout).ok().as_ref());
     }
 
     fn home_worker(&self, flow: &Flow) -> usize {
         let Role::Server { steering } = &self.role else { return 0 };
-        let bound = self.local_addr();
+        let bound = self.endpoint_addr(flow.endpoint).unwrap_or(self.local_addr());
         steering.queue(flow.remote, SocketAddr::new(flow.local.unwrap_or(bound.ip()), bound.port()))
     }
 

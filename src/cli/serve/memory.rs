@@ -2,8 +2,6 @@
 //!
 //! Workers reserve all that a full server needs at the start. The sizes here are estimates of that, from measurements.
 
-use std::path::Path;
-
 use tickmesh_shard_workers::Settings;
 use tickmesh_sim::{Game, State};
 
@@ -26,7 +24,7 @@ pub(super) fn check<G: Game>(settings: &Settings, workers: usize) -> Result<(), 
         (reserved, "address space", "`ulimit -v`", process_limit("Max address space")),
         (reserved, "address space", "`ulimit -d`", process_limit("Max data size")),
         (reserved, "address space", "vm.overcommit_memory=2", commit_limit()),
-        (resident, "memory", "the cgroup", cgroup_limit()),
+        (resident, "memory", "the cgroup", Host::own().cgroup_limit("memory.max", |text| text.parse().ok())),
         (resident, "memory", "this host", meminfo("MemTotal:")),
     ];
     for (needed, kind, limiter, limit) in needs {
@@ -64,13 +62,4 @@ fn meminfo(label: &str) -> Option<u64> {
 fn commit_limit() -> Option<u64> {
     Host::own().number("proc/sys/vm/overcommit_memory").filter(|&mode| mode == 2)?;
     Some(meminfo("CommitLimit:")?.saturating_sub(meminfo("Committed_AS:")?))
-}
-
-/// The lowest limit of the process's cgroup and its ancestors.
-fn cgroup_limit() -> Option<u64> {
-    let host = Host::own();
-    let own = host.field("proc/self/cgroup", "0::/")?;
-    let limit =
-        |group: &Path| host.number_after(&format!("sys/fs/cgroup/{}/memory.max", group.display()), "");
-    Path::new(&own).ancestors().filter_map(limit).min()
 }

@@ -12,6 +12,7 @@ use tickmesh_pmd::frame::Mac;
 use super::{Carrier, DeviceOptions, EalOptions, HugepageUse, Route, memory_mb};
 use crate::Failure;
 use crate::server::claim::Claim;
+use crate::server::listen::Listen;
 
 const RESOLVE_LIMIT: Duration = Duration::from_secs(10);
 
@@ -50,15 +51,15 @@ impl EalOptions {
     }
 }
 
-/// Opens the device at `address`, with a port for each of `workers` and `endpoints` UDP ports.
+/// Opens the device, with a port for each of `workers` and `endpoints` UDP ports.
 pub fn open(
     options: &DeviceOptions,
-    address: SocketAddr,
+    listen: &Listen,
     workers: usize,
     endpoints: usize,
 ) -> Result<(Device, Vec<DpdkPort>), Failure> {
     if let Some(spec) = &options.vdev {
-        claim_interface(spec, address)?;
+        claim_interface(spec, &listen.addresses)?;
     }
     let spec = match (options.pci.clone(), options.xdp.clone()) {
         (Some(address), _) => DeviceSpec::Pci(address),
@@ -70,7 +71,10 @@ pub fn open(
         vlan: options.vlan,
         max_queues: options.queues.map_or(usize::MAX, usize::from),
         pool_mbufs: options.eal.mbufs as usize,
-        ..DeviceConfig::server(address, workers)
+        second_address: listen.addresses.get(1).copied(),
+        gateways: listen.gateways.clone(),
+        finds_neighbours: listen.is_node,
+        ..DeviceConfig::server(listen.addresses[0], workers)
     };
     Ok(Device::open(options.eal.start(options.pool_mbufs(workers), options.pci.as_ref())?, &spec, &config)?)
 }
@@ -94,7 +98,7 @@ pub fn open_towards(
                  --vdev net_af_packet0,iface=NAME, or --blast with --next-hop",
         ));
     }
-    let (device, mut ports) = open(options, source, 1, endpoints)?;
+    let (device, mut ports) = open(options, &Listen::at(source), 1, endpoints)?;
     let mut port = ports.remove(0);
     match mac {
         Some(mac) => device.set_next_hop(mac),
@@ -105,19 +109,23 @@ pub fn open_towards(
 
 /// The kernel lets a second process attach to a tap, and splits the flows between the two. Any other virtual device
 /// gives each process every frame, so processes may share its interface but not an address.
-fn claim_interface(spec: &str, address: SocketAddr) -> Result<(), Failure> {
+fn claim_interface(spec: &str, addresses: &[SocketAddr]) -> Result<(), Failure> {
     let Some(interface) = spec.split(',').find_map(|argument| argument.strip_prefix("iface=")) else {
         return Ok(());
     };
-    let (name, remedy) = match spec.starts_with("net_tap") {
+    let (names, remedy) = match spec.starts_with("net_tap") {
         // The kernel gives each process a new tap for a name with `%d`.
         true if interface.contains('%') => return Ok(()),
-        true => (format!("tap {interface}"), "iface"),
-        false => (format!("{address} on {interface}"), "address"),
+        true => (vec![format!("tap {interface}")], "iface"),
+        false => (addresses.iter().map(|address| format!("{address} on {interface}")).collect(), "address"),
     };
-    let in_use = || failure!("{name} is in use by another process: stop that, or choose another {remedy}");
-    // Like DPDK itself, the claim lasts as long as the process.
-    Claim::new(&name).map(std::mem::forget).ok_or_else(in_use)
+    for name in names {
+        let in_use =
+            || failure!("{name} is in use by another process: stop that, or choose another {remedy}");
+        // Like DPDK itself, the claim lasts as long as the process.
+        std::mem::forget(Claim::new(&name).ok_or_else(in_use)?);
+    }
+    Ok(())
 }
 
 impl Carrier for Device {
@@ -139,8 +147,12 @@ impl Carrier for Device {
         self.info().driver.as_str().into()
     }
 
-    fn find_neighbours(&self, gateway: Option<IpAddr>) {
-        Device::find_neighbours(self, gateway);
+    fn ask_gateways(&self) -> Option<IpAddr> {
+        Device::ask_gateways(self)
+    }
+
+    fn read_neighbours(&self) {
+        Device::read_neighbours(self);
     }
 
     fn announce(&self) {

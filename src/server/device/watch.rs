@@ -1,4 +1,4 @@
-//! Following a device from the control plane: its link, and what it loses before any worker sees it.
+//! Following a device from the control plane: its link, its gateways, and what it loses unseen by the workers.
 
 use std::time::{Duration, Instant};
 
@@ -10,16 +10,23 @@ use crate::server::runtime::Interrupt;
 const LINK_PERIOD: Duration = Duration::from_millis(200);
 /// A NIC may negotiate for 9 s, and a switch longer.
 const LINK_LIMIT: Duration = Duration::from_secs(45);
+const GATEWAY_PERIOD: Duration = Duration::from_secs(1);
+/// After so many questions without an answer, the log says so.
+const GATEWAY_PATIENCE: u32 = 5;
 const LOSS_PERIOD: Duration = Duration::from_secs(5);
 /// When to announce our address after the link comes up. A switch port may not forward at first.
 const ANNOUNCE_AFTER_S: [u64; 4] = [0, 1, 4, 32];
 
-const REMEDIES: [(&str, &str); 5] = [
+const REMEDIES: [(&str, &str); 6] = [
     ("device.missed", "its receive queues were full: add workers, or isolate their cores"),
     ("device.no_mbuf", "its pool was empty: raise --mbufs"),
     ("device.rx_errors", "frames came damaged or too long: check the cable, and the switch's MTU"),
     ("device.tx_errors", "it could not send: check the link"),
     ("device.left_to_kernel", "datagrams came in fragments, or by another interface than --xdp"),
+    (
+        "device.host_send_drops",
+        "the kernel's send queue was full, for us or another program: see `tc -s qdisc`",
+    ),
 ];
 
 /// Waits for the link. A node that joined a mesh without one would be given a range that nobody can reach.
@@ -43,6 +50,8 @@ pub(crate) struct Watch<'a> {
     carrier: &'a dyn Carrier,
     next_link: Duration,
     next_losses: Duration,
+    next_gateways: Duration,
+    unanswered: u32,
     was_up: Option<bool>,
     /// When announcements are still due, latest first.
     announcements: Vec<Duration>,
@@ -55,6 +64,8 @@ impl<'a> Watch<'a> {
             carrier,
             next_link: Duration::ZERO,
             next_losses: LOSS_PERIOD,
+            next_gateways: Duration::ZERO,
+            unanswered: 0,
             was_up: None,
             announcements: Vec::new(),
             losses: carrier.drops(),
@@ -69,6 +80,18 @@ impl<'a> Watch<'a> {
             self.next_link = now + LINK_PERIOD;
             if self.follow_link(now, is_up, megabits) {
                 self.carrier.announce();
+            }
+        }
+        self.carrier.read_neighbours();
+        if now >= self.next_gateways && self.was_up == Some(true) {
+            self.next_gateways = now + GATEWAY_PERIOD;
+            if let Some(gateway) = self.carrier.ask_gateways() {
+                if self.unanswered == GATEWAY_PATIENCE {
+                    log!(
+                        "warning: --gateway {gateway} does not answer, so replies go back the way that requests came"
+                    );
+                }
+                self.unanswered = self.unanswered.saturating_add(1);
             }
         }
         if now >= self.next_losses {
@@ -105,7 +128,8 @@ mod tests {
 
     #[test]
     fn the_address_is_announced_afresh_each_time_the_link_comes_up_and_never_while_it_is_down() {
-        let mut watch = Watch::new(&crate::server::device::Sockets);
+        let sockets = crate::server::device::Sockets::new();
+        let mut watch = Watch::new(&sockets);
         let is_up = |second| !matches!(second, 0..3 | 5..20);
         let due =
             (0..100).filter(|&second| watch.follow_link(Duration::from_secs(second), is_up(second), None));

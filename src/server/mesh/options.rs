@@ -1,6 +1,6 @@
 //! The flags that make a server a node of a mesh.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -11,7 +11,6 @@ use tickmesh_shard_workers::Access;
 
 use crate::Failure;
 use crate::cli::config::read_text;
-use crate::server::device::DeviceOptions;
 
 const DEFAULT_NAME: &str = "world";
 const DEFAULT_LEASE_S: u64 = 8;
@@ -28,7 +27,7 @@ pub(crate) struct MeshOptions {
     /// What logs and the live page call this node [default: its address]
     #[arg(long, value_name = "NAME", value_parser = parse_name)]
     node_name: Option<String>,
-    /// The address that the other nodes see this one at, with no NAT between [default: --listen]
+    /// The address that the other nodes see this one at, with no NAT between [default: the first --listen]
     #[arg(long, value_name = "HOST:PORT", value_parser = crate::cli::address::parse_one)]
     node_address: Option<SocketAddr>,
     /// How long a node plays on without etcd, and so how long the others wait before they restore it
@@ -37,9 +36,6 @@ pub(crate) struct MeshOptions {
     /// The key that nodes share among themselves [default: mesh.key in --state-dir, made on first use]
     #[arg(long, value_name = "FILE")]
     pub mesh_key_file: Option<PathBuf>,
-    /// On DPDK, the router to nodes on other networks
-    #[arg(long, value_name = "HOST", value_parser = crate::cli::address::parse_ip)]
-    pub gateway: Option<IpAddr>,
     /// For https: the authority that signed etcd's certificate, as PEM [default: the public ones]
     #[arg(long, value_name = "FILE")]
     etcd_ca_file: Option<PathBuf>,
@@ -88,12 +84,16 @@ impl MeshOptions {
         linked.or_else(|error| if path.exists() { Ok(()) } else { Err(unwritable(error)) }).map(|()| path)
     }
 
+    /// The files that a node must be able to read.
+    pub fn files(&self) -> Vec<&Path> {
+        let Self { mesh_key_file, etcd_ca_file, etcd_cert_file, etcd_key_file, etcd_password_file, .. } =
+            self;
+        let files = [mesh_key_file, etcd_ca_file, etcd_cert_file, etcd_key_file, etcd_password_file];
+        files.into_iter().filter_map(Option::as_deref).collect()
+    }
+
     /// Checks the flags, and returns the shared directory if this is a node of a mesh. It touches no file.
-    pub fn check<'a>(
-        &self,
-        state_dir: Option<&'a Path>,
-        device: &DeviceOptions,
-    ) -> Result<Option<&'a Path>, Failure> {
+    pub fn check<'a>(&self, state_dir: Option<&'a Path>) -> Result<Option<&'a Path>, Failure> {
         let is_customised = (self.mesh.as_str(), self.lease) != (DEFAULT_NAME, DEFAULT_LEASE_S)
             || self.node_name.is_some()
             || self.mesh_key_file.is_some()
@@ -108,8 +108,6 @@ impl MeshOptions {
             return Ok(None);
         } else if state_dir.is_none() {
             "--etcd needs --state-dir: a directory that all nodes share, to restore a dead one from"
-        } else if device.xdp.is_some() {
-            "with --xdp the kernel hears the neighbours, so no other node can be found: use --pci, --vdev or sockets"
         } else if (self.etcd_ca_file.is_some() || self.etcd_cert_file.is_some())
             && self.etcd.iter().any(|url| url.starts_with("http:"))
         {
@@ -126,10 +124,17 @@ impl MeshOptions {
             return Err(usage!("the other nodes cannot reach {address}: give --node-address"));
         }
         let name = self.node_name.clone().unwrap_or_else(|| address.to_string());
+        let public_address = access.addresses[0];
+        // A wildcard adds the loopback addresses, which only a client on this host could use.
+        let is_second = |it: &SocketAddr| {
+            it.is_ipv4() != public_address.is_ipv4()
+                && it.ip().is_loopback() == public_address.ip().is_loopback()
+        };
         Ok(NodeConfig {
             name,
             address,
-            public_address: access.addresses[0],
+            public_address,
+            second_public_address: access.addresses.iter().copied().find(is_second),
             lease: Duration::from_secs(self.lease),
         })
     }

@@ -1,5 +1,6 @@
 //! The directory that a mesh's nodes share. Each run of a node has its own in it, so a stale node spoils nothing.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::task::Poll;
 use std::thread::JoinHandle;
@@ -51,10 +52,20 @@ impl<G: Game> SharedDirectory<G> {
         Self { path: path.to_owned(), successor, reading: None }
     }
 
-    /// Refuses a build that cannot restore a stopped mesh in full. In a running mesh, the nodes that are there
-    /// do the restoring.
+    /// Refuses a user who could not restore the other nodes, and a build that cannot restore a stopped mesh in full.
+    /// In a running mesh, the nodes that are there do the restoring.
     pub fn check(&self, registry: &mut dyn Registry) -> Result<(), JoinError> {
         let listing = registry.read()?;
+        let is_denied =
+            |path: &PathBuf| path.read_dir().is_err_and(|it| it.kind() == ErrorKind::PermissionDenied);
+        if let Some(path) =
+            ClusterMap::stored_nodes(&listing).into_iter().map(|node| self.of(node)).find(is_denied)
+        {
+            return Err(JoinError::Refused(format!(
+                "cannot read {}: every node must run under the same numeric user id",
+                path.display()
+            )));
+        }
         if !listing.reports.is_empty() {
             return Ok(());
         }

@@ -158,8 +158,13 @@ impl<G: Game> Machine<G> {
     fn start(&mut self, commons: &mut Commons<G>, now: Duration) -> Result<(), String> {
         let (address, mut settings, rules) =
             (self.address, commons.settings.clone(), commons.crowd.rules.clone());
-        let config =
-            NodeConfig { name: address.to_string(), address, public_address: address, lease: commons.lease };
+        let config = NodeConfig {
+            name: address.to_string(),
+            address,
+            public_address: address,
+            second_public_address: None,
+            lease: commons.lease,
+        };
         let access = Access { key: PrivateKey::from_bytes(MESH_KEY), ..commons.crowd.access(address) };
         let times = (now, Duration::from_secs(UNIX_EPOCH) + now);
         self.next_start = now + JOIN_PERIOD;

@@ -2,17 +2,13 @@
 
 use tickmesh_pmd::cpu;
 
-use super::{Finding, Host, Nic, Status};
+use super::{Finding, Host, Status};
+use crate::server::device::DeviceOptions;
 
 const CPU: &str = "sys/devices/system/cpu";
 
-pub(super) fn examine(
-    host: &Host,
-    workers: usize,
-    chosen: &[usize],
-    nic: Option<&Nic>,
-    on_sockets: bool,
-) -> Vec<Finding> {
+pub(super) fn examine(host: &Host, workers: usize, chosen: &[usize], device: &DeviceOptions) -> Vec<Finding> {
+    let (on_sockets, node) = (!device.names_device(), device.numa_node(host));
     let allowed = cpu::parse_list(&host.field("proc/self/status", "Cpus_allowed_list:").unwrap_or_default());
     let online = host.cores(&format!("{CPU}/online"));
     let mut allowed: Vec<_> = allowed.into_iter().filter(|core| online.contains(core)).collect();
@@ -20,12 +16,23 @@ pub(super) fn examine(
     if !isolated.iter().any(|core| allowed.contains(core)) {
         allowed.extend(&isolated);
     }
+    host.rank_cores(&mut allowed, node);
     let cores = if chosen.is_empty() { last(&allowed, workers) } else { chosen };
-    let mut findings = vec![placement(host, workers, cores, &allowed, &online)];
+    let mut findings = vec![placement(host, workers, cores, &allowed)];
     if on_sockets && chosen.is_empty() && findings[0].status == Status::Ok {
         findings[0] = Finding::ok("cores", "enough for the workers, which are not pinned, and one to spare");
     }
-    findings.extend(nic.and_then(|nic| nic.node).map(|node| numa(host, cores, node)));
+    findings.extend(node.map(|node| numa(host, cores, node)));
+    findings.extend(host.cpu_quota().filter(|&quota| quota <= workers).map(|quota| {
+        let detail =
+            format!("the cgroup's CPU quota is under {} cores, so busy workers will be throttled", quota + 1);
+        Finding::fault(
+            "quota",
+            Status::Warn,
+            detail,
+            format!("allow {} CPUs, or remove the limit", workers + 1),
+        )
+    }));
     if !on_sockets {
         findings.push(isolation(cores, &isolated));
         findings.extend(governor(host, cores));
@@ -42,14 +49,14 @@ fn last(cores: &[usize], count: usize) -> &[usize] {
     &cores[cores.len().saturating_sub(count)..]
 }
 
-fn placement(host: &Host, workers: usize, cores: &[usize], allowed: &[usize], online: &[usize]) -> Finding {
+fn placement(host: &Host, workers: usize, cores: &[usize], allowed: &[usize]) -> Finding {
     let (list, fault) =
         (spell_cores(cores), |status, detail, remedy| Finding::fault("cores", status, detail, remedy));
-    if let Some(core) = cores.iter().find(|core| !online.contains(core)) {
+    if let Some(core) = cores.iter().find(|core| !allowed.contains(core)) {
         return fault(
             Status::Fail,
-            format!("there is no core {core}"),
-            format!("choose --cores among {}", spell_cores(online)),
+            format!("core {core} is missing, or not ours to use"),
+            format!("choose --cores among {}", spell_cores(allowed)),
         );
     }
     if cores.len() != workers && cores != allowed {

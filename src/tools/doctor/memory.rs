@@ -1,20 +1,27 @@
 //! Hugepages, locked memory and socket buffers.
 
-use super::{Finding, Host, Nic, Status};
+use super::{Account, Finding, Host, Nic, Status};
 use crate::server::device::DeviceOptions;
 
-const CAP_IPC_LOCK: u32 = 14;
+/// What an AF_XDP socket locks.
+const XDP_QUEUE_MB: usize = 8;
 /// What each socket asks for.
 const SOCKET_BUFFER: usize = 16 << 20;
 
 pub(super) fn examine(
     host: &Host,
+    account: &Account,
     device: &DeviceOptions,
     workers: usize,
     nic: Option<&Nic>,
 ) -> Vec<Finding> {
     let (needed_mb, node) = (device.memory_mb(workers), nic.and_then(|nic| nic.node));
-    let mut findings = vec![hugepages(host, device, needed_mb, node), locked(host, device, needed_mb as u64)];
+    let queues = |name| {
+        host.list(&format!("sys/class/net/{name}/queues")).iter().filter(|it| it.starts_with("rx-")).count()
+    };
+    let locked_mb = device.xdp.as_ref().map_or(needed_mb, |name| XDP_QUEUE_MB * queues(name));
+    let mut findings =
+        vec![hugepages(host, device, needed_mb, node), locked(account, device, locked_mb as u64)];
     findings.extend((!device.names_device()).then(|| socket_buffers(host)));
     findings
 }
@@ -45,16 +52,15 @@ fn hugepages(host: &Host, device: &DeviceOptions, needed_mb: usize, node: Option
     Finding::fault("hugepages", Status::lacking(device.needs_hugepages()), detail, remedy)
 }
 
-fn locked(host: &Host, device: &DeviceOptions, needed_mb: u64) -> Finding {
-    let limit = host.number_after("proc/self/limits", "Max locked memory");
-    match limit.map(|bytes| bytes >> 20).filter(|_| !host.has_capability(CAP_IPC_LOCK)) {
-        None => Finding::ok("memlock", "this process may lock any amount of memory"),
+fn locked(account: &Account, device: &DeviceOptions, needed_mb: u64) -> Finding {
+    match account.locked_memory_mb() {
+        None => Finding::ok("memlock", format!("{} may lock any amount of memory", account.name())),
         Some(limit_mb) if limit_mb >= needed_mb => {
             Finding::ok("memlock", format!("the limit is {limit_mb} MB"))
         }
         Some(limit_mb) => Finding::fault(
             "memlock",
-            Status::lacking(device.pci.is_some()),
+            Status::lacking(device.pci.is_some() || device.xdp.is_some()),
             format!("the limit is {limit_mb} MB, and a NIC locks {needed_mb} MB"),
             "ulimit -l unlimited, or run it as tickmesh.service, which has no limit",
         ),

@@ -3,8 +3,9 @@
 use std::fs::File;
 use std::io::ErrorKind;
 
-use tickmesh_pmd::nic::{SHARING_DRIVERS, use_by_host};
+use tickmesh_pmd::nic::{SHARING_DRIVERS, pci_address, use_by_host, vfio_group};
 
+use super::account::{Account, Capability, READ, WRITE};
 use super::{Finding, Host, Status};
 use crate::server::device::DeviceOptions;
 
@@ -12,9 +13,11 @@ const PCI: &str = "sys/bus/pci/devices";
 const NETWORK_CLASS: usize = 0x02;
 const BRIDGE_CLASS: usize = 0x06;
 const UIO_DRIVERS: [&str; 2] = ["igb_uio", "uio_pci_generic"];
-/// A NIC that keeps its kernel driver needs the first two.
-const XDP_CAPABILITIES: [(u32, &str); 4] =
-    [(12, "CAP_NET_ADMIN"), (13, "CAP_NET_RAW"), (38, "CAP_PERFMON"), (39, "CAP_BPF")];
+const NET_ADMIN: Capability = (12, "CAP_NET_ADMIN");
+const NET_RAW: Capability = (13, "CAP_NET_RAW");
+const FOR_XDP: [Capability; 4] = [NET_ADMIN, NET_RAW, (38, "CAP_PERFMON"), (39, "CAP_BPF")];
+/// To open the device, and to learn physical addresses.
+const WITHOUT_IOMMU: [Capability; 2] = [(17, "CAP_SYS_RAWIO"), (21, "CAP_SYS_ADMIN")];
 
 pub(super) struct Nic {
     address: String,
@@ -28,8 +31,7 @@ pub(super) struct Nic {
 impl Nic {
     /// The device that `--pci` names, or else the address that is not there.
     pub fn named(host: &Host, spec: &str) -> Result<Self, String> {
-        let name = spec.split(',').next().unwrap_or_default().to_ascii_lowercase();
-        let address = if name.matches(':').count() == 1 { format!("0000:{name}") } else { name };
+        let address = pci_address(spec);
         let number = |file| host.number(&format!("{PCI}/{address}/{file}"));
         let link = |file| host.link(&format!("{PCI}/{address}/{file}"));
         let Some(model) = number("vendor").zip(number("device")) else { return Err(address) };
@@ -53,18 +55,19 @@ impl Nic {
 
 pub(super) fn examine(
     host: &Host,
+    account: &Account,
     device: &DeviceOptions,
     named: Option<&Result<Nic, String>>,
 ) -> Vec<Finding> {
     match (named, &device.xdp) {
-        (Some(Ok(nic)), _) if nic.has_driver(&SHARING_DRIVERS) => vec![sharing(host, nic)],
-        (Some(Ok(nic)), _) => vec![iommu(host, Some(nic)), binding(host, nic)],
+        (Some(Ok(nic)), _) if nic.has_driver(&SHARING_DRIVERS) => vec![sharing(host, account, nic)],
+        (Some(Ok(nic)), _) => vec![iommu(host, Some(nic)), binding(host, account, nic)],
         (Some(Err(address)), _) => {
             let remedy = format!("name one that there is: {}", inventory(host));
             vec![Finding::fault("binding", Status::Fail, format!("there is no PCI device {address}"), remedy)]
         }
-        (None, Some(interface)) => vec![xdp(host, interface)],
-        (None, None) if device.names_device() => Vec::new(),
+        (None, Some(interface)) => vec![xdp(host, account, interface)],
+        (None, None) if let Some(spec) = &device.vdev => vdev(host, account, spec).into_iter().collect(),
         (None, None) => {
             let detail = format!("no --pci was given; NICs: {}", inventory(host));
             vec![iommu(host, None), Finding::ok("binding", detail)]
@@ -92,7 +95,7 @@ fn iommu(host: &Host, nic: Option<&Nic>) -> Finding {
             "iommu",
             Status::lacking(nic.is_some() && !does_without),
             if does_without {
-                "there is none: the NIC can write anywhere, and only root can drive it"
+                "there is none, so the NIC can write to any memory"
             } else {
                 "there is none, and vfio-pci needs one"
             },
@@ -123,22 +126,37 @@ fn iommu(host: &Host, nic: Option<&Nic>) -> Finding {
     }
 }
 
-fn binding(host: &Host, nic: &Nic) -> Finding {
+fn binding(host: &Host, account: &Account, nic: &Nic) -> Finding {
     let (address, detail) = (&nic.address, format!("{} is bound to {}", nic.address, nic.driver()));
-    if nic.has_driver(&UIO_DRIVERS) {
-        return Finding::ok("binding", detail);
+    let fail = |detail: String, remedy: String| Finding::fault("binding", Status::Fail, detail, remedy);
+    let (is_uio, user) = (nic.has_driver(&UIO_DRIVERS), account.service_user().unwrap_or("$USER"));
+    if !is_uio && !nic.has_driver(&["vfio-pci"]) {
+        let remedy = match account.service_user() {
+            Some(_) => format!("sudo systemctl enable --now tickmesh-nic@{address}"),
+            None => format!("sudo tickmesh-nic bind {address}"),
+        };
+        return fail(detail, remedy);
     }
-    if !nic.has_driver(&["vfio-pci"]) {
-        return Finding::fault("binding", Status::Fail, detail, format!("sudo tickmesh-nic bind {address}"));
+    let group = match is_uio {
+        true => format!("/dev/{}", host.list(&format!("{PCI}/{address}/uio")).concat()),
+        false => vfio_group(&host.path(""), nic.group.as_deref().unwrap_or("vfio")),
+    };
+    if is_uio && account.service_user().is_some() {
+        return fail(
+            format!("{detail}, and the service may open only VFIO"),
+            format!("sudo tickmesh-nic bind {address}"),
+        );
     }
-    let group = format!("/dev/vfio/{}", nic.group.as_deref().unwrap_or("vfio"));
+    if let Some(lack) = account.lacks(&WITHOUT_IOMMU).filter(|_| is_uio || group.contains("noiommu")) {
+        return fail(format!("{detail} without an IOMMU, and {lack}"), account.remedy("noiommu"));
+    }
+    let denied = || {
+        let remedy = format!("sudo tickmesh-nic bind {address} --user {user}");
+        fail(format!("{detail}, but {} may not open {group}", account.name()), remedy)
+    };
     match File::options().read(true).write(true).open(host.path(&group)).map_err(|error| error.kind()) {
-        Err(ErrorKind::PermissionDenied) => Finding::fault(
-            "binding",
-            Status::Fail,
-            format!("{detail}, but this user may not open {group}"),
-            format!("sudo tickmesh-nic bind {address} --user $USER"),
-        ),
+        Err(ErrorKind::PermissionDenied) if account.service_user().is_none() => denied(),
+        _ if account.service_user().is_some() && !account.may(READ | WRITE, &host.path(&group)) => denied(),
         Err(ErrorKind::ResourceBusy) => Finding::fault(
             "binding",
             Status::Warn,
@@ -150,9 +168,9 @@ fn binding(host: &Host, nic: &Nic) -> Finding {
 }
 
 /// A NIC that keeps its kernel driver, which DPDK reaches through RDMA verbs.
-fn sharing(host: &Host, nic: &Nic) -> Finding {
+fn sharing(host: &Host, account: &Account, nic: &Nic) -> Finding {
     let fail = |detail: String, remedy: &str| Finding::fault("binding", Status::Fail, detail, remedy);
-    let (address, lacking) = (&nic.address, lacking(host, &XDP_CAPABILITIES[..2]));
+    let address = &nic.address;
     let verbs = host.list(&format!("{PCI}/{address}/infiniband_verbs"));
     if let Some(reason) = use_by_host(&host.path(""), address) {
         let remedy = "remove the port from the host's network settings, or share it with --xdp";
@@ -163,36 +181,45 @@ fn sharing(host: &Host, nic: &Nic) -> Finding {
             format!("{address} has no device in /dev/infiniband"),
             &format!("sudo modprobe -a ib_uverbs {module}_ib"),
         )
-    } else if !lacking.is_empty() {
-        let remedy = "run as root, or as tickmesh.service with the drop-in /usr/share/tickmesh/mlx5.conf";
-        fail(format!("this process lacks {}", lacking.join(", ")), remedy)
+    } else if let Some(lack) = account.lacks(&[NET_ADMIN, NET_RAW]) {
+        fail(lack, &account.remedy("mlx5"))
     } else {
         Finding::ok("binding", format!("{address} stays with {}, and the host does not use it", nic.driver()))
     }
 }
 
-fn lacking(host: &Host, capabilities: &[(u32, &'static str)]) -> Vec<&'static str> {
-    capabilities.iter().filter(|it| !host.has_capability(it.0)).map(|it| it.1).collect()
+/// Nothing for a virtual device that needs nothing of the kernel.
+fn vdev(host: &Host, account: &Account, spec: &str) -> Option<Finding> {
+    let fail = |detail: String, remedy: &str| Some(Finding::fault("vdev", Status::Fail, detail, remedy));
+    let is_tap = spec.starts_with("net_tap");
+    let needed = if is_tap { NET_ADMIN } else { spec.starts_with("net_af_").then_some(NET_RAW)? };
+    let interface = spec.split(',').find_map(|argument| argument.strip_prefix("iface="));
+    if is_tap && !host.path("dev/net/tun").exists() {
+        fail("there is no /dev/net/tun".to_owned(), "sudo modprobe tun, or give the container that device")
+    } else if let Some(name) = interface.filter(|name| !is_tap && !has_interface(host, name)) {
+        fail(format!("there is no interface {name}"), "name one that `ip link` lists")
+    } else {
+        fail(account.lacks(&[needed])?, "run it by hand, as root")
+    }
 }
 
-fn xdp(host: &Host, interface: &str) -> Finding {
+/// Unlike sysfs, this always shows our own network namespace.
+fn has_interface(host: &Host, name: &str) -> bool {
+    let interfaces = host.text("proc/self/net/dev").unwrap_or_default();
+    interfaces.lines().any(|line| line.split_once(':').is_some_and(|(own, _)| own.trim() == name))
+}
+
+fn xdp(host: &Host, account: &Account, interface: &str) -> Finding {
     let fail = |detail: String, remedy: &str| Finding::fault("xdp", Status::Fail, detail, remedy);
     let release = host.text("proc/sys/kernel/osrelease").unwrap_or_default();
     let version: Vec<u32> = release.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
-    let lacking = lacking(host, &XDP_CAPABILITIES);
-    // Unlike sysfs, this always shows our own network namespace.
-    let interfaces = host.text("proc/self/net/dev").unwrap_or_default();
-    if !interfaces.lines().any(|line| line.split_once(':').is_some_and(|(name, _)| name.trim() == interface))
-    {
+    if !has_interface(host, interface) {
         fail(format!("there is no interface {interface}"), "name one that `ip link` lists")
-    } else if host.path(&format!("sys/class/net/{interface}/bonding")).exists() {
-        fail(format!("{interface} is a bond, whose frames reach no AF_XDP socket"), "use --io socket")
     } else if version < vec![5, 9] {
         fail(format!("the kernel is {release}"), "boot Linux 5.9 or later")
-    } else if !lacking.is_empty() {
-        let remedy = "run as root, or as tickmesh.service with the drop-in /usr/share/tickmesh/xdp.conf";
-        fail(format!("this process lacks {}", lacking.join(", ")), remedy)
+    } else if let Some(lack) = account.lacks(&FOR_XDP) {
+        fail(lack, &account.remedy("xdp"))
     } else {
-        Finding::ok("xdp", format!("this process may attach to {interface}, on Linux {release}"))
+        Finding::ok("xdp", format!("{} may attach to {interface}, on Linux {release}", account.name()))
     }
 }

@@ -1,6 +1,6 @@
 //! What the admin server refuses, and that it serves on afterwards.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
@@ -42,6 +42,19 @@ fn nothing_changes_without_the_token_or_for_a_foreign_host_or_origin() {
     admin.get("/api/v1/clients").refuses(401, "needs the admin token");
     admin.call("GET", "drain", "").refuses(405, "takes POST");
     assert_eq!((admin.read("rates"), admin.get("/readyz").status), (rates, 200));
+}
+
+#[test]
+fn a_response_is_dated_and_a_proxys_target_and_an_expectation_are_understood() {
+    let home = Home::new();
+    let (_server, _, admin) = serve(&home, "");
+    let reply = admin.get("http://localhost/readyz");
+    assert!(reply.status == 200 && reply.head.to_lowercase().contains("\r\ndate: "), "{}", reply.head);
+    let (mut stream, mut line) = (TcpStream::connect(admin.address).unwrap(), [0; 12]);
+    let head =
+        "POST /api/v1/drain HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\n";
+    stream.write_all(head.as_bytes()).and_then(|()| stream.read_exact(&mut line)).unwrap();
+    assert_eq!(&line, b"HTTP/1.1 100");
 }
 
 #[test]

@@ -45,7 +45,7 @@ fn a_new_world_refuses_a_token_from_before_it() {
 #[test]
 fn a_new_mesh_refuses_a_token_from_before_it() {
     let home = Home::new();
-    let etcd = crate::mesh::Etcd::start(&home, "http", "");
+    let etcd = crate::etcd::Etcd::start(&home, "http", "");
     assert_earlier_token_is_refused(&format!("--state-dir world --etcd {}", etcd.url));
 }
 

@@ -4,13 +4,13 @@
 use std::ffi::c_int;
 use std::io::{self, ErrorKind};
 use std::mem::MaybeUninit;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
 use socket2::{Domain, SockFilter, Socket, Type};
 
 use super::program::Instruction;
-use crate::frame::Mac;
+use crate::frame::{Mac, ethernet};
 
 const MAP_CREATE: c_int = 0;
 const MAP_UPDATE_ELEM: c_int = 2;
@@ -89,14 +89,38 @@ pub(super) fn load(code: &[Instruction]) -> io::Result<OwnedFd> {
 }
 
 /// Attaches `program` for as long as the returned link is open: in the driver if that can run it, else above it.
-pub(super) fn attach(program: &OwnedFd, interface: u32) -> io::Result<(OwnedFd, &'static str)> {
+/// On a bond it must be above: in the driver a frame belongs to a member, and no socket on the bond may take it.
+pub(super) fn attach(
+    program: &OwnedFd,
+    interface: u32,
+    is_bond: bool,
+) -> io::Result<(OwnedFd, &'static str)> {
     let program = program.as_raw_fd().cast_unsigned();
     // SAFETY: the program, the target, the kind of attachment, and its flags.
     let link = |mode| unsafe { bpf_object(LINK_CREATE, &[program, interface, ATTACH_TYPE_XDP, mode]) };
-    link(DRIVER_MODE).map(|link| (link, "driver")).or_else(|error| match error.kind() {
-        ErrorKind::ResourceBusy | ErrorKind::AlreadyExists => Err(error),
-        _ => link(GENERIC_MODE).map(|link| (link, "generic")),
-    })
+    if !is_bond {
+        match link(DRIVER_MODE) {
+            Err(error) if !matches!(error.kind(), ErrorKind::ResourceBusy | ErrorKind::AlreadyExists) => {}
+            outcome => return outcome.map(|link| (link, "driver")),
+        }
+    }
+    link(GENERIC_MODE).map(|link| (link, "generic"))
+}
+
+/// A packet socket for the ARP replies or neighbour advertisements that this host gets, in the version of `ours`.
+pub(super) fn answers(ours: IpAddr) -> io::Result<Socket> {
+    // Offsets in the frame and their values: ARP's operation; or ICMPv6, and its type.
+    let (ether_type, bytes): (_, &[(u32, u32)]) =
+        if ours.is_ipv4() { (ethernet::ARP, &[(21, 2)]) } else { (ethernet::IPV6, &[(20, 58), (54, 136)]) };
+    let step = |code: u32, skip_if_true, value| SockFilter::new(code as u16, skip_if_true, 0, value);
+    let require = |&(offset, value)| {
+        let load = step(libc::BPF_LD | libc::BPF_B | libc::BPF_ABS, 0, offset);
+        [load, step(libc::BPF_JMP | libc::BPF_JEQ, 1, value), step(libc::BPF_RET, 0, 0)]
+    };
+    let filter: Vec<_> = bytes.iter().flat_map(require).chain([step(libc::BPF_RET, 0, u32::MAX)]).collect();
+    let protocol = c_int::from(ether_type.to_be()).into();
+    let socket = Socket::new(Domain::PACKET, Type::RAW.nonblocking(), Some(protocol))?;
+    socket.attach_filter(&filter).map(|()| socket)
 }
 
 /// A kernel socket at `address` that drops, and so counts, all that it is sent.

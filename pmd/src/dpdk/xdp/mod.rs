@@ -8,7 +8,7 @@ mod program;
 mod ring;
 mod socket;
 
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,7 +24,11 @@ const PRIVILEGES: &str = "Run as root, or with CAP_NET_ADMIN, CAP_NET_RAW, CAP_B
 const OLD_KERNEL: &str =
     "It needs Linux 5.9 or later with AF_XDP, and an MTU that the driver allows under XDP";
 const HAS_PROGRAM: &str = "The interface has one already, which `ip link` shows";
+const PACKET_SOCKET: &str = "Under systemd, copy the drop-in /usr/share/tickmesh/xdp.conf again";
 const MOST_QUEUES: u32 = 1024;
+/// A bond does not say how many queues it has. This is the most, and the first that is missing refuses its socket.
+const BOND_QUEUES: u32 = 255;
+const ANSWERS_AT_ONCE: usize = 256;
 /// The kernel frees a closed socket's queue a moment later, so a restart may have to wait for it.
 const BUSY_TRIES: usize = 100;
 const BUSY_PAUSE: Duration = Duration::from_millis(20);
@@ -36,8 +40,10 @@ pub(super) struct Attachment {
     pub mode: &'static str,
     netdev: Netdev,
     sockets: Vec<Arc<Socket>>,
-    /// Keeps others off our first UDP port, and counts what reaches it through the kernel.
-    reservation: socket2::Socket,
+    /// These keep others off our first UDP port, and count what reaches it through the kernel.
+    reservations: Vec<socket2::Socket>,
+    /// Packet sockets that get a copy of each ARP reply or neighbour advertisement.
+    answers: Vec<socket2::Socket>,
 }
 
 type Halves = Vec<(Receiver, Transmitter)>;
@@ -59,36 +65,43 @@ impl Attachment {
         let unfound = failed("use XDP", "`ip link` lists the Ethernet interfaces");
         let netdev = Netdev::find(name).map_err(unfound)?;
         let mac = netdev.mac().map_err(unfound)?;
-        if netdev.is_bond() {
-            return Err(Error::Config(format!(
-                "{name} is a bond, whose frames belong to its members and reach no AF_XDP socket: use --io socket"
-            )));
-        }
-        let reservation = kernel::reserve(config.address).map_err(failed(
+        let reservations = config.addresses().map(kernel::reserve).collect::<Result<_, _>>().map_err(failed(
             "listen",
             "Under XDP, the address is one that the interface has (`ip address`), and the UDP port a free one",
         ))?;
+        let asks = config.finds_neighbours || !config.gateways.is_empty();
+        let answers = config.addresses().filter(|_| asks).map(|address| kernel::answers(address.ip()));
+        let answers =
+            answers.collect::<Result<_, _>>().map_err(failed("hear the neighbours", PACKET_SOCKET))?;
         let map = kernel::socket_map(MOST_QUEUES).map_err(failed("make an XDP map", OLD_KERNEL))?;
-        let instructions = program::assemble(config.address, config.endpoints as u16, &map);
+        let instructions = program::assemble(config.addresses(), config.endpoints as u16, &map);
         let program = kernel::load(&instructions).map_err(failed("load the XDP program", OLD_KERNEL))?;
         // Until a queue has its socket, the program leaves its frames to the kernel.
-        let (link, mode) = kernel::attach(&program, netdev.index).map_err(|error| {
+        let is_bond = netdev.is_bond();
+        let (link, mode) = kernel::attach(&program, netdev.index, is_bond).map_err(|error| {
             let is_taken = matches!(error.kind(), ErrorKind::ResourceBusy | ErrorKind::AlreadyExists);
             failed("attach the XDP program", if is_taken { HAS_PROGRAM } else { OLD_KERNEL })(error)
         })?;
 
         // Only now, since virtio opens more queues for a program.
-        let queues = netdev.receive_queues();
-        host::check_locked_memory((queues as usize * socket::MEMORY_BYTES) >> 20)?;
+        let queues = if is_bond { BOND_QUEUES } else { netdev.receive_queues() };
+        host::check_locked_memory(if is_bond { 1 } else { queues as usize } * (socket::MEMORY_BYTES >> 20))?;
         let (mut sockets, mut halves) = (Vec::new(), Vec::new());
         for queue in 0..queues {
-            let (socket, rx, tx) = once_free(|| Socket::open(netdev.index, queue, pool))
+            let opened = once_free(|| Socket::open(netdev.index, queue, pool));
+            if is_bond && queue > 0 && opened.as_ref().is_err_and(|it| it.kind() == ErrorKind::InvalidInput) {
+                break;
+            }
+            let (socket, rx, tx) = opened
                 .and_then(|opened| kernel::insert(&map, queue, &opened.0.fd).map(|()| opened))
-                .map_err(failed("open an AF_XDP socket", "The interface must be up, and its queues free"))?;
+                .map_err(failed(
+                    "open an AF_XDP socket",
+                    "The interface must be up and its queues free, and each takes 8 MB of `ulimit -l`",
+                ))?;
             sockets.push(socket);
             halves.push((rx, tx));
         }
-        let attachment = Arc::new(Self { _link: link, mac, mode, netdev, sockets, reservation });
+        let attachment = Arc::new(Self { _link: link, mac, mode, netdev, sockets, reservations, answers });
         halves.iter_mut().for_each(|(rx, _)| rx._attachment = Some(Arc::clone(&attachment)));
         Ok((attachment, halves))
     }
@@ -97,13 +110,24 @@ impl Attachment {
         Link { up: self.netdev.is_running(), megabits: None }
     }
 
+    /// Calls `read` with the frames of the neighbours' answers since the last call.
+    pub fn read_answers(&self, mut read: impl FnMut(&mut [u8])) {
+        let mut frame = [0; 256];
+        for mut socket in &self.answers {
+            for _ in 0..ANSWERS_AT_ONCE {
+                let Ok(length) = socket.read(&mut frame) else { break };
+                read(&mut frame[..length]);
+            }
+        }
+    }
+
     pub fn is_gone(&self) -> bool {
         self.netdev.is_gone()
     }
 
     pub fn counters(&self) -> DeviceCounters {
-        let mut total =
-            DeviceCounters { left_to_kernel: kernel::drops(&self.reservation), ..Default::default() };
+        let left_to_kernel = self.reservations.iter().map(kernel::drops).sum();
+        let mut total = DeviceCounters { left_to_kernel, ..Default::default() };
         self.sockets.iter().for_each(|socket| socket.add_counters(&mut total));
         total
     }

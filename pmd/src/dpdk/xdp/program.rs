@@ -1,8 +1,9 @@
-//! The XDP program. It is assembled here, with our address in it, so that building needs no BPF compiler.
+//! The XDP program. It is assembled here, with our addresses in it, so that building needs no BPF compiler.
 //!
 //! ```text
-//! if the frame is whole UDP, without IP options, to our address and one of our ports:
-//!     return bpf_redirect_map(sockets, its receive queue, XDP_PASS)
+//! for each of our addresses:
+//!     if the frame is whole UDP, without IP options, to that address and one of our ports:
+//!         return bpf_redirect_map(sockets, its receive queue, XDP_PASS)
 //! return XDP_PASS
 //! ```
 
@@ -60,8 +61,8 @@ const IP: i16 = 14;
 #[derive(Default)]
 struct Assembly {
     code: Vec<Instruction>,
-    /// The jumps to the end, which passes the frame to the kernel.
-    passes: Vec<usize>,
+    /// The jumps past the code of the address at hand.
+    skips: Vec<usize>,
 }
 
 impl Assembly {
@@ -74,8 +75,8 @@ impl Assembly {
         self.code.push(Instruction { opcode, registers, offset, immediate });
     }
 
-    fn pass_if(&mut self, jump: u8, source: u8, immediate: i32) {
-        self.passes.push(self.code.len());
+    fn skip_if(&mut self, jump: u8, source: u8, immediate: i32) {
+        self.skips.push(self.code.len());
         self.emit(jump, (FIELD, source), 0, immediate);
     }
 
@@ -89,7 +90,7 @@ impl Assembly {
 
     fn require(&mut self, load: u8, offset: i16, value: u32) {
         self.read(load, offset);
-        self.pass_if(JUMP_IF_NOT_32, 0, value.cast_signed());
+        self.skip_if(JUMP_IF_NOT_32, 0, value.cast_signed());
     }
 
     fn require_address(&mut self, offset: i16, address: &[u8]) {
@@ -99,14 +100,27 @@ impl Assembly {
     }
 }
 
-/// The program for `ports` UDP ports from `first` on. `sockets` maps a queue to its socket.
-pub(super) fn assemble(first: SocketAddr, ports: u16, sockets: &OwnedFd) -> Vec<Instruction> {
-    let (mut program, udp_header) = (Assembly::default(), IP + if first.is_ipv4() { 20 } else { 40 });
+/// The program for `ports` UDP ports from each of `addresses` on. `sockets` maps a queue to its socket.
+pub(super) fn assemble(
+    addresses: impl Iterator<Item = SocketAddr>,
+    ports: u16,
+    sockets: &OwnedFd,
+) -> Vec<Instruction> {
+    let mut program = Assembly::default();
+    addresses.for_each(|first| redirect(&mut program, first, ports, sockets));
+    program.emit(SET, (RESULT, 0), 0, XDP_PASS);
+    program.emit(EXIT, (0, 0), 0, 0);
+    program.code
+}
+
+/// Adds the code that redirects a datagram for one address.
+fn redirect(program: &mut Assembly, first: SocketAddr, ports: u16, sockets: &OwnedFd) {
+    let udp_header = IP + if first.is_ipv4() { 20 } else { 40 };
     program.emit(LOAD_32, (FRAME, CONTEXT), DATA, 0);
     program.emit(LOAD_32, (FRAME_END, CONTEXT), DATA_END, 0);
     program.emit(COPY, (FIELD, FRAME), 0, 0);
     program.emit(ADD, (FIELD, 0), 0, (udp_header + 8).into());
-    program.pass_if(JUMP_IF_ABOVE_REGISTER, FRAME_END, 0);
+    program.skip_if(JUMP_IF_ABOVE_REGISTER, FRAME_END, 0);
     match first.ip() {
         IpAddr::V4(ip) => {
             program.require(LOAD_16, ETHER_TYPE, ethernet::IPV4.into());
@@ -115,7 +129,7 @@ pub(super) fn assemble(first: SocketAddr, ports: u16, sockets: &OwnedFd) -> Vec<
             // A fragment is the kernel's: all but the first have data where the port would be.
             program.read(LOAD_16, IP + 6);
             program.emit(AND_32, (FIELD, 0), 0, 0x3fff);
-            program.pass_if(JUMP_IF_NOT_32, 0, 0);
+            program.skip_if(JUMP_IF_NOT_32, 0, 0);
             program.require_address(IP + 16, &ip.octets());
         }
         IpAddr::V6(ip) => {
@@ -126,7 +140,7 @@ pub(super) fn assemble(first: SocketAddr, ports: u16, sockets: &OwnedFd) -> Vec<
     }
     program.read(LOAD_16, udp_header + 2);
     program.emit(SUBTRACT_32, (FIELD, 0), 0, first.port().into());
-    program.pass_if(JUMP_IF_AT_LEAST_32, 0, ports.into());
+    program.skip_if(JUMP_IF_AT_LEAST_32, 0, ports.into());
 
     program.emit(LOAD_32, (2, CONTEXT), RX_QUEUE_INDEX, 0);
     program.emit(SET_WIDE, (1, MAP_DESCRIPTOR), 0, sockets.as_raw_fd());
@@ -135,11 +149,7 @@ pub(super) fn assemble(first: SocketAddr, ports: u16, sockets: &OwnedFd) -> Vec<
     program.emit(CALL, (0, 0), 0, REDIRECT_MAP);
     program.emit(EXIT, (0, 0), 0, 0);
 
-    let end = program.code.len();
-    program.emit(SET, (RESULT, 0), 0, XDP_PASS);
-    program.emit(EXIT, (0, 0), 0, 0);
-    for jump in program.passes {
-        program.code[jump].offset = (end - jump - 1) as i16;
+    for jump in program.skips.drain(..) {
+        program.code[jump].offset = (program.code.len() - jump - 1) as i16;
     }
-    program.code
 }

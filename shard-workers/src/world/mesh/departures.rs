@@ -232,7 +232,8 @@ impl Departures {
         env: &mut Env<G>,
     ) {
         let player = &mut players.table[index];
-        let Some(address) = partition.public_address(node).filter(|_| player.is_welcomed) else { return };
+        let address = || partition.public_address(node, env.endpoint.connections[index].flow.remote);
+        let Some(address) = player.is_welcomed.then(address).flatten() else { return };
         let (avatar, migration) = (player.intent.avatar, player.migration());
         match migration.open_redirect {
             // The client is not to blame for a node that has stopped answering.
@@ -273,7 +274,7 @@ impl Departures {
         (migration.failover_version, migration.renew_failover) =
             (partition.addresses_version(), env.now() + FAILOVER_PERIOD);
         let (servers, validity) = (
-            partition.fallback_servers(connection.client_id),
+            partition.fallback_servers(connection.client_id, connection.flow.remote),
             (env.clock.unix_seconds(), 3 * FAILOVER_PERIOD),
         );
         if let Some(token) = self.issuer.issue(connection, Purpose::Failover, &servers, validity) {

@@ -66,8 +66,8 @@ impl Ranges {
 pub struct MeshPartition {
     /// The present ranges, and for a while after a change the last. Each has this node's place, if it has one.
     ranges: Vec<(Ranges, Option<usize>)>,
-    /// Where clients reach each node that takes them.
-    public_addresses: Vec<(NodeId, SocketAddr)>,
+    /// Where clients reach each node that takes them. A node with only one version of IP has that address twice.
+    public_addresses: Vec<(NodeId, [SocketAddr; 2])>,
     me: NodeId,
 }
 
@@ -77,7 +77,7 @@ impl MeshPartition {
         me: NodeId,
         now: Ranges,
         before: Option<Ranges>,
-        public_addresses: Vec<(NodeId, SocketAddr)>,
+        public_addresses: Vec<(NodeId, [SocketAddr; 2])>,
     ) -> Self {
         let placed = |ranges: Ranges| {
             let place = ranges.nodes.iter().position(|&node| node == me);
@@ -120,21 +120,21 @@ impl MeshPartition {
         self.now().nodes.iter().position(|&other| other == node).is_some_and(|place| open >> place & 1 == 1)
     }
 
-    pub(crate) fn public_address(&self, node: NodeId) -> Option<SocketAddr> {
-        self.public_addresses
-            .iter()
-            .find(|(other, _)| *other == node)
-            .map(|&(_, public_address)| public_address)
+    /// Where the client at `client` reaches `node`: in its own version of IP, if the node has that.
+    pub(crate) fn public_address(&self, node: NodeId, client: SocketAddr) -> Option<SocketAddr> {
+        let &(_, [first, second]) = self.public_addresses.iter().find(|(other, _)| *other == node)?;
+        Some(if first.is_ipv4() == client.ip().to_canonical().is_ipv4() { first } else { second })
     }
 
     /// Where a client should ask if this node dies: the others, in an order that spreads clients, then its successor.
-    pub(crate) fn fallback_servers(&self, client_id: u64) -> Vec<SocketAddr> {
+    pub(crate) fn fallback_servers(&self, client_id: u64, client: SocketAddr) -> Vec<SocketAddr> {
+        let others = self.public_addresses.iter().filter(|(node, _)| *node != self.me);
         let mut public_addresses: Vec<_> =
-            self.public_addresses.iter().filter(|(node, _)| *node != self.me).map(|it| it.1).collect();
+            others.filter_map(|&(node, _)| self.public_address(node, client)).collect();
         let turn = client_id.checked_rem(public_addresses.len() as u64).unwrap_or(0);
         public_addresses.rotate_left(turn as usize);
         public_addresses.truncate(31);
-        public_addresses.extend(self.public_address(self.me));
+        public_addresses.extend(self.public_address(self.me, client));
         public_addresses
     }
 
