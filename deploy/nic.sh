@@ -105,30 +105,45 @@ find_group() {
     ! grep -qs noiommu "$device/iommu_group/name" || group=/dev/vfio/noiommu-${group##*/}
 }
 
+load() {
+    [ ! -d "$pci/drivers/$1" ] && doing "load $1" || return 0
+    [ -n "$root" ] || modprobe -a "$@" || true
+    [ -d "$pci/drivers/$1" ] || fail "this kernel has no $1 module"
+}
+
+# Without an IOMMU the NIC can write to any memory, so the operator must have agreed in one of two ways.
+choose_driver() {
+    chosen=vfio-pci
+    load vfio-pci vfio_iommu_type1
+    [ -z "$(linked iommu_group)" ] || return 0
+    ! grep -qs Y "$root/sys/module/vfio/parameters/enable_unsafe_noiommu_mode" || return 0
+    [ -e "$root/etc/systemd/system/tickmesh.service.d/noiommu.conf" ] ||
+        fail "$address has no IOMMU: turn on VT-d or AMD-Vi in the firmware, and boot with" \
+            "\`intel_iommu=on iommu=pt\`. In a VM that has none, use --xdp, or see \"Without an IOMMU\" in deploy.md"
+    chosen=uio_pci_generic
+    load $chosen
+}
+
+is_bound() { [ "$driver" = vfio-pci ] || [ "$driver" = uio_pci_generic ]; }
+
 bind() {
     [ -z "$user" ] || id "$user" >/dev/null 2>&1 || fail "there is no user '$user'"
-    if [ "$driver" = vfio-pci ]; then
-        echo "$address is bound to vfio-pci already"
+    chosen=$driver
+    if is_bound; then
+        echo "$address is bound to $driver already"
     else
         check_can_bind
-        if [ ! -d "$pci/drivers/vfio-pci" ] && doing "load vfio-pci"; then
-            [ -n "$root" ] || modprobe -a vfio-pci vfio_iommu_type1 || true
-            [ -d "$pci/drivers/vfio-pci" ] || fail "this kernel has no vfio-pci module"
-        fi
-        # The parameter exists only once the module is loaded.
-        [ -n "$(linked iommu_group)" ] || grep -qs Y "$root/sys/module/vfio/parameters/enable_unsafe_noiommu_mode" ||
-            fail "$address has no IOMMU: turn on VT-d or AMD-Vi in the firmware, and boot with" \
-                "\`intel_iommu=on iommu=pt\`. In a VM that has none, use --xdp, or see \"Without an IOMMU\" in deploy.md"
-        if doing "move $address from ${driver:-no driver} to vfio-pci"; then
-            rebind vfio-pci || true
-            if [ "$(linked driver)" != vfio-pci ]; then
+        choose_driver
+        if doing "move $address from ${driver:-no driver} to $chosen"; then
+            rebind "$chosen" || true
+            if [ "$(linked driver)" != "$chosen" ]; then
                 rebind ''
-                fail "vfio-pci did not take $address, so the kernel has it back; \`dmesg\` says why"
+                fail "$chosen did not take $address, so the kernel has it back; \`dmesg\` says why"
             fi
         fi
     fi
     find_group
-    if [ -n "$user" ] && doing "give $group to $user"; then
+    if [ -n "$user" ] && [ "$chosen" = vfio-pci ] && doing "give $group to $user"; then
         [ -e "$root$group" ] || fail "there is no $group, although vfio-pci has $address"
         # udev sets the owner of a new device, and must be done before we change it.
         [ -n "$root" ] || ! command -v udevadm >/dev/null || udevadm settle --timeout=10 || true
@@ -137,7 +152,7 @@ bind() {
 }
 
 unbind() {
-    if [ -n "$driver" ] && [ "$driver" != vfio-pci ]; then
+    if [ -n "$driver" ] && ! is_bound; then
         echo "$address is with $driver already"
         return
     fi
@@ -146,10 +161,11 @@ unbind() {
     if [ -c "$root$group" ] && [ -r "$root$group" ] && ! (true <"$root$group") 2>/dev/null; then
         fail "a process has $address open: stop it first (\`fuser -v $group\` names it)"
     fi
+    ! grep -qs "/$address/resource" /proc/[0-9]*/maps || fail "a process has $address mapped: stop it first"
     doing "give $address back to the kernel" || return 0
     rebind ''
     driver=$(linked driver)
-    [ "$driver" != vfio-pci ] || fail "vfio-pci took $address again: remove it from that module's \`ids\` option"
+    ! is_bound || fail "$driver took $address again: remove it from that module's \`ids\` option"
     echo "$address is with ${driver:-no driver}"
 }
 

@@ -150,7 +150,9 @@ share_virtio_by_xdp() {
 share_a_bond_by_xdp() {
     guest "modprobe bonding max_bonds=0 && ip link add bond0 type bond mode active-backup && ip address flush eth1" \
         "&& ip link set eth1 down && ip link set eth1 master bond0 && ip link set bond0 up" \
-        "&& ip address add 198.19.0.9/24 dev bond0 && ip address add 2001:2:0:19::9/64 dev bond0 nodad"
+        "&& ip address add 198.19.0.9/24 dev bond0 && $(command -v ip) address add 2001:2:0:19::9/64 dev bond0 nodad"
+    # As on a wire, the frames then have whole checksums.
+    ethtool -K virtio tx off >/dev/null
     serve 'xdp = "bond0"' 'listen = ["198.19.0.9:40000", "[2001:2:0:19::9]:40000"]' 'workers = 2'
     says 'af_xdp in generic mode'
     play 198.19.0.9:40000
@@ -250,16 +252,21 @@ restore_host() {
 
 play_without_an_iommu() {
     refused 'has no IOMMU' tickmesh-nic bind $intel
-    guest "echo Y >/sys/module/vfio/parameters/enable_unsafe_noiommu_mode && tickmesh-hugepages reserve 128 --node 1" \
+    guest "cp /usr/share/tickmesh/noiommu.conf /etc/systemd/system/tickmesh.service.d/ && systemctl daemon-reload" \
+        "&& tickmesh-hugepages reserve 128 --node 1" \
         "&& systemctl enable tickmesh-nic@$intel && systemctl start tickmesh-nic@$intel"
     configure "pci = \"$intel\"" 'listen = "198.18.0.1:40000"'
-    add_drop_in noiommu.conf
+    guest tickmesh doctor --config $config
     serve
     guest "grep Uid: /proc/\$(pidof tickmesh)/status | xargs"
     says 'Uid: 900 900'
+    refused 'a process has' tickmesh-nic unbind $intel
+    refused 'another process has' tickmesh serve --config $config
     eventually try "grep 'link is up' /run/log"
     play 198.18.0.1:40000
     stop
+    guest "systemctl stop tickmesh-nic@$intel && tickmesh-nic status"
+    says "$intel 8086:100e, e1000 as eth"
 }
 
 folder=$(mktemp -d) qemu=

@@ -9,7 +9,7 @@ kernel=$image/kernel
 root=$image/root
 
 # Unpacked once, and never installed.
-if ! find "$kernel" -name 'bonding.ko*' 2>/dev/null | grep -q .; then
+if ! find "$kernel" -name 'uio.ko*' 2>/dev/null | grep -q .; then
     rm -rf "$kernel" "$kernel.new"
     mkdir -p "$kernel.new"
     cd "$kernel.new"
@@ -18,7 +18,8 @@ if ! find "$kernel" -name 'bonding.ko*' 2>/dev/null | grep -q .; then
     [[ -n $(kernel_package) ]] || { echo "rehearse: the guest needs Debian's linux-image-amd64" >&2 && exit 1; }
     apt-get download -qq -o APT::Sandbox::User=root "$(kernel_package)"
     dpkg-deb --fsys-tarfile ./*.deb | tar -x --wildcards '*/vmlinuz-*' '*/vfio/*' '*/irqbypass.ko*' \
-        '*/drivers/virtio/*' '*/virtio_net.ko*' '*failover.ko*' '*/e1000.ko*' '*/bonding.ko*' '*/tls.ko*'
+        '*/drivers/virtio/*' '*/virtio_net.ko*' '*failover.ko*' '*/e1000.ko*' '*/bonding.ko*' '*/tls.ko*' \
+        '*/uio.ko*' '*/uio_pci_generic.ko*'
     rm ./*.deb
     mv "$kernel.new" "$kernel"
 fi
@@ -40,7 +41,7 @@ copy() {
     done
 }
 plug_ins=$(pkg-config --variable=libdir libdpdk)/dpdk
-copy /usr/lib/systemd/systemd /usr/lib/systemd/systemd-executo[r] /usr/bin/{systemctl,systemd-tmpfiles} \
+copy /usr/lib/systemd/systemd /usr/lib/systemd/systemd-executo[r] /usr/bin/{systemctl,systemd-tmpfiles,install} \
     "$(command -v ip)" "$plug_ins"/pmds-*/librte_{bus_pci,bus_vdev,mempool_ring,net_e1000,net_virtio}.so.*.*
 # A plug-in that is also some library's dependency must stay one file, or DPDK would load it twice.
 for file in "$root$plug_ins"/pmds-*/*; do

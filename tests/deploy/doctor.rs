@@ -97,7 +97,10 @@ fn each_lack_is_found_alone_with_its_remedy() {
     assert_only(FLAGS, quota, "warn quota: allow 3 CPUs");
     assert_only(
         &format!("{FLAGS} --cores 2,7"),
-        |host| host.write(&cpu("isolated"), "2,7"),
+        |host| {
+            host.write(&cpu("isolated"), "2,7");
+            host.write("proc/self/status", "CapEff:\t0\nCpus_allowed_list:\t0-1,3-6");
+        },
         "warn numa: --cores 6,7",
     );
 }
@@ -188,7 +191,9 @@ fn with_the_services_settings_the_host_is_judged_for_the_service() {
     let drop_in =
         |name, text| host.write(&format!("etc/systemd/system/tickmesh.service.d/{name}.conf"), text);
     let remedies: [(&str, &dyn Fn()); 5] = [
-        ("/usr/share/tickmesh/noiommu.conf", &|| drop_in("a", include_str!("../../deploy/noiommu.conf"))),
+        ("/usr/share/tickmesh/noiommu.conf", &|| {
+            drop_in("a", "AmbientCapabilities=CAP_SYS_RAWIO CAP_SYS_ADMIN")
+        }),
         ("--user tickmesh", &|| set_mode("dev/vfio/noiommu-12", 0o666)),
         ("chown tickmesh /etc/tickmesh/key", &|| set_mode("etc/tickmesh/key", 0o644)),
         ("ReadWritePaths=/srv/world", &|| drop_in("b", "[Service]\nReadWritePaths=/srv")),

@@ -117,6 +117,8 @@ fn a_nic_that_vfio_cannot_have_stays_with_the_kernel() {
     script(&host, "nic unbind game0", 0, "with e1000 already");
     host.remove(&format!("{DEVICE}/iommu_group"));
     script(&host, "nic bind game0 --force", 1, "intel_iommu=on");
+    host.write("etc/systemd/system/tickmesh.service.d/noiommu.conf", "");
+    script(&host, "nic bind game0 --force --dry-run", 0, "from e1000 to uio_pci_generic");
     host.add_device(NIC, "mlx5_core");
     script(&host, "nic bind game0 --force", 1, "needs no binding");
     host.add_device(NIC, "vfio-pci");

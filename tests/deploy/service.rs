@@ -52,7 +52,12 @@ fn the_example_config_is_valid_as_it_is_and_with_each_commented_setting_turned_o
             _ => "",
         };
         let setting = setting.replace("cores = [0]", &format!("cores = [{core}]"));
-        home.write("a.toml", format!("{EXAMPLE}\n{setting}\n{companions}"));
+        // A device cannot have the example's loopback address.
+        let example = EXAMPLE.replace(
+            "127.0.0.1:40000",
+            if setting.is_empty() { "127.0.0.1:40000" } else { "198.18.0.1:40000" },
+        );
+        home.write("a.toml", format!("{example}\n{setting}\n{companions}"));
         assert!(home.run("config check a.toml").output().contains(&setting), "{setting}");
     }
 }

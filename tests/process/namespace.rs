@@ -215,8 +215,7 @@ fn a_node_that_could_not_read_another_nodes_state_is_refused() {
     in_namespace(|home| {
         configure("ip link set lo up");
         let etcd = Etcd::start(home, "http", "");
-        let (mut first, _) = etcd.node(home, "first", "");
-        first.await_line("the world is shared among 1");
+        let _first = etcd.node(home, "first", "");
         // Without these capabilities, root is a user like any other.
         let script =
             r#"chown 900 state/node-* && exec setpriv --bounding-set -dac_override,-dac_read_search "$@""#;

@@ -66,16 +66,18 @@ pub(super) fn cores_near(sysfs: &Path, spec: &str) -> Vec<usize> {
     cpu::parse_list(&read(format!("devices/system/node/node{node}/cpulist")))
 }
 
-/// Whether a device's VFIO group, if it has one, is ours to open. Once the EAL has it, it is busy.
+/// Whether we have the rights to a device, and its VFIO group, if it has one, is ours to open.
+/// Once the EAL has it, it is busy.
 pub(super) fn check_vfio_group(sysfs: &Path, spec: &str) -> Result<(), Error> {
     let address = pci_address(spec);
     let device = sysfs.join("bus/pci/devices").join(&address);
-    let is_vfio = linked(&device, "driver").as_deref() == Some("vfio-pci");
-    let Some(number) = linked(&device, "iommu_group").filter(|_| is_vfio) else { return Ok(()) };
-    let group = nic::vfio_group(sysfs.parent().unwrap_or(sysfs), &number);
-    if group.contains("noiommu") && lacks(CapabilitySet::SYS_RAWIO | CapabilitySet::SYS_ADMIN) {
+    let (driver, number) = (linked(&device, "driver").unwrap_or_default(), linked(&device, "iommu_group"));
+    let group = number.map(|number| nic::vfio_group(sysfs.parent().unwrap_or(sysfs), &number));
+    let is_unguarded = driver.contains("uio") || group.as_ref().is_some_and(|it| it.contains("noiommu"));
+    if is_unguarded && lacks(CapabilitySet::SYS_RAWIO | CapabilitySet::SYS_ADMIN) {
         return Err(Error::NoIommu(address));
     }
+    let Some(group) = group.filter(|_| driver == "vfio-pci") else { return Ok(()) };
     match fs::File::options().read(true).write(true).open(&group).map_err(|error| error.kind()) {
         Err(io::ErrorKind::PermissionDenied) => Err(Error::NoVfioAccess { address, group }),
         Err(io::ErrorKind::ResourceBusy) => Err(Error::VfioBusy { address, group }),

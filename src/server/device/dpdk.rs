@@ -8,6 +8,7 @@ use tickmesh_pmd::dpdk::{
     Rss,
 };
 use tickmesh_pmd::frame::Mac;
+use tickmesh_pmd::nic;
 
 use super::{Carrier, DeviceOptions, EalOptions, HugepageUse, Route, memory_mb};
 use crate::Failure;
@@ -60,6 +61,12 @@ pub fn open(
 ) -> Result<(Device, Vec<DpdkPort>), Failure> {
     if let Some(spec) = &options.vdev {
         claim_interface(spec, &listen.addresses)?;
+    }
+    // VFIO lets only one process have a device, but uio and mlx5 let any number.
+    if let Some(address) = options.pci.as_deref().map(nic::pci_address) {
+        let in_use =
+            || failure!("another process has PCI device {address} open: stop that, or choose another NIC");
+        std::mem::forget(Claim::new(&format!("pci {address}")).ok_or_else(in_use)?);
     }
     let spec = match (options.pci.clone(), options.xdp.clone()) {
         (Some(address), _) => DeviceSpec::Pci(address),

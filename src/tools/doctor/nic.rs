@@ -99,7 +99,8 @@ fn iommu(host: &Host, nic: Option<&Nic>) -> Finding {
             } else {
                 "there is none, and vfio-pci needs one"
             },
-            "turn on VT-d or AMD-Vi in the firmware, and boot with `intel_iommu=on iommu=pt`; or use --xdp",
+            "turn on VT-d or AMD-Vi in the firmware, and boot with `intel_iommu=on iommu=pt`; or use --xdp; \
+             or see \"Without an IOMMU\" in deploy.md",
         );
     }
     let Some((nic, group)) = nic.and_then(|nic| Some((nic, nic.group.as_ref()?))) else {
@@ -141,12 +142,6 @@ fn binding(host: &Host, account: &Account, nic: &Nic) -> Finding {
         true => format!("/dev/{}", host.list(&format!("{PCI}/{address}/uio")).concat()),
         false => vfio_group(&host.path(""), nic.group.as_deref().unwrap_or("vfio")),
     };
-    if is_uio && account.service_user().is_some() {
-        return fail(
-            format!("{detail}, and the service may open only VFIO"),
-            format!("sudo tickmesh-nic bind {address}"),
-        );
-    }
     if let Some(lack) = account.lacks(&WITHOUT_IOMMU).filter(|_| is_uio || group.contains("noiommu")) {
         return fail(format!("{detail} without an IOMMU, and {lack}"), account.remedy("noiommu"));
     }
