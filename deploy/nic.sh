@@ -1,5 +1,5 @@
 #!/bin/sh
-# Hands a NIC from the kernel to vfio-pci, and back. The package installs it as tickmesh-nic.
+# Hands a NIC from the kernel to vfio-pci or uio_pci_generic, and back. The package installs it as tickmesh-nic.
 # TICKMESH_ROOT names a folder to stand in for /.
 set -eu
 
@@ -108,7 +108,7 @@ find_group() {
 load() {
     [ ! -d "$pci/drivers/$1" ] && doing "load $1" || return 0
     [ -n "$root" ] || modprobe -a "$@" || true
-    [ -d "$pci/drivers/$1" ] || fail "this kernel has no $1 module"
+    [ -d "$pci/drivers/$1" ] || missing=$1
 }
 
 # Without an IOMMU the NIC can write to any memory, so the operator must have agreed in one of two ways.
@@ -133,7 +133,9 @@ bind() {
         echo "$address is bound to $driver already"
     else
         check_can_bind
+        missing=
         choose_driver
+        [ "$missing" != "$chosen" ] || fail "this kernel has no $chosen module"
         if doing "move $address from ${driver:-no driver} to $chosen"; then
             rebind "$chosen" || true
             if [ "$(linked driver)" != "$chosen" ]; then

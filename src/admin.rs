@@ -50,10 +50,10 @@ const READING_PERIOD: Duration = Duration::from_millis(100);
 pub(crate) struct AdminOptions {
     /// Serve health, metrics, the API and the live page here. A port alone is on loopback; no value is 127.0.0.1:40080
     #[arg(long, value_name = "HOST:PORT", num_args = 0..=1, default_missing_value = DEFAULT_ADDRESS, value_parser = parse_address)]
-    admin: Option<Addresses>,
+    pub admin: Option<Addresses>,
     /// The bearer token for the API and the live page. A missing file is made, and SIGHUP reads it anew [default: tickmesh-admin.key]
     #[arg(long, value_name = "FILE")]
-    admin_token_file: Option<PathBuf>,
+    pub admin_token_file: Option<PathBuf>,
     /// A name that the admin server is reached by, besides localhost and its own address. May be repeated
     #[arg(long, value_name = "NAME", value_parser = guard::parse_host)]
     admin_host: Vec<String>,

@@ -61,6 +61,8 @@ impl ListenOptions {
                 return Err(usage!("--gateway {gateway} has another version of IP than --listen"));
             }
             listen.gateways.clone_from(&self.gateway);
+        } else if !self.gateway.is_empty() {
+            log!("warning: on sockets the kernel's routes apply, and --gateway does not");
         }
         Ok(listen)
     }

@@ -16,6 +16,7 @@ use nic::Nic;
 use serde_json::json;
 
 use crate::Failure;
+use crate::admin::AdminOptions;
 use crate::cli::output;
 use crate::server::device::{DeviceOptions, Io};
 use crate::server::host::Host;
@@ -52,6 +53,8 @@ pub(crate) struct DoctorArgs {
     json: bool,
     #[command(flatten)]
     device: DeviceOptions,
+    #[command(flatten)]
+    admin: AdminOptions,
     #[command(flatten)]
     mesh: MeshOptions,
 }
@@ -135,19 +138,36 @@ impl DoctorArgs {
         // A build without DPDK is a finding, and not wrong usage.
         let io = if device.names_device() { Io::Dpdk } else { device.io()? };
         let listen = self.listen.resolve(io)?;
-        self.mesh.check(self.state_dir.as_deref())?;
+        let is_node = self.mesh.check(self.state_dir.as_deref())?.is_some();
+        if is_node {
+            self.mesh.node_address(listen.addresses[0])?;
+        }
         let named = device.pci.as_deref().map(|spec| Nic::named(host, spec));
         let nic = named.as_ref().and_then(|nic| nic.as_ref().ok());
         let mut findings = drivers::examine(host, device, nic);
         findings.extend(memory::examine(host, account, device, self.workers.into(), nic));
         findings.extend(nic::examine(host, account, device, named.as_ref()));
-        findings.extend(cores::examine(host, self.workers.into(), &self.cores, device));
-        if io == Io::Socket || device.xdp.is_some() {
-            findings.push(server::listen(host, account, &listen.addresses));
+        findings.extend(cores::examine(host, account, self.workers.into(), &self.cores, device));
+        if device.xdp.is_some() && (is_node || !listen.gateways.is_empty()) && !account.may_open("AF_PACKET")
+        {
+            let detail = "the service may not open the packet socket that hears its neighbours";
+            findings.push(Finding::fault("xdp", Status::Fail, detail, account.remedy("xdp")));
         }
-        let outputs: Vec<_> =
-            [&self.state_dir, &self.record].into_iter().filter_map(Option::as_deref).collect();
-        findings.extend(server::files(account, self.key_file.as_deref(), &self.mesh.files(), &outputs));
+        let of_kernel = if io == Io::Socket || device.xdp.is_some() { &listen.addresses[..] } else { &[] };
+        findings.extend(server::listen(
+            host,
+            account,
+            of_kernel,
+            self.admin.admin.as_ref().map(|it| it.first()),
+        ));
+        let files = server::Files {
+            key: self.key_file.as_deref(),
+            inputs: self.mesh.files(),
+            admin_token: self.admin.admin_token_file.as_deref().filter(|_| self.admin.admin.is_some()),
+            record: self.record.as_deref(),
+            state_dir: self.state_dir.as_deref(),
+        };
+        findings.extend(files.examine(account));
         Ok(findings)
     }
 }

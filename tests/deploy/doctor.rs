@@ -1,6 +1,6 @@
 //! `doctor`, on hosts that lack one thing each.
 
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 use serde_json::Value;
 
@@ -209,6 +209,16 @@ fn with_the_services_settings_the_host_is_judged_for_the_service() {
         apply();
     }
     assert_eq!(faults(&host, &home, &flags), [""; 0]);
+
+    host.write("etc/group", &format!("games:x:{}:", host.path("srv").metadata().unwrap().gid()));
+    set_mode("srv/world", 0o770);
+    drop_in("c", "SupplementaryGroups=games\nStateDirectory=more\nCPUQuota=200%");
+    assert_eq!(
+        faults(&host, &home, &format!("{flags} --record /var/lib/more/a.tmrec --state-dir /var/lib/more")),
+        ["warn quota: allow 3 CPUs, or remove the limit"]
+    );
+    assert_eq!(faults(&host, &home, &flags).len(), 1);
+    assert!(faults(&host, &home, &format!("{flags} --key-file /home/key"))[1].contains("move it under"));
 }
 
 #[test]
@@ -221,6 +231,11 @@ fn what_would_stop_serve_on_this_host_fails_doctor_too() {
         "--key-file short.key",
         "--cores 900",
         "--vlan 7",
+        "--admin 198.18.0.77:40080",
+        "--admin 0 --admin-token-file no/token",
+        "--record no/a.tmrec",
+        "--state-dir short.key",
+        "--xdp lo",
     ] {
         let codes =
             ["doctor", "serve --duration 0.1"].map(|command| home.run(&format!("{command} {flags}")).code);

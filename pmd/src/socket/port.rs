@@ -121,6 +121,36 @@ impl SocketPort {
         }
         count > 0
     }
+
+    /// Sends what is queued for endpoint `number`.
+    fn send_from(&mut self, number: u16) {
+        let socket = self.endpoints[usize::from(number)].socket.as_raw_fd();
+        let own = self.outgoing.iter_mut().filter(|(_, flow)| flow.endpoint == number);
+        let mut envelopes: ArrayVec<_, BURST> =
+            own.map(|(packet, flow)| (Envelope::around(packet.payload_mut()), *flow)).collect();
+        let mut headers: ArrayVec<_, BURST> =
+            envelopes.iter_mut().map(|(envelope, flow)| envelope.header_to(flow)).collect();
+        let mut rest = headers.as_mut_slice();
+        while !rest.is_empty() {
+            // SAFETY: each header points to its own envelope and buffer, which stay put until the call returns.
+            let sent = unsafe { libc::sendmmsg(socket, rest.as_mut_ptr(), rest.len() as _, 0) };
+            let settled = if sent > 0 {
+                for header in &rest[..sent as usize] {
+                    self.counters.count_sent(header.msg_len as usize);
+                }
+                sent as usize
+            } else if io::Error::last_os_error().kind() == ErrorKind::WouldBlock {
+                self.counters.count_drops(DropReason::TxFull, rest.len());
+                rest.len()
+            } else {
+                // The error is the first datagram's alone: one bad address must not cost the others.
+                self.counters.count_drop(DropReason::SendError);
+                1
+            };
+            rest = &mut rest[settled..];
+        }
+        self.outgoing.retain(|(_, flow)| flow.endpoint != number);
+    }
 }
 
 impl Port for SocketPort {
@@ -144,7 +174,7 @@ impl Port for SocketPort {
         packet
     }
 
-    /// One system call serves one socket, so a change of endpoint sends what came before.
+    /// One system call serves one socket, so a change of bot sends what came before.
     fn send(&mut self, now: Duration, mut packet: SocketPacket, length: usize, flow: &Flow) {
         if usize::from(flow.endpoint) >= self.endpoints.len() {
             return self.counters.count_drop(DropReason::NoRoute);
@@ -152,44 +182,24 @@ impl Port for SocketPort {
         if length > packet.length {
             return self.counters.count_drop(DropReason::Oversized);
         }
-        if self.outgoing.last().is_some_and(|(_, queued)| queued.endpoint != flow.endpoint) {
+        let mut flow = *flow;
+        if matches!(self.role, Role::Server { .. }) {
+            let fits = |it: &Endpoint| it.address.is_ipv4() == flow.remote.is_ipv4();
+            flow.endpoint = self.endpoints.iter().position(fits).unwrap_or(0) as u16;
+        } else if self.outgoing.last().is_some_and(|(_, queued)| queued.endpoint != flow.endpoint) {
             self.flush(now);
         }
         packet.length = length;
-        self.outgoing.push((packet, *flow));
+        self.outgoing.push((packet, flow));
         if self.outgoing.is_full() {
             self.flush(now);
         }
     }
 
     fn flush(&mut self, _now: Duration) {
-        let Some((_, flow)) = self.outgoing.first() else { return };
-        let socket = self.endpoints[usize::from(flow.endpoint)].socket.as_raw_fd();
-        let mut envelopes: ArrayVec<_, BURST> =
-            self.outgoing.iter_mut().map(|(packet, _)| Envelope::around(packet.payload_mut())).collect();
-        let flows = self.outgoing.iter().map(|(_, flow)| flow);
-        let mut headers: ArrayVec<_, BURST> =
-            envelopes.iter_mut().zip(flows).map(|(envelope, flow)| envelope.header_to(flow)).collect();
-        let mut rest = headers.as_mut_slice();
-        while !rest.is_empty() {
-            // SAFETY: each header points to its own envelope and buffer, which stay put until the call returns.
-            let sent = unsafe { libc::sendmmsg(socket, rest.as_mut_ptr(), rest.len() as _, 0) };
-            let settled = if sent > 0 {
-                for header in &rest[..sent as usize] {
-                    self.counters.count_sent(header.msg_len as usize);
-                }
-                sent as usize
-            } else if io::Error::last_os_error().kind() == ErrorKind::WouldBlock {
-                self.counters.count_drops(DropReason::TxFull, rest.len());
-                rest.len()
-            } else {
-                // The error is the first datagram's alone: one bad address must not cost the others.
-                self.counters.count_drop(DropReason::SendError);
-                1
-            };
-            rest = &mut rest[settled..];
+        while let Some((_, flow)) = self.outgoing.first() {
+            self.send_from(flow.endpoint);
         }
-        self.outgoing.clear();
     }
 
     fn wait(&mut self, timeout: Duration) {

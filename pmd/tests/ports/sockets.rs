@@ -137,3 +137,17 @@ fn an_empty_pool_is_counted_and_refills_from_another_thread() {
     std::thread::spawn(move || drop(held)).join().unwrap();
     assert_eq!(std::iter::from_fn(|| ports[0].allocate()).collect::<Vec<_>>().len(), capacity);
 }
+
+#[test]
+fn a_server_on_two_addresses_starts_a_conversation_from_the_one_of_the_peers_version() {
+    let addresses = ["127.0.0.1:0", "[::1]:0"].map(|it| it.parse().unwrap());
+    let mut server = tickmesh_pmd::socket::listen_on_all(&addresses, 1).unwrap().remove(0);
+    let peers = addresses.map(|address| std::net::UdpSocket::bind(address).unwrap());
+    for peer in peers.iter().chain(&peers) {
+        let packet = server.allocate().unwrap();
+        server.send(Duration::ZERO, packet, 1, &Flow::to(peer.local_addr().unwrap(), 0));
+    }
+    server.flush(Duration::ZERO);
+    assert_eq!(server.counters().tx_packets, 4);
+    assert_eq!(peers.map(|peer| peer.recv_from(&mut [0; 8]).unwrap().1), server.local_addrs()[..]);
+}

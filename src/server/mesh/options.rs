@@ -118,11 +118,17 @@ impl MeshOptions {
         Err(Failure::usage(problem))
     }
 
-    pub(super) fn config(&self, listen: SocketAddr, access: &Access) -> Result<NodeConfig, Failure> {
+    /// Where the other nodes reach this one.
+    pub fn node_address(&self, listen: SocketAddr) -> Result<SocketAddr, Failure> {
         let address = self.node_address.unwrap_or(listen);
         if address.ip().is_unspecified() {
             return Err(usage!("the other nodes cannot reach {address}: give --node-address"));
         }
+        Ok(address)
+    }
+
+    pub(super) fn config(&self, listen: SocketAddr, access: &Access) -> Result<NodeConfig, Failure> {
+        let address = self.node_address(listen)?;
         let name = self.node_name.clone().unwrap_or_else(|| address.to_string());
         let public_address = access.addresses[0];
         // A wildcard adds the loopback addresses, which only a client on this host could use.

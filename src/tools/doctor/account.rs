@@ -97,12 +97,40 @@ impl<'a> Account<'a> {
         path.strip_prefix("/").map_or(path.clone(), |inner| self.host.path("").join(inner))
     }
 
+    /// Whether `path` is in a folder that systemd gives to the service as it starts.
+    pub fn owns_at_start(&self, path: &Path) -> bool {
+        let owned = |name: &&str| Path::new(HOME).join(path).starts_with(Path::new("/var/lib").join(name));
+        self.setting("StateDirectory").iter().any(owned)
+    }
+
     /// Whether the service's sandbox makes `path` read-only.
-    pub fn is_sandboxed_from(&self, path: &Path) -> bool {
-        let open =
-            self.setting("ReadWritePaths").into_iter().map(|it| it.trim_start_matches('-')).chain([HOME]);
+    pub fn is_read_only(&self, path: &Path) -> bool {
+        let is_open = |open: &&str| path.starts_with(open.trim_start_matches('-'));
         self.setting("ProtectSystem").pop() == Some("strict")
-            && !open.into_iter().any(|open| Path::new(HOME).join(path).starts_with(open))
+            && !self.owns_at_start(path)
+            && !self.setting("ReadWritePaths").iter().any(is_open)
+    }
+
+    /// Whether the sandbox shows an empty folder in place of the one that has `path`.
+    pub fn is_hidden_from(&self, path: &Path) -> bool {
+        let hides = |key, folders: &[&str]| {
+            self.setting(key).pop() == Some("yes") && folders.iter().any(|folder| path.starts_with(folder))
+        };
+        hides("ProtectHome", &["/home", "/root", "/run/user"]) || hides("PrivateTmp", &["/tmp", "/var/tmp"])
+    }
+
+    /// Whether the sandbox allows sockets of the address `family`.
+    pub fn may_open(&self, family: &str) -> bool {
+        let allowed = self.setting("RestrictAddressFamilies");
+        allowed.is_empty() || allowed.contains(&family)
+    }
+
+    /// How many cores it may keep busy before it is throttled.
+    pub fn cpu_quota(&self) -> Option<usize> {
+        match self.unit {
+            Some(_) => Some(self.setting("CPUQuota").pop()?.strip_suffix('%')?.parse::<usize>().ok()? / 100),
+            None => self.host.cpu_quota(),
+        }
     }
 
     /// Whether the modes of `file` and its folders give it the `wanted` bits. What cannot be seen counts as allowed.
@@ -131,8 +159,10 @@ impl<'a> Account<'a> {
         let (id, first_group, all) =
             (ids.next()?, ids.next()?, self.host.text("etc/group").unwrap_or_default());
         let of_member = |line: &str| {
-            let (id, members) = line.splitn(3, ':').nth(2)?.split_once(':')?;
-            id.parse().ok().filter(|_| members.split(',').any(|member| member == user))
+            let [name, _, id, members] = line.split(':').collect::<Vec<_>>()[..] else { return None };
+            let is_given =
+                ["Group", "SupplementaryGroups"].iter().any(|key| self.setting(key).contains(&name));
+            id.parse().ok().filter(|_| is_given || members.split(',').any(|member| member == user))
         };
         Some((id, all.lines().filter_map(of_member).chain([first_group]).collect()))
     }

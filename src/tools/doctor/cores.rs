@@ -2,12 +2,18 @@
 
 use tickmesh_pmd::cpu;
 
-use super::{Finding, Host, Status};
+use super::{Account, Finding, Host, Status};
 use crate::server::device::DeviceOptions;
 
 const CPU: &str = "sys/devices/system/cpu";
 
-pub(super) fn examine(host: &Host, workers: usize, chosen: &[usize], device: &DeviceOptions) -> Vec<Finding> {
+pub(super) fn examine(
+    host: &Host,
+    account: &Account,
+    workers: usize,
+    chosen: &[usize],
+    device: &DeviceOptions,
+) -> Vec<Finding> {
     let (on_sockets, node) = (!device.names_device(), device.numa_node(host));
     let allowed = cpu::parse_list(&host.field("proc/self/status", "Cpus_allowed_list:").unwrap_or_default());
     let online = host.cores(&format!("{CPU}/online"));
@@ -23,7 +29,7 @@ pub(super) fn examine(host: &Host, workers: usize, chosen: &[usize], device: &De
         findings[0] = Finding::ok("cores", "enough for the workers, which are not pinned, and one to spare");
     }
     findings.extend(node.map(|node| numa(host, cores, node)));
-    findings.extend(host.cpu_quota().filter(|&quota| quota <= workers).map(|quota| {
+    findings.extend(account.cpu_quota().filter(|&quota| quota <= workers).map(|quota| {
         let detail =
             format!("the cgroup's CPU quota is under {} cores, so busy workers will be throttled", quota + 1);
         Finding::fault(

@@ -10,6 +10,7 @@ use super::{Finding, Host, Status};
 use crate::server::device::DeviceOptions;
 
 const PCI: &str = "sys/bus/pci/devices";
+const ETHERNET: usize = 1;
 const NETWORK_CLASS: usize = 0x02;
 const BRIDGE_CLASS: usize = 0x06;
 const UIO_DRIVERS: [&str; 2] = ["igb_uio", "uio_pci_generic"];
@@ -210,10 +211,15 @@ fn xdp(host: &Host, account: &Account, interface: &str) -> Finding {
     let version: Vec<u32> = release.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
     if !has_interface(host, interface) {
         fail(format!("there is no interface {interface}"), "name one that `ip link` lists")
+    } else if host.number(&format!("sys/class/net/{interface}/type")).is_some_and(|kind| kind != ETHERNET) {
+        fail(format!("{interface} is not Ethernet"), "name another, or use --io socket")
     } else if version < vec![5, 9] {
         fail(format!("the kernel is {release}"), "boot Linux 5.9 or later")
     } else if let Some(lack) = account.lacks(&FOR_XDP) {
         fail(lack, &account.remedy("xdp"))
+    } else if let Some(upper) = host.link(&format!("sys/class/net/{interface}/master")) {
+        let detail = format!("{interface} is a member of {upper}, and gets only its share of the frames");
+        Finding::fault("xdp", Status::Warn, detail, format!("--xdp {upper}"))
     } else {
         Finding::ok("xdp", format!("{} may attach to {interface}, on Linux {release}", account.name()))
     }
