@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds against the DPDK of another release of Debian, and runs the device tests there: trixie has 24.11, sid the newest.
+# Builds against the DPDK of another release of Debian, and runs the device tests there. trixie has 24.11.
 # That release is unpacked under target/ and entered by chroot, so this needs root and `scripts/setup.sh ci`.
 # Arguments after the release replace those for `cargo nextest run`.
 set -euo pipefail
@@ -14,7 +14,7 @@ root=$target/dpdk-$suite
 if [[ ! -d $root ]]; then
     rm -rf "$root.new"
     mkdir -p "$target"
-    mmdebstrap --variant=apt --include=gcc,make,pkgconf,libclang1,iproute2,ethtool,iputils-ping,etcd-server \
+    mmdebstrap --variant=apt --include=gcc,make,pkgconf,libclang-dev,iproute2,ethtool,iputils-ping,etcd-server \
         --include=libdpdk-dev,librte-meta-net,librte-meta-mempool "$suite" "$root.new"
     mv "$root.new" "$root"
 fi
