@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use clap::value_parser;
 use tickmesh_loadgen::Tally;
 use tickmesh_pmd::sim::{Bandwidth, BurstLoss, Conditions};
+use tickmesh_shard_workers::Settings;
 use tickmesh_sim::Game;
 
 use super::loadgen::{check_tally, log_progress};
@@ -17,12 +18,17 @@ use crate::{Failure, Simulation};
 const JOIN_LIMIT: Duration = Duration::from_secs(9);
 const MEAN_BURST: f64 = 5.0;
 
+const DEFAULT_TICKS: u64 = 600;
+const WARM_UP: Duration = Duration::from_secs(2);
+/// What a client's budget spends for each entity that enters its view, with the updates of the others meanwhile.
+const NEW_ENTITY_BYTES: u64 = 40;
+
 #[derive(clap::Args, Debug)]
 pub(crate) struct SimulateArgs {
-    /// How many ticks to run. Rates leave out the warm-up
-    #[arg(long, value_name = "N", default_value_t = 600, value_parser = value_parser!(u64).range(1..=1 << 40))]
-    ticks: u64,
-    /// How long to play before measuring, once all are in [default: 2, or the first half of a short run]
+    /// How many ticks to run. Rates leave out the warm-up [default: 600, plus the time that a large view takes to arrive]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=1 << 40))]
+    ticks: Option<u64>,
+    /// How long to play before measuring, once all are in [default: 2 plus that time, or the first half of a short run]
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
     warm_up: Option<Duration>,
     /// End with one line of JSON
@@ -91,7 +97,11 @@ impl SimulateArgs {
         if plan.is_some() {
             behaviour.full_clients.get_or_insert(1.0);
         }
-        let length = Duration::from_secs(self.ticks) / self.world.tick_hz.into();
+        let arrival = view_arrival(&settings, wanted);
+        let arrival_ticks =
+            if self.ticks.is_some() { 0 } else { arrival.as_secs() * u64::from(self.world.tick_hz) };
+        let ticks = self.ticks.unwrap_or(DEFAULT_TICKS) + arrival_ticks;
+        let length = Duration::from_secs(ticks) / self.world.tick_hz.into();
         if self.warm_up.is_some_and(|warm_up| warm_up >= length) {
             return Err(usage!("--warm-up leaves nothing to measure of a run of {length:?}: raise --ticks"));
         }
@@ -107,22 +117,22 @@ impl SimulateArgs {
         }
 
         let (mut warm_at, latest_start) =
-            (None, if self.warm_up.is_some() { self.ticks - 1 } else { self.ticks / 2 });
+            (None, if self.warm_up.is_some() { ticks - 1 } else { (ticks + arrival_ticks) / 2 });
         while simulation.ticks() < latest_start && warm_at.is_none_or(|at| simulation.now() < at) {
             run_tick(&mut simulation);
             if simulation.totals().counters.joins.max(simulation.node.server.sinks.players) >= wanted as u64 {
-                warm_at.get_or_insert(simulation.now() + self.warm_up.unwrap_or(Duration::from_secs(2)));
+                warm_at.get_or_insert(simulation.now() + self.warm_up.unwrap_or(WARM_UP + arrival));
             }
         }
         let (before, cpu_before) = (simulation.tally(), simulation.node.worker_cpu.to_vec());
         simulation.node.server.sinks.open_window(before.at);
         simulation.measure_drawn_error();
         let (mut logged_at, mut logged) = (Instant::now(), before.clone());
-        while simulation.ticks() < self.ticks {
+        while simulation.ticks() < ticks {
             run_tick(&mut simulation);
             if logged_at.elapsed() > Duration::from_secs(2) {
                 let tally = simulation.tally();
-                log_progress(&logged, &tally, &format!(", tick {} of {}", simulation.ticks(), self.ticks));
+                log_progress(&logged, &tally, &format!(", tick {} of {}", simulation.ticks(), ticks));
                 (logged_at, logged) = (Instant::now(), tally);
             }
         }
@@ -138,6 +148,12 @@ impl SimulateArgs {
         let all_should_play = !after.ended.is_empty() || after.at >= JOIN_LIMIT;
         stored.and(check_tally(&after, if all_should_play { wanted as u64 } else { 0 }))
     }
+}
+
+/// About how long a client waits for the part of its first view that is beyond the default size, in whole seconds.
+fn view_arrival(settings: &Settings, players: usize) -> Duration {
+    let entities = (settings.views.max_view as u64).min(players as u64).saturating_sub(1_024);
+    Duration::from_secs(entities * NEW_ENTITY_BYTES / u64::from(settings.rates.rate.max).max(1))
 }
 
 fn run_tick<G: Game>(simulation: &mut Simulation<G>) {

@@ -90,7 +90,7 @@ fn replies_take_the_gateway_when_requests_come_by_a_hop_that_forwards_nothing_ba
                      ip route add {server} dev hop0 src {players} table 7"
                 ));
             }
-            run("ip -4 rule add ipproto udp table 7; ip -6 rule add ipproto udp table 7");
+            run("ip -4 rule add ipproto 17 table 7; ip -6 rule add ipproto 17 table 7");
             let server = serve(home, &host, 1, device);
             let unheard = home.run(&format!("loadgen --server {} --players 1 --duration 0.1", HOST_1[0]));
             assert!(unheard.code == Some(1) && count(&server.stop().json(0)["queues"][0]["tx_packets"]) > 0);
@@ -140,7 +140,7 @@ fn two_nodes_on_xdp_find_each_other_and_pass_on_players_who_have_only_ipv6() {
         let flags = format!("{ON_XDP} --etcd {} {WORLD} --lease 20", etcd.url);
         let (mut first, second) = (serve(home, &hosts[0], 1, &flags), serve(home, &hosts[1], 2, &flags));
         first.await_line("the world is shared among 2");
-        run("ip -4 rule add ipproto udp blackhole");
+        run("ip -4 rule add ipproto 17 blackhole");
         let bots = start_bots(home, HOST_1[1], 40, "");
         let first = first.stop().json(0);
         assert_eq!((&first["pmd"], &first["drained"]), (&"af_xdp".into(), &true.into()), "{first}");

@@ -235,31 +235,45 @@ impl DpdkPort {
         mac.or_else(|| self.shared.gateways.iter().find_map(|gateway| gateway.mac_for(host)))
     }
 
+    /// Out of line, so that a plain reply pays nothing for it.
+    #[inline(never)]
+    fn send_by_next_hop(&mut self, now: Duration, frame: Mbuf, length: usize, flow: &Flow) {
+        match self.shared.next_hop(flow).or_else(|| self.find_neighbour(now, flow.remote.ip())) {
+            Some(mac) => self.send_to_mac(now, frame, length, &Flow { mac, ..*flow }),
+            None => self.counters.count_drop(DropReason::NoRoute),
+        }
+    }
+
+    #[inline(always)]
+    fn send_to_mac(&mut self, now: Duration, mut frame: Mbuf, length: usize, flow: &Flow) {
+        if let Err(reason) = self.address(&mut frame, length, flow) {
+            return self.counters.count_drop(reason);
+        }
+        let queue = match self.outlet.queues() {
+            1 => 0,
+            // The far end of a ring link has no NIC to spread flows, so the sender does it.
+            _ => self.shared.queues.queue(self.local_address(flow), flow.remote),
+        };
+        self.outlet.push(now, queue, frame, &mut self.counters);
+    }
+
     /// Cuts `frame` to a payload of `length` bytes and writes its headers.
     #[inline(always)]
-    fn address(
-        &mut self,
-        now: Duration,
-        frame: &mut Mbuf,
-        length: usize,
-        flow: &Flow,
-    ) -> Result<(), DropReason> {
+    fn address(&self, frame: &mut Mbuf, length: usize, flow: &Flow) -> Result<(), DropReason> {
         if length > frame.len() - HEADERS {
             return Err(DropReason::Oversized);
         }
-        let mac = self.shared.next_hop(flow).or_else(|| self.find_neighbour(now, flow.remote.ip()));
-        let mac = mac.ok_or(DropReason::NoRoute)?;
         frame.cut_to_datagram(HEADERS + length);
         match &self.shared.plain {
             Some(plain) if flow.remote.is_ipv4() => {
-                plain.write_datagram(frame.bytes_mut(), &Flow { mac, ..*flow }, self.shared.tx_checksums)
+                plain.write_datagram(frame.bytes_mut(), flow, self.shared.tx_checksums)
             }
-            _ => self.write_long_headers(frame, flow, mac),
+            _ => self.write_long_headers(frame, flow),
         }
     }
 
     #[inline(never)]
-    fn write_long_headers(&self, frame: &mut Mbuf, flow: &Flow, mac: Mac) -> Result<(), DropReason> {
+    fn write_long_headers(&self, frame: &mut Mbuf, flow: &Flow) -> Result<(), DropReason> {
         let interface = self.shared.interfaces.towards(flow.remote.ip());
         if !frame.widen(interface.headers() - HEADERS) {
             return Err(DropReason::Oversized);
@@ -267,7 +281,7 @@ impl DpdkPort {
         if flow.remote.is_ipv6() {
             frame.mark_ipv6();
         }
-        interface.write_datagram(frame.bytes_mut(), &Flow { mac, ..*flow }, self.shared.tx_checksums)
+        interface.write_datagram(frame.bytes_mut(), flow, self.shared.tx_checksums)
     }
 
     #[inline]
@@ -317,16 +331,12 @@ impl Port for DpdkPort {
     }
 
     #[inline]
-    fn send(&mut self, now: Duration, DpdkPacket(mut frame): DpdkPacket, length: usize, flow: &Flow) {
-        if let Err(reason) = self.address(now, &mut frame, length, flow) {
-            return self.counters.count_drop(reason);
+    fn send(&mut self, now: Duration, DpdkPacket(frame): DpdkPacket, length: usize, flow: &Flow) {
+        if flow.mac == NO_MAC || !self.shared.gateways.is_empty() {
+            self.send_by_next_hop(now, frame, length, flow);
+        } else {
+            self.send_to_mac(now, frame, length, flow);
         }
-        let queue = match self.outlet.queues() {
-            1 => 0,
-            // The far end of a ring link has no NIC to spread flows, so the sender does it.
-            _ => self.shared.queues.queue(self.local_address(flow), flow.remote),
-        };
-        self.outlet.push(now, queue, frame, &mut self.counters);
     }
 
     fn flush(&mut self, now: Duration) {
@@ -362,10 +372,11 @@ mod tests {
     fn chained_and_damaged_frames_are_counted_and_freed() {
         let config = RingLinkConfig::new(1, 1);
         let mut link = RingLink::open(Eal::start(&EalConfig::default()).unwrap(), &config).unwrap();
+        let mac = link.server.info().mac;
         let (bots, server) = (&mut link.bots_port, &mut link.server_ports[0]);
         let frame = |bots: &mut DpdkPort| {
             let DpdkPacket(mut frame) = bots.allocate().unwrap();
-            bots.address(Duration::ZERO, &mut frame, 10, &Flow::to(config.server.address, 0)).unwrap();
+            bots.address(&mut frame, 10, &Flow { mac, ..Flow::to(config.server.address, 0) }).unwrap();
             frame
         };
         let (mut chained, mut damaged, mut burst) = (frame(bots), frame(bots), Vec::new());

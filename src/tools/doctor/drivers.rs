@@ -87,9 +87,9 @@ fn name_of(file: &str) -> &str {
 /// The driver in the library at `path` that takes this PCI model.
 fn driver_for(host: &Host, path: &str, (vendor, model): (usize, usize)) -> Option<String> {
     let library = std::fs::read(host.path(path)).ok()?;
-    let descriptions =
-        library.split(|&byte| byte == 0).filter_map(|text| text.strip_prefix(DESCRIPTION.as_bytes()));
-    descriptions.filter_map(|text| serde_json::from_slice::<Value>(text).ok()).find_map(|driver| {
+    let library = String::from_utf8_lossy(&library);
+    let descriptions = library.split(DESCRIPTION).skip(1).filter_map(|rest| rest.split('\0').next());
+    descriptions.filter_map(|text| serde_json::from_str::<Value>(text).ok()).find_map(|driver| {
         let takes = driver["pci_ids"].as_array()?.iter().any(|id| id[0] == vendor && id[1] == model);
         driver["name"].as_str().filter(|_| takes).map(str::to_owned)
     })

@@ -11,7 +11,7 @@ use tickmesh_sim::engine::Rules;
 use tickmesh_sim::{Game, Random};
 use tickmesh_wire::ConnectError;
 
-use super::SimulateArgs;
+use super::{DEFAULT_TICKS, SimulateArgs, WARM_UP};
 use crate::Failure;
 use crate::cli::options::parse_fraction;
 use crate::cli::summary::{Summary, bot_drops, milliseconds, rounded, share};
@@ -150,11 +150,11 @@ pub(super) fn run<G: Game>(
     mesh.crowd().behaviour = behaviour;
     mesh.start_bots(0, bots, args.bots.rates());
     settle(&mut mesh, false, |tally| tally.settled() >= bots as u64);
-    mesh.run_for(args.warm_up.unwrap_or(Duration::from_secs(2)));
+    mesh.run_for(args.warm_up.unwrap_or(WARM_UP));
 
     let (before, earlier, began) = (mesh.tally(), mesh.accounts(), mesh.now());
     mesh.crowd().measure_drawn_error();
-    let length = Duration::from_secs(args.ticks) / args.world.tick_hz.into();
+    let length = Duration::from_secs(args.ticks.unwrap_or(DEFAULT_TICKS)) / args.world.tick_hz.into();
     let mut faults = args.mesh.schedule(settings.genesis.seed, length);
     let mut has_had_fault = false;
     while let Some((at, fault)) = faults.pop() {
@@ -213,7 +213,7 @@ fn add_nodes(
         format!("{} entities between nodes, {} between workers", counters.node_handoffs, counters.handoffs),
     );
     summary.set("nodes", args.mesh.nodes);
-    summary.set("ticks", args.ticks);
+    summary.set("ticks", args.ticks.unwrap_or(DEFAULT_TICKS));
     summary.set("world_hash", format!("{hash:016x}"));
     summary.set("handoffs", counters.handoffs);
     summary.set("node_handoffs", counters.node_handoffs);
