@@ -5,7 +5,7 @@ use std::process::Command;
 use std::{env, panic};
 
 const OLDEST_DPDK: &str = "22.11";
-const SHIM_SOURCES: [&str; 3] = ["shim/device.c", "shim/eal.c", "shim/packets.c"];
+const SHIM_SOURCES: [&str; 4] = ["shim/device.c", "shim/eal.c", "shim/flow.c", "shim/packets.c"];
 /// `libdpdk.pc` lists every library but no driver. The ring driver has a function that the shim calls.
 const LIBRARIES: [&str; 7] =
     ["rte_net_ring", "rte_ethdev", "rte_timer", "rte_mbuf", "rte_mempool", "rte_ring", "rte_eal"];

@@ -118,7 +118,7 @@ kill_a_node() {
     kill -9 "${nodes[3]}"
     wait "${nodes[3]}" 2>/dev/null || true
     eventually is_whole $players 1 2
-    within "all are back in play, in ms" $(($(now_ms) - began)) 15000
+    within "all are back in play, in ms" $(($(now_ms) - began)) 5000
     within "ticks that the others missed" $(($(slips 1 2) - slipped)) 0
     step "their longest tick, in ms: $(longest_tick_ms 1 2)"
     start_node 3

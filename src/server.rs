@@ -23,6 +23,7 @@ use tickmesh_sim::engine::Rules;
 
 use self::outbox::Outbox;
 use self::recovery::Recovery;
+use self::runtime::CorePlacement;
 use self::sinks::{RecordOptions, ReportSinks};
 use crate::Failure;
 
@@ -38,6 +39,7 @@ pub(crate) struct ServerConfig<'a, G: Game> {
     pub recovery: Option<Recovery>,
     /// For a node of a mesh.
     pub membership: Option<Membership<G>>,
+    pub placement: &'a CorePlacement,
 }
 
 /// A node that is ready for its first poll.
@@ -51,9 +53,12 @@ pub(crate) struct Server<G: Game, P: Port> {
 impl<G: Game, P: Port> Server<G, P> {
     /// With one worker for each of `ports`.
     pub fn new(config: ServerConfig<G>, ports: Vec<P>) -> Result<Self, Failure> {
-        let ServerConfig { rules, settings, access, outbox, record_options, recovery, membership } = config;
+        let ServerConfig { rules, settings, access, outbox, record_options, recovery, membership, placement } =
+            config;
         let Node { mut workers, monitor, stopper, keyring } =
-            Node::new(rules, settings, access, ports).map_err(Failure::usage)?;
+            Node::on_cores(rules, settings, access, ports, &|worker| placement.visit(worker))
+                .map_err(Failure::usage)?;
+        placement.step_aside();
         if let Some(membership) = membership {
             Worker::join_mesh(&mut workers, access, membership);
         }
@@ -63,7 +68,7 @@ impl<G: Game, P: Port> Server<G, P> {
             sinks.record(rules, settings, record_options)?;
         }
         if let Some(recovery) = recovery {
-            recovery.start(settings, &mut workers, &mut sinks)?;
+            recovery.start(settings, &mut workers, placement, &mut sinks)?;
         }
         Ok(Self { workers, sinks, stopper, keyring })
     }

@@ -3,6 +3,7 @@
 mod audit;
 mod builder;
 mod checkers;
+mod critical_path;
 mod crowd;
 mod database;
 mod drawn_error;
@@ -15,6 +16,7 @@ use std::time::Duration;
 
 pub use audit::Audit;
 pub use builder::{SetupError, SimulationBuilder};
+pub(crate) use critical_path::Timing;
 pub use database::DatabaseFaults;
 pub(crate) use mesh::NodeTotals;
 pub use mesh::{Fault, MeshSimulation};
@@ -138,7 +140,7 @@ impl<G: Game> Simulation<G> {
     /// Starts `bots` of the game's own.
     ///
     /// # Panics
-    /// If bots have been started before, or there are none or more than 64,000.
+    /// If bots have been started before, or there are none.
     pub fn start_bots(&mut self, bots: usize, rates: Rates) {
         self.crowd.start_bots(SERVER, bots, rates);
     }

@@ -11,8 +11,8 @@ use std::time::Duration;
 use tickmesh_arena::Arena;
 use tickmesh_loadgen::{Swarm, SwarmConfig};
 use tickmesh_pmd::dpdk::{
-    Device, DeviceConfig, DeviceSpec, DpdkPort, Eal, EalConfig, Hugepages, Pool, RingLink, RingLinkConfig,
-    Rss,
+    Device, DeviceConfig, DeviceSpec, DpdkPort, Eal, EalConfig, FlowRules, Hugepages, Pool, RingLink,
+    RingLinkConfig, Rss,
 };
 use tickmesh_pmd::{DropReason, Flow, MAX_PAYLOAD, Port};
 use tickmesh_shard_workers::{
@@ -56,6 +56,7 @@ struct Rig {
     node: Node<Arena, DpdkPort>,
     swarm: Option<Swarm<Arena, DpdkPort>>,
     devices: Vec<Device>,
+    flow_rules: Option<FlowRules>,
     clock: VirtualClock,
     ticks: u64,
     totals: Totals,
@@ -83,6 +84,7 @@ impl Rig {
         Self {
             node: Node::new(&rules, &settings, &access, ports).unwrap(),
             swarm: None,
+            flow_rules: devices[0].flow_rules(),
             devices,
             clock: VirtualClock(Duration::ZERO),
             ticks: 0,
@@ -142,6 +144,7 @@ impl Rig {
                 (count, None) => self.allocations.push((self.ticks, count)),
             }
         }
+        while self.flow_rules.as_mut().is_some_and(FlowRules::poll) {}
         if let Some(swarm) = &mut self.swarm {
             while swarm.poll(self.clock.0, |_, _| {}) {}
         }
@@ -174,6 +177,7 @@ impl Rig {
     fn assert_stops_with_every_mbuf_free(mut self) {
         self.node.stopper.stop();
         self.run_until("the node to stop", |rig| rig.is_finished);
+        assert_eq!(self.flow_rules.as_ref().map_or(0, FlowRules::count), 0, "a rule has outlived its client");
         let pools: Vec<Pool> = self.devices.iter().map(|device| device.pool().clone()).collect();
         drop(self);
         for pool in pools {
@@ -336,13 +340,23 @@ fn play_on(profile: &Profile, workers: usize, is_ipv6: bool) {
     for bot in (0..BOTS as u16).filter(|_| rss == Rss::Programmed && queues == workers) {
         let source = SocketAddr::new(config.bots.address.ip(), config.bots.address.port() + bot);
         let home = link.server_ports[0].home_worker(&Flow::to(source, 0));
-        let to_server = (Flow::to(config.server.address, bot), 1);
+        let to_server = (Flow::to(config.server.address, bot.into()), 1);
         assert_eq!(pass(&mut link.bots_port, to_server, &mut link.server_ports), Some(home));
     }
 
     let mut rig = Rig::on_link("field", None, config.server.address, link);
     rig.run_ticks(SECOND);
     rig.assert_all_play();
+    let before = rig.totals;
+    rig.run_ticks(SECOND / 2);
+    let forwarded = rig.totals.counters.since(&before.counters).forwarded as f64
+        / (rig.totals.port.rx_packets - before.port.rx_packets) as f64;
+    match profile.rules[usize::from(is_ipv6)] {
+        _ if workers == 1 => assert_eq!(forwarded, 0.0),
+        0 => assert!(forwarded > 0.6, "{forwarded}"),
+        rules if rules >= BOTS && queues == workers => assert!(forwarded < 0.02, "{forwarded}"),
+        _ => assert!(rig.flow_rules.as_ref().unwrap().count() > 0),
+    }
     let drops: Vec<_> =
         rig.totals.drops().filter(|(name, count)| name.starts_with("port.") && *count > 0).collect();
     assert_eq!(drops, []);

@@ -16,6 +16,7 @@
 /** A packet buffer. */
 struct rte_mbuf;
 /** A pool of packet buffers. */
+struct rte_flow;
 struct rte_mempool;
 /** A ring of pointers. */
 struct rte_ring;
@@ -199,6 +200,12 @@ int tm_device_fault(uint16_t port);
 bool tm_device_takes_offload(uint16_t port, struct rte_mempool *pool, uint8_t link_bytes, bool ipv6);
 /** Lets a started device receive `count` Ethernet groups, and perhaps others. */
 int tm_device_join(uint16_t port, const uint8_t (*groups)[6], uint8_t count);
+/** Has a started device put the UDP datagrams of one flow on `queue`. The addresses are both of one version of IP, and
+ * the ports are in host order. Returns the rule, or NULL if the driver has no such rules or no room. */
+struct rte_flow *tm_rule_add(uint16_t port, bool ipv6, const uint8_t *source, const uint8_t *destination,
+			     uint16_t source_port, uint16_t destination_port, uint16_t queue);
+/** Removes a rule. Closing the device removes all that are left. */
+int tm_rule_remove(uint16_t port, struct rte_flow *rule);
 /** Programs the redirection table. */
 int tm_device_set_rss_table(uint16_t port, const uint16_t *entries, uint16_t size);
 /** Whether the device reports an RSS key other than `key`. Some accept a key and keep their own. */

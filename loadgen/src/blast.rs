@@ -201,8 +201,8 @@ impl<P: Port> Blast<P> {
 
 impl BlastConfig {
     #[inline]
-    fn endpoint(&self, sequence: u64) -> u16 {
-        (sequence % u64::from(self.flows.get())) as u16
+    fn endpoint(&self, sequence: u64) -> u32 {
+        (sequence % u64::from(self.flows.get())) as u32
     }
 
     /// The sequence and round trip of an echo of one of the latest of `offered` datagrams.

@@ -55,7 +55,7 @@ pub(crate) struct Flood {
     noise: Vec<u8>,
     /// Right in every field that can be checked without the cipher.
     false_request: Vec<u8>,
-    overheard: Vec<(u16, Vec<u8>)>,
+    overheard: Vec<(u32, Vec<u8>)>,
     /// The first bot's request, and whether the server has admitted that bot by it.
     true_request: Vec<u8>,
     is_request_spent: bool,
@@ -106,7 +106,7 @@ impl Flood {
                 if self.overheard.len() == OVERHEARD {
                     self.overheard.swap_remove(self.random.below(OVERHEARD as u32) as usize);
                 }
-                self.overheard.push((number as u16, datagram.to_vec()));
+                self.overheard.push((number as u32, datagram.to_vec()));
             }
             _ => {}
         }
@@ -114,7 +114,7 @@ impl Flood {
 
     /// Takes a datagram for an endpoint that is no bot's.
     pub fn receive(&mut self, now: Duration, flow: &Flow, datagram: &mut [u8]) {
-        match self.rogues.get_mut(usize::from(flow.endpoint) - self.config.bots) {
+        match self.rogues.get_mut(flow.endpoint as usize - self.config.bots) {
             Some(rogue) => rogue.receive(now, flow.remote, datagram),
             None => self.tally.bytes_to_strangers += datagram.len() as u64,
         }
@@ -162,7 +162,7 @@ impl Flood {
             Kind::Replayed if is_rare && self.is_request_spent => (stranger, put(&self.true_request)),
             Kind::Replayed => {
                 let (endpoint, datagram) = self.overheard.get(source.checked_rem(self.overheard.len())?)?;
-                (usize::from(*endpoint), put(datagram))
+                (*endpoint as usize, put(datagram))
             }
             Kind::Requests => {
                 let length = put(&self.false_request);
@@ -184,6 +184,6 @@ fn send(
 ) -> bool {
     let Some(mut packet) = port.allocate() else { return false };
     let Some((endpoint, length)) = write(packet.payload_mut()) else { return false };
-    port.send(now, packet, length, &Flow::to(server, endpoint as u16));
+    port.send(now, packet, length, &Flow::to(server, endpoint as u32));
     true
 }

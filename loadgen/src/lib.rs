@@ -8,6 +8,7 @@ mod config;
 mod echo;
 mod flood;
 mod rooms;
+mod rush;
 mod swarm;
 mod tally;
 mod tracks;

@@ -15,6 +15,7 @@ use crate::bot::Bot;
 use crate::churn::{Change, Churn};
 use crate::flood::Flood;
 use crate::rooms::{RoomBot, RoomBots};
+use crate::rush::Rush;
 use crate::{Behaviour, FloodMix, RoomPlan, SwarmConfig, Tally};
 
 /// Bots that start their handshake each second.
@@ -64,6 +65,7 @@ pub struct Swarm<G: Game, P: Port> {
     full_clients: Sample,
     churn: Option<Churn>,
     flood: Option<Box<Flood>>,
+    rush: Rush,
     /// What no present client has in its own counts.
     counted: Tally,
 }
@@ -87,6 +89,7 @@ impl<G: Game, P: Port> Swarm<G, P> {
             full_clients: Sample::new(behaviour.full_clients, config.bots),
             churn: (behaviour.churn_per_s > 0).then(churn),
             flood: None,
+            rush: Rush::default(),
             counted: Tally::default(),
             config,
         }
@@ -100,6 +103,21 @@ impl<G: Game, P: Port> Swarm<G, P> {
     /// Has a new swarm send a flood too. Its port must have the mix's [endpoints](FloodMix::endpoints) as well.
     pub fn set_flood(&mut self, mix: FloodMix) {
         self.flood = Some(Box::new(Flood::new(mix, &self.config, hello_hash::<G>(false))));
+    }
+
+    /// Keeps the last so many `bots` of a new swarm for [`Swarm::begin_rush`], and out of the tally.
+    pub fn reserve_rush(&mut self, bots: usize) {
+        self.rush.bots = bots;
+    }
+
+    /// Has those bots all join at once.
+    pub fn begin_rush(&mut self, now: Duration) {
+        self.rush.began = Some(now);
+    }
+
+    /// How long it took until all of them were playing.
+    pub fn rush_joined(&self) -> Option<Duration> {
+        self.rush.took
     }
 
     /// Checks the bots of `room` against another run of its world, which has `hash` and `population` after `tick`.
@@ -155,12 +173,12 @@ impl<G: Game, P: Port> Swarm<G, P> {
         let mut burst = std::mem::take(&mut self.burst);
         let mut endpoints = [usize::MAX; BURST + FAR];
         for (endpoint, received) in endpoints.iter_mut().zip(&burst) {
-            *endpoint = received.flow.endpoint.into();
+            *endpoint = received.flow.endpoint as usize;
         }
         endpoints[..FAR].iter().filter_map(|&number| self.bots.get(number)).for_each(prefetch);
         for (place, Received { flow, mut packet }) in burst.drain(..).enumerate() {
             self.look_ahead(endpoints[place + 1], endpoints[place + FAR]);
-            let number = usize::from(flow.endpoint);
+            let number = flow.endpoint as usize;
             if let Some(flood) = self.flood.as_mut().filter(|_| number >= self.config.bots) {
                 flood.receive(now, &flow, packet.payload_mut());
             }
@@ -218,7 +236,12 @@ impl<G: Game, P: Port> Swarm<G, P> {
 
     fn start_bots(&mut self, now: Duration, elapsed: f64) -> bool {
         let first = self.bots.len();
-        let wanted = ((elapsed * JOINS_PER_S) as usize + 1).min(self.config.bots).min(first + BURST);
+        let regular = self.config.bots.saturating_sub(self.rush.bots);
+        self.rush.follow(now, |place| {
+            self.bots.get(regular + place).is_some_and(|bot| bot.client.status() == Status::Playing)
+        });
+        let paced = ((elapsed * JOINS_PER_S) as usize + 1).min(regular);
+        let wanted = self.rush.began.map_or(paced, |_| self.config.bots).min(first + BURST);
         for number in first..wanted {
             self.bots
                 .push(Bot { client: self.client(now, number), controller: self.inputs.controller(number) });
@@ -312,7 +335,7 @@ impl<G: Game, P: Port> Swarm<G, P> {
             if let Some(flood) = &mut self.flood {
                 flood.overhear(number, &packet.payload()[..length]);
             }
-            self.port.send(now, packet, length, &Flow::to(server, number as u16));
+            self.port.send(now, packet, length, &Flow::to(server, number as u32));
         }
     }
 
@@ -334,7 +357,9 @@ impl<G: Game, P: Port> Swarm<G, P> {
         }
         let flood = self.flood.as_ref().map(|flood| flood.tally()).unwrap_or_default();
         let mut tally = Tally { at: now, flood, ..self.counted.clone() };
-        for (number, client) in self.clients().enumerate() {
+        for (number, client) in
+            self.clients().enumerate().take(self.config.bots.saturating_sub(self.rush.bots))
+        {
             tally.add(client, self.churn.as_ref().is_some_and(|churn| churn.may_be_away(now, number)));
         }
         tally.pings.sort_unstable();

@@ -12,13 +12,15 @@ use tickmesh_sim::engine::Rules;
 use tickmesh_sim::{Fixed, Game, Geometry, Tick};
 
 use crate::cluster_map::{ClusterMapError, MAX_NODES, Report};
+use crate::monitor::{CONFIRMATION, Monitor, monitor_of};
 use crate::peer_links::{Epoch, Links, Topology, Update};
 use crate::plan::{self, Living};
 use crate::saved::FailedLogs;
 use crate::{CheckpointStore, ClusterMap, Listing, Member, NodeId, Registry, RegistryError, Status, World};
 
-/// The time between readings of the registry.
+/// The time between readings of the registry, and the same while players wait for a failover.
 const PERIOD: Duration = Duration::from_millis(200);
+const FAILOVER_PERIOD: Duration = Duration::from_millis(50);
 /// The least time between two reports of the load, and the most while it changes at all.
 const REPORT_PERIOD: std::ops::Range<Duration> = Duration::from_secs(2)..Duration::from_secs(10);
 /// How long ranges stay as they are before they follow the load, and how long the last ones' watchers count.
@@ -54,6 +56,11 @@ impl Gauges {
     pub fn lease_holds(&self, now: Duration) -> bool {
         self.lease.holds(now)
     }
+
+    /// Whether it may do so now. If not, it must wait until it has heard that it is still a member.
+    pub fn is_confirmed(&self, now: Duration) -> bool {
+        self.lease.is_confirmed(now)
+    }
 }
 
 /// A node that wants to join.
@@ -67,7 +74,7 @@ pub struct NodeConfig {
     pub public_address: SocketAddr,
     /// The same for the other version of IP.
     pub second_public_address: Option<SocketAddr>,
-    /// How long it goes on without the registry, and so how long the others wait for it.
+    /// How long it goes on without the registry.
     pub lease: Duration,
 }
 
@@ -139,6 +146,7 @@ pub struct MembershipAgent<G: Game> {
     shifted: Duration,
     former: Option<Ranges>,
     logs: FailedLogs<G>,
+    monitor: Monitor,
 }
 
 /// How far the world in a registry has come.
@@ -248,9 +256,14 @@ impl<G: Game> MembershipAgent<G> {
             shifted: now,
             former: None,
             logs: FailedLogs::default(),
+            monitor: Monitor::default(),
         };
         agent.extend_lease(now);
+        agent.gauges.lease.confirm(now + CONFIRMATION);
         agent.publish();
+        _ = agent
+            .updates
+            .send(Update::Suspects(agent.cluster_map.suspects.iter().map(|it| it.node).collect()));
         Ok((agent, membership))
     }
 
@@ -305,20 +318,26 @@ impl<G: Game> MembershipAgent<G> {
         store: &mut dyn CheckpointStore<G>,
     ) -> Result<(), AgentError> {
         self.next_poll = now + PERIOD;
+        self.monitor.follow(now, self.id, &self.cluster_map);
         self.renew(now, registry)?;
         let status = self.gauges.status();
         self.report(now, &status, registry)?;
         let listing = registry.read()?;
         let cluster_map = ClusterMap::read(listing.cluster_map.as_deref().unwrap_or_default())?;
-        let living = living(&listing);
-        self.has_successor =
-            living.iter().any(|(&node, it)| node != self.id && cluster_map.has(node) && !it.is_draining);
+        let mut living = living(&listing);
+        living.retain(|&node, _| cluster_map.has(node));
+        for suspect in cluster_map.suspects.iter().filter(|it| self.monitor.has_stopped(now, it)) {
+            living.remove(&suspect.node);
+        }
+        self.has_successor = living.iter().any(|(&node, it)| node != self.id && !it.is_draining);
         self.adopt(now, cluster_map);
+        if !self.cluster_map.has(self.id) || self.amend_suspects(now, &status, listing.revision, registry)? {
+            return Ok(());
+        }
         let leader = self.cluster_map.nodes.iter().find(|node| living.contains_key(&node.id));
         if leader.is_none_or(|leader| leader.id != self.id) {
             return Ok(());
         }
-
         let mut cluster_map = self.cluster_map.clone();
         cluster_map.is_founded |= self.gauges.durable() > self.first_tick;
         let restored: Vec<_> =
@@ -340,6 +359,33 @@ impl<G: Game> MembershipAgent<G> {
             _ = self.updates.send(Update::Restore(saved));
         }
         self.logs.problem().map_or(Ok(()), |problem| Err(AgentError::Unrestorable(problem.to_owned())))
+    }
+
+    /// Takes this node off the list of suspects, and adds those that it no longer hears. Returns whether it tried.
+    fn amend_suspects(
+        &mut self,
+        now: Duration,
+        status: &Status,
+        revision: u64,
+        registry: &mut dyn Registry,
+    ) -> Result<bool, RegistryError> {
+        let mut cluster_map = self.cluster_map.clone();
+        if !cluster_map.suspects(self.id) {
+            self.gauges.lease.confirm(now + CONFIRMATION);
+        }
+        cluster_map.suspects.retain(|suspect| suspect.node != self.id);
+        self.monitor.suspect(now, self.id, &status.links, &mut cluster_map, revision);
+        let is_changed = cluster_map != self.cluster_map;
+        if is_changed
+            || !cluster_map.suspects.is_empty()
+            || cluster_map.failed.iter().any(|it| !it.is_unreadable)
+        {
+            self.next_poll = now + FAILOVER_PERIOD;
+        }
+        if is_changed && registry.amend(self.id, revision, &cluster_map.write())? {
+            self.adopt(now, cluster_map);
+        }
+        Ok(is_changed)
     }
 
     /// The registry counts from when it got the request, which is after `sent`. The margin is for clocks' rates, and
@@ -386,6 +432,10 @@ impl<G: Game> MembershipAgent<G> {
     }
 
     fn adopt(&mut self, now: Duration, cluster_map: ClusterMap) {
+        if cluster_map.suspects != self.cluster_map.suspects {
+            self.cluster_map.suspects.clone_from(&cluster_map.suspects);
+            _ = self.updates.send(Update::Suspects(cluster_map.suspects.iter().map(|it| it.node).collect()));
+        }
         let is_stale = self.former.take_if(|_| now >= self.shifted + OVERLAP).is_some();
         if !cluster_map.has(self.id) {
             self.gauges.lease.end();
@@ -411,7 +461,10 @@ impl<G: Game> MembershipAgent<G> {
             })
             .collect();
         let restorable = cluster_map.failed.iter().filter(|node| !node.is_unreadable);
+        let monitor = monitor_of(cluster_map, self.id);
+        self.gauges.lease.set_monitored(monitor.is_some());
         let topology = Topology {
+            monitor,
             epoch: cluster_map.epoch,
             nodes: cluster_map.nodes.iter().map(|node| (node.id, node.address)).collect(),
             failed: cluster_map.failed.iter().map(|node| node.id).collect(),

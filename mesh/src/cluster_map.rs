@@ -157,11 +157,20 @@ pub(crate) struct Range {
     pub start: u32,
 }
 
+/// A node that its monitor no longer hears.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Suspect {
+    #[serde(with = "hex")]
+    pub node: NodeId,
+    /// The cluster map's revision before this was added. It tells one suspicion from the next.
+    pub revision: u64,
+}
+
 /// Who is in the mesh, and who owns what. It changes only by compare-and-swap, from a node whose lease holds.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ClusterMap {
     version: u32,
-    /// One more with every change. A restored entity carries it, and so outranks every older copy.
+    /// One more with every change but of the suspects. A restored entity carries it, and so outranks every older copy.
     pub epoch: u64,
     /// What the nodes agree on.
     pub world: World,
@@ -178,6 +187,8 @@ pub struct ClusterMap {
     /// Dead nodes whose entities have yet to be restored.
     #[serde(rename = "estates")]
     pub failed: Vec<Member>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) suspects: Vec<Suspect>,
 }
 
 /// Why the bytes in the registry are no cluster map.
@@ -196,7 +207,7 @@ pub enum ClusterMapError {
 
 impl ClusterMap {
     pub(crate) fn new(world: World, origin_ms: u64) -> Self {
-        let (nodes, ranges, failed) = Default::default();
+        let (nodes, ranges, failed, suspects) = Default::default();
         Self {
             version: MESH_VERSION,
             epoch: 0,
@@ -207,6 +218,7 @@ impl ClusterMap {
             nodes,
             ranges,
             failed,
+            suspects,
         }
     }
 
@@ -245,6 +257,10 @@ impl ClusterMap {
 
     pub(crate) fn has(&self, node: NodeId) -> bool {
         self.nodes.iter().any(|member| member.id == node)
+    }
+
+    pub(crate) fn suspects(&self, node: NodeId) -> bool {
+        self.suspects.iter().any(|suspect| suspect.node == node)
     }
 
     /// Each range's node and first code, in order.

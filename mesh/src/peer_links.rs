@@ -3,8 +3,6 @@
 mod accounts;
 mod backlog;
 mod census;
-mod connection;
-mod directory;
 mod effects;
 mod horizon;
 mod item;
@@ -25,15 +23,13 @@ use std::time::Duration;
 use tickmesh_bits::{BitReader, Malformed};
 use tickmesh_pmd::Flow;
 use tickmesh_shard_workers::mesh::{
-    Broadcast, Instruction, LocalEvent, Migration, MigrationRequest, PeerLinks,
+    Broadcast, Connections, Instruction, LocalEvent, Migration, MigrationRequest, PeerLinks, ProxyLinks,
 };
-use tickmesh_shard_workers::{Access, Progress};
-use tickmesh_sim::engine::{Owner, Pending, PendingChange, Rules, Shard};
+use tickmesh_shard_workers::{Access, MAX_WORKERS, Progress};
+use tickmesh_sim::engine::{Owner, Pending, PendingChange, Rules};
 use tickmesh_sim::{EntityId, Game, Tick};
 
 use self::census::Census;
-use self::connection::Keys;
-use self::directory::Place;
 use self::effects::RemoteEffects;
 use self::horizon::Horizon;
 use self::item::{Arrival, Heartbeat, Item, Note, Transfer};
@@ -45,6 +41,9 @@ use self::proxies::Proxies;
 use self::recovery::Recovery;
 use self::state::MeshState;
 pub use self::state::Topology;
+use crate::connection::{Keys, PEER_LINK};
+use crate::directory::Place;
+use crate::monitor::CONFIRMATION;
 use crate::{Gauges, LinkStatus, NodeId, SavedNode, Status};
 
 /// The status is published this many times a second.
@@ -53,6 +52,8 @@ const STATUS_HZ: u32 = 10;
 /// News from the membership agent.
 pub enum Update<G: Game> {
     Topology(Topology),
+    /// The nodes that must not be confirmed.
+    Suspects(Vec<NodeId>),
     /// What the failed nodes had saved, for this one to restore.
     Restore(Vec<(NodeId, SavedNode<G>)>),
 }
@@ -78,6 +79,7 @@ pub struct Links<G: Game> {
     census: Census,
     /// The entities that players here watch from any distance.
     watched: BTreeSet<EntityId>,
+    suspects: Vec<NodeId>,
     keys: Keys,
     epoch: Epoch,
     gauges: Arc<Gauges>,
@@ -98,7 +100,7 @@ impl<G: Game> Links<G> {
     ) -> Self {
         Self {
             mesh: MeshState::new(me.0, epoch.workers),
-            proxies: Proxies::default(),
+            proxies: Proxies::new(),
             migrations: Migrations::new(),
             effects: RemoteEffects::new(rules),
             messages: RemoteMessages::new(me.0),
@@ -107,6 +109,7 @@ impl<G: Game> Links<G> {
             horizon: Horizon::default(),
             census: Census::default(),
             watched: BTreeSet::new(),
+            suspects: Vec::new(),
             keys: Keys::new(me, access),
             epoch,
             gauges,
@@ -123,7 +126,7 @@ impl<G: Game> Links<G> {
             mesh.peers.take(|peer| topology.nodes.iter().all(|&(node, _)| node != peer.id))
         {
             mesh.instructions.push(Instruction::Listen(peer.address, false));
-            self.proxies.forget_peer(mesh, index, &peer);
+            self.proxies.forget_peer(mesh, index);
             self.messages.forget(peer.id);
             // A node sends all its accounts before its first heartbeat.
             if peer.heartbeat.tick > Tick(0) {
@@ -134,7 +137,8 @@ impl<G: Game> Links<G> {
         }
         for &(node, address) in &topology.nodes {
             if node != mesh.me && mesh.peers.index(node).is_none() {
-                let mut peer = Peer::new(node, address, self.keys.connect(node, address, mesh.now));
+                let mut peer =
+                    Peer::new(node, address, self.keys.connect((node, address), PEER_LINK, mesh.now));
                 peer.send_accounts(&self.players.all_accounts());
                 self.watched.iter().for_each(|&id| peer.send(&Item::Note(Note::Watch(id, true))));
                 mesh.peers.add(peer);
@@ -144,7 +148,6 @@ impl<G: Game> Links<G> {
             }
         }
         self.players.of_failed.retain(|node, _| topology.failed.contains(node));
-        self.proxies.follow_topology(&topology.partition, &mesh.peers);
         let restored: Vec<_> =
             mesh.orphans.extract_if(.., |node, _| !topology.failed.contains(node)).collect();
         restored.iter().flat_map(|(_, orphans)| orphans).for_each(|orphan| self.confirm(orphan));
@@ -183,9 +186,6 @@ impl<G: Game> Links<G> {
             let peer = mesh.peers.get_mut(index).expect("the message has come from this peer");
             let from = peer.id;
             match item {
-                Item::Ghost(news, handle) => {
-                    self.proxies.read_ghost(mesh, index, news, handle, &mut input)?
-                }
                 Item::Arrival(arrival) => {
                     peer.count_arrival(mesh.tick);
                     let last_message = self.messages.last_from(from, arrival.entity.id);
@@ -223,6 +223,17 @@ impl<G: Game> Links<G> {
                 }
                 Item::Note(Note::Supplement) => {}
                 Item::Note(Note::Heartbeat(heartbeat)) => {
+                    if !(1..=MAX_WORKERS).contains(&heartbeat.workers.into()) {
+                        return Err(Malformed);
+                    } else if !self.suspects.contains(&from) {
+                        peer.confirmed_ms = heartbeat.sent_ms;
+                    }
+                    if heartbeat.confirmed_ms > 0
+                        && mesh.topology.as_ref().is_some_and(|it| it.monitor == Some(from))
+                    {
+                        let sent = Duration::from_millis(heartbeat.confirmed_ms).min(mesh.now);
+                        self.gauges.lease.confirm(sent + CONFIRMATION);
+                    }
                     (peer.heartbeat, ended) = (heartbeat, Some(heartbeat.tick));
                     self.messages.note(from, heartbeat.last_serial);
                     while let Some(transfer) = self.mesh.peers.get_mut(index).and_then(Peer::pop_confirmed) {
@@ -237,7 +248,6 @@ impl<G: Game> Links<G> {
     fn depart(&mut self, mut migration: Migration<G::Entity>, to: NodeId) {
         let entity = &mut migration.entity;
         (entity.generation, entity.client_id) = (entity.generation + 1, self.players.depart(entity.id));
-        self.proxies.let_fade(entity.id, entity.generation, self.mesh.now);
         let heard = migration.last_input.map(|_| self.messages.heard_by(entity.id)).unwrap_or_default();
         self.migrations.depart(&mut self.mesh, migration, heard, to);
     }
@@ -246,7 +256,6 @@ impl<G: Game> Links<G> {
         if !migrations::accept(&mut self.mesh, &entity) {
             return;
         }
-        self.proxies.adopt(entity.id);
         self.census.note_arrival();
         if let Some(client_id) = entity.client_id {
             self.players.add(Owner { client_id, avatar: entity.id });
@@ -354,6 +363,8 @@ impl<G: Game> Links<G> {
             last_serial,
             delivered: mesh.peers.owners().map(|peer| peer.heartbeat.passed_on).fold(last_serial, u64::min),
             avatars: self.players.count(),
+            workers: self.proxies.workers(),
+            sent_ms: mesh.now.as_millis() as u64,
             informed_epoch: self.players.informed_epoch(mesh),
             is_in_doubt: mesh.peers.iter().any(|peer| peer.has_held_long(mesh.now)),
             is_vacant: mesh.is_vacant,
@@ -364,6 +375,7 @@ impl<G: Game> Links<G> {
             peer.send_accounts(&account_changes);
             let heartbeat = Heartbeat {
                 echo: peer.heartbeat.tick,
+                confirmed_ms: peer.confirmed_ms,
                 confirmed: peer.durable_arrivals(durable),
                 passed_on: self.messages.passed_on(peer.id),
                 knows_vacant: peer.heartbeat.is_vacant,
@@ -388,15 +400,15 @@ impl<G: Game> Links<G> {
         let (mut links, mut load) = (std::mem::take(&mut shared.links), std::mem::take(&mut shared.load));
         links.clear();
         links.extend(self.mesh.peers.iter().map(|peer| {
-            let (stats, ghosts, avatars) =
-                (peer.connection.stats(), peer.exported.len(), peer.heartbeat.avatars);
+            let (stats, ghosts, avatars) = (peer.connection.stats(), peer.ghosts, peer.heartbeat.avatars);
             LinkStatus {
                 node: peer.id,
                 is_open: peer.is_open,
                 ping: stats.ping,
                 avatars,
                 ghosts,
-                bytes_sent: stats.bytes_sent,
+                bytes_sent: stats.bytes_sent + peer.proxy_bytes,
+                has_answered: peer.heartbeat.echo > Tick(0),
             }
         }));
         load.clone_from(&status.load);
@@ -416,14 +428,23 @@ impl<G: Game> Links<G> {
     }
 }
 
-impl<G: Game> PeerLinks<G> for Links<G> {
+impl<G: Game> Connections for Links<G> {
     fn handle_datagram(&mut self, now: Duration, flow: Flow, datagram: &mut [u8]) -> bool {
+        let Some((&mut PEER_LINK, datagram)) = datagram.split_first_chunk_mut() else { return false };
         let peer = self.mesh.peers.iter_mut().find(|peer| peer.address == flow.remote);
         peer.is_some_and(|peer| peer.connection.handle_datagram(now, flow, datagram))
     }
 
     fn poll_transmit(&mut self, now: Duration, out: &mut [u8]) -> Option<(Flow, usize)> {
         self.mesh.peers.iter_mut().find_map(|peer| peer.connection.poll_transmit(now, out))
+    }
+}
+
+impl<G: Game> PeerLinks<G> for Links<G> {
+    fn proxy_links(&mut self, workers: usize) -> Vec<Box<dyn ProxyLinks<G>>> {
+        (0..workers)
+            .map(|_| Box::new(self.proxies.add_worker(workers, self.keys.fork(), self.epoch.tick_hz)) as _)
+            .collect()
     }
 
     fn due(&self, tick: Tick) -> Duration {
@@ -446,6 +467,7 @@ impl<G: Game> PeerLinks<G> for Links<G> {
         while let Ok(update) = self.updates.try_recv() {
             match update {
                 Update::Topology(topology) => self.take_topology(topology),
+                Update::Suspects(suspects) => self.suspects = suspects,
                 Update::Restore(saved) => self.recovery.open_round(&mut self.mesh, saved),
             }
         }
@@ -464,11 +486,7 @@ impl<G: Game> PeerLinks<G> for Links<G> {
         }
 
         (0..self.mesh.peers.indices()).for_each(|index| self.read_from(index));
-        for (index, peer) in self.mesh.peers.indexed_mut() {
-            if peer.judge(tick, self.epoch.tick_hz) {
-                self.proxies.catch_up(index);
-            }
-        }
+        self.mesh.peers.iter_mut().for_each(|peer| peer.judge(tick, self.epoch.tick_hz));
         self.messages.pass_on(now, &mut self.mesh.instructions);
         self.effects.route_the_waiting(&mut self.mesh, &self.proxies, durable);
         while let Some(entity) = self.effects.poll_created(&mut self.mesh) {
@@ -477,12 +495,12 @@ impl<G: Game> PeerLinks<G> for Links<G> {
         self.recovery.answer_recovery(&mut self.mesh, durable);
         self.restore(durable);
 
-        self.proxies.fade_proxies(&mut self.mesh);
         self.players.forget_departed(now, &self.mesh.directory);
         if self.mesh.is_calm() {
             self.mesh.directory.age(passed, &mut self.mesh.changes);
         }
         self.announce();
+        self.proxies.update_workers(&mut self.mesh);
         instructions.append(&mut self.mesh.instructions);
         self.mesh.tick = tick + 1;
     }
@@ -520,12 +538,12 @@ impl<G: Game> PeerLinks<G> for Links<G> {
         }
     }
 
-    fn end_tick(&mut self, shard: &Shard<G>, pending: &mut Vec<PendingChange>) -> bool {
-        self.effects.route_the_untaken(&mut self.mesh, &self.proxies, shard.tick());
-        self.proxies.export_ghosts(&mut self.mesh, shard);
+    fn end_tick(&mut self, tick: Tick, pending: &mut Vec<PendingChange>) -> bool {
+        self.proxies.take_reports(&mut self.mesh);
+        self.effects.route_the_untaken(&mut self.mesh, &self.proxies, tick);
         self.messages.send_fresh(&mut self.mesh, &self.proxies);
-        self.send_heartbeats(shard.tick());
-        if shard.tick().0.is_multiple_of((self.epoch.tick_hz / STATUS_HZ).into())
+        self.send_heartbeats(tick);
+        if tick.0.is_multiple_of((self.epoch.tick_hz / STATUS_HZ).into())
             || self.mesh.status.failure.is_some()
         {
             self.publish_status();

@@ -17,6 +17,7 @@ pub type Living = BTreeMap<NodeId, Report>;
 /// Lists each node that has lost its lease as failed, and gives its range to a neighbour.
 pub fn evict(cluster_map: &mut ClusterMap, living: &Living) {
     cluster_map.failed.extend(cluster_map.nodes.extract_if(.., |node| !living.contains_key(&node.id)));
+    cluster_map.suspects.retain(|suspect| living.contains_key(&suspect.node));
     cluster_map.ranges.retain(|range| living.contains_key(&range.node));
     if cluster_map.ranges.is_empty() {
         cluster_map.ranges.extend(cluster_map.nodes.first().map(|node| Range { node: node.id, start: 0 }));

@@ -11,6 +11,8 @@ pub struct LinkStatus {
     pub node: NodeId,
     /// Whether it has lately heard us, and we it.
     pub is_open: bool,
+    /// Whether it has ever shown that it hears us.
+    pub(crate) has_answered: bool,
     /// The round trip.
     pub ping: Duration,
     /// Its avatars, as it reports them.

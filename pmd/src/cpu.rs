@@ -3,6 +3,7 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use rustix::thread::{CpuSet, sched_setaffinity};
 use rustix::time::{ClockId, clock_gettime};
 
 const ISOLATED: &str = "/sys/devices/system/cpu/isolated";
@@ -59,6 +60,17 @@ pub struct PinError(usize);
 pub fn pin_to(core: usize) -> Result<(), PinError> {
     available_cores();
     move_to(core).then_some(()).ok_or(PinError(core))
+}
+
+/// Lets the kernel place the calling thread, and the threads that it later starts, on any of `cores`.
+///
+/// # Errors
+/// If none of them lies in the process's cpuset.
+pub fn confine_to(cores: &[usize]) -> std::io::Result<()> {
+    available_cores();
+    let mut set = CpuSet::new();
+    cores.iter().filter(|&&core| core < CpuSet::MAX_CPU).for_each(|&core| set.set(core));
+    Ok(sched_setaffinity(None, &set)?)
 }
 
 /// The CPU time that the calling thread has used. This is a system call.

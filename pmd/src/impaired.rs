@@ -90,7 +90,7 @@ impl<P: Port> Impaired<P> {
 
     /// When a datagram comes out of a queue that already holds `held`, or `None`, counted, if never.
     fn due(&mut self, flow: &Flow, length: usize, held: usize) -> Option<Duration> {
-        let reason = match self.latencies.get(usize::from(flow.endpoint)) {
+        let reason = match self.latencies.get(flow.endpoint as usize) {
             None => DropReason::NoRoute,
             Some(_) if held >= self.capacity => DropReason::DelayQueueFull,
             Some(&latency) => {

@@ -45,21 +45,27 @@ impl<R: Recycle> Drop for HeapPacket<R> {
     }
 }
 
-/// A fixed number of buffers, which one socket port takes from.
+/// A limited number of buffers, which one socket port takes from.
 pub(crate) struct FixedPool {
     pub returned: Arc<ArrayQueue<Buffer>>,
     /// Taken only when none has come back, so that the buffers in rotation stay few and in cache.
     unused: Vec<Buffer>,
+    /// How many more it makes when all are in use.
+    unmade: usize,
 }
 
 impl FixedPool {
-    pub fn new(buffers: usize) -> Self {
-        let unused = (0..buffers).map(|_| vec![0; MAX_PAYLOAD].into()).collect();
-        Self { returned: Arc::new(ArrayQueue::new(buffers)), unused }
+    /// A pool of up to `most` buffers, which starts with so many of them `made`.
+    pub fn new(made: usize, most: usize) -> Self {
+        let unused = (0..made).map(|_| vec![0; MAX_PAYLOAD].into()).collect();
+        Self { returned: Arc::new(ArrayQueue::new(most)), unused, unmade: most - made }
     }
 
     pub fn take(&mut self) -> Option<SocketPacket> {
-        let buffer = self.returned.pop().or_else(|| self.unused.pop())?;
+        let buffer = self.returned.pop().or_else(|| self.unused.pop()).or_else(|| {
+            self.unmade = self.unmade.checked_sub(1)?;
+            Some(vec![0; MAX_PAYLOAD].into())
+        })?;
         Some(HeapPacket { buffer, length: MAX_PAYLOAD, home: Arc::clone(&self.returned) })
     }
 }

@@ -18,7 +18,7 @@ pub struct Flow {
     pub remote: SocketAddr,
     /// Which of the port's own UDP endpoints. A server has endpoint 0, and on sockets 1 for a second address.
     /// Each bot has its own.
-    pub endpoint: u16,
+    pub endpoint: u32,
     /// The next hop on Ethernet. Kernel sockets ignore it.
     pub mac: [u8; 6],
     /// The address that the peer wrote to, on a socket bound to a wildcard. A reply must come from it.
@@ -27,7 +27,7 @@ pub struct Flow {
 
 impl Flow {
     /// A conversation that `endpoint` starts. On Ethernet it goes to the port's resolved next hop.
-    pub const fn to(remote: SocketAddr, endpoint: u16) -> Self {
+    pub const fn to(remote: SocketAddr, endpoint: u32) -> Self {
         Self { remote, endpoint, mac: [0; 6], local: None }
     }
 }
@@ -72,6 +72,9 @@ pub trait Port: 'static {
 
     /// The worker that receive-side scaling assigns `flow` to, computed in software.
     fn home_worker(&self, flow: &Flow) -> usize;
+
+    /// Asks the device to bring the datagrams of `flow` to this port, or ends that. It may do so late, or not at all.
+    fn steer(&mut self, _flow: &Flow, _is_wanted: bool) {}
 
     /// Totals since the port was opened.
     fn counters(&self) -> PortCounters;

@@ -9,7 +9,7 @@ use tickmesh_wire::{ClientIndex, FarewellReason};
 
 use crate::clock::Stopwatch;
 use crate::control::Control;
-use crate::endpoint::{Accepted, Endpoint, Event, Farewell};
+use crate::endpoint::{Endpoint, Event, Farewell};
 use crate::exchange::{Exchange, Message};
 use crate::rooms::Rooms;
 use crate::schedule::Schedule;
@@ -43,8 +43,13 @@ impl<G: Game> Env<'_, G> {
     /// Reads the clock, and charges the time since the last reading to `phase`.
     #[inline]
     pub fn lap(&mut self, phase: Phase) {
-        self.endpoint.io.now = self.clock.now();
+        self.endpoint.io.now = self.clock.lap(phase);
         self.watch.lap(self.now(), phase);
+    }
+
+    /// Empties the port's queue in the middle of long work.
+    pub fn receive_early(&mut self) {
+        self.endpoint.io.device.receive_early(self.clock.now());
     }
 
     /// Sends the connection of `index` to `worker` in `message`. Its datagrams go there from now on.
@@ -78,9 +83,12 @@ impl<G: Game> App<G> {
         if let Self::World(world) = self { Some(world) } else { None }
     }
 
-    /// Sends a new connection to the worker that should have it.
-    pub fn accept(&mut self, accepted: Accepted, env: &mut Env<G>) {
-        either!(self.accept(accepted, env));
+    /// Sends each connection that the acceptor has accepted to the worker that should have it.
+    pub fn accept_all(&mut self, env: &mut Env<G>) {
+        let accepted = env.endpoint.acceptor.as_mut().map(|acceptor| std::mem::take(&mut acceptor.accepted));
+        for accepted in accepted.into_iter().flatten() {
+            either!(self.accept(accepted, env));
+        }
     }
 
     pub fn handle_burst(&mut self, events: ArrayVec<Event, BURST>, env: &mut Env<G>) {

@@ -10,6 +10,12 @@ pub trait Clock {
     fn now(&self) -> Duration;
     /// Seconds since 1970, by which tokens expire.
     fn unix_seconds(&self) -> u64;
+
+    /// The time at the end of a piece of `phase`. A simulator notes here how long the piece really took.
+    #[inline]
+    fn lap(&self, _phase: Phase) -> Duration {
+        self.now()
+    }
 }
 
 /// The machine's clocks. Linux serves both without a system call.
@@ -41,9 +47,9 @@ pub enum Phase {
     Receive,
     /// Decrypting, and taking in acknowledgements and inputs.
     Open,
-    /// Running the game.
+    /// Running the game, and sending its results to the other workers.
     Step,
-    /// Ghosts, handoffs, effects, and the history.
+    /// Taking in ghosts, handoffs and effects, and the history.
     Exchange,
     /// Finding each view's members.
     Interest,

@@ -71,6 +71,7 @@ impl Endpoint {
     /// Takes over a connection that another worker, or the acceptor, has sent here.
     pub fn adopt(&mut self, connection: Box<Connection>) -> ClientIndex {
         let index = connection.index();
+        self.io.device.steer(&connection.flow, true);
         self.connections.insert(index, connection);
         index
     }
@@ -79,6 +80,7 @@ impl Endpoint {
     pub fn close(&mut self, index: ClientIndex, farewell: Option<Farewell>) -> Box<Connection> {
         let mut connection = self.connections.remove(index);
         self.io.close(&mut connection, farewell);
+        self.io.device.steer(&connection.flow, false);
         connection.count_message_drops(&mut self.io.counters);
         self.io.counters.message_bytes_abandoned += connection.link.reliable_backlog() as u64;
         connection
@@ -124,7 +126,8 @@ impl Endpoint {
             Ok(Incoming::KeepAlive) => connection.follow(flow),
             Ok(Incoming::Reply(reply)) => io.send_copy(&flow, reply),
             Ok(Incoming::Moved { to, .. } | Incoming::Reverted { to, .. }) => {
-                connection.flow = flow;
+                io.device.steer(&std::mem::replace(&mut connection.flow, flow), false);
+                io.device.steer(&flow, true);
                 io.counters.rebinds += 1;
                 io.route_changes.push(RouteChange::Moved(client, to));
             }
@@ -136,27 +139,27 @@ impl Endpoint {
 }
 
 impl<P: Port> Endpoint<Device<P>> {
-    /// Takes one burst from the port and one from each ring. Returns whether there was anything.
+    /// Takes one burst from the port and one from each ring that has any. Returns whether there was anything.
     #[inline]
     pub fn receive(&mut self) -> bool {
         let device = &mut self.io.device;
-        let polled = device.port.receive(self.io.now, &mut device.burst);
-        if polled {
+        let (arrived, length) = (device.receive(self.io.now), device.burst.len());
+        if let Some(arrived) = arrived {
             let (mut burst, mut listed) = (std::mem::take(&mut device.burst), ArrayVec::<_, BURST>::new());
             let remotes = burst.iter().map(|received| received.flow.remote);
             self.io.routes.lookup_burst(remotes, |client| listed.push(client.map(ClientIndex)));
             listed.iter().filter_map(|&client| self.connections.get(client?)).for_each(prefetch);
-            burst.drain(..).zip(listed).for_each(|(received, listed)| self.route(received, listed));
+            burst.drain(..).zip(listed).for_each(|(received, listed)| self.route(received, arrived, listed));
             self.io.device.burst = burst;
-            self.io.device.flush_forwards(&mut self.io.counters);
         }
+        let has_forwarded = self.io.device.flush_forwards(length);
         self.io.device.collect_forwards();
-        polled || !self.io.device.inbound.is_empty()
+        arrived.is_some() || has_forwarded || !self.io.device.inbound.is_empty()
     }
 
     /// Keeps a datagram for this worker, or forwards it. `listed` is the client at its source address.
     #[inline]
-    fn route(&mut self, received: Received<P::Packet>, listed: Option<ClientIndex>) {
+    fn route(&mut self, received: Received<P::Packet>, arrived: Duration, listed: Option<ClientIndex>) {
         let (io, class) = (&mut self.io, classify(received.packet.payload()));
         let client = match class {
             _ if listed == Some(io.peer_index) => listed,
@@ -176,9 +179,17 @@ impl<P: Port> Endpoint<Device<P>> {
             io.counters.handshake_budget += 1;
             return;
         }
-        let inbound = Inbound { received, client, arrived: io.now };
-        let owner = |index| self.connections.get(index).map(|_| io.worker).or_else(|| io.owner(index));
-        match client.map_or(Some(0), owner) {
+        let owner = match client {
+            None => Some(0),
+            // Another node names the worker in the first byte.
+            Some(index) if index == io.peer_index => {
+                let named = received.packet.payload().first().map(|&worker| usize::from(worker));
+                named.filter(|&worker| worker < io.device.workers())
+            }
+            Some(index) => self.connections.get(index).map(|_| io.worker).or_else(|| io.owner(index)),
+        };
+        let inbound = Inbound { received, client, arrived };
+        match owner {
             Some(owner) if owner == io.worker => io.device.inbound.push(inbound),
             owner => io.device.forward(owner, io.worker, inbound, &mut io.counters),
         }
@@ -209,7 +220,6 @@ impl<P: Port> Endpoint<Device<P>> {
             }
         }
         io.device.inbound = inbound;
-        io.device.flush_forwards(&mut io.counters);
     }
 
     /// The clients of the datagrams that wait to be opened.

@@ -28,8 +28,10 @@ pub use control::{
 };
 pub use endpoint::{Captured, Label, Tap};
 pub use node::{Keyring, Node};
+#[doc(hidden)]
+pub use rings::Rings;
 pub use rooms::{Desync as RoomDesync, RoomEvent, RoomSettings, StateDump};
 pub use settings::{Access, Bounds, Detail, MAX_WORKERS, RateLimits, Settings};
 pub use thread::{IdleStrategy, run_worker};
 pub use worker::{Activity, Worker};
-pub use world::{AVATAR_GONE, Cluster, Crossings, Desync, Dot, MapSnapshot, PartitionMap};
+pub use world::{AVATAR_GONE, Cluster, Crossings, Desync, Dot, Job, MapSnapshot, PartitionMap};

@@ -1,12 +1,13 @@
 //! The workers' side of a world that several nodes share.
 //!
-//! The first worker holds the [`PeerLinks`] to the other nodes. That worker owns every proxy and has a ghost of all
-//! that is near another node, so the links read one shard and need no thread.
+//! The first worker holds the [`PeerLinks`], which carry what must arrive exactly once: entities, effects and messages.
+//! Most traffic keeps proxies current, and all workers share that by their [`ProxyLinks`]. An entity's id names its
+//! [`proxy_worker`] on each node, which has a ghost of the entity while that is near another node, or owns its proxy.
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use tickmesh_pmd::Flow;
@@ -17,7 +18,7 @@ use tickmesh_sim::{Data, EntityId, Game, Join, Tick};
 use tickmesh_wire::USER_DATA_BYTES;
 
 use crate::Progress;
-pub use crate::world::{MeshPartition, Ranges, exit_radius};
+pub use crate::world::{MeshPartition, Ranges, exit_radius, proxy_worker};
 
 /// One run of one node. A node that starts again has a new id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,6 +31,9 @@ impl std::fmt::Display for NodeId {
 }
 
 /// Until when, by the workers' clock, the node may act as an owner. Then each worker stops where it is.
+///
+/// A node that another monitors must also be *confirmed* every few seconds, by the registry or by that monitor. Its
+/// workers pause while it is not, so that the monitor can evict it long before its lease runs out.
 #[derive(Clone, Debug, Default)]
 pub struct Lease(Arc<Term>);
 
@@ -38,6 +42,8 @@ pub struct Lease(Arc<Term>);
 struct Term {
     renewed: AtomicU64,
     end: AtomicU64,
+    confirmed_until: AtomicU64,
+    is_monitored: AtomicBool,
 }
 
 impl Lease {
@@ -55,6 +61,23 @@ impl Lease {
     /// Whether a client's silence since `last_heard` may be this node's own. Its avatar must then stay, to be restored.
     pub(crate) fn may_explain_silence(&self, last_heard: Duration) -> bool {
         Duration::from_nanos(self.0.renewed.load(Ordering::Relaxed)) < last_heard + Self::CLIENT_GAP
+    }
+
+    /// Lets the workers act until `until`, if the lease holds.
+    pub fn confirm(&self, until: Duration) {
+        self.0.confirmed_until.fetch_max(until.as_nanos() as u64, Ordering::Relaxed);
+    }
+
+    /// Says whether the node needs to be confirmed.
+    pub fn set_monitored(&self, is_monitored: bool) {
+        self.0.is_monitored.store(is_monitored, Ordering::Relaxed);
+    }
+
+    /// Whether no other node can have evicted this one at `now`, as long as the lease holds.
+    #[inline]
+    pub fn is_confirmed(&self, now: Duration) -> bool {
+        (now.as_nanos() as u64) < self.0.confirmed_until.load(Ordering::Relaxed)
+            || !self.0.is_monitored.load(Ordering::Relaxed)
     }
 
     /// Ends it for good.
@@ -138,13 +161,32 @@ pub struct MigrationRequest {
     pub is_failover: bool,
 }
 
-/// What every worker is told, for the next tick.
+/// An effect from another node. Whoever owns its addressee applies it, and names its number.
+#[derive(Clone, Debug)]
+pub struct Offer<F> {
+    /// That number.
+    pub number: u64,
+    /// The effect.
+    pub envelope: Envelope<F>,
+    /// Whether it is going back to its source.
+    pub returned: bool,
+    /// Whether it goes to the owner alone, and not to every worker.
+    pub is_direct: bool,
+}
+
+impl<F> Offer<F> {
+    pub(crate) fn addressee(&self) -> EntityId {
+        if self.returned { self.envelope.source } else { self.envelope.target }
+    }
+}
+
+/// What workers are told, for the next tick.
 #[derive(Debug)]
 pub enum Broadcast<G: Game> {
     /// The nodes' ranges, and as a bit for each of those whether it can be sent entities.
     Partition(Arc<MeshPartition>, u64),
-    /// Whoever owns the addressee applies this effect, which may be going back, and names its number.
-    Offer(u64, Envelope<G::Effect>, bool),
+    /// An effect.
+    Offer(Offer<G::Effect>),
     /// Whoever owns the avatar sends it.
     MigrationRequest(MigrationRequest),
     /// On every node, the effects of the ticks up to this have landed, and so have the answers to them.
@@ -159,7 +201,7 @@ impl<G: Game> Clone for Broadcast<G> {
     fn clone(&self) -> Self {
         match self {
             Self::Partition(partition, open) => Self::Partition(Arc::clone(partition), *open),
-            Self::Offer(number, envelope, returned) => Self::Offer(*number, envelope.clone(), *returned),
+            Self::Offer(offer) => Self::Offer(offer.clone()),
             Self::MigrationRequest(request) => Self::MigrationRequest(*request),
             Self::Watch(id, is_watched) => Self::Watch(*id, *is_watched),
             Self::Settled(tick) => Self::Settled(*tick),
@@ -188,13 +230,15 @@ pub struct AccountQuery {
     pub token: Option<u64>,
 }
 
-/// What the peer links have the first worker do.
+/// What the peer links have the workers do.
 #[derive(Debug)]
 pub enum Instruction<G: Game> {
     /// Apply this in the coming step.
     Command(Command<G>),
     /// Take the entity in, and give it to its player or have it wait for them.
     Admit(Box<Migration<G::Entity>>),
+    /// Bring this to the owner of its addressee.
+    Offer(Offer<G::Effect>),
     /// Tell every worker.
     Broadcast(Broadcast<G>),
     /// Tell the listeners, before this tick's own messages.
@@ -203,6 +247,18 @@ pub enum Instruction<G: Game> {
     Found(u64, Finding),
     /// Whether datagrams from this address are for the peer links.
     Listen(SocketAddr, bool),
+}
+
+impl<G: Game> Instruction<G> {
+    /// The entity whose [`proxy_worker`] must carry it out. The first worker carries out the others.
+    pub(crate) fn entity(&self) -> Option<EntityId> {
+        match self {
+            Self::Command(command) => Some(command.entity),
+            Self::Admit(migration) => Some(migration.entity.id),
+            Self::Offer(offer) => Some(offer.addressee()),
+            _ => None,
+        }
+    }
 }
 
 /// What any worker tells the peer links, in the exchange of the tick in which it happened.
@@ -236,13 +292,28 @@ pub enum LocalEvent<G: Game> {
     Counted,
 }
 
-/// A node's connections to the others. Only the first worker calls them, and no call may block.
-pub trait PeerLinks<G: Game>: Send {
-    /// Takes a datagram from an address that it listens to. Returns whether it was sound.
+/// One worker's connections to other nodes. The first byte of a datagram is the worker that it is for. No call may block.
+pub trait Connections: Send {
+    /// Takes a datagram from an address that the node listens to. Returns whether it was sound, and meant for these.
     fn handle_datagram(&mut self, now: Duration, flow: Flow, datagram: &mut [u8]) -> bool;
 
     /// Writes the next datagram that is due, and returns where it goes and its length.
     fn poll_transmit(&mut self, now: Duration, out: &mut [u8]) -> Option<(Flow, usize)>;
+}
+
+/// One worker's links to the workers of neighbouring nodes.
+pub trait ProxyLinks<G: Game>: Connections {
+    /// After [`PeerLinks::begin_tick`], adds the commands about this worker's proxies for the step of `tick`.
+    fn begin_tick(&mut self, now: Duration, tick: Tick, instructions: &mut Vec<Instruction<G>>);
+
+    /// Sends what has changed in this worker's settled shard.
+    fn end_tick(&mut self, shard: &Shard<G>);
+}
+
+/// A node's links to the others. Only the first worker calls them.
+pub trait PeerLinks<G: Game>: Connections {
+    /// Makes the proxy links of so many `workers`. It is called once, before all else.
+    fn proxy_links(&mut self, workers: usize) -> Vec<Box<dyn ProxyLinks<G>>>;
 
     /// When the mesh runs `tick`.
     fn due(&self, tick: Tick) -> Duration;
@@ -259,9 +330,9 @@ pub trait PeerLinks<G: Game>: Send {
     /// Takes news from the exchange.
     fn handle_event(&mut self, now: Duration, event: LocalEvent<G>);
 
-    /// Ends the tick, given the first worker's settled shard, and adds its changes to the `pending` table. Returns
-    /// whether something waits for the tick to be on the disk.
-    fn end_tick(&mut self, shard: &Shard<G>, pending: &mut Vec<PendingChange>) -> bool;
+    /// Ends the `tick`, and adds its changes to the `pending` table. Returns whether something waits for the tick to be
+    /// on the disk.
+    fn end_tick(&mut self, tick: Tick, pending: &mut Vec<PendingChange>) -> bool;
 
     /// Whether an entity or an effect waits for its tick to be on the disk.
     fn waits_for_disk(&self) -> bool;

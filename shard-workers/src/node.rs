@@ -18,9 +18,9 @@ use crate::table::ClientTable;
 use crate::world::{Partition, Region, World};
 use crate::{Access, MAX_WORKERS, Monitor, RoomSettings, Settings, Stopper, Worker};
 
-/// Slots in each ring of simulation traffic. What does not fit waits with its sender.
-const EXCHANGE_SLOTS: usize = 512;
-
+/// A node takes at least this many joins a second, and enough to fill up in so many seconds.
+const JOINS_PER_S: u32 = 2_000;
+const FILL_S: u32 = 3;
 /// Room in the address table for the other nodes of a mesh, under the first index that no client has.
 const PEER_ENTRIES: usize = 64;
 
@@ -59,11 +59,27 @@ impl<G: Game, P: Port> Node<G, P> {
         access: &Access,
         ports: Vec<P>,
     ) -> Result<Self, String> {
+        Self::on_cores(rules, settings, access, ports, &|_| {})
+    }
+
+    /// Like [`Node::new`]. It calls `move_to` with each worker's number before it allocates that worker's memory. The
+    /// kernel puts a page on the NUMA node of the core that first writes it.
+    ///
+    /// # Errors
+    /// The same.
+    pub fn on_cores(
+        rules: &Rules<G>,
+        settings: &Settings,
+        access: &Access,
+        ports: Vec<P>,
+        move_to: &dyn Fn(usize),
+    ) -> Result<Self, String> {
         let count = ports.len();
         if !(1..=MAX_WORKERS).contains(&count) {
             return Err(format!("a node has from 1 to {MAX_WORKERS} workers, not {count}"));
         }
         settings.check()?;
+        move_to(0);
         let key = |start: usize| std::array::from_fn(|byte| access.entropy[start + byte]);
         let (table_key, id_key) = (key(32), key(48));
         let (gate, (keys, new_keys)) = (gate(settings, access), crossbeam_channel::unbounded());
@@ -72,19 +88,19 @@ impl<G: Game, P: Port> Node<G, P> {
         let (routes, limiter) =
             (Arc::new(AddressTable::new(indices + PEER_ENTRIES, table_key)), RateLimiter::default());
 
-        // Room for twice an even share of the players, and for ghosts. Memory that is not used is never touched.
+        // Room for twice an even share of the players, and for ghosts.
         let players = settings.max_clients as usize;
-        let capacity = 2 * players / count + 2_048;
+        let capacity = (2 * players + 2_048) / count + 256;
         let command_bytes = settings.journal.map_or(0, |_| capacity * (12 + G::Input::MAX_BITS / 8));
         let room_events = settings.rooms.as_ref().map_or(0, RoomSettings::event_capacity);
         let partition =
             Partition::even(&rules.geometry, count, Region::sight(rules, settings.views.exit_radius()));
-        let exchanges = Rings::mesh(count, EXCHANGE_SLOTS, capacity);
-        let forwards = Rings::mesh(count, (4 * players / (count * count)).max(16 * BURST), 4 * BURST);
-
+        let mut exchanges = Rings::mesh(count, if count > 1 { 2 * capacity } else { capacity });
+        let mut forwards = Rings::mesh(count, 16 * BURST);
         let (mut monitor, shared) = (Monitor::new(), Arc::new(settings.clone()));
-        let parts = ports.into_iter().zip(exchanges).zip(forwards).enumerate();
-        let workers = parts.map(|(worker, ((port, exchange), forward))| {
+        let workers = ports.into_iter().enumerate().map(|(worker, port)| {
+            move_to(worker);
+            let (exchange, forward) = exchanges.next().zip(forwards.next()).expect("each worker has rings");
             let app = if let Some(rooms) = settings.rooms {
                 App::Rooms(Box::new(Rooms::new(rooms, rules, &settings.genesis, indices)))
             } else {
@@ -100,7 +116,8 @@ impl<G: Game, P: Port> Node<G, P> {
                 route_changes: Vec::with_capacity(BURST),
                 counters: Default::default(),
                 rejects: Default::default(),
-                device: Device::new(port, forward, limiter.clone()),
+                // A device with one queue brings every player's datagrams to one worker.
+                device: Device::new(port, forward, players + 16 * BURST, limiter.clone()),
             };
             let endpoint = Endpoint { connections: ClientTable::new(indices), acceptor: acceptor.take(), io };
             let control = monitor.add_worker(command_bytes, room_events);
@@ -128,5 +145,11 @@ fn acceptor_config<G: Game>(settings: &Settings) -> AcceptorConfig {
     // In a room, the one message that a client sends is its whole world.
     let max_message_bytes =
         settings.rooms.map_or(of_game.max(max_dump_bytes::<G::Entity>()), |_| MAX_MESSAGE_BYTES);
-    AcceptorConfig { game: G::NAME, hello_hashes: [false, true].map(hello_hash::<G>), max_message_bytes }
+    let joins_per_s = JOINS_PER_S.max(settings.max_clients / FILL_S);
+    AcceptorConfig {
+        game: G::NAME,
+        hello_hashes: [false, true].map(hello_hash::<G>),
+        max_message_bytes,
+        joins_per_tick: joins_per_s.div_ceil(settings.genesis.setup.tick_hz.into()),
+    }
 }

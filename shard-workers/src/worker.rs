@@ -17,10 +17,13 @@ use crate::endpoint::{Device, Endpoint};
 use crate::exchange::{Exchange, Flags, Message};
 use crate::mesh::Membership;
 use crate::schedule::Schedule;
+use crate::world::{Mesh, World};
 use crate::{Access, AdminRequest, Clock, Counters, Phase, Settings};
 
 /// The most bursts that are taken between two batches of snapshots.
 const BURSTS_PER_BATCH: usize = 4;
+/// The time between looks at a lease that awaits confirmation.
+const LEASE_POLL: Duration = Duration::from_millis(2);
 
 /// What a call to [`Worker::poll`] found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +43,8 @@ enum Stage {
     BetweenTicks,
     /// A tick is due, and the monitor has yet to return a blank report.
     Stalled,
+    /// On a node of a mesh, the step waits for what the peer links have for this worker.
+    Preparing,
     Exchanging,
     Serving,
     /// Sending the clients away, from this index on.
@@ -108,13 +113,14 @@ impl<G: Game, P: Port> Worker<G, P> {
     /// # Panics
     /// If the node runs rooms.
     pub fn join_mesh(workers: &mut [Self], access: &Access, membership: Membership<G>) {
-        let Membership { peer_links, lease, is_founder } = membership;
-        let mut peer_links = Some(peer_links);
-        for Self { app, endpoint: Endpoint { acceptor, io, .. }, .. } in workers {
-            io.routes.set_owner(io.peer_index.0, Some(0));
+        let Membership { mut peer_links, lease, is_founder } = membership;
+        let (proxy_links, mut peer_links) = (peer_links.proxy_links(workers.len()), Some(peer_links));
+        for (worker, proxy_links) in workers.iter_mut().zip(proxy_links) {
+            let Self { app, endpoint: Endpoint { acceptor, io, .. }, .. } = worker;
             acceptor.iter_mut().for_each(|acceptor| acceptor.is_meshed = true);
-            let world = app.world_mut().expect("a mesh runs a shared world");
-            world.join_mesh(peer_links.take(), lease.clone(), is_founder, access, io.worker);
+            let mesh =
+                Mesh::new(peer_links.take(), proxy_links, lease.clone(), is_founder, access, io.worker);
+            app.world_mut().expect("a mesh runs a shared world").join_mesh(mesh);
         }
     }
 
@@ -141,10 +147,12 @@ impl<G: Game, P: Port> Worker<G, P> {
 
     /// Does a bounded piece of work. It never blocks, so all of a node's workers can share one thread.
     pub fn poll(&mut self, clock: &dyn Clock) -> Activity {
-        let now = clock.now();
-        if self.stage == Stage::Finished || self.app.world().is_some_and(|world| !world.may_act(now)) {
+        let (now, lease) = (clock.now(), self.app.world().and_then(World::lease));
+        if self.stage == Stage::Finished || lease.is_some_and(|lease| !lease.holds(now)) {
             self.stage = Stage::Finished;
             return Activity::Finished;
+        } else if lease.is_some_and(|lease| !lease.is_confirmed(now)) {
+            return Activity::IdleUntil(now + LEASE_POLL);
         }
         self.endpoint.io.now = now;
         self.watch.start(now);
@@ -153,7 +161,7 @@ impl<G: Game, P: Port> Worker<G, P> {
         let has_received = (0..bursts).take_while(|_| self.receive(clock)).count() > 0;
         let activity = match self.stage {
             Stage::BetweenTicks | Stage::Stalled => self.begin_tick(clock, has_received),
-            Stage::Exchanging => self.exchange(clock),
+            Stage::Preparing | Stage::Exchanging => self.exchange(clock),
             Stage::Serving => self.serve(clock),
             Stage::Dismissing(first) => self.dismiss(first, clock),
             Stage::Finished => Activity::Finished,
@@ -221,8 +229,7 @@ impl<G: Game, P: Port> Worker<G, P> {
         self.endpoint
             .open_inbound(|endpoint, events| self.app.handle_burst(events, env!(self, endpoint, clock)));
         let env = env!(self, &mut self.endpoint, clock);
-        let accepted = env.endpoint.acceptor.as_mut().map(|acceptor| std::mem::take(&mut acceptor.accepted));
-        accepted.into_iter().flatten().for_each(|accepted| self.app.accept(accepted, env));
+        self.app.accept_all(env);
         if self.stage != Stage::Serving {
             env.endpoint.io.flush();
         }
@@ -230,7 +237,7 @@ impl<G: Game, P: Port> Worker<G, P> {
     }
 
     fn begin_tick(&mut self, clock: &dyn Clock, has_received: bool) -> Activity {
-        let (env, mut world) = (env!(self, &mut self.endpoint, clock), self.app.world_mut());
+        let (env, world) = (env!(self, &mut self.endpoint, clock), self.app.world_mut());
         let now = env.now();
         if !env.schedule.is_due(now, &env.control.progress) {
             let soon = world.and_then(|world| world.idle(env));
@@ -245,6 +252,17 @@ impl<G: Game, P: Port> Worker<G, P> {
             return if env.control.has_lost_monitor() { self.abort() } else { Activity::Waiting };
         }
         env.schedule.begin_tick();
+        if world.is_some_and(|world| world.prepare_step(env)) {
+            env.exchange.await_first_worker();
+            env.lap(Phase::Step);
+            self.stage = Stage::Preparing;
+            return Activity::Busy;
+        }
+        self.step(clock)
+    }
+
+    fn step(&mut self, clock: &dyn Clock) -> Activity {
+        let env = env!(self, &mut self.endpoint, clock);
         let mut flags = Flags::default();
         if let Some(acceptor) = &mut env.endpoint.acceptor {
             acceptor.tick(clock.unix_seconds(), env.control.progress.cannot_save(), &mut env.endpoint.io);
@@ -254,32 +272,34 @@ impl<G: Game, P: Port> Worker<G, P> {
                 acceptor.deny_all();
             }
         }
-        flags.slip = env.schedule.governor.slip(now - env.schedule.due);
-        if let Some(world) = &mut world {
+        self.app.accept_all(env);
+        flags.slip = env.schedule.governor.slip(env.now() - env.schedule.due);
+        let forwards_to = self.app.world_mut().map_or(0, |world| {
             world.step(env);
-            env.lap(Phase::Step);
-            world.export(&mut flags, env);
-        }
+            world.export(&mut flags, env)
+        });
         env.endpoint
             .io
             .route_changes
             .drain(..)
             .for_each(|change| env.exchange.send(0, Message::Route(change)));
-        env.exchange.enter_barrier(flags);
-        env.lap(Phase::Exchange);
+        env.exchange.enter_barrier(flags, forwards_to);
+        env.lap(Phase::Step);
         self.stage = Stage::Exchanging;
         Activity::Busy
     }
 
     fn exchange(&mut self, clock: &dyn Clock) -> Activity {
         let env = env!(self, &mut self.endpoint, clock);
-        let has_progressed = env.exchange.flush() | self.app.receive_messages(env);
+        let has_progressed = self.app.receive_messages(env) | env.exchange.flush();
         if !env.exchange.is_complete() {
             if has_progressed {
                 env.lap(Phase::Exchange);
                 return Activity::Busy;
             }
             return if env.exchange.has_lost_a_worker() { self.abort() } else { Activity::Waiting };
+        } else if self.stage == Stage::Preparing {
+            return self.step(clock);
         }
         env.endpoint
             .acceptor

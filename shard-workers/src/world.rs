@@ -26,26 +26,29 @@ use tickmesh_wire::{ClientIndex, Reservations};
 use self::checkpoint::Checkpoints;
 pub use self::controlled::ControlInput;
 pub use self::desync::Desync;
-use self::mesh::Mesh;
-pub use self::mesh::{AVATAR_GONE, MeshPartition, Ranges};
+pub use self::mesh::{AVATAR_GONE, Mesh, MeshPartition, Ranges};
 use self::messages::Delivery;
 pub use self::player::Player;
+use self::player::State;
 pub use self::players::AvatarChange;
 use self::players::{Players, Transition};
 use self::replicate::Snapshots;
 use self::shard::Post;
 pub use self::shard::{
-    Cluster, Crossings, Dot, MapSnapshot, Partition, PartitionMap, Region, Transfer, exit_radius,
+    Cluster, Crossings, Dot, Job, MapSnapshot, Partition, PartitionMap, Region, Transfer, exit_radius,
+    proxy_worker,
 };
 use crate::app::Env;
 use crate::endpoint::{Accepted, Event, Farewell};
 use crate::exchange::{Flags, Message};
-use crate::mesh::{Lease, PeerLinks};
-use crate::{Access, ClientState, Counters, Phase, Settings};
+use crate::mesh::Lease;
+use crate::{ClientState, Counters, Phase, Settings};
 
 /// The most that a stop waits for avatars to settle: so many ticks, and so many seconds more.
 const CLOSING_TICKS: u32 = 64;
 const CLOSING_S: u32 = 2;
+/// What a datagram of a handshake costs the first worker, in steps of an entity.
+const HANDSHAKE_WORK: u64 = 16;
 
 pub struct World<G: Game> {
     pub region: Region<G>,
@@ -88,6 +91,11 @@ impl<G: Game> World<G> {
         }
     }
 
+    /// On a node of a mesh, hands out what other nodes have sent. Returns whether the step must wait for that.
+    pub fn prepare_step(&mut self, env: &mut Env<G>) -> bool {
+        self.mesh.as_mut().map(|mesh| mesh.begin_tick(&mut self.players, env)).is_some()
+    }
+
     /// The first phase of a tick: turns what has come from outside into commands, and steps the shard.
     pub fn step(&mut self, env: &mut Env<G>) {
         let Self { region, players, mesh, .. } = self;
@@ -101,10 +109,10 @@ impl<G: Game> World<G> {
         mesh.iter_mut().for_each(|mesh| mesh.before_step(region, players, env));
         commands::submit_leaves(players, &mut region.shard, mesh.as_ref().map(Mesh::settled), env);
 
-        region.shard.step();
+        region.shard.step_with(&mut || env.receive_early());
 
         players.avatars.leavers.note_effects(&region.shard.output().0.effects, env.schedule.tick);
-        mesh.iter_mut().for_each(|mesh| mesh.after_step(&mut region.shard, players, env));
+        mesh.iter_mut().for_each(|mesh| mesh.after_step(region, players, env));
         joins::finish_joins(players, &mut region.shard, mesh.is_some(), env);
         commands::end_despawned(players, &mut region.shard, env);
         players.kick_listed(&region.shard, env);
@@ -119,21 +127,32 @@ impl<G: Game> World<G> {
     }
 
     /// The second phase: sends ghosts, handoffs and effects to the other workers, and adds to this worker's `flags`.
-    pub fn export(&mut self, flags: &mut Flags, env: &mut Env<G>) {
+    /// Returns a bit for each worker that it has handed an entity.
+    pub fn export(&mut self, flags: &mut Flags, env: &mut Env<G>) -> u64 {
         self.closing_ticks += u32::from(env.is_closing);
         flags.has_leavers = env.is_closing && self.has_leavers(env.settings);
         flags.catch_up = self.mesh.as_ref().map_or(Duration::ZERO, |mesh| mesh.catch_up(env.schedule));
         let mut counters = Counters::default();
         self.region.export(&mut Sender { players: &mut self.players, env }, &mut counters);
         env.counters.add(&counters);
+        self.region.next_owners()
     }
 
     /// Takes what another worker, or this one, has exported.
     #[inline]
     pub fn handle_message(&mut self, message: Message<G>, env: &mut Env<G>) {
+        if let Some(worker) = message.addressee().and_then(|id| self.region.next_owner(id)) {
+            return env.exchange.send(worker, message);
+        }
         match message {
+            Message::Instruction(instruction) => {
+                self.mesh.as_mut().expect("only a mesh has peer links").instructions.push(*instruction)
+            }
             Message::Shard(transfer) => self.region.import(transfer),
             Message::Player(connection, player) => {
+                if let Some(mesh) = self.mesh.as_mut().filter(|_| player.state == State::Searching) {
+                    mesh.arrivals.adopt(player.client_id, connection.index());
+                }
                 self.players.adopt(connection, player, &self.region.shard, env)
             }
             Message::Avatar(change) => self.players.avatars.apply(change),
@@ -245,23 +264,15 @@ impl<G: Game> World<G> {
         self.players.transition(index, Transition::Leave(farewell), &self.region.shard, env);
     }
 
-    /// Makes this world a part of a mesh. Only the first worker gets the `links`.
-    pub fn join_mesh(
-        &mut self,
-        links: Option<Box<dyn PeerLinks<G>>>,
-        lease: Lease,
-        is_founder: bool,
-        access: &Access,
-        worker: usize,
-    ) {
-        self.region.mesh.is_joined = true;
-        self.mesh = Some(Mesh::new(links, lease, is_founder, access, worker));
+    /// Makes this world a part of a mesh.
+    pub fn join_mesh(&mut self, mesh: Mesh<G>) {
+        (self.region.mesh.is_joined, self.mesh) = (true, Some(mesh));
     }
 
-    /// Whether the node may still act as an owner at `now`.
+    /// On a node of a mesh, its right to act as an owner.
     #[inline]
-    pub fn may_act(&self, now: Duration) -> bool {
-        self.mesh.as_ref().is_none_or(|mesh| mesh.lease().holds(now))
+    pub fn lease(&self) -> Option<&Lease> {
+        self.mesh.as_ref().map(Mesh::lease)
     }
 
     pub fn restore(
@@ -346,6 +357,11 @@ impl<G: Game> Post<G> for Sender<'_, '_, G> {
     fn session_work(&self, slot: Slot) -> u32 {
         // Two AEAD calls and the packets' way cost about as much as a hundred members of a view.
         let player = self.players.table.at(slot).map(|index| &self.players.table[index]);
-        player.map_or(0, |player| (100 + player.visible) * player.pacing.update_hz / 300)
+        player.map_or(0, |player| (100 + player.visible) * player.pacing.update_hz / 600)
+    }
+
+    fn take_overhead(&mut self) -> u64 {
+        let acceptor = self.env.endpoint.acceptor.as_mut();
+        acceptor.map_or(0, |acceptor| HANDSHAKE_WORK * std::mem::take(&mut acceptor.handled))
     }
 }

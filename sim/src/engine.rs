@@ -27,7 +27,7 @@ pub use command::{Action, Command, Rewind};
 pub use custody::{Custody, MigratingEntity};
 pub use hash::{BitHasher, hash_of};
 pub use index::{Chunk, Index};
-pub use keys::create;
+pub use keys::{create, creates};
 pub use mail::{Envelope, MAX_MESSAGE_BYTES, MAX_UNRELIABLE_BYTES, Mail, OutgoingMessage, Payload};
 pub(crate) use past::Past;
 pub use pending::{Packed, Pending, PendingChange, PendingEffect, PendingKey, PendingTable, SpentToken};

@@ -29,7 +29,7 @@ use crate::server::desyncs::DesyncFolder;
 use crate::server::device::{Carrier, DeviceOptions, Io, Sockets, Watch, await_link};
 use crate::server::keys::{self, AccessOptions};
 use crate::server::listen::{Listen, ListenOptions};
-use crate::server::mesh::{JoinParams, MeshNode, MeshOptions};
+use crate::server::mesh::{JoinParams, MeshNode, MeshOptions, await_confirmation};
 use crate::server::outbox::Outbox;
 use crate::server::recovery::{Recovery, StateOptions};
 use crate::server::rotation::Rotation;
@@ -153,6 +153,9 @@ impl ServeArgs {
         #[cfg(feature = "dpdk")]
         if io == Io::Dpdk {
             let (device, ports) = crate::server::device::dpdk::open(&self.device, &listen, workers, 1)?;
+            plan.placement.step_aside();
+            let rules = self.device.flow_rules.then(|| device.flow_rules()).flatten();
+            let _steering = rules.map(crate::server::device::steering::SteeringThread::start).transpose()?;
             return self.serve(&plan, &listen.addresses, &device, ports, recovery);
         }
         let ports = socket::listen_on_all(&listen.addresses, workers).map_err(Failure::new)?;
@@ -199,11 +202,20 @@ impl ServeArgs {
         let settings = &settings;
         // Once a node has lost its lease, another stores its items. A late one could then overwrite a newer save.
         let gauges = mesh.as_ref().map(|mesh| Arc::clone(&mesh.gauges));
-        let outbox =
-            Outbox::start(&rules.game, move || gauges.as_ref().is_none_or(|it| it.lease_holds(clock.now())))?;
+        let outbox = Outbox::start(&rules.game, move || {
+            gauges.as_ref().is_none_or(|it| await_confirmation(it, clock))
+        })?;
         let record_options = Some(self.world.record_options(false));
-        let config =
-            ServerConfig { rules, settings, access: &access, outbox, record_options, recovery, membership };
+        let config = ServerConfig {
+            rules,
+            settings,
+            access: &access,
+            outbox,
+            record_options,
+            recovery,
+            membership,
+            placement,
+        };
         let Server { workers, mut sinks, stopper, keyring } = Server::new(config, ports)?;
         plan.keys.begin(&keyring);
         let setup = &settings.genesis.setup;

@@ -10,6 +10,7 @@ use tickmesh_sim::Game;
 use crate::cli::options::Mode;
 use crate::cli::output;
 use crate::server::sinks::ReportSinks;
+use crate::testing::Timing;
 
 /// The counters that get a line of the summary when they are not zero.
 const NOTABLE: [&str; 15] = [
@@ -131,6 +132,7 @@ impl Summary {
         self.set("workers", sinks.totals.len());
         self.set("ticks", sinks.ticks);
         self.set("handoffs", counters.handoffs);
+        self.set("ghosts", all.ghosts);
         self.set("node_handoffs", counters.node_handoffs);
         self.set("world_hash", hash);
         self.set("mean_visible", rounded(share(recent.visible as f64, recent.snapshots as f64), 1));
@@ -183,6 +185,33 @@ impl Summary {
         self.set("resimulated_ticks", again);
         self.set("stalls", stalls);
         self.set("input_delay_ticks", rounded(delay, 1));
+    }
+
+    /// Adds the projection for simulated nodes of so many `workers`, from each node's time in `seconds`.
+    pub fn add_projection(&mut self, nodes: &[Timing], workers: usize, seconds: f64) {
+        let per_s = |time: Duration| share(time.as_secs_f64(), seconds);
+        let slowest = per_s(nodes.iter().map(|node| node.critical_path).max().unwrap_or_default());
+        let mean = per_s(nodes.iter().map(Timing::busy).sum()) / (nodes.len() * workers).max(1) as f64;
+        let phase = |phase: Phase| {
+            (phase.name(), rounded(per_s(nodes.iter().map(|it| it.spent[phase as usize]).sum()), 5))
+        };
+        self.line(
+            "projection",
+            format!("with a core for each worker, ticks would take {:.1}% of the time; the mean worker is {:.1}% busy", 100.0 * slowest, 100.0 * mean),
+        );
+        self.set("critical_path_s_per_s", rounded(slowest, 5));
+        self.set("phase_s_per_s", Phase::ALL.map(phase).into_iter().collect::<Value>());
+    }
+
+    /// Adds how long the bots of a rush took to join, if they all have.
+    pub fn add_rush(&mut self, bots: u32, joined: Option<Duration>) {
+        if bots > 0 {
+            let took = joined.map_or("not all are in".to_owned(), |it| {
+                format!("all were in after {:.2} s", it.as_secs_f64())
+            });
+            self.line("rush", format!("{bots} more bots joined at once; {took}"));
+            self.set("rush_joined_s", joined.map(|it| rounded(it.as_secs_f64(), 2)));
+        }
     }
 
     /// Adds how the workers spent the window, in real time.

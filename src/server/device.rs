@@ -13,6 +13,8 @@ use crate::server::host::Host;
 pub mod dpdk;
 #[cfg(feature = "dpdk")]
 mod rss_audit;
+#[cfg(feature = "dpdk")]
+pub mod steering;
 mod watch;
 
 #[cfg(feature = "dpdk")]
@@ -96,6 +98,9 @@ pub(crate) struct DeviceOptions {
     /// The most pairs of queues to use [default: one for each worker]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     queues: Option<u16>,
+    /// On a NIC, whether flow rules bring each client's datagrams straight to its worker
+    #[arg(long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
+    pub flow_rules: bool,
     #[command(flatten)]
     eal: EalOptions,
 }

@@ -184,6 +184,14 @@ impl Drop for MeshNode {
     }
 }
 
+/// Waits while the node may have been evicted. Returns whether it may act, or else its lease has ended.
+pub(crate) fn await_confirmation(gauges: &Gauges, clock: SystemClock) -> bool {
+    while gauges.lease_holds(clock.now()) && !gauges.is_confirmed(clock.now()) {
+        std::thread::sleep(AGENT_PERIOD);
+    }
+    gauges.lease_holds(clock.now())
+}
+
 /// The membership agent's thread.
 fn run_agent<G: Game>(
     mut agent: MembershipAgent<G>,

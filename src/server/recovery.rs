@@ -18,6 +18,7 @@ pub(crate) use self::journal_writer::JournalWriter;
 pub use self::saved::{SavedWorld, StateError, read_state};
 pub(crate) use self::saved::{Successor, read_state_for};
 use crate::cli::options::WorldOptions;
+use crate::server::runtime::CorePlacement;
 use crate::server::sinks::ReportSinks;
 use crate::{Failure, cli};
 
@@ -169,15 +170,18 @@ impl Recovery {
         self,
         Settings { genesis, tokens_since, .. }: &Settings,
         workers: &mut [Worker<G, P>],
+        placement: &CorePlacement,
         sinks: &mut ReportSinks<G>,
     ) -> Result<(), Failure> {
         let (path, mut start) = (self.directory.path().to_owned(), None);
         let mut table = PendingTable::default();
         if let Some(Restored { segment, hash, parts, owners, pending }) = self.restored {
             let parts: Vec<_> = parts.iter().map(Vec::as_slice).collect();
-            for worker in workers {
+            for (number, worker) in workers.iter_mut().enumerate() {
+                placement.visit(number);
                 worker.restore(&parts, &owners, &pending).map_err(|error| unusable(&path, error))?;
             }
+            placement.step_aside();
             sinks.record_start(genesis.tick, &parts);
             start = Some((
                 segment,

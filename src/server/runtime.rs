@@ -35,8 +35,8 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub(crate) struct CorePlacement {
     /// One for each worker, or none if the workers are not pinned.
     cores: Vec<usize>,
-    /// A core that no worker has, for the control plane and the bots.
-    spare: Option<usize>,
+    /// The cores that no worker has, for the control plane's threads and the bots.
+    spare: Vec<usize>,
     /// Whether workers that never rest would use up the cgroup's CPU quota, and be throttled.
     is_quota_tight: bool,
     /// These keep other processes from choosing our workers' cores.
@@ -81,8 +81,14 @@ impl CorePlacement {
         } else {
             return Ok(Self::default());
         };
-        let spare =
-            available.iter().copied().find(|&core| !cores.contains(&core) && claim_core(core).is_some());
+        let mut spare: Vec<_> = available
+            .iter()
+            .copied()
+            .filter(|&core| !cores.contains(&core) && claim_core(core).is_some())
+            .collect();
+        // The kernel moves no thread between isolated cores.
+        let isolated = host.cores("sys/devices/system/cpu/isolated");
+        spare.truncate(spare.iter().take_while(|core| !isolated.contains(core)).count().max(1));
         let is_quota_tight = host.cpu_quota().is_some_and(|quota| quota <= workers);
         Ok(Self { cores, spare, is_quota_tight, _claims: claims })
     }
@@ -105,13 +111,22 @@ impl CorePlacement {
     /// Whether every worker has a core to itself, with one left for the rest.
     pub fn is_roomy(&self) -> bool {
         let is_shared = |(place, core)| self.cores[..place].contains(core);
-        self.spare.is_some() && !self.is_quota_tight && !self.cores.iter().enumerate().any(is_shared)
+        !self.spare.is_empty() && !self.is_quota_tight && !self.cores.iter().enumerate().any(is_shared)
+    }
+
+    /// Moves the calling thread to the core of worker `number`, so that the memory which it writes is near that core.
+    pub fn visit(&self, number: usize) {
+        // The worker's own thread reports a core that cannot be had.
+        _ = self.cores.get(number).copied().map(cpu::pin_to);
     }
 
     /// Keeps the calling thread, and those that it starts, off the workers' cores if it can.
     pub fn step_aside(&self) {
-        if let Some(Err(error)) = self.spare.map(cpu::pin_to) {
-            log!("warning: {error}");
+        let cores = if self.spare.is_empty() { cpu::available_cores() } else { &self.spare };
+        if !self.cores.is_empty()
+            && let Err(error) = cpu::confine_to(cores)
+        {
+            log!("warning: cannot keep the control plane on cores {cores:?}: {error}");
         }
     }
 }

@@ -115,6 +115,17 @@ impl<G: Game> MeshSimulation<G> {
         self.commons.record = Some(path.to_owned());
     }
 
+    /// Sets how many workers each node has that starts from now on.
+    pub fn set_workers(&mut self, workers: usize) {
+        self.commons.workers = workers;
+    }
+
+    /// What each worker of a running node has counted.
+    #[doc(hidden)]
+    pub fn worker_totals(&mut self, node: usize) -> &[Totals] {
+        self.machines[node].node().map_or(&[], |node| &node.server.sinks.totals)
+    }
+
     /// Starts another node, and returns its number.
     ///
     /// # Panics
@@ -297,9 +308,9 @@ impl<G: Game> MeshSimulation<G> {
         self.commons.first_failure.as_deref()
     }
 
-    /// Whether the node is running, and its lease holds.
+    /// Whether the node is running, and may act as an owner.
     pub fn is_up(&self, node: usize) -> bool {
-        self.machines[node].holds_lease(self.now)
+        self.machines[node].may_act(self.now)
     }
 
     /// Whether every node is up, has a range and hears every other, and no dead node waits to be restored.
@@ -309,7 +320,7 @@ impl<G: Game> MeshSimulation<G> {
 
     /// Every entity of the nodes that are up, with its node. One on its way between two is missing.
     pub fn entities(&self) -> impl Iterator<Item = (usize, &Record<G::Entity>)> {
-        let up = self.machines.iter().enumerate().filter(|(_, machine)| machine.holds_lease(self.now));
+        let up = self.machines.iter().enumerate().filter(|(_, machine)| machine.may_act(self.now));
         up.flat_map(|(node, machine)| {
             machine.records().filter(|it| !it.is_proxy()).map(move |record| (node, record))
         })

@@ -10,9 +10,11 @@ use tickmesh_shard_workers::{Access, Activity, Clock, Settings, Worker};
 use tickmesh_sim::engine::{Owner, Record, Shard};
 use tickmesh_sim::{EntityId, Game};
 
+use super::critical_path::CriticalPath;
 use super::crowd::Crowd;
 use super::database::Database;
 use crate::Failure;
+use crate::server::runtime::CorePlacement;
 use crate::server::sinks::RecordOptions;
 use crate::server::{Server, ServerConfig};
 
@@ -20,6 +22,7 @@ pub struct SimNode<G: Game> {
     pub server: Server<G, SimPort>,
     /// The CPU time that each worker has really used.
     pub worker_cpu: Vec<Duration>,
+    pub critical_path: CriticalPath,
     /// When its next tick is due, or zero while one is under way.
     pub next_due: Duration,
     /// Whether every datagram that has arrived reaches its worker before any worker begins a tick.
@@ -37,11 +40,20 @@ impl<G: Game> SimNode<G> {
     ) -> Result<Self, Failure> {
         let ports = if workers == 0 { Vec::new() } else { crowd.network.server(address, workers) };
         let (rules, outbox) = (&crowd.rules, Database::outbox(&crowd.database));
-        let config =
-            ServerConfig { rules, settings, access, outbox, record_options, recovery: None, membership };
+        let config = ServerConfig {
+            rules,
+            settings,
+            access,
+            outbox,
+            record_options,
+            recovery: None,
+            membership,
+            placement: &CorePlacement::default(),
+        };
         Ok(Self {
             server: Server::new(config, ports)?,
             worker_cpu: vec![Duration::ZERO; workers],
+            critical_path: CriticalPath::new(workers),
             next_due: Duration::ZERO,
             receives_first: false,
         })
@@ -55,11 +67,13 @@ impl<G: Game> SimNode<G> {
         while !is_idle && clock.now() < limit {
             (is_idle, self.next_due) = (true, Duration::MAX);
             let mut cpu_before = cpu::thread_time();
-            for (worker, spent) in self.server.workers.iter_mut().zip(&mut self.worker_cpu) {
-                let mut activity = worker.poll(clock);
+            for (number, (worker, spent)) in
+                self.server.workers.iter_mut().zip(&mut self.worker_cpu).enumerate()
+            {
+                let mut activity = worker.poll(&self.critical_path.time(number, clock));
                 if activity == Activity::Busy {
                     while activity == Activity::Busy && clock.now() < limit {
-                        activity = worker.poll(clock);
+                        activity = worker.poll(&self.critical_path.time(number, clock));
                     }
                     let cpu_now = cpu::thread_time();
                     (*spent, is_idle) =
@@ -73,15 +87,19 @@ impl<G: Game> SimNode<G> {
             }
             self.server.sinks.poll();
         }
+        if self.server.sinks.ticks > ticks_before {
+            self.critical_path.end_tick();
+        }
         is_idle && self.server.sinks.ticks > ticks_before && self.next_due > clock.now()
     }
 
     /// Has each worker take a burst. Returns whether any had one.
     fn receive(&mut self, clock: &dyn Clock) -> bool {
         let mut has_received = false;
-        for (worker, spent) in self.server.workers.iter_mut().zip(&mut self.worker_cpu) {
+        for (number, (worker, spent)) in self.server.workers.iter_mut().zip(&mut self.worker_cpu).enumerate()
+        {
             let before = cpu::thread_time();
-            if worker.poll_receive(clock) {
+            if worker.poll_receive(&self.critical_path.time(number, clock)) {
                 (*spent, has_received) = (*spent + cpu::thread_time() - before, true);
             }
         }

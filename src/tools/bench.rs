@@ -51,6 +51,9 @@ pub(crate) struct BenchArgs {
     /// On DPDK, add unwanted datagrams from the start, as in junk=1000000,requests=50000. The rates a second are of junk, forged (tags), replayed, (false) requests and chatter (from a connected client). deaf is a number of clients that never acknowledge
     #[arg(long, value_name = "MIX", conflicts_with_all = ["wan", "search"])]
     flood: Option<FloodMix>,
+    /// So many more bots all join at once when measuring begins. The bots' figures are of the others
+    #[arg(long, value_name = "N", default_value_t = 0, conflicts_with_all = ["search", "flood", "churn", "mode"], value_parser = clap::value_parser!(u32).range(0..=MAX_BOTS as i64))]
+    rush: u32,
     /// Find the most players at which three of five runs hold, starting from --players
     #[arg(long, conflicts_with_all = ["record", "admin", "churn"])]
     search: bool,
@@ -63,7 +66,7 @@ pub(crate) struct BenchArgs {
     /// Keep the world in this empty directory, as serve does, and measure its checkpoints
     #[arg(long, value_name = "DIR", conflicts_with = "search")]
     state_dir: Option<PathBuf>,
-    /// Size the world for this many players, however many bots play [default: --players]
+    /// Size the world for this many players, however many bots play [default: --players, with those of --rush]
     #[arg(long, value_name = "N", conflicts_with = "search", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     world_players: Option<u32>,
     /// End with one line of JSON
@@ -104,7 +107,7 @@ impl BenchArgs {
         let outcome = if self.search {
             super::search::search(&self, &behaviour, &interrupt)?
         } else {
-            self.measure(self.world.bots()?, &behaviour, &interrupt)?
+            self.measure(self.world.bots()? + self.rush as usize, &behaviour, &interrupt)?
         };
         outcome.summary.print(self.json);
         if self.search && !outcome.holds {
@@ -122,14 +125,15 @@ impl BenchArgs {
     ) -> Result<Outcome, Failure> {
         let (workers, bots) = (usize::from(self.world.workers), self.world.bots()?);
         self.world.resolve::<G>(1, self.world.players)?;
-        let endpoints = bots + self.flood.map_or(0, |flood| flood.endpoints());
+        let endpoints = bots + self.rush as usize + self.flood.map_or(0, |flood| flood.endpoints());
         if self.flood.is_some() && self.io != Io::Dpdk {
             return Err(Failure::usage("--flood runs over DPDK's rings: leave out --io socket"));
         } else if self.flood.is_some() && self.world.rooms.play.mode != Mode::World {
             return Err(Failure::usage("--flood is for a shared world: leave out --mode"));
         } else if endpoints > MAX_BOTS as usize {
-            let most = MAX_BOTS as usize + bots - endpoints;
-            return Err(usage!("--flood leaves source ports for {most} bots: lower --players"));
+            let (most, cause) =
+                (MAX_BOTS as usize + bots - endpoints, if self.rush > 0 { "--rush" } else { "--flood" });
+            return Err(usage!("{cause} leaves source ports for {most} bots: lower --players"));
         }
         match (self.io.check()?, most_bots) {
             #[cfg(feature = "dpdk")]
@@ -147,7 +151,7 @@ impl BenchArgs {
                     carriers: &[&Sockets::new()],
                     server_ports: ports,
                 };
-                let bots = socket::connect(wiring.server, bots).map_err(Failure::new)?;
+                let bots = socket::connect(wiring.server, endpoints).map_err(Failure::new)?;
                 self.play_over(wiring, bots, behaviour, interrupt)
             }
         }
@@ -161,7 +165,7 @@ impl BenchArgs {
         interrupt: &Interrupt,
     ) -> Result<Outcome, Failure> {
         if self.wan {
-            let (players, seed) = (self.world.players as usize, self.world.seed.unwrap_or(1));
+            let (players, seed) = ((self.world.players + self.rush) as usize, self.world.seed.unwrap_or(1));
             let bots = Impaired::new(bots, players, &Impairment::WAN, seed);
             return self.play(wiring, bots, behaviour, interrupt);
         }
@@ -177,9 +181,11 @@ impl BenchArgs {
     ) -> Result<Outcome, Failure> {
         let Wiring { server, carriers, server_ports: ports } = wiring;
         let (mut world, carrier, mode) = (self.world.clone(), carriers[0], self.world.rooms.play.mode);
-        world.players = self.world_players.unwrap_or(world.players);
-        let (rules, mut settings) = world
-            .resolve::<G>(1, self.world.players + self.flood.map_or(0, |flood| flood.clients() as u32))?;
+        world.players = self.world_players.unwrap_or(world.players + self.rush);
+        let (rules, mut settings) = world.resolve::<G>(
+            1,
+            self.world.players + self.rush + self.flood.map_or(0, |flood| flood.clients() as u32),
+        )?;
         let state = StateOptions::for_new_world(self.state_dir.as_deref())?;
         state.apply(&self.world, &mut settings)?;
         let recovery = state.open::<G>(&self.world, &mut settings)?;
@@ -191,12 +197,20 @@ impl BenchArgs {
         let (admin, outbox) = (self.admin.bind()?, Outbox::start(&rules.game, || true)?);
         let record_options = Some(self.world.record_options(false));
         let (rules, settings, access) = (&rules, &settings, &access);
-        let config =
-            ServerConfig { rules, settings, access, outbox, record_options, recovery, membership: None };
+        let config = ServerConfig {
+            rules,
+            settings,
+            access,
+            outbox,
+            record_options,
+            recovery,
+            membership: None,
+            placement: &placement,
+        };
         let Server { workers, mut sinks, stopper, .. } = Server::new(config, ports)?;
         let (clock, setup) = (SystemClock::start(), &settings.genesis.setup);
         let config = SwarmConfig {
-            bots: wanted,
+            bots: wanted + self.rush as usize,
             server,
             key,
             protocol_id: 1,
@@ -219,6 +233,7 @@ impl BenchArgs {
         }
         let mut swarm = Swarm::new(config, behaviour.clone(), bots);
         swarm.seat_in_rooms(self.world.rooms.play.plan(self.world.players, 1)?);
+        swarm.reserve_rush(self.rush as usize);
         if let Some(flood) = self.flood {
             swarm.set_flood(flood);
         }
@@ -246,6 +261,7 @@ impl BenchArgs {
         }
         rig.sinks.open_window(before.at);
         rig.busy = Duration::ZERO;
+        rig.swarm.begin_rush(before.at);
         let first_footprint = Footprint::of(carriers);
         let after =
             rig.run_while(self.duration.unwrap_or(Duration::from_secs(10)), &before, goes_on, !self.search);
@@ -261,6 +277,7 @@ impl BenchArgs {
         summary.add_bots(&before, &after, wanted);
         summary.add_room_bots(mode, &before, &after);
         summary.set("all_joined_s", rounded(all_in.as_secs_f64(), 1));
+        summary.add_rush(self.rush, rig.swarm.rush_joined());
         add_footprints(&mut summary, [first_footprint, Footprint::of(carriers)]);
         if self.flood.is_some() {
             add_flood(&mut summary, &before, &after);
@@ -303,6 +320,7 @@ impl BenchArgs {
             ),
             (!is_plain_field || summary.number("max_update_age_ms") <= 100.0, "an update waited over 100 ms"),
             (recent.ticks_shedding == 0, "the server shed load"),
+            (self.rush == 0 || !summary.json["rush_joined_s"].is_null(), "the rush is not all in"),
         ];
         let faults: Vec<_> =
             conditions.iter().filter(|(is_met, _)| !is_met).map(|(_, fault)| *fault).collect();

@@ -7,6 +7,7 @@ mod info;
 mod inputs;
 pub(crate) mod panics;
 mod recording;
+mod runner;
 #[cfg(test)]
 mod tests;
 pub(crate) mod text;
@@ -36,6 +37,9 @@ pub(crate) enum ReplayCommand {
         /// Workers to replay on, whatever it was recorded on
         #[arg(long, value_name = "N", default_value_t = 1, value_parser = worker_count())]
         workers: usize,
+        /// Give each worker a thread. Without this they share one, and the time with a core for each is projected
+        #[arg(long)]
+        threads: bool,
         /// Print the result as one JSON object
         #[arg(long)]
         json: bool,
@@ -106,7 +110,9 @@ impl ReplayCommand {
     /// Runs the command. Only `info` takes a recording of another game than `G`.
     pub fn run<G: Game>(self) -> Result<(), Failure> {
         match self {
-            Self::Verify { file, workers, json } => verify::verify::<G>(&file, workers)?.conclude(json),
+            Self::Verify { file, workers, threads, json } => {
+                verify::verify::<G>(&file, workers, threads)?.conclude(json)
+            }
             Self::Info { file, json } => info::info(&file)?.conclude(json),
             Self::Dump { file, tick, entity, json } => dump::dump::<G>(&file, tick.map(Tick), entity, json),
             Self::Inputs { file } => inputs::inputs::<G>(&file),

@@ -5,17 +5,22 @@ mod mesh;
 use std::time::{Duration, Instant};
 
 use clap::value_parser;
-use tickmesh_loadgen::Tally;
+use tickmesh_loadgen::{Swarm, Tally};
 use tickmesh_pmd::sim::{Bandwidth, BurstLoss, Conditions};
 use tickmesh_shard_workers::Settings;
 use tickmesh_sim::Game;
 
 use super::loadgen::{check_tally, log_progress};
-use crate::cli::options::{BotOptions, LinkOptions, Mode, WorldOptions, parse_fraction, parse_seconds};
+use crate::cli::options::{
+    BotOptions, LinkOptions, MAX_BOTS, Mode, WorldOptions, parse_fraction, parse_seconds,
+};
 use crate::cli::summary::{Summary, bot_drops, rounded};
+use crate::testing::Timing;
 use crate::{Failure, Simulation};
 
+/// All bots must be in after this long, or after as long as so many joins a second take.
 const JOIN_LIMIT: Duration = Duration::from_secs(9);
+const JOINS_PER_S: u32 = 7_000;
 const MEAN_BURST: f64 = 5.0;
 
 const DEFAULT_TICKS: u64 = 600;
@@ -31,6 +36,12 @@ pub(crate) struct SimulateArgs {
     /// How long to play before measuring, once all are in [default: 2 plus that time, or the first half of a short run]
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
     warm_up: Option<Duration>,
+    /// So many more bots all join at once when measuring begins. The bots' figures are of the others
+    #[arg(long, value_name = "N", default_value_t = 0, conflicts_with_all = ["churn", "mode", "nodes", "crashes", "partitions", "write_failures"], value_parser = clap::value_parser!(u32).range(0..=MAX_BOTS as i64))]
+    rush: u32,
+    /// Size the world for this many players, however many bots play [default: --players, with those of --rush]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1_000_000))]
+    world_players: Option<u32>,
     /// End with one line of JSON
     #[arg(long)]
     json: bool,
@@ -83,8 +94,9 @@ impl NetworkOptions {
 
 impl SimulateArgs {
     pub fn run<G: Game>(self) -> Result<(), Failure> {
-        let ((rules, mut settings), wanted) =
-            (self.world.resolve::<G>(1, self.world.players)?, self.world.bots()?);
+        let (mut world, clients) = (self.world.clone(), self.world.players + self.rush);
+        world.players = self.world_players.unwrap_or(clients);
+        let ((rules, mut settings), wanted) = (world.resolve::<G>(1, clients)?, self.world.players as usize);
         let mut behaviour = self.bots.behaviour(self.world.rooms.play.mode)?;
         if self.mesh.is_wanted() {
             return mesh::run(&self, &rules, &settings, wanted, behaviour);
@@ -111,9 +123,10 @@ impl SimulateArgs {
         simulation.ignore_worker_count();
         simulation.crowd.behaviour = behaviour;
         simulation.set_database(self.mesh.database());
-        simulation.start_bots(wanted, self.bots.rates());
+        simulation.start_bots(clients as usize, self.bots.rates());
         if let Some(swarm) = &mut simulation.crowd.swarm {
             swarm.seat_in_rooms(plan);
+            swarm.reserve_rush(self.rush as usize);
         }
 
         let (mut warm_at, latest_start) =
@@ -127,6 +140,11 @@ impl SimulateArgs {
         let (before, cpu_before) = (simulation.tally(), simulation.node.worker_cpu.to_vec());
         simulation.node.server.sinks.open_window(before.at);
         simulation.measure_drawn_error();
+        let timing_before = simulation.node.critical_path.timing;
+        // A short run is measured before all are in, and the rest then keep their pace.
+        if let Some(swarm) = simulation.crowd.swarm.as_mut().filter(|_| self.rush > 0) {
+            swarm.begin_rush(before.at);
+        }
         let (mut logged_at, mut logged) = (Instant::now(), before.clone());
         while simulation.ticks() < ticks {
             run_tick(&mut simulation);
@@ -139,13 +157,20 @@ impl SimulateArgs {
         let after = simulation.tally();
         simulation.heal_database();
         let stored = simulation.node.server.sinks.finish();
-        summarise(&mut simulation, (&before, &after), &cpu_before, (wanted, self.world.rooms.play.mode))
-            .print(self.json);
+        let mut summary = summarise(
+            &mut simulation,
+            (&before, &after),
+            (&cpu_before, &timing_before),
+            (wanted, self.world.rooms.play.mode),
+        );
+        summary.add_rush(self.rush, simulation.crowd.swarm.as_ref().and_then(Swarm::rush_joined));
+        summary.print(self.json);
         if let Some(mismatch) = &simulation.audit().first_mismatch {
             return Err(failure!("a client differs from the server: {mismatch}"));
         }
         // A short run may end before all are in, which is a result and no failure.
-        let all_should_play = !after.ended.is_empty() || after.at >= JOIN_LIMIT;
+        let all_should_play = !after.ended.is_empty()
+            || after.at >= JOIN_LIMIT.max(Duration::from_secs(wanted as u64) / JOINS_PER_S);
         stored.and(check_tally(&after, if all_should_play { wanted as u64 } else { 0 }))
     }
 }
@@ -170,7 +195,7 @@ fn run_tick<G: Game>(simulation: &mut Simulation<G>) {
 fn summarise<G: Game>(
     simulation: &mut Simulation<G>,
     (before, after): (&Tally, &Tally),
-    cpu_before: &[Duration],
+    (cpu_before, timing_before): (&[Duration], &Timing),
     (wanted, mode): (usize, Mode),
 ) -> Summary {
     let mut summary = Summary::default();
@@ -195,6 +220,7 @@ fn summarise<G: Game>(
         ),
     );
     summary.set("worker_cpu_s", cpu.iter().map(|&spent| rounded(spent, 5)).collect::<Vec<_>>());
+    summary.add_projection(&[simulation.node.critical_path.timing.since(timing_before)], cpu.len(), seconds);
     summary.set("measured_s", rounded(seconds, 3));
     let network =
         simulation.network().counters().drops().map(|(name, count)| (format!("network.{name}"), count));

@@ -4,7 +4,7 @@ use std::net::TcpListener;
 
 use crate::namespace::{isolated, run};
 use crate::nics::{ENA, IAVF, PROFILES, Profile};
-use crate::support::{Home, count};
+use crate::support::{Home, count, per_queue};
 
 const ON_A_RING: &str = "serve --json --duration 60 --vdev net_ring0 --mbufs 4095";
 
@@ -60,4 +60,23 @@ fn a_node_leaves_etcd_alone_until_its_link_is_up() {
     assert!(ran.code == Some(1) && ran.stderr.contains("the link is down"), "{ran:?}");
     etcd.set_nonblocking(true).unwrap();
     assert!(etcd.accept().is_err());
+}
+
+#[test]
+fn serve_has_the_nic_steer_each_client_to_its_worker_unless_it_is_told_not_to() {
+    let forwarded = |more: &'static str| {
+        isolated(move |_| {
+            let home = home(&IAVF, &[]);
+            let flags =
+                "--vdev net_tap0,iface=game0 --mbufs 8191 --workers 2 --players 40 --listen 198.18.0.1:40000";
+            let (server, address) = home.serve_with(&format!("{flags} {more}"));
+            run("ip address add 198.18.0.2/24 dev game0; ip link set game0 up");
+            home.play(address, 40, "--duration 2");
+            let summary = server.stop().json(0);
+            let received: u64 = per_queue(&summary, "rx_packets").iter().sum();
+            let share = count(&summary["counters"]["forwarded"]) as f64 / received as f64;
+            assert_eq!(share < 0.2, more.is_empty(), "{share}");
+        })
+    };
+    ["", "--flow-rules false"].into_iter().for_each(forwarded);
 }

@@ -30,6 +30,8 @@ pub struct Profile {
     filters_vlans: bool,
     /// Whether a fault is reported from an `rte_timer`, and not from an interrupt.
     has_watchdog: bool,
+    /// The flow rules that it has room for, for IPv4 and for IPv6.
+    pub rules: [usize; 2],
 }
 
 /// i40e/i40e_ethdev.c (`i40e_dev_info_get`), and i40e_rxtx.c (`i40e_xmit_pkts`).
@@ -47,6 +49,7 @@ const I40E: Profile = Profile {
     mtu: 9_000,
     filters_vlans: false,
     has_watchdog: false,
+    rules: [8_192; 2],
 };
 /// iavf/iavf_ethdev.c (`iavf_dev_info_get`, `iavf_dev_configure`), on a function without large queue counts.
 pub const IAVF: Profile = Profile {
@@ -67,6 +70,7 @@ pub const ENA: Profile = Profile {
     refuses_ipv6: true,
     freed_after: 128,
     has_watchdog: true,
+    rules: [0; 2],
     ..I40E
 };
 /// gve/gve_ethdev.c (`gve_dev_info_get`), on a network with Google's default MTU.
@@ -78,12 +82,13 @@ pub const GVE: Profile = Profile {
     table_size: 0,
     freed_after: 256,
     mtu: 1_460,
+    rules: [0; 2],
     ..I40E
 };
 
 pub const PROFILES: [Profile; 9] = [
-    // ixgbe/ixgbe_ethdev.c (`ixgbe_dev_info_get`), for an 82599.
-    Profile { driver: "net_ixgbe", rss_queues: 16, key_bytes: 40, table_size: 128, ..I40E },
+    // ixgbe/ixgbe_ethdev.c (`ixgbe_dev_info_get`), for an 82599. Its 5-tuple filters are in ixgbe_flow.c.
+    Profile { driver: "net_ixgbe", rss_queues: 16, key_bytes: 40, table_size: 128, rules: [128, 0], ..I40E },
     I40E,
     // ice/ice_ethdev.c (`ice_dev_info_get`).
     Profile { driver: "net_ice", claimed_queues: 256, queues: 256, ..I40E },
@@ -109,6 +114,7 @@ pub const PROFILES: [Profile; 9] = [
         key_bytes: 40,
         table_size: 128,
         checksums: false,
+        rules: [0; 2],
         freed_after: 32,
         ..I40E
     },
@@ -139,6 +145,8 @@ impl Profile {
             ("PROFILE_MTU", self.mtu),
             ("PROFILE_FILTERS_VLANS", self.filters_vlans.into()),
             ("PROFILE_HAS_WATCHDOG", self.has_watchdog.into()),
+            ("PROFILE_RULES", self.rules[0]),
+            ("PROFILE_IPV6_RULES", self.rules[1]),
         ];
         let numbers = numbers.map(|(name, number)| (name, number.to_string().into()));
         [("LD_PRELOAD", library()), ("PROFILE_DRIVER", self.driver.into())]

@@ -1,8 +1,8 @@
 /*
  * Makes the first Ethernet device of a process behave as a NIC's driver does. The tests preload it.
  *
- * The real device carries the frames, on one pair of queues. This file adds the rest: many queues, RSS, checksums,
- * the mbufs that descriptors keep, and faults. The PROFILE_* variables, which mod.rs sets, say how.
+ * The real device carries the frames, on one pair of queues. This file adds the rest: many queues, RSS, flow rules,
+ * checksums, the mbufs that descriptors keep, and faults. The PROFILE_* variables, which mod.rs sets, say how.
  */
 #include <dlfcn.h>
 #include <errno.h>
@@ -12,6 +12,7 @@
 #include <rte_alarm.h>
 #include <rte_cycles.h>
 #include <rte_ethdev.h>
+#include <rte_flow.h>
 #include <rte_ip.h>
 #include <rte_ring.h>
 #include <rte_thash.h>
@@ -20,6 +21,7 @@
 
 #define MOST_QUEUES 64
 #define MOST_DESCRIPTORS 4096
+#define MOST_RULES 512
 #define CHECKSUMS (RTE_ETH_TX_OFFLOAD_IPV4_CKSUM | RTE_ETH_TX_OFFLOAD_UDP_CKSUM)
 
 /* Calls DPDK's own function. What that calls in turn sees the real device too. */
@@ -40,7 +42,15 @@ struct queue {
 	uint64_t sends;
 };
 
+/* Both addresses and both ports of a flow, as in a frame, and its queue. */
+struct rte_flow {
+	bool is_used;
+	uint32_t tuple[9];
+	uint16_t queue;
+};
+
 static __thread int depth;
+static struct rte_flow rules[MOST_RULES];
 static int wrapped = -1;
 static struct queue queues[MOST_QUEUES];
 static void *queue_data[MOST_QUEUES];
@@ -89,7 +99,7 @@ static int steer(struct rte_mbuf *mbuf)
 	const uint64_t hashed = ipv6 ? RTE_ETH_RSS_NONFRAG_IPV6_UDP : RTE_ETH_RSS_NONFRAG_IPV4_UDP;
 	/* Both addresses and both ports lie side by side. */
 	const unsigned words = ipv6 ? 9 : 3;
-	uint32_t tuple[9];
+	uint32_t tuple[9] = { 0 };
 
 	if (filters_vlans && tag >= 0 && tag != vlan)
 		return -1;
@@ -97,6 +107,9 @@ static int steer(struct rte_mbuf *mbuf)
 	    (config.rx_adv_conf.rss_conf.rss_hf & hashed) == 0)
 		return 0;
 	memcpy(tuple, ip + (ipv6 ? 8 : 12), 4 * words);
+	for (unsigned i = 0; i < MOST_RULES; i++)
+		if (rules[i].is_used && memcmp(rules[i].tuple, tuple, sizeof(tuple)) == 0)
+			return rules[i].queue;
 	for (unsigned i = 0; i < words; i++)
 		tuple[i] = rte_be_to_cpu_32(tuple[i]);
 	return table[rte_softrss(tuple, words, key) % table_size] % rss_queues;
@@ -343,6 +356,36 @@ int rte_eth_dev_rss_hash_conf_get(uint16_t port, struct rte_eth_rss_conf *rss)
 	if (!is_wrapped(port))
 		return REAL(rte_eth_dev_rss_hash_conf_get, port, rss);
 	memcpy(rss->rss_key, key, RTE_MIN(sizeof(key), rss->rss_key_len));
+	return 0;
+}
+
+struct rte_flow *rte_flow_create(uint16_t port __rte_unused, const struct rte_flow_attr *attributes,
+				 const struct rte_flow_item pattern[], const struct rte_flow_action actions[],
+				 struct rte_flow_error *error __rte_unused)
+{
+	const bool ipv6 = pattern[1].type == RTE_FLOW_ITEM_TYPE_IPV6;
+	const int room = RTE_MIN(setting(ipv6 ? "PROFILE_IPV6_RULES" : "PROFILE_RULES"), MOST_RULES);
+	const uint16_t queue = ((const struct rte_flow_action_queue *)actions[0].conf)->index;
+	struct rte_flow *rule = rules;
+
+	while (rule < rules + room && rule->is_used)
+		rule++;
+	if (rule == rules + room || !attributes->ingress || pattern[1].mask == NULL || pattern[2].mask == NULL ||
+	    pattern[2].type != RTE_FLOW_ITEM_TYPE_UDP || actions[0].type != RTE_FLOW_ACTION_TYPE_QUEUE || queue >= queue_count)
+		return NULL;
+	rte_spinlock_lock(&lock);
+	*rule = (struct rte_flow){ .is_used = true, .queue = queue };
+	memcpy(rule->tuple, (const uint8_t *)pattern[1].spec + (ipv6 ? 8 : 12), ipv6 ? 32 : 8);
+	memcpy(&rule->tuple[ipv6 ? 8 : 2], pattern[2].spec, 4);
+	rte_spinlock_unlock(&lock);
+	return rule;
+}
+
+int rte_flow_destroy(uint16_t port __rte_unused, struct rte_flow *rule, struct rte_flow_error *error __rte_unused)
+{
+	rte_spinlock_lock(&lock);
+	rule->is_used = false;
+	rte_spinlock_unlock(&lock);
 	return 0;
 }
 

@@ -88,3 +88,18 @@ fn dpdk_on_a_wan_gives_every_key() {
 fn a_search_on_dpdk_gives_a_capacity() {
     searches("dpdk", Some("net_ring"));
 }
+
+#[test]
+fn a_rush_joins_at_a_set_pace_and_costs_the_others_no_snapshot() {
+    let flags = "--workload people --players 200 --rush 1000 --workers 4 --ticks 180 --warm-up 1";
+    let summary = Home::new().run(&format!("simulate --json {flags}")).json(0);
+    assert!((0.45..0.7).contains(&summary["rush_joined_s"].as_f64().unwrap()), "{summary}");
+    assert_eq!((count(&summary["players"]), count(&summary["counters"]["joins"])), (200, 1_200));
+    assert!(summary["snapshots_delivered"].as_f64() > Some(0.995), "{summary}");
+    let [path, step] =
+        [&summary["critical_path_s_per_s"], &summary["phase_s_per_s"]["step"]].map(Value::as_f64);
+    assert!(step > Some(0.0) && path > step.map(|step| step / 4.0), "{summary}");
+
+    let summary = bench("--io socket --players 20 --rush 50 --duration 3").json(0);
+    assert!(summary["rush_joined_s"].is_number() && summary["counters"]["joins"] == 70, "{summary}");
+}

@@ -1,5 +1,7 @@
 //! Several nodes as one world. On two nodes, an empty world's border is at y = 256.
 
+mod failover;
+mod proxies;
 mod storms;
 
 use std::time::Duration;

@@ -134,3 +134,22 @@ fn a_large_view_over_a_very_long_round_trip_stops_resending_its_spawns() {
     let bytes = (world.tally().bytes_in - before.bytes_in) / 120;
     assert!(bytes < 25_000, "{bytes} bytes a second");
 }
+
+#[test]
+fn a_mass_teleport_across_workers_costs_nobody_a_snapshot() {
+    let (mut world, before) = warmed(&genesis("teleport", 1_000, 1), 16, 25);
+    let handoffs = world.totals().counters.session_handoffs;
+    world.run_for(ms(8_000));
+    assert!(world.totals().counters.session_handoffs > handoffs + 300);
+    assert_eq!(world.tally().snapshots - before.snapshots, 1_000 * 8 * 30);
+    assert_eq!(world.totals().drops().filter(|(_, count)| *count > 0).collect::<Vec<_>>(), []);
+    world.assert_faithful();
+}
+
+#[test]
+fn in_a_battle_few_effects_go_to_every_worker() {
+    let (mut world, _) = warmed(&genesis("battle", 400, 1), 16, 0);
+    world.run_for(ms(4_000));
+    let counters = world.totals().counters;
+    assert!(counters.effects > 100 && counters.broadcasts * 10 < counters.effects, "{counters:?}");
+}

@@ -4,6 +4,10 @@ use tickmesh_sim::{Audience, Context, EntityId, Fixed, Hitbox, Join, Vec3};
 
 use crate::{Arena, Avatar, ChatText, Effect, Event, Fire, Message, Name, Team, combat, pickup, tracer};
 
+/// In the `teleport` workload, the time between jumps, and how many groups take turns.
+const TELEPORT_MS: u32 = 5_000;
+const TELEPORT_GROUPS: u64 = 5;
+
 impl Avatar {
     /// The health that it spawns with.
     pub const FULL_HEALTH: u8 = 100;
@@ -51,6 +55,20 @@ pub(crate) fn step_avatar(arena: &Arena, me: &mut Avatar, context: &mut Context<
     }
     if me.health < Avatar::FULL_HEALTH && arena.workload == crate::Workload::Arena {
         pickup::claim_pickup(context);
+    }
+    if arena.workload == crate::Workload::Teleport {
+        teleport_when_due(arena, me, context);
+    }
+}
+
+fn teleport_when_due(arena: &Arena, me: &mut Avatar, context: &mut Context<Arena>) {
+    let (tick, interval) = (context.tick().0, u64::from(arena.setup.ticks(TELEPORT_MS)));
+    // Odd jumps gather a group, and the next disperses the same one.
+    let jump = tick / interval;
+    if tick.is_multiple_of(interval) && me.client_id % TELEPORT_GROUPS == jump.div_ceil(2) % TELEPORT_GROUPS {
+        let (place, edge) = (arena.level.random_place(context.random()), arena.level.side() / 8 * 3);
+        let gathered = Vec3::new(edge + place.x / 4, edge + place.y / 4, Fixed::ZERO);
+        me.position = if jump % 2 == 1 { gathered } else { place };
     }
 }
 

@@ -30,7 +30,7 @@ enum Plan {
 
 impl Bot {
     pub(crate) fn play(&mut self, arena: &Arena, sight: &mut Sight<Arena>) -> Input {
-        if arena.workload == Workload::People {
+        if matches!(arena.workload, Workload::People | Workload::Teleport) {
             return self
                 .person
                 .get_or_insert_with(|| Person::new(sight.random))

@@ -21,13 +21,16 @@ pub enum Workload {
     Corner,
     /// `Field`, but bots start, stop, strafe and turn as people do.
     People,
+    /// `People`. Every 10 s a fifth of them teleport to the middle sixteenth of the world, and 5 s later away again.
+    Teleport,
 }
 
 impl Workload {
     /// Each workload's name, in order of declaration.
-    pub const NAMES: [&str; 8] = ["arena", "field", "swerve", "town", "crowd", "battle", "corner", "people"];
+    pub const NAMES: [&str; 9] =
+        ["arena", "field", "swerve", "town", "crowd", "battle", "corner", "people", "teleport"];
 
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 9] = [
         Self::Arena,
         Self::Field,
         Self::Swerve,
@@ -36,6 +39,7 @@ impl Workload {
         Self::Battle,
         Self::Corner,
         Self::People,
+        Self::Teleport,
     ];
 
     /// The workload called `name`.
@@ -61,7 +65,7 @@ impl Workload {
         match self {
             Self::Arena => Streaming::default(),
             Self::Crowd => Streaming { detail_rings: true, max_rate: Some(32_000) },
-            Self::People => Streaming { detail_rings: true, max_rate: None },
+            Self::People | Self::Teleport => Streaming { detail_rings: true, max_rate: None },
             _ => Streaming::FULL_DETAIL,
         }
     }

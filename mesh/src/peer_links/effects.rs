@@ -12,16 +12,16 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use tickmesh_shard_workers::mesh::{Broadcast, Instruction};
+use tickmesh_shard_workers::mesh::{Instruction, Offer};
 use tickmesh_sim::engine::{
     Envelope, MigratingEntity, Packed, Pending, PendingChange, PendingEffect, Role, Rules, create, hash_of,
 };
 use tickmesh_sim::{EntityId, Game, Tick};
 
 use super::MeshState;
-use super::directory::Place;
 use super::item::RemoteEffect;
 use super::proxies::Proxies;
+use crate::directory::Place;
 
 pub struct RemoteEffects<G: Game> {
     rules: Rules<G>,
@@ -206,8 +206,8 @@ impl<G: Game> RemoteEffects<G> {
         }
         effect.epoch = effect.epoch.filter(|&epoch| Some(epoch) == mesh.steady_epoch());
         self.offers += 1;
-        let offer = Broadcast::Offer(self.offers, effect.envelope.clone(), effect.returned);
-        mesh.instructions.push(Instruction::Broadcast(offer));
+        let (number, envelope, returned) = (self.offers, effect.envelope.clone(), effect.returned);
+        mesh.instructions.push(Instruction::Offer(Offer { number, envelope, returned, is_direct: false }));
         self.offered.insert(self.offers, (mesh.tick, effect));
     }
 

@@ -1,4 +1,4 @@
-//! What one node sends another. A message is a list of items, each behind a tag of three bits, and ends with a zero.
+//! What one node sends another on a peer link. A message is a list of items, each behind a tag of three bits, and ends with a zero.
 
 use tickmesh_bits::{BitReader, BitSink, Malformed};
 use tickmesh_shard_workers::mesh::{AccountQuery, Finding};
@@ -6,19 +6,9 @@ use tickmesh_sim::engine::{Envelope, MigratingEntity, OutgoingMessage, Payload};
 use tickmesh_sim::{Data, EntityId, Game, Tick};
 
 use super::accounts::AccountChange;
+use crate::directory::Claim;
 
 pub const TAG_BITS: u32 = 3;
-const HANDLE_ORDER: u32 = 8;
-
-/// What has become of a ghost. The first two are followed by its state, as `ghosts` writes it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Data)]
-pub enum GhostNews {
-    Whole,
-    Changed,
-    Gone,
-    /// It has gone to another node, which may go on from here.
-    Passed,
-}
 
 /// The last message of one node that has been passed on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Data)]
@@ -128,6 +118,11 @@ pub struct Heartbeat {
     /// The last of the sender's messages that every node has passed on.
     pub delivered: u64,
     pub avatars: u32,
+    pub workers: u8,
+    /// The sender's clock, in milliseconds.
+    pub sent_ms: u64,
+    /// The last of the receiver's `sent_ms` that came while the sender did not suspect it.
+    pub confirmed_ms: u64,
     /// The sender's epoch, if it has a copy of the accounts of every failed node. Else zero.
     pub informed_epoch: u64,
     /// Whether the sender has long been waiting for some node to confirm an entity.
@@ -145,13 +140,6 @@ pub struct Question {
     pub failed: Vec<u64>,
     /// The receiver answers once its cluster map is this new.
     pub epoch: u64,
-}
-
-/// The highest generation that a node knows an entity or an effect to have reached.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Data)]
-pub struct Claim {
-    pub id: EntityId,
-    pub generation: u64,
 }
 
 /// What a node knows of a client.
@@ -190,8 +178,6 @@ pub enum Note {
 }
 
 pub enum Item<G: Game> {
-    /// With the sender's handle for it.
-    Ghost(GhostNews, u32),
     Arrival(Arrival<G::Entity>),
     RemoteEffect(RemoteEffect<G::Effect>),
     /// With its serial, and its sender's previous reliable message if that came from another node.
@@ -204,11 +190,6 @@ pub enum Item<G: Game> {
 impl<G: Game> Item<G> {
     pub fn write(&self, out: &mut impl BitSink) {
         match self {
-            Self::Ghost(news, handle) => {
-                out.put(1, TAG_BITS);
-                news.pack(out);
-                out.put_golomb(*handle, HANDLE_ORDER);
-            }
             Self::Arrival(Arrival { entity, last_input, heard }) => {
                 out.put(2, TAG_BITS);
                 entity.pack(out);
@@ -231,7 +212,7 @@ impl<G: Game> Item<G> {
                 entity.pack(out);
             }
             Self::Orphan(serial, Transfer::Effect(effect)) => {
-                out.put(7, TAG_BITS);
+                out.put(1, TAG_BITS);
                 serial.pack(out);
                 effect.write(out);
             }
@@ -246,7 +227,6 @@ impl<G: Game> Item<G> {
     pub fn read(input: &mut BitReader) -> Result<Option<Self>, Malformed> {
         Ok(Some(match input.take(TAG_BITS)? {
             0 => return Ok(None),
-            1 => Self::Ghost(Data::unpack(input)?, input.take_golomb(HANDLE_ORDER)?),
             2 => Self::Arrival(Arrival {
                 entity: MigratingEntity::unpack(input)?,
                 last_input: Data::unpack(input)?,
@@ -256,7 +236,8 @@ impl<G: Game> Item<G> {
             4 => Self::Message(Data::unpack(input)?, Data::unpack(input)?, read_message(input)?),
             5 => Self::Orphan(Data::unpack(input)?, Transfer::Entity(MigratingEntity::unpack(input)?)),
             6 => Self::Note(Data::unpack(input)?),
-            _ => Self::Orphan(Data::unpack(input)?, Transfer::Effect(RemoteEffect::read(input)?)),
+            1 => Self::Orphan(Data::unpack(input)?, Transfer::Effect(RemoteEffect::read(input)?)),
+            _ => return Err(Malformed),
         }))
     }
 }

@@ -216,17 +216,15 @@ impl<G: Game> RemoteMessages<G> {
     }
 
     pub fn send_fresh(&mut self, mesh: &mut MeshState<G>, proxies: &Proxies) {
-        let Some(topology) = &mesh.topology else { return };
+        let Some(peer_list) = &proxies.peer_list else { return };
         self.fresh.sort_unstable_by_key(|message| (message.source, message.order));
         for message in self.fresh.drain(..) {
             let must_arrive = is_reliable(&message);
             let indices = match message.audience.radius() {
                 // Every node learns of a reliable message, since its sender may go on to any.
-                Some(radius) if !must_arrive => proxies.watchers(
-                    &topology.partition,
-                    message.sender.as_ref().and_then(State::position),
-                    radius,
-                ),
+                Some(radius) if !must_arrive => {
+                    peer_list.watchers(message.sender.as_ref().and_then(State::position), radius)
+                }
                 _ => u64::MAX,
             };
             let mut follows = None;

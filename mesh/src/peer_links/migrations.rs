@@ -14,9 +14,9 @@ use tickmesh_sim::{Game, Tick};
 
 use super::MeshState;
 use super::backlog::Backlog;
-use super::directory::Place;
 use super::item::{Arrival, Heard};
 use crate::NodeId;
+use crate::directory::Place;
 
 /// An entity that has waited this long for the disk, or for its backlog, comes back and tries again later.
 const DEPARTURE_LIMIT: Duration = Duration::from_secs(2);

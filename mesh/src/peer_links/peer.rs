@@ -1,6 +1,6 @@
 //! Another node, and what is under way between it and this one.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -8,14 +8,13 @@ use tickmesh_bits::{BitBuffer, BitSink};
 use tickmesh_sim::{Game, Tick};
 
 use super::accounts::{AccountChange, Accounts};
-use super::connection::PeerConnection;
-use super::item::{Arrival, GhostNews, Heartbeat, Item, Note, RemoteEffect, TAG_BITS, Transfer};
-use super::proxies::Ghost;
+use super::item::{Arrival, Heartbeat, Item, Note, RemoteEffect, TAG_BITS, Transfer};
 use crate::NodeId;
+use crate::connection::PeerConnection;
 
 /// A node that has not echoed a heartbeat of the last so many milliseconds is sent no ghost and no entity.
 const OPEN_MS: u64 = 400;
-/// The time between heartbeats to such a node.
+/// The time between heartbeats to such a node, and to one that is no neighbour. That has two of these more to answer.
 const PROBE_INTERVAL: Duration = Duration::from_millis(100);
 /// An entity is usually confirmed within half a second.
 const DOUBT: Duration = Duration::from_secs(3);
@@ -31,9 +30,11 @@ pub struct Peer<G: Game> {
     pub heartbeat: Heartbeat,
     pub is_open: bool,
     pub accounts: Accounts,
-    /// By handle: our ghosts as it has them, and its ghosts as we have them.
-    pub exported: BTreeMap<u32, Ghost<G::Entity>>,
-    pub imported: BTreeMap<u32, Ghost<G::Entity>>,
+    /// How many of our entities it has proxies of, and what the proxy links have sent it.
+    pub ghosts: usize,
+    pub proxy_bytes: u64,
+    /// For the [`Heartbeat::confirmed_ms`] that it is sent.
+    pub confirmed_ms: u64,
     /// The entities and effects sent to it that it has not confirmed, each with when it left.
     pub held: VecDeque<(Duration, Transfer<G>)>,
     /// How many it has confirmed.
@@ -61,6 +62,8 @@ struct Outgoing {
     /// The tick in which the node was last sent something that must not be lost.
     owed: Tick,
     is_owed: bool,
+    /// The last heartbeat, and when the next is due at the latest.
+    heartbeat: Heartbeat,
     next_probe: Duration,
     has_overflowed: bool,
 }
@@ -74,8 +77,9 @@ impl<G: Game> Peer<G> {
             heartbeat: Heartbeat::default(),
             is_open: false,
             accounts: Accounts::default(),
-            exported: BTreeMap::new(),
-            imported: BTreeMap::new(),
+            ghosts: 0,
+            proxy_bytes: 0,
+            confirmed_ms: 0,
             held: VecDeque::new(),
             released: 0,
             received: Received::default(),
@@ -129,17 +133,11 @@ impl<G: Game> Peer<G> {
         self.send(&Item::RemoteEffect(effect));
     }
 
-    /// Starts an item about a ghost, and returns where its state goes.
-    pub fn send_ghost(&mut self, news: GhostNews, handle: u32) -> &mut BitBuffer {
-        self.begin(&Item::Ghost(news, handle))
-    }
-
-    fn begin(&mut self, item: &Item<G>) -> &mut BitBuffer {
+    fn begin(&mut self, item: &Item<G>) {
         if self.outgoing.message.bytes().len() >= MESSAGE_BYTES {
             self.flush();
         }
         item.write(&mut self.outgoing.message);
-        &mut self.outgoing.message
     }
 
     fn flush(&mut self) {
@@ -151,7 +149,13 @@ impl<G: Game> Peer<G> {
     /// Sends what the tick has for it. Returns false if too much is waiting.
     pub fn end_tick(&mut self, now: Duration, heartbeat: Heartbeat) -> bool {
         let is_owed = std::mem::take(&mut self.outgoing.is_owed);
-        if self.is_open || is_owed || (self.connection.is_up() && now >= self.outgoing.next_probe) {
+        let last = &self.outgoing.heartbeat;
+        let has_news = self.outgoing.message.bits() > 0
+            || (heartbeat.confirmed, heartbeat.passed_on) != (last.confirmed, last.passed_on)
+            || heartbeat.oldest_effect < last.oldest_effect;
+        let is_due = self.connection.is_up() && now >= self.outgoing.next_probe;
+        if is_owed || is_due || (self.is_open && (self.ghosts > 0 || has_news)) {
+            self.outgoing.heartbeat = heartbeat;
             (self.outgoing.next_probe, self.outgoing.owed) =
                 (now + PROBE_INTERVAL, if is_owed { heartbeat.tick } else { self.outgoing.owed });
             self.begin(&Item::Note(Note::Heartbeat(heartbeat)));
@@ -164,11 +168,11 @@ impl<G: Game> Peer<G> {
         self.heartbeat.echo >= self.outgoing.owed
     }
 
-    /// Decides whether it is open at `tick`. Returns whether it has just become so.
-    pub fn judge(&mut self, tick: Tick, tick_hz: u32) -> bool {
-        let is_open = self.heartbeat.echo.0 > 0
-            && tick.since(self.heartbeat.echo) * 1_000 <= OPEN_MS * u64::from(tick_hz);
-        !std::mem::replace(&mut self.is_open, is_open) && is_open
+    /// Decides whether it is open at `tick`.
+    pub fn judge(&mut self, tick: Tick, tick_hz: u32) {
+        let limit_ms = OPEN_MS + if self.ghosts > 0 { 0 } else { 2 * PROBE_INTERVAL.as_millis() as u64 };
+        self.is_open = self.heartbeat.echo.0 > 0
+            && tick.since(self.heartbeat.echo) * 1_000 <= limit_ms * u64::from(tick_hz);
     }
 
     pub fn count_arrival(&mut self, tick: Tick) {
@@ -227,6 +231,10 @@ impl<G: Game> Peers<G> {
             .iter_mut()
             .enumerate()
             .find_map(|(index, peer)| Some((index, peer.take_if(|peer| has_gone(peer))?)))
+    }
+
+    pub fn get(&self, index: usize) -> Option<&Peer<G>> {
+        self.0.get(index)?.as_ref()
     }
 
     pub fn index(&self, node: NodeId) -> Option<usize> {

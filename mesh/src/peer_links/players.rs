@@ -8,10 +8,10 @@ use tickmesh_sim::engine::{IdMap, Owner, SpentToken};
 use tickmesh_sim::{EntityId, Game, Tick};
 
 use super::accounts::{AccountChange, Accounts, SpentTokens};
-use super::directory::{EntityDirectory, Place};
 use super::item::{Answer, Item, Note};
 use super::{MeshState, Topology};
 use crate::NodeId;
+use crate::directory::{EntityDirectory, Place};
 
 /// How long after it is safe elsewhere an avatar still counts as known here. A search asks the nodes at slightly
 /// different times, and must not miss one that moves meanwhile.

@@ -11,8 +11,8 @@ use tickmesh_sim::engine::{IdMap, Packed, Pending, hash_of};
 use tickmesh_sim::{EntityId, Game, Tick};
 
 use super::MeshState;
-use super::directory::Place;
-use super::item::{Claim, Item, Note, Question, RemoteEffect, Transfer};
+use super::item::{Item, Note, Question, RemoteEffect, Transfer};
+use crate::directory::{Claim, Place};
 use crate::{NodeId, SavedNode};
 
 /// Entities and effects restored in one tick, so that the successor misses none.

@@ -9,9 +9,9 @@ use tickmesh_shard_workers::mesh::{Instruction, MeshPartition};
 use tickmesh_sim::engine::{Pending, PendingChange};
 use tickmesh_sim::{EntityId, Game, Tick};
 
-use super::directory::{EntityDirectory, Place};
 use super::item::Transfer;
 use super::peer::Peers;
+use crate::directory::{EntityDirectory, Place};
 use crate::{NodeId, Status};
 
 /// The cluster map, as the peer links need it.
@@ -23,6 +23,8 @@ pub struct Topology {
     pub restorable: Vec<NodeId>,
     /// Whether this node is draining, and has lost its range.
     pub is_leaving: bool,
+    /// The node that may evict this one before its lease has run out.
+    pub monitor: Option<NodeId>,
     pub partition: Arc<MeshPartition>,
 }
 

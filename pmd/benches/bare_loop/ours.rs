@@ -53,7 +53,7 @@ impl Rig {
         let packets: Option<Vec<_>> = (0..MBUFS).map(|_| inlet.allocate()).collect();
         for (number, mut packet) in packets.ok_or("the pool is short of mbufs")?.into_iter().enumerate() {
             packet.payload_mut()[..payload].fill(number as u8);
-            outlet.send(Duration::ZERO, packet, payload, &Flow { endpoint: (number % FLOWS) as u16, ..back });
+            outlet.send(Duration::ZERO, packet, payload, &Flow { endpoint: (number % FLOWS) as u32, ..back });
         }
         outlet.flush(Duration::ZERO);
         Ok(Self { inlet, outlet, back })
@@ -68,7 +68,7 @@ impl Rig {
             for _ in 0..BURSTS_PER_CLOCK_READ {
                 inlet.receive(now, &mut burst);
                 for Received { flow, packet } in burst.drain(..) {
-                    back.endpoint = flow.remote.port() - OUTLET_PORT;
+                    back.endpoint = (flow.remote.port() - OUTLET_PORT).into();
                     match work {
                         Work::InPlace => {
                             let length = packet.payload().len();

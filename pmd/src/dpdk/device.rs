@@ -11,6 +11,7 @@ use tickmesh_dpdk_sys::tm_device_info;
 use tickmesh_rss::Steering;
 
 use super::ethdev::{Ethdev, Request, RssRequest};
+use super::flow_rules::{FlowRules, Requests};
 use super::gateway::Gateway;
 use super::mbuf::Access;
 use super::neighbours::Neighbours;
@@ -198,6 +199,14 @@ impl Device {
         });
     }
 
+    /// On a NIC with several queues, the rules that its ports ask for from now on. Only the first call gets them.
+    pub fn flow_rules(&self) -> Option<FlowRules> {
+        let Backend::Ethdev(ethdev) = &self.backend else { return None };
+        let is_useful = self.info.queues > 1 && !WITHOUT_DMA.contains(&self.info.driver.as_str());
+        (is_useful && self.shared.rule_requests.set(Requests::new()).is_ok())
+            .then(|| FlowRules::new(Arc::clone(ethdev), Arc::clone(&self.shared)))
+    }
+
     /// Sends flows without a MAC of their own to `mac`, in place of [`DpdkPort::resolve`].
     pub fn set_next_hop(&self, mac: Mac) {
         self.shared.next_hop.set(mac);
@@ -317,6 +326,8 @@ impl Device {
             gateways: config.gateways.iter().map(gateway).collect(),
             neighbours: config.finds_neighbours.then(Neighbours::default),
             requests: AtomicU8::new(0),
+            rule_requests: Default::default(),
+            is_rss_known: info.rss == Rss::Programmed && info.queues == config.workers,
         };
         Self { backend, shared: Arc::new(shared), info }
     }

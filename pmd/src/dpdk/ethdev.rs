@@ -6,7 +6,8 @@
 
 use std::collections::BTreeSet;
 use std::ffi::{CStr, CString, c_int};
-use std::ptr;
+use std::net::{IpAddr, SocketAddr};
+use std::ptr::{self, NonNull};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use arrayvec::ArrayVec;
@@ -81,6 +82,12 @@ pub(super) struct Request {
     pub rx_checksums: bool,
     pub tx_checksums: bool,
 }
+
+/// A flow rule. It stays until it is removed, or its device is closed.
+pub(super) struct Rule(NonNull<sys::rte_flow>);
+
+// SAFETY: a rule is only a handle, which DPDK takes on any thread.
+unsafe impl Send for Rule {}
 
 /// Sole ownership of an attached device. Dropping it stops, closes and detaches the device.
 pub(super) struct Ethdev {
@@ -232,6 +239,34 @@ impl Ethdev {
         })
     }
 
+    /// Has the device put the datagrams from `source` to `destination` on `queue`, if it can.
+    pub fn add_rule(&self, source: SocketAddr, destination: SocketAddr, queue: u16) -> Option<Rule> {
+        let [from, to] = [source, destination].map(|address| match address.ip() {
+            IpAddr::V4(ip) => (u128::from(ip.to_bits()) << 96).to_be_bytes(),
+            IpAddr::V6(ip) => ip.octets(),
+        });
+        let _control = self.eal.control();
+        // SAFETY: the port is ours and started, and each array is as long as the longer kind of address.
+        let rule = unsafe {
+            sys::tm_rule_add(
+                self.port,
+                source.is_ipv6(),
+                from.as_ptr(),
+                to.as_ptr(),
+                source.port(),
+                destination.port(),
+                queue,
+            )
+        };
+        NonNull::new(rule).map(Rule)
+    }
+
+    /// Removes a rule of this device.
+    pub fn remove_rule(&self, Rule(rule): Rule) -> Result<(), Error> {
+        // SAFETY: the port is ours, and the rule is given up here.
+        self.control("remove a flow rule from", || unsafe { sys::tm_rule_remove(self.port, rule.as_ptr()) })
+    }
+
     /// Whether the device has our key, as far as it will say.
     pub fn has_our_rss_key(&self, config: &DeviceConfig) -> bool {
         let Ok(size) = self.rss_key_size(config) else { return false };
@@ -319,6 +354,10 @@ struct Handle {
 pub(super) struct Receiver(Handle);
 
 impl Receiver {
+    pub fn number(&self) -> u16 {
+        self.0.queue
+    }
+
     /// Always asks for a whole burst, since vector drivers deliver nothing to a smaller request.
     #[inline]
     pub fn receive(&mut self) -> ArrayVec<Mbuf, BURST> {

@@ -1,15 +1,16 @@
 //! One worker's share of a device.
 
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
 use tickmesh_rss::Steering;
 
 use super::append::append;
+use super::flow_rules::Requests;
 use super::gateway::Gateway;
 use super::interfaces::Interfaces;
 use super::mbuf::Mbuf;
@@ -62,6 +63,10 @@ pub(super) struct Shared {
     pub gateways: Vec<Gateway>,
     pub neighbours: Option<Neighbours>,
     pub requests: AtomicU8,
+    /// Set once a thread makes flow rules.
+    pub rule_requests: OnceLock<Requests>,
+    /// Whether `workers` says where the device puts a flow that has no rule.
+    pub is_rss_known: bool,
 }
 
 impl Shared {
@@ -345,6 +350,15 @@ impl Port for DpdkPort {
 
     fn wait(&mut self, _timeout: Duration) {
         std::hint::spin_loop();
+    }
+
+    fn steer(&mut self, flow: &Flow, is_wanted: bool) {
+        if let Some(requests) = self.shared.rule_requests.get() {
+            let is_needed =
+                |&queue: &u16| !self.shared.is_rss_known || self.home_worker(flow) != usize::from(queue);
+            let queue = self.inlets.first().and_then(RxQueue::number).filter(|_| is_wanted);
+            requests.push(flow.remote, queue.filter(is_needed));
+        }
     }
 
     #[inline]

@@ -24,6 +24,11 @@ pub(super) enum RxQueue {
 }
 
 impl RxQueue {
+    /// What a flow rule calls it.
+    pub fn number(&self) -> Option<u16> {
+        if let Self::Ethdev(queue) = self { Some(queue.number()) } else { None }
+    }
+
     #[inline]
     pub fn receive(&mut self) -> ArrayVec<Mbuf, BURST> {
         match self {

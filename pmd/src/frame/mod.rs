@@ -168,7 +168,7 @@ impl Interface {
 
     /// The address of one of our endpoints.
     #[inline]
-    pub fn endpoint(&self, endpoint: u16) -> Option<SocketAddr> {
+    pub fn endpoint(&self, endpoint: u32) -> Option<SocketAddr> {
         Some(SocketAddr::new(self.address.ip(), self.ports().of(endpoint)?))
     }
 
@@ -285,7 +285,7 @@ fn datagram(
     (port, endpoint, length): (u16, u16, usize),
 ) -> Inbound {
     let start = start + size_of::<udp::Header>();
-    let flow = Flow { mac: link.source, ..Flow::to((peer, port).into(), endpoint) };
+    let flow = Flow { mac: link.source, ..Flow::to((peer, port).into(), endpoint.into()) };
     Inbound::Datagram { flow, payload: start..start + length }
 }
 

@@ -46,7 +46,7 @@ impl Plain {
         }
         let datagram = rest.get(..ip.plain_udp_length(checksums)?)?;
         let (port, endpoint, length) = self.ports.accept(ip, datagram, checksums).ok()?;
-        Some((Flow { mac: link.source, ..Flow::to((ip.source, port).into(), endpoint) }, length))
+        Some((Flow { mac: link.source, ..Flow::to((ip.source, port).into(), endpoint.into()) }, length))
     }
 
     /// The same as [`Interface::write_datagram`].

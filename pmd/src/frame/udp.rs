@@ -103,8 +103,8 @@ pub(super) struct Ports {
 
 impl Ports {
     #[inline(always)]
-    pub fn of(self, endpoint: u16) -> Option<u16> {
-        self.first.checked_add(endpoint).filter(|_| endpoint < self.count)
+    pub fn of(self, endpoint: u32) -> Option<u16> {
+        self.first.checked_add(endpoint as u16).filter(|_| endpoint < self.count.into())
     }
 
     /// The sender's port, our endpoint and the payload's length, if the datagram is sound and for one of these.

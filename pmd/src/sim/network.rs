@@ -1,7 +1,7 @@
 //! Addresses, links and the packets in flight between them.
 
 use std::cell::RefCell;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
@@ -93,17 +93,22 @@ impl Network {
         (0..queues).map(|_| self.open_port(&mut state, index..index + 1)).collect()
     }
 
-    /// One port for many clients. Endpoint `i` has `first`'s IP address, and its UDP port plus `i`.
+    /// One port for many clients. Endpoint `i` has `first`'s IP address, and its UDP port plus `i`. Once the UDP ports
+    /// run out, they start again at an address that is 65,536 higher.
     ///
     /// # Panics
-    /// If `endpoints` is zero, an address is taken, or the UDP ports run past 65,535.
+    /// If `endpoints` is zero, or an address is taken.
     pub fn clients(&self, first: SocketAddr, endpoints: usize) -> SimPort {
-        let fits = (1..=65_536 - usize::from(first.port())).contains(&endpoints);
-        assert!(fits, "{endpoints} clients do not fit the UDP ports from {first}");
-        let mut state = self.state.borrow_mut();
+        assert!(endpoints > 0, "a port has at least one client");
+        let (mut state, ports) = (self.state.borrow_mut(), 65_536 - u32::from(first.port()));
         let first_index = state.endpoints.len();
-        for number in (0..=u16::MAX).take(endpoints) {
-            state.attach(SocketAddr::new(first.ip(), first.port() + number), number, None);
+        for number in 0..endpoints as u32 {
+            let higher = (number / ports) << 16;
+            let ip: IpAddr = match first.ip() {
+                IpAddr::V4(ip) => Ipv4Addr::from_bits(ip.to_bits() + higher).into(),
+                IpAddr::V6(ip) => Ipv6Addr::from_bits(ip.to_bits() + u128::from(higher)).into(),
+            };
+            state.attach(SocketAddr::new(ip, first.port() + (number % ports) as u16), number, None);
         }
         self.open_port(&mut state, first_index..first_index + endpoints)
     }
@@ -180,7 +185,7 @@ struct Path {
 struct Endpoint {
     address: SocketAddr,
     /// Its number within its port.
-    number: u16,
+    number: u32,
     first_inbox: usize,
     /// Only a server has it.
     steering: Option<Box<Steering>>,
@@ -258,7 +263,7 @@ impl State {
     }
 
     /// Adds an endpoint of the port that is opened next, and returns its index.
-    fn attach(&mut self, address: SocketAddr, number: u16, steering: Option<Box<Steering>>) -> usize {
+    fn attach(&mut self, address: SocketAddr, number: u32, steering: Option<Box<Steering>>) -> usize {
         let (index, first_inbox) = (self.endpoints.len(), self.inboxes.len());
         self.add_route(address, index);
         self.endpoints.push(Endpoint { address, number, first_inbox, steering, paths: Default::default() });

@@ -21,12 +21,12 @@ impl SimPort {
     ///
     /// # Panics
     /// If the port has no such endpoint.
-    pub fn address(&self, endpoint: u16) -> SocketAddr {
+    pub fn address(&self, endpoint: u32) -> SocketAddr {
         self.network.state.borrow().address(self.index_of(endpoint).expect("no such endpoint"))
     }
 
-    fn index_of(&self, endpoint: u16) -> Option<usize> {
-        self.endpoints.clone().nth(usize::from(endpoint))
+    fn index_of(&self, endpoint: u32) -> Option<usize> {
+        self.endpoints.clone().nth(endpoint as usize)
     }
 }
 

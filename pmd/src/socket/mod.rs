@@ -13,11 +13,12 @@ use port::{Endpoint, Role};
 use rustix::event::epoll;
 use tickmesh_rss::Steering;
 
+use crate::pool::FixedPool;
 pub use crate::pool::SocketPacket;
 
 /// The kernel charges about 1 kB for even a small datagram, and a busy tick may leave thousands waiting.
 const KERNEL_BUFFER_BYTES: libc::c_int = 16 << 20;
-/// Covers the packets that wait in rings to other workers.
+/// The most for one worker, which covers those that wait in rings. All workers together start with so many.
 const SERVER_BUFFERS: usize = 8192;
 /// Covers 150 ms of a bot's traffic at 30 Hz each way, held by [`Impaired`](crate::Impaired).
 const BUFFERS_PER_CLIENT: usize = 6;
@@ -108,7 +109,8 @@ pub fn listen_on_all(addresses: &[SocketAddr], workers: usize) -> Result<Vec<Soc
     let port = |worker| {
         let endpoints =
             addresses.iter_mut().map(|address| open(worker, address)).collect::<Result<_, Error>>()?;
-        Ok(SocketPort::new(endpoints, Role::Server { steering: Arc::clone(&steering) }, SERVER_BUFFERS))
+        let pool = FixedPool::new(SERVER_BUFFERS / workers, SERVER_BUFFERS);
+        Ok(SocketPort::new(endpoints, Role::Server { steering: Arc::clone(&steering) }, pool))
     };
     (0..workers).map(port).collect()
 }
@@ -140,7 +142,7 @@ pub fn connect(server: SocketAddr, endpoints: usize) -> Result<SocketPort, Error
     };
     let sockets = (0..endpoints).map(open).collect::<Result<_, Error>>()?;
     let buffers = endpoints * BUFFERS_PER_CLIENT + CLIENT_BUFFERS_BESIDES;
-    Ok(SocketPort::new(sockets, Role::Clients { epoll }, buffers))
+    Ok(SocketPort::new(sockets, Role::Clients { epoll }, FixedPool::new(buffers, buffers)))
 }
 
 fn check_count(sockets: usize) -> Result<(), Error> {

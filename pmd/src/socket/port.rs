@@ -51,15 +51,16 @@ pub struct SocketPort {
 }
 
 impl SocketPort {
-    pub(super) fn new(endpoints: Vec<Endpoint>, role: Role, buffers: usize) -> Self {
-        let (pool, spare, outgoing) = (FixedPool::new(buffers), ArrayVec::new(), ArrayVec::new());
+    pub(super) fn new(endpoints: Vec<Endpoint>, role: Role, pool: FixedPool) -> Self {
+        let (spare, outgoing) = (ArrayVec::new(), ArrayVec::new());
         Self { endpoints, role, pool, spare, outgoing, counters: PortCounters::default() }
     }
 
     /// Gives a new port `more` buffers, for datagrams that will be held back for long.
     #[must_use]
     pub fn with_more_buffers(self, more: usize) -> Self {
-        Self { pool: FixedPool::new(self.pool.returned.capacity() + more), ..self }
+        let buffers = self.pool.returned.capacity() + more;
+        Self { pool: FixedPool::new(buffers, buffers), ..self }
     }
 
     /// The address that endpoint 0 is bound to, with the port that the kernel chose if it was asked to.
@@ -81,14 +82,14 @@ impl SocketPort {
     }
 
     /// The address that `endpoint` is bound to, if there is such an endpoint.
-    pub fn endpoint_addr(&self, endpoint: u16) -> Option<SocketAddr> {
-        Some(self.endpoints.get(usize::from(endpoint))?.address)
+    pub fn endpoint_addr(&self, endpoint: u32) -> Option<SocketAddr> {
+        Some(self.endpoints.get(endpoint as usize)?.address)
     }
 
     /// Reads up to `most` datagrams from endpoint `number`, and returns whether there were any.
     /// With no buffer free they wait in the kernel, which counts what it then has to drop.
-    fn receive_from(&mut self, number: u16, most: usize, burst: &mut Vec<Received<SocketPacket>>) -> bool {
-        let endpoint = &mut self.endpoints[usize::from(number)];
+    fn receive_from(&mut self, number: u32, most: usize, burst: &mut Vec<Received<SocketPacket>>) -> bool {
+        let endpoint = &mut self.endpoints[number as usize];
         let missing = most.saturating_sub(self.spare.len());
         self.spare.extend(std::iter::from_fn(|| self.pool.take()).take(missing));
         let buffers = self.spare.iter_mut().rev().take(most).map(Packet::payload_mut);
@@ -123,8 +124,8 @@ impl SocketPort {
     }
 
     /// Sends what is queued for endpoint `number`.
-    fn send_from(&mut self, number: u16) {
-        let socket = self.endpoints[usize::from(number)].socket.as_raw_fd();
+    fn send_from(&mut self, number: u32) {
+        let socket = self.endpoints[number as usize].socket.as_raw_fd();
         let own = self.outgoing.iter_mut().filter(|(_, flow)| flow.endpoint == number);
         let mut envelopes: ArrayVec<_, BURST> =
             own.map(|(packet, flow)| (Envelope::around(packet.payload_mut()), *flow)).collect();
@@ -158,12 +159,12 @@ impl Port for SocketPort {
 
     fn receive(&mut self, _now: Duration, burst: &mut Vec<Received<SocketPacket>>) -> bool {
         let Role::Clients { epoll } = &self.role else {
-            let (numbers, share) = (0..self.endpoints.len() as u16, BURST / self.endpoints.len());
+            let (numbers, share) = (0..self.endpoints.len() as u32, BURST / self.endpoints.len());
             return numbers.fold(false, |worked, number| self.receive_from(number, share, burst) | worked);
         };
         let ready = sys::ready_endpoints(epoll);
         let share = BURST / ready.len().max(1);
-        ready.fold(false, |worked, number| self.receive_from(number, share, burst) | worked)
+        ready.fold(false, |worked, number| self.receive_from(number.into(), share, burst) | worked)
     }
 
     fn allocate(&mut self) -> Option<SocketPacket> {
@@ -176,7 +177,7 @@ impl Port for SocketPort {
 
     /// One system call serves one socket, so a change of bot sends what came before.
     fn send(&mut self, now: Duration, mut packet: SocketPacket, length: usize, flow: &Flow) {
-        if usize::from(flow.endpoint) >= self.endpoints.len() {
+        if flow.endpoint as usize >= self.endpoints.len() {
             return self.counters.count_drop(DropReason::NoRoute);
         }
         if length > packet.length {
@@ -185,7 +186,7 @@ impl Port for SocketPort {
         let mut flow = *flow;
         if matches!(self.role, Role::Server { .. }) {
             let fits = |it: &Endpoint| it.address.is_ipv4() == flow.remote.is_ipv4();
-            flow.endpoint = self.endpoints.iter().position(fits).unwrap_or(0) as u16;
+            flow.endpoint = self.endpoints.iter().position(fits).unwrap_or(0) as u32;
         } else if self.outgoing.last().is_some_and(|(_, queued)| queued.endpoint != flow.endpoint) {
             self.flush(now);
         }

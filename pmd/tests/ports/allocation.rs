@@ -9,7 +9,7 @@ use tickmesh_pmd::{BURST, Flow, Impaired, Impairment, Port, socket};
 
 use crate::support::{CLIENTS, SERVER, ms, send};
 
-const ENDPOINTS: u16 = 50;
+const ENDPOINTS: u32 = 50;
 
 thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
 
@@ -35,7 +35,7 @@ static ALLOCATOR: Counting = Counting;
 /// Warms up under twice the load, so that pools and queues have passed their steady peak.
 fn assert_steady<S: Port, C: Port>(server: &mut S, clients: &mut C, address: std::net::SocketAddr) {
     let (mut requests, mut replies) = (Vec::with_capacity(BURST), Vec::with_capacity(BURST));
-    let mut tick = |tick: u64, load: u16| {
+    let mut tick = |tick: u64, load: u32| {
         let now = ms(10 * tick);
         for n in 0..load {
             send(clients, now, &Flow::to(address, n % ENDPOINTS), b"request");
@@ -65,20 +65,24 @@ fn the_simulated_network_allocates_nothing_once_warm() {
         duplication: 0.1,
         ..Default::default()
     });
-    assert_steady(&mut network.server(SERVER, 1)[0], &mut network.clients(CLIENTS, ENDPOINTS.into()), SERVER);
+    assert_steady(
+        &mut network.server(SERVER, 1)[0],
+        &mut network.clients(CLIENTS, ENDPOINTS as usize),
+        SERVER,
+    );
 }
 
 #[test]
 fn impaired_sockets_allocate_nothing_once_warm() {
     let mut server = socket::listen(([127, 0, 0, 1], 0).into(), 1).unwrap().remove(0);
     let address = server.local_addr();
-    let clients = socket::connect(address, ENDPOINTS.into()).unwrap();
-    assert_steady(&mut server, &mut Impaired::new(clients, ENDPOINTS.into(), &Impairment::WAN, 1), address);
+    let clients = socket::connect(address, ENDPOINTS as usize).unwrap();
+    assert_steady(&mut server, &mut Impaired::new(clients, ENDPOINTS as usize, &Impairment::WAN, 1), address);
 }
 
 #[cfg(feature = "dpdk")]
 #[test]
 fn dpdk_ports_allocate_nothing_once_warm() {
-    let mut link = crate::dpdk::ring_link(1, ENDPOINTS.into(), |_| ());
+    let mut link = crate::dpdk::ring_link(1, ENDPOINTS as usize, |_| ());
     assert_steady(&mut link.server_ports[0], &mut link.bots_port, SERVER);
 }

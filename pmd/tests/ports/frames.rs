@@ -46,7 +46,7 @@ fn arp(operation: ArpOperation, from: Host, to: Host) -> Vec<u8> {
 }
 
 fn peer_flow(endpoint: u16) -> Flow {
-    Flow { mac: PEER.0, ..Flow::to((PEER.1, 5000).into(), endpoint) }
+    Flow { mac: PEER.0, ..Flow::to((PEER.1, 5000).into(), endpoint.into()) }
 }
 
 fn datagram() -> Vec<u8> {

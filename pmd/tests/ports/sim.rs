@@ -89,7 +89,7 @@ fn the_mtu_counts_headers() {
 fn flows_arrive_at_their_home_worker_and_replies_at_their_endpoint() {
     let network = Network::new(1);
     let (mut workers, mut clients) = (network.server(SERVER, 7), network.clients(CLIENTS, 20_000));
-    (0..20_000u16).for_each(|n| send(&mut clients, START, &Flow::to(SERVER, n), &n.to_le_bytes()));
+    (0..20_000u32).for_each(|n| send(&mut clients, START, &Flow::to(SERVER, n), &n.to_le_bytes()));
     for (worker, port) in workers.iter_mut().enumerate() {
         let arrived = drain(port, START);
         assert!(arrived.len() > 2500);

@@ -21,7 +21,7 @@ fn each_bot_is_its_own_flow_and_every_worker_gets_some() {
     let mut bots = connect(address, 300).unwrap();
     let sources: HashSet<_> = (0..300).map(|endpoint| bots.endpoint_addr(endpoint).unwrap()).collect();
     assert_eq!(sources.len(), 300);
-    (0..300u16).for_each(|n| send(&mut bots, START, &Flow::to(address, n), &n.to_le_bytes()));
+    (0..300u32).for_each(|n| send(&mut bots, START, &Flow::to(address, n), &n.to_le_bytes()));
     bots.flush(START);
     let mut replies = Vec::new();
     until("every reply", || {

@@ -54,6 +54,8 @@ counters! {
         node_handoffs,
         /// Ghosts created or updated on other workers.
         ghost_updates,
+        /// Effects, receipts and messages that went to every worker, since their addressee was out of sight or gone.
+        broadcasts,
         /// Times that the partition changed. The first worker counts them.
         rebalances,
         /// Players who got an avatar.
@@ -138,11 +140,11 @@ counters! {
         bad_node_datagram,
         /// Datagrams from an address without a session.
         no_session,
-        /// Datagrams for another worker, whose ring was full.
+        /// Datagrams for another worker, whose ring and the sender's backlog were full.
         forward_ring_full,
         /// Datagrams for a session in transit, with no room to wait for it.
         parking_full,
-        /// GateOutcome and rebind datagrams over the limit, and handshakes with a node that is stopping.
+        /// Handshake and rebind datagrams over the limit, and handshakes with a node that is stopping.
         handshake_budget,
         /// Clients or addresses for which the address table had no room.
         address_table_full,

@@ -1,6 +1,6 @@
 //! Handshakes, client indices, addresses, and the connections whose clients have yet to say hello.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -32,6 +32,8 @@ pub struct AcceptorConfig {
     /// That of a client of the shared world, and that of a client of a room.
     pub hello_hashes: [u64; 2],
     pub max_message_bytes: usize,
+    /// A join and its first view cost as much as many snapshots, so in a rush the other clients wait their turn.
+    pub joins_per_tick: u32,
 }
 
 /// A connection whose hello has been accepted.
@@ -45,13 +47,14 @@ pub struct Accepted {
     pub token: Option<SpentToken>,
 }
 
-/// A connection whose client has not said hello.
+/// A connection whose client has not said hello, or waits for its turn to join.
 struct Pending {
     connection: Box<Connection>,
     join: Box<Join>,
     admitted: Duration,
     token: SpentToken,
     is_of_first_key: bool,
+    hello: Option<Hello>,
 }
 
 pub struct Acceptor {
@@ -62,10 +65,15 @@ pub struct Acceptor {
     /// On a node of a mesh the first key is the mesh's own, which seals redirect and failover tokens and no others.
     pub is_meshed: bool,
     pub is_stopping: bool,
+    /// The datagrams handled since the balancer last asked.
+    pub handled: u64,
     cannot_save: bool,
     config: AcceptorConfig,
     gate: Gate,
     pending: BTreeMap<u32, Pending>,
+    /// The pending connections that wait for their turn, and how many more may join in this tick.
+    queue: VecDeque<ClientIndex>,
+    joins_left: u32,
     /// By client index: its address, and the one that it last moved from.
     listed: Vec<[Option<SocketAddr>; 2]>,
     new_keys: Receiver<Vec<PrivateKey>>,
@@ -78,7 +86,10 @@ impl Acceptor {
             spent_before: BTreeSet::new(),
             is_meshed: false,
             is_stopping: false,
+            handled: 0,
             cannot_save: false,
+            queue: VecDeque::new(),
+            joins_left: config.joins_per_tick,
             config,
             pending: BTreeMap::new(),
             listed: vec![[None; 2]; gate.index_limit() as usize],
@@ -98,16 +109,23 @@ impl Acceptor {
         self.gate.expire(io.now, unix_seconds);
         self.new_keys.try_iter().for_each(|keys| self.gate.set_keys(keys));
         let mut silent = Vec::new();
-        for Pending { connection, admitted, .. } in self.pending.values_mut() {
+        for Pending { connection, admitted, hello, .. } in self.pending.values_mut() {
             io.send_control(connection);
             // Keep-alives do not put this off: without a hello, the token's timeout runs from admission.
-            if connection.link.timed_out(connection.link.last_heard() + io.now.saturating_sub(*admitted)) {
+            let waited = connection.link.last_heard() + io.now.saturating_sub(*admitted);
+            if connection.link.timed_out(if hello.is_some() { io.now } else { waited }) {
                 silent.push(connection.index());
             }
         }
         io.counters.timeouts += silent.len() as u64;
         for index in silent {
             self.close(index, Some((FarewellReason::Refused, "no hello came")), io);
+        }
+        self.joins_left = self.config.joins_per_tick;
+        while let Some(index) = self.queue.pop_front_if(|_| self.joins_left > 0) {
+            if let Some(hello) = self.pending.get_mut(&index.0).and_then(|pending| pending.hello.take()) {
+                self.handle_hello(index, hello, io);
+            }
         }
     }
 
@@ -134,6 +152,7 @@ impl Acceptor {
             io.counters.handshake_budget += 1;
             return;
         }
+        self.handled += 1;
         let mut reply = [0; REPLY_BYTES];
         match self.gate.handle_datagram_with(
             reserved,
@@ -173,7 +192,10 @@ impl Acceptor {
         io.send_control(&mut connection);
         let expires = admission.token_expires.saturating_add(SPENT_TOKEN_MARGIN_S);
         let token = SpentToken { fingerprint: admission.token_fingerprint, expires };
-        self.pending.insert(index.0, Pending { connection, join, admitted: io.now, token, is_of_first_key });
+        self.pending.insert(
+            index.0,
+            Pending { connection, join, admitted: io.now, token, is_of_first_key, hello: None },
+        );
     }
 
     pub(super) fn handle_pending(
@@ -211,8 +233,16 @@ impl Acceptor {
             io.counters.refused += 1;
             return self.close(index, Some((reason, &text)), io);
         }
-        let pending = &self.pending[&index.0];
-        let is_join = Purpose::of(&pending.join) == Purpose::Join;
+        let pending = self.pending.get_mut(&index.0).expect("the connection is pending");
+        let purpose = Purpose::of(&pending.join);
+        // A client that follows its avatar from another node is in play already.
+        if purpose != Purpose::Redirect {
+            if self.joins_left == 0 {
+                return self.queue.extend(pending.hello.replace(hello).is_none().then_some(index));
+            }
+            self.joins_left -= 1;
+        }
+        let is_join = purpose == Purpose::Join;
         // A client that has been replaced still holds the mesh's tokens, which must not win its avatar back.
         if !is_join
             && self.gate.incumbent(index).is_some_and(|address| address != pending.connection.flow.remote)

@@ -109,6 +109,10 @@ impl<P: Port> Port for Tapped<P> {
         self.port.home_worker(flow)
     }
 
+    fn steer(&mut self, flow: &Flow, is_wanted: bool) {
+        self.port.steer(flow, is_wanted);
+    }
+
     fn counters(&self) -> PortCounters {
         self.port.counters()
     }

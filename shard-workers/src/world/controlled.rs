@@ -4,7 +4,7 @@
 //! the avatar's. In a mesh, it is kept on the node of its controller.
 
 use tickmesh_aoi::{Controlled, Downstream, InputNumber};
-use tickmesh_bits::{BitBuffer, ones};
+use tickmesh_bits::BitBuffer;
 use tickmesh_sim::engine::{Action, Record, Rewind, Role, Shard, Slot};
 use tickmesh_sim::{EntityId, Game, State};
 use tickmesh_wire::{Delivery, Link};
@@ -22,7 +22,7 @@ const FETCH_PERIOD: u64 = 8;
 
 /// A player's input, on its way to the entity that they control.
 pub struct ControlInput<I> {
-    entity: EntityId,
+    pub entity: EntityId,
     avatar: EntityId,
     input: I,
     rewind: Rewind,
@@ -37,7 +37,7 @@ pub fn find<G: Game>(shard: &Shard<G>, slot: Slot) -> Option<&Record<G::Entity>>
     (in_reach && record.role == Role::Thing).then_some(record)
 }
 
-/// Sends an input of `avatar` to every worker that may own the `controlled` entity in the next tick.
+/// Sends an input of `avatar` to the owner of the `controlled` entity.
 pub fn forward<G: Game>(
     avatar: EntityId,
     controlled: &Record<G::Entity>,
@@ -48,10 +48,9 @@ pub fn forward<G: Game>(
     if controlled.is_proxy() && region.shard.tick().0.is_multiple_of(FETCH_PERIOD) {
         notify(env, LocalEvent::Fetch(controlled.id));
     }
-    for worker in ones(region.watchers(controlled)) {
-        let input = ControlInput { entity: controlled.id, avatar, input: input.clone(), rewind };
-        env.exchange.send(worker, Message::Control(input));
-    }
+    let owner = region.owner(controlled.id).expect("the shard holds the entity");
+    let input = ControlInput { entity: controlled.id, avatar, input: input.clone(), rewind };
+    env.exchange.send(owner, Message::Control(input));
 }
 
 /// Sends a player the exact state of what their avatar in `slot` controls.

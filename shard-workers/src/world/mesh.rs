@@ -7,6 +7,7 @@ mod partition;
 
 use std::time::Duration;
 
+use tickmesh_bits::ones;
 use tickmesh_pmd::Flow;
 use tickmesh_sim::engine::{Action, Command, Owner, Role, Shard, Slot, SpentToken};
 use tickmesh_sim::{EntityId, Game, Tick};
@@ -18,12 +19,14 @@ pub use self::migration::MigrationState;
 pub use self::partition::{MeshPartition, Ranges};
 use super::commands::submit;
 use super::players::Players;
-use super::shard::{Region, Transfer, WatchChange};
+use super::shard::{Region, Transfer, WatchChange, proxy_worker};
 use crate::Access;
 use crate::app::Env;
 use crate::endpoint::Io;
 use crate::exchange::Message;
-use crate::mesh::{Broadcast, Instruction, Lease, LocalEvent, PeerLinks, RemoteMessage};
+use crate::mesh::{
+    Broadcast, Connections, Instruction, Lease, LocalEvent, Offer, PeerLinks, ProxyLinks, RemoteMessage,
+};
 use crate::schedule::Schedule;
 
 /// The time between looks at the disk while something waits for it.
@@ -32,14 +35,18 @@ const DISK_POLL: Duration = Duration::from_millis(2);
 pub struct Mesh<G: Game> {
     /// Only the first worker has them.
     links: Option<Box<dyn PeerLinks<G>>>,
+    proxy_links: Box<dyn ProxyLinks<G>>,
     lease: Lease,
     is_founder: bool,
-    arrivals: Arrivals,
+    pub arrivals: Arrivals,
     departures: Departures,
     /// The durable tick, as the links last heard of it between ticks.
     released: Tick,
     settled: Tick,
-    instructions: Vec<Instruction<G>>,
+    /// For this worker, in the coming step.
+    pub instructions: Vec<Instruction<G>>,
+    /// The offers to send on after the step, when their addressees may have arrived.
+    offers: Vec<Offer<G::Effect>>,
     /// Offers and migration requests, for the next step.
     broadcasts: Vec<Broadcast<G>>,
 }
@@ -54,7 +61,7 @@ pub(super) fn find_ours<G: Game>(shard: &Shard<G>, id: EntityId) -> Option<Slot>
     shard.store().find_owned(id).filter(|&slot| !shard.store().record(slot).is_proxy())
 }
 
-fn transmit<G: Game>(links: &mut dyn PeerLinks<G>, io: &mut Io) {
+fn transmit(links: &mut dyn Connections, io: &mut Io) {
     let now = io.now;
     while io.device.send(now, &mut |out| links.poll_transmit(now, out)).is_some() {}
 }
@@ -62,6 +69,7 @@ fn transmit<G: Game>(links: &mut dyn PeerLinks<G>, io: &mut Io) {
 impl<G: Game> Mesh<G> {
     pub fn new(
         links: Option<Box<dyn PeerLinks<G>>>,
+        proxy_links: Box<dyn ProxyLinks<G>>,
         lease: Lease,
         is_founder: bool,
         access: &Access,
@@ -69,6 +77,8 @@ impl<G: Game> Mesh<G> {
     ) -> Self {
         Self {
             links,
+            proxy_links,
+            offers: Vec::new(),
             lease,
             is_founder,
             arrivals: Arrivals::default(),
@@ -99,9 +109,26 @@ impl<G: Game> Mesh<G> {
     }
 
     pub fn handle_datagram(&mut self, arrived: Duration, flow: Flow, datagram: &mut [u8], env: &mut Env<G>) {
-        let links = self.links.as_deref_mut().expect("peers' datagrams go to the first worker");
-        env.counters.bad_node_datagram += u64::from(!links.handle_datagram(arrived, flow, datagram));
-        transmit(links, &mut env.endpoint.io);
+        let peer_links = self.links.as_deref_mut().map(|links| links as &mut dyn Connections);
+        for links in peer_links.into_iter().chain([&mut *self.proxy_links as &mut dyn Connections]) {
+            if links.handle_datagram(arrived, flow, datagram) {
+                return transmit(links, &mut env.endpoint.io);
+            }
+        }
+        env.counters.bad_node_datagram += 1;
+    }
+
+    /// On the first worker, reads the peer links, and sends each instruction about an entity to its proxy worker.
+    pub fn begin_tick(&mut self, players: &mut Players<G>, env: &mut Env<G>) {
+        let Some(links) = &mut self.links else { return };
+        links.begin_tick(env.now(), env.schedule.tick, &env.control.progress, &mut self.instructions);
+        for instruction in self.instructions.extract_if(.., |it| it.entity().is_some()) {
+            let worker = instruction.entity().map_or(0, |id| proxy_worker(id, env.exchange.workers()));
+            if let Instruction::Admit(migration) = &instruction {
+                self.arrivals.send_player(migration, worker, players, env);
+            }
+            env.exchange.send(worker, Message::Instruction(Box::new(instruction)));
+        }
     }
 
     /// New ranges count from the end of this exchange, on every worker alike.
@@ -136,11 +163,15 @@ impl<G: Game> Mesh<G> {
         }
         for broadcast in self.broadcasts.drain(..) {
             match broadcast {
-                Broadcast::Offer(number, envelope, returned) => {
-                    let addressee = if returned { envelope.source } else { envelope.target };
-                    if find_ours(shard, addressee).is_some() {
-                        submit(shard, env.control, addressee, Action::Deliver(envelope, returned));
-                        notify(env, LocalEvent::Taken(number));
+                Broadcast::Offer(offer) => {
+                    if find_ours(shard, offer.addressee()).is_some() {
+                        submit(
+                            shard,
+                            env.control,
+                            offer.addressee(),
+                            Action::Deliver(offer.envelope, offer.returned),
+                        );
+                        notify(env, LocalEvent::Taken(offer.number));
                     }
                 }
                 Broadcast::MigrationRequest(request) => {
@@ -149,22 +180,23 @@ impl<G: Game> Mesh<G> {
                 _ => unreachable!("the others take effect at once"),
             }
         }
-        if let Some(links) = &mut self.links {
-            links.begin_tick(env.now(), env.schedule.tick, &env.control.progress, &mut self.instructions);
-        }
+        self.proxy_links.begin_tick(env.now(), env.schedule.tick, &mut self.instructions);
         for instruction in self.instructions.drain(..) {
-            let io = &mut env.endpoint.io;
+            let (shard, io) = (&mut region.shard, &mut env.endpoint.io);
             match instruction {
                 Instruction::Command(Command { entity, action }) => {
                     submit(shard, env.control, entity, action)
                 }
                 Instruction::Admit(migration) => self.arrivals.admit(*migration, shard, env),
+                Instruction::Offer(offer) => self.offers.push(offer),
                 Instruction::Broadcast(broadcast) => {
                     env.exchange.send_to_all(|| Message::Mesh(broadcast.clone()))
                 }
                 Instruction::RemoteMessage(RemoteMessage { message, only, except }) => {
                     let copy = || RemoteMessage { message: message.clone(), only, except: except.clone() };
-                    env.exchange.send_to_all(|| Message::Shard(Transfer::RemoteMessage(copy())));
+                    for worker in ones(region.listeners(&message)) {
+                        env.exchange.send(worker, Message::Shard(Transfer::RemoteMessage(copy())));
+                    }
                 }
                 Instruction::Found(client_id, finding) => {
                     self.arrivals.end_search(client_id, finding, shard, players, env)
@@ -173,6 +205,7 @@ impl<G: Game> Mesh<G> {
                 Instruction::Listen(address, false) => io.routes.remove(address, io.peer_index.0),
             }
         }
+        let shard = &mut region.shard;
         self.arrivals.keep_searching(shard, players, env);
         if let Some(partition) = &region.mesh.partition {
             self.departures.before_step(partition, shard, players, env);
@@ -180,7 +213,15 @@ impl<G: Game> Mesh<G> {
     }
 
     /// Sends off what has departed in the step, and gives the avatars that have arrived to their players.
-    pub fn after_step(&mut self, shard: &mut Shard<G>, players: &mut Players<G>, env: &mut Env<G>) {
+    pub fn after_step(&mut self, region: &mut Region<G>, players: &mut Players<G>, env: &mut Env<G>) {
+        for offer in self.offers.drain(..) {
+            let message = |is_direct| Message::Mesh(Broadcast::Offer(Offer { is_direct, ..offer.clone() }));
+            match region.owner(offer.addressee()) {
+                Some(owner) => env.exchange.send(owner, message(true)),
+                None => env.exchange.send_to_all(|| message(false)),
+            }
+        }
+        let shard = &mut region.shard;
         self.departures.after_step(shard, players, env);
         self.arrivals.after_step(shard, players, env);
         let (output, store) = shard.output();
@@ -200,14 +241,14 @@ impl<G: Game> Mesh<G> {
 
     /// Once the shard is settled, lets the links end their tick.
     pub fn end_tick(&mut self, region: &mut Region<G>, env: &mut Env<G>) {
-        let (Some(links), io, report) =
-            (self.links.as_deref_mut(), &mut env.endpoint.io, env.control.report())
-        else {
-            return;
-        };
-        region.mesh.events.drain(..).for_each(|event| links.handle_event(io.now, event));
-        report.wants_sync = links.end_tick(&region.shard, &mut report.pending);
-        transmit(links, io);
+        let (io, report) = (&mut env.endpoint.io, env.control.report());
+        self.proxy_links.end_tick(&region.shard);
+        transmit(&mut *self.proxy_links, io);
+        if let Some(links) = self.links.as_deref_mut() {
+            region.mesh.events.drain(..).for_each(|event| links.handle_event(io.now, event));
+            report.wants_sync = links.end_tick(region.shard.tick(), &mut report.pending);
+            transmit(links, io);
+        }
         io.flush();
     }
 

@@ -52,9 +52,9 @@ pub enum Transition<'a> {
     Close(Option<Farewell<'a>>),
 }
 
-/// Has the next step tell `avatar` of a `change`, on whichever worker owns it by then.
+/// Has the next step tell this worker's `avatar` of a `change`, on whichever worker owns it by then.
 pub fn tell_avatar<G: Game>(avatar: EntityId, change: Session, env: &mut Env<G>) {
-    env.exchange.send_to_all(|| Message::Session(avatar, change));
+    env.exchange.send(env.worker(), Message::Session(avatar, change));
 }
 
 pub struct Players<G: Game> {

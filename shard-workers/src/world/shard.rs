@@ -8,7 +8,7 @@ mod partition;
 mod watches;
 
 pub use border::{Post, Region, Transfer, exit_radius};
-pub use cluster::Cluster;
+pub use cluster::{Cluster, Job};
 pub use map::{Crossings, Dot, MapSnapshot, PartitionMap};
-pub use partition::Partition;
+pub use partition::{Partition, proxy_worker};
 pub use watches::WatchChange;

@@ -66,7 +66,7 @@ pub enum Action<G: Game> {
 }
 
 impl<G: Game> Action<G> {
-    /// Whether it is about a proxy. Those all belong to the lead shard.
+    /// Whether it is about a proxy. It must go to the shard that owns that proxy.
     pub fn is_import(&self) -> bool {
         matches!(self, Self::PutProxy(..) | Self::RemoveProxy | Self::Arrive(_) | Self::Release)
     }

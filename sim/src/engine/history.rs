@@ -134,7 +134,8 @@ impl History {
             frames: (0..=max_rewind_ticks).map(|_| Frame::new(capacity)).collect(),
             resting: Vec::with_capacity(capacity),
             resting_count: 0,
-            ended: Frame::new(capacity * max_rewind_ticks as usize),
+            // Room for every entity to stop and start several times a second.
+            ended: Frame::new(capacity * max_rewind_ticks.div_ceil(8) as usize),
             statics: Index::new(geometry, STATIC_CELL, if has_statics { capacity } else { 0 }),
             classes: Arc::clone(classes),
             widest: classes.extent,

@@ -22,7 +22,7 @@ pub fn create<G: Game>(
 
 /// Whether `envelope` creates its target in place of going back to its source.
 #[inline]
-pub(super) fn creates<G: Game>(rules: &Rules<G>, envelope: &Envelope<G::Effect>) -> bool {
+pub fn creates<G: Game>(rules: &Rules<G>, envelope: &Envelope<G::Effect>) -> bool {
     envelope.target.is_keyed() && rules.game.create(&envelope.effect).is_some()
 }
 

@@ -1,8 +1,8 @@
 //! Effects on their way, and outgoing messages.
 //!
-//! An effect emitted in tick T is applied in T + 1 by whoever then owns its target. If the emitting shard
-//! owns the target, it knows who that is. Otherwise every shard gets a copy, and the owner sends everyone a
-//! receipt. An effect without a receipt by the end of T + 1 goes back to its source in T + 2.
+//! An effect emitted in tick T is applied in T + 1 by whoever then owns its target. If the emitting shard holds the
+//! target or a ghost of it, the effect goes to the owner alone. Otherwise every shard gets a copy, and the owner sends
+//! everyone a receipt. An effect that has found no target by the end of T + 1 goes back to its source in T + 2.
 
 use tickmesh_bits::{BitReader, BitSink, Malformed};
 
@@ -51,7 +51,7 @@ impl<F: Data> Envelope<F> {
 /// What shards tell each other about effects.
 #[derive(Clone, Debug)]
 pub enum Mail<F> {
-    /// An effect for the one shard that is known to own its target.
+    /// An effect for the one shard that owns its target, unless that has just despawned.
     Direct(Envelope<F>),
     /// An effect of which every shard gets a copy.
     Broadcast(Envelope<F>),
@@ -93,6 +93,8 @@ pub(super) struct Mailbox<F> {
     pub deliveries: Vec<Delivery<F>>,
     /// What this shard must confirm in the coming exchange.
     pub claimed: Vec<(EntityId, u32)>,
+    /// Direct effects whose targets had despawned. This shard tells every other in the coming exchange.
+    pub missed: Vec<Envelope<F>>,
     unclaimed: Vec<Envelope<F>>,
     receipts: Vec<(EntityId, u32)>,
 }
@@ -104,13 +106,15 @@ impl<F: Data> Mailbox<F> {
             returning: Vec::with_capacity(capacity),
             deliveries: Vec::with_capacity(capacity),
             claimed: Vec::with_capacity(capacity),
+            missed: Vec::with_capacity(capacity / 8),
             unclaimed: Vec::with_capacity(capacity),
             receipts: Vec::with_capacity(capacity),
         }
     }
 
     pub fn copy_from(&mut self, other: &Self) {
-        let Self { arrived, returning, deliveries, claimed, unclaimed, receipts } = other;
+        let Self { arrived, returning, deliveries, claimed, missed, unclaimed, receipts } = other;
+        self.missed.clone_from(missed);
         self.arrived.clone_from(arrived);
         self.returning.clone_from(returning);
         self.deliveries.clone_from(deliveries);
@@ -171,7 +175,8 @@ impl<F: Data> Mailbox<F> {
             match (deliver(envelope, false), broadcast) {
                 (true, true) => self.claimed.push((envelope.source, envelope.order)),
                 (true, false) => {}
-                (false, _) => self.unclaimed.push(envelope.clone()),
+                (false, false) => self.missed.push(envelope.clone()),
+                (false, true) => self.unclaimed.push(envelope.clone()),
             }
         }
         self.deliveries.sort_unstable_by_key(|delivery| (delivery.slot, delivery.order()));

@@ -141,6 +141,11 @@ impl<G: Game> Shard<G> {
         (&mut self.output, &self.past.store)
     }
 
+    /// The same, and the game.
+    pub fn output_and_rules(&mut self) -> (&mut Output<G>, &Store<G::Entity>, &Rules<G>) {
+        (&mut self.output, &self.past.store, &self.past.rules)
+    }
+
     /// Once settled, this shard's share of the effects in flight, be it to their targets or back to their
     /// sources. The shares of all shards hold each exactly once.
     pub fn pending_effects(&self) -> impl Iterator<Item = &Envelope<G::Effect>> {
@@ -171,8 +176,8 @@ impl<G: Game> Shard<G> {
         }
     }
 
-    /// Queues a command for the coming step. Any shard takes a join or a new entity, and every shard must be given an
-    /// [`Action::Mesh`].
+    /// Queues a command for the coming step. Any shard takes a join, a new entity or a new proxy, and every shard
+    /// must be given an [`Action::Mesh`].
     ///
     /// # Errors
     /// Gives the command back if this shard does not own its entity.
@@ -182,7 +187,7 @@ impl<G: Game> Shard<G> {
             (_, Action::Mesh(populates)) => {
                 (self.step.is_meshed, self.populated) = (true, self.populated || !populates)
             }
-            (_, action) if action.is_import() && self.lead => {
+            (_, action) if action.is_import() => {
                 self.step.imports.push(Command { entity: command.entity, action })
             }
             (Some(slot), action) => self.command_at(slot, action),
@@ -212,10 +217,16 @@ impl<G: Game> Shard<G> {
 
     /// Runs the next tick for the entities that this shard owns, with the commands queued since the last.
     pub fn step(&mut self) {
+        self.step_with(&mut || {});
+    }
+
+    /// Like [`Shard::step`]. It calls `poll` after every few hundred turns, for work that cannot wait for its end.
+    pub fn step_with(&mut self, poll: &mut dyn FnMut()) {
         let Self { past, step, output, mailbox, .. } = self;
         past.store.begin_tick();
         past.randomness.begin_tick(past.tick + 1);
         output.notices.extend(mailbox.claimed.drain(..).map(|(source, order)| Mail::Receipt(source, order)));
+        output.notices.extend(mailbox.missed.drain(..).map(Mail::Refused));
         if !std::mem::replace(&mut self.populated, true) && self.lead {
             step::populate(past, output);
         }
@@ -228,7 +239,7 @@ impl<G: Game> Shard<G> {
         past.list_woken(&mut step.awake);
         step.awake.drain(..).for_each(|slot| past.store.rouse(slot));
         past.store.list_awake(past.tick + 1, &mut step.awake);
-        self.counters.effects_returned += step.run_turns(past, mailbox, output);
+        self.counters.effects_returned += step.run_turns(past, mailbox, output, poll);
         mailbox.clear();
         step.admit_joins(past, output);
         step.commit(past, output);

@@ -10,6 +10,7 @@ use crate::{Context, EntityId, Game, Join, Joined, MovementContext, Parent, Stat
 
 /// The spawner of what [`Game::populate`] creates.
 const WORLD: EntityId = EntityId(0);
+const TURNS_PER_POLL: usize = 512;
 
 /// The commands of the coming step, and its results until they are committed.
 pub(super) struct Step<G: Game> {
@@ -47,11 +48,20 @@ impl<G: Game> Step<G> {
     }
 
     /// Gives every awake entity its turn. Returns how many effects went back to their sources.
-    pub fn run_turns(&mut self, past: &Past<G>, mailbox: &Mailbox<G::Effect>, output: &mut Output<G>) -> u64 {
+    pub fn run_turns(
+        &mut self,
+        past: &Past<G>,
+        mailbox: &Mailbox<G::Effect>,
+        output: &mut Output<G>,
+        poll: &mut dyn FnMut(),
+    ) -> u64 {
         self.actions.sort_unstable_by_key(|&(slot, place, _)| (slot, place));
         let (mut deliveries, mut actions) = (&mailbox.deliveries[..], &self.actions[..]);
         let (rules, tick, mut returned) = (&past.rules, past.tick + 1, 0);
-        for &slot in ahead(&self.awake, |&slot| prefetch(past.store.record(slot))) {
+        for (turns, &slot) in (1_usize..).zip(ahead(&self.awake, |&slot| prefetch(past.store.record(slot)))) {
+            if turns.is_multiple_of(TURNS_PER_POLL) {
+                poll();
+            }
             let (record, input) = (past.store.record(slot), self.inputs[slot.index()].take());
             let mut turn = Turn {
                 is_avatar: record.role != Role::Thing,

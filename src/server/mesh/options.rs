@@ -30,7 +30,7 @@ pub(crate) struct MeshOptions {
     /// The address that the other nodes see this one at, with no NAT between [default: the first --listen]
     #[arg(long, value_name = "HOST:PORT", value_parser = crate::cli::address::parse_one)]
     node_address: Option<SocketAddr>,
-    /// How long a node plays on without etcd, and so how long the others wait before they restore it
+    /// How long a node plays on without etcd
     #[arg(long, value_name = "SECONDS", default_value_t = DEFAULT_LEASE_S, value_parser = value_parser!(u64).range(2..=20))]
     lease: u64,
     /// The key that nodes share among themselves [default: mesh.key in --state-dir, made on first use]

@@ -16,7 +16,7 @@ use super::Commons;
 use crate::server::Server;
 use crate::server::sinks::RecordOptions;
 use crate::testing::node::SimNode;
-use crate::testing::{UNIX_EPOCH, VirtualClock};
+use crate::testing::{Timing, UNIX_EPOCH, VirtualClock};
 
 /// How often a node's log reaches its disk, as a real one's does.
 const SYNC_PERIOD: Duration = Duration::from_millis(250);
@@ -58,6 +58,7 @@ pub(crate) struct NodeTotals {
     pub totals: Totals,
     pub hash: u64,
     pub worker_cpu: Vec<Duration>,
+    pub timing: Timing,
     pub bytes_to_nodes: u64,
     pub proxies: usize,
     pub restored: u64,
@@ -98,12 +99,15 @@ impl<G: Game> Machine<G> {
         self.run.as_mut().map(|run| &mut run.node)
     }
 
-    pub fn holds_lease(&self, now: Duration) -> bool {
-        self.run.as_ref().is_some_and(|run| run.agent.gauges().lease_holds(now))
+    pub fn may_act(&self, now: Duration) -> bool {
+        self.run
+            .as_ref()
+            .map(|run| run.agent.gauges())
+            .is_some_and(|it| it.lease_holds(now) && it.is_confirmed(now))
     }
 
     pub fn is_settled(&self, now: Duration, nodes: usize) -> bool {
-        self.run.as_ref().filter(|run| self.holds_lease(now) && run.down_after_drain.is_none()).is_some_and(
+        self.run.as_ref().filter(|run| self.may_act(now) && run.down_after_drain.is_none()).is_some_and(
             |run| {
                 let (cluster_map, links) = (run.agent.cluster_map(), run.agent.gauges().status().links);
                 cluster_map.failed.is_empty()
@@ -122,13 +126,15 @@ impl<G: Game> Machine<G> {
     }
 
     pub fn account(&self) -> Option<NodeTotals> {
-        let Run { node: SimNode { server: Server { sinks, .. }, worker_cpu, .. }, agent, .. } =
-            self.run.as_ref()?;
+        let Run {
+            node: SimNode { server: Server { sinks, .. }, worker_cpu, critical_path, .. }, agent, ..
+        } = self.run.as_ref()?;
         let status = agent.gauges().status();
         Some(NodeTotals {
             totals: sinks.sum(),
             hash: sinks.hash,
             worker_cpu: worker_cpu.clone(),
+            timing: critical_path.timing,
             bytes_to_nodes: status.links.iter().map(|link| link.bytes_sent).sum(),
             proxies: status.proxies,
             restored: status.restored,
@@ -223,10 +229,15 @@ impl<G: Game> Machine<G> {
         {
             commons.first_failure.get_or_insert(problem);
         }
-        if self.is_running() && !self.holds_lease(now) {
+        if self.run.as_ref().is_some_and(|run| !run.agent.gauges().lease_holds(now)) {
             self.stop(commons, now + RESTART_DELAY);
         }
         let Some(run) = &mut self.run else { return false };
+        if !run.agent.gauges().is_confirmed(now) {
+            // The workers pause by themselves. The outbox's thread does too, and here it runs whenever the node does.
+            _ = run.agent.poll(now, &mut commons.registry, &mut commons.disks);
+            return false;
+        }
         let ticks = run.node.server.sinks.ticks;
         let has_synced = run.sync_disk(commons, now, now < self.writes_fail_until);
         run.node.run(&VirtualClock::at(now), Duration::MAX);

@@ -85,28 +85,28 @@ fn finding(json: &Value) -> Value {
 
 #[test]
 fn a_divergence_is_named_by_its_tick_and_by_its_field_at_the_next_checkpoint() {
-    let outcome = verify::<Flawed>(Script::of("static").record().path(), 2).unwrap();
+    let outcome = verify::<Flawed>(Script::of("static").record().path(), 2, false).unwrap();
     assert!(!outcome.passed && outcome.text.contains("diverges at tick 30"), "{}", outcome.text);
     assert_eq!(finding(&outcome.json), json!([FLAWED_TICK.0, 40, "score"]));
 }
 
 #[test]
 fn a_checkpoint_that_lost_state_fails_though_every_hash_agrees() {
-    let outcome = verify::<Flawed>(Script::of("hidden").record().path(), 1).unwrap();
+    let outcome = verify::<Flawed>(Script::of("hidden").record().path(), 1, false).unwrap();
     assert_eq!(finding(&outcome.json), json!([20, 20, "purse"]));
 }
 
 #[test]
 fn a_panic_in_a_replay_is_reported_with_its_tick() {
     let file = Script { claims: Some("panic"), ..Script::of("sound") }.record();
-    let failure = verify::<Flawed>(file.path(), 1).err().unwrap().to_string();
+    let failure = verify::<Flawed>(file.path(), 1, false).err().unwrap().to_string();
     assert!(failure.ends_with("the game panicked in tick 30: out of cheese"), "{failure}");
 }
 
 #[test]
 fn a_recording_that_starts_from_a_checkpoint_verifies_and_agrees_with_the_whole() {
     let (whole, rest) = (Script::of("sound").record(), Script { start: 40, ..Script::of("sound") }.record());
-    let outcome = verify::<Flawed>(rest.path(), 7).unwrap();
+    let outcome = verify::<Flawed>(rest.path(), 7, false).unwrap();
     assert!(outcome.passed && outcome.json["ticks"] == 20, "{}", outcome.text);
     assert_eq!(finding(&diff::<Flawed>(whole.path(), rest.path()).unwrap().json), json!([null, null, null]));
     let turned = Script { edit: turn_runner_3_in_tick_25, ..Script::of("sound") }.record();
@@ -159,7 +159,7 @@ fn forged_commands_and_checkpoints_fail_without_a_panic() {
                 bytes[at] = random.bits() as u8;
             }
         });
-        match verify::<Flawed>(Script { forge, ..Script::of("sound") }.record().path(), 2) {
+        match verify::<Flawed>(Script { forge, ..Script::of("sound") }.record().path(), 2, false) {
             Ok(outcome) => refused += u32::from(!outcome.passed),
             Err(failure) => {
                 assert!(!failure.to_string().contains("panicked"), "seed {seed}: {failure}");

@@ -11,8 +11,10 @@ use tickmesh_sim::{Game, Tick};
 use super::Outcome;
 use super::compare::Difference;
 use super::recording::Recording;
+use super::runner::Runner;
 use super::text::{hex, printable};
 use crate::Failure;
+use crate::cli::summary::rounded;
 
 /// Ticks in which an effect is delivered, or found undeliverable and handed back.
 const EFFECT_TICKS: u64 = 3;
@@ -29,17 +31,26 @@ struct Replay<'a, G: Game> {
     rules: Rules<G>,
     workers: usize,
     world: Cluster<G>,
+    runner: Runner,
     /// A checkpoint's tick, and the world restored from it. Its history is in no hash, so it runs alongside for
     /// as long as a shot can reach back into that history.
     restored: Option<(Tick, Cluster<G>)>,
     checkpoints: u64,
 }
 
-pub(super) fn verify<G: Game>(path: &Path, workers: usize) -> Result<Outcome, Failure> {
+pub(super) fn verify<G: Game>(path: &Path, workers: usize, has_threads: bool) -> Result<Outcome, Failure> {
     let recording = Recording::open_as::<G>(path)?;
     let (rules, header) = (recording.rules::<G>()?, recording.header().clone());
     let world = Cluster::new(&rules, &header.genesis, workers);
-    let mut replay = Replay { recording, rules, workers, world, restored: None, checkpoints: 0 };
+    let mut replay = Replay {
+        recording,
+        rules,
+        workers,
+        world,
+        runner: Runner { has_threads, ..Runner::default() },
+        restored: None,
+        checkpoints: 0,
+    };
     let mut mismatch = replay.run()?;
 
     let Replay { world, checkpoints, .. } = &replay;
@@ -69,6 +80,7 @@ pub(super) fn verify<G: Game>(path: &Path, workers: usize) -> Result<Outcome, Fa
         "workers": workers,
         "handoffs": handoffs,
         "world_hash": hash,
+        "critical_path_s": rounded(replay.runner.critical_path.as_secs_f64(), 4),
         "cut_off": outline.cut_off,
         "mismatch_tick": mismatch.as_ref().map(|mismatch| mismatch.tick.0),
         "difference": mismatch.as_ref().and_then(|it| it.difference.as_ref()).map(Difference::json),
@@ -94,7 +106,10 @@ impl<G: Game> Replay<'_, G> {
     fn check_tick(&mut self, entry: &TickEntry) -> Result<Option<Mismatch>, Failure> {
         let tick = entry.tick;
         let mismatch = |what, difference| Ok(Some(Mismatch { tick, what, difference }));
-        if let Some(entity) = self.recording.step(&mut self.world, entry)? {
+        let step = |commands: &mut dyn Iterator<Item = _>| {
+            self.world.step_on(commands, &mut |jobs| self.runner.run(jobs))
+        };
+        if let Err(entity) = self.recording.with_commands(entry, step)? {
             return mismatch(
                 format!("in tick {tick}, the command for {entity} does not fit the world"),
                 None,

@@ -219,6 +219,8 @@ fn add_nodes(
     summary.set("node_handoffs", counters.node_handoffs);
     summary.set("node_bytes_per_s", rate);
     summary.set("proxies", proxies);
+    let load = |it: &NodeTotals| serde_json::json!({"players": it.totals.players, "ghosts": it.totals.ghosts, "proxies": it.proxies});
+    summary.set("node_loads", running.iter().map(load).collect::<Vec<_>>());
     summary.set("mean_visible", rounded(share(recent.visible as f64, recent.snapshots as f64), 1));
     let oldest = after.iter().map(|account| account.max_update_age).max().unwrap_or_default();
     summary.set("max_update_age_ms", rounded(milliseconds(oldest), 1));
@@ -228,6 +230,9 @@ fn add_nodes(
             after.iter().zip(before).flat_map(|(now, then)| now.worker_cpu.iter().zip(&then.worker_cpu));
         let seconds = spent.map(|(now, then)| rounded(now.saturating_sub(*then).as_secs_f64(), 5));
         summary.set("worker_cpu_s", seconds.collect::<Vec<_>>());
+        let timings: Vec<_> =
+            after.iter().zip(before).map(|(now, then)| now.timing.since(&then.timing)).collect();
+        summary.add_projection(&timings, args.world.workers.into(), length.as_secs_f64());
     }
     summary.set("measured_s", rounded(length.as_secs_f64(), 3));
 }

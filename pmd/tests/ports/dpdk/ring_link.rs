@@ -11,7 +11,7 @@ use tickmesh_pmd::{DropReason, Flow, MAX_PAYLOAD, Packet, Port, PortCounters};
 use super::{assert_all_free, eal, ring_link};
 use crate::support::{CLIENTS, SERVER, START, drain, drops, echo, ms, send, until};
 
-fn send_from_each(link: &mut RingLink, bots: u16) {
+fn send_from_each(link: &mut RingLink, bots: u32) {
     (0..bots).for_each(|n| send(&mut link.bots_port, START, &Flow::to(SERVER, n), &n.to_le_bytes()));
     link.bots_port.flush(START);
 }

@@ -52,7 +52,7 @@ fn kernel_sockets_are_echoed(checksum_offload: bool) {
     with_tap(DeviceConfig { checksum_offload, ..server_config(4) }, |device, ports| {
         assert_eq!(device.info().tx_checksum_offload, checksum_offload);
         let mut bots = socket::connect(SERVER, 64).unwrap();
-        let payload = |n: u16| vec![n as u8; 1 + 23 * usize::from(n)];
+        let payload = |n: u32| vec![n as u8; 1 + 23 * n as usize];
         (0..64).for_each(|n| send(&mut bots, START, &Flow::to(SERVER, n), &payload(n)));
         bots.flush(START);
         let mut replies = Vec::new();

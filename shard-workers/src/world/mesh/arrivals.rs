@@ -1,4 +1,6 @@
-//! Entities that come from other nodes, and the players who wait for their avatars. All are on the first worker.
+//! Entities that come from other nodes, and the players who wait for their avatars.
+//!
+//! A player waits on the first worker. An entity arrives on the worker that owns its proxy, and its player is sent there.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -105,6 +107,38 @@ impl Arrivals {
         }
     }
 
+    /// Before the step, sends the player who gets an arriving avatar to its `worker`.
+    pub fn send_player<G: Game>(
+        &self,
+        Migration { entity, last_input }: &Migration<G::Entity>,
+        worker: usize,
+        players: &mut Players<G>,
+        env: &mut Env<G>,
+    ) {
+        if let Some((index, _)) = entity.client_id.and_then(|it| self.claimant(it, *last_input, players)) {
+            players.send_to(worker, index, env);
+        }
+    }
+
+    /// Takes in a player whom [`Arrivals::send_player`] has sent.
+    pub fn adopt(&mut self, client_id: u64, index: ClientIndex) {
+        self.searching.insert(client_id, index);
+    }
+
+    /// The searching player who gets the avatar of `client_id`, and the input that they go on from.
+    fn claimant<G: Game>(
+        &self,
+        client_id: u64,
+        last_input: Option<u64>,
+        players: &mut Players<G>,
+    ) -> Option<(ClientIndex, Option<InputNumber>)> {
+        let index = *self.searching.get(&client_id)?;
+        match searching(players, client_id, index)?.purpose()? {
+            Purpose::Redirect => Some((index, Some(InputNumber(last_input?)))),
+            Purpose::Join | Purpose::Failover => Some((index, None)),
+        }
+    }
+
     /// Takes an entity in with the coming step.
     pub fn admit<G: Game>(
         &mut self,
@@ -121,21 +155,11 @@ impl Arrivals {
     pub fn after_step<G: Game>(&mut self, shard: &Shard<G>, players: &mut Players<G>, env: &mut Env<G>) {
         while let Some((owner, last_input)) = self.avatars.pop() {
             let slot = shard.store().find_owned(owner.avatar).expect("the step has stored what arrived");
-            let index = self.searching.get(&owner.client_id).copied();
-            let purpose = index.and_then(|index| searching(players, owner.client_id, index)?.purpose());
-            match (index.zip(purpose), last_input) {
-                (Some((index, Purpose::Redirect)), Some(number)) => {
-                    players.transition(
-                        index,
-                        Transition::Arrived(slot, Some(InputNumber(number))),
-                        shard,
-                        env,
-                    );
+            match self.claimant(owner.client_id, last_input, players) {
+                Some((index, input)) => {
+                    players.transition(index, Transition::Arrived(slot, input), shard, env)
                 }
-                (Some((index, Purpose::Join | Purpose::Failover)), _) => {
-                    players.transition(index, Transition::Arrived(slot, None), shard, env);
-                }
-                _ => {
+                None => {
                     let grace = env.settings.rejoin_grace.unwrap_or_default().max(FAILOVER_WAIT);
                     let deadline =
                         shard.tick() + (grace * env.settings.genesis.setup.tick_hz.into()).as_secs();

@@ -1,6 +1,7 @@
 //! Which node owns a place, and which need to know of it.
 
 use std::net::SocketAddr;
+use std::ops::Range;
 
 use tickmesh_aoi::ViewSettings;
 use tickmesh_sim::engine::Rules;
@@ -94,6 +95,15 @@ impl MeshPartition {
     /// The present ranges, then any whose watchers still count.
     pub fn all(&self) -> impl Iterator<Item = &Ranges> {
         self.ranges.iter().map(|(ranges, _)| ranges)
+    }
+
+    /// The codes of this node's range, or all if it has none.
+    pub(crate) fn span(&self) -> Range<u32> {
+        let (ranges, mine) = &self.ranges[0];
+        let starts = ranges.partition.starts();
+        mine.map_or(Partition::WHOLE, |place| {
+            starts[place]..starts.get(place + 1).copied().unwrap_or(u32::MAX)
+        })
     }
 
     /// Whether another node must know of something at `position` that carries for `radius`.

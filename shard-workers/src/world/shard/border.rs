@@ -1,39 +1,59 @@
 //! One worker's shard, and what it exchanges with the others: ghosts, handoffs, effects and new ranges.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use tickmesh_aoi::ViewSettings;
 use tickmesh_bits::{Malformed, ones};
 use tickmesh_sim::engine::{
-    Classes, Genesis, Mail, OutgoingMessage, Record, Residence, Role, Rules, Shard, Slot,
+    Classes, Genesis, Mail, OutgoingMessage, Record, Residence, Role, Rules, Shard, Slot, Store, creates,
 };
 use tickmesh_sim::{Audience, EntityId, Fixed, Game, State, Tick, Vec3};
 
-use super::balance::{self, Census, Sample};
+use super::balance::{self, Census, Sample, Work};
 use super::watches::{WatchChange, Watches};
-use super::{Crossings, Partition};
+use super::{Crossings, Partition, proxy_worker};
 use crate::Counters;
 use crate::mesh::{LocalEvent, MeshPartition, RemoteMessage};
 
-/// What keeping one ghost current costs, in eighths of an entity's step.
-const GHOST_WORK: u32 = 16;
+/// What keeping one ghost current costs, and one item of the peer links.
+const GHOST_WORK: Work = Work::new(2, 10);
+const LINK_ITEM_WORK: u64 = 32;
 /// A census counts one in this many sleeping entities.
 const SLEEPERS_PER_SAMPLE: usize = 64;
 
 /// What one region tells another in the exchange of a tick.
 pub enum Transfer<G: Game> {
-    Ghost(Record<G::Entity>),
+    /// With the worker that owns the entity from now on.
+    Ghost(Record<G::Entity>, u8),
     GhostGone(EntityId),
     Handoff(Record<G::Entity>),
     Mail(Mail<G::Effect>),
+    /// For every worker that may have a listener.
     Message(OutgoingMessage<G>),
+    /// For the one player whose avatar is this entity.
+    Private(EntityId, OutgoingMessage<G>),
     Census(Sample),
     Watch(WatchChange),
     /// Where that worker's range will start.
     Boundary(usize, u32),
+    /// What the ranges will divide.
+    Span(Range<u32>),
     /// For the first worker's peer links.
     Event(LocalEvent<G>),
     RemoteMessage(RemoteMessage<G>),
+}
+
+impl<G: Game> Transfer<G> {
+    /// The entity whose owner the transfer must reach, if there is one.
+    #[inline]
+    pub fn addressee(&self) -> Option<EntityId> {
+        match self {
+            Self::Mail(Mail::Direct(envelope)) => Some(envelope.target),
+            Self::Private(avatar, _) => Some(*avatar),
+            _ => None,
+        }
+    }
 }
 
 /// What carries transfers to other workers, and knows what else belongs to an entity.
@@ -48,12 +68,33 @@ pub trait Post<G: Game> {
     fn session_work(&self, _slot: Slot) -> u32 {
         0
     }
+
+    /// The first worker's work for handshakes since the last call, in the same units.
+    fn take_overhead(&mut self) -> u64 {
+        0
+    }
 }
 
-/// The place that decides which worker owns an entity. A proxy is the first worker's, as a global entity is.
+/// Who should own an entity that the worker `current` owns now.
 #[inline]
-fn anchor<E: State>(record: &Record<E>) -> Option<Vec3> {
-    record.state.position().filter(|_| !record.is_proxy())
+fn rightful_owner<E: State>(partition: &Partition, current: usize, record: &Record<E>) -> usize {
+    if record.is_proxy() {
+        proxy_worker(record.id, partition.workers())
+    } else {
+        partition.next_owner(current, record.state.position())
+    }
+}
+
+#[inline]
+fn owner_of<E: State>(id: EntityId, store: &Store<E>, copies: &[u64], me: usize) -> Option<usize> {
+    store
+        .find(id)
+        .map(|slot| if store.owns(slot) { me } else { copies[slot.index()].trailing_zeros() as usize })
+}
+
+fn listeners<G: Game>(partition: &Partition, message: &OutgoingMessage<G>) -> u64 {
+    let position = message.sender.as_ref().and_then(State::position);
+    partition.watchers_within(position, message.audience.radius().unwrap_or_default())
 }
 
 /// From how far an entity stays in a view, if its class says.
@@ -103,8 +144,10 @@ pub struct Region<G: Game> {
     /// Whether every entity's owner and watchers must be looked at, not only those that changed.
     review: bool,
     census: Census,
-    /// By slot of an owned entity: the other workers that hold a ghost of it.
-    ghosted: Vec<u64>,
+    /// By slot, a bit for each worker: of an owned entity, the others that hold a ghost; of a ghost, its owner.
+    copies: Vec<u64>,
+    /// The entities that this exchange has handed off, in order, each with its next owner.
+    handed_off: Vec<(EntityId, usize)>,
     leaving: Vec<Slot>,
 }
 
@@ -139,7 +182,8 @@ impl<G: Game> Region<G> {
             announced: false,
             review: false,
             census: Census::new(genesis, rebalance && partition.workers() > 1, partition.workers(), capacity),
-            ghosted: Vec::with_capacity(capacity),
+            copies: Vec::with_capacity(capacity),
+            handed_off: Vec::with_capacity(capacity),
             leaving: Vec::with_capacity(capacity),
         }
     }
@@ -156,33 +200,60 @@ impl<G: Game> Region<G> {
     /// Fills a new region from the parts of a checkpoint.
     pub fn restore(&mut self, tick: Tick, parts: &[&[u8]]) -> Result<(), Malformed> {
         let (me, partition, classes) = (self.me, &self.partition, self.shard.rules().classes.clone());
-        self.shard.restore(tick, parts.iter().copied(), |record| match partition.owner(anchor(record)) {
-            owner if owner == me => Residence::Owned,
-            _ if record.role != Role::Spectator
-                && partition.watchers_within(record.state.position(), exit_radius(&classes, record))
-                    & 1 << me
-                    != 0 =>
-            {
-                Residence::Ghost
+        self.shard.restore(tick, parts.iter().copied(), |record| {
+            match rightful_owner(partition, usize::MAX, record) {
+                owner if owner == me => Residence::Owned,
+                _ if record.role != Role::Spectator
+                    && partition.watchers_within(record.state.position(), exit_radius(&classes, record))
+                        & 1 << me
+                        != 0 =>
+                {
+                    Residence::Ghost
+                }
+                _ => Residence::Elsewhere,
             }
-            _ => Residence::Elsewhere,
         })?;
-        self.ghosted.resize(self.shard.store().slots(), 0);
-        for (slot, record) in self.shard.store().owned() {
-            self.ghosted[slot.index()] = self.watchers(record) & !(1 << me);
+        self.copies.resize(self.shard.store().slots(), 0);
+        for slot in (0..self.copies.len() as u32).map(Slot) {
+            let record = self.shard.store().record(slot);
+            self.copies[slot.index()] = match rightful_owner(&self.partition, usize::MAX, record) {
+                owner if owner == me => self.watchers(record) & !(1 << me),
+                owner => 1 << owner,
+            };
         }
         Ok(())
     }
 
+    /// Until the exchange, the worker that owns the entity `id` in this step, if it or a ghost of it is here.
+    #[inline]
+    pub fn owner(&self, id: EntityId) -> Option<usize> {
+        owner_of(id, self.shard.store(), &self.copies, self.me)
+    }
+
+    /// The worker to which this exchange has handed the entity `id`, if it has.
+    #[inline]
+    pub fn next_owner(&self, id: EntityId) -> Option<usize> {
+        self.handed_off.binary_search_by_key(&id, |&(id, _)| id).ok().map(|place| self.handed_off[place].1)
+    }
+
+    /// A bit for each worker to which this exchange has handed any.
+    pub fn next_owners(&self) -> u64 {
+        self.handed_off.iter().fold(0, |all, &(_, worker)| all | 1 << worker)
+    }
+
     /// Sends what the step just made to whoever needs it.
     pub fn export(&mut self, post: &mut impl Post<G>, counters: &mut Counters) {
-        self.ghosted.resize(self.shard.store().slots(), 0);
+        self.copies.resize(self.shard.store().slots(), 0);
         if self.switch.take_if(|switch| *switch == self.shard.tick()).is_some() {
             std::mem::swap(&mut self.partition, &mut self.next);
             self.review = true;
         }
-        self.export_balance(post, counters);
-        self.export_mail(post);
+        match self.shard.tick().0 % self.census.period {
+            0 if self.census.rebalances || self.mesh.is_joined => self.take_census(post),
+            1 if self.me == 0 => self.rebalance(post, counters),
+            _ => {}
+        }
+        self.export_mail(post, counters);
         let workers = self.partition.workers();
         if workers > 1 || self.mesh.is_joined {
             let announce =
@@ -198,33 +269,44 @@ impl<G: Game> Region<G> {
     /// Takes one transfer of this tick's exchange.
     pub fn import(&mut self, transfer: Transfer<G>) {
         match transfer {
-            Transfer::Ghost(record) => drop(self.shard.store_mut().put(record, false)),
+            Transfer::Ghost(record, owner) => self.put(record, false, 1 << owner),
             Transfer::GhostGone(id) => {
                 let slot = self.shard.store().find(id).expect("an owner removes only ghosts that it made");
                 self.shard.store_mut().remove(slot);
+                self.copies[slot.index()] = 0;
             }
             Transfer::Handoff(record) => {
                 let others = self.watchers(&record) & !(1 << self.me);
-                let slot = self.shard.store_mut().put(record, true);
-                self.ghosted.resize(self.shard.store().slots(), 0);
-                self.ghosted[slot.index()] = others;
+                self.put(record, true, others);
             }
             Transfer::Mail(mail) => self.shard.post(mail),
-            Transfer::Message(message) => self.messages.push(message),
-            Transfer::Event(event) => self.mesh.events.push(event),
+            Transfer::Message(message) | Transfer::Private(_, message) => self.messages.push(message),
+            Transfer::Event(event) => {
+                self.mesh.events.push(event);
+                self.census.link_items += 1;
+            }
             Transfer::RemoteMessage(message) => self.mesh.messages.push(message),
             Transfer::Watch(change) => self.watches.incoming.push(change),
             Transfer::Census(sample) => self.census.samples.push(sample),
-            Transfer::Boundary(worker, code) => {
-                self.next.set_start(worker, code);
+            Transfer::Boundary(worker, code) => self.next.set_start(worker, code),
+            Transfer::Span(span) => {
+                self.next.set_span(span);
                 self.announced = true;
             }
         }
     }
 
+    #[inline]
+    fn put(&mut self, record: Record<G::Entity>, is_owned: bool, copies: u64) {
+        let slot = self.shard.store_mut().put(record, is_owned);
+        self.copies.resize(self.shard.store().slots(), 0);
+        self.copies[slot.index()] = copies;
+    }
+
     /// Ends the tick, once every transfer is in.
     pub fn settle(&mut self) {
         self.shard.settle();
+        self.handed_off.clear();
         let has_links = self.mesh.is_joined && self.me == 0;
         self.watches.settle(|id, is_watched| {
             self.mesh.events.extend(has_links.then_some(LocalEvent::Watch(id, is_watched)))
@@ -240,23 +322,29 @@ impl<G: Game> Region<G> {
 
     /// The workers that must know of an entity, its owner among them.
     #[inline]
-    pub fn watchers(&self, record: &Record<G::Entity>) -> u64 {
+    fn watchers(&self, record: &Record<G::Entity>) -> u64 {
         if record.role == Role::Spectator {
             return 0;
         }
         let (position, radius) = (record.state.position(), exit_radius(&self.shard.rules().classes, record));
         let is_for_links = record.is_proxy() || self.mesh.is_watched(position, radius);
+        let for_links = proxy_worker(record.id, self.partition.workers());
         let next = self.switch.map_or(0, |_| self.next.watchers_within(position, radius));
         self.partition.watchers_within(position, radius)
             | next
-            | self.watches.workers(record.id)
-            | u64::from(is_for_links)
+            | self.watches.workers(record.id, for_links)
+            | u64::from(is_for_links) << for_links
+    }
+
+    /// A bit for each worker that may have a listener of `message`.
+    pub fn listeners(&self, message: &OutgoingMessage<G>) -> u64 {
+        listeners(&self.partition, message)
     }
 
     fn export_entities(&mut self, post: &mut impl Post<G>, counters: &mut Counters) {
         let store = self.shard.store();
         for &slot in store.removed() {
-            let holders = std::mem::take(&mut self.ghosted[slot.index()]);
+            let holders = std::mem::take(&mut self.copies[slot.index()]);
             ones(holders).for_each(|worker| post.send(worker, Transfer::GhostGone(store.record(slot).id)));
         }
         if std::mem::take(&mut self.review) {
@@ -275,7 +363,9 @@ impl<G: Game> Region<G> {
         }
         for slot in self.leaving.drain(..) {
             self.shard.store_mut().remove(slot);
+            self.copies[slot.index()] = 0;
         }
+        self.handed_off.sort_unstable();
     }
 
     /// The owner at the start of a tick makes all of that tick's changes to an entity's ghosts, even as it hands
@@ -286,24 +376,26 @@ impl<G: Game> Region<G> {
         if !store.owns(slot) {
             return;
         }
-        let (record, holders) = (store.record(slot), self.ghosted[slot.index()]);
+        let (record, holders) = (store.record(slot), self.copies[slot.index()]);
         let watchers = self.watchers(record);
         if watchers == mine && holders == 0 {
             return;
         }
-        let owner = self.partition.next_owner(self.me, anchor(record));
+        let owner = rightful_owner(&self.partition, self.me, record);
         let others = !(mine | 1 << owner);
-        let outdated = if record.changed == self.shard.tick() { watchers } else { watchers & !holders };
+        let has_news = record.changed == self.shard.tick() || owner != self.me;
+        let outdated = if has_news { watchers } else { watchers & !holders };
         for worker in ones(outdated & others) {
-            post.send(worker, Transfer::Ghost(record.clone()));
+            post.send(worker, Transfer::Ghost(record.clone(), owner as u8));
             counters.ghost_updates += 1;
         }
         ones(holders & !watchers & others)
             .for_each(|worker| post.send(worker, Transfer::GhostGone(record.id)));
-        self.ghosted[slot.index()] = if owner == self.me { watchers & others } else { 0 };
+        self.copies[slot.index()] = if owner == self.me { watchers & others } else { 1 << owner };
         if owner != self.me {
             post.send(owner, Transfer::Handoff(record.clone()));
             post.handed_off(slot, owner);
+            self.handed_off.push((record.id, owner));
             counters.handoffs += 1;
             self.crossings.note(record.state.position(), owner);
             self.shard.store_mut().demote(slot);
@@ -313,22 +405,20 @@ impl<G: Game> Region<G> {
         }
     }
 
-    fn export_mail(&mut self, post: &mut impl Post<G>) {
-        let (me, partition, tick, review) = (self.me, &self.partition, self.shard.tick(), self.review);
-        let (output, store) = self.shard.output();
-        // Where an entity that is owned here will be once this exchange is over.
-        let destination = |id: EntityId| {
-            let record = store.record(store.find_owned(id)?);
-            Some(if review || record.changed == tick { partition.next_owner(me, anchor(record)) } else { me })
-        };
+    fn export_mail(&mut self, post: &mut impl Post<G>, counters: &mut Counters) {
+        let (me, partition, everyone) = (self.me, &self.partition, self.partition.everyone());
+        let (output, store, rules) = self.shard.output_and_rules();
         for envelope in output.effects.drain(..) {
-            match destination(envelope.target) {
-                Some(worker) => post.send(worker, Transfer::Mail(Mail::Direct(envelope))),
+            // The first worker must hear of an effect that may create its target, in case the target has just gone.
+            let owner = owner_of(envelope.target, store, &self.copies, me);
+            match owner.filter(|&owner| owner == me || !creates(rules, &envelope)) {
+                Some(owner) => post.send(owner, Transfer::Mail(Mail::Direct(envelope))),
                 None => output.notices.push(Mail::Broadcast(envelope)),
             }
         }
+        counters.broadcasts += output.notices.len() as u64;
         for mail in output.notices.drain(..) {
-            ones(partition.everyone()).for_each(|worker| post.send(worker, Transfer::Mail(mail.clone())));
+            ones(everyone).for_each(|worker| post.send(worker, Transfer::Mail(mail.clone())));
         }
         for message in output.messages.drain(..) {
             let (position, radius) =
@@ -340,54 +430,72 @@ impl<G: Game> Region<G> {
             if self.mesh.is_joined && may_carry() {
                 post.send(0, Transfer::Event(LocalEvent::Message(message.clone())));
             }
-            let listeners = match message.audience {
-                Audience::Player(id) => destination(id).map_or(partition.everyone(), |worker| 1 << worker),
-                _ => partition.watchers_within(position, radius.unwrap_or_default()),
-            };
+            if let Audience::Player(avatar) = message.audience {
+                if let Some(owner) = owner_of(avatar, store, &self.copies, me) {
+                    post.send(owner, Transfer::Private(avatar, message));
+                    continue;
+                }
+                counters.broadcasts += 1;
+            }
+            let listeners = listeners(partition, &message);
             ones(listeners & (listeners - 1))
                 .for_each(|worker| post.send(worker, Transfer::Message(message.clone())));
             post.send(listeners.trailing_zeros() as usize, Transfer::Message(message));
         }
     }
 
-    /// Takes a census in one tick; in the next, the first worker announces new ranges if they are worth it.
-    fn export_balance(&mut self, post: &mut impl Post<G>, counters: &mut Counters) {
-        let (tick, workers, census) = (self.shard.tick(), self.partition.workers(), &mut self.census);
-        if self.mesh.is_joined && self.me == 0 && tick.0 % census.period == 1 {
-            self.mesh
-                .events
-                .extend(census.samples.iter().map(|sample| LocalEvent::Load(sample.code, sample.work)));
-            self.mesh.events.push(LocalEvent::Counted);
+    /// In the tick after a census, has the first worker announce new ranges if they are worth it.
+    fn rebalance(&mut self, post: &mut impl Post<G>, counters: &mut Counters) {
+        let (workers, census) = (self.partition.workers(), &mut self.census);
+        if self.mesh.is_joined {
+            let loads =
+                census.samples.iter().map(|sample| LocalEvent::Load(sample.code, sample.work.total()));
+            self.mesh.events.extend(loads.chain([LocalEvent::Counted]));
         }
-        if census.rebalances && !census.samples.is_empty() {
-            let announce = |owner, code| {
-                (0..workers).for_each(|worker| post.send(worker, Transfer::Boundary(owner, code)))
+        if census.rebalances {
+            let duties = 8 * post.take_overhead() + LINK_ITEM_WORK * std::mem::take(&mut census.link_items);
+            census.samples.push(Sample { code: 0, work: Work::new(0, duties / census.period), worker: 0 });
+            let span = self.mesh.partition.as_ref().map_or(Partition::WHOLE, |partition| partition.span());
+            let mut announce = |transfer: &dyn Fn() -> Transfer<G>| {
+                (0..workers).for_each(|worker| post.send(worker, transfer()))
             };
-            counters.rebalances += u64::from(balance::redraw(&mut census.samples, workers, announce));
+            let is_redrawn = balance::redraw(&mut census.samples, workers, |owner, code| {
+                announce(&|| Transfer::Boundary(owner, code))
+            });
+            if !is_redrawn && span != self.partition.span() {
+                for (owner, &code) in self.partition.starts().iter().enumerate() {
+                    announce(&|| Transfer::Boundary(owner, code));
+                }
+            }
+            if is_redrawn || span != self.partition.span() {
+                announce(&|| Transfer::Span(span.clone()));
+                counters.rebalances += 1;
+            }
         }
         census.samples.clear();
-        if !(census.rebalances || self.mesh.is_joined) || tick.0 % census.period != 0 {
-            return;
-        }
-        let store = self.shard.store();
+    }
+
+    /// Sends the first worker this worker's work along the curve.
+    fn take_census(&mut self, post: &mut impl Post<G>) {
+        let (store, workload) = (self.shard.store(), &mut self.census.workload);
         let is_ours = |slot: &Slot| store.owns(*slot) && !store.record(*slot).is_proxy();
         let code =
             |slot| store.record(slot).state.position().map_or(0, |position| self.partition.code(position));
         // A range takes in about as many ghosts as it gives out.
         let work = |slot: Slot| {
-            8 + GHOST_WORK * self.ghosted[slot.index()].count_ones() + 8 * post.session_work(slot)
+            let (ghosts, session) =
+                (u64::from(self.copies[slot.index()].count_ones()), post.session_work(slot));
+            Work::new(8 + GHOST_WORK.step * ghosts, GHOST_WORK.send * ghosts + 8 * u64::from(session))
         };
-        census.workload.clear();
-        census
-            .workload
+        workload.clear();
+        workload
             .extend(self.shard.awake().iter().copied().filter(is_ours).map(|slot| (code(slot), work(slot))));
         // Sleepers cost only memory, so a few stand for all. An empty census tells the mesh that the node is empty.
-        let slots = (0..store.slots() as u32).map(Slot);
-        let sampled = slots.clone().step_by(SLEEPERS_PER_SAMPLE).filter(is_ours);
-        census.workload.extend(sampled.map(|slot| (code(slot), 1)));
-        if census.workload.is_empty() {
-            census.workload.extend(slots.filter(is_ours).take(1).map(|slot| (code(slot), 1)));
+        let (slots, asleep) = ((0..store.slots() as u32).map(Slot), |slot| (code(slot), Work::new(1, 0)));
+        workload.extend(slots.clone().step_by(SLEEPERS_PER_SAMPLE).filter(is_ours).map(asleep));
+        if workload.is_empty() {
+            workload.extend(slots.filter(is_ours).take(1).map(asleep));
         }
-        balance::summarise(self.me, &mut census.workload, |sample| post.send(0, Transfer::Census(sample)));
+        balance::summarise(self.me, workload, |sample| post.send(0, Transfer::Census(sample)));
     }
 }

@@ -1,29 +1,68 @@
-//! A sharded world on one thread, fed by a command log.
+//! A sharded world without a network, fed by a command log.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 
 use tickmesh_aoi::ViewSettings;
 use tickmesh_bits::{BitBuffer, Malformed};
 use tickmesh_sim::engine::{Action, Command, Genesis, Record, Rules, Shard};
 use tickmesh_sim::{EntityId, Game, Tick};
 
-use super::{Partition, Post, Region, Transfer};
+use super::{Partition, Post, Region, Transfer, proxy_worker};
 use crate::{Counters, MAX_WORKERS};
 
 const CAPACITY: usize = 256;
 
-struct Queue<G: Game>(VecDeque<(usize, Transfer<G>)>);
+/// One shard's share of a phase of a tick.
+pub type Job<'a> = Box<dyn FnOnce() + Send + 'a>;
 
-impl<G: Game> Post<G> for Queue<G> {
+/// Transfers, by the worker that they go to or come from.
+struct Queues<G: Game>(Vec<Vec<Transfer<G>>>);
+
+impl<G: Game> Post<G> for Queues<G> {
     fn send(&mut self, worker: usize, transfer: Transfer<G>) {
-        self.0.push_back((worker, transfer));
+        self.0[worker].push(transfer);
+    }
+}
+
+/// A region, with what a worker would hold for it.
+struct Part<G: Game> {
+    region: Region<G>,
+    outgoing: Queues<G>,
+    incoming: Queues<G>,
+    counters: Counters,
+    outbox: Vec<(EntityId, G::Outbox)>,
+}
+
+impl<G: Game> Part<G> {
+    fn step(&mut self) {
+        self.region.shard.step();
+        let (output, _) = self.region.shard.output();
+        output.refusals.clear();
+        output.departed.clear();
+        output.strays.clear();
+        self.outbox.append(&mut output.outbox);
+        self.region.export(&mut self.outgoing, &mut self.counters);
+    }
+
+    fn import(&mut self) {
+        for transfer in self.incoming.0.iter_mut().flat_map(|queue| queue.drain(..)) {
+            match transfer.addressee().and_then(|id| self.region.next_owner(id)) {
+                Some(worker) => self.outgoing.send(worker, transfer),
+                None => self.region.import(transfer),
+            }
+        }
+    }
+
+    fn settle(&mut self) {
+        self.import();
+        self.region.settle();
+        self.region.messages.clear();
     }
 }
 
 /// The same shards, ghosts, handoffs and rebalancing as a node's, without sessions, ports or threads.
 pub struct Cluster<G: Game> {
-    regions: Vec<Region<G>>,
-    queue: Queue<G>,
+    parts: Vec<Part<G>>,
     counters: Counters,
     outbox: Vec<(EntityId, G::Outbox)>,
 }
@@ -37,14 +76,15 @@ impl<G: Game> Cluster<G> {
         assert!((1..=MAX_WORKERS).contains(&workers), "a world has from 1 to {MAX_WORKERS} workers");
         let sight = Region::sight(rules, ViewSettings::new(&rules.geometry).exit_radius());
         let partition = Partition::even(&rules.geometry, workers, sight);
-        Self {
-            regions: (0..workers)
-                .map(|me| Region::new(rules, genesis, &partition, me, true, CAPACITY))
-                .collect(),
-            queue: Queue(VecDeque::new()),
+        let queues = || Queues((0..workers).map(|_| Vec::new()).collect());
+        let part = |me| Part {
+            region: Region::new(rules, genesis, &partition, me, true, CAPACITY),
+            outgoing: queues(),
+            incoming: queues(),
             counters: Counters::default(),
             outbox: Vec::new(),
-        }
+        };
+        Self { parts: (0..workers).map(part).collect(), counters: Counters::default(), outbox: Vec::new() }
     }
 
     /// The world as any number of workers saved it at `tick`.
@@ -59,7 +99,7 @@ impl<G: Game> Cluster<G> {
         parts: &[&[u8]],
     ) -> Result<Self, Malformed> {
         let mut cluster = Self::new(rules, genesis, workers);
-        cluster.regions.iter_mut().try_for_each(|region| region.restore(tick, parts))?;
+        cluster.parts.iter_mut().try_for_each(|part| part.region.restore(tick, parts))?;
         Ok(cluster)
     }
 
@@ -79,50 +119,58 @@ impl<G: Game> Cluster<G> {
     /// The id of an entity that a command names and the world lacks, or that a join names and the world has.
     /// The tick has then run without that command.
     pub fn step(&mut self, commands: impl IntoIterator<Item = Command<G>>) -> Result<(), EntityId> {
-        let (mut outcome, mut joins) = (Ok(()), BTreeSet::new());
+        self.step_on(commands, &mut |jobs| jobs.into_iter().for_each(|job| job()))
+    }
+
+    /// Like [`Cluster::step`]. It gives `run` the jobs between each two barriers, which may run side by side.
+    ///
+    /// # Errors
+    /// The same.
+    pub fn step_on(
+        &mut self,
+        commands: impl IntoIterator<Item = Command<G>>,
+        run: &mut dyn FnMut(Vec<Job>),
+    ) -> Result<(), EntityId> {
+        let (outcome, workers) = (self.submit(commands), self.parts.len());
+        for phase in [Part::step, Part::import, Part::settle] {
+            run(self.parts.iter_mut().map(|part| Box::new(move || phase(part)) as Job).collect());
+            for (from, to) in (0..workers).flat_map(|from| (0..workers).map(move |to| (from, to))) {
+                let sent = std::mem::take(&mut self.parts[from].outgoing.0[to]);
+                self.parts[from].outgoing.0[to] =
+                    std::mem::replace(&mut self.parts[to].incoming.0[from], sent);
+            }
+        }
+        self.outbox.clear();
+        for part in &mut self.parts {
+            self.outbox.append(&mut part.outbox);
+            self.counters.add(&std::mem::take(&mut part.counters));
+        }
+        outcome
+    }
+
+    fn submit(&mut self, commands: impl IntoIterator<Item = Command<G>>) -> Result<(), EntityId> {
+        let (mut outcome, mut joins, workers) = (Ok(()), BTreeSet::new(), self.parts.len());
         for command in commands {
-            if command.action.is_import() || matches!(command.action, Action::Mesh(_)) {
-                let regions = if command.action.is_import() { 1 } else { self.regions.len() };
-                self.regions[..regions]
-                    .iter_mut()
-                    .for_each(|region| _ = region.shard.command(command.clone()));
+            if matches!(command.action, Action::Mesh(_)) {
+                self.parts.iter_mut().for_each(|part| _ = part.region.shard.command(command.clone()));
                 continue;
             }
-            let owner = self
-                .regions
-                .iter()
-                .position(|region| region.shard.store().find_owned(command.entity).is_some());
+            let owner = self.shards().position(|shard| shard.store().find_owned(command.entity).is_some());
             let is_join = matches!(command.action, Action::Join(_));
-            let may_be_new = matches!(command.action, Action::Put(_));
+            let may_be_new = matches!(command.action, Action::Put(_)) || command.action.is_import();
             if (is_join == owner.is_some() && !may_be_new) || (is_join && !joins.insert(command.entity)) {
                 outcome = Err(command.entity);
                 continue;
             }
-            let worker = owner.unwrap_or(command.entity.0 as usize % self.regions.len());
-            outcome =
-                outcome.and(self.regions[worker].shard.command(command).map_err(|command| command.entity));
-        }
-        self.outbox.clear();
-        for region in &mut self.regions {
-            region.shard.step();
-            let (output, _) = region.shard.output();
-            output.refusals.clear();
-            output.departed.clear();
-            output.strays.clear();
-            self.outbox.append(&mut output.outbox);
-            region.export(&mut self.queue, &mut self.counters);
-        }
-        self.queue.0.drain(..).for_each(|(worker, transfer)| self.regions[worker].import(transfer));
-        for region in &mut self.regions {
-            region.settle();
-            region.messages.clear();
+            let shard = &mut self.parts[owner.unwrap_or(proxy_worker(command.entity, workers))].region.shard;
+            outcome = outcome.and(shard.command(command).map_err(|command| command.entity));
         }
         outcome
     }
 
     /// The last tick run.
     pub fn tick(&self) -> Tick {
-        self.regions[0].shard.tick()
+        self.parts[0].region.shard.tick()
     }
 
     /// The world hash.
@@ -132,7 +180,7 @@ impl<G: Game> Cluster<G> {
 
     /// The shards.
     pub fn shards(&self) -> impl Iterator<Item = &Shard<G>> {
-        self.regions.iter().map(|region| &region.shard)
+        self.parts.iter().map(|part| &part.region.shard)
     }
 
     /// Every entity, in order of id.

@@ -1,5 +1,7 @@
 //! What a map of the world is drawn from.
 
+use std::ops::Range;
+
 use tickmesh_sim::engine::{Cells, Role, Rules, Slot};
 use tickmesh_sim::{EntityId, Fixed, Game, Geometry, State, Vec3};
 
@@ -54,6 +56,7 @@ pub struct MapSnapshot {
     pub crossings: Crossings,
     stride: usize,
     starts: Vec<u32>,
+    span: Range<u32>,
 }
 
 impl MapSnapshot {
@@ -64,6 +67,7 @@ impl MapSnapshot {
             crossings: Crossings::NONE,
             stride: stride.max(1),
             starts: Vec::with_capacity(MAX_WORKERS),
+            span: Partition::WHOLE,
         }
     }
 
@@ -81,7 +85,7 @@ impl MapSnapshot {
         });
         self.dots.extend(dots.take(room));
         self.starts.extend_from_slice(region.partition().starts());
-        self.crossings = region.crossings;
+        (self.span, self.crossings) = (region.partition().span(), region.crossings);
     }
 }
 
@@ -105,13 +109,15 @@ impl PartitionMap {
 
     /// Takes the partition that `snapshot` was drawn under. Returns whether that is a change.
     pub fn follow(&mut self, snapshot: &MapSnapshot) -> bool {
-        let has_changed = self.partition.starts() != snapshot.starts;
+        let has_changed =
+            self.partition.starts() != snapshot.starts || self.partition.span() != snapshot.span;
         if has_changed {
             snapshot
                 .starts
                 .iter()
                 .enumerate()
                 .for_each(|(worker, &code)| self.partition.set_start(worker, code));
+            self.partition.set_span(snapshot.span.clone());
             self.partition.survey();
         }
         has_changed

@@ -36,11 +36,11 @@ pub struct Watches {
 }
 
 impl Watches {
-    /// The workers that need a ghost of `id`. The first stands for the other nodes.
+    /// The workers that need a ghost of `id`. The one at `for_peers` stands for the other nodes.
     #[inline]
-    pub fn workers(&self, id: EntityId) -> u64 {
+    pub fn workers(&self, id: EntityId, for_peers: usize) -> u64 {
         let found = (!self.subscribers.is_empty()).then(|| self.subscribers.get(&id)).flatten();
-        found.map_or(0, |it| it.workers | u64::from(it.has_peer))
+        found.map_or(0, |it| it.workers | u64::from(it.has_peer) << for_peers)
     }
 
     /// Announces how what `worker` watches has changed. Ghosts of avatars count, so that a player who is handed over

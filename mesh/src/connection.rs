@@ -1,5 +1,11 @@
-//! The connection between two nodes. It is netcode's, as a player's is: the node with the lower id issues itself a
-//! token, so the keys are new for each pair. It never times out, so its reliable stream lasts as long as both nodes.
+//! A connection between two nodes. It is netcode's, as a player's is: the node with the lower id issues itself a
+//! token, so the keys are new for each connection. It never times out, so its reliable stream lasts as long as both nodes.
+//!
+//! ```text
+//! datagram   the receiver's worker u8, the sender's worker u8, netcode's datagram
+//! ```
+//!
+//! A datagram with nothing after those two bytes asks the node with the lower id to connect.
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
@@ -22,6 +28,11 @@ const HANDSHAKE_S: u64 = 1 << 30;
 /// Set in the first byte of a piece of a message that goes on in the next. The link's own limit is a game's, too.
 const CONTINUED: u8 = 1;
 
+/// The first two bytes of every datagram of a peer link. It is for the first worker, and from none in particular.
+pub const PEER_LINK: [u8; 2] = [0, u8::MAX];
+/// The time between two requests to connect.
+const REQUEST_INTERVAL: Duration = Duration::from_millis(50);
+
 /// What this node makes connections with.
 pub struct Keys {
     me: (NodeId, SocketAddr),
@@ -37,6 +48,14 @@ impl Keys {
         Self { me, key: access.key.clone(), protocol_id: access.protocol_id, seed, seeds_taken: 0 }
     }
 
+    /// Keys for another thread, whose seeds differ from all others.
+    pub fn fork(&mut self) -> Self {
+        let mut seed = self.seed;
+        self.seeds_taken += 1;
+        seed[24..].iter_mut().zip(self.seeds_taken.to_le_bytes()).for_each(|(byte, label)| *byte ^= label);
+        Self { key: self.key.clone(), seed, seeds_taken: 0, ..*self }
+    }
+
     fn seed(&mut self) -> [u8; 32] {
         let mut seed = self.seed;
         self.seeds_taken += 1;
@@ -44,15 +63,18 @@ impl Keys {
         seed
     }
 
-    /// It differs for each pair, so that a token is good for no other link, and no player's token for any.
-    fn protocol_id(&self, other: NodeId) -> u64 {
-        EntityId(self.protocol_id).child(self.me.0.min(other).0).child(self.me.0.max(other).0).0
+    /// It differs for each connection, so that a token is good for no other link, and no player's token for any.
+    fn protocol_id(&self, other: NodeId, header: [u8; 2]) -> u64 {
+        let is_reversed = self.me.0 > other && header != PEER_LINK;
+        let workers = if is_reversed { u16::from_be_bytes(header) } else { u16::from_le_bytes(header) };
+        let pair = EntityId(self.protocol_id).child(self.me.0.min(other).0).child(self.me.0.max(other).0);
+        pair.child(workers.into()).0
     }
 
-    fn dial(&mut self, node: NodeId, address: SocketAddr, now: Duration) -> Stage {
+    fn dial(&mut self, protocol_id: u64, address: SocketAddr, now: Duration) -> Stage {
         // The gate is told that it is always time zero: the ids in the protocol id keep an old token out.
         let params = TokenParams {
-            protocol_id: self.protocol_id(node),
+            protocol_id,
             client_id: self.me.0.0,
             servers: &[address],
             created: 0,
@@ -65,13 +87,19 @@ impl Keys {
         Stage::Dialling(Box::new(Connector::new(token, self.seed(), now)))
     }
 
-    pub fn connect(&mut self, node: NodeId, address: SocketAddr, now: Duration) -> PeerConnection {
+    /// This end of a connection, whose datagrams begin with `header`.
+    pub fn connect(
+        &mut self,
+        (node, address): (NodeId, SocketAddr),
+        header: [u8; 2],
+        now: Duration,
+    ) -> PeerConnection {
+        let protocol_id = self.protocol_id(node, header);
         let stage = if self.me.0 < node {
-            self.dial(node, address, now)
+            self.dial(protocol_id, address, now)
         } else {
-            let (key, protocol_id) = (self.key.clone(), self.protocol_id(node));
             let config = GateConfig {
-                key,
+                key: self.key.clone(),
                 protocol_id,
                 public_addresses: vec![self.me.1],
                 max_clients: 1,
@@ -79,8 +107,17 @@ impl Keys {
             };
             Stage::Answering(Box::new(Gate::new(config, self.seed())))
         };
-        let (early, reply, piece, partial) = Default::default();
-        PeerConnection { flow: Flow::to(address, 0), stage, early, reply, piece, partial }
+        let (early, reply, piece, partial, next_request) = Default::default();
+        PeerConnection {
+            flow: Flow::to(address, 0),
+            header,
+            stage,
+            early,
+            reply,
+            piece,
+            partial,
+            next_request,
+        }
     }
 }
 
@@ -92,6 +129,8 @@ enum Stage {
 
 pub struct PeerConnection {
     flow: Flow,
+    header: [u8; 2],
+    next_request: Duration,
     stage: Stage,
     /// Pieces from before the link was up.
     early: VecDeque<Vec<u8>>,
@@ -108,9 +147,10 @@ impl PeerConnection {
         self.stage = Stage::Up(Box::new(link));
     }
 
-    /// Returns whether the datagram was sound.
+    /// Takes a datagram without its first two bytes. Returns whether it was sound.
     pub fn handle_datagram(&mut self, now: Duration, flow: Flow, datagram: &mut [u8]) -> bool {
         let is_sound = match &mut self.stage {
+            _ if datagram.is_empty() => return true,
             Stage::Dialling(connector) => connector
                 .handle_datagram(now, flow.remote, datagram)
                 .map(|link| link.map(|link| self.go_up(link)))
@@ -134,9 +174,17 @@ impl PeerConnection {
     }
 
     pub fn poll_transmit(&mut self, now: Duration, out: &mut [u8]) -> Option<(Flow, usize)> {
+        let (header, out) = out.split_first_chunk_mut()?;
         let length = match &mut self.stage {
             Stage::Dialling(connector) => connector.poll_transmit(now, out)?.1,
-            Stage::Answering(_) if self.reply.is_empty() => return None,
+            Stage::Answering(_) if self.reply.is_empty() => {
+                // Both nodes learn of a peer link from the cluster map.
+                if self.header == PEER_LINK || self.early.is_empty() || now < self.next_request {
+                    return None;
+                }
+                self.next_request = now + REQUEST_INTERVAL;
+                0
+            }
             Stage::Answering(_) => {
                 out[..self.reply.len()].copy_from_slice(&self.reply);
                 self.reply.drain(..).len()
@@ -149,7 +197,8 @@ impl PeerConnection {
                 }
             }
         };
-        Some((self.flow, length))
+        *header = self.header;
+        Some((self.flow, header.len() + length))
     }
 
     /// Queues a message. Returns false if too much is waiting.

@@ -4,10 +4,9 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use tickmesh_sim::EntityId;
 use tickmesh_sim::engine::{IdMap, PendingChange, PendingKey};
+use tickmesh_sim::{Data, EntityId};
 
-use super::item::Claim;
 use crate::NodeId;
 
 /// How long an entity's move is remembered: longer than a dead node's log can be behind, plus the longest lease.
@@ -30,8 +29,17 @@ pub struct Trace {
     noted: Duration,
 }
 
+/// The highest generation that a node knows an entity or an effect to have reached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Data)]
+pub struct Claim {
+    pub id: EntityId,
+    pub generation: u64,
+}
+
 #[derive(Default)]
 pub struct EntityDirectory {
+    /// The moves of entities that their proxy workers have yet to hear of.
+    pub moves: Vec<(EntityId, u64, Place)>,
     traces: IdMap<Trace>,
     /// The changes that are remembered, oldest first.
     recent: VecDeque<(Duration, EntityId)>,
@@ -54,6 +62,10 @@ impl EntityDirectory {
 
     pub fn note(&mut self, id: EntityId, generation: u64, place: Place) {
         let before = self.traces.insert(id, Trace { place, generation, noted: self.clock });
+        // An effect is only ever ended.
+        if before.map_or(Place::Ended, |trace| trace.place) != place {
+            self.moves.push((id, generation, place));
+        }
         if before.is_none_or(|trace| trace.noted != self.clock) {
             self.recent.push_back((self.clock, id));
         }
