@@ -88,14 +88,14 @@ impl<G: Game, P: Port> Node<G, P> {
         let (routes, limiter) =
             (Arc::new(AddressTable::new(indices + PEER_ENTRIES, table_key)), RateLimiter::default());
 
-        // Room for twice an even share of the players, and for ghosts.
+        // Room for an even share of the players, as many ghosts, and some other entities.
         let players = settings.max_clients as usize;
-        let capacity = (2 * players + 2_048) / count + 256;
+        let capacity = (players * count.min(2) + 2_048) / count + 128;
         let command_bytes = settings.journal.map_or(0, |_| capacity * (12 + G::Input::MAX_BITS / 8));
         let room_events = settings.rooms.as_ref().map_or(0, RoomSettings::event_capacity);
         let partition =
             Partition::even(&rules.geometry, count, Region::sight(rules, settings.views.exit_radius()));
-        let mut exchanges = Rings::mesh(count, if count > 1 { 2 * capacity } else { capacity });
+        let mut exchanges = Rings::mesh(count, if count > 1 { 2 * capacity } else { 0 });
         let mut forwards = Rings::mesh(count, 16 * BURST);
         let (mut monitor, shared) = (Monitor::new(), Arc::new(settings.clone()));
         let workers = ports.into_iter().enumerate().map(|(worker, port)| {

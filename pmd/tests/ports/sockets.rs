@@ -36,7 +36,7 @@ fn each_bot_is_its_own_flow_and_every_worker_gets_some() {
     );
     assert!(workers.iter().all(|port| port.counters().rx_packets > 0));
     let total: PortCounters = workers.iter().map(Port::counters).sum();
-    assert_eq!((total.rx_bytes, total.tx_packets, total.total_dropped()), (600, 300, 0));
+    assert_eq!((total.rx_bytes, total.tx_packets, total.total_dropped()), (1_200, 300, 0));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Handshakes, client indices, addresses, and the connections whose clients have yet to say hello.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -71,9 +71,9 @@ pub struct Acceptor {
     config: AcceptorConfig,
     gate: Gate,
     pending: BTreeMap<u32, Pending>,
-    /// The pending connections that wait for their turn, and how many more may join in this tick.
-    queue: VecDeque<ClientIndex>,
-    joins_left: u32,
+    /// The pending connections that wait for their turn, each with the number of ticks before its hello.
+    queue: BTreeSet<(u64, u32)>,
+    ticks: u64,
     /// By client index: its address, and the one that it last moved from.
     listed: Vec<[Option<SocketAddr>; 2]>,
     new_keys: Receiver<Vec<PrivateKey>>,
@@ -88,8 +88,8 @@ impl Acceptor {
             is_stopping: false,
             handled: 0,
             cannot_save: false,
-            queue: VecDeque::new(),
-            joins_left: config.joins_per_tick,
+            queue: BTreeSet::new(),
+            ticks: 0,
             config,
             pending: BTreeMap::new(),
             listed: vec![[None; 2]; gate.index_limit() as usize],
@@ -121,10 +121,11 @@ impl Acceptor {
         for index in silent {
             self.close(index, Some((FarewellReason::Refused, "no hello came")), io);
         }
-        self.joins_left = self.config.joins_per_tick;
-        while let Some(index) = self.queue.pop_front_if(|_| self.joins_left > 0) {
-            if let Some(hello) = self.pending.get_mut(&index.0).and_then(|pending| pending.hello.take()) {
-                self.handle_hello(index, hello, io);
+        self.ticks += 1;
+        for _ in 0..self.config.joins_per_tick {
+            let Some((_, index)) = self.queue.pop_first() else { break };
+            if let Some(hello) = self.pending.get_mut(&index).and_then(|pending| pending.hello.take()) {
+                self.accept(ClientIndex(index), hello, io);
             }
         }
     }
@@ -229,20 +230,22 @@ impl Acceptor {
     }
 
     fn handle_hello(&mut self, index: ClientIndex, hello: Hello, io: &mut Io) {
+        let pending = self.pending.get_mut(&index.0).expect("the connection is pending");
+        // A client that follows its avatar from another node is in play already, and does not wait.
+        if Purpose::of(&pending.join) == Purpose::Redirect {
+            self.accept(index, hello, io);
+        } else if pending.hello.replace(hello).is_none() {
+            self.queue.insert((self.ticks, index.0));
+        }
+    }
+
+    fn accept(&mut self, index: ClientIndex, hello: Hello, io: &mut Io) {
         if let Some((reason, text)) = self.refusal(index, &hello) {
             io.counters.refused += 1;
             return self.close(index, Some((reason, &text)), io);
         }
-        let pending = self.pending.get_mut(&index.0).expect("the connection is pending");
-        let purpose = Purpose::of(&pending.join);
-        // A client that follows its avatar from another node is in play already.
-        if purpose != Purpose::Redirect {
-            if self.joins_left == 0 {
-                return self.queue.extend(pending.hello.replace(hello).is_none().then_some(index));
-            }
-            self.joins_left -= 1;
-        }
-        let is_join = purpose == Purpose::Join;
+        let pending = &self.pending[&index.0];
+        let is_join = Purpose::of(&pending.join) == Purpose::Join;
         // A client that has been replaced still holds the mesh's tokens, which must not win its avatar back.
         if !is_join
             && self.gate.incumbent(index).is_some_and(|address| address != pending.connection.flow.remote)

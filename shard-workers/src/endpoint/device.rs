@@ -105,7 +105,7 @@ impl<P: Port> Device<P> {
             rings,
             most_waiting,
             full_bursts: 0,
-            parked: VecDeque::with_capacity(PARKING),
+            parked: VecDeque::with_capacity(PARKING / 4),
             blank: Vec::with_capacity(BURST),
             staged: Vec::with_capacity(STAGING),
             sealed: Vec::with_capacity(STAGING),

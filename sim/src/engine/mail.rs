@@ -106,7 +106,7 @@ impl<F: Data> Mailbox<F> {
             returning: Vec::with_capacity(capacity),
             deliveries: Vec::with_capacity(capacity),
             claimed: Vec::with_capacity(capacity),
-            missed: Vec::with_capacity(capacity / 8),
+            missed: Vec::with_capacity(capacity),
             unclaimed: Vec::with_capacity(capacity),
             receipts: Vec::with_capacity(capacity),
         }

@@ -82,21 +82,23 @@ impl<G: Game> Shard<G> {
             spare_lists: SpareLists::new(vec![Vec::with_capacity(capacity), Vec::with_capacity(capacity)]),
             randomness: Randomness::new(genesis.seed, genesis.key),
         };
+        // In one tick, few entities emit anything.
+        let few = capacity.min(256).max(capacity / 8);
         let output = Output {
-            effects: Vec::with_capacity(capacity),
-            notices: Vec::with_capacity(capacity),
-            messages: Vec::with_capacity(capacity),
-            outbox: Vec::with_capacity(capacity),
+            effects: Vec::with_capacity(few),
+            notices: Vec::with_capacity(few),
+            messages: Vec::with_capacity(few),
+            outbox: Vec::with_capacity(few),
             refusals: Vec::new(),
             departed: Vec::new(),
             strays: Vec::new(),
-            spawns: Vec::with_capacity(capacity),
+            spawns: Vec::with_capacity(few),
             clamped: 0,
         };
         Self {
             past,
             output,
-            mailbox: Mailbox::new(capacity),
+            mailbox: Mailbox::new(few),
             lead,
             populated: false,
             step: Step::new(capacity),

@@ -73,6 +73,8 @@ pub struct Census {
     pub samples: Vec<Sample>,
     /// On the first worker, the items of the peer links since the last census.
     pub link_items: u64,
+    /// The first worker's duties at the last census.
+    last_duties: u64,
 }
 
 impl Census {
@@ -85,7 +87,15 @@ impl Census {
             workload: Vec::with_capacity(capacity),
             samples: Vec::with_capacity((SAMPLES as usize + 2) * workers),
             link_items: 0,
+            last_duties: 0,
         }
+    }
+
+    /// Counts the first worker's `duties` since the last census. A burst would be over before any range had moved, so
+    /// only what has lasted for two censuses counts.
+    pub fn add_duties(&mut self, duties: u64) {
+        let lasting = duties.min(std::mem::replace(&mut self.last_duties, duties));
+        self.samples.push(Sample { code: 0, work: Work::new(0, lasting / self.period), worker: 0 });
     }
 }
 

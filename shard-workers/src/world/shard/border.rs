@@ -166,7 +166,7 @@ impl<G: Game> Region<G> {
         Self {
             watches: Watches::default(),
             shard: Shard::new(rules, genesis, me == 0, capacity),
-            messages: Vec::with_capacity(capacity),
+            messages: Vec::with_capacity(capacity / 4),
             crossings: Crossings::NONE,
             mesh: MeshSide {
                 is_joined: false,
@@ -454,7 +454,7 @@ impl<G: Game> Region<G> {
         }
         if census.rebalances {
             let duties = 8 * post.take_overhead() + LINK_ITEM_WORK * std::mem::take(&mut census.link_items);
-            census.samples.push(Sample { code: 0, work: Work::new(0, duties / census.period), worker: 0 });
+            census.add_duties(duties);
             let span = self.mesh.partition.as_ref().map_or(Partition::WHOLE, |partition| partition.span());
             let mut announce = |transfer: &dyn Fn() -> Transfer<G>| {
                 (0..workers).for_each(|worker| post.send(worker, transfer()))
