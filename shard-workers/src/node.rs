@@ -95,7 +95,7 @@ impl<G: Game, P: Port> Node<G, P> {
         let room_events = settings.rooms.as_ref().map_or(0, RoomSettings::event_capacity);
         let partition =
             Partition::even(&rules.geometry, count, Region::sight(rules, settings.views.exit_radius()));
-        let mut exchanges = Rings::mesh(count, if count > 1 { 2 * capacity } else { 0 });
+        let mut exchanges = Rings::mesh(count, capacity / 4);
         let mut forwards = Rings::mesh(count, 16 * BURST);
         let (mut monitor, shared) = (Monitor::new(), Arc::new(settings.clone()));
         let workers = ports.into_iter().enumerate().map(|(worker, port)| {

@@ -5,11 +5,10 @@ use std::time::{Duration, Instant};
 
 use tickmesh_shard_workers::{Clock, Phase};
 
-/// What a worker does between two points at which it may wait for all others.
-const SECTIONS: [&[Phase]; 3] = [
+/// What a worker does from the start of a tick to the barrier, and from there to the start of the next.
+const SECTIONS: [&[Phase]; 2] = [
     &[Phase::Step],
-    &[Phase::Exchange],
-    &[Phase::Interest, Phase::Pack, Phase::Seal, Phase::Send, Phase::Receive, Phase::Open],
+    &[Phase::Exchange, Phase::Interest, Phase::Pack, Phase::Seal, Phase::Send, Phase::Receive, Phase::Open],
 ];
 
 type Spent = [Duration; Phase::ALL.len()];

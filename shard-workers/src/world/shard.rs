@@ -3,6 +3,7 @@
 mod balance;
 mod border;
 mod cluster;
+mod ghosts;
 mod map;
 mod partition;
 mod watches;

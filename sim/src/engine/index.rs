@@ -101,6 +101,11 @@ impl Index {
         self.places.get(slot.index()).into_iter().for_each(prefetch);
     }
 
+    #[inline]
+    pub(super) fn prefetch_entry(&self, slot: Slot) {
+        self.place(slot).into_iter().for_each(|place| prefetch(&self.chunks[split(place.entry).0]));
+    }
+
     /// Lists `slot` at `position` in `layer`, in place of where it was.
     #[inline]
     pub fn put(&mut self, slot: Slot, layer: u32, position: Vec3) {

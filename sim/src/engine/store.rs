@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hasher};
 use std::sync::Arc;
 
+use arrayvec::ArrayVec;
 use tickmesh_bits::cache::prefetch;
 use tickmesh_bits::ones;
 
@@ -279,6 +280,18 @@ impl<E: State> Store<E> {
         prefetch(self.record(slot));
         if let Some(index) = self.listed_in[slot.index()] {
             self.indexes[usize::from(index)].prefetch(slot);
+        }
+    }
+
+    /// Starts loading what [`Store::put`] writes for the first 16 of `ids`, so that the waits overlap.
+    #[inline]
+    pub fn prefetch_all(&self, ids: impl Iterator<Item = EntityId>) {
+        let slots: ArrayVec<_, 16> = ids.take(16).filter_map(|id| self.find(id)).collect();
+        slots.iter().for_each(|&slot| self.prefetch(slot));
+        for slot in slots {
+            if let Some(index) = self.listed_in[slot.index()] {
+                self.indexes[usize::from(index)].prefetch_entry(slot);
+            }
         }
     }
 

@@ -48,8 +48,8 @@ fn reserved_per_client<G: Game>(settings: &Settings, workers: u64) -> u64 {
     let baselines = baseline_ticks * 4 * (lanes + 8);
     let rewind = 64 * u64::from(settings.genesis.max_rewind_ticks() + 1);
     let entity = baselines + rewind + 4 * size_of::<G::Entity>() as u64;
-    // The workers have room for two entities for each client, and each worker has a table of all clients.
-    let tables = 2 * entity + 8_500 + 800 * workers + settings.journal.map_or(0, |_| 2_000);
+    // Several workers have room for two entities for each client, and each has a table of all clients.
+    let tables = workers.min(2) * entity + 8_500 + 32 * workers + settings.journal.map_or(0, |_| 2_000);
     // Large tables leave gaps in the allocator's arenas.
     tables * 3 / 2
 }

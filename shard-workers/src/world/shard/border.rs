@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tickmesh_aoi::ViewSettings;
+use tickmesh_bits::cache::{LOOKAHEAD, prefetch};
 use tickmesh_bits::{Malformed, ones};
 use tickmesh_sim::engine::{
     Classes, Genesis, Mail, OutgoingMessage, Record, Residence, Role, Rules, Shard, Slot, Store, creates,
@@ -11,21 +12,21 @@ use tickmesh_sim::engine::{
 use tickmesh_sim::{Audience, EntityId, Fixed, Game, State, Tick, Vec3};
 
 use super::balance::{self, Census, Sample, Work};
+use super::ghosts::{GhostBatch, GhostBatches};
 use super::watches::{WatchChange, Watches};
 use super::{Crossings, Partition, proxy_worker};
 use crate::Counters;
 use crate::mesh::{LocalEvent, MeshPartition, RemoteMessage};
 
 /// What keeping one ghost current costs, and one item of the peer links.
-const GHOST_WORK: Work = Work::new(2, 10);
+const GHOST_WORK: Work = Work::new(4, 16);
 const LINK_ITEM_WORK: u64 = 32;
 /// A census counts one in this many sleeping entities.
 const SLEEPERS_PER_SAMPLE: usize = 64;
 
 /// What one region tells another in the exchange of a tick.
 pub enum Transfer<G: Game> {
-    /// With the worker that owns the entity from now on.
-    Ghost(Record<G::Entity>, u8),
+    Ghosts(GhostBatch<G::Entity>),
     GhostGone(EntityId),
     Handoff(Record<G::Entity>),
     Mail(Mail<G::Effect>),
@@ -144,6 +145,7 @@ pub struct Region<G: Game> {
     /// Whether every entity's owner and watchers must be looked at, not only those that changed.
     review: bool,
     census: Census,
+    batches: GhostBatches<G::Entity>,
     /// By slot, a bit for each worker: of an owned entity, the others that hold a ghost; of a ghost, its owner.
     copies: Vec<u64>,
     /// The entities that this exchange has handed off, in order, each with its next owner.
@@ -182,6 +184,7 @@ impl<G: Game> Region<G> {
             announced: false,
             review: false,
             census: Census::new(genesis, rebalance && partition.workers() > 1, partition.workers(), capacity),
+            batches: GhostBatches::new(me, partition.workers(), capacity),
             copies: Vec::with_capacity(capacity),
             handed_off: Vec::with_capacity(capacity),
             leaving: Vec::with_capacity(capacity),
@@ -269,7 +272,11 @@ impl<G: Game> Region<G> {
     /// Takes one transfer of this tick's exchange.
     pub fn import(&mut self, transfer: Transfer<G>) {
         match transfer {
-            Transfer::Ghost(record, owner) => self.put(record, false, 1 << owner),
+            Transfer::Ghosts(mut batch) => {
+                self.shard.store().prefetch_all(batch.ghosts.iter().map(|(record, _)| record.id));
+                batch.ghosts.drain(..).for_each(|(record, owner)| self.put(record, false, 1 << owner));
+                self.batches.recycle(batch);
+            }
             Transfer::GhostGone(id) => {
                 let slot = self.shard.store().find(id).expect("an owner removes only ghosts that it made");
                 self.shard.store_mut().remove(slot);
@@ -353,6 +360,12 @@ impl<G: Game> Region<G> {
             }
         } else {
             for index in 0..store.touched().len() {
+                let store = self.shard.store();
+                store
+                    .touched()
+                    .get(index + LOOKAHEAD)
+                    .into_iter()
+                    .for_each(|&slot| prefetch(store.record(slot)));
                 self.export_entity(self.shard.store().touched()[index], post, counters);
             }
         }
@@ -366,6 +379,7 @@ impl<G: Game> Region<G> {
             self.copies[slot.index()] = 0;
         }
         self.handed_off.sort_unstable();
+        self.batches.flush(post);
     }
 
     /// The owner at the start of a tick makes all of that tick's changes to an entity's ghosts, even as it hands
@@ -386,7 +400,7 @@ impl<G: Game> Region<G> {
         let has_news = record.changed == self.shard.tick() || owner != self.me;
         let outdated = if has_news { watchers } else { watchers & !holders };
         for worker in ones(outdated & others) {
-            post.send(worker, Transfer::Ghost(record.clone(), owner as u8));
+            self.batches.send(worker, record, owner, post);
             counters.ghost_updates += 1;
         }
         ones(holders & !watchers & others)

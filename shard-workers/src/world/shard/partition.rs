@@ -48,11 +48,8 @@ impl Partition {
     /// Equal areas for `workers`, each of which needs what is within `sight` of the entities that it owns.
     pub fn even(geometry: &Geometry, workers: usize, sight: Fixed) -> Self {
         let cells = Cells::new(geometry, CELL, 1 << 14);
-        let coarse = Cells::new(
-            geometry,
-            Cells::new(geometry, geometry.view_radius / 2, 256).side().max(CELL) / 2,
-            256,
-        );
+        // Finer cells make the band narrower, and a survey longer.
+        let coarse = Cells::new(geometry, geometry.view_radius / 6, 300);
         let coarse = if coarse.side() < cells.side() { cells } else { coarse };
         let area = u64::from(cells.across()).pow(2);
         let starts =
