@@ -161,26 +161,35 @@ def peer_cases(folder: Path | None) -> list[Case]:
     return [Case(name, [str(folder / program), variant, str(bots)]) for name, program, variant, bots in peers if folder]
 
 
-def peak_memory(binary: str, players: int) -> int:
-    """The peak memory of a server process in play. Its bots run in another."""
+def peak_memory(binary: str, flags: str, bots: int = 0) -> int:
+    """The peak memory of a server on sockets. Its bots run in another process."""
     with tempfile.TemporaryDirectory() as folder:
-        shared = ["--key-file", f"{folder}/key", "--workload", "field", "--players", str(players)]
+        shared = ["--key-file", f"{folder}/key", "--workload", "people"]
         subprocess.run([binary, "keygen", *shared[:2]], cwd=ROOT, capture_output=True, check=True)
-        serve = [binary, "serve", "--listen", "127.0.0.1:0", "--max-clients", str(players), "--duration", "60", *shared]
+        serve = [binary, "serve", "--listen", "127.0.0.1:0", "--duration", "60", *shared, *flags.split()]
         with subprocess.Popen(serve, cwd=ROOT, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as server:
             try:
                 address = re.findall(r"127\.0\.0\.1:\d+", server.stderr.readline() if server.stderr else "")[0]
-                load = [binary, "loadgen", "--server", address, "--duration", "5", *shared]
-                subprocess.run(load, cwd=ROOT, capture_output=True, check=True)
+                load = [binary, "loadgen", "--server", address, "--duration", "5", "--players", str(bots), *shared]
+                subprocess.run(load if bots else ["sleep", "5"], cwd=ROOT, capture_output=True, check=True)
                 status = Path(f"/proc/{server.pid}/status").read_text(encoding="ascii")
             finally:
                 server.terminate()
     return 1024 * int(re.findall(r"VmHWM:\s+(\d+)", status)[0])
 
 
-def memory_figures(binary: str) -> str:
-    few, many = (peak_memory(binary, players) for players in [1000, 4000])
-    return f"{(many - few) / 3000 / 1000:.1f} kB; {many / 4000 / 1000:.1f} kB"
+def memory(options: argparse.Namespace) -> None:
+    def added(flags: str) -> str:
+        few, many = (peak_memory(options.binary, f"--players {bots} {flags.format(bots)}", bots) for bots in [1000, 4000])
+        return f"{(many - few) / 3000 / 1000:.1f} kB"
+
+    empty = [peak_memory(options.binary, f"--workers {workers}") / 1e6 for workers in [1, 32, 64]]
+    figures = [
+        ["an empty `serve` with 1, 32 and 64 workers", "{:.0f}, {:.0f} and {:.0f} MB".format(*empty)],
+        ["each added player, from 1,000 to 4,000", added("")],
+        ["the same, if `--max-clients` grows with them", added("--max-clients {}")],
+    ]
+    table(["memory", "measured"], figures)
 
 
 def checkpoints(binary: str) -> Result:
@@ -251,25 +260,19 @@ def peers(options: argparse.Namespace) -> None:
 
 def rest(options: argparse.Namespace) -> None:
     binary = options.binary
-    small, large, spread = (simulation(binary, "field", *shape, "--ticks", "480") for shape in [(2000, 1), (20000, 1), (20000, 16)])
     # At 40 m/s the last bots reach the corner 20 s after they set out at 5 s. This is 10 s later.
     corner = simulation(binary, "corner", 2000, 16, "--warm-up", "35", "--ticks", "2280")
     bare = Case("bare loop", ["cargo", "bench", "-q", "-p", "tickmesh-pmd", "--features", "dpdk", "--bench", "bare_loop"])
     relay = Case("rooms", [binary, "bench", "--json", "--game", "duel", "--mode", "rollback", "--players", "4000", "--duration", options.seconds])
     flood = Case("flood", [binary, "bench", "--json", "--workload", "field", "--players", "2000", "--duration", options.seconds, "--flood", FLOOD])
-    interleave([small, large, spread, corner, bare, relay, flood], options.rounds)
+    interleave([corner, bare, relay, flood], options.rounds)
     saves = [checkpoints(binary) for _ in range(options.rounds)]
 
-    growth = large.median(cpu_per_s) / 20000 / (small.median(cpu_per_s) / 2000)
-    efficiency = large.median(cpu_per_s) / 16 / spread.median(busiest_per_s)
     imbalance = corner.median(lambda run: busiest_per_s(run) * 16 / cpu_per_s(run))
     testpmd = "–" if bare.runs[0]["testpmd_mpps"] is None else f"{bare.of('testpmd_mpps'):.1f}"
     missed, taken = (sum(run[key] for run in saves) for key in ["checkpoint_overruns", "checkpoints"])
     figures = [
-        ["projected cost per player at 20,000 players against 2,000", f"{growth:.2f}×"],
-        ["projected efficiency of 16 workers, 20,000 players", f"{efficiency:.0%}"],
         ["busiest of 16 workers against the mean, after the migration to a corner", f"{imbalance:.2f}×"],
-        ["memory per `field` player on sockets: each from 1,000 to 4,000; the whole process at 4,000", memory_figures(binary)],
         ["bare loop on `net_null`, and `dpdk-testpmd`", f"{bare.of('tickmesh_mpps'):.1f} and {testpmd} Mpps"],
         ["2,000 two-player rollback rooms on one DPDK worker", f"{held(relay)} hold, at {relay.of('busy_s_per_s'):.0%} of a core"],
         ["2,000 `field` players under a flood", flood_figures(flood)],
@@ -282,8 +285,87 @@ def rest(options: argparse.Namespace) -> None:
     table(["figure", "measured"], figures)
 
 
+def busy(case: Case) -> float:
+    return case.median(lambda run: sum(run["phase_s_per_s"].values()))
+
+
+def large_simulation(binary: str, workload: str, players: int, workers: int, *more: str) -> Case:
+    """Each full client is checked against the whole world, so there are only eight."""
+    length = more or ("--warm-up", "3", "--ticks", "510")
+    return simulation(binary, workload, players, workers, "--full-clients", f"{8 / players:.6f}", *length)
+
+
+def scale(options: argparse.Namespace) -> None:
+    binary = options.binary
+    shapes = [("field", 16), ("battle", 32), ("people", 64)]
+    pairs = [[large_simulation(binary, workload, 1000 * workers, n) for n in [1, workers]] for workload, workers in shapes]
+    small, large = (large_simulation(binary, "people", players, 1) for players in [10_000, 100_000])
+    # The nodes' ranges follow the load after 15 s, and the old ranges' proxies stay for 8 s more.
+    settled = ["--warm-up", "25", "--ticks", "120"]
+    mesh = large_simulation(binary, "people", 8000, 2, "--nodes", "16", *settled)
+    outline = large_simulation(binary, "people", 6400, 8, "--nodes", "64", "--world-players", "1000000", *settled)
+    hop = Case("hop", ["cargo", "bench", "-q", "-p", "tickmesh-shard-workers", "--bench", "hop"])
+    interleave([*(case for pair in pairs for case in pair), small, large, mesh, outline, hop], options.rounds)
+
+    def row(one: Case, many: Case) -> list[str]:
+        path, workers, players = (many.of(key) for key in ["critical_path_s_per_s", "workers", "players"])
+        shares = [busy(one) / busy(many), busy(many) / workers / path, busy(one) / workers / path]
+        return [many.command[4], count(workers), f"{many.of('ghosts') / players:.2f}", f"{path:.0%}", *(f"{it:.0%}" for it in shares)]
+
+    table(["workload", "workers", "ghosts for each player", "critical path", "useful work", "balance", "efficiency"], (row(*it) for it in pairs))
+    costs = [1e6 * busy(case) / case.of("players") for case in [small, large]]
+    figures = [
+        ["cost of a player at 10,000 and at 100,000, on one worker", f"{costs[0]:.0f} and {costs[1]:.0f} µs: {ratio(costs[1], costs[0])}"],
+        ["a replay on two workers: projected, and on two threads", replay_times(binary)],
+        *([f"a forwarded datagram: {name}", f"{hop.of(name):.0f} ns"] for name in hop.runs[0]),
+    ]
+    table(["figure", "measured"], figures)
+    million(*pairs[-1], mesh=mesh, outline=outline)
+
+
+def replay_times(binary: str) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        simulation(binary, "battle", 8000, 2, "--full-clients", "0.001", "--record", f"{folder}/r").run()
+        verify = [binary, "replay", "verify", f"{folder}/r", "--workers", "2", "--json"]
+        cases = [Case("replay", verify), Case("replay on threads", [*verify, "--threads"])]
+        interleave(cases, 5)
+    return "{:.2f} and {:.2f} s".format(*(case.of("critical_path_s") for case in cases))
+
+
+def million(one: Case, many: Case, mesh: Case, outline: Case) -> None:
+    """Prices the ghosts and proxies of a sparse world of the full size, by the costs of dense ones."""
+
+    def total(case: Case, key: str) -> float:
+        return case.median(lambda run: sum(node[key] for node in run["node_loads"]))
+
+    player, ghost = busy(one) / one.of("players"), (busy(many) - busy(one)) / many.of("ghosts")
+    proxy = (busy(mesh) - player * total(mesh, "players") - ghost * total(mesh, "ghosts")) / total(mesh, "proxies")
+    costs = {"players": player, "ghosts": ghost, "proxies": proxy}
+    counts = {key: total(outline, key) * 1e6 / total(outline, "players") / 64 for key in costs}
+    table(["of", "cost of each, µs", "on a node", "cores"], ([key, count(1e6 * cost), count(counts[key]), f"{cost * counts[key]:.2f}"] for key, cost in costs.items()))
+    imbalance = many.of("critical_path_s_per_s") * many.of("workers") / busy(many)
+    fixed = outline.of("critical_path_s_per_s")
+    path = sum(costs[key] * counts[key] for key in costs) / 8 * imbalance * 1.25 + fixed
+    print(f"the busiest node's critical path: {path:.0%}, with an imbalance of {imbalance:.2f} and {fixed:.0%} for its peers")
+    print(f"between nodes: {mesh.of('node_bytes_per_s') / total(mesh, 'proxies'):.0f} bytes a second for each proxy\n")
+
+
+def bursts(options: argparse.Namespace) -> None:
+    loads = ["people --players 3000", "people --players 3000 --rush 1000", "people --players 3000 --rush 5000", "teleport --players 2000"]
+    cases = [bench(options.binary, load, "--duration", "10" if "teleport" in load else "5") for load in loads]
+    interleave(cases, options.rounds)
+
+    def row(case: Case) -> list[str]:
+        joined = case.median(lambda run: run.get("rush_joined_s") or 0)
+        return [case.name, held(case), f"{case.of('snapshots_delivered'):.3f}", f"{case.of('tick_p99_ms'):.1f}", tenths(joined or None)]
+
+    table(["run", "holds", "snapshots delivered", "tick p99, ms", "all in after, s"], map(row, cases))
+
+
 def main() -> None:
-    tables: dict[str, Callable[[argparse.Namespace], None]] = {"capacity": capacity, "cost": cost, "peers": peers, "rest": rest}
+    tables: dict[str, Callable[[argparse.Namespace], None]] = {
+        table.__name__: table for table in [capacity, cost, peers, scale, bursts, memory, rest]
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", default="target/release/tickmesh")
     parser.add_argument("--baseline", metavar="COMMIT", help="build this commit apart, and alternate its runs, or its searches, with today's")

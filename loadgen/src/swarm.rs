@@ -18,8 +18,9 @@ use crate::rooms::{RoomBot, RoomBots};
 use crate::rush::Rush;
 use crate::{Behaviour, FloodMix, RoomPlan, SwarmConfig, Tally};
 
-/// Bots that start their handshake each second.
+/// At least so many bots start their handshake each second, and enough that all have started after so many seconds.
 const JOINS_PER_S: f64 = 8_000.0;
+const JOINING_S: f64 = 3.0;
 /// How many bots ahead memory is asked for.
 const FAR: usize = 3;
 
@@ -240,7 +241,7 @@ impl<G: Game, P: Port> Swarm<G, P> {
         self.rush.follow(now, |place| {
             self.bots.get(regular + place).is_some_and(|bot| bot.client.status() == Status::Playing)
         });
-        let paced = ((elapsed * JOINS_PER_S) as usize + 1).min(regular);
+        let paced = ((elapsed * JOINS_PER_S.max(regular as f64 / JOINING_S)) as usize + 1).min(regular);
         let wanted = self.rush.began.map_or(paced, |_| self.config.bots).min(first + BURST);
         for number in first..wanted {
             self.bots

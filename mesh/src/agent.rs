@@ -397,7 +397,9 @@ impl<G: Game> MembershipAgent<G> {
 
     fn renew(&mut self, now: Duration, registry: &mut dyn Registry) -> Result<(), AgentError> {
         let (durable, renewal) = (self.gauges.durable(), &mut self.renewal);
-        if durable > renewal.durable {
+        // A node that has paused runs no tick, which is no fault of its disk.
+        let has_paused = !self.gauges.is_confirmed(now) && now < renewal.durable_since + STALL;
+        if durable > renewal.durable || has_paused {
             (renewal.durable, renewal.durable_since) = (durable, now);
         }
         if now >= renewal.durable_since + STALL {

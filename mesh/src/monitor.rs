@@ -16,6 +16,10 @@ use crate::{ClusterMap, LinkStatus, NodeId};
 pub const CONFIRMATION: Duration = Duration::from_secs(2);
 /// How long a monitor waits. The margin is for clocks' rates, and for the work in hand.
 const WAIT: Duration = Duration::from_millis(2_125);
+/// Suspects take themselves off the list one after another, each by compare-and-swap. So a monitor whose own link is
+/// broken must list only a few at a time, or some would be too late.
+const MOST_SUSPECTS: usize = 2;
+const LISTING_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The node that may evict `node`. It changes only when that one has left the cluster map, and so has stopped.
 pub fn monitor_of(cluster_map: &ClusterMap, node: NodeId) -> Option<NodeId> {
@@ -27,7 +31,7 @@ pub fn monitor_of(cluster_map: &ClusterMap, node: NodeId) -> Option<NodeId> {
 pub struct Monitor {
     /// Each suspicion that the peer links had been told of, and by when.
     since: BTreeMap<Suspect, Duration>,
-    /// When each node was last suspected. Across a broken link that would otherwise repeat without a pause.
+    /// When each member was last listed.
     suspected: BTreeMap<NodeId, Duration>,
 }
 
@@ -39,7 +43,7 @@ impl Monitor {
         {
             self.since.entry(suspect).or_insert(now);
         }
-        self.suspected.retain(|_, at| now < *at + CONFIRMATION);
+        self.suspected.retain(|&node, _| cluster_map.has(node));
     }
 
     /// Whether `suspect` has stopped acting for good, provided that it is evicted from a map that still lists it.
@@ -56,13 +60,17 @@ impl Monitor {
         cluster_map: &mut ClusterMap,
         revision: u64,
     ) {
+        if self.suspected.values().any(|&at| now < at + LISTING_INTERVAL) {
+            return;
+        }
         // A node that has never answered may not know that it has a monitor.
-        for node in links.iter().filter(|link| link.has_answered && !link.is_open).map(|link| link.node) {
-            let is_new = !self.suspected.contains_key(&node) && !cluster_map.suspects(node);
-            if is_new && cluster_map.has(node) && monitor_of(cluster_map, node) == Some(me) {
-                cluster_map.suspects.push(Suspect { node, revision });
-                self.suspected.insert(node, now);
-            }
+        let silent = links.iter().filter(|link| link.has_answered && !link.is_open).map(|link| link.node);
+        let is_ours = |&node: &NodeId| cluster_map.has(node) && monitor_of(cluster_map, node) == Some(me);
+        let mut silent: Vec<_> = silent.filter(is_ours).filter(|&node| !cluster_map.suspects(node)).collect();
+        silent.sort_by_key(|node| self.suspected.get(node).copied());
+        for node in silent.into_iter().take(MOST_SUSPECTS.saturating_sub(cluster_map.suspects.len())) {
+            cluster_map.suspects.push(Suspect { node, revision });
+            self.suspected.insert(node, now);
         }
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tickmesh_client::{Client, Config};
 use tickmesh_loadgen::Tally;
-use tickmesh_mesh::MemoryRegistry;
+use tickmesh_mesh::{MemoryRegistry, Registry};
 use tickmesh_pmd::sim::{Conditions, Direction, Network};
 use tickmesh_shard_workers::{Settings, Totals};
 use tickmesh_sim::engine::{Record, Rules};
@@ -311,6 +311,15 @@ impl<G: Game> MeshSimulation<G> {
     /// Whether the node is running, and may act as an owner.
     pub fn is_up(&self, node: usize) -> bool {
         self.machines[node].may_act(self.now)
+    }
+
+    /// How many nodes the cluster map lists as suspects.
+    #[doc(hidden)]
+    pub fn suspects(&mut self) -> usize {
+        let stored = self.commons.registry.read().ok().and_then(|listing| listing.cluster_map);
+        let json: serde_json::Value =
+            stored.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
+        json["suspects"].as_array().map_or(0, Vec::len)
     }
 
     /// Whether every node is up, has a range and hears every other, and no dead node waits to be restored.

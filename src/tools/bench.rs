@@ -130,10 +130,13 @@ impl BenchArgs {
             return Err(Failure::usage("--flood runs over DPDK's rings: leave out --io socket"));
         } else if self.flood.is_some() && self.world.rooms.play.mode != Mode::World {
             return Err(Failure::usage("--flood is for a shared world: leave out --mode"));
+        } else if endpoints > MAX_BOTS as usize && self.rush > 0 {
+            return Err(usage!(
+                "--players and --rush are {endpoints} bots, and one process runs at most {MAX_BOTS}"
+            ));
         } else if endpoints > MAX_BOTS as usize {
-            let (most, cause) =
-                (MAX_BOTS as usize + bots - endpoints, if self.rush > 0 { "--rush" } else { "--flood" });
-            return Err(usage!("{cause} leaves source ports for {most} bots: lower --players"));
+            let most = MAX_BOTS as usize + bots - endpoints;
+            return Err(usage!("--flood leaves source ports for {most} bots: lower --players"));
         }
         match (self.io.check()?, most_bots) {
             #[cfg(feature = "dpdk")]

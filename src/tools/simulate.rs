@@ -18,9 +18,7 @@ use crate::cli::summary::{Summary, bot_drops, rounded};
 use crate::testing::Timing;
 use crate::{Failure, Simulation};
 
-/// All bots must be in after this long, or after as long as so many joins a second take.
 const JOIN_LIMIT: Duration = Duration::from_secs(9);
-const JOINS_PER_S: u32 = 7_000;
 const MEAN_BURST: f64 = 5.0;
 
 const DEFAULT_TICKS: u64 = 600;
@@ -169,8 +167,7 @@ impl SimulateArgs {
             return Err(failure!("a client differs from the server: {mismatch}"));
         }
         // A short run may end before all are in, which is a result and no failure.
-        let all_should_play = !after.ended.is_empty()
-            || after.at >= JOIN_LIMIT.max(Duration::from_secs(wanted as u64) / JOINS_PER_S);
+        let all_should_play = !after.ended.is_empty() || after.at >= JOIN_LIMIT;
         stored.and(check_tally(&after, if all_should_play { wanted as u64 } else { 0 }))
     }
 }

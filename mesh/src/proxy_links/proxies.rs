@@ -22,7 +22,8 @@ const FADE: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Source {
-    Node(NodeId),
+    /// With that node's handle. A node that catches up may name an entity anew before it gives up the old handle.
+    Node(NodeId, u32),
     /// It goes at this time, unless a node speaks of it.
     Fading(Duration),
 }
@@ -62,7 +63,11 @@ impl Proxies {
             None => self.proxies.remove(&id),
         };
         let source = |proxy| {
-            if let Some((generation, Source::Node(node))) = proxy { Some((generation, node)) } else { None }
+            if let Some((generation, Source::Node(node, _))) = proxy {
+                Some((generation, node))
+            } else {
+                None
+            }
         };
         if source(before) != source(proxy) {
             self.report(Report::Source(id, source(proxy)));
@@ -79,8 +84,8 @@ impl Proxies {
         instructions.push(Instruction::Command(Command { entity: id, action: Action::RemoveProxy }));
     }
 
-    fn is_kept_by(&self, node: NodeId, ghost: &Ghost) -> bool {
-        self.proxies.get(&ghost.id) == Some(&(ghost.generation, Source::Node(node)))
+    fn is_kept_by(&self, node: NodeId, handle: u32, ghost: &Ghost) -> bool {
+        self.proxies.get(&ghost.id) == Some(&(ghost.generation, Source::Node(node, handle)))
     }
 
     pub fn note_move(&mut self, id: EntityId, generation: u64, place: Place) {
@@ -94,8 +99,8 @@ impl Proxies {
     }
 
     pub fn forget_peer(&mut self, gone: &Neighbour) {
-        for ghost in gone.links.iter().flat_map(|link| link.imported.values()) {
-            if self.is_kept_by(gone.info.id, ghost) {
+        for (&handle, ghost) in gone.links.iter().flat_map(|link| &link.imported) {
+            if self.is_kept_by(gone.info.id, handle, ghost) {
                 self.let_fade(ghost.id, ghost.generation);
             }
         }
@@ -150,7 +155,7 @@ impl Proxies {
                 }
                 News::Gone | News::Passed => {
                     match ghosts.remove(&handle).ok_or(Malformed)? {
-                        ghost if !self.is_kept_by(node, &ghost) => {}
+                        ghost if !self.is_kept_by(node, handle, &ghost) => {}
                         Ghost { id, .. } if news == News::Gone && !self.directory.is_sending(id) => {
                             self.remove(id, instructions)
                         }
@@ -166,7 +171,7 @@ impl Proxies {
                 .is_some_and(|it| it.place == Place::Here || it.generation > generation)
                 || self.proxies.get(&id).is_some_and(|&(newest, _)| newest > generation);
             if !is_old {
-                self.set(id, Some((generation, Source::Node(node))));
+                self.set(id, Some((generation, Source::Node(node, handle))));
                 instructions.push(Instruction::Command(Command {
                     entity: id,
                     action: Action::PutProxy(role, state),

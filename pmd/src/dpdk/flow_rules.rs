@@ -15,10 +15,12 @@ use super::port::Shared;
 
 /// The requests that can wait.
 const REQUESTS: usize = 16_384;
-/// The requests that one poll takes.
-const REQUESTS_PER_POLL: usize = 256;
+/// The requests that one poll takes. Each holds the device's lock, which the control thread needs too.
+const REQUESTS_PER_POLL: usize = 16;
 /// After so many refusals in a row, the table counts as full at its present size. That is zero if it has no rules.
 const REFUSALS: u32 = 16;
+/// One in so many requests is tried even then, in case the refusals were for another reason.
+const RETRY_EVERY: u64 = 1_024;
 
 /// What the ports have asked for: a client, and its queue if it should have one.
 pub(super) struct Requests {
@@ -69,7 +71,7 @@ impl FlowRules {
         }
         let Some(queue) = queue else { return };
         let (refusals, size) = &mut self.refused[usize::from(client.is_ipv6())];
-        if *refusals >= REFUSALS && self.rules.len() >= *size {
+        if *refusals >= REFUSALS && self.rules.len() >= *size && !self.unmet.is_multiple_of(RETRY_EVERY) {
             self.unmet += 1;
         } else if let Some(rule) =
             self.ethdev.add_rule(client, self.shared.interfaces.towards(client.ip()).address, queue)

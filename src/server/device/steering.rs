@@ -9,7 +9,9 @@ use tickmesh_pmd::dpdk::FlowRules;
 use crate::Failure;
 use crate::server::runtime::spawn;
 
+/// The time between polls, and the same while requests wait, which lets other threads have the device.
 const PERIOD: Duration = Duration::from_millis(5);
+const PAUSE: Duration = Duration::from_micros(200);
 
 /// Dropping it ends the thread.
 pub(crate) struct SteeringThread(Option<(Sender<()>, JoinHandle<()>)>);
@@ -19,7 +21,7 @@ impl SteeringThread {
         let (stop, stopped) = channel();
         let thread = spawn("flow-rules", move || {
             let mut has_warned = false;
-            while stopped.recv_timeout(if rules.poll() { Duration::ZERO } else { PERIOD })
+            while stopped.recv_timeout(if rules.poll() { PAUSE } else { PERIOD })
                 == Err(RecvTimeoutError::Timeout)
             {
                 if rules.unmet() > 0 && !std::mem::replace(&mut has_warned, true) {

@@ -2,7 +2,7 @@
 
 use tickmesh::Fault;
 
-use super::{Mesh, assert_clients_agree, join, mesh, node_of, until};
+use super::{LEASE, Mesh, assert_clients_agree, join, mesh, node_of, unsettled, until};
 use crate::rig::ms;
 
 /// A mesh of three nodes, with the player of each.
@@ -64,4 +64,29 @@ fn a_node_that_loses_both_the_registry_and_its_monitor_pauses_and_goes_on_if_it_
     until(&mut mesh, 2_000, "all are linked again", |mesh| mesh.is_settled());
     assert_eq!(mesh.player(players[2]).client.stats().returns, 0);
     assert_clients_agree(&mesh);
+}
+
+#[test]
+fn a_long_pause_within_a_long_lease_is_not_taken_for_a_stalled_disk() {
+    let mut mesh = unsettled(3, 1, 1, ms(20_000), |_| {});
+    until(&mut mesh, 3_000, "the mesh forms", |mesh| mesh.is_settled());
+    mesh.inflict(Fault::Outage(ms(14_500)));
+    mesh.inflict(Fault::Pause(1, ms(2_300)));
+    mesh.run_for(ms(14_000));
+    assert!(!mesh.is_up(0));
+    until(&mut mesh, 2_000, "all go on", |mesh| mesh.is_settled());
+}
+
+#[test]
+fn a_leader_that_hears_nobody_lists_few_suspects_at_a_time_and_evicts_none() {
+    let mut mesh = unsettled(12, 1, 1, LEASE, |_| {});
+    until(&mut mesh, 5_000, "the mesh forms", |mesh| mesh.is_settled());
+    (1..12).for_each(|other| mesh.inflict(Fault::Sever(0, other, ms(10_000))));
+    let mut most = 0;
+    for _ in 0..500 {
+        mesh.run_for(ms(20));
+        most = most.max(mesh.suspects());
+        assert!((0..12).all(|node| mesh.is_up(node)));
+    }
+    assert_eq!(most, 2);
 }
