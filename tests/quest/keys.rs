@@ -10,11 +10,10 @@ fn wood(test: &impl World, hero: EntityId) -> u32 {
     test.owner(hero).map_or(0, |_| test.hero(hero).bag[0].count)
 }
 
-/// Two players on different owners build on one tile, the second `delay` seconds later. Returns how often both
-/// had paid at once, and if `in_one_tick`, in the same tick.
-fn race(test: &mut impl World, delays: &[f64], in_one_tick: bool) -> usize {
-    let builders = [(1, 124), (2, 131)].map(|(client_id, x)| test.hero_at(client_id, Vec3::int(x, 11, 0)));
-    let (tile, mut contested) = (Tile::at(Vec3::int(127, 11, 0)), 0);
+/// Two players on different owners build on one tile at `y`, the second `delay` seconds later.
+fn race(test: &mut impl World, y: i32, delays: &[f64]) -> usize {
+    let builders = [(1, 124), (2, 131)].map(|(client_id, x)| test.hero_at(client_id, Vec3::int(x, y, 0)));
+    let (tile, mut contested) = (Tile::at(Vec3::int(127, y, 0)), 0);
     for (round, &delay) in (1..).zip(delays) {
         let before = builders.map(|(_, hero)| wood(test, hero));
         test.send(builders[0].0, Message::BuildWall(tile));
@@ -23,8 +22,7 @@ fn race(test: &mut impl World, delays: &[f64], in_one_tick: bool) -> usize {
         for _ in 0..40 {
             let paid = builders.map(|(_, hero)| wood(test, hero));
             test.run(1.0 / 120.0);
-            let has_both =
-                (paid == before || !in_one_tick) && builders.map(|(_, hero)| wood(test, hero) + 1) == before;
+            let has_both = paid == before && builders.map(|(_, hero)| wood(test, hero) + 1) == before;
             contested += usize::from(has_both && test.owner(builders[0].1) != test.owner(builders[1].1));
         }
         test.run(2.0);
@@ -48,14 +46,15 @@ const DELAYS: [f64; 10] = [0.0, 0.0, 0.0, 0.0, 0.01, 0.02, 0.035, 0.05, 0.07, 0.
 #[test]
 fn of_two_builders_on_two_workers_one_succeeds() {
     let in_one_tick: usize =
-        (1..=4).map(|seed| race(&mut world(LOSS).seed(seed).build().unwrap(), &DELAYS, true)).sum();
+        (1..=4).map(|seed| race(&mut world(LOSS).seed(seed).build().unwrap(), 11, &DELAYS)).sum();
     assert!(in_one_tick > 0);
 }
 
 #[test]
 fn of_two_builders_on_two_nodes_one_succeeds() {
     let mesh = |seed| world(LOSS).workers(2).seed(seed).build_mesh(4).unwrap();
-    assert!((1..=3).map(|seed| race(&mut mesh(seed), &DELAYS, false)).sum::<usize>() > 0);
+    // The first of four even ranges reaches past x = 128 only up to y = 16.
+    assert!((1..=3).map(|seed| race(&mut mesh(seed), 19, &DELAYS)).sum::<usize>() > 0);
 }
 
 #[test]

@@ -59,8 +59,11 @@ fn a_link_that_falls_to_5_kb_a_second_keeps_its_ping_recovers_and_costs_the_othe
 
     players.iter().for_each(|&player| world.impair(player, Direction::Down, None));
     world.run_for(ms(9_000));
-    let deferred = world.totals().counters.updates_deferred;
     assert!(second(&mut world).1.iter().all(|&(snapshots, _, hz)| snapshots >= 29 && hz == 30));
+    // The budget of the largest view takes a little longer to grow back.
+    world.run_for(ms(2_000));
+    let deferred = world.totals().counters.updates_deferred;
+    second(&mut world);
     assert_eq!(world.totals().counters.updates_deferred, deferred);
     world.assert_faithful();
 }

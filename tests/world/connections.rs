@@ -230,16 +230,18 @@ fn a_takeover_that_is_cancelled_at_once_leaves_no_second_avatar() {
         world.client::<Probe>(7, b"", Config::default()),
         world.network().clients("198.18.9.9:5000".parse().unwrap(), 1),
     );
-    let mut burst = Vec::new();
+    let (mut burst, mut has_said_hello) = (Vec::new(), false);
     for _ in 0..30 {
+        // A tick after its hello, it has been accepted and has yet to get the avatar.
+        if has_said_hello {
+            quitter.disconnect();
+        }
         loop {
             let mut packet = port.allocate().unwrap();
             let Some((server, length)) = quitter.poll_transmit(world.now(), packet.payload_mut()) else {
                 break;
             };
-            if packet.payload()[0] & 0xf == 5 {
-                quitter.disconnect();
-            }
+            has_said_hello |= packet.payload()[0] & 0xf == 5;
             port.send(world.now(), packet, length, &Flow::to(server, 0));
         }
         world.run_ticks(1);

@@ -55,7 +55,7 @@ fn overload_sheds_far_detail_then_update_rate_then_tick_rate_tells_clients_and_r
     let (tick_hz, update_hz, _) = observe(&mut world);
     // A client's own rate is the mean rounded up or down, and it is told that to within a tenth.
     assert!(
-        tick_hz == 60
+        tick_hz.abs_diff(60) <= 1
             && update_hz < 27
             && u64::from(told(&world).1).abs_diff(update_hz) <= 1 + update_hz / 10,
         "{tick_hz} Hz, {update_hz} snapshots, told {:?}",

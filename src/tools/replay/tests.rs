@@ -106,7 +106,7 @@ fn a_panic_in_a_replay_is_reported_with_its_tick() {
 #[test]
 fn a_recording_that_starts_from_a_checkpoint_verifies_and_agrees_with_the_whole() {
     let (whole, rest) = (Script::of("sound").record(), Script { start: 40, ..Script::of("sound") }.record());
-    let outcome = verify::<Flawed>(rest.path(), 7, false).unwrap();
+    let outcome = verify::<Flawed>(rest.path(), 7, true).unwrap();
     assert!(outcome.passed && outcome.json["ticks"] == 20, "{}", outcome.text);
     assert_eq!(finding(&diff::<Flawed>(whole.path(), rest.path()).unwrap().json), json!([null, null, null]));
     let turned = Script { edit: turn_runner_3_in_tick_25, ..Script::of("sound") }.record();

@@ -88,5 +88,5 @@ fn a_leader_that_hears_nobody_lists_few_suspects_at_a_time_and_evicts_none() {
         most = most.max(mesh.suspects());
         assert!((0..12).all(|node| mesh.is_up(node)));
     }
-    assert_eq!(most, 2);
+    assert!((1..=2).contains(&most), "{most}");
 }

@@ -9,7 +9,7 @@ use super::acks::AckReport;
 use super::ping::Ping;
 use crate::{LinkStats, Sequence};
 
-const INITIAL_RECORDS: usize = 128;
+const INITIAL_RECORDS: usize = 256;
 const MAX_RECORDS: usize = 2048;
 /// A packet is given up for lost at this age even if the peer has acknowledged nothing since.
 const GIVE_UP_US: u32 = 3_000_000;
