@@ -320,7 +320,7 @@ def scale(options: argparse.Namespace) -> None:
         *([f"a forwarded datagram: {name}", f"{hop.of(name):.0f} ns"] for name in hop.runs[0]),
     ]
     table(["figure", "measured"], figures)
-    million(*pairs[-1], mesh=mesh, outline=outline)
+    million(pairs[-1][0], pairs[-1][1], mesh, outline)
 
 
 def replay_times(binary: str) -> str:

@@ -6,7 +6,7 @@
 //! `cargo bench --package tickmesh-shard-workers --bench hop`
 
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::Barrier;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use tickmesh_pmd::BURST;
@@ -15,7 +15,7 @@ use tickmesh_shard_workers::Rings;
 use tickmesh_sim::Random;
 
 const CLIENTS: u32 = 64_000;
-const DATAGRAMS: usize = 2_000_000;
+const DATAGRAMS: usize = 1_000_000;
 const ROUNDS: usize = 7;
 
 /// As large as what a worker forwards.
@@ -31,7 +31,7 @@ fn play(
     mut workers: Vec<Rings<Item>>,
     routes: &AddressTable,
     batch: usize,
-    turn: &Barrier,
+    polls: &[AtomicUsize; 2],
 ) -> Duration {
     let (mut random, mut inbound) = (Random::new(side as u64), Vec::new());
     let (mut spent, mut taken, count) = (Duration::ZERO, 0, workers.len());
@@ -49,8 +49,9 @@ fn play(
         rings.collect(usize::MAX, &mut inbound);
         taken += inbound.drain(..).map(|item| item[0]).sum::<u64>();
         spent += began.elapsed();
-        if poll % 64 == 0 {
-            turn.wait();
+        polls[side].store(poll + 1, Relaxed);
+        while polls[1 - side].load(Relaxed) < poll {
+            std::thread::yield_now();
         }
     }
     assert!(taken as usize > DATAGRAMS * 9 / 10, "only {taken} came");
@@ -58,11 +59,11 @@ fn play(
 }
 
 fn cost_ns(workers: usize, batch: usize, routes: &AddressTable) -> f64 {
-    let (mut first, turn): (Vec<_>, _) = (Rings::mesh(workers, 0).collect(), &Barrier::new(2));
+    let (mut first, polls): (Vec<_>, _) = (Rings::mesh(workers, 0).collect(), &Default::default());
     let second = first.split_off(workers / 2);
     let spent = std::thread::scope(|scope| {
-        let other = scope.spawn(|| play(1, second, routes, batch, turn));
-        play(0, first, routes, batch, turn) + other.join().expect("the other side has failed")
+        let other = scope.spawn(|| play(1, second, routes, batch, polls));
+        play(0, first, routes, batch, polls) + other.join().expect("the other side has failed")
     });
     spent.as_nanos() as f64 / (2 * DATAGRAMS) as f64
 }
