@@ -12,6 +12,8 @@ mod http;
 mod map;
 mod metrics;
 mod node;
+mod post;
+mod profile;
 mod rates;
 mod routes;
 mod server;
@@ -33,6 +35,7 @@ pub(crate) use self::guard::{DEFAULT_TOKEN_FILE, Guard, read_token};
 use self::node::Node;
 use self::server::Server;
 use crate::Failure;
+use crate::builder::Metric;
 use crate::cli::address::Addresses;
 use crate::cli::options::Mode;
 use crate::cli::output;
@@ -100,12 +103,14 @@ pub(crate) struct Subject<'a, G> {
     pub address: SocketAddr,
     /// The workers' clock.
     pub clock: SystemClock,
+    /// The program's own.
+    pub metrics: Arc<[Metric]>,
 }
 
 impl Bound {
     pub fn start<G: Game>(self, subject: &Subject<G>, sinks: &mut ReportSinks<G>) -> Result<Admin, Failure> {
         sinks.for_admin.latencies = Some(Vec::new());
-        let node = Arc::new(Node::new(subject, &mut sinks.monitor, sinks.totals.len()));
+        let node = Arc::new(Node::new(subject, sinks));
         let guard = Arc::new(self.guard);
         let server = Server::start(self.listener, Arc::clone(&node), Arc::clone(&guard))
             .map_err(|error| failure!("cannot start the admin server: {error}"))?;

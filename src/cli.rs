@@ -12,7 +12,7 @@ use std::any::TypeId;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -20,6 +20,7 @@ use tickmesh_sim::Game;
 
 use self::config::ConfigFile;
 use crate::Failure;
+use crate::builder::OnServe;
 use crate::server::keys;
 use crate::server::runtime::{self, Hangup};
 use crate::tools::determinism::DeterminismArgs;
@@ -27,11 +28,21 @@ use crate::tools::doctor::DoctorArgs;
 use crate::tools::replay::ReplayCommand;
 use crate::tools::{bench, loadgen, simulate, top};
 
-pub(crate) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("TICKMESH_BUILD"), ")");
+const ENGINE_VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("TICKMESH_BUILD"), ")");
+static PROGRAM_VERSION: OnceLock<String> = OnceLock::new();
+
+/// The program's own version, if it has one, and tickmesh's.
+pub(crate) fn version() -> &'static str {
+    PROGRAM_VERSION.get().map_or(ENGINE_VERSION, String::as_str)
+}
+
+pub(crate) fn set_version(version: Option<String>) {
+    _ = version.map(|version| PROGRAM_VERSION.set(format!("{version} on tickmesh {ENGINE_VERSION}")));
+}
 
 /// An authoritative game-world server on DPDK.
 #[derive(Parser)]
-#[command(version = VERSION, max_term_width = 110, after_help = EXIT_STATUS)]
+#[command(version = version(), max_term_width = 110, after_help = EXIT_STATUS)]
 pub(crate) struct Cli {
     /// Which of this program's games to run [default: the first]
     #[arg(long, global = true, value_name = "NAME")]
@@ -86,9 +97,9 @@ enum ConfigCommand {
 }
 
 impl Command {
-    fn run<G: Game>(self) -> Result<(), Failure> {
+    fn run<G: Game>(self, on_serve: Option<OnServe<G>>) -> Result<(), Failure> {
         match self {
-            Self::Serve(arguments) => arguments.run::<G>(),
+            Self::Serve(arguments) => arguments.run::<G>(on_serve),
             Self::Top(arguments) => arguments.run(),
             Self::Keygen(arguments) => arguments.run(),
             Self::Token(arguments) => arguments.run(),
@@ -107,7 +118,9 @@ impl Command {
 struct Entry {
     name: &'static str,
     workloads: &'static [&'static str],
-    run: fn(Command) -> Result<(), Failure>,
+    /// The program's own flags of `serve`.
+    flags: Vec<clap::Arg>,
+    run: Box<dyn FnOnce(Command) -> Result<(), Failure>>,
 }
 
 /// The games of one program, among which `--game` chooses.
@@ -122,15 +135,21 @@ impl Games {
 
     /// Adds a game. The first is the default.
     #[must_use]
-    pub fn with<G: Game>(mut self) -> Self {
-        self.0.push(Entry { name: G::NAME, workloads: G::WORKLOADS, run: Command::run::<G> });
+    pub fn with<G: Game>(self) -> Self {
+        self.with_own::<G>(Vec::new(), None)
+    }
+
+    /// Adds a game, with what its program adds to `serve`.
+    pub(crate) fn with_own<G: Game>(mut self, flags: Vec<clap::Arg>, on_serve: Option<OnServe<G>>) -> Self {
+        let run = Box::new(|command: Command| command.run::<G>(on_serve));
+        self.0.push(Entry { name: G::NAME, workloads: G::WORKLOADS, flags, run });
         self
     }
 
     /// Runs a command line, whose first word is the program's name.
     pub fn run(self, arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
         let arguments: Vec<OsString> = arguments.into_iter().map(Into::into).collect();
-        output::logging::start();
+        output::logging::start(None);
         let mut status = ExitCode::SUCCESS;
         let outcome = match self.parse(arguments.clone()) {
             Ok(Cli { command: Command::Completions { shell }, .. }) => {
@@ -174,7 +193,24 @@ impl Games {
         for name in ["serve", "loadgen", "bench", "simulate"] {
             grammar = grammar.mut_subcommand(name, |command| command.after_help(&games));
         }
-        refuse_tildes(grammar)
+        let own = self.0.iter().flat_map(|game| &game.flags);
+        refuse_tildes(grammar.mut_subcommand("serve", |serve| serve.args(own)))
+    }
+
+    /// Refuses a flag of the program's own that would hide one of tickmesh's, or be hidden by it.
+    fn check_own_flags(&self) -> Result<(), Failure> {
+        let grammar = Cli::command();
+        let serve = grammar.find_subcommand("serve").expect("there is a serve command");
+        for own in self.0.iter().flat_map(|game| &game.flags) {
+            let is_same = |it: &clap::Arg| it.get_id() == own.get_id() || it.get_long() == own.get_long();
+            if grammar.get_arguments().chain(serve.get_arguments()).any(is_same) {
+                return Err(usage!(
+                    "this program's flag `{}` has a name that `serve` has already",
+                    own.get_id()
+                ));
+            }
+        }
+        Ok(())
     }
 
     /// Parses the command line. A config file's settings become flags, after those that were given.
@@ -183,7 +219,8 @@ impl Games {
         // This comes before the parser, which may have host names to look up.
         let may_serve = arguments.iter().any(|word| word == "serve");
         let hangup = if may_serve { Hangup::catch()? } else { Hangup::default() };
-        let given = self.grammar().try_get_matches_from(&arguments)?;
+        self.check_own_flags()?;
+        let mut given = self.grammar().try_get_matches_from(&arguments)?;
         let mut cli = Cli::from_arg_matches(&given)?;
         output::promise_json(wants_json(&given));
         let (file, is_check) = match &cli.command {
@@ -204,6 +241,7 @@ impl Games {
             let file = ConfigFile::read(&file, self.grammar(), arguments, names)?;
             cli = Cli::from_arg_matches(&file.matches)?;
             output::promise_json(!is_check && wants_json(&file.matches));
+            given.clone_from(&file.matches);
             if let Command::Serve(serve) = &mut cli.command {
                 serve.invocation.check_only = is_check.then(|| file.in_force());
                 serve.invocation.config_file = Some(Arc::new(file));
@@ -211,24 +249,22 @@ impl Games {
         }
         if let Command::Serve(serve) = &mut cli.command {
             serve.invocation.hangup = hangup;
+            serve.invocation.matches = given.remove_subcommand().expect("the command is `serve`").1;
         }
         Ok(cli)
     }
 
-    fn dispatch(&self, Cli { game, command }: Cli) -> Result<(), Failure> {
+    fn dispatch(mut self, Cli { game, command }: Cli) -> Result<(), Failure> {
         // A recording names its game. If this program lacks it, the first game refuses the file by name.
         let recorded = if let Command::Replay(replay) = &command { Some(replay.game_name()?) } else { None };
         let game = game.or(recorded.filter(|name| self.0.iter().any(|entry| entry.name == name)));
-        let entry = match &game {
-            Some(name) => self.0.iter().find(|entry| entry.name == name),
-            None => self.0.first(),
+        let Some(place) = self.0.iter().position(|entry| game.as_ref().is_none_or(|name| entry.name == name))
+        else {
+            let (game, names) =
+                (game.unwrap_or_default(), Vec::from_iter(self.0.iter().map(|entry| entry.name)));
+            return Err(usage!("this program has no game {game:?}; it has {}", names.join(", ")));
         };
-        let names = || self.0.iter().map(|entry| entry.name).collect::<Vec<_>>().join(", ");
-        let Some(entry) = entry else {
-            let game = game.unwrap_or_default();
-            return Err(usage!("this program has no game {game:?}; it has {}", names()));
-        };
-        (entry.run)(command)
+        (self.0.swap_remove(place).run)(command)
     }
 }
 

@@ -7,6 +7,7 @@ pub mod footprint;
 pub mod host;
 pub mod keys;
 pub mod listen;
+pub mod loader;
 pub mod mesh;
 pub mod notify;
 pub mod outbox;
@@ -43,26 +44,26 @@ pub(crate) struct ServerConfig<'a, G: Game> {
 }
 
 /// A node that is ready for its first poll.
-pub(crate) struct Server<G: Game, P: Port> {
+pub(crate) struct ServerParts<G: Game, P: Port> {
     pub workers: Vec<Worker<G, P>>,
     pub sinks: ReportSinks<G>,
     pub stopper: Stopper,
     pub keyring: Keyring,
 }
 
-impl<G: Game, P: Port> Server<G, P> {
+impl<G: Game, P: Port> ServerParts<G, P> {
     /// With one worker for each of `ports`.
     pub fn new(config: ServerConfig<G>, ports: Vec<P>) -> Result<Self, Failure> {
         let ServerConfig { rules, settings, access, outbox, record_options, recovery, membership, placement } =
             config;
-        let Node { mut workers, monitor, stopper, keyring } =
+        let Node { mut workers, monitor, inbox, stopper, keyring } =
             Node::on_cores(rules, settings, access, ports, &|worker| placement.visit(worker))
                 .map_err(Failure::usage)?;
         placement.step_aside();
         if let Some(membership) = membership {
             Worker::join_mesh(&mut workers, access, membership);
         }
-        let mut sinks = ReportSinks::new(monitor, outbox, workers.len());
+        let mut sinks = ReportSinks::new(monitor, inbox, outbox, workers.len());
         sinks.tick = settings.genesis.tick;
         if let Some(record_options) = record_options {
             sinks.record(rules, settings, record_options)?;

@@ -10,6 +10,7 @@ mod drawn_error;
 mod mesh;
 mod node;
 mod player;
+mod posted;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
@@ -21,10 +22,11 @@ pub use database::DatabaseFaults;
 pub(crate) use mesh::NodeTotals;
 pub use mesh::{Fault, MeshSimulation};
 pub use player::Player;
+pub use posted::Posted;
 use tickmesh_client::{Client, Config};
 use tickmesh_loadgen::{Swarm, Tally};
 use tickmesh_pmd::sim::Network;
-use tickmesh_shard_workers::{Clock, Settings, Totals};
+use tickmesh_shard_workers::{Clock, PostError, Recipient, Settings, Totals};
 use tickmesh_sim::engine::{Envelope, Record, Rules};
 use tickmesh_sim::{EntityId, Game, Holds, OutboxId};
 use tickmesh_wire::{LinkStats, Rates};
@@ -33,6 +35,7 @@ use self::audit::Auditor;
 use self::crowd::Crowd;
 use self::node::SimNode;
 use crate::Failure;
+use crate::profile::Profile;
 use crate::server::sinks::RecordOptions;
 
 const SERVER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(198, 18, 0, 1)), 40_000);
@@ -188,6 +191,30 @@ impl<G: Game> Simulation<G> {
         ids
     }
 
+    /// As [`Handle::post`](crate::Handle::post). It runs until the server has answered.
+    ///
+    /// # Errors
+    /// The same.
+    pub fn post(
+        &mut self,
+        recipient: Recipient,
+        key: Option<&str>,
+        command: G::Effect,
+    ) -> Result<Option<G::Effect>, PostError> {
+        let posted = self.begin_post(recipient, key, command);
+        loop {
+            match posted.poll() {
+                Some(result) => return result,
+                None => self.run_ticks(1),
+            }
+        }
+    }
+
+    /// Like [`Simulation::post`], and runs no tick.
+    pub fn begin_post(&mut self, recipient: Recipient, key: Option<&str>, command: G::Effect) -> Posted<G> {
+        Posted::new(Some(&self.node.server.sinks.inbox), (recipient, key, self.crowd.new_id().0), command)
+    }
+
     /// Changes the entity `id` at the start of the next tick. It does not run that tick, so several can change in one.
     ///
     /// # Panics
@@ -268,6 +295,23 @@ impl<G: Game> Simulation<G> {
     /// The last tick's world hash.
     pub fn hash(&self) -> u64 {
         self.node.server.sinks.hash
+    }
+
+    /// Runs so many `ticks` under the profiler, calling `before_tick` before each. Returns the `profile` of `simulate`.
+    #[doc(hidden)]
+    pub fn profile(&mut self, ticks: u64, mut before_tick: impl FnMut(&mut Self)) -> Profile {
+        let (profiler, began) = (self.node.server.sinks.monitor.profiler().clone(), self.now());
+        let (cpu, timing) = (self.node.worker_cpu.iter().sum::<Duration>(), self.node.critical_path.timing);
+        for left in (0..ticks).rev() {
+            before_tick(self);
+            // The workers end the profile with the tick in which they find it off.
+            profiler.switch(left > 0);
+            self.run_ticks(1);
+        }
+        let (workers, node) = (std::iter::from_fn(|| profiler.poll()).collect(), &self.node);
+        let (spent, busy) =
+            (node.critical_path.timing.since(&timing).spent, node.worker_cpu.iter().sum::<Duration>() - cpu);
+        Profile::with_clock(workers, (self.now() - began).as_secs_f64(), spent, busy)
     }
 
     /// What the workers have counted, added up.

@@ -17,5 +17,5 @@ pub use codec::notes::{Controlled, Direction, Downstream, Pace, Upstream, Welcom
 pub use codec::row::as_seen;
 pub use interest::{Interest, Shape};
 pub use server::{
-    Discrepancy, Falloff, Outcome, Replicator, Ring, SnapshotBudget, View, ViewSettings, access,
+    ByteProfile, Discrepancy, Falloff, Outcome, Replicator, Ring, SnapshotBudget, View, ViewSettings, access,
 };

@@ -8,6 +8,7 @@ mod nearby;
 mod pack;
 mod plan;
 mod private;
+mod profile;
 mod recency;
 mod renewals;
 mod replicas;
@@ -21,6 +22,7 @@ use tickmesh_bits::{BitBuffer, BitReader, Malformed};
 use tickmesh_sim::engine::{Rules, Shard, Slot, Store};
 use tickmesh_sim::{EntityId, Fixed, Game, State};
 
+pub use profile::ByteProfile;
 pub use rings::Falloff;
 pub use settings::{Ring, SnapshotBudget, ViewSettings};
 pub use verify::Discrepancy;
@@ -157,6 +159,23 @@ impl Replicator {
         pack::write(&mut self.plan, view, &viewer, sequence, out)
     }
 
+    /// Like [`Replicator::write`], and charges the datagram's bits to the `profile`.
+    #[cold]
+    pub fn write_profiled<G: Game>(
+        &mut self,
+        view: &mut View<G::Entity>,
+        (shard, slot): (&Shard<G>, Slot),
+        sequence: u64,
+        out: &mut [u8],
+        profile: &mut ByteProfile<G::Entity>,
+    ) -> usize {
+        let first = self.plan.unwritten.expect("the snapshot is not all written");
+        let length = self.write(view, shard, slot, sequence, out);
+        let viewer = Viewer::new(shard, slot, view, &self.settings, &self.replicas);
+        pack::charge(&self.plan, view, &viewer, first, profile);
+        length
+    }
+
     /// Gives up the rest of the planned snapshot. What it held goes into the next.
     pub fn abandon<E>(&mut self, view: &mut View<E>) {
         let rest = self.plan.unwritten.take().map_or(&[][..], |first| &self.plan.entries[first..]);
@@ -191,7 +210,9 @@ pub fn access<G: Game>(
     let rules = shard.rules();
     let scene =
         shard.scene(id, viewer).looking_ahead(rules.setup.ticks(ViewSettings::SIGHT_MS) as u16, lookahead);
-    rules.game.can_see(viewer, entity).then(|| rules.game.access(viewer, entity, &scene).tiers())?
+    shard.time_access(entity, || {
+        rules.game.can_see(viewer, entity).then(|| rules.game.access(viewer, entity, &scene).tiers())?
+    })
 }
 
 /// The avatar for which a snapshot is being made, and all that the making reads.

@@ -34,7 +34,9 @@ pub fn expand(name: &Ident, fields: &Fields) -> syn::Result<TokenStream> {
     let parts = parts(&fields);
     let hot = fields.iter().filter(|field| field.is_hot()).map(lane_codec);
     let has_cold = fields.iter().any(|field| field.cold && !field.owner);
-    let (names, members) = (fields.iter().map(Field::name), fields.iter().map(|field| &field.member));
+    let (names, members) =
+        (fields.iter().map(Field::name), Vec::from_iter(fields.iter().map(|field| &field.member)));
+    let (classes, places) = (fields.iter().map(name_and_class), 0..fields.len());
 
     Ok(quote! {
         #checks
@@ -58,6 +60,7 @@ pub fn expand(name: &Ident, fields: &Fields) -> syn::Result<TokenStream> {
                     has_position: #has_position,
                     has_cold: #has_cold,
                     lanes: ::std::vec::Vec::new(),
+                    fields: ::std::vec![#(#classes),*],
                 };
                 #(#hot.lanes(&mut layout.lanes);)*
                 out.push(layout);
@@ -87,6 +90,10 @@ pub fn expand(name: &Ident, fields: &Fields) -> syn::Result<TokenStream> {
             #lanes
             #parts
 
+            fn visit_changes(&self, other: &Self, visit: &mut dyn FnMut(usize)) {
+                #(if self.#members != other.#members { visit(#places); })*
+            }
+
             fn visit_fields(&self, visit: &mut dyn FnMut(&'static str, &dyn ::core::fmt::Debug)) {
                 #(visit(#names, &self.#members);)*
             }
@@ -103,6 +110,24 @@ fn only<'a>(fields: &'a [Field], option: &str, has: fn(&Field) -> bool) -> syn::
         }
         (first, None) => Ok(first),
     }
+}
+
+fn name_and_class(field: &Field) -> TokenStream {
+    let (name, class) = (field.name(), quote!(::tickmesh_sim::schema::FieldClass));
+    let variant = match field {
+        Field { position: true, .. } => quote!(Position),
+        Field { unsent: true, .. } => quote!(Unsent),
+        Field { tier: Some(_), .. } => quote!(Tier),
+        Field { owner: true, cold: true, .. } => quote!(OwnerCold),
+        Field { owner: true, .. } => quote!(Owner),
+        Field { cold: true, .. } => quote!(Cold),
+        _ if field.is_numeric() => {
+            let codec = lane_codec(field);
+            return quote!((#name, #codec.class()));
+        }
+        _ => quote!(Discrete),
+    };
+    quote!((#name, #class::#variant))
 }
 
 fn tiers(fields: &[Field]) -> TokenStream {

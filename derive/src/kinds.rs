@@ -54,6 +54,7 @@ pub fn expand(name: &Ident, body: &DataEnum) -> syn::Result<TokenStream> {
     let same_tiers = both(quote!(same_tiers(kind, other, tiers)), quote!(false));
     let pack_tiers = both(quote!(pack_tiers(kind, other, tiers, out)), quote!(()));
     let copy_tiers = both(quote!(copy_tiers(kind, other)), quote!(()));
+    let visit_changes = both(quote!(visit_changes(kind, other, visit)), quote!(()));
     let write_lanes = each(quote!(write_lanes(kind, lanes)));
     let read_lanes = each(quote!(read_lanes(kind, lanes)));
     let pack_part = each(quote!(pack_part(kind, part, out)));
@@ -146,6 +147,8 @@ pub fn expand(name: &Ident, body: &DataEnum) -> syn::Result<TokenStream> {
             fn copy_tiers(&mut self, other: &Self) { #copy_tiers }
 
             fn describe_sent(out: &mut ::std::string::String) { #(<#types as #state>::describe_sent(out);)* }
+
+            fn visit_changes(&self, other: &Self, visit: &mut dyn FnMut(usize)) { #visit_changes }
 
             fn visit_fields(&self, visit: &mut dyn FnMut(&'static str, &dyn ::core::fmt::Debug)) { #visit_fields }
         }

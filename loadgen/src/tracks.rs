@@ -5,14 +5,14 @@
 //! {"heading":[0.0,1.4,2.8],"walk":[1,1,0],"strafe":[0,-1,-1]}
 //! ```
 
-mod json;
-
 use std::io::BufRead;
 
 use serde_json::{Map, Value};
 use tickmesh_sim::schema::reflect::{Field, Type};
 use tickmesh_sim::schema::{BitBuffer, BitReader, from_bytes};
 use tickmesh_sim::{Data, Random, Setup};
+
+use crate::json;
 
 /// The key that gives a track's tick rate, if that is not [`USUAL_HZ`].
 const RATE_KEY: &str = "tick_hz";

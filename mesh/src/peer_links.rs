@@ -11,10 +11,11 @@ mod migrations;
 mod peer;
 mod players;
 mod proxies;
+mod receipts;
 mod recovery;
 mod state;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
@@ -23,7 +24,8 @@ use std::time::Duration;
 use tickmesh_bits::{BitReader, Malformed};
 use tickmesh_pmd::Flow;
 use tickmesh_shard_workers::mesh::{
-    Broadcast, Connections, Instruction, LocalEvent, Migration, MigrationRequest, PeerLinks, ProxyLinks,
+    Broadcast, Connections, Instruction, LocalEvent, Lookup, Migration, MigrationRequest, PeerLinks,
+    ProxyLinks, Receipts,
 };
 use tickmesh_shard_workers::{Access, MAX_WORKERS, Progress};
 use tickmesh_sim::engine::{Owner, Pending, PendingChange, Rules};
@@ -38,6 +40,7 @@ use self::migrations::Migrations;
 use self::peer::Peer;
 use self::players::Players;
 use self::proxies::Proxies;
+use self::receipts::ReceiptSearches;
 use self::recovery::Recovery;
 use self::state::MeshState;
 pub use self::state::Topology;
@@ -74,6 +77,7 @@ pub struct Links<G: Game> {
     effects: RemoteEffects<G>,
     messages: RemoteMessages<G>,
     players: Players,
+    receipt_searches: ReceiptSearches,
     recovery: Recovery<G>,
     horizon: Horizon,
     census: Census,
@@ -105,6 +109,7 @@ impl<G: Game> Links<G> {
             effects: RemoteEffects::new(rules),
             messages: RemoteMessages::new(me.0),
             players: Players::default(),
+            receipt_searches: ReceiptSearches::default(),
             recovery: Recovery::default(),
             horizon: Horizon::default(),
             census: Census::default(),
@@ -159,7 +164,7 @@ impl<G: Game> Links<G> {
     }
 
     /// Takes what has come from one node, but nothing of a tick that this one has yet to run.
-    fn read_from(&mut self, index: usize) {
+    fn read_from(&mut self, index: usize, receipts: &Receipts) {
         let is_supplement = |message: &[u8]| {
             matches!(Item::<G>::read(&mut BitReader::new(message)), Ok(Some(Item::Note(Note::Supplement))))
         };
@@ -170,7 +175,7 @@ impl<G: Game> Links<G> {
         {
             message.clear();
             std::mem::swap(&mut message, &mut peer.unread);
-            match self.read_message(index, &message) {
+            match self.read_message(index, &message, receipts) {
                 Ok(ended) => has_ended |= ended.is_some_and(|tick| tick + 1 == self.mesh.tick),
                 Err(Malformed) => self.mesh.status.malformed += 1,
             }
@@ -179,7 +184,12 @@ impl<G: Game> Links<G> {
     }
 
     /// Returns the tick that the message ends, if it does.
-    fn read_message(&mut self, index: usize, message: &[u8]) -> Result<Option<Tick>, Malformed> {
+    fn read_message(
+        &mut self,
+        index: usize,
+        message: &[u8],
+        receipts: &Receipts,
+    ) -> Result<Option<Tick>, Malformed> {
         let (mut input, mut ended) = (BitReader::new(message), None);
         while let Some(item) = Item::<G>::read(&mut input)? {
             let mesh = &mut self.mesh;
@@ -207,6 +217,12 @@ impl<G: Game> Links<G> {
                     self.players.answer_query(mesh, from, serial, query)
                 }
                 Item::Note(Note::AccountAnswer(answer)) => self.players.take_answer(mesh, from, answer),
+                Item::Note(Note::ReceiptQuery { serial, query }) => {
+                    self.receipt_searches.answer(mesh, (&self.players, receipts), from, (serial, query))
+                }
+                Item::Note(Note::ReceiptAnswer { serial, id, lookup, epoch }) => {
+                    self.receipt_searches.take_answer(from, (serial, id), lookup, epoch)
+                }
                 Item::Note(Note::Accounts(changes)) => {
                     changes.into_iter().for_each(|change| peer.accounts.apply(change))
                 }
@@ -302,6 +318,7 @@ impl<G: Game> Links<G> {
             Pending::Item(id, _) => self.migrations.backlog.add_item(id.source(), self.mesh.tick),
             Pending::Account(client_id) => self.players.await_saves(client_id, self.mesh.tick),
             Pending::Token(token) => self.players.spend(token),
+            Pending::Receipt(_) => {}
             Pending::Tombstone { id, generation } => {
                 if self.mesh.directory.get(id).is_none_or(|it| {
                     it.generation < generation && !matches!(it.place, Place::Here | Place::Sending(_))
@@ -458,6 +475,7 @@ impl<G: Game> PeerLinks<G> for Links<G> {
         now: Duration,
         tick: Tick,
         progress: &Progress,
+        receipts: &Receipts,
         instructions: &mut Vec<Instruction<G>>,
     ) {
         let passed = now.saturating_sub(std::mem::replace(&mut self.mesh.now, now));
@@ -485,7 +503,7 @@ impl<G: Game> PeerLinks<G> for Links<G> {
             self.admit(arrival);
         }
 
-        (0..self.mesh.peers.indices()).for_each(|index| self.read_from(index));
+        (0..self.mesh.peers.indices()).for_each(|index| self.read_from(index, receipts));
         self.mesh.peers.iter_mut().for_each(|peer| peer.judge(tick, self.epoch.tick_hz));
         self.messages.pass_on(now, &mut self.mesh.instructions);
         self.effects.route_the_waiting(&mut self.mesh, &self.proxies, durable);
@@ -505,12 +523,18 @@ impl<G: Game> PeerLinks<G> for Links<G> {
         self.mesh.tick = tick + 1;
     }
 
+    fn take_lookups(&mut self, lookups: &mut BTreeMap<EntityId, Lookup>) {
+        self.receipt_searches.finish(&self.mesh, lookups);
+    }
+
     fn handle_event(&mut self, now: Duration, event: LocalEvent<G>) {
         let mesh = &mut self.mesh;
         mesh.now = mesh.now.max(now);
         let tick = mesh.tick.back(1);
         match event {
             LocalEvent::Departed(migration, node) => self.depart(*migration, node),
+            LocalEvent::Joining(client_id) => self.players.reserve(client_id, tick),
+            LocalEvent::ReceiptQuery(query) => self.receipt_searches.ask_all(mesh, &self.players, query),
             LocalEvent::Joined(owner) => self.players.add(owner),
             LocalEvent::Ended(id) => {
                 if let Some(trace) = mesh.directory.get(id).filter(|trace| trace.place == Place::Here) {

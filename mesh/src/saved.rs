@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::task::Poll;
 use std::time::Duration;
 
-use tickmesh_sim::Game;
 use tickmesh_sim::engine::{
     Custody, Envelope, IdMap, MigratingEntity, Owner, Packed, Pending, PendingKey, PendingTable, Record,
+    Rules,
 };
+use tickmesh_sim::{Downtime, Game, Tick};
 
 use crate::{Member, NodeId};
 
@@ -47,6 +48,17 @@ impl<G: Game> SavedNode<G> {
             entity
         });
         Self { entities: entities.collect(), effects: effects.cloned().collect(), pending: pending.clone() }
+    }
+
+    /// Lets the game make up for the time since the node's last tick, and wakes the entities that it changes.
+    #[must_use]
+    pub fn resumed(mut self, rules: &Rules<G>, down: Duration) -> Self {
+        for entity in &mut self.entities {
+            if let Some(state) = rules.resumed(&entity.state, Downtime::new(down, 0)) {
+                (entity.state, entity.vitals.wake) = (state, Tick::default());
+            }
+        }
+        self
     }
 }
 

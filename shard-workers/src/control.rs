@@ -2,8 +2,10 @@
 
 mod admin;
 mod counters;
+mod inbox;
 mod monitor;
 mod parts;
+mod profiler;
 mod progress;
 
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,10 +16,13 @@ use tickmesh_bits::BitBuffer;
 use tickmesh_sim::Game;
 
 use self::admin::AdminInbox;
-pub use self::admin::{AdminHandle, AdminRequest, ClientState, Drain, Receipt, RoomPlace};
+pub use self::admin::{AdminHandle, AdminRequest, ClientState, Drain, RequestId, RoomPlace};
 pub use self::counters::{Counters, Rejects, Totals};
+pub(crate) use self::inbox::{Call, INBOX_COMMANDS, InboxReader};
+pub use self::inbox::{Inbox, LoadRequest, POST_TIMEOUT, PostError, PostResult, Recipient, Reply};
 pub use self::monitor::{Interruption, Monitor, Report, Stopper};
 pub use self::parts::Parts;
+pub use self::profiler::{Profiler, WorkerProfile};
 pub use self::progress::Progress;
 use crate::exchange::Flags;
 
@@ -27,6 +32,7 @@ const REQUESTS_PER_TICK: usize = 4;
 /// A worker's end. The worker fills blank reports and gets them back once read, so reporting allocates nothing.
 pub struct Control<G: Game> {
     pub progress: Arc<Progress>,
+    pub profiler: Profiler,
     blank: Consumer<Box<Report<G>>>,
     filled: Producer<Box<Report<G>>>,
     /// The report of the tick at hand.

@@ -9,6 +9,7 @@
 use std::time::Duration;
 
 use tickmesh_bits::ones;
+use tickmesh_sim::engine::{Owner, Receipt};
 use tickmesh_sim::{EntityId, Game, Session};
 use tickmesh_wire::ClientIndex;
 
@@ -51,6 +52,12 @@ pub enum Message<G: Game> {
     /// A connection with its player: new, or behind its avatar's handoff.
     Player(Box<Connection>, Box<Player<G>>),
     Avatar(AvatarChange),
+    /// For the first worker, which finds the recipients of posted commands: a single server's new avatar.
+    Joined(Owner),
+    /// The same, for an avatar that has left.
+    Left(Owner),
+    /// For the first worker, which logs it.
+    Receipt(Box<Receipt>),
     Session(EntityId, Session),
     Control(ControlInput<G::Input>),
     Mesh(Broadcast<G>),

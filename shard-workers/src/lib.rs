@@ -23,8 +23,9 @@ mod world;
 
 pub use clock::{Clock, Phase, SystemClock};
 pub use control::{
-    AdminHandle, AdminRequest, ClientState, Counters, Drain, Interruption, Monitor, Parts, Progress, Receipt,
-    Report, RoomPlace, Stopper, Totals,
+    AdminHandle, AdminRequest, ClientState, Counters, Drain, Inbox, Interruption, LoadRequest, Monitor,
+    POST_TIMEOUT, Parts, PostError, PostResult, Profiler, Progress, Recipient, Reply, Report, RequestId,
+    RoomPlace, Stopper, Totals, WorkerProfile,
 };
 pub use endpoint::{Captured, Label, Tap};
 pub use node::{Keyring, Node};

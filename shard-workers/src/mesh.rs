@@ -4,7 +4,7 @@
 //! Most traffic keeps proxies current, and all workers share that by their [`ProxyLinks`]. An entity's id names its
 //! [`proxy_worker`] on each node, which has a ghost of the entity while that is near another node, or owns its proxy.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -12,13 +12,13 @@ use std::time::Duration;
 
 use tickmesh_pmd::Flow;
 use tickmesh_sim::engine::{
-    Command, Envelope, MigratingEntity, OutgoingMessage, Owner, PendingChange, Shard, SpentToken,
+    Command, Envelope, MigratingEntity, OutgoingMessage, Owner, PendingChange, Receipt, Shard, SpentToken,
 };
 use tickmesh_sim::{Data, EntityId, Game, Join, Tick};
 use tickmesh_wire::USER_DATA_BYTES;
 
 use crate::Progress;
-pub use crate::world::{MeshPartition, Ranges, exit_radius, proxy_worker};
+pub use crate::world::{MeshPartition, Ranges, Receipts, exit_radius, proxy_worker};
 
 /// One run of one node. A node that starts again has a new id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -228,6 +228,30 @@ pub struct AccountQuery {
     pub client_id: u64,
     /// The fingerprint of its token, unless it came by failover token.
     pub token: Option<u64>,
+    /// Whether its join must wait until its last saves are stored.
+    pub awaits_saves: bool,
+}
+
+/// A search for the receipts of a posted command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Data)]
+pub struct ReceiptQuery {
+    /// The command.
+    pub id: EntityId,
+    /// The client whose avatar it is for, if it is for one.
+    pub client_id: Option<u64>,
+    /// Whether another node may have had the command before.
+    pub is_keyed: bool,
+}
+
+/// What one node, or all, know of a posted command.
+#[derive(Clone, Debug, Default, PartialEq, Data)]
+pub struct Lookup {
+    /// Its receipts, merged.
+    pub receipt: Option<Receipt>,
+    /// The avatar of its client.
+    pub avatar: Option<EntityId>,
+    /// Whether a receipt may have been missed, or another node may be about to make one.
+    pub is_partial: bool,
 }
 
 /// What the peer links have the workers do.
@@ -266,6 +290,10 @@ impl<G: Game> Instruction<G> {
 pub enum LocalEvent<G: Game> {
     /// An entity has left for that node.
     Departed(Box<Migration<G::Entity>>, NodeId),
+    /// This client has been cleared to join here, and has no avatar yet.
+    Joining(u64),
+    /// A caller waits for a posted command.
+    ReceiptQuery(ReceiptQuery),
     /// A player has joined here.
     Joined(Owner),
     /// An avatar, or an entity from another node, has despawned.
@@ -324,8 +352,12 @@ pub trait PeerLinks<G: Game>: Connections {
         now: Duration,
         tick: Tick,
         progress: &Progress,
+        receipts: &Receipts,
         instructions: &mut Vec<Instruction<G>>,
     );
+
+    /// Adds the searches for receipts that have ended in this tick. They hold only for the coming step.
+    fn take_lookups(&mut self, lookups: &mut BTreeMap<EntityId, Lookup>);
 
     /// Takes news from the exchange.
     fn handle_event(&mut self, now: Duration, event: LocalEvent<G>);

@@ -16,7 +16,7 @@ use crate::rings::Rings;
 use crate::rooms::Rooms;
 use crate::table::ClientTable;
 use crate::world::{Partition, Region, World};
-use crate::{Access, MAX_WORKERS, Monitor, RoomSettings, Settings, Stopper, Worker};
+use crate::{Access, Inbox, MAX_WORKERS, Monitor, RoomSettings, Settings, Stopper, Worker};
 
 /// A node takes at least this many joins a second, and enough to fill up in so many seconds.
 const JOINS_PER_S: u32 = 2_000;
@@ -42,6 +42,8 @@ pub struct Node<G: Game, P: Port> {
     pub workers: Vec<Worker<G, P>>,
     /// Their reports, which someone must keep taking.
     pub monitor: Monitor<G>,
+    /// The way into their world.
+    pub inbox: Inbox<G>,
     /// Their off switch.
     pub stopper: Stopper,
     /// Their keys, which begin as the one of [`Access`].
@@ -98,6 +100,8 @@ impl<G: Game, P: Port> Node<G, P> {
         let mut exchanges = Rings::mesh(count, capacity / 4);
         let mut forwards = Rings::mesh(count, 16 * BURST);
         let (mut monitor, shared) = (Monitor::new(), Arc::new(settings.clone()));
+        let (inbox, reader) = Inbox::new();
+        let mut reader = Some(reader);
         let workers = ports.into_iter().enumerate().map(|(worker, port)| {
             move_to(worker);
             let (exchange, forward) = exchanges.next().zip(forwards.next()).expect("each worker has rings");
@@ -106,7 +110,7 @@ impl<G: Game, P: Port> Node<G, P> {
             } else {
                 let region =
                     Region::new(rules, &settings.genesis, &partition, worker, settings.rebalance, capacity);
-                App::World(Box::new(World::new(region, settings, id_key, indices, capacity)))
+                App::World(Box::new(World::new(region, reader.take(), settings, id_key, indices, capacity)))
             };
             let io = Io {
                 worker,
@@ -123,7 +127,13 @@ impl<G: Game, P: Port> Node<G, P> {
             let control = monitor.add_worker(command_bytes, room_events);
             Worker::new(app, endpoint, Exchange::new(worker, exchange), control, Arc::clone(&shared))
         });
-        Ok(Self { workers: workers.collect(), stopper: monitor.stopper(), monitor, keyring: Keyring(keys) })
+        Ok(Self {
+            workers: workers.collect(),
+            stopper: monitor.stopper(),
+            monitor,
+            inbox,
+            keyring: Keyring(keys),
+        })
     }
 }
 

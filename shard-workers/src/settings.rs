@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tickmesh_aoi::ViewSettings;
 use tickmesh_sim::engine::{Genesis, Rules};
-use tickmesh_sim::{Game, Setup};
+use tickmesh_sim::{Game, Join, Setup};
 use tickmesh_wire::{MAX_MESSAGE_BYTES, PrivateKey};
 
 use crate::RoomSettings;
@@ -102,11 +102,21 @@ pub struct Settings {
     /// If set, the world outlives the process. A restored avatar waits this long for its player, and a stop ends
     /// with a checkpoint, for which the avatars stay unless this is zero.
     pub rejoin_grace: Option<Duration>,
+    /// If the server has a storage that loads characters, whether a join needs it.
+    pub needs_load: Option<fn(&Join) -> bool>,
+    /// How long such a join waits for its character.
+    pub load_timeout: Duration,
+    /// How long the receipt of a posted command with a key is kept.
+    pub idempotency_window: Duration,
     /// If set, the node runs rooms, and its shared world stays empty.
     pub rooms: Option<RoomSettings>,
 }
 
 impl Settings {
+    /// The default of [`Settings::load_timeout`].
+    pub const DEFAULT_LOAD_TIMEOUT_S: u32 = 15;
+    /// The default of [`Settings::idempotency_window`]: a day.
+    pub const DEFAULT_IDEMPOTENCY_WINDOW_S: u32 = 86_400;
     /// The default of [`Genesis::max_rewind_ms`]: a ping of 250 ms, the default `max_interpolation_ms`, and 50 ms
     /// for an input to wait for its packet and its tick.
     pub const DEFAULT_MAX_REWIND_MS: u16 = 500;
@@ -138,6 +148,9 @@ impl Settings {
             rebalance: true,
             journal: None,
             rejoin_grace: None,
+            needs_load: None,
+            load_timeout: Duration::from_secs(Self::DEFAULT_LOAD_TIMEOUT_S.into()),
+            idempotency_window: Duration::from_secs(Self::DEFAULT_IDEMPOTENCY_WINDOW_S.into()),
             rooms: None,
         }
     }

@@ -7,7 +7,7 @@ use tickmesh_aoi::View;
 use tickmesh_bits::Malformed;
 use tickmesh_pmd::{BURST, Port};
 use tickmesh_sim::engine::{Owner, Pending, PendingTable, Shard};
-use tickmesh_sim::{EntityId, Game};
+use tickmesh_sim::{Downtime, EntityId, Game};
 use tickmesh_wire::{ClientIndex, FarewellReason, LinkStats, Reservations};
 
 use crate::app::{App, Env};
@@ -18,7 +18,7 @@ use crate::exchange::{Exchange, Flags, Message};
 use crate::mesh::Membership;
 use crate::schedule::Schedule;
 use crate::world::{Mesh, World};
-use crate::{Access, AdminRequest, Clock, Counters, Phase, Settings};
+use crate::{Access, AdminRequest, Clock, Counters, Phase, Settings, Totals};
 
 /// The most bursts that are taken between two batches of snapshots.
 const BURSTS_PER_BATCH: usize = 4;
@@ -64,6 +64,8 @@ pub struct Worker<G: Game, P: Port> {
     watch: Stopwatch,
     stage: Stage,
     is_closing: bool,
+    /// How often the profiler had been switched when this worker last followed it.
+    profiler_switches: u64,
 }
 
 /// The worker's parts, as an [`Env`] around `$endpoint`. A method could not lend them and the app at once.
@@ -105,6 +107,7 @@ impl<G: Game, P: Port> Worker<G, P> {
             watch,
             stage,
             is_closing: false,
+            profiler_switches: 0,
         }
     }
 
@@ -127,7 +130,7 @@ impl<G: Game, P: Port> Worker<G, P> {
     /// Starts from the world that any number of workers saved at the genesis tick. Every worker of the node must
     /// be given the same, before its first poll. The avatars wait for their `owners` for the
     /// [`rejoin_grace`](Settings::rejoin_grace), and each must be in the world. The tokens in the `pending`
-    /// table stay spent, and its accounts wait for their saves.
+    /// table stay spent, and its accounts wait for their saves. The game hears of the `downtime`.
     ///
     /// # Errors
     /// If the parts are not a checkpoint of this game and genesis, or the node runs rooms.
@@ -136,13 +139,14 @@ impl<G: Game, P: Port> Worker<G, P> {
         parts: &[&[u8]],
         owners: &[Owner],
         pending: &PendingTable,
+        downtime: Downtime,
     ) -> Result<(), Malformed> {
         for row in pending.rows() {
             if let (Pending::Token(token), Some(acceptor)) = (row, &mut self.endpoint.acceptor) {
                 acceptor.spent_before.insert(token.fingerprint);
             }
         }
-        self.app.world_mut().ok_or(Malformed)?.restore(parts, owners, pending, &self.settings)
+        self.app.world_mut().ok_or(Malformed)?.restore(parts, owners, pending, downtime, &self.settings)
     }
 
     /// Does a bounded piece of work. It never blocks, so all of a node's workers can share one thread.
@@ -262,6 +266,7 @@ impl<G: Game, P: Port> Worker<G, P> {
     }
 
     fn step(&mut self, clock: &dyn Clock) -> Activity {
+        self.follow_profiler(true);
         let env = env!(self, &mut self.endpoint, clock);
         let mut flags = Flags::default();
         if let Some(acceptor) = &mut env.endpoint.acceptor {
@@ -351,12 +356,34 @@ impl<G: Game, P: Port> Worker<G, P> {
 
         let report = self.control.report();
         (report.tick, report.latency, report.closing) = (self.schedule.tick, latency, self.is_closing);
-        let totals = &mut report.totals;
-        (totals.counters, totals.rejects) = (self.counters, io.rejects);
-        (totals.port, totals.spent_ns) = (io.device.port.counters(), self.watch.spent_ns);
-        totals.counters.add(&io.counters);
+        let Totals { players, entities, ghosts, .. } = report.totals;
+        self.control.report().totals = Totals { players, entities, ghosts, ..self.totals() };
         self.control.send_report();
+        self.follow_profiler(false);
         self.stage = if agreed.stop || self.is_closing { Stage::Dismissing(0) } else { Stage::BetweenTicks };
+    }
+
+    /// What this worker has counted, without the figures that only its world or its rooms know.
+    #[inline]
+    fn totals(&self) -> Totals {
+        let (io, mut counters) = (&self.endpoint.io, self.counters);
+        counters.add(&io.counters);
+        let (port, spent_ns) = (io.device.port.counters(), self.watch.spent_ns);
+        Totals { counters, rejects: io.rejects, port, spent_ns, ..Totals::default() }
+    }
+
+    /// Turns the profile on or off, if the profiler has been switched to `is_on`.
+    #[inline]
+    fn follow_profiler(&mut self, is_on: bool) {
+        let switches = self.control.profiler.switches();
+        if switches != self.profiler_switches && is_on == (switches % 2 == 1) {
+            let totals = self.totals();
+            let profile = self.app.world_mut().and_then(|world| world.switch_profile(is_on, totals));
+            if !is_on {
+                self.control.profiler.send(switches, profile.unwrap_or_default());
+            }
+            self.profiler_switches = switches;
+        }
     }
 
     /// Ends a burst's worth of connections, from the index `first` on.

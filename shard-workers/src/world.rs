@@ -5,10 +5,14 @@ mod commands;
 mod controlled;
 mod desync;
 mod joins;
+mod loads;
 mod mesh;
 mod messages;
 mod player;
 mod players;
+mod posts;
+mod profile;
+mod receipts;
 mod replicate;
 mod shard;
 
@@ -20,7 +24,7 @@ use tickmesh_bits::Malformed;
 use tickmesh_bits::cache::prefetch;
 use tickmesh_pmd::BURST;
 use tickmesh_sim::engine::{Action, Owner, Pending, PendingChange, PendingTable, Slot};
-use tickmesh_sim::{EntityId, Game, Session};
+use tickmesh_sim::{Downtime, EntityId, Game, Session};
 use tickmesh_wire::{ClientIndex, Reservations};
 
 use self::checkpoint::Checkpoints;
@@ -32,6 +36,9 @@ pub use self::player::Player;
 use self::player::State;
 pub use self::players::AvatarChange;
 use self::players::{Players, Transition};
+use self::posts::Posts;
+use self::profile::Profile;
+pub use self::receipts::Receipts;
 use self::replicate::Snapshots;
 use self::shard::Post;
 pub use self::shard::{
@@ -39,10 +46,11 @@ pub use self::shard::{
     proxy_worker,
 };
 use crate::app::Env;
+use crate::control::InboxReader;
 use crate::endpoint::{Accepted, Event, Farewell};
 use crate::exchange::{Flags, Message};
 use crate::mesh::Lease;
-use crate::{ClientState, Counters, Phase, Settings};
+use crate::{ClientState, Counters, Phase, Settings, Totals, WorkerProfile};
 
 /// The most that a stop waits for avatars to settle: so many ticks, and so many seconds more.
 const CLOSING_TICKS: u32 = 64;
@@ -53,6 +61,8 @@ const HANDSHAKE_WORK: u64 = 16;
 pub struct World<G: Game> {
     pub region: Region<G>,
     players: Players<G>,
+    /// On the first worker.
+    posts: Option<Posts<G>>,
     /// On a node of a mesh.
     mesh: Option<Mesh<G>>,
     /// Commands for the next step. Each counts on the worker that then owns its entity.
@@ -60,6 +70,8 @@ pub struct World<G: Game> {
     delivery: Delivery,
     snapshots: Snapshots,
     checkpoints: Checkpoints,
+    /// While the profiler is on.
+    profile: Option<Box<Profile<G>>>,
     /// Makes avatars' ids.
     id_hasher: SipHasher13,
     /// The ticks since the node sent its players away.
@@ -70,8 +82,9 @@ pub struct World<G: Game> {
 
 impl<G: Game> World<G> {
     /// For the client indices under `indices`, with memory for `capacity` entities.
-    pub fn new(
+    pub(crate) fn new(
         region: Region<G>,
+        inbox: Option<InboxReader<G::Effect>>,
         settings: &Settings,
         id_key: [u8; 16],
         indices: usize,
@@ -79,11 +92,13 @@ impl<G: Game> World<G> {
     ) -> Self {
         Self {
             players: Players::new(indices, capacity),
+            posts: inbox.map(Posts::new),
             mesh: None,
             queued: Vec::new(),
             delivery: Delivery::new(capacity),
             snapshots: Snapshots::new(region.shard.rules(), settings, capacity),
             checkpoints: Checkpoints::default(),
+            profile: None,
             id_hasher: SipHasher13::new_with_key(&id_key),
             closing_ticks: 0,
             regrants: 0,
@@ -93,12 +108,12 @@ impl<G: Game> World<G> {
 
     /// On a node of a mesh, hands out what other nodes have sent. Returns whether the step must wait for that.
     pub fn prepare_step(&mut self, env: &mut Env<G>) -> bool {
-        self.mesh.as_mut().map(|mesh| mesh.begin_tick(&mut self.players, env)).is_some()
+        self.mesh.as_mut().map(|mesh| mesh.begin_tick(&mut self.players, self.posts.as_mut(), env)).is_some()
     }
 
     /// The first phase of a tick: turns what has come from outside into commands, and steps the shard.
     pub fn step(&mut self, env: &mut Env<G>) {
-        let Self { region, players, mesh, .. } = self;
+        let Self { region, players, posts, mesh, .. } = self;
         joins::take_over_avatars(players, &region.shard, env);
         mesh.iter_mut().for_each(|mesh| mesh.search_for_avatars(&region.shard, players, env));
         joins::reclaim_avatars(players, &region.shard, env);
@@ -107,6 +122,7 @@ impl<G: Game> World<G> {
         joins::submit_joins(players, &mut region.shard, &self.id_hasher, env);
         commands::submit_inputs(players, region, env);
         mesh.iter_mut().for_each(|mesh| mesh.before_step(region, players, env));
+        posts.iter_mut().for_each(|posts| posts.before_step(&mut region.shard, mesh.is_some(), env));
         commands::submit_leaves(players, &mut region.shard, mesh.as_ref().map(Mesh::settled), env);
 
         region.shard.step_with(&mut || env.receive_early());
@@ -116,7 +132,10 @@ impl<G: Game> World<G> {
         joins::finish_joins(players, &mut region.shard, mesh.is_some(), env);
         commands::end_despawned(players, &mut region.shard, env);
         players.kick_listed(&region.shard, env);
-        // Spent tokens and outbox items reach the log together with the commands that caused them.
+        // Receipts, spent tokens and outbox items reach the log together with the commands that caused them.
+        for receipt in region.shard.output().0.receipts.drain(..) {
+            env.exchange.send(0, Message::Receipt(Box::new(receipt)));
+        }
         let outbox = &mut region.shard.output().0.outbox;
         mesh.iter().for_each(|mesh| mesh.note_outgoing(&players.spent_tokens, outbox, env));
         let report = env.control.report();
@@ -156,6 +175,9 @@ impl<G: Game> World<G> {
                 self.players.adopt(connection, player, &self.region.shard, env)
             }
             Message::Avatar(change) => self.players.avatars.apply(change),
+            Message::Left(owner) => self.posts().remove_avatar(owner),
+            Message::Joined(owner) => self.posts().add_avatar(owner),
+            Message::Receipt(receipt) => self.posts().log(*receipt, env),
             Message::Session(avatar, change) => self.queued.push((avatar, Action::Session(change))),
             Message::Control(input) => self.players.controls.arrived.push(input),
             Message::Mesh(broadcast) => {
@@ -168,16 +190,23 @@ impl<G: Game> World<G> {
         }
     }
 
+    fn posts(&mut self) -> &mut Posts<G> {
+        self.posts.as_mut().expect("only the first worker is told of avatars and receipts")
+    }
+
     /// Ends the exchange, once every worker has reached the barrier.
     pub fn settle(&mut self, env: &mut Env<G>) {
         self.region.settle();
-        self.mesh.iter_mut().for_each(|mesh| mesh.end_tick(&mut self.region, env));
+        self.mesh.iter_mut().for_each(|mesh| mesh.end_tick(&mut self.region, self.posts.as_mut(), env));
         self.players.relocate_views(&self.snapshots.replicator, &self.region.shard);
     }
 
     /// The third phase begins: queues the tick's messages, and lists the players who are due a snapshot.
     pub fn prepare_snapshots(&mut self, env: &mut Env<G>) {
-        self.delivery.deliver_all(&mut self.region, &mut self.players, env);
+        if let Some(profile) = &mut self.profile {
+            profile.fields.observe(self.region.shard.store(), self.region.shard.tick());
+        }
+        self.delivery.deliver_all(&mut self.region, &mut self.players, self.profile.as_deref_mut(), env);
         self.players.kick_listed(&self.region.shard, env);
         self.snapshots.begin_tick(&self.region.shard, &self.players, env.settings);
         env.lap(Phase::Pack);
@@ -185,7 +214,13 @@ impl<G: Game> World<G> {
 
     pub fn serve_batch(&mut self, env: &mut Env<G>) -> bool {
         let lease = self.mesh.as_ref().map(Mesh::lease);
-        self.snapshots.serve_batch(&self.region.shard, &mut self.players, lease, env)
+        self.snapshots.serve_batch(
+            &self.region.shard,
+            &mut self.players,
+            lease,
+            self.profile.as_deref_mut(),
+            env,
+        )
     }
 
     pub fn end_tick(&mut self, env: &mut Env<G>) {
@@ -208,6 +243,14 @@ impl<G: Game> World<G> {
         report.totals.players = self.players.table.rows().len() as u64;
         (report.totals.entities, report.totals.ghosts) =
             (store.owned_count() as u64, store.ghost_count() as u64);
+    }
+
+    /// Starts a profile from the worker's `totals`, or ends one. Returns the profile that was under way.
+    #[cold]
+    pub fn switch_profile(&mut self, is_on: bool, totals: Totals) -> Option<WorkerProfile> {
+        let ended = self.profile.take().map(|profile| profile.finish(&mut self.region.shard, totals));
+        self.profile = is_on.then(|| Profile::start(&mut self.region.shard, totals));
+        ended
     }
 
     /// Between ticks, does what has waited for the disk. Returns when to call again, if something still waits.
@@ -280,10 +323,17 @@ impl<G: Game> World<G> {
         parts: &[&[u8]],
         owners: &[Owner],
         pending: &PendingTable,
+        downtime: Downtime,
         Settings { genesis, rejoin_grace, .. }: &Settings,
     ) -> Result<(), Malformed> {
         self.region.restore(genesis.tick, parts)?;
         self.snapshots.replicator.update(&self.region.shard);
+        self.posts.iter_mut().for_each(|posts| posts.restore(genesis.tick, owners, pending));
+        let shard = &self.region.shard;
+        for (_, record) in shard.store().owned() {
+            let resumed = shard.rules().resumed(&record.state, downtime);
+            self.queued.extend(resumed.map(|state| (record.id, Action::Put(state))));
+        }
         let (avatars, grace) =
             (&mut self.players.avatars, rejoin_grace.unwrap_or_default() * genesis.setup.tick_hz.into());
         owners

@@ -69,6 +69,7 @@ pub struct Context<'a, G: Game> {
     pub(crate) anchor: Option<Vec3>,
     pub(crate) layer: u32,
     pub(crate) input: Option<&'a (G::Input, Rewind)>,
+    pub(crate) loaded: Option<&'a G::Entity>,
     /// Made at the first draw, so that an entity that draws nothing pays nothing.
     pub(crate) random: Option<Random>,
     pub(crate) vitals: Vitals,
@@ -90,6 +91,11 @@ impl<'a, G: Game> Context<'a, G> {
     /// This tick's input, for an avatar.
     pub fn input(&self) -> Option<&'a G::Input> {
         self.input.map(|(input, _)| input)
+    }
+
+    /// In [`Game::join`], the character that the server's storage has loaded for the player, if it has one.
+    pub fn loaded(&self) -> Option<&'a G::Entity> {
+        self.loaded
     }
 
     /// Random numbers that depend only on the world's key, the tick and this entity.

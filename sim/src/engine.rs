@@ -13,12 +13,14 @@ pub mod morton;
 mod past;
 mod pending;
 mod randomness;
+mod receipt;
 mod record;
 mod rules;
 mod shard;
 mod step;
 mod store;
 mod ticket;
+mod timer;
 mod upgrade;
 
 pub use cells::Cells;
@@ -32,11 +34,13 @@ pub use mail::{Envelope, MAX_MESSAGE_BYTES, MAX_UNRELIABLE_BYTES, Mail, Outgoing
 pub(crate) use past::Past;
 pub use pending::{Packed, Pending, PendingChange, PendingEffect, PendingKey, PendingTable, SpentToken};
 pub use randomness::WorldKey;
+pub use receipt::{Outcome, PostId, Receipt};
 pub use record::{Record, Role, Vitals};
 pub use rules::{Genesis, Rules, hello_hash, schema_hash, schema_text};
 pub use shard::{Output, Shard, ShardCounters};
 pub use store::{IdMap, Slot, Store};
 pub use ticket::{Entry, Ticket};
+pub use timer::{Callback, CallbackTimer};
 pub use upgrade::{Schema, Shape, Upgrade};
 
 pub use crate::class::{Classes, IndexClass};

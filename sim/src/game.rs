@@ -2,14 +2,14 @@
 
 use crate::engine::Ticket;
 use crate::{
-    Aabb, Access, Class, Collider, Content, Context, Data, EntityId, Fixed, Geometry, Group, MovementContext,
-    Scene, Session, Setup, Sight, State, Streaming, Subscription, Tick,
+    Aabb, Access, Class, Collider, Content, Context, Data, Downtime, EntityId, Fixed, Geometry, Group,
+    MovementContext, Scene, Session, Setup, Sight, State, Streaming, Subscription, Tick,
 };
 
 /// A game: its rules, and its static level data, which every worker shares read-only.
 ///
-/// In one tick an entity gets, in this order: [`undelivered`](Game::undelivered), [`effect`](Game::effect),
-/// [`session`](Game::session), [`message`](Game::message), [`movement`](Game::movement), [`step`](Game::step) and
+/// In one tick an entity gets, in this order: [`undelivered`](Game::undelivered), [`effect`](Game::effect) and
+/// [`command`](Game::command), [`session`](Game::session), [`message`](Game::message), [`movement`](Game::movement), [`step`](Game::step) and
 /// [`leave`](Game::leave). Except for [`persist`](Game::persist), every function must be deterministic: no
 /// floats, clocks, hash-map order or shared mutable state. `check-determinism` tests that.
 ///
@@ -70,7 +70,7 @@ pub trait Game: Send + Sync + Sized + 'static {
     type Entity: State;
     /// A player's intent for one tick, of at most 512 bits.
     type Input: Data + Default;
-    /// What one entity does to another.
+    /// What one entity does to another, and what the studio's backend [posts](Game::command).
     type Effect: Data;
     /// What client and game tell each other: chat, orders, replies.
     type Message: Data;
@@ -108,7 +108,8 @@ pub trait Game: Send + Sync + Sized + 'static {
     /// Spawns what exists before anyone joins. It runs once, in the first tick.
     fn populate(&self, context: &mut Context<Self>) {}
 
-    /// Makes a newcomer's avatar. Of the world, it can read only global entities.
+    /// Makes a newcomer's avatar. Of the world, it can read only global entities. [`Context::loaded`] has what the
+    /// server's storage has loaded for the player.
     fn join(&self, join: &Join, context: &mut Context<Self>) -> Joined<Self::Entity>;
 
     /// An avatar's last call: its player has gone, or the game has despawned it. Every avatar, a spectator's
@@ -172,6 +173,24 @@ pub trait Game: Send + Sync + Sized + 'static {
         context: &mut Context<Self>,
     ) {
     }
+
+    /// Applies a command that the studio's backend or an operator has posted, and gives the caller its answer. For a
+    /// command to the whole world, `me` is `None`, and only global entities can be read.
+    ///
+    /// # Errors
+    /// A reason for the caller. The server does not undo what the call has changed, so refuse before changing anything.
+    fn command(
+        &self,
+        me: Option<&mut Self::Entity>,
+        command: &Self::Effect,
+        context: &mut Context<Self>,
+    ) -> Result<Option<Self::Effect>, &'static str> {
+        Err("this game takes no commands")
+    }
+
+    /// Lets a restored entity make up for the time in which the world stood still: after a restart, or after its node
+    /// of a mesh has failed. An entity that this changes wakes.
+    fn resumed(&self, me: &mut Self::Entity, downtime: Downtime) {}
 
     /// Handles a message from the avatar's player, who may be lying.
     fn message(&self, me: &mut Self::Entity, message: &Self::Message, context: &mut Context<Self>) {}

@@ -10,6 +10,7 @@ extern crate self as tickmesh_sim;
 mod bot;
 mod class;
 mod context;
+mod downtime;
 #[doc(hidden)]
 pub mod engine;
 mod game;
@@ -24,6 +25,7 @@ mod world;
 pub use bot::Sight;
 pub use class::Class;
 pub use context::{Audience, Context, Nearby};
+pub use downtime::Downtime;
 pub use game::{Game, Hitbox, Join, Joined};
 pub use ids::{EntityId, Group, Tick};
 pub use math::{Aabb, Angle, Fixed, Random, Ray, Vec3};

@@ -17,9 +17,9 @@ pub use data::{Data, List, Text};
 #[doc(hidden)]
 pub use lanes::{Lane, NumericLanes, PackedLanes};
 pub use quantiser::{Numeric, Quantiser};
-pub use state::{Holds, State};
 #[doc(hidden)]
-pub use state::{KindLayout, Part};
+pub use state::{FieldClass, KindLayout, Part};
+pub use state::{Holds, State};
 pub use tickmesh_bits::{BitBuffer, BitReader, BitSink, Malformed};
 
 /// The most 32-bit lanes that one kind's hot fields take.

@@ -9,7 +9,8 @@ use tickmesh_shard_workers::{Clock, Counters, Phase, Totals};
 use super::board::{Board, LATENCY_BOUNDS_S, State};
 use super::http::Response;
 use super::node::{Node, lock};
-use crate::cli::VERSION;
+use crate::builder::Metric;
+use crate::cli::version;
 
 type Figure = fn(&Totals) -> u64;
 
@@ -24,6 +25,10 @@ const PER_WORKER: [(&str, &str, Figure); 8] = [
     ("sent_bytes_total", "UDP payload sent.", |it| it.port.tx_bytes),
 ];
 
+fn kind_of(name: &str) -> &'static str {
+    if name.ends_with("_total") { "counter" } else { "gauge" }
+}
+
 #[derive(Default)]
 struct Exposition {
     text: String,
@@ -31,9 +36,8 @@ struct Exposition {
 }
 
 impl Exposition {
-    /// Starts a counter, if `name` ends as one does, or else a gauge.
     fn family(&mut self, name: &str, help: &str) -> &mut Self {
-        self.family_of(if name.ends_with("_total") { "counter" } else { "gauge" }, name, help)
+        self.family_of(kind_of(name), name, help)
     }
 
     fn family_of(&mut self, kind: &str, name: &str, help: &str) -> &mut Self {
@@ -60,7 +64,7 @@ pub fn expose(node: &Node) -> Response {
     let (workers, setup) = (&board.latest.workers, &settings.genesis.setup);
     out.family("info", "What this server is.").sample(
         &[
-            ("version", &VERSION),
+            ("version", &version()),
             ("game", &node.game),
             ("workload", &setup.workload),
             ("mode", &node.mode.name()),
@@ -132,6 +136,11 @@ pub fn expose(node: &Node) -> Response {
         "Connections that were closed to make room for newer ones.",
     )
     .sample(&[], node.answers.evictions.load(Ordering::Relaxed));
+    for Metric { name, help, read } in &*node.metrics {
+        // Prometheus spells infinity in its own way.
+        let (kind, value) = (kind_of(name), read().to_string().replace("inf", "Inf"));
+        let _ = writeln!(out.text, "# HELP {name} {help}\n# TYPE {name} {kind}\n{name} {value}");
+    }
     Response::new("text/plain; version=0.0.4; charset=utf-8", out.text.into_bytes())
 }
 

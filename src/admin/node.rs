@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use tickmesh_shard_workers::{
-    AdminHandle, AdminRequest, Clock, Drain, Monitor, PartitionMap, Settings, SystemClock,
+    AdminHandle, AdminRequest, Clock, Drain, PartitionMap, Profiler, Settings, SystemClock,
 };
 use tickmesh_sim::{Game, Geometry};
 
@@ -14,8 +14,11 @@ use super::board::{Board, State};
 use super::clients::Listing;
 use super::http::{Answers, Response};
 use super::map::Map;
+use super::post::Poster;
+use crate::builder::Metric;
 use crate::cli::options::Mode;
 pub(super) use crate::server::runtime::lock;
+use crate::server::sinks::ReportSinks;
 
 /// How long the workers get for anything that they are asked.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -29,6 +32,11 @@ pub struct Node {
     pub clock: SystemClock,
     pub drain: Drain,
     pub answers: Answers,
+    pub poster: Poster,
+    /// The program's own.
+    pub metrics: Arc<[Metric]>,
+    /// Held for as long as a profile runs.
+    pub profiler: Mutex<Profiler>,
     /// Held while the limits change, so that changes happen one after another.
     pub limiting: Mutex<()>,
     /// Held for as long as a capture runs.
@@ -53,8 +61,9 @@ pub fn wait_for<T>(mut ready: impl FnMut() -> Option<T>) -> Result<T, Response> 
 }
 
 impl Node {
-    pub fn new<G: Game>(subject: &Subject<G>, monitor: &mut Monitor<G>, workers: usize) -> Self {
-        let &Subject { rules, settings, mode, address, clock } = subject;
+    pub fn new<G: Game>(subject: &Subject<G>, sinks: &mut ReportSinks<G>) -> Self {
+        let &Subject { rules, settings, mode, address, clock, ref metrics } = subject;
+        let (monitor, workers) = (&mut sinks.monitor, sinks.totals.len());
         Self {
             game: G::NAME,
             geometry: rules.geometry,
@@ -64,6 +73,9 @@ impl Node {
             clock,
             drain: monitor.drain().clone(),
             answers: Answers::default(),
+            poster: Poster::new(sinks.inbox.clone()),
+            metrics: Arc::clone(metrics),
+            profiler: Mutex::new(monitor.profiler().clone()),
             limiting: Mutex::default(),
             capturing: Mutex::default(),
             listing: Mutex::default(),
@@ -97,13 +109,12 @@ impl Node {
         let requests: Vec<_> = (0..self.workers).map(make).collect();
         let limits =
             if let AdminRequest::Limit(settings) = &requests[0] { Some(Arc::clone(settings)) } else { None };
-        let receipt = lock(&self.admin_handle).send(requests);
-        let receipt =
-            receipt.ok_or_else(|| Response::error(503, "the workers have too much to answer already"))?;
+        let id = lock(&self.admin_handle).send(requests);
+        let id = id.ok_or_else(|| Response::error(503, "the workers have too much to answer already"))?;
         // Once sent they will be in force, even if the answer is late.
         if let Some(settings) = limits {
             *lock(&self.settings) = settings;
         }
-        wait_for(|| lock(&self.admin_handle).take(receipt))
+        wait_for(|| lock(&self.admin_handle).take(id))
     }
 }

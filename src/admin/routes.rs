@@ -10,7 +10,7 @@ use super::board::State;
 use super::guard::Guard;
 use super::http::{Request, Response};
 use super::node::{Node, wait_for};
-use super::{capture, clients, map, metrics, rates, status};
+use super::{capture, clients, map, metrics, profile, rates, status};
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 const PAGE: [(&str, &str, &str); 11] = [
@@ -59,7 +59,17 @@ fn route_at_once(node: &Node, guard: &Guard, request: &Request) -> Result<Option
     guard.check_token(request).map(|()| None)
 }
 
-/// Answers a request that has the token. It may wait for the workers.
+/// The one route of the API that waits without a thread.
+pub const POST_PATH: &str = "/api/v1/post";
+
+/// Answers a request for [`POST_PATH`] that has the token.
+pub async fn answer_post(node: &Node, request: &Request) -> Outcome {
+    allow(request, "POST")?;
+    node.need_world("take no commands")?;
+    node.poster.post(request).await
+}
+
+/// Answers any other request that has the token. It may wait for the workers.
 pub fn answer_api(node: &Node, request: &Request) -> Response {
     route_api(node, request).unwrap_or_else(|refusal| refusal)
 }
@@ -78,6 +88,7 @@ fn route_api(node: &Node, request: &Request) -> Outcome {
         ["api", "v1", "drain"] => change().and_then(|()| drain(node, request)),
         ["api", "v1", "checkpoint"] => change().and_then(|()| checkpoint(node, request)),
         ["api", "v1", "capture"] => change().and_then(|()| capture::take(node, request)),
+        ["api", "v1", "profile"] => change().and_then(|()| profile::take(node, request)),
         _ => Err(not_found(request)),
     }
 }

@@ -214,6 +214,10 @@ async fn respond(
     if let Some(response) = routes::answer_at_once(&shared.node, &shared.guard, &request) {
         return response;
     }
+    if request.path == routes::POST_PATH {
+        *lock(stage) = Stage::Api;
+        return routes::answer_post(&shared.node, &request).await.unwrap_or_else(|refusal| refusal);
+    }
     let Ok(place) = Arc::clone(&shared.api_places).try_acquire_owned() else {
         return Response::error(503, "the admin server has too many requests");
     };

@@ -7,7 +7,6 @@ use tickmesh_shard_workers::{Clock, Phase, Totals};
 
 use super::board::{Board, Point, SLICE, SLICES};
 use super::node::Node;
-use crate::cli::VERSION;
 use crate::cli::summary::{milliseconds, rounded, share};
 
 pub fn document(node: &Node) -> Value {
@@ -18,7 +17,7 @@ pub fn document(node: &Node) -> Value {
     let [p50, p99, max] = board.latency(usize::MAX, [0.5, 0.99, 1.0]).map(|it| rounded(milliseconds(it), 3));
     let workers = latest.workers.iter().zip(&earlier.workers).map(|(now, then)| load(now, then, seconds));
     let mut document = json!({
-        "version": VERSION,
+        "version": crate::cli::version(),
         "game": node.game,
         "workload": setup.workload,
         "mode": node.mode.name(),

@@ -18,13 +18,14 @@ use tickmesh_sim::Game;
 use tickmesh_sim::engine::{Rules, Ticket, WorldKey};
 
 use self::reload::Reloader;
-use crate::Failure;
 use crate::admin::{AdminOptions, Subject};
+use crate::builder::OnServe;
 use crate::cli::address::Addresses;
 use crate::cli::config::{ConfigFile, InForce};
 use crate::cli::options::{Mode, WorldOptions, parse_seconds};
 use crate::cli::output;
 use crate::cli::summary::{Summary, share};
+use crate::handle::Running;
 use crate::server::desyncs::DesyncFolder;
 use crate::server::device::{Carrier, DeviceOptions, Io, Sockets, Watch, await_link};
 use crate::server::keys::{self, AccessOptions};
@@ -35,7 +36,9 @@ use crate::server::recovery::{Recovery, StateOptions};
 use crate::server::rotation::Rotation;
 use crate::server::runtime::{CorePlacement, Hangup, Interrupt, WorkerThreads};
 use crate::server::sinks::ReportSinks;
-use crate::server::{Server, ServerConfig};
+use crate::server::{ServerConfig, ServerParts};
+use crate::storage::GameStorage;
+use crate::{Failure, Startup};
 
 /// How often the control plane takes the workers' reports. Saves and whatever goes to another node wait for that.
 const REPORT_PERIOD: Duration = Duration::from_millis(2);
@@ -62,6 +65,12 @@ pub(crate) struct ServeArgs {
     /// The core for each worker, as in 2,3,4 [default: on DPDK, the last free ones near the NIC; on sockets, not pinned]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     cores: Vec<usize>,
+    /// How long a join waits for the game's storage to load its character
+    #[arg(long, value_name = "SECONDS", default_value_t = Settings::DEFAULT_LOAD_TIMEOUT_S, value_parser = value_parser!(u32).range(1..=600))]
+    load_timeout: u32,
+    /// How long a posted command's key keeps a retry from being applied
+    #[arg(long, value_name = "SECONDS", default_value_t = Settings::DEFAULT_IDEMPOTENCY_WINDOW_S, value_parser = value_parser!(u32).range(60..))]
+    idempotency_window: u32,
     #[command(flatten)]
     run: RunOptions,
     #[command(flatten)]
@@ -106,6 +115,8 @@ pub(crate) struct Invocation {
     pub hangup: Hangup,
     /// What `config` held at the start.
     pub config_file: Option<Arc<ConfigFile>>,
+    /// Every flag, with the program's own.
+    pub matches: clap::ArgMatches,
 }
 
 /// All that is settled before a port is opened.
@@ -121,13 +132,15 @@ struct Plan<G> {
 }
 
 impl ServeArgs {
-    pub fn run<G: Game>(mut self) -> Result<(), Failure> {
+    pub fn run<G: Game>(mut self, on_serve: Option<OnServe<G>>) -> Result<(), Failure> {
         let tokens_since = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
         let max_clients = self.max_clients.unwrap_or(self.world.players.max(LEAST_DEFAULT_CLIENTS));
         self.world.rooms.play.room_players.get_or_insert(Ticket::MAX_SEATS as u8);
         let (rules, settings) = self.world.resolve::<G>(u64::from_le_bytes(keys::entropy()?), max_clients)?;
         let (mut settings, io) =
             (Settings { takeover: self.takeover, tokens_since, ..settings }, self.device.io()?);
+        settings.load_timeout = Duration::from_secs(self.load_timeout.into());
+        settings.idempotency_window = Duration::from_secs(self.idempotency_window.into());
         if self.world.seed.is_none() && settings.rooms.is_none() {
             settings.genesis.key = Some(WorldKey::from_bytes(keys::entropy()?));
         }
@@ -156,7 +169,7 @@ impl ServeArgs {
             plan.placement.step_aside();
             let rules = self.device.flow_rules.then(|| device.flow_rules()).flatten();
             let _steering = rules.map(crate::server::device::steering::SteeringThread::start).transpose()?;
-            return self.serve(&plan, &listen.addresses, &device, ports, recovery);
+            return self.serve(&plan, &listen.addresses, &device, ports, recovery, on_serve);
         }
         let ports = socket::listen_on_all(&listen.addresses, workers).map_err(Failure::new)?;
         if let Some(bytes) = ports[0].capped_buffer() {
@@ -165,7 +178,7 @@ impl ServeArgs {
                 bytes >> 10
             );
         }
-        self.serve(&plan, &ports[0].local_addrs(), &Sockets::new(), ports, recovery)
+        self.serve(&plan, &ports[0].local_addrs(), &Sockets::new(), ports, recovery, on_serve)
     }
 
     fn serve<G: Game, P>(
@@ -175,6 +188,7 @@ impl ServeArgs {
         carrier: &dyn Carrier,
         ports: Vec<P>,
         mut recovery: Option<Recovery>,
+        on_serve: Option<OnServe<G>>,
     ) -> Result<(), Failure>
     where
         P: Port<Packet: Send> + Send + 'static,
@@ -188,6 +202,13 @@ impl ServeArgs {
             entropy: keys::entropy()?,
         };
         placement.step_aside();
+        let mut startup = Startup::new(self.state.state_dir.is_some());
+        on_serve.map_or(Ok(()), |on_serve| on_serve(&self.invocation.matches, &mut startup))?;
+        let Startup { handle, storage, needs_load, metrics, .. } = startup;
+        if needs_load.is_some() && settings.rooms.is_some() {
+            return Err(Failure::usage("this program's storage needs a shared world: leave out --mode"));
+        }
+        settings.needs_load = needs_load;
         let (admin, clock) = (self.admin.bind()?, SystemClock::start());
         let (mut mesh, mut membership) = (None, None);
         if let Some(state_dir) = &plan.shared {
@@ -202,7 +223,8 @@ impl ServeArgs {
         let settings = &settings;
         // Once a node has lost its lease, another stores its items. A late one could then overwrite a newer save.
         let gauges = mesh.as_ref().map(|mesh| Arc::clone(&mesh.gauges));
-        let outbox = Outbox::start(&rules.game, move || {
+        let storage = storage.unwrap_or_else(|| GameStorage::of(&rules.game));
+        let outbox = Outbox::start(storage, settings.load_timeout, move || {
             gauges.as_ref().is_none_or(|it| await_confirmation(it, clock))
         })?;
         let record_options = Some(self.world.record_options(false));
@@ -216,11 +238,20 @@ impl ServeArgs {
             membership,
             placement,
         };
-        let Server { workers, mut sinks, stopper, keyring } = Server::new(config, ports)?;
+        let ServerParts { workers, mut sinks, stopper, keyring } = ServerParts::new(config, ports)?;
         plan.keys.begin(&keyring);
+        let (inbox, key) = (sinks.inbox.clone(), Arc::clone(&plan.keys.issuing_key));
+        handle.start(Running { inbox, key, protocol_id: access.protocol_id, addresses: access.addresses });
         let setup = &settings.genesis.setup;
         sinks.desyncs = Some(DesyncFolder::new(&self.world.rooms.desync_dir, setup.tick_hz));
-        let subject = Subject { rules, settings, mode: self.world.rooms.play.mode, address, clock };
+        let subject = Subject {
+            rules,
+            settings,
+            mode: self.world.rooms.play.mode,
+            address,
+            clock,
+            metrics: metrics.into(),
+        };
         let mut admin = admin.map(|admin| admin.start(&subject, &mut sinks)).transpose()?;
         let began = clock.now();
         sinks.open_window(began);
@@ -257,8 +288,10 @@ impl ServeArgs {
             }
             supervisor.poll(now, sinks.ticks);
             let is_drained = admin.as_mut().is_some_and(|admin| admin.poll(&mut sinks, carrier));
-            let is_asked =
-                interrupt.has_come() || is_drained || self.run.duration.is_some_and(|it| now >= began + it);
+            let is_asked = interrupt.has_come()
+                || handle.wants_stop()
+                || is_drained
+                || self.run.duration.is_some_and(|it| now >= began + it);
             if let Some((admin, mesh)) = admin.as_ref().zip(mesh.as_ref()) {
                 admin.set_section("mesh", mesh.section());
             }

@@ -9,6 +9,7 @@ use tickmesh_sim::Game;
 
 use crate::cli::options::Mode;
 use crate::cli::output;
+use crate::profile::Profile;
 use crate::server::sinks::ReportSinks;
 use crate::testing::Timing;
 
@@ -77,6 +78,11 @@ impl Summary {
 
     pub fn line(&mut self, label: &'static str, text: String) {
         self.lines.push((label, text));
+    }
+
+    pub fn add_profile(&mut self, profile: &Profile) {
+        self.set("profile", profile.json());
+        self.line("profile", format!("of the measured time\n{}", profile.tables()));
     }
 
     /// The lines go to standard output, unless JSON does.

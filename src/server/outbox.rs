@@ -14,13 +14,13 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use tickmesh_shard_workers::Report;
-use tickmesh_sim::engine::{Packed, Pending, PendingChange, PendingKey};
-use tickmesh_sim::{EntityId, Game, OutboxId, Tick};
+use tickmesh_sim::engine::{Envelope, Packed, Pending, PendingChange, PendingEffect, PendingKey, hash_of};
+use tickmesh_sim::{Data, EntityId, Game, OutboxId, Tick};
 
-use self::storage::StorageThread;
-pub(crate) use self::storage::{Outcome, Storage, retry_delay};
-use crate::Failure;
+use self::storage::StorageThreads;
+pub(crate) use self::storage::{Outcome, StorageCalls, retry_delay};
 use crate::server::keys;
+use crate::{Failure, Storage};
 
 /// Items that may wait. Beyond this the world waits, since none may be lost.
 const CAPACITY: usize = 65_536;
@@ -46,38 +46,58 @@ pub(crate) struct OutboxCounts {
 }
 
 pub(crate) struct Outbox<G: Game> {
-    storage: Box<dyn Storage<G>>,
+    pub calls: Box<dyn StorageCalls<G>>,
     /// Makes this run's ids differ from any other's.
     run: u64,
     item_type: u64,
+    effect_type: u64,
     /// In order. The first `released` are durable, and the storage has their items.
     entries: VecDeque<Entry<G::Outbox>>,
     released: usize,
     /// Entries that are done, each with the tick that logs its removal. Until then a crash would bring it back.
     done: VecDeque<(Tick, Tick)>,
-    /// The removals for the next tick's log.
-    pub removals: Vec<PendingChange>,
+    /// For the next tick's log: the removals, and the storage's answers. One tick logs both, so a crash that undoes an
+    /// answer gives its item again.
+    pub changes: Vec<PendingChange>,
+    /// The same answers, for the first worker.
+    pub answers: Vec<PendingEffect>,
     pub counts: OutboxCounts,
     /// The errors in a row.
     failures: u64,
 }
 
 impl<G: Game> Outbox<G> {
-    pub fn new(storage: Box<dyn Storage<G>>, run: u64) -> Self {
-        let (entries, done, removals, counts) = Default::default();
-        let item_type = Packed::type_hash::<G::Outbox>();
-        Self { storage, run, item_type, entries, released: 0, done, removals, counts, failures: 0 }
+    pub fn new(calls: Box<dyn StorageCalls<G>>, run: u64) -> Self {
+        let (entries, done, changes, answers, counts) = Default::default();
+        let (item_type, effect_type) = (Packed::type_hash::<G::Outbox>(), Packed::type_hash::<G::Effect>());
+        Self {
+            calls,
+            run,
+            item_type,
+            effect_type,
+            entries,
+            released: 0,
+            done,
+            changes,
+            answers,
+            counts,
+            failures: 0,
+        }
     }
 
     /// For a server in real time, which stores its items from a thread for as long as it `may_store`.
-    pub fn start(game: &Arc<G>, may_store: impl Fn() -> bool + Send + 'static) -> Result<Self, Failure> {
-        let thread = StorageThread::start(game, may_store)?;
-        Ok(Self::new(Box::new(thread), u64::from_le_bytes(keys::entropy()?)))
+    pub fn start(
+        storage: Arc<dyn Storage<G>>,
+        load_timeout: Duration,
+        may_store: impl Fn() -> bool + Send + 'static,
+    ) -> Result<Self, Failure> {
+        let threads = StorageThreads::start(storage, load_timeout, may_store)?;
+        Ok(Self::new(Box::new(threads), u64::from_le_bytes(keys::entropy()?)))
     }
 
     /// Takes one tick's items and accounts from its `reports`. Returns all its changes to the pending table.
     pub fn take_tick(&mut self, reports: &mut [Box<Report<G>>]) -> Vec<PendingChange> {
-        let (tick, mut changes) = (reports[0].tick, std::mem::take(&mut self.removals));
+        let (tick, mut changes) = (reports[0].tick, std::mem::take(&mut self.changes));
         let items = reports.iter_mut().flat_map(|report| report.outbox.drain(..)).collect();
         self.add_items(tick, items, &mut changes);
         for change in reports.iter_mut().flat_map(|report| report.pending.drain(..)) {
@@ -128,9 +148,10 @@ impl<G: Game> Outbox<G> {
     /// Gives the storage what is `durable`, and takes its answers. `next` is the tick that will log the removals.
     /// Returns the last tick whose items are all stored for good.
     pub fn poll(&mut self, durable: Tick, next: Tick) -> Tick {
+        self.calls.answer_loads();
         while let Some(entry) = self.entries.get(self.released).filter(|entry| entry.tick <= durable) {
             if let (PendingKey::Item(id), Some(item)) = (entry.key, &entry.item) {
-                self.storage.give(id, item.clone());
+                self.calls.give(id, item.clone());
             }
             self.released += 1;
         }
@@ -138,7 +159,7 @@ impl<G: Game> Outbox<G> {
             let entry = self.entries.pop_front().expect("it was released");
             self.released -= 1;
             self.done.push_back((entry.tick, next));
-            self.removals.push(PendingChange::Remove(entry.key));
+            self.changes.push(PendingChange::Remove(entry.key));
         }
         while self.done.pop_front_if(|(_, logged)| *logged <= durable).is_some() {}
         let oldest =
@@ -152,12 +173,12 @@ impl<G: Game> Outbox<G> {
             unreachable!("only an item has an outcome")
         };
         loop {
-            match self.storage.poll() {
+            match self.calls.poll() {
                 None => return false,
                 Some(Outcome::Failed(error)) => {
                     (self.counts.retries, self.failures) = (self.counts.retries + 1, self.failures + 1);
                     let is_news = self.counts.retries.is_power_of_two() || self.failures.is_multiple_of(16);
-                    if is_news && self.storage.is_real() {
+                    if is_news && self.calls.is_real() {
                         let waiting = self.counts.waiting;
                         log!(
                             "warning: the game could not store the outbox item {id}, and is given it again; {waiting} wait: {error}"
@@ -165,7 +186,15 @@ impl<G: Game> Outbox<G> {
                     }
                     continue;
                 }
-                Some(Outcome::Stored) => self.counts.stored += 1,
+                Some(Outcome::Stored(None)) => self.counts.stored += 1,
+                Some(Outcome::Stored(Some(mut effect))) => {
+                    self.counts.stored += 1;
+                    effect.conform();
+                    let envelope = Envelope { source: id.source(), order: 0, target: id.source(), effect };
+                    let answer = PendingEffect::new(EntityId(hash_of(0, id)), 0, &envelope, self.effect_type);
+                    self.changes.push(PendingChange::Put(Pending::Effect(answer.clone())));
+                    self.answers.push(answer);
+                }
                 Some(Outcome::Rejected(error)) => {
                     self.counts.rejected += 1;
                     log!("error: the game will never store the outbox item {id}, {item:?}: {error}");
@@ -182,7 +211,7 @@ impl<G: Game> Outbox<G> {
 
     /// Gives the storage a moment, if it has work that it may yet do. Returns whether it has.
     pub fn wait(&self) -> bool {
-        let is_busy = self.released > 0 && !self.is_broken() && self.storage.is_real();
+        let is_busy = self.released > 0 && !self.is_broken() && self.calls.is_real();
         if is_busy {
             std::thread::sleep(Duration::from_millis(1));
         }
@@ -191,7 +220,7 @@ impl<G: Game> Outbox<G> {
 
     /// Whether the game's `persist` has panicked.
     pub fn is_broken(&self) -> bool {
-        self.storage.is_broken()
+        self.calls.is_broken()
     }
 
     /// Ends the run. Items that still wait go to a file, unless they `are_kept` in a state directory.
@@ -207,7 +236,7 @@ impl<G: Game> Outbox<G> {
         let kept = format!("{cause}{waiting} outbox items wait in the state directory for the next start");
         if self.is_broken() {
             return Err(Failure::new(kept));
-        } else if self.released > 0 && self.storage.is_real() {
+        } else if self.released > 0 && self.calls.is_real() {
             log!("warning: {kept}");
         }
         match rejected {
@@ -249,20 +278,23 @@ impl<G: Game> Outbox<G> {
 #[cfg(test)]
 mod tests {
     use tickmesh_market::{Market, Saved};
+    use tickmesh_shard_workers::LoadRequest;
     use tickmesh_sim::FinalError;
 
     use super::*;
 
     /// Declares every error final for account 1.
-    struct Strict(VecDeque<Outcome>);
+    struct Strict(VecDeque<Outcome<Market>>);
 
-    impl Storage<Market> for Strict {
+    impl StorageCalls<Market> for Strict {
+        fn load(&mut self, _: LoadRequest<<Market as Game>::Entity>) {}
+
         fn give(&mut self, _: OutboxId, Saved(account, _): Saved) {
             let refusal = || Err(FinalError::new("the account is closed").into());
-            self.0.push_back(Outcome::of(if account == 1 { refusal() } else { Ok(()) }));
+            self.0.push_back(Outcome::of(if account == 1 { refusal() } else { Ok(None) }));
         }
 
-        fn poll(&mut self) -> Option<Outcome> {
+        fn poll(&mut self) -> Option<Outcome<Market>> {
             self.0.pop_front()
         }
     }

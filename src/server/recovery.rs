@@ -11,8 +11,8 @@ use clap::value_parser;
 use tickmesh_pmd::Port;
 use tickmesh_replay::{Journal, Segment, Snapshot, StateDirectory};
 use tickmesh_shard_workers::{Settings, Worker};
-use tickmesh_sim::Game;
 use tickmesh_sim::engine::{Genesis, Owner, PendingTable};
+use tickmesh_sim::{Downtime, Game};
 
 pub(crate) use self::journal_writer::JournalWriter;
 pub use self::saved::{SavedWorld, StateError, read_state};
@@ -58,6 +58,7 @@ struct Restored {
     parts: Vec<Vec<u8>>,
     owners: Vec<Owner>,
     pending: PendingTable,
+    downtime: Duration,
 }
 
 impl StateOptions {
@@ -159,6 +160,7 @@ impl StateOptions {
             parts: saved.parts_for(&settings.genesis),
             owners: saved.owners,
             pending: saved.pending,
+            downtime: saved.downtime,
         });
         Ok(Some(Recovery { directory, restored }))
     }
@@ -175,22 +177,25 @@ impl Recovery {
     ) -> Result<(), Failure> {
         let (path, mut start) = (self.directory.path().to_owned(), None);
         let mut table = PendingTable::default();
-        if let Some(Restored { segment, hash, parts, owners, pending }) = self.restored {
+        if let Some(Restored { segment, hash, parts, owners, pending, downtime }) = self.restored {
+            let heard = Downtime::new(downtime, (downtime * genesis.setup.tick_hz.into()).as_secs());
             let parts: Vec<_> = parts.iter().map(Vec::as_slice).collect();
             for (number, worker) in workers.iter_mut().enumerate() {
                 placement.visit(number);
-                worker.restore(&parts, &owners, &pending).map_err(|error| unusable(&path, error))?;
+                worker.restore(&parts, &owners, &pending, heard).map_err(|error| unusable(&path, error))?;
             }
             placement.step_aside();
             sinks.record_start(genesis.tick, &parts);
             start = Some((
                 segment,
-                Snapshot::new(genesis.tick, hash, parts.into_iter(), owners).with_pending(&pending),
+                Snapshot::new(genesis.tick, hash, parts.into_iter(), owners)
+                    .with_pending(&pending)
+                    .after(downtime),
             ));
             table = pending;
         }
         sinks.start_log(genesis.tick, table);
-        let journal = Journal::start::<G>(self.directory, genesis, cli::VERSION, *tokens_since, start);
+        let journal = Journal::start::<G>(self.directory, genesis, cli::version(), *tokens_since, start);
         sinks.journal_writer =
             Some(JournalWriter::new(journal.map_err(|error| unusable(&path, error))?, path, genesis));
         Ok(())

@@ -1,12 +1,14 @@
 //! The keys whose tokens a server takes, and reading them anew at SIGHUP.
 
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
 
 use tickmesh_shard_workers::Keyring;
 use tickmesh_wire::PrivateKey;
 
 use crate::Failure;
 use crate::server::keys::{AccessOptions, read_keys};
+use crate::server::runtime::lock;
 
 pub(crate) struct Rotation {
     path: PathBuf,
@@ -14,6 +16,8 @@ pub(crate) struct Rotation {
     /// What the nodes of a mesh seal their links with, and the tokens that they issue.
     pub own_key: PrivateKey,
     is_node: bool,
+    /// The file's first key, with which the program issues tokens.
+    pub issuing_key: Arc<Mutex<PrivateKey>>,
 }
 
 impl Rotation {
@@ -22,7 +26,8 @@ impl Rotation {
         let keys = access.read_or_make_keys()?;
         let mesh_key = mesh_key_file.map(|path| read_keys(&path)).transpose()?.map(|mut keys| keys.remove(0));
         let (own_key, is_node) = (mesh_key.clone().unwrap_or_else(|| keys[0].clone()), mesh_key.is_some());
-        let rotation = Self { path: access.path().to_owned(), keys, own_key, is_node };
+        let issuing_key = Arc::new(Mutex::new(keys[0].clone()));
+        let rotation = Self { path: access.path().to_owned(), keys, own_key, is_node, issuing_key };
         rotation.check(rotation.keys.clone()).map(|_| rotation)
     }
 
@@ -54,6 +59,7 @@ impl Rotation {
     }
 
     fn apply(&self, mut keys: Vec<PrivateKey>, keyring: &Keyring) {
+        lock(&self.issuing_key).clone_from(&keys[0]);
         // A node tells the tokens that nodes issue by their key, which is the first.
         keys.splice(..0, self.is_node.then(|| self.own_key.clone()));
         keyring.set(keys);

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use hdrhistogram::Histogram;
 use tickmesh_replay::Recorder;
-use tickmesh_shard_workers::{Interruption, Monitor, Parts, Settings, Totals};
+use tickmesh_shard_workers::{Inbox, Interruption, Monitor, Parts, Settings, Totals};
 use tickmesh_sim::engine::{PendingTable, Rules};
 use tickmesh_sim::{Game, Tick};
 
@@ -69,6 +69,7 @@ pub(crate) struct ForAdmin {
 
 pub(crate) struct ReportSinks<G: Game> {
     pub monitor: Monitor<G>,
+    pub inbox: Inbox<G>,
     recorder: Option<Recorder>,
     /// On a node that keeps its state.
     pub log: Option<Log>,
@@ -93,10 +94,11 @@ pub(crate) struct ReportSinks<G: Game> {
 }
 
 impl<G: Game> ReportSinks<G> {
-    pub fn new(monitor: Monitor<G>, outbox: Outbox<G>, workers: usize) -> Self {
+    pub fn new(monitor: Monitor<G>, inbox: Inbox<G>, outbox: Outbox<G>, workers: usize) -> Self {
         let totals = vec![Totals::default(); workers];
         Self {
             monitor,
+            inbox,
             recorder: None,
             log: None,
             journal_writer: None,
@@ -126,7 +128,7 @@ impl<G: Game> ReportSinks<G> {
             return Matches::new(rules, genesis, record_options).map(|matches| self.matches = Some(matches));
         }
         let Some(path) = &record_options.record else { return Ok(()) };
-        let recorder = Recorder::create::<G>(path, genesis, cli::VERSION)
+        let recorder = Recorder::create::<G>(path, genesis, cli::version())
             .map_err(|error| failure!("cannot record to {}: {error}", path.display()))?;
         if let Some(earlier) = recorder.set_aside() {
             log!("the last recording is kept as {}", earlier.display());
@@ -184,6 +186,10 @@ impl<G: Game> ReportSinks<G> {
                     let parts = reports.iter().flat_map(|report| &report.checkpoint).flat_map(Parts::iter);
                     recorder.record_checkpoint(tick, parts);
                 }
+            }
+            for report in reports.iter_mut() {
+                report.replies.drain(..).for_each(|(reply, result)| reply(result));
+                report.loads.drain(..).for_each(|request| self.outbox.calls.load(request));
             }
             let changes = self.outbox.take_tick(reports);
             if let Some(log) = &mut self.log {
@@ -243,6 +249,7 @@ impl<G: Game> ReportSinks<G> {
         let (durable, cannot_save) =
             self.log.as_ref().map_or((self.tick, false), |it| (it.durable, it.cannot_save));
         self.monitor.progress().publish(durable, self.outbox.poll(durable, self.tick + 1), cannot_save);
+        self.outbox.answers.drain(..).for_each(|answer| self.inbox.answer(answer));
     }
 
     /// Keeps the node's state, starting from the `pending` table of the world that it was restored to.
@@ -291,11 +298,11 @@ impl<G: Game> ReportSinks<G> {
                 (fewest, progressed) = (self.outbox.counts.waiting, Instant::now());
             }
         }
-        let removals = std::mem::take(&mut self.outbox.removals);
+        let changes = std::mem::take(&mut self.outbox.changes);
         if let Some((log, journal_writer)) =
-            self.log.as_mut().zip(self.journal_writer.as_mut()).filter(|_| !removals.is_empty())
+            self.log.as_mut().zip(self.journal_writer.as_mut()).filter(|_| !changes.is_empty())
         {
-            removals.into_iter().for_each(|removal| log.pending.apply(removal));
+            changes.into_iter().for_each(|change| log.pending.apply(change));
             journal_writer.save_pending(&log.pending);
         }
     }

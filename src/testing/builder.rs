@@ -1,26 +1,28 @@
 //! Setting a simulation up for a game's own tests.
 
-use std::marker::PhantomData;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tickmesh_pmd::sim::Conditions;
 use tickmesh_shard_workers::Settings;
 use tickmesh_sim::engine::{Genesis, Rules, WorldKey};
-use tickmesh_sim::{Game, Setting, Setup, Tick};
+use tickmesh_sim::{Game, Join, Setting, Setup, Tick};
 
 use super::{MeshSimulation, Simulation};
+use crate::Storage;
 
 /// How long a node of a simulated mesh may be silent.
 const LEASE: Duration = Duration::from_secs(3);
 
 /// The settings of a [`Simulation`]. Without any, it is one worker on a perfect network, in the game's first workload.
 #[must_use]
-pub struct SimulationBuilder<G> {
+pub struct SimulationBuilder<G: Game> {
     genesis: Genesis,
     workers: usize,
     conditions: Conditions,
     audits: bool,
-    game: PhantomData<G>,
+    storage: Option<Arc<dyn Storage<G>>>,
+    needs_load: Option<fn(&Join) -> bool>,
 }
 
 /// Why a simulation cannot start. The sentence names the setting at fault.
@@ -33,8 +35,15 @@ impl<G: Game> SimulationBuilder<G> {
         let setup = Setup::new(G::WORKLOADS.first().unwrap_or(&""), 16, 60);
         let max_rewind_ms = Settings::DEFAULT_MAX_REWIND_MS;
         let genesis = Genesis { setup, seed: 0, key: None, tick: Tick(0), max_rewind_ms };
-        Self { genesis, workers: 1, conditions: Conditions::default(), audits: true, game: PhantomData }
-            .seed(1)
+        Self {
+            genesis,
+            workers: 1,
+            conditions: Conditions::default(),
+            audits: true,
+            storage: None,
+            needs_load: None,
+        }
+        .seed(1)
     }
 
     /// The game's map or mode, and how many players it is sized for and admits. The default is 16.
@@ -71,6 +80,11 @@ impl<G: Game> SimulationBuilder<G> {
         Self { audits, ..self }
     }
 
+    /// The game's database, which every node calls on the simulation's own thread.
+    pub fn storage<S: Storage<G>>(self, storage: S) -> Self {
+        Self { storage: Some(Arc::new(storage)), needs_load: Some(S::needs_load), ..self }
+    }
+
     /// One node, with no clients yet.
     ///
     /// # Errors
@@ -79,6 +93,7 @@ impl<G: Game> SimulationBuilder<G> {
         let (rules, settings) = self.resolve()?;
         let mut simulation = Simulation::new(&rules, &settings, self.workers).map_err(SetupError)?;
         simulation.network().set_conditions(self.conditions);
+        simulation.crowd.set_storage(self.storage);
         simulation.auditor.is_on = self.audits;
         Ok(simulation)
     }
@@ -91,6 +106,7 @@ impl<G: Game> SimulationBuilder<G> {
         let (rules, settings) = self.resolve()?;
         let mut mesh = MeshSimulation::new(&rules, &settings, self.workers, LEASE);
         mesh.network().set_conditions(self.conditions);
+        mesh.crowd().set_storage(self.storage);
         (0..nodes).for_each(|_| _ = mesh.add_node());
         mesh.set_node_links(Conditions::default());
         while !mesh.is_settled() && mesh.now() < 20 * LEASE {
@@ -105,7 +121,7 @@ impl<G: Game> SimulationBuilder<G> {
     fn resolve(&self) -> Result<(Rules<G>, Settings), SetupError> {
         self.genesis.setup.check_keys::<G>().map_err(SetupError)?;
         let rules = self.genesis.rules().map_err(SetupError)?;
-        let settings = Settings::new(&self.genesis, &rules);
+        let settings = Settings { needs_load: self.needs_load, ..Settings::new(&self.genesis, &rules) };
         Ok((rules, settings))
     }
 }

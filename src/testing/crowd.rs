@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tickmesh_client::{Client, Config};
@@ -16,6 +17,7 @@ use tickmesh_wire::{ConnectToken, PrivateKey, Rates, TokenParams, USER_DATA_BYTE
 use super::database::Database;
 use super::drawn_error::DrawnError;
 use super::{Player, UNIX_EPOCH};
+use crate::Storage;
 
 const BOTS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(198, 18, 0, 2)), 1_024);
 const PLAYERS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 3);
@@ -55,6 +57,11 @@ impl<G: Game> Crowd<G> {
             key,
             random,
         }
+    }
+
+    /// Replaces the game's own `persist`, if there is a `storage`.
+    pub fn set_storage(&mut self, storage: Option<Arc<dyn Storage<G>>>) {
+        storage.into_iter().for_each(|storage| self.database.borrow_mut().storage = storage);
     }
 
     /// An id for an entity that a test places.

@@ -7,9 +7,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tickmesh_shard_workers::LoadRequest;
 use tickmesh_sim::{EntityId, Game, OutboxId, Random};
 
-use crate::server::outbox::{Outbox, Outcome, Storage, retry_delay};
+use crate::Storage;
+use crate::server::loader::load;
+use crate::server::outbox::{Outbox, Outcome, StorageCalls, retry_delay};
+use crate::storage::GameStorage;
 
 /// How the simulated database treats each call. The default is at once, and without fail.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -21,7 +25,7 @@ pub struct DatabaseFaults {
 }
 
 pub(crate) struct Database<G: Game> {
-    game: Arc<G>,
+    pub storage: Arc<dyn Storage<G>>,
     random: Random,
     pub now: Duration,
     pub faults: DatabaseFaults,
@@ -38,9 +42,8 @@ pub(crate) struct Database<G: Game> {
 impl<G: Game> Database<G> {
     pub fn new(game: &Arc<G>, random: Random) -> Rc<RefCell<Self>> {
         let (now, faults, items, places, newest) = Default::default();
-        let game = Arc::clone(game);
         Rc::new(RefCell::new(Self {
-            game,
+            storage: GameStorage::of(game),
             random,
             now,
             faults,
@@ -57,6 +60,7 @@ impl<G: Game> Database<G> {
         let connection = Connection {
             database: Rc::clone(shared),
             items: VecDeque::new(),
+            loads: Vec::new(),
             call: None,
             next_call: Duration::ZERO,
             failures: 0,
@@ -68,12 +72,16 @@ impl<G: Game> Database<G> {
         f64::from(self.random.below(1 << 20)) / f64::from(1 << 20)
     }
 
+    /// When the next call is answered, and the lot that says whether it fails.
+    fn draw(&mut self) -> (Duration, f64) {
+        (self.now + self.faults.latency.mul_f64(self.chance()), self.chance())
+    }
+
     /// Returns when the answer comes, and the answer. A crash meanwhile leaves the item stored, and the node unaware.
-    fn call(&mut self, id: OutboxId, item: &G::Outbox) -> (Duration, Outcome) {
-        let (answered, lot) = (self.now + self.faults.latency.mul_f64(self.chance()), self.chance());
+    fn call(&mut self, id: OutboxId, item: &G::Outbox) -> (Duration, Outcome<G>) {
+        let (answered, lot) = self.draw();
         let failure = || Err(io::Error::other("the simulated database has failed"));
-        let stored =
-            if lot < self.faults.failure / 2.0 { failure() } else { self.game.persist_with_id(id, item) };
+        let stored = if lot < self.faults.failure / 2.0 { failure() } else { self.storage.persist(id, item) };
         if stored.is_ok() {
             self.note(id, item);
         }
@@ -97,17 +105,33 @@ impl<G: Game> Database<G> {
 struct Connection<G: Game> {
     database: Rc<RefCell<Database<G>>>,
     items: VecDeque<(OutboxId, G::Outbox)>,
-    call: Option<(Duration, Outcome)>,
+    /// Each with when its answer comes.
+    loads: Vec<(Duration, LoadRequest<G::Entity>)>,
+    call: Option<(Duration, Outcome<G>)>,
     next_call: Duration,
     failures: u32,
 }
 
-impl<G: Game> Storage<G> for Connection<G> {
+impl<G: Game> StorageCalls<G> for Connection<G> {
+    fn load(&mut self, request: LoadRequest<G::Entity>) {
+        let mut database = self.database.borrow_mut();
+        let (answered, lot) = database.draw();
+        // A request that is dropped has failed.
+        self.loads.extend((lot >= database.faults.failure).then_some((answered, request)));
+    }
+
+    fn answer_loads(&mut self) {
+        let database = self.database.borrow();
+        for (_, request) in self.loads.extract_if(.., |(answered, _)| *answered <= database.now) {
+            load(&*database.storage, request);
+        }
+    }
+
     fn give(&mut self, id: OutboxId, item: G::Outbox) {
         self.items.push_back((id, item));
     }
 
-    fn poll(&mut self) -> Option<Outcome> {
+    fn poll(&mut self) -> Option<Outcome<G>> {
         let (mut database, (id, item)) = (self.database.borrow_mut(), self.items.front()?);
         if self.call.is_none() && database.now >= self.next_call {
             self.call = Some(database.call(*id, item));

@@ -11,7 +11,7 @@ use tickmesh_client::{Client, Config};
 use tickmesh_loadgen::Tally;
 use tickmesh_mesh::{MemoryRegistry, Registry};
 use tickmesh_pmd::sim::{Conditions, Direction, Network};
-use tickmesh_shard_workers::{Settings, Totals};
+use tickmesh_shard_workers::{Recipient, Settings, Totals};
 use tickmesh_sim::engine::{Record, Rules};
 use tickmesh_sim::{EntityId, Game, OutboxId};
 use tickmesh_wire::{ConnectToken, Rates};
@@ -20,7 +20,7 @@ pub(crate) use self::machine::NodeTotals;
 use self::machine::{Disks, Machine};
 use super::checkers::Checkers;
 use super::crowd::Crowd;
-use super::{DatabaseFaults, JOIN_LIMIT, Player, STEP};
+use super::{DatabaseFaults, JOIN_LIMIT, Player, Posted, STEP};
 
 /// Something that goes wrong, or that an operator does. Nodes are counted from zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,7 +91,7 @@ impl<G: Game> MeshSimulation<G> {
             link: Conditions::default(),
             record: None,
             registry: MemoryRegistry::default(),
-            disks: Disks::default(),
+            disks: Disks::new(rules),
             saved_avatars: BTreeSet::new(),
             ended: Vec::new(),
             starts: 0,
@@ -193,6 +193,18 @@ impl<G: Game> MeshSimulation<G> {
     pub fn place(&mut self, state: impl Into<G::Entity>) -> EntityId {
         let id = self.commons.crowd.new_id();
         self.machines[0].node().expect("the first node is running").put(id, state.into())
+    }
+
+    /// As [`Simulation::begin_post`](crate::Simulation::begin_post), at `node`.
+    pub fn begin_post(
+        &mut self,
+        node: usize,
+        recipient: Recipient,
+        key: Option<&str>,
+        command: G::Effect,
+    ) -> Posted<G> {
+        let inbox = self.machines[node].node().map(|node| &node.server.sinks.inbox);
+        Posted::new(inbox, (recipient, key, self.commons.crowd.new_id().0), command)
     }
 
     /// As [`Simulation::edit`](crate::Simulation::edit).

@@ -16,10 +16,10 @@ use super::database::Database;
 use crate::Failure;
 use crate::server::runtime::CorePlacement;
 use crate::server::sinks::RecordOptions;
-use crate::server::{Server, ServerConfig};
+use crate::server::{ServerConfig, ServerParts};
 
 pub struct SimNode<G: Game> {
-    pub server: Server<G, SimPort>,
+    pub server: ServerParts<G, SimPort>,
     /// The CPU time that each worker has really used.
     pub worker_cpu: Vec<Duration>,
     pub critical_path: CriticalPath,
@@ -51,7 +51,7 @@ impl<G: Game> SimNode<G> {
             placement: &CorePlacement::default(),
         };
         Ok(Self {
-            server: Server::new(config, ports)?,
+            server: ServerParts::new(config, ports)?,
             worker_cpu: vec![Duration::ZERO; workers],
             critical_path: CriticalPath::new(workers),
             next_due: Duration::ZERO,

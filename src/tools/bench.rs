@@ -20,13 +20,15 @@ use crate::admin::{AdminOptions, Subject};
 use crate::cli::options::{BotOptions, MAX_BOTS, Mode, WorldOptions, parse_seconds};
 use crate::cli::output;
 use crate::cli::summary::{Summary, bot_drops, rounded, share};
+use crate::profile::Profile;
 use crate::server::device::{Carrier, EalOptions, Io, Sockets};
 use crate::server::footprint::Footprint;
 use crate::server::keys;
 use crate::server::outbox::Outbox;
 use crate::server::recovery::StateOptions;
 use crate::server::runtime::{CorePlacement, Interrupt, WorkerThreads};
-use crate::server::{Server, ServerConfig};
+use crate::server::{ServerConfig, ServerParts};
+use crate::storage::GameStorage;
 
 const JOIN_LIMIT: Duration = Duration::from_secs(20);
 const SETTLING_STEP: Duration = Duration::from_millis(200);
@@ -69,6 +71,9 @@ pub(crate) struct BenchArgs {
     /// Size the world for this many players, however many bots play [default: --players, with those of --rush]
     #[arg(long, value_name = "N", conflicts_with = "search", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     world_players: Option<u32>,
+    /// Add the bytes by kind and field, and the time by kind and callback. Measuring those slows the server
+    #[arg(long, conflicts_with_all = ["search", "mode"])]
+    profile: bool,
     /// End with one line of JSON
     #[arg(long)]
     json: bool,
@@ -197,7 +202,8 @@ impl BenchArgs {
         let access =
             Access { key: key.clone(), protocol_id: 1, addresses: vec![server], entropy: keys::entropy()? };
         placement.step_aside();
-        let (admin, outbox) = (self.admin.bind()?, Outbox::start(&rules.game, || true)?);
+        let admin = self.admin.bind()?;
+        let outbox = Outbox::start(GameStorage::of(&rules.game), settings.load_timeout, || true)?;
         let record_options = Some(self.world.record_options(false));
         let (rules, settings, access) = (&rules, &settings, &access);
         let config = ServerConfig {
@@ -210,7 +216,7 @@ impl BenchArgs {
             membership: None,
             placement: &placement,
         };
-        let Server { workers, mut sinks, stopper, .. } = Server::new(config, ports)?;
+        let ServerParts { workers, mut sinks, stopper, .. } = ServerParts::new(config, ports)?;
         let (clock, setup) = (SystemClock::start(), &settings.genesis.setup);
         let config = SwarmConfig {
             bots: wanted + self.rush as usize,
@@ -240,7 +246,7 @@ impl BenchArgs {
         if let Some(flood) = self.flood {
             swarm.set_flood(flood);
         }
-        let subject = Subject { rules, settings, mode, address: server, clock };
+        let subject = Subject { rules, settings, mode, address: server, clock, metrics: [].into() };
         let admin = admin.map(|admin| admin.start(&subject, &mut sinks)).transpose()?;
         let admin = admin.map(|admin| (admin, &stopper));
         let threads = WorkerThreads::start(workers, &placement, self.io, clock)?;
@@ -265,9 +271,12 @@ impl BenchArgs {
         rig.sinks.open_window(before.at);
         rig.busy = Duration::ZERO;
         rig.swarm.begin_rush(before.at);
+        let profiler = rig.sinks.monitor.profiler().clone();
+        profiler.switch(self.profile);
         let first_footprint = Footprint::of(carriers);
         let after =
             rig.run_while(self.duration.unwrap_or(Duration::from_secs(10)), &before, goes_on, !self.search);
+        profiler.switch(false);
 
         let mut summary = Summary::default();
         summary.line("run", heading);
@@ -296,6 +305,10 @@ impl BenchArgs {
         stopper.stop();
         while !threads.has_finished() {
             rig.run(REPORT_PERIOD);
+        }
+        if self.profile {
+            let workers = std::iter::from_fn(|| profiler.poll()).collect();
+            summary.add_profile(&Profile::new(workers, (after.at - before.at).as_secs_f64()));
         }
         threads.join().and(rig.sinks.finish()).map(|()| Outcome { summary, holds, tally: after })
     }

@@ -40,6 +40,9 @@ pub(crate) struct SimulateArgs {
     /// Size the world for this many players, however many bots play [default: --players, with those of --rush]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1_000_000))]
     world_players: Option<u32>,
+    /// Add the bytes by kind and field, and the time by kind and callback
+    #[arg(long, conflicts_with_all = ["mode", "nodes", "crashes", "partitions", "write_failures"])]
+    profile: bool,
     /// End with one line of JSON
     #[arg(long)]
     json: bool,
@@ -144,13 +147,17 @@ impl SimulateArgs {
             swarm.begin_rush(before.at);
         }
         let (mut logged_at, mut logged) = (Instant::now(), before.clone());
-        while simulation.ticks() < ticks {
-            run_tick(&mut simulation);
+        let mut log = |simulation: &mut Simulation<G>| {
             if logged_at.elapsed() > Duration::from_secs(2) {
                 let tally = simulation.tally();
                 log_progress(&logged, &tally, &format!(", tick {} of {}", simulation.ticks(), ticks));
                 (logged_at, logged) = (Instant::now(), tally);
             }
+        };
+        let profile = self.profile.then(|| simulation.profile(ticks - simulation.ticks(), &mut log));
+        while simulation.ticks() < ticks {
+            run_tick(&mut simulation);
+            log(&mut simulation);
         }
         let after = simulation.tally();
         simulation.heal_database();
@@ -162,6 +169,7 @@ impl SimulateArgs {
             (wanted, self.world.rooms.play.mode),
         );
         summary.add_rush(self.rush, simulation.crowd.swarm.as_ref().and_then(Swarm::rush_joined));
+        profile.iter().for_each(|profile| summary.add_profile(profile));
         summary.print(self.json);
         if let Some(mismatch) = &simulation.audit().first_mismatch {
             return Err(failure!("a client differs from the server: {mismatch}"));

@@ -13,6 +13,11 @@ use tempfile::{NamedTempFile, TempDir};
 pub const STEADY: &str = "--shed-overload false --congested-updaterate 0";
 const PATIENCE: Duration = Duration::from_secs(60);
 
+/// The program of the package whose tests these are.
+fn binary() -> &'static str {
+    option_env!("CARGO_BIN_EXE_tickmesh").or(option_env!("CARGO_BIN_EXE_quest-server")).unwrap()
+}
+
 /// Polls until `ready` gives something.
 #[track_caller]
 pub fn until<T>(what: &str, mut ready: impl FnMut() -> Option<T>) -> T {
@@ -72,14 +77,14 @@ impl Home {
     }
 
     pub fn start(&self, line: &str) -> Process {
-        self.spawn(Command::new(env!("CARGO_BIN_EXE_tickmesh")), line)
+        self.spawn(Command::new(binary()), line)
     }
 
     /// Has a shell run `script`, in which `"$@"` is the binary with the words of `line`.
     #[allow(dead_code, reason = "not every test binary that has this module needs a shell")]
     pub fn start_in_shell(&self, script: &str, line: &str) -> Process {
         let mut shell = Command::new("bash");
-        shell.args(["-c", script, "bash", env!("CARGO_BIN_EXE_tickmesh")]);
+        shell.args(["-c", script, "bash", binary()]);
         self.spawn(shell, line)
     }
 

@@ -10,7 +10,7 @@ use crate::{InputNumber, Interest};
 
 const TAG_BITS: u32 = 2;
 /// The server's rarer messages have a tag of this length.
-pub(super) const LONG_TAG_BITS: u32 = 4;
+pub const LONG_TAG_BITS: u32 = 4;
 pub(super) const PRIVATE_TAG: u64 = 11;
 
 /// The rates at which the server really serves a client.

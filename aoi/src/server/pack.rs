@@ -1,13 +1,14 @@
 //! Writing the planned snapshot into datagrams.
 
 use tickmesh_bits::{BitSink, BitWriter, MAX_FIELD_BITS};
+use tickmesh_sim::schema::FieldClass;
 use tickmesh_sim::{Game, State};
 
 use super::flights::{Flight, Part};
 use super::members::{Members, bit};
 use super::plan::{Entry, Plan};
 use super::renewals::Renewals;
-use super::{View, Viewer, whole};
+use super::{ByteProfile, View, Viewer, whole};
 use crate::codec::own::OwnNews;
 use crate::codec::row::{Layout, own_term, state_term, update_term};
 use crate::codec::snapshot::{Header, ListHeader, Operation, mark_last};
@@ -82,6 +83,55 @@ pub fn write<G: Game>(
         mark_last(out);
     }
     length
+}
+
+/// Charges the datagram that [`write`] has just written, which begins with the entry `first`.
+#[cold]
+pub fn charge<G: Game>(
+    plan: &Plan,
+    view: &View<G::Entity>,
+    viewer: &Viewer<G>,
+    first: usize,
+    profile: &mut ByteProfile<G::Entity>,
+) {
+    use FieldClass::{Angle, Cold, Discrete, Owner, OwnerCold, Position};
+    let (part, last, store) = (plan.parts - 1, plan.unwritten.unwrap_or(plan.entries.len()), viewer.store);
+    let (mut frame, mut own, mut next) = (BitCount(if view.audited { 33 } else { 1 }), BitCount(0), first);
+    Header { last: false, tick: viewer.replicas.tick, part, audited: view.audited }.write(&mut frame);
+    if part == 0 {
+        plan.feedback.write(&mut frame);
+        let bits = if let OwnNews::None = plan.own { &mut frame } else { &mut own };
+        view.own.write(&viewer.replicas.layout, viewer.state, plan.own, bits);
+    }
+    let mut all = own.0;
+    match plan.own {
+        _ if own.0 == 0 => {}
+        OwnNews::Whole { has_cold: true } => profile.charge(store, viewer.slot, &[&[Cold, OwnerCold]], own.0),
+        _ => profile.charge(store, viewer.slot, &[&[Position, Angle, Discrete, Owner]], own.0),
+    }
+    for &(header, end) in &plan.lists {
+        let (entries, mut after) = (&plan.entries[next..end.clamp(next, last)], 0);
+        if !entries.is_empty() {
+            header.write(&mut frame);
+            header.write_prefix(0, Operation::End, 0, &mut frame);
+        }
+        for entry in entries {
+            let (mut bits, gap) =
+                (BitCount(entry.bits.into()), entry.member - std::mem::replace(&mut after, entry.member + 1));
+            header.write_prefix(gap, entry.operation, entry.age.into(), &mut bits);
+            let slot = || view.members.keys[entry.member as usize].slot();
+            match entry.operation {
+                Operation::Remove => profile.charge_other("(snapshot)", "removals", bits.0),
+                Operation::Confirm => profile.charge_other("(snapshot)", "audits", bits.0),
+                Operation::Spawn => profile.charge_spawn(&store.record(slot()).state, bits.0),
+                _ if entry.has_cold => profile.charge(store, slot(), &[&[Cold]], bits.0),
+                _ => profile.charge(store, slot(), &[&[Discrete], &[Position, Angle]], bits.0),
+            }
+            all += bits.0;
+        }
+        next += entries.len();
+    }
+    profile.charge_other("(snapshot)", "headers", (all + frame.0).next_multiple_of(8) - all);
 }
 
 /// The most that the header and the avatar take.

@@ -76,6 +76,12 @@ pub struct Hero {
     /// How its stay in the world ends.
     #[field(unsent)]
     pub logout: Logout,
+    /// Its player's client id. A guest has none, and is not saved.
+    #[field(unsent)]
+    pub account: Option<u64>,
+    /// The revision of its last save.
+    #[field(unsent)]
+    pub revision: u64,
 }
 
 /// A place in a cart.

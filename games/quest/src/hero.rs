@@ -5,7 +5,9 @@ use tickmesh_sim::{Audience, Context, EntityId, Fixed, Join, Parent, Session, St
 use crate::land::LOWEST;
 use crate::movement::{BODY, EYE};
 use crate::protocol::{Key, centimetres};
-use crate::{Action, Effect, Entity, Hero, Item, Line, Logout, Message, Quest, Seat, Tile, combat, things};
+use crate::{
+    Action, Character, Effect, Entity, Hero, Item, Line, Logout, Message, Quest, Seat, Tile, combat, things,
+};
 
 /// How far a hero reaches a door, a cart, a chest or a tile.
 const ARM: Fixed = Fixed::int(6);
@@ -26,10 +28,55 @@ impl Hero {
             position: quest.land.random_point(0, context.random()),
             health: 100,
             name,
+            account: Self::has_account(join).then_some(join.client_id),
             ..Self::default()
         };
-        hero.bag.push(Item { count: STARTING_WOOD, ..Item::WOOD });
+        match context.loaded() {
+            Some(Entity::Hero(saved)) => {
+                (hero.revision, hero.clan, hero.bag) = (saved.revision, saved.clan, saved.bag.clone())
+            }
+            _ => hero.bag.push(Item { count: STARTING_WOOD, ..Item::WOOD }),
+        }
         hero
+    }
+
+    /// Whether the player has a character. One whose token has no name is a guest, as a load test's bots are.
+    pub fn has_account(join: &Join) -> bool {
+        !join.text().is_empty()
+    }
+
+    pub(crate) fn command(
+        &mut self,
+        command: &Effect,
+        quest: &Quest,
+        context: &mut Context<Quest>,
+    ) -> Result<Option<Effect>, &'static str> {
+        match *command {
+            Effect::Grant { sort, count } => {
+                if !things::stow(&mut self.bag, Item { sort, count }) {
+                    return Err("the bag is full");
+                }
+                self.save(context);
+                let count = self.bag.iter().find(|item| item.sort == sort).map_or(0, |item| item.count);
+                return Ok(Some(Effect::Holds { count }));
+            }
+            Effect::Recall => self.go_to(0, quest, context),
+            Effect::Tell { ref text } => _ = context.send(Audience::Owner, Message::Notice(**text)),
+            _ => return Err("a hero takes Grant, Recall and Tell"),
+        }
+        Ok(None)
+    }
+
+    fn save(&mut self, context: &mut Context<Quest>) {
+        if let Some(account) = self.account {
+            self.revision += 1;
+            context.persist(Character {
+                account,
+                revision: self.revision,
+                clan: self.clan,
+                bag: self.bag.clone(),
+            });
+        }
     }
 
     pub(crate) fn step(&mut self, quest: &Quest, context: &mut Context<Quest>) {
@@ -89,6 +136,12 @@ impl Hero {
             Effect::Give(item) if !things::stow(&mut self.bag, item) => {
                 context.effect(source, Effect::Give(item))
             }
+            Effect::Stored { revision } if revision == self.revision => {
+                context.send(
+                    Audience::Owner,
+                    Message::Notice(Line::from("Your character is saved.").unwrap_or_default()),
+                );
+            }
             Effect::Members { party, ref members } if party == self.party => {
                 let is_admitted = members.contains(&context.id());
                 (self.party, self.members) =
@@ -134,6 +187,7 @@ impl Hero {
     pub(crate) fn leave(&mut self, context: &mut Context<Quest>) {
         self.alight(context);
         self.leave_party(context);
+        self.save(context);
     }
 
     fn is_near(&self, id: EntityId, reach: Fixed, context: &Context<Quest>) -> bool {

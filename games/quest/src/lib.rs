@@ -12,15 +12,15 @@ mod protocol;
 mod things;
 
 use tickmesh_sim::{
-    Access, Angle, Capsule, Class, Collider, Content, Context, EntityId, Fixed, Game, Geometry, Group, Join,
-    Joined, MovementContext, Scene, Session, Setup, Shape, Sight, Subscription, Vec3,
+    Access, Angle, Audience, Capsule, Class, Collider, Content, Context, Downtime, EntityId, Fixed, Game,
+    Geometry, Group, Join, Joined, MovementContext, Scene, Session, Setup, Shape, Sight, Subscription, Vec3,
 };
 
 pub use self::entity::*;
 use self::land::Land;
 pub use self::movement::{EYE, WALK_SPEED};
 use self::protocol::centimetres;
-pub use self::protocol::{Action, Effect, Event, Input, Line, Message, Tile};
+pub use self::protocol::{Action, Character, Effect, Event, Input, Line, Message, Tile};
 
 /// The part of a hero or a monster that is its head.
 pub const HEAD: u8 = 1;
@@ -60,7 +60,7 @@ impl Game for Quest {
     type Effect = Effect;
     type Message = Message;
     type Event = Event;
-    type Outbox = ();
+    type Outbox = Character;
     type Bot = bot::Bot;
 
     fn new(setup: &Setup) -> Result<Self, String> {
@@ -214,6 +214,30 @@ impl Game for Quest {
             }
             (Entity::Wall(_), Effect::Hurt { .. }) => context.despawn(),
             _ => {}
+        }
+    }
+
+    fn command(
+        &self,
+        me: Option<&mut Entity>,
+        command: &Effect,
+        context: &mut Context<Self>,
+    ) -> Result<Option<Effect>, &'static str> {
+        match (me, command) {
+            (Some(Entity::Hero(hero)), _) => hero.command(command, self, context),
+            (None, Effect::Tell { text }) => {
+                context.send(Audience::All, Message::Notice(**text));
+                Ok(None)
+            }
+            _ => Err("the world takes Tell, and only a hero takes other commands"),
+        }
+    }
+
+    fn resumed(&self, me: &mut Entity, downtime: Downtime) {
+        // A wall that nobody could look after loses one health an hour, but does not fall.
+        if let Entity::Wall(wall) = me {
+            let hours = (downtime.duration().as_secs() / 3_600).min(100) as u8;
+            wall.health = wall.health.saturating_sub(hours).max(1);
         }
     }
 

@@ -1,8 +1,8 @@
 //! What players, entities and clients tell each other.
 
-use tickmesh_sim::{Angle, Data, EntityId, Fixed, List, Text, Vec3};
+use tickmesh_sim::{Angle, Boxed, Data, EntityId, Fixed, List, Text, Vec3};
 
-use crate::{Item, Seat};
+use crate::{Item, Items, Seat};
 
 /// A player's controls in one tick.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Data)]
@@ -97,6 +97,21 @@ pub enum Message {
     Whisper(u64, Line),
     /// From the game: who has said what.
     Heard(Text<16>, Line),
+    /// From the game: a line from a GM, or from the game itself.
+    Notice(Line),
+}
+
+/// What the database keeps of a hero.
+#[derive(Clone, Debug, Default, PartialEq, Data)]
+pub struct Character {
+    /// The client id of its player.
+    pub account: u64,
+    /// One more with each save, so that a late save cannot replace a newer one.
+    pub revision: u64,
+    /// Its clan, or zero.
+    pub clan: u32,
+    /// What it carries.
+    pub bag: Boxed<Items<200>>,
 }
 
 /// What clients are shown once.
@@ -110,7 +125,7 @@ pub enum Event {
     Hit(EntityId, bool),
 }
 
-/// What one entity does to another.
+/// What one entity does to another, and what comes from outside the world.
 #[derive(Clone, Debug, PartialEq, Eq, Data)]
 #[expect(missing_docs, reason = "the fields are named for what they are")]
 pub enum Effect {
@@ -136,6 +151,16 @@ pub enum Effect {
     Dismiss,
     /// Who is in a party now.
     Members { party: u32, members: List<EntityId, 4> },
+    /// From the shop or a GM: puts items into a hero's bag. The answer is `Holds`.
+    Grant { sort: u32, count: u32 },
+    /// How many of that sort the hero now has.
+    Holds { count: u32 },
+    /// From a GM: brings a hero back to a village.
+    Recall,
+    /// From a GM: a line of chat for one hero, or for everyone.
+    Tell { text: Boxed<Line> },
+    /// From the database: this revision of the hero's character is stored.
+    Stored { revision: u64 },
 }
 
 impl Effect {

@@ -61,7 +61,7 @@ impl Accounts {
         }
     }
 
-    pub fn covers(&self, AccountQuery { client_id, token }: AccountQuery) -> bool {
+    pub fn covers(&self, AccountQuery { client_id, token, .. }: AccountQuery) -> bool {
         self.held.contains(&client_id) || token.is_some_and(|token| self.spent.contains(token))
     }
 }

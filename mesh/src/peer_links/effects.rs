@@ -14,7 +14,8 @@ use std::collections::{BTreeMap, VecDeque};
 
 use tickmesh_shard_workers::mesh::{Instruction, Offer};
 use tickmesh_sim::engine::{
-    Envelope, MigratingEntity, Packed, Pending, PendingChange, PendingEffect, Role, Rules, create, hash_of,
+    Envelope, MigratingEntity, Outcome, Packed, Pending, PendingChange, PendingEffect, Receipt, Role, Rules,
+    create, hash_of,
 };
 use tickmesh_sim::{EntityId, Game, Tick};
 
@@ -218,7 +219,10 @@ impl<G: Game> RemoteEffects<G> {
 
     /// The addressee does not exist. If that is the source, both ends of the effect are gone.
     fn turn_back(&mut self, mesh: &mut MeshState<G>, proxies: &Proxies, effect: RemoteEffect<G::Effect>) {
-        if effect.returned {
+        if let Some(post) = effect.envelope.post_id() {
+            mesh.changes.push(PendingChange::Put(Pending::Receipt(Receipt::new(post, Outcome::NotFound))));
+            self.release_effect(mesh, &effect);
+        } else if effect.returned {
             mesh.status.effects_dropped += 1;
             self.release_effect(mesh, &effect);
         } else {

@@ -1,7 +1,7 @@
 //! What one node sends another on a peer link. A message is a list of items, each behind a tag of three bits, and ends with a zero.
 
 use tickmesh_bits::{BitReader, BitSink, Malformed};
-use tickmesh_shard_workers::mesh::{AccountQuery, Finding};
+use tickmesh_shard_workers::mesh::{AccountQuery, Finding, Lookup, ReceiptQuery};
 use tickmesh_sim::engine::{Envelope, MigratingEntity, OutgoingMessage, Payload};
 use tickmesh_sim::{Data, EntityId, Game, Tick};
 
@@ -152,7 +152,7 @@ pub struct Answer {
     pub epoch: Option<u64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Data)]
+#[derive(Clone, Debug, PartialEq, Data)]
 pub enum Note {
     Heartbeat(Heartbeat),
     /// Begins a message with what the last tick had held back for the disk. It belongs to that tick.
@@ -174,6 +174,18 @@ pub enum Note {
         serial: u64,
         claims: Vec<Claim>,
         is_last: bool,
+    },
+    /// What does the receiver know of this posted command? The answer repeats the serial.
+    ReceiptQuery {
+        serial: u64,
+        query: ReceiptQuery,
+    },
+    ReceiptAnswer {
+        serial: u64,
+        id: EntityId,
+        lookup: Lookup,
+        /// As in an [`Answer`].
+        epoch: Option<u64>,
     },
 }
 

@@ -62,6 +62,18 @@ impl Players {
         self.changed.insert(client_id);
     }
 
+    /// The client's avatar, if it is here or has just gone to another node.
+    pub fn avatar_of(&self, client_id: u64) -> Option<EntityId> {
+        self.avatars.get(&client_id).copied()
+    }
+
+    /// Keeps the client from joining on any other node for some ticks after `tick`.
+    pub fn reserve(&mut self, client_id: u64, tick: Tick) {
+        if self.reserved.insert(client_id, tick).is_none() {
+            self.changed.insert(client_id);
+        }
+    }
+
     /// An entity has despawned in `tick`.
     pub fn remove(&mut self, avatar: EntityId, tick: Tick) {
         if let Some(client_id) = self.clients.remove(&avatar) {
@@ -119,9 +131,11 @@ impl Players {
     }
 
     fn holds(&self, client_id: u64) -> bool {
-        self.avatars.contains_key(&client_id)
-            || self.reserved.contains_key(&client_id)
-            || self.unsaved.contains_key(&client_id)
+        self.is_playing(client_id) || self.unsaved.contains_key(&client_id)
+    }
+
+    fn is_playing(&self, client_id: u64) -> bool {
+        self.avatars.contains_key(&client_id) || self.reserved.contains_key(&client_id)
     }
 
     /// What the other nodes have yet to be told.
@@ -147,7 +161,7 @@ impl Players {
     fn look_up<G: Game>(
         &mut self,
         mesh: &mut MeshState<G>,
-        query @ AccountQuery { client_id, token }: AccountQuery,
+        query @ AccountQuery { client_id, token, awaits_saves }: AccountQuery,
         to: NodeId,
     ) -> Finding {
         if token.is_some_and(|token| self.spent.contains(token)) {
@@ -161,7 +175,8 @@ impl Players {
                 is_failover: token.is_none(),
             })));
         }
-        let is_known = self.holds(client_id) || self.of_failed.values().any(|it| it.covers(query));
+        let is_here = if awaits_saves { self.holds(client_id) } else { self.is_playing(client_id) };
+        let is_known = is_here || self.of_failed.values().any(|it| it.covers(query));
         if is_known { Finding::Known } else { Finding::Nothing }
     }
 

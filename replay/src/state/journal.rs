@@ -28,12 +28,26 @@ pub struct Snapshot {
     body: Vec<u8>,
     owners: Vec<Owner>,
     pending: Vec<u8>,
+    downtime: Duration,
 }
 
 impl Snapshot {
     /// From the world hash, each worker's part, and whose the avatars are.
     pub fn new<'a>(tick: Tick, hash: u64, parts: impl Iterator<Item = &'a [u8]>, owners: Vec<Owner>) -> Self {
-        Self { tick, hash, body: Checkpoint::encode(parts), owners, pending: Vec::new() }
+        Self {
+            tick,
+            hash,
+            body: Checkpoint::encode(parts),
+            owners,
+            pending: Vec::new(),
+            downtime: Duration::ZERO,
+        }
+    }
+
+    /// For a world that is restored after this `downtime`.
+    #[must_use]
+    pub fn after(self, downtime: Duration) -> Self {
+        Self { downtime, ..self }
     }
 
     /// With this pending table, in place of an empty one.
@@ -120,6 +134,8 @@ impl Journal {
                 schema: Schema::of::<G>(),
                 pending: Vec::new(),
                 tokens_since: Some(tokens_since),
+                began: None,
+                downtime: Duration::ZERO,
             },
             newest,
             writer: None,
@@ -313,11 +329,12 @@ impl JournalWriter {
     }
 
     fn draft(&mut self, segment: &Segment, snapshot: Option<Snapshot>) -> io::Result<Writer<Synced>> {
-        let checkpoint = snapshot.map(|Snapshot { tick, hash, body, owners, pending }| {
-            self.sidecar.pending = pending;
+        let checkpoint = snapshot.map(|Snapshot { tick, hash, body, owners, pending, downtime }| {
+            (self.sidecar.pending, self.sidecar.downtime) = (pending, downtime);
             (self.sidecar.tick, self.sidecar.hash, self.sidecar.owners) = (tick, Some(hash), owners);
             body
         });
+        self.sidecar.began = std::time::UNIX_EPOCH.elapsed().ok();
         let (draft, mut file) = segment.create()?;
         file.write_all(self.sidecar.encode().as_bytes())?;
         file.sync_data()?;

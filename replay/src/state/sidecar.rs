@@ -27,6 +27,10 @@ pub struct Sidecar {
     pub pending: Vec<u8>,
     /// The Unix time since which that table has had every spent token. Version 1 has none.
     pub tokens_since: Option<Duration>,
+    /// The Unix time at which the segment began. Version 1 has none.
+    pub began: Option<Duration>,
+    /// How long the world had stood still by then. The game hears of that in the segment's first tick.
+    pub downtime: Duration,
 }
 
 impl Sidecar {
@@ -68,6 +72,8 @@ impl Sidecar {
             "message": shape(message),
             "pending": BASE64_STANDARD.encode(&self.pending),
             "tokens_since_ms": self.tokens_since.map(|since| since.as_millis() as u64),
+            "began_ms": self.began.map(|began| began.as_millis() as u64),
+            "downtime_ms": self.downtime.as_millis() as u64,
         });
         let body = body.to_string();
         format!("{}\n{body}\n", json!({"version": Self::VERSION, "crc32": crc32fast::hash(body.as_bytes())}))
@@ -89,6 +95,8 @@ impl Sidecar {
             owners: body["owners"].as_array()?.iter().map(owner).collect::<Option<_>>()?,
             pending: BASE64_STANDARD.decode(body["pending"].as_str().unwrap_or_default()).ok()?,
             tokens_since: body["tokens_since_ms"].as_u64().map(Duration::from_millis),
+            began: body["began_ms"].as_u64().map(Duration::from_millis),
+            downtime: Duration::from_millis(body["downtime_ms"].as_u64().unwrap_or(0)),
             schema: Schema {
                 entity: shape("entity")?,
                 input: shape("input")?,

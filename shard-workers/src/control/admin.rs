@@ -114,7 +114,7 @@ pub(crate) struct AdminInbox {
 
 /// What [`AdminHandle::take`] needs to find an admin request's answers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Receipt(u64);
+pub struct RequestId(u64);
 
 /// The control plane's end of the rings.
 #[derive(Debug, Default)]
@@ -122,7 +122,7 @@ pub struct AdminHandle {
     workers: Vec<(Producer<AdminRequest>, Consumer<AdminRequest>)>,
     sent: u64,
     returned: u64,
-    unclaimed: VecDeque<(Receipt, Vec<AdminRequest>)>,
+    unclaimed: VecDeque<(RequestId, Vec<AdminRequest>)>,
 }
 
 impl AdminHandle {
@@ -136,7 +136,7 @@ impl AdminHandle {
     ///
     /// # Panics
     /// Unless there is one admin request for each worker.
-    pub fn send(&mut self, requests: Vec<AdminRequest>) -> Option<Receipt> {
+    pub fn send(&mut self, requests: Vec<AdminRequest>) -> Option<RequestId> {
         assert_eq!(requests.len(), self.workers.len(), "each worker gets a request");
         self.collect();
         if self.sent - self.returned == REQUESTS as u64 {
@@ -147,13 +147,13 @@ impl AdminHandle {
             assert!(send.push(request).is_ok(), "the ring holds every request under way");
         }
         self.sent += 1;
-        Some(Receipt(self.sent))
+        Some(RequestId(self.sent))
     }
 
     /// Each worker's answer, once all are back. Answers that stay unclaimed while 64 more come are forgotten.
-    pub fn take(&mut self, receipt: Receipt) -> Option<Vec<AdminRequest>> {
+    pub fn take(&mut self, id: RequestId) -> Option<Vec<AdminRequest>> {
         self.collect();
-        let place = self.unclaimed.iter().position(|(it, _)| *it == receipt)?;
+        let place = self.unclaimed.iter().position(|(it, _)| *it == id)?;
         self.unclaimed.remove(place).map(|(_, answers)| answers)
     }
 
@@ -161,8 +161,8 @@ impl AdminHandle {
         while self.returned < self.sent && self.workers.iter().all(|(_, receive)| !receive.is_empty()) {
             self.returned += 1;
             let answers = self.workers.iter_mut().filter_map(|(_, receive)| receive.pop().ok()).collect();
-            self.unclaimed.push_back((Receipt(self.returned), answers));
-            self.unclaimed.retain(|(receipt, _)| receipt.0 + 64 >= self.returned);
+            self.unclaimed.push_back((RequestId(self.returned), answers));
+            self.unclaimed.retain(|(id, _)| id.0 + 64 >= self.returned);
         }
     }
 }

@@ -74,6 +74,12 @@ counters! {
         denied,
         /// Clients refused for their version or schema, or by the game.
         refused,
+        /// Clients refused because the game's storage did not load their characters.
+        loads_failed,
+        /// Commands from outside that entered the world. A retry that finds its receipt does not.
+        commands_posted,
+        /// Posted commands whose callers the first worker gave an error.
+        commands_failed,
         /// Sessions that the client ended.
         disconnects,
         /// Sessions that ended in silence.
@@ -106,6 +112,10 @@ counters! {
         messages_received,
         /// Messages and events queued for clients.
         messages_sent,
+        /// UDP payload sent in handshakes, keep-alives and farewells.
+        control_bytes,
+        /// UDP payload sent to other nodes.
+        peer_bytes,
         /// Ticks run with detail or update rate shed for overload.
         ticks_shedding,
         /// Ticks by which the schedule was put back, because the server could not keep up.

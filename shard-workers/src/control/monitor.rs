@@ -10,7 +10,9 @@ use tickmesh_sim::engine::{Owner, PendingChange};
 use tickmesh_sim::{EntityId, Game, Tick};
 
 use super::Control;
-use crate::{AdminHandle, Desync, Drain, Parts, Progress, RoomEvent, Totals};
+use crate::{
+    AdminHandle, Desync, Drain, LoadRequest, Parts, PostResult, Profiler, Progress, Reply, RoomEvent, Totals,
+};
 
 /// The reports that one worker can have unread. With none left it waits, since a report cannot be dropped.
 const REPORTS: usize = 256;
@@ -23,6 +25,8 @@ pub enum Interruption {
     /// Its lease ran out, or another part of the node died.
     Abort,
 }
+
+type Answered<F> = (Reply<F>, PostResult<F>);
 
 /// One worker's account of one tick.
 pub struct Report<G: Game> {
@@ -50,6 +54,10 @@ pub struct Report<G: Game> {
     pub(crate) checkpoint_estimate: usize,
     /// What the game gave to the outbox, with each item's source.
     pub outbox: Vec<(EntityId, G::Outbox)>,
+    /// The characters that the game's storage is to load.
+    pub loads: Vec<LoadRequest<G::Entity>>,
+    /// The results of posted commands, for their callers.
+    pub replies: Vec<Answered<G::Effect>>,
     /// Its changes to the node's pending table, but for those items.
     pub pending: Vec<PendingChange>,
     /// Whether something waits for this tick to be on the disk, even if the pending table has not changed.
@@ -94,17 +102,18 @@ impl Spare {
 }
 
 /// One worker's reports to be read, and their way back.
-type Inbox<G> = (Consumer<Box<Report<G>>>, Producer<Box<Report<G>>>);
+type ReportRings<G> = (Consumer<Box<Report<G>>>, Producer<Box<Report<G>>>);
 
 /// The control plane's end of every worker's reports.
 pub struct Monitor<G: Game> {
-    workers: Vec<Inbox<G>>,
+    workers: Vec<ReportRings<G>>,
     spares: Vec<Spare>,
     #[expect(clippy::vec_box, reason = "the boxes go back through the rings")]
     current: Vec<Box<Report<G>>>,
     admin_handle: Option<AdminHandle>,
     drain: Drain,
     progress: Arc<Progress>,
+    profiler: Profiler,
     checkpoint_request: Arc<AtomicBool>,
     stop_request: Arc<AtomicBool>,
 }
@@ -118,6 +127,7 @@ impl<G: Game> Monitor<G> {
             admin_handle: Some(AdminHandle::default()),
             drain: Drain::default(),
             progress: Arc::default(),
+            profiler: Profiler::default(),
             checkpoint_request: Arc::default(),
             stop_request: Arc::default(),
         }
@@ -146,6 +156,8 @@ impl<G: Game> Monitor<G> {
                 checkpoint_took: Duration::ZERO,
                 checkpoint_estimate: 0,
                 outbox: Vec::with_capacity(16),
+                loads: Vec::new(),
+                replies: Vec::new(),
                 pending: Vec::new(),
                 wants_sync: false,
                 interruption: None,
@@ -163,6 +175,7 @@ impl<G: Game> Monitor<G> {
             stop_request: Arc::clone(&self.stop_request),
             admin,
             progress: Arc::clone(&self.progress),
+            profiler: self.profiler.clone(),
             spare,
             blank,
             filled,
@@ -178,6 +191,11 @@ impl<G: Game> Monitor<G> {
     /// Where the control thread tells the workers what is durable and stored. Nobody rejoins until it does.
     pub fn progress(&self) -> &Progress {
         &self.progress
+    }
+
+    /// The switch of the workers' profiler.
+    pub fn profiler(&self) -> &Profiler {
+        &self.profiler
     }
 
     /// The node's off switch.
@@ -199,6 +217,8 @@ impl<G: Game> Monitor<G> {
             report.commands.clear();
             report.owners = Vec::new();
             report.outbox.clear();
+            report.loads.clear();
+            report.replies.clear();
             report.pending.clear();
             report.wants_sync = false;
             report.desyncs.clear();

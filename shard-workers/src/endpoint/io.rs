@@ -52,7 +52,9 @@ impl<D: Transmit + ?Sized> Io<D> {
     /// Sends what `write` puts in a buffer, and returns its length. The port counts an empty pool.
     pub fn send(&mut self, flow: &Flow, mut write: impl FnMut(&mut [u8]) -> Option<usize>) -> Option<usize> {
         let flow = *flow;
-        self.device.send(self.now, &mut |out| Some((flow, write(out)?)))
+        let length = self.device.send(self.now, &mut |out| Some((flow, write(out)?)))?;
+        self.counters.control_bytes += length as u64;
+        Some(length)
     }
 
     pub fn send_copy(&mut self, flow: &Flow, datagram: &[u8]) {

@@ -16,6 +16,7 @@ use super::players::{AvatarChange, Players, Row, SETTLING_TICKS, Transition, WIT
 use super::shard::Region;
 use crate::app::Env;
 use crate::control::Control;
+use crate::exchange::Message;
 
 /// Messages taken from one client in one tick. The rest wait, and in the end hold the client back.
 const MESSAGES_PER_TICK: usize = 8;
@@ -219,6 +220,7 @@ pub fn end_despawned<G: Game>(players: &mut Players<G>, shard: &mut Shard<G>, en
         {
             avatars.stop_waiting(avatar, env.exchange);
             avatars.announce(AvatarChange::Left(Owner { client_id, avatar }, shard.tick()), env.exchange);
+            env.exchange.send(0, Message::Left(Owner { client_id, avatar }));
             env.control.report().pending.push(PendingChange::Put(Pending::Account(client_id)));
         }
         if let Some(index) = index {

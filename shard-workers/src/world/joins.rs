@@ -6,10 +6,12 @@ use tickmesh_sim::{EntityId, Game};
 use tickmesh_wire::{ClientIndex, FarewellReason};
 
 use super::commands::submit;
+use super::loads::Load;
 use super::mesh::notify;
 use super::player::State;
 use super::players::{Players, Transition};
 use crate::app::Env;
+use crate::exchange::Message;
 use crate::mesh::LocalEvent;
 
 /// Gives each player who replaces a connection that connection's avatar, or sends them to its worker.
@@ -63,7 +65,7 @@ pub fn reclaim_avatars<G: Game>(players: &mut Players<G>, shard: &Shard<G>, env:
     }
 }
 
-/// Asks the game for the avatars of those whose accounts are free to join.
+/// Asks the game for the avatars of those whose accounts are free to join, and whose characters are loaded.
 pub fn submit_joins<G: Game>(
     players: &mut Players<G>,
     shard: &mut Shard<G>,
@@ -72,13 +74,43 @@ pub fn submit_joins<G: Game>(
 ) {
     for place in 0..players.newcomers.len() {
         let (index, Some(State::Joining(from))) = players.newcomer(place) else { continue };
-        let player = &mut players.table[index];
-        if shard.tick() < from || env.is_closing || players.avatars.leavers.blocks(player.client_id) {
+        let (player, leavers) = (&mut players.table[index], &players.avatars.leavers);
+        let join = player.join.as_deref().expect("a player is joined once");
+        if shard.tick() < from || env.is_closing {
             continue;
         }
+        let loaded = match env.settings.needs_load.map(|needs_load| needs_load(join)) {
+            Some(true) => {
+                let load =
+                    player.load.get_or_insert_with(|| Load::new(env.now() + env.settings.load_timeout));
+                load.poll(join, !leavers.blocks(join.client_id), env)
+            }
+            Some(false) => (!leavers.is_settling(join.client_id)).then_some(Ok(None)),
+            // The token may hold the account's last save.
+            None => (!leavers.blocks(join.client_id)).then_some(Ok(None)),
+        };
+        let loaded = match loaded {
+            None => continue,
+            Some(Ok(loaded)) => loaded,
+            Some(Err(reason)) => {
+                env.counters.loads_failed += 1;
+                players.transition(
+                    index,
+                    Transition::Close(Some((FarewellReason::Refused, &reason))),
+                    shard,
+                    env,
+                );
+                continue;
+            }
+        };
         // A client is told its id, so the id must give away nothing of the world's seed.
         let cause = [shard.tick().0, player.client_id, index.0.into()].map(u64::to_le_bytes);
         player.intent.avatar = EntityId(ids.hash(cause.as_flattened()));
+        if let Some(mut state) = loaded {
+            // The log must hold exactly what `join` gets.
+            shard.rules().conform(&mut state);
+            submit(shard, env.control, player.intent.avatar, Action::Load(state));
+        }
         let join = player.join.take().expect("a player is joined once");
         submit(shard, env.control, player.intent.avatar, Action::Join(join));
         // What `join` spawns stands even if it refuses, so the token is spent either way.
@@ -105,6 +137,8 @@ pub fn finish_joins<G: Game>(
         } else if let Some(slot) = shard.store().find(owner.avatar) {
             if is_meshed {
                 notify(env, LocalEvent::Joined(owner));
+            } else {
+                env.exchange.send(0, Message::Joined(owner));
             }
             players.transition(index, Transition::Joined(slot), shard, env);
         } else {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tickmesh_bits::ones;
 use tickmesh_pmd::Flow;
-use tickmesh_sim::engine::{Action, Command, Owner, Role, Shard, Slot, SpentToken};
+use tickmesh_sim::engine::{Action, Command, Owner, Pending, PendingChange, Role, Shard, Slot, SpentToken};
 use tickmesh_sim::{EntityId, Game, Tick};
 
 pub use self::arrivals::AVATAR_GONE;
@@ -19,6 +19,7 @@ pub use self::migration::MigrationState;
 pub use self::partition::{MeshPartition, Ranges};
 use super::commands::submit;
 use super::players::Players;
+use super::posts::Posts;
 use super::shard::{Region, Transfer, WatchChange, proxy_worker};
 use crate::Access;
 use crate::app::Env;
@@ -63,7 +64,9 @@ pub(super) fn find_ours<G: Game>(shard: &Shard<G>, id: EntityId) -> Option<Slot>
 
 fn transmit(links: &mut dyn Connections, io: &mut Io) {
     let now = io.now;
-    while io.device.send(now, &mut |out| links.poll_transmit(now, out)).is_some() {}
+    while let Some(length) = io.device.send(now, &mut |out| links.poll_transmit(now, out)) {
+        io.counters.peer_bytes += length as u64;
+    }
 }
 
 impl<G: Game> Mesh<G> {
@@ -119,9 +122,11 @@ impl<G: Game> Mesh<G> {
     }
 
     /// On the first worker, reads the peer links, and sends each instruction about an entity to its proxy worker.
-    pub fn begin_tick(&mut self, players: &mut Players<G>, env: &mut Env<G>) {
-        let Some(links) = &mut self.links else { return };
-        links.begin_tick(env.now(), env.schedule.tick, &env.control.progress, &mut self.instructions);
+    pub fn begin_tick(&mut self, players: &mut Players<G>, posts: Option<&mut Posts<G>>, env: &mut Env<G>) {
+        let Some((links, posts)) = self.links.as_mut().zip(posts) else { return };
+        let (now, tick) = (env.now(), env.schedule.tick);
+        links.begin_tick(now, tick, &env.control.progress, &posts.receipts, &mut self.instructions);
+        links.take_lookups(&mut posts.lookups);
         for instruction in self.instructions.extract_if(.., |it| it.entity().is_some()) {
             let worker = instruction.entity().map_or(0, |id| proxy_worker(id, env.exchange.workers()));
             if let Instruction::Admit(migration) = &instruction {
@@ -240,13 +245,20 @@ impl<G: Game> Mesh<G> {
     }
 
     /// Once the shard is settled, lets the links end their tick.
-    pub fn end_tick(&mut self, region: &mut Region<G>, env: &mut Env<G>) {
+    pub fn end_tick(&mut self, region: &mut Region<G>, posts: Option<&mut Posts<G>>, env: &mut Env<G>) {
         let (io, report) = (&mut env.endpoint.io, env.control.report());
         self.proxy_links.end_tick(&region.shard);
         transmit(&mut *self.proxy_links, io);
-        if let Some(links) = self.links.as_deref_mut() {
+        if let Some((links, posts)) = self.links.as_deref_mut().zip(posts) {
+            let (tick, logged) = (region.shard.tick(), report.pending.len());
             region.mesh.events.drain(..).for_each(|event| links.handle_event(io.now, event));
-            report.wants_sync = links.end_tick(region.shard.tick(), &mut report.pending);
+            report.wants_sync = links.end_tick(tick, &mut report.pending);
+            // The links log receipts too: a failed node's, and those of commands that have found no target.
+            for change in &mut report.pending[logged..] {
+                if let PendingChange::Put(Pending::Receipt(receipt)) = change {
+                    *change = posts.receipts.add(receipt.clone(), tick);
+                }
+            }
             transmit(links, io);
         }
         io.flush();

@@ -8,6 +8,7 @@ use tickmesh_wire::Delivery::{Reliable, Unreliable};
 use tickmesh_wire::{FarewellReason, MAX_MESSAGE_BYTES, MAX_UNRELIABLE_BYTES, SendError};
 
 use super::players::{PlayerTable, Players};
+use super::profile::Profile;
 use super::shard::Region;
 use crate::app::Env;
 use crate::mesh::RemoteMessage;
@@ -87,6 +88,7 @@ impl Delivery {
         &mut self,
         region: &mut Region<G>,
         players: &mut Players<G>,
+        mut profile: Option<&mut Profile<G>>,
         env: &mut Env<G>,
     ) {
         let Region { shard, messages, mesh, .. } = region;
@@ -98,14 +100,19 @@ impl Delivery {
         self.unplaced.extend(slots.filter(|&slot| !shard.store().is_placed(slot)));
         let all = messages.iter().chain(mesh.messages.iter().map(|remote| &remote.message));
         self.find_listeners(all.map(|message| message.audience), shard, &players.table);
+        let mut deliver = |message: &OutgoingMessage<G>, is_meant: &dyn Fn(EntityId) -> bool| {
+            let bytes = self.deliver(message, is_meant, shard, players, env);
+            profile.iter_mut().for_each(|profile| profile.charge_message(&message.content, bytes));
+        };
         for RemoteMessage { message, only, except } in mesh.messages.drain(..) {
             let is_meant = |avatar| only.is_none_or(|only| only == avatar) && !except.contains(&avatar);
-            self.deliver(&message, &is_meant, shard, players, env);
+            deliver(&message, &is_meant);
         }
         messages.sort_unstable_by_key(|message| (message.source, message.order));
-        messages.drain(..).for_each(|message| self.deliver(&message, &|_| true, shard, players, env));
+        messages.drain(..).for_each(|message| deliver(&message, &|_| true));
     }
 
+    /// Returns the bytes for all listeners together.
     fn deliver<G: Game>(
         &mut self,
         outgoing: &OutgoingMessage<G>,
@@ -113,7 +120,7 @@ impl Delivery {
         shard: &Shard<G>,
         Players { table, deferred, to_kick, .. }: &mut Players<G>,
         Env { endpoint, counters, settings, .. }: &mut Env<G>,
-    ) {
+    ) -> usize {
         self.encoded.clear();
         match &outgoing.content {
             Payload::Reliable(message) | Payload::Unreliable(message) => {
@@ -134,19 +141,25 @@ impl Delivery {
                     .then_some((index, FarewellReason::TooSlow)),
             );
         };
+        let mut listeners = 0;
         if delivery == Unreliable && bytes.len() <= MAX_UNRELIABLE_BYTES {
             if !deferred.has_room(bytes.len(), table.rows().len()) {
                 deferred.turn_over(send);
             }
             let stored = deferred.store(bytes, table.slots());
-            self.visit_audience(outgoing, radius, shard, table, |slot| deferred.address(stored, slot));
+            self.visit_audience(outgoing, radius, shard, table, |slot| {
+                deferred.address(stored, slot);
+                listeners += 1;
+            });
         } else {
             self.visit_audience(outgoing, radius, shard, table, |slot| {
                 if is_meant(shard.store().record(slot).id) {
                     send(slot, bytes);
+                    listeners += 1;
                 }
             });
         }
+        listeners * bytes.len()
     }
 
     /// Calls `visit` with the slot of each avatar whose player is here, and is in the audience of `message`.

@@ -13,6 +13,7 @@ use tickmesh_wire::{ClientIndex, Hello, Link, Sequence};
 use self::jitter::JitterBuffer;
 use self::pacing::Pacing;
 use super::desync::DesyncState;
+use super::loads::Load;
 use super::mesh::MigrationState;
 use crate::endpoint::Data;
 use crate::mesh::Purpose;
@@ -51,6 +52,8 @@ pub struct Player<G: Game> {
     pub desync: DesyncState<G::Entity>,
     /// What the token said, until the player has an avatar.
     pub join: Option<Box<Join>>,
+    /// Until then too, if the game's storage must load a character.
+    pub load: Option<Box<Load<G::Entity>>>,
     /// The backend's token, until it has given the player an avatar.
     pub token: Option<SpentToken>,
     /// On a node of a mesh.
@@ -108,6 +111,7 @@ impl<G: Game> Player<G> {
             client_id: join.client_id,
             desync: DesyncState::NONE,
             join: Some(join),
+            load: None,
             token,
             migration: None,
         }

@@ -172,7 +172,7 @@ impl<G: Game> Players<G> {
     fn play(&mut self, index: ClientIndex, slot: Slot, shard: &Shard<G>) {
         let (mut player, record) = (self.table.remove(index), shard.store().record(slot));
         (player.intent.avatar, player.intent.told_backlogged) = (record.id, record.vitals.backlogged);
-        (player.state, player.join) = (State::Playing(slot), None);
+        (player.state, player.join, player.load) = (State::Playing(slot), None, None);
         self.spent_tokens.extend(player.token.take());
         self.without_failover.extend((player.purpose() == Some(Purpose::Join)).then_some(index));
         self.table.insert(index, player);

@@ -8,10 +8,13 @@ use tickmesh_bits::cache::prefetch;
 use tickmesh_pmd::BURST;
 use tickmesh_sim::Game;
 use tickmesh_sim::engine::{Rules, Shard, Slot};
-use tickmesh_wire::{ClientIndex, Delivery, FarewellReason, MAX_DATA_OVERHEAD_BYTES, MAX_DATAGRAM_BYTES};
+use tickmesh_wire::{
+    ClientIndex, Delivery, FarewellReason, MAX_DATA_OVERHEAD_BYTES, MAX_DATAGRAM_BYTES, Sequence,
+};
 
 use super::controlled;
 use super::players::{Players, Row, Transition};
+use super::profile::Profile;
 use crate::app::Env;
 use crate::endpoint::{Connection, Endpoint};
 use crate::mesh::Lease;
@@ -70,6 +73,7 @@ impl Snapshots {
         shard: &Shard<G>,
         players: &mut Players<G>,
         lease: Option<&Lease>,
+        mut profile: Option<&mut Profile<G>>,
         env: &mut Env<G>,
     ) -> bool {
         // A player may have disconnected since the list was made.
@@ -92,7 +96,7 @@ impl Snapshots {
             if let Some(&key) = self.due.iter().nth_back(place) {
                 prefetch_rows(ClientIndex(key as u32), players, env);
             }
-            self.pack(job, shard, players, env);
+            self.pack(job, shard, players, profile.as_deref_mut(), env);
         }
         env.lap(Phase::Pack);
         env.endpoint.io.device.seal();
@@ -109,14 +113,19 @@ impl Snapshots {
         &Job { index, slot, ref budget, message_bytes }: &Job,
         shard: &Shard<G>,
         players: &mut Players<G>,
+        mut profile: Option<&mut Profile<G>>,
         env: &mut Env<G>,
     ) {
         let (Endpoint { connections, io, .. }, player) = (&mut *env.endpoint, &mut players.table[index]);
         let (Connection { link, flow, .. }, now) = (&mut connections[index], io.now);
         let (replicator, view, pacing) = (&mut self.replicator, &mut player.view, &mut player.pacing);
         let send = |bytes: &[u8]| {
-            link.reliable_backlog() < BACKLOG_BYTES.start
-                && link.send_message(Delivery::Reliable, bytes).is_ok()
+            let is_sent = link.reliable_backlog() < BACKLOG_BYTES.start
+                && link.send_message(Delivery::Reliable, bytes).is_ok();
+            if let Some(profile) = profile.as_mut().filter(|_| is_sent) {
+                profile.charge_private(shard, bytes);
+            }
+            is_sent
         };
         replicator.send_private(view, (shard, slot), &mut players.scratch, send);
         let outcome = replicator.plan(view, shard, slot, budget);
@@ -124,10 +133,19 @@ impl Snapshots {
             message_bytes.min(MAX_DATAGRAM_BYTES - MAX_DATA_OVERHEAD_BYTES - replicator.least_room());
         while !replicator.is_written() {
             let mut write = |out: &mut [u8]| {
-                let body = |sequence: tickmesh_wire::Sequence, out: &mut [u8]| {
-                    replicator.write(view, shard, slot, sequence.0, out)
+                let mut body_bytes = 0;
+                let body = |Sequence(sequence), out: &mut [u8]| {
+                    body_bytes = match &mut profile {
+                        None => replicator.write(view, shard, slot, sequence, out),
+                        Some(profile) => {
+                            replicator.write_profiled(view, (shard, slot), sequence, out, &mut profile.fields)
+                        }
+                    };
+                    body_bytes
                 };
-                link.frame_data(now, out, std::mem::take(&mut message_bytes), body)
+                let frame = link.frame_data(now, out, std::mem::take(&mut message_bytes), body);
+                profile.iter_mut().for_each(|profile| profile.framing += frame.length() - body_bytes);
+                frame
             };
             match io.device.stage(now, flow, &mut write) {
                 Some(length) => pacing.spend(length),
@@ -140,7 +158,9 @@ impl Snapshots {
                 break;
             }
             let mut write = |out: &mut [u8]| link.frame_data(now, out, room - OVERHEAD_BYTES, |_, _| 0);
-            pacing.spend(io.device.stage(now, flow, &mut write).unwrap_or(0));
+            let length = io.device.stage(now, flow, &mut write).unwrap_or(0);
+            profile.iter_mut().for_each(|profile| profile.framing += length);
+            pacing.spend(length);
         }
         pacing.note_view(outcome.visible, outcome.deferred > 0);
         (player.visible, self.longest_wait) = (outcome.visible, self.longest_wait.max(outcome.longest_wait));

@@ -63,6 +63,11 @@ pub enum Action<G: Game> {
     Session(Session),
     /// The entity has this state at the start of its turn. One that does not exist is spawned.
     Put(G::Entity),
+    /// For no entity, and for the lead shard: an effect from outside the world. It is a posted command, or an answer
+    /// of the game's storage.
+    Post(Envelope<G::Effect>),
+    /// What the game's storage has loaded for the join of this entity, which follows.
+    Load(G::Entity),
 }
 
 impl<G: Game> Action<G> {
@@ -88,6 +93,8 @@ impl<G: Game> Clone for Command<G> {
             Action::Release => Action::Release,
             Action::Session(change) => Action::Session(*change),
             Action::Put(state) => Action::Put(state.clone()),
+            Action::Post(envelope) => Action::Post(envelope.clone()),
+            Action::Load(state) => Action::Load(state.clone()),
             Action::Deliver(envelope, returned) => Action::Deliver(envelope.clone(), *returned),
         };
         Self { entity: self.entity, action }
@@ -141,6 +148,14 @@ impl<G: Game> Command<G> {
                 out.put(13, 8);
                 state.pack(out);
             }
+            Action::Post(envelope) => {
+                out.put(14, 8);
+                envelope.pack(out);
+            }
+            Action::Load(state) => {
+                out.put(15, 8);
+                state.pack(out);
+            }
             Action::Deliver(envelope, returned) => {
                 out.put(10, 8);
                 envelope.pack(out);
@@ -170,6 +185,8 @@ impl<G: Game> Command<G> {
             11 => Action::Release,
             12 => Action::Session(Data::unpack(input)?),
             13 => Action::Put(Data::unpack(input)?),
+            14 => Action::Post(Envelope::unpack(input)?),
+            15 => Action::Load(Data::unpack(input)?),
             _ => return Err(Malformed),
         };
         Ok(Self { entity, action })

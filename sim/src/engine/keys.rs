@@ -15,15 +15,16 @@ pub fn create<G: Game>(
     envelope: &Envelope<G::Effect>,
     tick: Tick,
 ) -> Option<(G::Entity, Vitals)> {
-    let state = rules.game.create(&envelope.effect).filter(|_| envelope.target.is_keyed())?;
-    // The ids of its spawns must differ from those of the key's earlier entities.
-    Some((state, Vitals { spawned: tick.0 << 12, ..Vitals::default() }))
+    let state = rules.game.create(&envelope.effect).filter(|_| creates(rules, envelope))?;
+    Some((state, Vitals::of_reused_id(tick)))
 }
 
 /// Whether `envelope` creates its target in place of going back to its source.
 #[inline]
 pub fn creates<G: Game>(rules: &Rules<G>, envelope: &Envelope<G::Effect>) -> bool {
-    envelope.target.is_keyed() && rules.game.create(&envelope.effect).is_some()
+    envelope.target.is_keyed()
+        && envelope.post_id().is_none()
+        && rules.game.create(&envelope.effect).is_some()
 }
 
 /// Creates the entities that this tick's effects ask for. `claims` is working memory.

@@ -2,7 +2,7 @@
 
 use super::history::History;
 use super::randomness::Randomness;
-use super::{Pose, Query, Record, Rewind, Role, Rules, Slot, Source, Store, Target};
+use super::{CallbackTimer, Pose, Query, Record, Rewind, Role, Rules, Slot, Source, Store, Target};
 use crate::context::SpareLists;
 use crate::{Aabb, EntityId, Fixed, Game, State, Tick, Vec3};
 
@@ -18,6 +18,8 @@ pub(crate) struct Past<G: Game> {
     pub history: History,
     pub spare_lists: SpareLists,
     pub randomness: Randomness,
+    /// While the profiler is on.
+    pub timer: Option<Box<CallbackTimer>>,
 }
 
 impl<G: Game> Past<G> {

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use tickmesh_bits::{BitBuffer, Malformed};
 
-use super::{Envelope, hash_of};
+use super::{Envelope, Receipt, hash_of};
 use crate::schema::from_bytes;
 use crate::{Data, EntityId, Game, OutboxId};
 
@@ -53,7 +53,7 @@ pub struct SpentToken {
     pub expires: u64,
 }
 
-/// An effect that is on its way between nodes.
+/// An effect that is on its way between nodes, or from the game's storage into the world.
 #[derive(Clone, Debug, PartialEq, Data)]
 pub struct PendingEffect {
     /// Names it on every node.
@@ -101,6 +101,8 @@ pub enum Pending {
     /// An entity's state as it left for another node, until that node has it on its disk. Its proxy will not do, since
     /// that follows ticks of the other node that a crash may undo.
     Departed(EntityId, Packed),
+    /// What has become of a posted command.
+    Receipt(Receipt),
 }
 
 /// Names a row. An effect's tombstone has the effect's key, and so replaces it.
@@ -114,6 +116,8 @@ pub enum PendingKey {
     Token(u64),
     /// Of the other rows.
     Id(EntityId),
+    /// Of [`Pending::Receipt`].
+    Receipt(EntityId),
 }
 
 impl Pending {
@@ -122,6 +126,7 @@ impl Pending {
         match *self {
             Self::Item(id, _) => PendingKey::Item(id),
             Self::Account(client_id) => PendingKey::Account(client_id),
+            Self::Receipt(Receipt { post, .. }) => PendingKey::Receipt(post.id),
             Self::Token(token) => PendingKey::Token(token.fingerprint),
             Self::Effect(PendingEffect { id, .. }) | Self::Tombstone { id, .. } | Self::Departed(id, _) => {
                 PendingKey::Id(id)
@@ -185,9 +190,13 @@ impl PendingTable {
         PendingChange::pack_all(&Vec::from_iter(self.rows().cloned().map(PendingChange::Put)))
     }
 
-    /// Forgets the tokens that have expired at the Unix time `now`.
-    pub fn expire_tokens(&mut self, now: u64) {
-        self.0.retain(|_, row| !matches!(row, Pending::Token(token) if token.expires <= now));
+    /// Forgets the tokens and receipts that have expired at the Unix time `now`.
+    pub fn expire(&mut self, now: u64) {
+        self.0.retain(|_, row| match row {
+            Pending::Token(token) => token.expires > now,
+            Pending::Receipt(receipt) => receipt.expires > Some(now),
+            _ => true,
+        });
     }
 
     /// Checks that `G`, as built, can read every row.

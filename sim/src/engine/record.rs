@@ -25,6 +25,13 @@ pub struct Vitals {
     pub backlogged: bool,
 }
 
+impl Vitals {
+    /// For an id that may have been used before `tick`. The ids of its spawns must differ from the earlier ones.
+    pub(super) fn of_reused_id(tick: Tick) -> Self {
+        Self { spawned: tick.0 << 12, ..Self::default() }
+    }
+}
+
 /// One entity, as it is stored and as it crosses between workers.
 #[derive(Clone, Debug)]
 pub struct Record<E> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tickmesh_bits::{BitBuffer, BitReader, BitSink, Malformed};
 
 use super::{Classes, Pose, WorldKey, hash_of};
-use crate::{Data, EntityId, Fixed, Game, Geometry, Setup, State, Subscription, Tick, Vec3};
+use crate::{Data, Downtime, EntityId, Fixed, Game, Geometry, Setup, State, Subscription, Tick, Vec3};
 
 /// The start of a world. With the commands of each tick, it gives every state that follows.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -160,6 +160,14 @@ impl<G: Game> Rules<G> {
     pub fn watched(&self, avatar: &G::Entity) -> impl Iterator<Item = EntityId> {
         let watched = |it| if let Subscription::Watch(id) = it { Some(id) } else { None };
         self.game.subscriptions(avatar).into_iter().filter_map(watched)
+    }
+
+    /// What the game makes of a restored entity after `downtime`, if that differs from its `state`.
+    pub fn resumed(&self, state: &G::Entity, downtime: Downtime) -> Option<G::Entity> {
+        let mut resumed = state.clone();
+        self.game.resumed(&mut resumed, downtime);
+        self.conform(&mut resumed);
+        (resumed != *state).then_some(resumed)
     }
 
     /// Clamps an entity's fields to their ranges and its position to the world. Returns how many it changed.

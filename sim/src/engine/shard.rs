@@ -9,9 +9,10 @@ use super::history::{History, SavedTarget};
 use super::mail::Mailbox;
 use super::randomness::Randomness;
 use super::step::{self, Step};
+use super::timer::timed;
 use super::{
-    Action, Command, Envelope, Genesis, Mail, MigratingEntity, OutgoingMessage, Past, Record, Residence,
-    Role, Rules, Slot, Store, Vitals, checkpoint, keys,
+    Action, CallbackTimer, Command, Envelope, Genesis, Mail, MigratingEntity, Outcome, OutgoingMessage,
+    Packed, Past, Receipt, Record, Residence, Role, Rules, Slot, Store, Vitals, checkpoint, keys,
 };
 use crate::context::SpareLists;
 use crate::{Data, EntityId, Game, Scene, State, Tick};
@@ -32,6 +33,10 @@ pub struct Output<G: Game> {
     pub departed: Vec<MigratingEntity<G::Entity>>,
     /// Effects whose targets may be on another node.
     pub strays: Vec<Envelope<G::Effect>>,
+    /// What has become of posted commands.
+    pub receipts: Vec<Receipt>,
+    /// The type hash of the effects in those.
+    pub effect_type: u64,
     pub(crate) spawns: Vec<(EntityId, G::Entity, Role, Vitals)>,
     pub(crate) clamped: u64,
 }
@@ -81,6 +86,7 @@ impl<G: Game> Shard<G> {
             ),
             spare_lists: SpareLists::new(vec![Vec::with_capacity(capacity), Vec::with_capacity(capacity)]),
             randomness: Randomness::new(genesis.seed, genesis.key),
+            timer: None,
         };
         // In one tick, few entities emit anything.
         let few = capacity.min(256).max(capacity / 8);
@@ -92,6 +98,8 @@ impl<G: Game> Shard<G> {
             refusals: Vec::new(),
             departed: Vec::new(),
             strays: Vec::new(),
+            receipts: Vec::new(),
+            effect_type: Packed::type_hash::<G::Effect>(),
             spawns: Vec::with_capacity(few),
             clamped: 0,
         };
@@ -131,6 +139,17 @@ impl<G: Game> Shard<G> {
     #[inline]
     pub fn scene(&self, id: EntityId, state: &G::Entity) -> Scene<'_, G> {
         Scene::new(&self.past.rules, &self.past, id, state.layer())
+    }
+
+    /// Starts or stops timing the game's callbacks, and returns the timer so far.
+    pub fn set_timer(&mut self, timer: Option<Box<CallbackTimer>>) -> Option<Box<CallbackTimer>> {
+        std::mem::replace(&mut self.past.timer, timer)
+    }
+
+    /// Runs `ask`, which asks the game what a viewer may know of `entity`, under the timer if there is one.
+    #[inline(always)]
+    pub fn time_access<T>(&self, entity: &G::Entity, ask: impl FnOnce() -> T) -> T {
+        timed!(self.past, entity.kind(), Access, ask())
     }
 
     /// The slots that had a turn in the last step.
@@ -186,6 +205,8 @@ impl<G: Game> Shard<G> {
     pub fn command(&mut self, command: Command<G>) -> Result<(), Command<G>> {
         match (self.past.store.find_owned(command.entity), command.action) {
             (_, Action::Join(join)) => self.step.joins.push((command.entity, join)),
+            (_, Action::Load(state)) => self.step.loaded.push((command.entity, state)),
+            (_, Action::Post(envelope)) => self.step.posts.push(envelope),
             (_, Action::Mesh(populates)) => {
                 (self.step.is_meshed, self.populated) = (true, self.populated || !populates)
             }
@@ -236,6 +257,8 @@ impl<G: Game> Shard<G> {
             output.strays.extend_from_slice(&mailbox.returning);
         } else if self.lead {
             keys::create_all(past, mailbox, &mut step.claims, output);
+            let missed = mailbox.returning.iter().filter_map(Envelope::post_id);
+            output.receipts.extend(missed.map(|post| Receipt::new(post, Outcome::NotFound)));
         }
         step.awake.clear();
         past.list_woken(&mut step.awake);
@@ -244,6 +267,7 @@ impl<G: Game> Shard<G> {
         self.counters.effects_returned += step.run_turns(past, mailbox, output, poll);
         mailbox.clear();
         step.admit_joins(past, output);
+        step.admit_posts(past, output);
         step.commit(past, output);
         self.mail_hash =
             output.effects.iter().map(|envelope| envelope.hash(false)).fold(0, u64::wrapping_add);
@@ -293,7 +317,7 @@ impl<G: Game> Shard<G> {
     ///
     /// It copies flat arrays and rebuilds nothing. It allocates only to grow as `other` has.
     pub fn copy_from(&mut self, other: &Self) {
-        let Past { tick, rules: _, store, history, spare_lists: _, randomness: _ } = &other.past;
+        let Past { tick, rules: _, store, history, spare_lists: _, randomness: _, timer: _ } = &other.past;
         self.past.store.copy_from(store);
         self.past.history.copy_from(history);
         self.mailbox.copy_from(&other.mailbox);

@@ -3,12 +3,14 @@
 use tickmesh_bits::cache::{LOOKAHEAD, ahead, prefetch};
 
 use super::mail::{Delivery, Mailbox};
+use super::timer::timed;
 use super::{
-    Action, Command, Envelope, Mail, Output, Past, Placement, Record, Rewind, Role, Slot, Vitals, custody,
+    Action, Command, Envelope, Mail, Outcome, Output, Packed, Past, Placement, PostId, Receipt, Record,
+    Rewind, Role, Slot, Vitals, custody,
 };
-use crate::{Context, EntityId, Game, Join, Joined, MovementContext, Parent, State, Tick};
+use crate::{Context, Data, EntityId, Game, Join, Joined, MovementContext, Parent, State, Tick};
 
-/// The spawner of what [`Game::populate`] creates.
+/// The spawner of what [`Game::populate`] creates, and the target of a command to the whole world.
 const WORLD: EntityId = EntityId(0);
 const TURNS_PER_POLL: usize = 512;
 
@@ -19,6 +21,9 @@ pub(super) struct Step<G: Game> {
     /// Rarer commands, each with its place in the log.
     pub actions: Vec<(Slot, usize, Action<G>)>,
     pub joins: Vec<(EntityId, Box<Join>)>,
+    /// The characters that were loaded for some of them.
+    pub loaded: Vec<(EntityId, G::Entity)>,
+    pub posts: Vec<Envelope<G::Effect>>,
     pub imports: Vec<Command<G>>,
     /// Whether the coming tick has an [`Action::Mesh`].
     pub is_meshed: bool,
@@ -37,6 +42,8 @@ impl<G: Game> Step<G> {
             inputs: Vec::with_capacity(capacity),
             actions: Vec::with_capacity(capacity),
             joins: Vec::new(),
+            loaded: Vec::new(),
+            posts: Vec::new(),
             imports: Vec::new(),
             is_meshed: false,
             awake: Vec::with_capacity(capacity),
@@ -110,8 +117,9 @@ impl<G: Game> Step<G> {
     pub fn admit_joins(&mut self, past: &Past<G>, output: &mut Output<G>) {
         for (id, join) in self.joins.drain(..) {
             let first_message = output.messages.len();
-            let mut context = context(past, output, id);
-            let joined = past.rules.game.join(&join, &mut context);
+            let loaded = self.loaded.iter().find(|(of, _)| *of == id).map(|(_, state)| state);
+            let mut context = Context { loaded, ..context(past, output, id) };
+            let joined = timed!(past, G::Entity::KINDS, Join, past.rules.game.join(&join, &mut context));
             let vitals = context.vitals;
             let (state, role) = match joined {
                 Joined::Player(state) => (state, Role::Player),
@@ -123,6 +131,19 @@ impl<G: Game> Step<G> {
             };
             name_sender(output, first_message, &state);
             output.spawns.push((id, state, role, vitals));
+        }
+        self.loaded.clear();
+    }
+
+    /// Applies the commands to the whole world, and sends the other effects from outside on their way.
+    pub fn admit_posts(&mut self, past: &Past<G>, output: &mut Output<G>) {
+        for envelope in self.posts.drain(..) {
+            let Some(post) = envelope.post_id().filter(|_| envelope.target == WORLD) else {
+                output.effects.push(envelope);
+                continue;
+            };
+            let vitals = Vitals::of_reused_id(past.tick + 1);
+            command(None, post, &envelope.effect, &mut Context { vitals, ..context(past, output, post.id) });
         }
     }
 
@@ -177,8 +198,12 @@ impl<G: Game> Turn<'_, G> {
         let mut leaving = false;
         for (_, _, action) in self.actions {
             match action {
-                Action::Message(message) if !context.despawned => game.message(me, message, context),
-                Action::Session(change) if !context.despawned => game.session(me, *change, context),
+                Action::Message(message) if !context.despawned => {
+                    timed!(past, me.kind(), Message, game.message(me, message, context))
+                }
+                Action::Session(change) if !context.despawned => {
+                    timed!(past, me.kind(), Session, game.session(me, *change, context))
+                }
                 Action::Backlogged(backlogged) => context.vitals.backlogged = *backlogged,
                 Action::Leave => leaving = true,
                 _ => {}
@@ -192,7 +217,7 @@ impl<G: Game> Turn<'_, G> {
                 }
                 None => {}
             }
-            game.step(me, context);
+            timed!(past, me.kind(), Step, game.step(me, context));
             let (id, layer, anchor) = (context.id, me.layer(), context.anchor);
             if !placement.follow(me, |parent| past.next_pose(parent, layer, anchor).filter(|_| parent != id))
             {
@@ -202,7 +227,7 @@ impl<G: Game> Turn<'_, G> {
             }
         }
         if self.is_avatar && (leaving || context.despawned) {
-            game.leave(me, context);
+            timed!(past, me.kind(), Leave, game.leave(me, context));
             context.despawn();
         }
     }
@@ -216,14 +241,32 @@ pub(super) fn deliver<G: Game>(
     returned: bool,
     context: &mut Context<G>,
 ) {
-    let game = &*context.past.rules.game;
+    let (past, game, Envelope { source, target, effect, .. }) =
+        (context.past, &*context.past.rules.game, envelope);
     match (returned, context.despawned) {
-        (false, false) => game.effect(me, envelope.source, &envelope.effect, context),
+        (false, false) => match envelope.post_id() {
+            Some(post) => command(Some(me), post, effect, context),
+            None => timed!(past, me.kind(), Effect, game.effect(me, *source, effect, context)),
+        },
         (false, true) => context.output.notices.push(Mail::Refused(envelope.clone())),
-        (true, false) => game.undelivered(me, envelope.target, &envelope.effect, context),
+        (true, false) => timed!(past, me.kind(), Undelivered, game.undelivered(me, *target, effect, context)),
         // Both of its ends are gone.
         (true, true) => {}
     }
+}
+
+/// Applies a posted command, and makes its receipt.
+#[cold]
+fn command<G: Game>(me: Option<&mut G::Entity>, post: PostId, command: &G::Effect, context: &mut Context<G>) {
+    let (past, kind) = (context.past, me.as_deref().map_or(G::Entity::KINDS, State::kind));
+    let outcome = match timed!(past, kind, Command, past.rules.game.command(me, command, context)) {
+        Ok(mut answer) => {
+            context.output.clamped += u64::from(answer.conform());
+            Outcome::Applied(answer.map(|answer| Packed::new(&answer, context.output.effect_type)))
+        }
+        Err(reason) => Outcome::Refused(reason.to_owned()),
+    };
+    context.output.receipts.push(Receipt::new(post, outcome));
 }
 
 #[inline]
@@ -235,7 +278,8 @@ fn advance<G: Game>(
 ) {
     let (scene, tick, output) = (context.scene(), context.tick(), &mut *context.output);
     let mut spawn = |id, state| output.spawns.push((id, state, Role::Thing, Vitals::default()));
-    let clamped = MovementContext::new(scene, tick, &mut spawn).advance(me, input, placement);
+    let movement = MovementContext::new(scene, tick, &mut spawn);
+    let clamped = timed!(context.past, me.kind(), Movement, movement.advance(me, input, placement));
     output.clamped += u64::from(clamped);
 }
 
@@ -254,6 +298,7 @@ pub(super) fn context<'a, G: Game>(
         anchor: None,
         layer: 0,
         input: None,
+        loaded: None,
         random,
         vitals,
         emitted: 0,

@@ -204,6 +204,12 @@ impl<G: Game> Upgrade<G> {
             }
             3 => self.message.read(input, &self.losses)?.map(Action::Message),
             13 => self.entity.read(input, &self.losses)?.map(Action::Put),
+            14 => {
+                let Envelope { source, order, target, effect: () } = Envelope::unpack(input)?;
+                let effect = self.effect.read(input, &self.losses)?;
+                effect.map(|effect| Action::Post(Envelope { source, order, target, effect }))
+            }
+            15 => self.entity.read(input, &self.losses)?.map(Action::Load),
             6 => {
                 let role = Role::unpack(input)?;
                 self.entity.read(input, &self.losses)?.map(|state| Action::PutProxy(role, state))

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use tickmesh_bits::{BitReader, BitWriter, Malformed};
 
-use super::{Data, MAX_HOT_FIELD_BITS, Numeric, Quantiser};
+use super::{Data, FieldClass, MAX_HOT_FIELD_BITS, Numeric, Quantiser};
 
 /// One number of the row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +33,11 @@ impl<T: Numeric> NumericLanes<T> {
     /// Appends their descriptions.
     pub fn lanes(&self, out: &mut Vec<Lane>) {
         out.extend(std::iter::repeat_n(Lane { bits: self.0.bits(), is_angle: T::WRAPS }, T::AXES));
+    }
+
+    /// How the field is sent.
+    pub fn class(&self) -> FieldClass {
+        if T::WRAPS { FieldClass::Angle } else { FieldClass::Discrete }
     }
 
     /// Fills the first lanes, and returns the rest.

@@ -29,6 +29,24 @@ pub struct KindLayout {
     pub has_cold: bool,
     /// Its hot fields.
     pub lanes: Vec<Lane>,
+    /// Every field's name, and how the field is sent.
+    pub fields: Vec<(&'static str, FieldClass)>,
+}
+
+/// How a field is sent. Each is named for its `#[field(...)]` option.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "each is named for its option")]
+pub enum FieldClass {
+    Position,
+    /// A hot field that a client may draw within a tolerance.
+    Angle,
+    /// Any other hot field.
+    Discrete,
+    Cold,
+    Owner,
+    OwnerCold,
+    Tier,
+    Unsent,
 }
 
 /// The state of an entity. Derive it for a struct, which is one kind, and for an enum of such structs.
@@ -125,6 +143,9 @@ pub trait State: Data {
 
     /// Whether both are of one kind and equal in the fields of `part`.
     fn same_part(&self, other: &Self, part: Part) -> bool;
+
+    /// Calls `visit` with the place of each field in which `other` differs, if that is of the same kind.
+    fn visit_changes(&self, other: &Self, visit: &mut dyn FnMut(usize));
 
     /// Calls `visit` with each field's name and value.
     fn visit_fields(&self, visit: &mut dyn FnMut(&'static str, &dyn Debug));

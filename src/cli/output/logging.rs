@@ -1,7 +1,7 @@
 //! The log: `tracing` events, which one thread writes to standard error so that no other thread waits for the reader.
 
 use std::io::{self, IsTerminal, Write};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Once, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -11,6 +11,22 @@ use crossbeam_channel::{Receiver, Sender};
 const QUEUE_LINES: usize = 1_024;
 const FLUSH_WAIT: Duration = Duration::from_secs(1);
 
+/// How much a line of the log matters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LogLevel {
+    /// Progress, and what an operator has done.
+    Info,
+    /// Something that the server has worked around.
+    Warning,
+    /// A failure.
+    Error,
+}
+
+pub(crate) type Logger = Box<dyn FnMut(LogLevel, &str) + Send>;
+
+/// Whether the lines go to a logger of the program's own.
+static HAS_LOGGER: AtomicBool = AtomicBool::new(false);
 static QUEUE: OnceLock<Sender<Vec<u8>>> = OnceLock::new();
 /// Lines that are in the queue, or being written.
 static PENDING: AtomicU64 = AtomicU64::new(0);
@@ -35,18 +51,26 @@ pub(crate) fn log(text: &str) {
 /// event, since a program's own subscriber might store it.
 pub(crate) fn show_on_terminal(text: &str) -> bool {
     let is_terminal = io::stderr().is_terminal();
-    if is_terminal {
+    if is_terminal && HAS_LOGGER.load(Ordering::Relaxed) {
+        write_line(format!("{text}\n").as_bytes());
+    } else if is_terminal {
         enqueue(format!("{text}\n").as_bytes());
     }
     is_terminal
 }
 
-/// Starts the writer thread, and sends it all `tracing` events unless the program has a subscriber of its own.
-pub(crate) fn start() {
+/// Starts the writer thread, and sends it all `tracing` events unless the program has a subscriber of its own. The
+/// thread writes to the `logger`, or else to standard error.
+pub(crate) fn start(logger: Option<Logger>) {
     static START: Once = Once::new();
     START.call_once(|| {
         let (queue, lines) = crossbeam_channel::bounded(QUEUE_LINES);
-        if std::thread::Builder::new().name("log".to_owned()).spawn(move || write_lines(&lines)).is_err() {
+        HAS_LOGGER.store(logger.is_some(), Ordering::Relaxed);
+        if std::thread::Builder::new()
+            .name("log".to_owned())
+            .spawn(move || write_lines(&lines, logger))
+            .is_err()
+        {
             return;
         }
         QUEUE.get_or_init(|| queue);
@@ -95,14 +119,24 @@ fn write_line(line: &[u8]) {
     }
 }
 
-fn write_lines(lines: &Receiver<Vec<u8>>) {
+fn write_lines(lines: &Receiver<Vec<u8>>, mut logger: Option<Logger>) {
+    let reader = if logger.is_some() { "the logger" } else { "standard error" };
+    let mut write = |line: &[u8]| {
+        let Some(logger) = &mut logger else { return io::stderr().write_all(line) };
+        let line = String::from_utf8_lossy(line.trim_ascii_end());
+        let levels = [("error: ", LogLevel::Error), ("warning: ", LogLevel::Warning), ("", LogLevel::Info)];
+        levels
+            .into_iter()
+            .find_map(|(prefix, level)| line.strip_prefix(prefix).map(|text| logger(level, text)));
+        Ok(())
+    };
     let mut reported = 0;
     for line in lines {
-        write_line(&line);
+        DROPPED.fetch_add(write(&line).is_err().into(), Ordering::Relaxed);
         let dropped = DROPPED.load(Ordering::Relaxed);
         if dropped > reported && lines.is_empty() {
-            let warning = format!("warning: standard error did not take {} log lines\n", dropped - reported);
-            if io::stderr().write_all(warning.as_bytes()).is_ok() {
+            let warning = format!("warning: {reader} did not take {} log lines\n", dropped - reported);
+            if write(warning.as_bytes()).is_ok() {
                 reported = dropped;
             }
         }

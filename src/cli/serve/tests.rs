@@ -69,7 +69,7 @@ fn a_panic_on_any_worker_ends_the_server_with_the_fatal_tick_recorded_and_the_st
             recording.display(),
             state.display()
         );
-        let failure = Flags::parse_from(line.split(' ')).serve.run::<Fuse>().unwrap_err();
+        let failure = Flags::parse_from(line.split(' ')).serve.run::<Fuse>(None).unwrap_err();
         assert!(failure.to_string().starts_with(&format!("worker {owner} panicked")), "{failure}");
         let mut reader = Reader::open(&recording).unwrap();
         let ticks = reader.by_ref().filter(|entry| matches!(entry, Ok(Entry::Tick(_)))).count() as u64;

@@ -44,7 +44,8 @@ fn read_failed_node<G: Game>(
             .map_err(|error| format!("{} cannot be copied: {error}", directory.display()))?;
         log!("mesh: the state as it was is kept in {}", copy.display());
     }
-    Ok(SavedNode::new(saved.entities(), saved.pending_effects(), &saved.owners, &saved.pending))
+    let node = SavedNode::new(saved.entities(), saved.pending_effects(), &saved.owners, &saved.pending);
+    Ok(node.resumed(saved.rules(), saved.downtime))
 }
 
 impl<G: Game> SharedDirectory<G> {

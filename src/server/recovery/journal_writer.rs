@@ -75,7 +75,7 @@ impl JournalWriter {
         if reports[0].checkpoint.is_some() {
             let parts = reports.iter().flat_map(|report| &report.checkpoint).flat_map(Parts::iter);
             let owners = reports.iter().flat_map(|report| &report.owners).copied().collect();
-            pending.expire_tokens(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
+            pending.expire(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
             let snapshot = Snapshot::new(reports[0].tick, hash, parts, owners).with_pending(pending);
             self.last_checkpoint = reports[0].closing.then(|| snapshot.clone());
             self.skipped_checkpoints += u64::from(!journal.save_checkpoint(snapshot));

@@ -25,6 +25,8 @@ pub struct SavedWorld<G: Game> {
     pub(crate) pending: PendingTable,
     pub(super) tokens_since: Option<Duration>,
     pub(super) segment: u64,
+    /// How long the world has stood still. It is zero if its directory does not say.
+    pub(crate) downtime: Duration,
     world: Cluster<G>,
     /// If the log goes on and cannot be followed: the last tick that can, and a sentence with the cause and a remedy.
     divergence: Option<(Tick, String)>,
@@ -49,6 +51,11 @@ impl<G: Game> SavedWorld<G> {
     /// Every effect in flight, be it to its target or back to its source.
     pub fn pending_effects(&self) -> impl Iterator<Item = &Envelope<G::Effect>> {
         self.world.shards().flat_map(Shard::pending_effects)
+    }
+
+    /// The game that the world was read with.
+    pub(crate) fn rules(&self) -> &Rules<G> {
+        self.world.shards().next().expect("a world has a shard").rules()
     }
 
     /// The world as the parts of a checkpoint.
@@ -247,6 +254,7 @@ fn read_segment<G: Game>(
         tokens_since: sidecar.tokens_since,
         warnings: Vec::new(),
         segment: segment.number,
+        downtime: Duration::ZERO,
         world,
         divergence: None,
     };
@@ -266,6 +274,13 @@ fn read_segment<G: Game>(
     }
     if saved.divergence.is_none() {
         saved.finish().map_err(incompatible)?;
+    }
+    if let Some(began) = sidecar.began {
+        let played =
+            Duration::from_secs(saved.world.tick().since(sidecar.tick)) / saved.genesis.setup.tick_hz.into();
+        let unheard = if played.is_zero() { sidecar.downtime } else { Duration::ZERO };
+        let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+        saved.downtime = now.saturating_sub(began + played) + unheard;
     }
     refuse_losses(path, &upgrade).map(|()| saved)
 }

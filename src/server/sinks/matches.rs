@@ -241,7 +241,7 @@ impl<G: Game> Matches<G> {
 }
 
 fn create<G: Game>(path: &Path, genesis: &Genesis) -> Result<Recorder, Failure> {
-    let recorder = Recorder::create::<G>(path, genesis, cli::VERSION).map_err(|it| unwritable(path, it))?;
+    let recorder = Recorder::create::<G>(path, genesis, cli::version()).map_err(|it| unwritable(path, it))?;
     if let Some(earlier) = recorder.set_aside() {
         log!("the earlier recording is kept as {}", earlier.display());
     }

@@ -8,12 +8,12 @@ use std::time::Duration;
 use tickmesh_mesh::{CheckpointStore, JoinError, MembershipAgent, NodeConfig, NodeId, SavedNode};
 use tickmesh_pmd::sim::Direction;
 use tickmesh_shard_workers::{Access, Totals};
-use tickmesh_sim::engine::{Owner, PendingTable, Record};
+use tickmesh_sim::engine::{Owner, PendingTable, Record, Rules};
 use tickmesh_sim::{Game, Tick};
 use tickmesh_wire::PrivateKey;
 
 use super::Commons;
-use crate::server::Server;
+use crate::server::ServerParts;
 use crate::server::sinks::RecordOptions;
 use crate::testing::node::SimNode;
 use crate::testing::{Timing, UNIX_EPOCH, VirtualClock};
@@ -28,14 +28,21 @@ const RESTART_DELAY: Duration = Duration::from_secs(1);
 
 /// What each run of a node would leave if it died now.
 pub struct Disks<G: Game> {
-    saved: BTreeMap<NodeId, SavedNode<G>>,
+    /// Each with the time of its last tick.
+    saved: BTreeMap<NodeId, (SavedNode<G>, Duration)>,
+    rules: Rules<G>,
     pub now: Duration,
     pub reads_fail_until: Duration,
 }
 
-impl<G: Game> Default for Disks<G> {
-    fn default() -> Self {
-        Self { saved: BTreeMap::new(), now: Duration::ZERO, reads_fail_until: Duration::ZERO }
+impl<G: Game> Disks<G> {
+    pub fn new(rules: &Rules<G>) -> Self {
+        Self {
+            saved: BTreeMap::new(),
+            rules: rules.clone(),
+            now: Duration::ZERO,
+            reads_fail_until: Duration::ZERO,
+        }
     }
 }
 
@@ -44,7 +51,8 @@ impl<G: Game> CheckpointStore<G> for Disks<G> {
         if self.now < self.reads_fail_until {
             return Poll::Ready(Err("the simulated disk has failed".to_owned()));
         }
-        Poll::Ready(Ok(self.saved.get(&node).cloned().unwrap_or_default()))
+        let (saved, at) = self.saved.get(&node).cloned().unwrap_or_default();
+        Poll::Ready(Ok(saved.resumed(&self.rules, self.now - at)))
     }
 
     fn discard(&mut self, node: NodeId) {
@@ -127,7 +135,9 @@ impl<G: Game> Machine<G> {
 
     pub fn account(&self) -> Option<NodeTotals> {
         let Run {
-            node: SimNode { server: Server { sinks, .. }, worker_cpu, critical_path, .. }, agent, ..
+            node: SimNode { server: ServerParts { sinks, .. }, worker_cpu, critical_path, .. },
+            agent,
+            ..
         } = self.run.as_ref()?;
         let status = agent.gauges().status();
         Some(NodeTotals {
@@ -295,7 +305,7 @@ impl<G: Game> Run<G> {
             &owners,
             pending,
         );
-        commons.disks.saved.insert(self.agent.id(), saved);
+        commons.disks.saved.insert(self.agent.id(), (saved, commons.disks.now));
         self.written = self.node.server.sinks.tick;
     }
 }

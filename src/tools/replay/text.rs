@@ -49,6 +49,11 @@ pub(super) fn action<G: Game>(action: &Action<G>) -> String {
         }
         Action::Session(change) => format!("session {change:?}"),
         Action::Put(state) => format!("put {state:?}"),
+        Action::Post(envelope) if envelope.post_id().is_some() => {
+            format!("command {} for {}", show(&envelope.effect), envelope.target)
+        }
+        Action::Post(envelope) => format!("answer {} for {}", show(&envelope.effect), envelope.target),
+        Action::Load(state) => format!("load of {}", show(state)),
         Action::Leave => "leave".to_owned(),
         Action::Message(message) => format!("message {}", show(message)),
         Action::Backlogged(backlogged) => format!("backlogged {backlogged}"),

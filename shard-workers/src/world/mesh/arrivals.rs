@@ -48,7 +48,8 @@ impl Arrivals {
         for place in 0..players.newcomers.len() {
             let (index, Some(State::Joining(_))) = players.newcomer(place) else { continue };
             if players.table[index].migration().is_cleared {
-                continue;
+                // No other node may let the account in while its character loads here.
+                notify(env, LocalEvent::Joining(players.table[index].client_id));
             } else if env.worker() == 0 {
                 self.searching.insert(players.table[index].client_id, index);
                 players.transition(index, Transition::Search, shard, env);
@@ -62,6 +63,8 @@ impl Arrivals {
     pub fn keep_searching<G: Game>(&mut self, shard: &Shard<G>, players: &mut Players<G>, env: &mut Env<G>) {
         self.searching.retain(|&client_id, &mut index| {
             let Some(player) = searching(players, client_id, index) else { return false };
+            let awaits_saves =
+                env.settings.needs_load.zip(player.join.as_deref()).is_none_or(|(needs, join)| needs(join));
             let (token, migration) = (player.token.map(|token| token.fingerprint), player.migration());
             let wait = match migration.purpose {
                 Purpose::Join => JOIN_WAIT,
@@ -81,7 +84,7 @@ impl Arrivals {
                 refuse(index, text, shard, players, env);
             } else if migration.purpose != Purpose::Redirect && env.now() >= migration.next_query {
                 migration.next_query = env.now() + QUERY_INTERVAL;
-                notify(env, LocalEvent::AccountQuery(AccountQuery { client_id, token }));
+                notify(env, LocalEvent::AccountQuery(AccountQuery { client_id, token, awaits_saves }));
             }
             true
         });

@@ -65,6 +65,11 @@ impl Leavers {
         self.blocked.contains_key(&client_id)
     }
 
+    /// Whether the account's last avatar is still in the world.
+    pub fn is_settling(&self, client_id: u64) -> bool {
+        self.blocked.get(&client_id) == Some(&Tick::NEVER)
+    }
+
     /// The client of `avatar`, if that is settling.
     pub fn client_of(&self, avatar: EntityId) -> Option<u64> {
         self.settling.get(&avatar).map(|it| it.client_id)

@@ -40,6 +40,7 @@ impl<G: Game> Part<G> {
         output.refusals.clear();
         output.departed.clear();
         output.strays.clear();
+        output.receipts.clear();
         self.outbox.append(&mut output.outbox);
         self.region.export(&mut self.outgoing, &mut self.counters);
     }
@@ -154,10 +155,14 @@ impl<G: Game> Cluster<G> {
             if matches!(command.action, Action::Mesh(_)) {
                 self.parts.iter_mut().for_each(|part| _ = part.region.shard.command(command.clone()));
                 continue;
+            } else if matches!(command.action, Action::Post(_)) {
+                _ = self.parts[0].region.shard.command(command);
+                continue;
             }
             let owner = self.shards().position(|shard| shard.store().find_owned(command.entity).is_some());
             let is_join = matches!(command.action, Action::Join(_));
-            let may_be_new = matches!(command.action, Action::Put(_)) || command.action.is_import();
+            let may_be_new =
+                matches!(command.action, Action::Put(_) | Action::Load(_)) || command.action.is_import();
             if (is_join == owner.is_some() && !may_be_new) || (is_join && !joins.insert(command.entity)) {
                 outcome = Err(command.entity);
                 continue;

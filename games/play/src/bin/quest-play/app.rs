@@ -100,6 +100,7 @@ impl App {
     fn take_notices(&mut self) {
         while let Some(notice) = self.live.client.poll_notice() {
             match notice {
+                Notice::Message(Message::Notice(text)) => self.chat.add("* ".to_owned(), pen::GOOD, &text),
                 Notice::Message(Message::Heard(name, text)) => {
                     self.chat.add(format!("{}: ", hud::name(&name)), pen::GOOD, &text)
                 }

@@ -1,13 +1,31 @@
 //! Between a packed value and JSON, by the value's reflected type. `docs/load-testing.md` has the table.
 
 use serde_json::{Value, json};
+use tickmesh_sim::Data;
 use tickmesh_sim::schema::reflect::{Count, Number, Record, Scalar, Type};
-use tickmesh_sim::schema::{BitBuffer, BitReader, BitSink, Malformed};
+use tickmesh_sim::schema::{BitBuffer, BitReader, BitSink, Malformed, from_bytes};
 
 /// The raw value of one metre, or of a whole turn.
 const RAW_ONE: f64 = 65_536.0;
 
-pub(super) fn unpack(ty: &Type, input: &mut BitReader) -> Result<Value, Malformed> {
+/// Reads a `T` from its JSON form.
+///
+/// # Errors
+/// What is wrong with `value`.
+pub fn from_json<T: Data>(value: &Value) -> Result<T, String> {
+    let mut packed = BitBuffer::default();
+    pack(&T::reflect(), value, &mut packed)?;
+    from_bytes(packed.bytes()).map_err(|_| "it is no value of the game's type".to_owned())
+}
+
+/// The JSON form of `value`, unless a type in it implements `Data` without `reflect`.
+pub fn to_json<T: Data>(value: &T) -> Option<Value> {
+    let mut packed = BitBuffer::default();
+    value.pack(&mut packed);
+    unpack(&T::reflect(), &mut BitReader::new(packed.bytes())).ok()
+}
+
+pub(crate) fn unpack(ty: &Type, input: &mut BitReader) -> Result<Value, Malformed> {
     Ok(match ty {
         Type::Number(number) => shown(number.scalar, number.read(input)?),
         Type::Vec3(axis) => {
@@ -52,7 +70,7 @@ fn shown(scalar: Scalar, raw: i128) -> Value {
 }
 
 /// Fails with what is wrong with `value`.
-pub(super) fn pack(ty: &Type, value: &Value, out: &mut BitBuffer) -> Result<(), String> {
+pub(crate) fn pack(ty: &Type, value: &Value, out: &mut BitBuffer) -> Result<(), String> {
     match (ty, value) {
         (Type::Number(number), _) => pack_number(*number, value, out),
         (Type::Vec3(axis), Value::Array(axes)) if axes.len() == 3 => {
@@ -105,7 +123,7 @@ fn pack_number(number: Number, value: &Value, out: &mut BitBuffer) -> Result<(),
 }
 
 /// Data tools often save 1 as 1.0.
-pub(super) fn whole(value: &Value) -> Option<i128> {
+pub(crate) fn whole(value: &Value) -> Option<i128> {
     let number = value.as_number()?;
     number.as_i128().or(number.as_f64().filter(|real| real.fract() == 0.0).map(|real| real as i128))
 }
