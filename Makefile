@@ -41,6 +41,7 @@ bench: release ## Run the benchmarks, with any options in ARGS
 soak: release ## Run 1,000 seeds of the simulator under its checkers, with any options in ARGS
 	python3 scripts/soak.py --binary $(TICKMESH) $(ARGS)
 	TICKMESH_SEEDS=$${TICKMESH_SEEDS:-0..1000} cargo test --test world goods_are_conserved
+	TICKMESH_SEEDS=$${TICKMESH_SEEDS:-0..100} cargo test --test quest retried_purchases
 
 fuzz: ## Fuzz each parser for three minutes, or as ARGS='SECONDS TARGET...' says
 	@scripts/setup.sh

@@ -9,8 +9,8 @@ use tickmesh_shard_workers::{Phase, Totals, WorkerProfile};
 
 use crate::cli::summary::{rounded, share};
 
-/// The rows of each table that is printed. The JSON has all.
-const PRINTED_ROWS: usize = 20;
+/// How many of the game's rows a table prints. The JSON has all.
+const PRINTED_ROWS: usize = 15;
 /// The engine's rows. Interest and pack share one, since the game's `access` runs in both.
 const ENGINE: [(&str, &[Phase]); 7] = [
     ("receive", &[Phase::Receive]),
@@ -34,13 +34,18 @@ pub struct Profile {
     busy_s: f64,
 }
 
-/// Adds up the rows of one name, and puts the largest first.
+/// Whether a row is the engine's own cost, and no part of the game's.
+fn is_overhead(row: &Row) -> bool {
+    matches!(row.0, "(connection)" | "(snapshot)" | "(engine)")
+}
+
+/// Adds up the rows of one name. The game's come first, and among those the largest.
 fn ranked(rows: impl Iterator<Item = Row>) -> Vec<Row> {
     let mut sums = BTreeMap::new();
     rows.for_each(|(kind, name, amount)| *sums.entry((kind, name)).or_insert(0.0) += amount);
     let mut rows = Vec::from_iter(sums.into_iter().map(|((kind, name), amount)| (kind, name, amount)));
     rows.retain(|row| row.2 > 0.0);
-    rows.sort_by(|one, other| other.2.total_cmp(&one.2));
+    rows.sort_by(|one, other| is_overhead(one).cmp(&is_overhead(other)).then(other.2.total_cmp(&one.2)));
     rows
 }
 
@@ -66,7 +71,9 @@ impl Profile {
         let connection = connection.map(|(name, bytes)| ("(connection)", name.to_owned(), bytes as f64));
         let callbacks = || workers.iter().flat_map(|worker| &worker.time);
         let engine = ENGINE.map(|(name, phases)| {
-            let phase_of = |callback| if callback == "access" { Phase::Interest } else { Phase::Step };
+            let phase_of = |callback| {
+                if matches!(callback, "access" | "profiler") { Phase::Interest } else { Phase::Step }
+            };
             let of_game = callbacks().filter(|row| phases.contains(&phase_of(row.1))).map(|row| row.2).sum();
             let all: Duration = phases.iter().map(|&phase| spent[phase as usize]).sum();
             ("(engine)", name, all.saturating_sub(of_game))
@@ -104,11 +111,15 @@ impl Profile {
             let [kind, name, unit] = heading;
             _ = writeln!(text, "\n{kind:<16} {name:<30} {unit:>10}   share");
             let sum = |rows: &[Row]| rows.iter().map(|row| row.2).sum::<f64>();
-            let (first, rest) = rows.split_at(PRINTED_ROWS.min(rows.len()));
-            let sums = [("the rest", sum(rest)), ("all rows", sum(rows)), (counter, total)];
-            let sums = sums.into_iter().filter(|sum| sum.1 > 0.0).map(|(name, sum)| ("", name, sum));
-            for (kind, name, amount) in
-                first.iter().map(|(kind, name, amount)| (*kind, name.as_str(), *amount)).chain(sums)
+            let (of_game, overhead) = rows.split_at(rows.partition_point(|row| !is_overhead(row)));
+            let (first, rest) = of_game.split_at(PRINTED_ROWS.min(of_game.len()));
+            let line = |name: &str, amount| ("", name.to_owned(), amount);
+            let (rest, sums) = (
+                [line("the game's other rows", sum(rest))],
+                [line("all rows", sum(rows)), line(counter, total)],
+            );
+            for &(kind, ref name, amount) in
+                [first, &rest, overhead, &sums].concat().iter().filter(|row| row.2 > 0.0)
             {
                 let (rate, percent) = (share(amount * scale, self.seconds), 100.0 * share(amount, total));
                 _ = writeln!(text, "{kind:<16} {name:<30} {rate:>10.2} {percent:>6.1}%");

@@ -22,7 +22,7 @@ use tickmesh_sim::engine::Genesis;
 use tickmesh_sim::{Setup, Tick};
 use tickmesh_wire::{PrivateKey, Rates};
 
-use crate::nics::{GVE, IAVF, PROFILES, Profile};
+use crate::nics::{GVE, I40E, IAVF, PROFILES, Profile};
 
 const BOTS: usize = 150;
 const MBUFS: usize = 4_095;
@@ -361,6 +361,23 @@ fn play_on(profile: &Profile, workers: usize, is_ipv6: bool) {
         rig.totals.drops().filter(|(name, count)| name.starts_with("port.") && *count > 0).collect();
     assert_eq!(drops, []);
     rig.assert_stops_with_every_mbuf_free();
+}
+
+#[test]
+fn a_flow_rule_goes_even_if_its_removal_finds_the_queue_full() {
+    on_profiles(&[I40E], |_| {
+        let mut config = RingLinkConfig::new(2, BOTS);
+        (config.server.pool_mbufs, config.bots.pool_mbufs) = (MBUFS, MBUFS);
+        let mut link = RingLink::open(eal(), &config).unwrap();
+        let mut rules = link.server.flow_rules().unwrap();
+        let flows = Vec::from_iter((1..=20_000).map(|port| Flow::to(([198, 18, 0, 2], port).into(), 0)));
+        flows[..100].iter().for_each(|flow| link.server_ports[0].steer(flow, true));
+        while rules.poll() {}
+        assert!(rules.count() > 0);
+        flows.iter().rev().for_each(|flow| link.server_ports[0].steer(flow, false));
+        while rules.poll() {}
+        assert_eq!((rules.count(), rules.unmet()), (0, 20_000 - 16_384));
+    });
 }
 
 macro_rules! profile_tests {

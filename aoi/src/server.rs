@@ -159,21 +159,20 @@ impl Replicator {
         pack::write(&mut self.plan, view, &viewer, sequence, out)
     }
 
-    /// Like [`Replicator::write`], and charges the datagram's bits to the `profile`.
+    /// Charges the datagram that [`Replicator::write`] has just written to the `profile`.
     #[cold]
-    pub fn write_profiled<G: Game>(
-        &mut self,
-        view: &mut View<G::Entity>,
+    pub fn charge<G: Game>(
+        &self,
+        view: &View<G::Entity>,
         (shard, slot): (&Shard<G>, Slot),
-        sequence: u64,
-        out: &mut [u8],
         profile: &mut ByteProfile<G::Entity>,
-    ) -> usize {
-        let first = self.plan.unwritten.expect("the snapshot is not all written");
-        let length = self.write(view, shard, slot, sequence, out);
-        let viewer = Viewer::new(shard, slot, view, &self.settings, &self.replicas);
-        pack::charge(&self.plan, view, &viewer, first, profile);
-        length
+    ) {
+        pack::charge(
+            &self.plan,
+            view,
+            &Viewer::new(shard, slot, view, &self.settings, &self.replicas),
+            profile,
+        );
     }
 
     /// Gives up the rest of the planned snapshot. What it held goes into the next.

@@ -204,7 +204,8 @@ impl<G: Game> World<G> {
     /// The third phase begins: queues the tick's messages, and lists the players who are due a snapshot.
     pub fn prepare_snapshots(&mut self, env: &mut Env<G>) {
         if let Some(profile) = &mut self.profile {
-            profile.fields.observe(self.region.shard.store(), self.region.shard.tick());
+            profile
+                .charge_fields(|fields| fields.observe(self.region.shard.store(), self.region.shard.tick()));
         }
         self.delivery.deliver_all(&mut self.region, &mut self.players, self.profile.as_deref_mut(), env);
         self.players.kick_listed(&self.region.shard, env);

@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-const PAGES: [&str; 7] = ["scene", "control", "access", "keys", "subscriptions", "content", "testing"];
+const PAGES: [&str; 8] =
+    ["backend", "scene", "control", "access", "keys", "subscriptions", "content", "testing"];
 
 fn without_spaces(text: &str) -> String {
     text.split_whitespace().collect()
@@ -11,7 +12,7 @@ fn without_spaces(text: &str) -> String {
 #[test]
 fn every_block_of_rust_is_from_quest_or_its_tests() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let files = ["games/quest/src", "tests/quest"]
+    let files = ["games/quest/src", "games/quest-server/src", "tests/quest"]
         .into_iter()
         .flat_map(|folder| root.join(folder).read_dir().unwrap());
     let code: String =

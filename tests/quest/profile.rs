@@ -71,7 +71,6 @@ fn a_field_that_changes_in_every_tick_comes_first() {
             }
         });
         let rows = profile.json()["bytes"].take();
-        let first = rows.as_array().unwrap().iter().find(|row| row["kind"] != "(connection)").unwrap();
-        assert_eq!([&first["kind"], &first["field"]], [kind, field], "{rows}");
+        assert_eq!([&rows[0]["kind"], &rows[0]["field"]], [kind, field], "{rows}");
     }
 }

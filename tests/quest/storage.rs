@@ -52,10 +52,7 @@ fn a_player_who_returns_gets_the_last_save_however_slow_the_database_is() {
     world.post(Recipient::Client(7), None, GRANT).unwrap();
     world.run(1.0);
     let heard = notices(&mut world.player(player).client);
-    assert!(
-        matches!(&heard[..], [Notice::Message(Message::Notice(line))] if line.contains("saved")),
-        "{heard:?}"
-    );
+    assert!(matches!(&heard[..], [Notice::Message(Message::Notice(line))] if line.contains("saved")));
 
     world.set_database(DatabaseFaults { failure: 0.0, latency: seconds(3.0) });
     world.send(player, Message::JoinClan(5));

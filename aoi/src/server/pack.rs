@@ -78,6 +78,7 @@ pub fn write<G: Game>(
         _ => Part::Later,
     };
     note_flights(entries, Flight::new(sequence, replicas.tick, which, &plan.before), &mut view.members);
+    plan.last_written = first;
     (plan.parts, plan.unwritten) = (part + 1, Some(next).filter(|&next| next < plan.entries.len()));
     if plan.unwritten.is_none() {
         mark_last(out);
@@ -85,18 +86,18 @@ pub fn write<G: Game>(
     length
 }
 
-/// Charges the datagram that [`write`] has just written, which begins with the entry `first`.
+/// Charges the datagram that [`write`] has just written.
 #[cold]
 pub fn charge<G: Game>(
     plan: &Plan,
     view: &View<G::Entity>,
     viewer: &Viewer<G>,
-    first: usize,
     profile: &mut ByteProfile<G::Entity>,
 ) {
     use FieldClass::{Angle, Cold, Discrete, Owner, OwnerCold, Position};
     let (part, last, store) = (plan.parts - 1, plan.unwritten.unwrap_or(plan.entries.len()), viewer.store);
-    let (mut frame, mut own, mut next) = (BitCount(if view.audited { 33 } else { 1 }), BitCount(0), first);
+    let (mut frame, mut own, mut next) =
+        (BitCount(if view.audited { 33 } else { 1 }), BitCount(0), plan.last_written);
     Header { last: false, tick: viewer.replicas.tick, part, audited: view.audited }.write(&mut frame);
     if part == 0 {
         plan.feedback.write(&mut frame);

@@ -56,6 +56,8 @@ pub struct Plan {
     pub bodies: Bodies,
     /// The first entry that no datagram has covered, until all are.
     pub unwritten: Option<usize>,
+    /// The first entry of the last datagram.
+    pub last_written: usize,
     pub parts: u32,
     pub feedback: Feedback,
     pub own: OwnNews,
@@ -82,6 +84,7 @@ impl Plan {
             lists: ArrayVec::new(),
             bodies: Bodies::new(members),
             unwritten: None,
+            last_written: 0,
             parts: 0,
             feedback: Feedback::default(),
             own: OwnNews::None,

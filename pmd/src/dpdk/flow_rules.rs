@@ -3,10 +3,10 @@
 //! A rule only saves a hop, since a worker forwards whatever is not its own. A driver may take a millisecond for one,
 //! so the workers queue their requests, and another thread makes the rules.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use crossbeam_queue::ArrayQueue;
 
@@ -26,16 +26,23 @@ const RETRY_EVERY: u64 = 1_024;
 pub(super) struct Requests {
     queue: ArrayQueue<(SocketAddr, Option<u16>)>,
     lost: AtomicU64,
+    /// Whether one of those was for a client that has gone, whose rule nothing else would remove.
+    has_lost_removal: AtomicBool,
 }
 
 impl Requests {
     pub fn new() -> Self {
-        Self { queue: ArrayQueue::new(REQUESTS), lost: AtomicU64::new(0) }
+        Self {
+            queue: ArrayQueue::new(REQUESTS),
+            lost: AtomicU64::new(0),
+            has_lost_removal: AtomicBool::new(false),
+        }
     }
 
-    pub fn push(&self, client: SocketAddr, queue: Option<u16>) {
+    pub fn push(&self, client: SocketAddr, queue: Option<u16>, has_gone: bool) {
         if self.queue.push((client, queue)).is_err() {
             self.lost.fetch_add(1, Relaxed);
+            self.has_lost_removal.fetch_or(has_gone, Relaxed);
         }
     }
 }
@@ -45,6 +52,8 @@ pub struct FlowRules {
     ethdev: Arc<Ethdev>,
     shared: Arc<Shared>,
     rules: HashMap<SocketAddr, (u16, Rule)>,
+    /// The clients whose rules go, since one of them has gone unseen. The others get a rule again at their next handoff.
+    doubtful: HashSet<SocketAddr>,
     /// For IPv4 and for IPv6, the refusals in a row, and how many rules there were at the last.
     refused: [(u32, usize); 2],
     unmet: u64,
@@ -52,14 +61,30 @@ pub struct FlowRules {
 
 impl FlowRules {
     pub(super) fn new(ethdev: Arc<Ethdev>, shared: Arc<Shared>) -> Self {
-        Self { ethdev, shared, rules: HashMap::new(), refused: [(0, 0); 2], unmet: 0 }
+        Self {
+            ethdev,
+            shared,
+            rules: HashMap::new(),
+            doubtful: HashSet::new(),
+            refused: [(0, 0); 2],
+            unmet: 0,
+        }
     }
 
     /// Carries out some of the ports' requests. Returns whether there were any. It blocks: not for a worker.
     pub fn poll(&mut self) -> bool {
         let shared = Arc::clone(&self.shared);
-        let requests = std::iter::from_fn(|| shared.rule_requests.get()?.queue.pop()).take(REQUESTS_PER_POLL);
-        requests.map(|(client, queue)| self.apply(client, queue)).count() > 0
+        let Some(requests) = shared.rule_requests.get() else { return false };
+        // The requests that came before the lost one must have made their rules first.
+        if requests.queue.is_empty() && requests.has_lost_removal.swap(false, Relaxed) {
+            self.doubtful.extend(self.rules.keys());
+        }
+        for done in 0..REQUESTS_PER_POLL {
+            let doubtful = || self.doubtful.extract_if(|_| true).next().map(|client| (client, None));
+            let Some((client, queue)) = requests.queue.pop().or_else(doubtful) else { return done > 0 };
+            self.apply(client, queue);
+        }
+        true
     }
 
     fn apply(&mut self, client: SocketAddr, queue: Option<u16>) {

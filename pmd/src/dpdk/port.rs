@@ -357,7 +357,7 @@ impl Port for DpdkPort {
             let is_needed =
                 |&queue: &u16| !self.shared.is_rss_known || self.home_worker(flow) != usize::from(queue);
             let queue = self.inlets.first().and_then(RxQueue::number).filter(|_| is_wanted);
-            requests.push(flow.remote, queue.filter(is_needed));
+            requests.push(flow.remote, queue.filter(is_needed), !is_wanted);
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tickmesh_aoi::ByteProfile;
 use tickmesh_sim::engine::{Callback, CallbackTimer, Payload, Shard};
@@ -15,7 +15,9 @@ use crate::{Totals, WorkerProfile};
 static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 pub struct Profile<G: Game> {
-    pub fields: ByteProfile<G::Entity>,
+    fields: ByteProfile<G::Entity>,
+    /// The time that keeping those has taken.
+    overhead: Duration,
     /// The bytes of data packets that are not a snapshot.
     pub framing: usize,
     /// The part of them that messages have been charged.
@@ -39,9 +41,17 @@ impl<G: Game> Profile<G> {
     /// Starts to measure on a worker that has counted `before` so far. Callbacks take real time in a simulation too.
     pub fn start(shard: &mut Shard<G>, before: Totals) -> Box<Self> {
         shard.set_timer(Some(Box::new(CallbackTimer::new::<G::Entity>(|| EPOCH.elapsed()))));
-        let (fields, messages) = Default::default();
+        let (fields, overhead, messages) = Default::default();
         let variants = [variants::<G::Message>(), variants::<G::Event>()];
-        Box::new(Self { fields, framing: 0, queued: 0, messages, variants, before })
+        Box::new(Self { fields, overhead, framing: 0, queued: 0, messages, variants, before })
+    }
+
+    /// Runs `charge`, and keeps its time out of the engine's own.
+    #[cold]
+    pub fn charge_fields(&mut self, charge: impl FnOnce(&mut ByteProfile<G::Entity>)) {
+        let began = Instant::now();
+        charge(&mut self.fields);
+        self.overhead += began.elapsed();
     }
 
     /// Charges the `bytes` that have been queued for all listeners of a message or an event.
@@ -78,6 +88,10 @@ impl<G: Game> Profile<G> {
         let kinds = layouts.iter().map(|layout| layout.name).chain(["(world)"]).enumerate();
         let time = kinds
             .flat_map(|(number, kind)| Callback::ALL.map(|(it, name)| (kind, name, timer.spent(number, it))));
-        WorkerProfile { bytes, time: time.collect(), totals: [self.before, after] }
+        WorkerProfile {
+            bytes,
+            time: time.chain([("(engine)", "profiler", self.overhead)]).collect(),
+            totals: [self.before, after],
+        }
     }
 }

@@ -135,16 +135,14 @@ impl Snapshots {
             let mut write = |out: &mut [u8]| {
                 let mut body_bytes = 0;
                 let body = |Sequence(sequence), out: &mut [u8]| {
-                    body_bytes = match &mut profile {
-                        None => replicator.write(view, shard, slot, sequence, out),
-                        Some(profile) => {
-                            replicator.write_profiled(view, (shard, slot), sequence, out, &mut profile.fields)
-                        }
-                    };
+                    body_bytes = replicator.write(view, shard, slot, sequence, out);
                     body_bytes
                 };
                 let frame = link.frame_data(now, out, std::mem::take(&mut message_bytes), body);
-                profile.iter_mut().for_each(|profile| profile.framing += frame.length() - body_bytes);
+                if let Some(profile) = &mut profile {
+                    profile.charge_fields(|fields| replicator.charge(view, (shard, slot), fields));
+                    profile.framing += frame.length() - body_bytes;
+                }
                 frame
             };
             match io.device.stage(now, flow, &mut write) {

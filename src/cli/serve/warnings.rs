@@ -45,7 +45,7 @@ impl Warnings {
         if self.expects_issue_time && totals.counters.tokens_without_issue_time > 0 {
             self.expects_issue_time = false;
             log!(
-                "warning: a token does not say when it was issued, so it can be spent again after a restart: give the server a --state-dir, or have the backend add the time of issue (docs/protocol.md)",
+                "warning: a token does not say when it was issued, so it can be spent again after a restart: give the server a --state-dir, or have the backend add the time of issue (docs/tokens.md)",
             );
         }
     }
