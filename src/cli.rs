@@ -51,7 +51,7 @@ enum Command {
     Top(top::TopArgs),
     /// Make the key that a server and its backend share
     Keygen(keys::KeygenArgs),
-    /// Issue one connect token, in base64
+    /// Issue one connect token in base64, or inspect one
     Token(keys::TokenArgs),
     /// Play bots against a running server
     Loadgen(loadgen::LoadgenArgs),

@@ -1,5 +1,8 @@
 //! Key files and connect tokens.
 
+mod handshake;
+mod inspect;
+
 use std::fs::OpenOptions;
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
@@ -121,8 +124,17 @@ impl KeygenArgs {
     }
 }
 
+#[derive(clap::Subcommand, Debug)]
+enum TokenCommand {
+    /// Say what a token holds, and why a server would refuse it
+    Inspect(inspect::InspectArgs),
+}
+
 #[derive(clap::Args, Debug)]
+#[command(args_conflicts_with_subcommands = true)]
 pub(crate) struct TokenArgs {
+    #[command(subcommand)]
+    command: Option<TokenCommand>,
     /// The server's address as clients reach it. A name gives all of its addresses. Repeat it for servers to try in turn
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:40000", value_parser = Addresses::parse)]
     server: Vec<Addresses>,
@@ -172,6 +184,13 @@ impl TokenArgs {
     }
 
     pub fn run(self) -> Result<(), Failure> {
+        match self.command {
+            Some(TokenCommand::Inspect(arguments)) => arguments.run(),
+            None => self.issue(),
+        }
+    }
+
+    fn issue(&self) -> Result<(), Failure> {
         let (mut user_data, text) = ([0; USER_DATA_BYTES], self.user_data.as_bytes());
         let limit = if self.room.is_some() { Ticket::GAME_BYTES } else { USER_DATA_BYTES };
         let too_long = || usage!("--user-data has {} bytes, and a token holds {limit}", text.len());

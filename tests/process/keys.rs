@@ -1,5 +1,8 @@
 //! `keygen`, `token` and key files.
 
+mod examples;
+mod inspect;
+
 use std::os::unix::fs::PermissionsExt;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
