@@ -111,6 +111,8 @@ if $for_ci; then
     have promtool || set -- "$@" prometheus
     have tcpdump || set -- "$@" tcpdump
     have npm || set -- "$@" npm
+    have mcs || set -- "$@" mono-mcs mono-runtime
+    { have pkg-config && pkg-config --exists libsodium; } || set -- "$@" libsodium-dev
     have mmdebstrap || set -- "$@" mmdebstrap
     have shellcheck || set -- "$@" shellcheck
     python3 -c 'import ensurepip' 2>/dev/null || set -- "$@" python3-venv
