@@ -164,8 +164,7 @@ impl Admin {
             json!({"state_failure": storage.state_failure, "recording_failure": storage.recording_failure});
         board.sections.insert("storage".to_owned(), failures);
         board.sections.insert("outbox".to_owned(), sinks.outbox.section());
-        // A drain that began elsewhere has no deadline here, and is for its beginner to end.
-        board.drain_deadline.is_some_and(|deadline| sinks.players == 0 || now >= deadline)
+        board.poll_drain(now, sinks.players)
     }
 
     /// Adds a key to the status document, or replaces it.

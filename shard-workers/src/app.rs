@@ -158,6 +158,7 @@ impl<G: Game> App<G> {
             pace: Default::default(),
             choke: 0.0,
             visible: 0,
+            avatar: None,
             room: None,
         };
         either!(self.describe(index, client))

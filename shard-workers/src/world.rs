@@ -320,9 +320,10 @@ impl<G: Game> World<G> {
     }
 
     pub fn describe(&self, index: ClientIndex, client: ClientState) -> Option<ClientState> {
-        let Player { pacing, visible, .. } =
-            self.players.table.get(index).filter(|it| it.slot().is_some())?;
-        Some(ClientState { pace: pacing.told(), choke: pacing.choke(), visible: *visible, ..client })
+        let player @ Player { pacing, visible, .. } = self.players.table.get(index)?;
+        let record = self.region.shard.store().record(player.slot()?);
+        let avatar = Some((record.id, tickmesh_sim::State::position(&record.state)));
+        Some(ClientState { pace: pacing.told(), choke: pacing.choke(), visible: *visible, avatar, ..client })
     }
 
     /// Whether a stop should wait for an avatar here. Only in a mesh can one take too long to settle, and it then

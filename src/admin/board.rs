@@ -20,6 +20,8 @@ pub const SLICES: usize = 120;
 const RATE_SLICES: usize = 3;
 /// Ticks that stand still for this long make a node unhealthy.
 const STALL: Duration = Duration::from_secs(5);
+/// How long a watched node outlasts its drain: three of the live page's polls.
+const DRAINED_TIME: Duration = Duration::from_millis(1_500);
 
 /// The counts at one moment.
 #[derive(Clone, Default)]
@@ -89,6 +91,10 @@ pub struct Board {
     pub sections: Map<String, Value>,
     /// For the control thread to act on.
     pub drain_deadline: Option<Duration>,
+    /// When the drain found the node empty, or reached its deadline.
+    pub drained_at: Option<Duration>,
+    /// When the status was last asked for.
+    pub watched_at: Option<Duration>,
 }
 
 impl Board {
@@ -143,6 +149,16 @@ impl Board {
         sorted.sort_unstable();
         let rank = |quantile: f64| ((quantile * sorted.len() as f64).ceil() as usize).saturating_sub(1);
         quantiles.map(|quantile| sorted.get(rank(quantile)).copied().unwrap_or_default())
+    }
+
+    /// Whether a drain has ended, so that the node should stop. A node that is being watched first reports the end for
+    /// a moment, so that the watcher can tell its exit from a crash.
+    pub fn poll_drain(&mut self, now: Duration, players: u64) -> bool {
+        // A drain that began elsewhere has no deadline here, and is for its beginner to end.
+        let has_ended = self.drain_deadline.is_some_and(|deadline| players == 0 || now >= deadline);
+        self.drained_at = has_ended.then(|| self.drained_at.unwrap_or(now));
+        let is_recent = |at: Option<Duration>| at.is_some_and(|at| now < at + DRAINED_TIME);
+        has_ended && !(is_recent(self.watched_at) && is_recent(self.drained_at))
     }
 
     pub fn state(&self, now: Duration, is_draining: bool) -> State {
@@ -210,6 +226,18 @@ mod tests {
             [false, true].map(|drains| board.state(second(8), drains)),
             [State::LinkDown, State::Draining]
         );
+    }
+
+    #[test]
+    fn only_a_watched_node_outlasts_its_drain_and_only_for_a_moment() {
+        let second = Duration::from_secs;
+        let mut board = Board { drain_deadline: Some(second(9)), ..Board::new(1) };
+        assert_eq!([1, 0].map(|players| board.clone().poll_drain(second(8), players)), [false, true]);
+        let stops = [8, 9, 10, 11].map(|now| {
+            board.watched_at = Some(second(now));
+            board.poll_drain(second(now), 1)
+        });
+        assert_eq!((stops, board.drained_at), ([false, false, false, true], Some(second(9))));
     }
 
     #[test]

@@ -29,10 +29,11 @@ impl Map {
 }
 
 /// The squares in runs: twice the owner, plus one in a border band, and then how many such follow each other.
+/// Another node's squares are -1.
 fn ranges(partition_map: &PartitionMap, edition: u64) -> Value {
-    let squares: Vec<_> =
-        partition_map.squares().map(|(owner, in_band)| 2 * owner + usize::from(in_band)).collect();
-    let runs: Vec<_> = squares.chunk_by(|a, b| a == b).flat_map(|run| [run[0], run.len()]).collect();
+    let value = |(owner, in_band)| 2 * owner as i64 + i64::from(in_band);
+    let squares: Vec<_> = partition_map.squares().map(|square| square.map_or(-1, value)).collect();
+    let runs: Vec<_> = squares.chunk_by(|a, b| a == b).flat_map(|run| [run[0], run.len() as i64]).collect();
     let (across, side) = partition_map.grid();
     json!({"edition": edition, "across": across, "square_m": side.to_f64(), "runs": runs})
 }

@@ -13,18 +13,24 @@ use super::node::{Node, wait_for};
 use super::{capture, clients, map, metrics, rates, status};
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
-const PAGE: [(&str, &str, &str); 11] = [
+const PAGE: [(&str, &str, &str); 17] = [
     ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
     ("/icon.svg", "image/svg+xml", include_str!("page/icon.svg")),
     ("/live.css", "text/css; charset=utf-8", include_str!("page/live.css")),
     ("/live.js", SCRIPT, include_str!("page/live.js")),
+    ("/actions.js", SCRIPT, include_str!("page/actions.js")),
     ("/charts.js", SCRIPT, include_str!("page/charts.js")),
+    ("/clients.js", SCRIPT, include_str!("page/clients.js")),
     ("/kit.js", SCRIPT, include_str!("page/kit.js")),
     ("/map.js", SCRIPT, include_str!("page/map.js")),
     ("/nodes.js", SCRIPT, include_str!("page/nodes.js")),
     ("/panels.js", SCRIPT, include_str!("page/panels.js")),
+    ("/profile.js", SCRIPT, include_str!("page/profile.js")),
+    ("/request.js", SCRIPT, include_str!("page/request.js")),
     ("/rooms.js", SCRIPT, include_str!("page/rooms.js")),
+    ("/state.js", SCRIPT, include_str!("page/state.js")),
     ("/territory.js", SCRIPT, include_str!("page/territory.js")),
+    ("/viewport.js", SCRIPT, include_str!("page/viewport.js")),
 ];
 
 type Outcome = Result<Response, Response>;
@@ -72,6 +78,7 @@ fn route_api(node: &Node, request: &Request) -> Outcome {
         ["api", "v1", "map"] => read().and_then(|()| map::draw(node)),
         ["api", "v1", "clients"] => read().and_then(|()| clients::list(node, &request.query)),
         ["api", "v1", "rooms"] => read().and_then(|()| clients::rooms(node, &request.query)),
+        ["api", "v1", "clients", id] => read().and_then(|()| clients::show(node, id)),
         ["api", "v1", "clients", id, "kick"] => change().and_then(|()| clients::kick(node, id, request)),
         ["api", "v1", "rates"] if method == "POST" => change().and_then(|()| rates::change(node, request)),
         ["api", "v1", "rates"] => allow(request, "GET, HEAD, POST").and_then(|()| rates::show(node)),

@@ -13,6 +13,7 @@ use crate::cli::summary::{milliseconds, rounded, share};
 pub fn document(node: &Node) -> Value {
     // A copy, so that the control thread does not wait while this is written.
     let (board, settings, now) = (node.board().clone(), node.settings(), node.clock.now());
+    node.board().watched_at = Some(now);
     let (latest, earlier, setup) = (&board.latest, board.earlier(), &settings.genesis.setup);
     let seconds = (latest.at - earlier.at).as_secs_f64();
     let [p50, p99, max] = board.latency(usize::MAX, [0.5, 0.99, 1.0]).map(|it| rounded(milliseconds(it), 3));
@@ -26,6 +27,7 @@ pub fn document(node: &Node) -> Value {
         "state": node.state().name(),
         "uptime_s": rounded(now.as_secs_f64(), 1),
         "drain_left_s": board.drain_deadline.map(|end| rounded(end.saturating_sub(now).as_secs_f64(), 1)),
+        "drained": board.drained_at.is_some(),
         "max_clients": settings.max_clients,
         "tick": board.tick.0,
         "world_hash": settings.rooms.is_none().then(|| format!("{:016x}", board.hash)),

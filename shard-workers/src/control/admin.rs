@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rtrb::{Consumer, Producer, RingBuffer};
 use tickmesh_aoi::Pace;
-use tickmesh_sim::Tick;
+use tickmesh_sim::{EntityId, Tick, Vec3};
 use tickmesh_wire::LinkStats;
 
 use crate::{Label, MapSnapshot, Settings, Tap};
@@ -72,6 +72,8 @@ pub struct ClientState {
     pub choke: f32,
     /// Entities in its view.
     pub visible: u32,
+    /// Its avatar in a shared world, with the position if the avatar has one.
+    pub avatar: Option<(EntityId, Option<Vec3>)>,
     /// Where it sits, on a node that runs rooms.
     pub room: Option<RoomPlace>,
 }

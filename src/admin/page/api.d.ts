@@ -38,6 +38,7 @@ export interface Status {
   state: string;
   uptime_s: number;
   drain_left_s: number | null;
+  drained: boolean;
   max_clients: number;
   tick: number;
   tick_hz: number;
@@ -75,7 +76,7 @@ export interface Ranges {
   edition: number;
   across: number;
   square_m: number;
-  /** In pairs: twice the owner, plus one in a border band; then the length of the run. */
+  /** In pairs: twice the owner, plus one in a border band, or -1 for another node; then the length of the run. */
   runs: number[];
 }
 
@@ -102,13 +103,23 @@ export interface Client {
   choke: number;
   visible?: number;
   updaterate?: number;
+  avatar?: { id: string; position: [x: number, y: number, z: number] | null };
   room?: string;
   seat?: number | null;
 }
 
 export interface Clients {
   total: number;
+  matches: number;
   clients: Client[];
+}
+
+export interface Profile {
+  seconds: number;
+  bytes: { kind: string; field: string; bytes: number }[];
+  device_bytes: number;
+  time: { kind: string; callback: string; seconds: number }[];
+  busy_s: number;
 }
 
 export interface Rooms {

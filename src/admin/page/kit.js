@@ -46,20 +46,59 @@ export function swatch(colour) {
   return element;
 }
 
+/** @param {number} worker */
+export const workerName = (worker) => make("span", "", swatch(workerColour(worker)), String(worker));
+
+/** Sets an element's text. The same text is left alone, so that a selection stays. @param {string} id @param {string} text */
+export function write(id, text) {
+  const element = find(id);
+  if (element.textContent !== text) element.textContent = text;
+}
+
+/** Writes why a panel has no news in its heading. @param {string} id */
+export const explainIn = (id) => (/** @type {Error} */ error) => write(id, error.message);
+
 /**
- * Fills a table. One that holds a selection is left alone, so that an address can be copied.
+ * Whether a list must stay as it is, since the operator selects text in it or moves through it by key. It then says so.
+ * @param {HTMLElement} list
+ */
+export function pauses(list) {
+  const selection = getSelection();
+  const holdsSelection = selection && !selection.isCollapsed && list.contains(selection.anchorNode);
+  const isPaused = Boolean(holdsSelection || list.querySelector(":focus-visible"));
+  if (isPaused && !list.querySelector(".paused")) {
+    list.prepend(
+      make(list instanceof HTMLTableElement ? "caption" : "div", "paused", "paused while you select"),
+    );
+  }
+  // A click is lost if its button is replaced before the release.
+  return isPaused || list.matches(":active");
+}
+
+/**
+ * @template Row
+ * @typedef {[title: string, className: string, cell: (row: Row, index: number) => Node | string]} Column
+ */
+
+/**
+ * Fills a table, unless it `pauses`.
  * @template Row
  * @param {HTMLElement} table
  * @param {Row[]} rows
- * @param {[title: string, className: string, cell: (row: Row, index: number) => Node | string][]} columns
+ * @param {Column<Row>[]} columns
+ * @param {boolean} isAsked Whether the operator has asked for these rows, which ends a pause.
  */
-export function tabulate(table, rows, columns) {
-  const selection = getSelection();
-  if (selection && !selection.isCollapsed && table.contains(selection.anchorNode)) return;
+export function tabulate(table, rows, columns, isAsked = false) {
+  if (!isAsked && pauses(table)) return;
   const heads = columns.map(([title, className]) => make("th", className, title));
-  const lines = rows.map((row, index) =>
-    make("tr", "", ...columns.map(([, className, cell]) => make("td", className, cell(row, index)))),
-  );
+  const cells = (/** @type {Row} */ row, /** @type {number} */ index) =>
+    columns.map(([title, className, cell]) => {
+      const element = make("td", className, cell(row, index));
+      // A narrow table has no head, and shows each cell's title beside it.
+      element.dataset.title = title;
+      return element;
+    });
+  const lines = rows.map((row, index) => make("tr", "", ...cells(row, index)));
   table.replaceChildren(make("thead", "", make("tr", "", ...heads)), make("tbody", "", ...lines));
 }
 
@@ -98,6 +137,22 @@ export function blank(canvas, like = canvas) {
   pen.scale(devicePixelRatio, devicePixelRatio);
   pen.font = FONT;
   return { pen, width, height };
+}
+
+/**
+ * Draws dark text on a colour, centred on a pixel as nearly as the canvas allows.
+ * @param {CanvasRenderingContext2D} pen @param {string} text @param {string} colour @param {number} x @param {number} y
+ */
+export function drawTag(pen, text, colour, x, y) {
+  const [half, width] = [pen.measureText(text).width / 2 + 6, pen.canvas.clientWidth];
+  if (x < 0 || x > width) return;
+  const middle = Math.min(Math.max(x, half), width - half);
+  pen.fillStyle = colour;
+  pen.beginPath();
+  pen.roundRect(middle - half, y - 9, 2 * half, 18, 4);
+  pen.fill();
+  [pen.fillStyle, pen.textAlign, pen.textBaseline] = ["#0a0d12", "center", "middle"];
+  pen.fillText(text, middle, y + 0.5);
 }
 
 /** The least of 1, 2, 5, 10, 20… that is at least `value`. @param {number} value */

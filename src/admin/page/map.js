@@ -1,8 +1,23 @@
 // The world map. Entities glide from one sample to the next; the ground is drawn only when it changes.
 
-/** @import { WorldMap } from "./api" */
-import { blank, DIM, find, make, onChoice, penOf, roundUp, short, whole, workerColour } from "./kit.js";
+/** @import { Client, Mesh, WorldMap } from "./api" */
+import {
+  blank,
+  DIM,
+  drawTag,
+  find,
+  make,
+  onChoice,
+  penOf,
+  roundUp,
+  short,
+  whole,
+  workerColour,
+  write,
+} from "./kit.js";
+import { drawOtherNodes, nodeAt } from "./nodes.js";
 import { Territory } from "./territory.js";
+import { Viewport } from "./viewport.js";
 
 /** @typedef {{x: number, y: number, fromX: number, fromY: number, isPlayer: boolean}} Dot */
 
@@ -20,18 +35,21 @@ const HEAT = [
 ];
 const TURN = 2 * Math.PI;
 
-export class MapView {
+class MapView {
   #canvas = /** @type {HTMLCanvasElement} */ (find("map"));
   #ground = make("canvas", "");
   #heat = Object.assign(make("canvas", ""), { width: DENSITY_BINS, height: DENSITY_BINS });
   #isStill = matchMedia("(prefers-reduced-motion: reduce)");
   /** What the ground was last drawn for. */
   #groundKey = "";
+  /** @type {ReturnType<typeof drawOtherNodes>} */
+  #nodeTags = [];
   #layer = "entities";
-  /** The centre, as shares of the side, and the magnification. */
-  #view = { x: 0.5, y: 0.5, zoom: 1 };
-  /** @type {{x: number, y: number} | undefined} In pixels. */
-  #pointer;
+  #viewport = new Viewport(this.#canvas);
+  /** The followed player. `id` is its dot's. @type {{id: number, x: number, y: number, label: string} | undefined} */
+  #mark;
+  /** @type {Mesh | undefined} */
+  mesh;
   /** @type {{map: WorldMap, territory: Territory, at: number, gap: number} | undefined} */
   #sample;
   /** @type {Map<number, Dot>[]} By worker and id. */
@@ -41,22 +59,8 @@ export class MapView {
   #drawn = 0;
 
   constructor() {
-    const canvas = this.#canvas;
     onChoice(find("layers"), (layer) => {
       this.#layer = layer;
-    });
-    canvas.addEventListener("wheel", (event) => {
-      event.preventDefault();
-      this.#zoom(event.offsetX, event.offsetY, 2 ** (-event.deltaY / (event.deltaMode ? 10 : 300)));
-    });
-    canvas.addEventListener("dblclick", () => this.#zoom(0, 0, 0));
-    canvas.addEventListener("pointermove", (event) => {
-      const [last, size] = [this.#pointer, this.#size()];
-      this.#pointer = { x: event.offsetX, y: event.offsetY };
-      if (event.buttons && last) this.#pan((last.x - event.offsetX) / size, (last.y - event.offsetY) / size);
-    });
-    canvas.addEventListener("pointerleave", () => {
-      this.#pointer = undefined;
     });
     requestAnimationFrame((now) => this.#frame(now));
   }
@@ -102,26 +106,33 @@ export class MapView {
     find("map-note").textContent = `${whole(map.side_m)} m across · ${what} entities${peak}`;
   }
 
-  /** The world's side in pixels. */
-  #size() {
-    return (
-      Math.max(1, Math.min(this.#canvas.clientWidth - 24, this.#canvas.clientHeight - 2)) * this.#view.zoom
-    );
+  /** Marks a player's avatar, which a sample of a large world may lack. @param {Client | undefined} client */
+  mark(client) {
+    this.#mark = undefined;
+    if (!client?.avatar?.position) return;
+    const [x, y] = client.avatar.position;
+    this.#mark = {
+      id: Number(BigInt.asUintN(32, BigInt(client.avatar.id))),
+      x,
+      y,
+      label: client.name || client.id,
+    };
   }
 
-  /** @param {number} x @param {number} y */
-  #pan(x, y) {
-    const [view, edge] = [this.#view, 0.5 / this.#view.zoom];
-    view.x = Math.min(Math.max(view.x + x, edge), 1 - edge);
-    view.y = Math.min(Math.max(view.y + y, edge), 1 - edge);
+  /** Zooms in on the marked player, and keeps that player in the centre. */
+  goToMark() {
+    const map = this.#sample?.map;
+    if (map) this.#viewport.track(Math.max(3, map.side_m / (3 * map.view_radius_m)));
+    this.#canvas.focus();
   }
 
-  /** Zooms about a pixel. @param {number} x @param {number} y @param {number} factor */
-  #zoom(x, y, factor) {
-    const before = this.#size();
-    this.#view.zoom = Math.min(Math.max(this.#view.zoom * factor, 1), 64);
-    const shift = 1 / before - 1 / this.#size();
-    this.#pan((x - this.#canvas.clientWidth / 2) * shift, (y - this.#canvas.clientHeight / 2) * shift);
+  /** Where the marked player is drawn, in metres. @param {number} progress */
+  #placeMark(progress) {
+    const mark = this.#mark;
+    const dot = mark && this.#dots.find((dots) => dots.has(mark.id))?.get(mark.id);
+    if (!dot) return mark;
+    const [x, y] = between(dot, progress);
+    return { ...mark, x, y };
   }
 
   /** @param {number} now */
@@ -162,49 +173,46 @@ export class MapView {
     requestAnimationFrame((next) => this.#frame(next));
     if (!this.#sample || now - this.#drawn < FRAME_MS || this.#canvas.clientHeight === 0) return;
     this.#drawn = now;
-    const [{ map, territory }, { pen, width, height }, size] = [
-      this.#sample,
-      blank(this.#canvas),
-      this.#size(),
-    ];
-    const scale = size / map.side_m;
-    const toScreen = new DOMMatrix([
-      scale,
-      0,
-      0,
-      scale,
-      width / 2 - this.#view.x * size,
-      height / 2 - this.#view.y * size,
-    ]);
-    const key = `${territory.edition} ${toScreen} ${this.#canvas.width} ${this.#canvas.height} ${this.#layer}`;
-    if (key !== this.#groundKey)
-      drawGround(
-        blank(this.#ground, this.#canvas).pen,
-        territory,
-        toScreen,
-        size,
-        this.#layer === "entities",
-      );
+    const [{ map, territory }, { pen, width, height }] = [this.#sample, blank(this.#canvas)];
+    const [viewport, mesh, mark] = [this.#viewport, this.mesh, this.#placeMark(this.#progress(now))];
+    if (mark && viewport.isTracking) viewport.centreOn(mark.x / map.side_m, mark.y / map.side_m);
+    const [size, toScreen] = [viewport.size, viewport.toScreen(map.side_m)];
+    const key = [
+      territory.edition,
+      mesh?.epoch,
+      toScreen,
+      this.#canvas.width,
+      this.#canvas.height,
+      this.#layer,
+    ].join();
+    if (key !== this.#groundKey) {
+      const ground = blank(this.#ground, this.#canvas).pen;
+      drawGround(ground, territory, toScreen, size, this.#layer === "entities");
+      this.#nodeTags = mesh ? drawOtherNodes(ground, mesh, territory, toScreen, size) : [];
+    }
     this.#groundKey = key;
     pen.imageSmoothingQuality = "high";
     if (this.#layer === "density") pen.drawImage(this.#heat, toScreen.e, toScreen.f, size, size);
     pen.drawImage(this.#ground, 0, 0, width, height);
-    if (this.#layer === "entities") this.#drawDots(pen, toScreen, this.#progress(now));
+    if (this.#layer === "entities") this.#drawDots(pen, territory, toScreen, this.#progress(now));
     this.#drawRipples(pen, toScreen, now);
     drawLabels(pen, territory, toScreen);
-    drawScale(pen, scale, Math.max(toScreen.e, 0) + 10, Math.min(toScreen.f + size, height) - 10);
+    for (const { text, colour, x, y } of this.#nodeTags) drawTag(pen, text, colour, x, y);
+    drawScale(pen, toScreen.a, Math.max(toScreen.e, 0) + 10, Math.min(toScreen.f + size, height) - 10);
+    if (mark) drawMark(pen, toScreen.transformPoint(mark), mark.label);
     this.#drawPointer(pen, map, territory, toScreen);
   }
 
-  /** @param {CanvasRenderingContext2D} pen @param {DOMMatrix} toScreen @param {number} progress */
-  #drawDots(pen, { a: scale, e: left, f: top }, progress) {
+  /** @param {CanvasRenderingContext2D} pen @param {Territory} territory @param {DOMMatrix} toScreen @param {number} progress */
+  #drawDots(pen, territory, { a: scale, e: left, f: top }, progress) {
     const count = this.#dots.reduce((sum, dots) => sum + dots.size, 1);
-    const radius = Math.min(Math.max((0.11 * this.#size()) / Math.sqrt(count), 1.2), 3);
+    const radius = Math.min(Math.max((0.11 * this.#viewport.size) / Math.sqrt(count), 1.2), 3);
     this.#dots.forEach((dots, worker) => {
-      pen.fillStyle = workerColour(worker);
       for (const dot of dots.values()) {
         const [worldX, worldY] = between(dot, progress);
         const [x, y] = [left + worldX * scale, top + worldY * scale];
+        // In another node's range, a worker holds only copies.
+        pen.fillStyle = territory.ownerAt(worldX, worldY) === -1 ? DIM : workerColour(worker);
         pen.globalAlpha = dot.isPlayer ? 1 : 0.55;
         pen.beginPath();
         if (dot.isPlayer) pen.arc(x, y, radius, 0, TURN);
@@ -232,14 +240,13 @@ export class MapView {
    * @param {CanvasRenderingContext2D} pen @param {WorldMap} map @param {Territory} territory @param {DOMMatrix} toScreen
    */
   #drawPointer(pen, map, territory, toScreen) {
-    const [pointer, note] = [this.#pointer, find("pointer")];
+    const { pointer } = this.#viewport;
     const { x, y } = toScreen.inverse().transformPoint(pointer);
     const isInside = pointer && Math.min(x, y) >= 0 && Math.max(x, y) <= map.side_m;
-    const text = isInside
-      ? `${Math.floor(x)}, ${Math.floor(y)} · worker ${territory.ownerAt(x, y)}`
-      : "scroll to zoom";
-    if (note.textContent !== text) note.textContent = text;
-    if (!isInside) return;
+    if (!isInside) return write("pointer", "");
+    const worker = territory.ownerAt(x, y);
+    const owner = worker === -1 ? nodeAt(this.mesh, x / map.side_m, y / map.side_m) : `worker ${worker}`;
+    write("pointer", `${Math.floor(x)}, ${Math.floor(y)} · ${owner}`);
     const radius = map.view_radius_m * toScreen.a;
     [pen.strokeStyle, pen.fillStyle, pen.lineWidth, pen.textAlign] = ["#e3e8f0aa", "#e3e8f0", 1, "center"];
     pen.setLineDash([3, 4]);
@@ -248,6 +255,20 @@ export class MapView {
     pen.stroke();
     pen.fillText(`view, ${whole(map.view_radius_m)} m`, pointer.x, pointer.y - radius - 9);
   }
+}
+
+export const map = new MapView();
+
+/** @param {CanvasRenderingContext2D} pen @param {DOMPoint} at In pixels. @param {string} label */
+function drawMark(pen, { x, y }, label) {
+  [pen.fillStyle, pen.strokeStyle, pen.lineWidth] = ["#ffffff", "#ffffff", 2];
+  pen.beginPath();
+  pen.arc(x, y, 9, 0, TURN);
+  pen.stroke();
+  pen.beginPath();
+  pen.arc(x, y, 3, 0, TURN);
+  pen.fill();
+  drawTag(pen, label, "#ffffff", x, y + (y < 36 ? 23 : -23));
 }
 
 /** @param {Dot} dot @param {number} progress @returns {[number, number]} */
@@ -287,17 +308,11 @@ function drawGround(pen, territory, toScreen, size, isTinted) {
 
 /** @param {CanvasRenderingContext2D} pen @param {Territory} territory @param {DOMMatrix} toScreen */
 function drawLabels(pen, territory, toScreen) {
-  [pen.textAlign, pen.textBaseline] = ["center", "middle"];
   for (const [worker, shard] of territory.shards) {
     // A range in two pieces may have its centre in neither.
     if (territory.ownerAt(shard.x, shard.y) !== worker) continue;
     const { x, y } = toScreen.transformPoint(shard);
-    pen.fillStyle = workerColour(worker);
-    pen.beginPath();
-    pen.roundRect(x - 10, y - 9, 20, 18, 4);
-    pen.fill();
-    pen.fillStyle = "#0a0d12";
-    pen.fillText(String(worker), x, y + 0.5);
+    drawTag(pen, String(worker), workerColour(worker), x, y);
   }
 }
 
@@ -308,7 +323,7 @@ function drawScale(pen, scale, x, y) {
   pen.beginPath();
   pen.roundRect(x - 4, y - 20, metres * scale + 12, 24, 4);
   pen.fill();
-  [pen.fillStyle, pen.textAlign] = [DIM, "left"];
+  [pen.fillStyle, pen.textAlign, pen.textBaseline] = [DIM, "left", "middle"];
   pen.fillRect(x + 2, y - 3, metres * scale, 2);
   pen.fillText(`${metres} m`, x + 2, y - 11);
 }

@@ -1,10 +1,11 @@
-// The nodes of a mesh: a table, beside a small map of their ranges.
+// The nodes of a mesh: a table, and their ranges on the map.
 
 /** @import { Mesh } from "./api" */
-import { blank, find, make, millis, percent, swatch, tabulate, whole } from "./kit.js";
+/** @import { Territory } from "./territory.js" */
+import { find, make, millis, percent, swatch, tabulate, whole } from "./kit.js";
 
 /** Muted, so that they are not taken for the workers' colours. @param {number} place */
-const nodeColour = (place) => `hsl(${(200 + place * 137.5) % 360} 32% 52%)`;
+const nodeColour = (place) => `hsl(${(200 + place * 137.5) % 360} 32% 60%)`;
 
 /** @param {Mesh | undefined} mesh */
 export function showNodes(mesh) {
@@ -20,7 +21,7 @@ export function showNodes(mesh) {
   tabulate(find("nodes"), mesh.nodes, [
     [
       "name",
-      "wide",
+      "wide title",
       (node, place) => make("span", "", swatch(nodeColour(place)), make("bdi", "", node.name)),
     ],
     ["address", "left dim", (node) => node.address],
@@ -30,11 +31,48 @@ export function showNodes(mesh) {
     ["area", "", (node) => percent(node.area)],
     ["players", "", (node) => whole(node.players)],
   ]);
-  const { pen, width } = blank(/** @type {HTMLCanvasElement} */ (find("territory")));
-  const side = width / mesh.across;
-  mesh.territory.forEach((place, square) => {
-    pen.fillStyle = nodeColour(place);
-    const [column, row] = [square % mesh.across, Math.floor(square / mesh.across)];
-    pen.fillRect(column * side, row * side, side, side);
+}
+
+/** Names the other node at a place, in shares of the world's side. @param {Mesh | undefined} mesh @param {number} x @param {number} y */
+export function nodeAt(mesh, x, y) {
+  const place = mesh?.territory[Math.floor(y * mesh.across) * mesh.across + Math.floor(x * mesh.across)];
+  const node = mesh?.nodes[place ?? -1];
+  return node && node.link !== "self" ? `node ${node.name}` : "another node";
+}
+
+/**
+ * Paints the other nodes' ranges, and returns where to name each. The edge of this node's range is exact; those among the others are coarse.
+ * @param {CanvasRenderingContext2D} pen @param {Mesh} mesh @param {Territory} territory
+ * @param {DOMMatrix} toScreen @param {number} size The world's side in pixels.
+ */
+export function drawOtherNodes(pen, { nodes, across, territory: owners }, { elsewhere }, toScreen, size) {
+  const [outline, side] = [new Path2D(), size / across];
+  outline.addPath(elsewhere, toScreen);
+  pen.fillStyle = "#20252e";
+  pen.fill(outline);
+  const ranges = nodes.map(() => /** @type {{x: number, y: number}[]} */ ([]));
+  owners.forEach((place, square) => {
+    ranges[place]?.push({
+      x: toScreen.e + side * (square % across),
+      y: toScreen.f + side * Math.floor(square / across),
+    });
+  });
+  return nodes.flatMap((node, place) => {
+    const squares = ranges[place];
+    if (node.link === "self" || !squares?.length) return [];
+    pen.save();
+    pen.clip(outline);
+    [pen.fillStyle, pen.globalAlpha] = [nodeColour(place), 0.2];
+    pen.beginPath();
+    for (const { x, y } of squares) pen.rect(x, y, side, side);
+    pen.fill();
+    pen.restore();
+    // A range in two pieces may have its centre in neither, so the name goes on the square nearest to the centre.
+    const mean = (/** @type {"x" | "y"} */ axis) =>
+      squares.reduce((sum, it) => sum + it[axis], 0) / squares.length;
+    const centre = { x: mean("x"), y: mean("y") };
+    const offset = (/** @type {typeof centre} */ { x, y }) => Math.hypot(x - centre.x, y - centre.y);
+    const { x, y } = squares.reduce((best, it) => (offset(it) < offset(best) ? it : best));
+    return { text: `node ${node.name}`, colour: nodeColour(place), x: x + side / 2, y: y + side / 2 };
   });
 }

@@ -1,6 +1,6 @@
 // The header, the figures and the tables.
 
-/** @import { Clients, Load, Status } from "./api" */
+/** @import { Load, Status } from "./api" */
 import { drawLatency, drawSparkline } from "./charts.js";
 import {
   find,
@@ -14,7 +14,8 @@ import {
   swatch,
   tabulate,
   whole,
-  workerColour,
+  workerName,
+  write,
 } from "./kit.js";
 
 /** Input is blue, the world green, and output warm. @type {Record<string, string>} */
@@ -29,31 +30,19 @@ const PHASE_COLOURS = {
   send: "#a877b8",
 };
 
-/** @param {string} state @param {string} text */
-export function showState(state, text = state.replace("_", " ")) {
-  const badge = find("state");
-  badge.className = state;
-  if (badge.textContent !== text) badge.textContent = text;
-  document.body.classList.toggle("stale", state === "unreachable" || state === "locked");
-}
-
 /** @param {Status} status */
 export function showStatus(status) {
-  const { game, workload, mode, address, device, drain_left_s } = status;
+  const { game, workload, mode, address, device } = status;
   const carrier = device?.pmd ? `DPDK ${device.pmd}` : "kernel sockets";
   document.title = `${game} · tickmesh`;
-  find("identity").textContent = [game, workload, mode, address, carrier]
-    .filter((it, place, all) => all.indexOf(it) === place)
-    .join(" · ");
+  write("identity", [...new Set([game, workload, mode, address, carrier])].join(" · "));
   find("identity").title = status.version;
   find("clock").textContent = `tick ${whole(status.tick)} · up ${span(status.uptime_s)}`;
-  const hasDeadline = status.state === "draining" && drain_left_s !== null;
-  showState(status.state, hasDeadline ? `draining, ${span(drain_left_s)} left` : undefined);
   showFigures(status);
   showWorkers(status);
   showDrops(status);
   const [median, p99] = [millis(status.tick_p50_ms), millis(status.tick_p99_ms)];
-  find("latency-note").textContent = `due to last snapshot: median ${median}, p99 ${p99} ms`;
+  find("latency-note").textContent = `median ${median}, p99 ${p99} ms`;
   drawLatency(/** @type {HTMLCanvasElement} */ (find("latency")), status);
 }
 
@@ -118,9 +107,6 @@ function loadBar(worker, full) {
   return make("div", "load", ...parts);
 }
 
-/** @param {number} worker */
-const workerName = (worker) => make("span", "", swatch(workerColour(worker)), String(worker));
-
 /** @param {Status} status */
 function showWorkers({ workers, total, mode }) {
   const full = Math.min(1, roundUp(Math.max(0.05, ...workers.map((worker) => 1.1 * worker.busy_s_per_s))));
@@ -128,8 +114,12 @@ function showWorkers({ workers, total, mode }) {
   const busy = (/** @type {Load} */ { busy_s_per_s, shedding }) =>
     make("span", shedding ? "bad" : busy_s_per_s > 0.75 ? "warn" : "", percent(busy_s_per_s));
   tabulate(find("workers"), workers, [
-    ["", "left", (_, index) => workerName(index)],
-    [`load by phase, 0 to ${(100 * full).toFixed(0)}% of a core`, "wide", (worker) => loadBar(worker, full)],
+    ["worker", "left", (_, index) => workerName(index)],
+    [
+      `load by phase, 0 to ${(100 * full).toFixed(0)}% of a core`,
+      "wide title",
+      (worker) => loadBar(worker, full),
+    ],
     ["busy", "", busy],
     ["players", "", (worker) => whole(worker.players)],
     [isWorld ? "entities" : "rooms", "", (worker) => whole(isWorld ? worker.entities : worker.rooms)],
@@ -160,41 +150,11 @@ function showDrops({ drops }) {
   find("drops-note").textContent = total > 0 ? `${whole(total)} since the start` : "none since the start";
   const reason = (/** @type {string} */ name) => {
     const cut = name.indexOf(".") + 1;
-    return Object.assign(make("span", "", make("span", "dim", name.slice(0, cut)), name.slice(cut)), {
-      title: name,
-    });
+    return make("span", "", make("span", "dim", name.slice(0, cut)), make("wbr", ""), name.slice(cut));
   };
   tabulate(find("drops"), drops, [
     ["reason", "wide", (drop) => reason(drop.reason)],
     ["/s", "", (drop) => make("span", drop.per_s > 0 ? "warn" : "dim", short(Math.ceil(drop.per_s)))],
     ["in all", "", (drop) => short(drop.total)],
-  ]);
-}
-
-/** @param {Clients} list @param {boolean} isWorld */
-export function showClients({ total, clients }, isWorld) {
-  const graded = (/** @type {number} */ share) =>
-    make("span", share >= 0.1 ? "warn" : share > 0 ? "" : "dim", percent(share));
-  find("clients-note").textContent =
-    total > clients.length ? `the worst ${clients.length} of ${whole(total)}` : `${total} connected`;
-  const hasNames = clients.some((client) => client.name);
-  tabulate(find("clients"), clients, [
-    // A <bdi> keeps a name's direction marks from reordering what is around it.
-    [
-      hasNames ? "id and name" : "id",
-      "wide",
-      (client) => make("span", "", `${client.id} `, make("bdi", "name", client.name)),
-    ],
-    ["address", "left dim", (client) => client.address],
-    ["worker", "left", (client) => workerName(client.worker)],
-    [isWorld ? "in view" : "room", "", (client) => client.room ?? whole(client.visible ?? 0)],
-    [
-      isWorld ? "snapshots" : "seat",
-      "",
-      (client) => (isWorld ? `${client.updaterate}/s` : String(client.seat ?? "watches")),
-    ],
-    ["ping", "", (client) => `${millis(client.ping_ms)} ± ${client.jitter_ms.toFixed(0)} ms`],
-    ["loss", "", (client) => graded(client.loss)],
-    ["choke", "", (client) => graded(client.choke)],
   ]);
 }

@@ -1,12 +1,13 @@
 // A tile for each room, in place of the map.
 
 /** @import { Rooms } from "./api" */
-import { find, make, millis, whole, workerColour } from "./kit.js";
+import { find, make, millis, pauses, whole, workerColour } from "./kit.js";
 
 /** @param {Rooms} list */
 export function showRooms({ total, rooms }) {
   find("rooms-note").textContent =
     total > rooms.length ? `${rooms.length} of ${whole(total)}` : `${total} open`;
+  if (pauses(find("room-tiles"))) return;
   const tiles = rooms.map(({ id, worker, seats, turn, members }) => {
     const signs = Array.from({ length: seats }, (_, seat) => {
       const player = members.find((member) => member.seat === seat);

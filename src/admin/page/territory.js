@@ -8,13 +8,15 @@ export class Territory {
     this.edition = edition;
     this.across = across;
     this.square = square_m;
-    this.owners = new Uint8Array(across * across);
+    this.owners = new Int8Array(across * across);
     /** By worker: its range, the part in a border band, and how many squares it has, around what centre. */
     this.shards =
       /** @type {Map<number, {land: Path2D, band: Path2D, squares: number, x: number, y: number}>} */ (
         new Map()
       );
     this.borders = new Path2D();
+    /** What other nodes of a mesh own. */
+    this.elsewhere = new Path2D();
 
     for (let run = 0, at = 0; run < runs.length; run += 2) {
       const [value = 0, length = 0] = [runs[run], runs[run + 1]];
@@ -28,7 +30,7 @@ export class Territory {
     this.#traceBorders();
   }
 
-  /** @param {number} x @param {number} y */
+  /** The worker, or -1 on another node. @param {number} x @param {number} y */
   ownerAt(x, y) {
     return this.owners[Math.floor(y / this.square) * this.across + Math.floor(x / this.square)];
   }
@@ -36,6 +38,7 @@ export class Territory {
   /** @param {number} value @param {number} column @param {number} row @param {number} width */
   #claim(value, column, row, width) {
     const { square } = this;
+    if (value < 0) return this.elsewhere.rect(column * square, row * square, width * square, square);
     const shard = this.shards.get(value >> 1) ?? {
       land: new Path2D(),
       band: new Path2D(),

@@ -83,6 +83,43 @@ fn metrics_map_clients_and_top_agree_with_what_is_being_played() {
 }
 
 #[test]
+fn a_client_is_found_by_any_part_of_its_id_or_name_and_shown_with_its_avatar() {
+    let home = Home::new();
+    let (_server, address, admin) = serve(&home, "--workers 2");
+    let join = |flags| Player::join(&home, address, flags);
+    let mut players =
+        ["--client-id 170 --user-data Zoë&Co", "--client-id 171 --user-data ZOË", "--client-id 1710"]
+            .map(join);
+    let found = |text: &str| {
+        let answer = admin.read(&format!("clients?find={text}"));
+        assert_eq!(
+            (&answer["total"], &answer["matches"]),
+            (&json!(3), &json!(list(&answer["clients"]).len()))
+        );
+        list(&answer["clients"]).iter().map(|it| it["id"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(
+        ["zo%C3%AB", "%C3%8B%26c", "71", "0xAA", "%ff", ""].map(found),
+        ["171 170", "170", "171 1710", "170", "", "170 171 1710"]
+    );
+
+    // The kept listing is older than this player.
+    let late = join("--client-id 5");
+    assert_eq!(admin.read("clients/5")["avatar"]["id"], late.client.avatar_id().unwrap().0.to_string());
+    let (client, map) = (admin.read("clients/171"), admin.read("map"));
+    let id = players[1].client.avatar_id().unwrap().0;
+    let mut dots = list(&map["shards"]).iter().flat_map(|shard| list(&shard["dots"]).chunks(4));
+    let dot = dots.find(|dot| dot[0] == id as u32).unwrap();
+    for (exact, drawn) in list(&client["avatar"]["position"]).iter().zip(&dot[1..3]) {
+        assert!((exact.as_f64().unwrap() - drawn.as_f64().unwrap()).abs() < 0.1, "{client} {dot:?}");
+    }
+    admin.post("clients/171/kick", "").json(200);
+    admin.call("GET", "clients/171", "").refuses(404, "client 171 is not playing");
+    admin.call("GET", "clients/zoe", "").refuses(400, "client id");
+    players[0].play_snapshots(1);
+}
+
+#[test]
 fn a_kick_is_a_recorded_leave_and_a_checkpoint_lands_in_the_recording() {
     let home = Home::new();
     let (server, address, admin) = serve(&home, "--workers 2 --record a.tmrec --checkpoint-every 1000");

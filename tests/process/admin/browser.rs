@@ -1,5 +1,7 @@
 //! Headless Chromium, driven over the pipe of its DevTools protocol.
 
+mod input;
+
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::MetadataExt;
 use std::process::{Child, Command, Stdio};
@@ -13,6 +15,9 @@ use crate::support::{Home, until};
 const FLAGS: &str = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
                      --disable-component-update --disable-sync --no-proxy-server --remote-debugging-pipe \
                      --window-size=1440,1000";
+
+/// A laptop's width in CSS pixels, and a phone's.
+pub const WIDTHS: [u32; 2] = [1_280, 390];
 
 /// One tab. The browser ends when its pipe closes.
 pub struct Browser {
@@ -82,6 +87,39 @@ impl Browser {
             std::thread::sleep(Duration::from_millis(50));
             (self.value(expression) == true).then_some(())
         });
+    }
+
+    /// Loads `url` anew, on a screen of one of the [`WIDTHS`]. The narrow one is a touch screen.
+    pub fn visit(&mut self, url: &str, width: u32) {
+        let is_phone = width < 600;
+        self.call("Page.navigate", json!({"url": "about:blank"}));
+        let screen = json!({"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": is_phone});
+        self.call("Emulation.setDeviceMetricsOverride", screen);
+        self.call("Emulation.setTouchEmulationEnabled", json!({"enabled": is_phone, "maxTouchPoints": 2}));
+        self.call("Page.navigate", json!({"url": url}));
+        self.await_truth(&format!(
+            "document.readyState == 'complete' && !!document.body.dataset.state && innerWidth == {width}"
+        ));
+    }
+
+    /// Waits until the text of the element `id` contains `words`.
+    #[track_caller]
+    pub fn await_text(&mut self, id: &str, words: &str) {
+        let element = format!("document.getElementById('{id}')");
+        self.await_truth(&format!(
+            "{element}.checkVisibility() && {element}.textContent.includes({})",
+            json!(words)
+        ));
+    }
+
+    /// Checks that no text or control reaches beyond the screen's sides, or those of a box that would hide it.
+    #[track_caller]
+    pub fn assert_nothing_cut_off(&mut self) {
+        let cut = "[document.documentElement, ...document.querySelectorAll('body *')]
+            .filter((it) => it.scrollWidth > it.clientWidth + 1 && !it.matches('input')
+                && (it.matches('html') || getComputedStyle(it).overflowX != 'visible'))
+            .map((it) => it.outerHTML.slice(0, 200))";
+        assert_eq!(self.value(cut), json!([]));
     }
 
     /// Checks that the page has logged no error, and has asked nobody but `origin` for anything.

@@ -1,8 +1,13 @@
 //! The live page, in a real browser.
 
+mod actions;
+mod map;
+mod players;
+mod profile;
+
 use serde_json::json;
 
-use super::browser::Browser;
+use super::browser::{Browser, WIDTHS};
 use super::{have, serve};
 use crate::player::Player;
 use crate::support::Home;
@@ -15,6 +20,22 @@ fn shows(id: &str, [red, green, blue]: [u8; 3]) -> String {
         "(({{width, height}} = {id}) => {id}.getContext('2d').getImageData(0, 0, width, height).data)()
             .some((it, at, all) => at % 4 == 0 && all[at + 3] > 200
                 && Math.hypot(it - {red}, all[at + 1] - {green}, all[at + 2] - {blue}) < 30)"
+    )
+}
+
+/// Types `text` into the search, and follows its first match.
+fn follow(page: &mut Browser, text: &str) {
+    page.click("#search");
+    page.insert(text);
+    page.press("Enter");
+    page.await_truth("followed.matches(':focus')");
+}
+
+/// An expression: the pixel of the map's canvas for a place, given in shares of the side, while all of the world shows.
+fn pixel([x, y]: [f64; 2]) -> String {
+    format!(
+        "(({{clientWidth: width, clientHeight: height}}, size = Math.min(width - 24, height - 2)) =>
+            [width / 2 + ({x} - 0.5) * size, height / 2 + ({y} - 0.5) * size])(map)"
     )
 }
 
@@ -50,14 +71,16 @@ fn the_page_draws_a_world_keeps_a_name_as_text_and_says_when_the_server_has_gone
     assert_eq!(page.value(&shows("map", heat)), false);
     page.value("document.querySelector('[value=density]').click()");
     page.await_truth(&shows("map", heat));
-    page.call("Input.dispatchMouseEvent", json!({"type": "mouseMoved", "x": 300, "y": 450}));
+    page.hover([300.0, 450.0]);
     page.await_truth("pointer.textContent.includes('worker')");
     admin.post("drain", "").json(202);
     page.await_truth("state.textContent.startsWith('draining, 4 min')");
     page.assert_clean(&origin);
 
-    server.stop().json(0);
-    page.await_truth("state.textContent == 'unreachable'");
+    drop(server);
+    page.await_text("state", "gone");
+    page.await_text("cause", "crashed or was cut off before the drain was seen to finish");
+    page.await_text("contact", "Last contact at ");
 }
 
 #[test]
@@ -94,11 +117,21 @@ fn the_page_shows_rooms_in_place_of_the_map() {
     let _bots = home.start(&format!("loadgen --server {address} {flags} --players 12 --duration 60"));
     admin.await_players(12);
     let origin = format!("http://{}/", admin.address);
-    let mut page = Browser::open(&home, &admin.link());
-    page.await_truth("document.querySelectorAll('.room').length == 6 && document.querySelectorAll('.room .dot').length == 12");
-    assert_eq!(
-        page.value("[map.checkVisibility(), figures.textContent.includes('in 6 rooms')]"),
-        json!([false, true])
-    );
+    let mut page = Browser::open(&home, "about:blank");
+    for width in WIDTHS {
+        page.visit(&admin.link(), width);
+        page.await_truth("document.querySelectorAll('.room').length == 6 && document.querySelectorAll('.room .dot').length == 12");
+        assert_eq!(
+            page.value("[map.checkVisibility(), figures.textContent.includes('in 6 rooms')]"),
+            json!([false, true])
+        );
+        let member = &admin.read("rooms")["rooms"][5]["members"][1];
+        let id = member["id"].as_str().unwrap();
+        assert_eq!(admin.read(&format!("rooms?find={id}"))["matches"], 1);
+        follow(&mut page, id);
+        page.await_text("followed-figures", member["room"].as_str().unwrap());
+        page.await_text("room-tiles", member["room"].as_str().unwrap());
+        page.assert_nothing_cut_off();
+    }
     page.assert_clean(&origin);
 }

@@ -85,7 +85,9 @@ impl MapSnapshot {
         });
         self.dots.extend(dots.take(room));
         self.starts.extend_from_slice(region.partition().starts());
-        (self.span, self.crossings) = (region.partition().span(), region.crossings);
+        // The workers' own partition learns the node's range only by rebalancing, which may be off.
+        self.span = region.mesh.partition.as_ref().map_or(Partition::WHOLE, |mesh| mesh.span());
+        self.crossings = region.crossings;
     }
 }
 
@@ -129,12 +131,15 @@ impl PartitionMap {
     }
 
     /// Row by row from the origin: each square's owner, and whether other workers hold ghosts of what is in it.
-    pub fn squares(&self) -> impl Iterator<Item = (usize, bool)> {
+    /// A square outside this node's range is `None`.
+    pub fn squares(&self) -> impl Iterator<Item = Option<(usize, bool)>> {
         let (across, side) = (i32::from(self.squares.across()), self.squares.side());
         (0..across * across).map(move |square| {
-            let corner = Some(Vec3::new(side * (square % across), side * (square / across), Fixed::ZERO));
-            let owner = self.partition.owner(corner);
-            (owner, self.partition.watchers(corner) != 1 << owner)
+            let corner = Vec3::new(side * (square % across), side * (square / across), Fixed::ZERO);
+            self.partition.span().contains(&self.partition.code(corner)).then(|| {
+                let owner = self.partition.owner(Some(corner));
+                (owner, self.partition.watchers(Some(corner)) != 1 << owner)
+            })
         })
     }
 }
@@ -148,8 +153,9 @@ mod tests {
         let (side, sight) = (Fixed::int(2_046), Fixed::int(100));
         let partition_map = PartitionMap::of(&Geometry { side, view_radius: sight, reach: sight }, 4, sight);
         let ((across, square), squares) = (partition_map.grid(), partition_map.squares().collect::<Vec<_>>());
-        let at =
-            |x: i32, y: i32| squares[(y / square.floor() * i32::from(across) + x / square.floor()) as usize];
+        let at = |x: i32, y: i32| {
+            squares[(y / square.floor() * i32::from(across) + x / square.floor()) as usize].unwrap()
+        };
         assert_eq!([at(800, 800), at(930, 10), at(1_100, 10)], [(0, false), (0, true), (1, true)]);
         assert_eq!([at(10, 1_300), at(2_040, 2_040)], [(2, false), (3, false)]);
     }
