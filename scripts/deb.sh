@@ -25,6 +25,7 @@ install -D deploy/hugepages.sh "$tree/usr/sbin/tickmesh-hugepages"
 install -D deploy/nic.sh "$tree/usr/sbin/tickmesh-nic"
 install -D -m 644 -t "$tree/usr/lib/systemd/system" deploy/*.service
 install -D -m 644 -t "$tree/usr/share/tickmesh" deploy/{xdp,mlx5,noiommu}.conf
+install -D -m 644 -t "$tree/usr/share/tickmesh/monitoring" deploy/monitoring/{alerts.yml,dashboard.json}
 install -D -m 644 -t "$tree/usr/lib/sysctl.d" deploy/60-tickmesh.conf
 install -D -m 644 -t "$tree/etc/tickmesh" deploy/tickmesh.toml
 install -D -m 644 -t "$tree/usr/share/doc/tickmesh" docs/*.md

@@ -3,6 +3,7 @@
 mod api;
 pub mod browser;
 mod guards;
+mod monitoring;
 mod page;
 
 use std::io::{Read, Write};
