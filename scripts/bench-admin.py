@@ -3,10 +3,13 @@
 
 Two runs differ by more than that, so one run is watched and left alone by turns. In a watched turn this makes the
 page's requests at the page's rates, and scrapes once a second. A browser would measure the sharing of cores instead.
+
+With --find, each watched turn also searches for a player and follows it, and the run fails if a tick in one is late.
 """
 
 import argparse
 import http.client
+import json
 import math
 import os
 import random
@@ -35,6 +38,9 @@ class Cost:
 
     busy: float
     exchange: float
+    # Counts for the whole turn. A late tick took longer than its period of 16.7 ms.
+    ticks: float
+    late_ticks: float
 
 
 def get(address: str, path: str) -> str:
@@ -63,10 +69,22 @@ def poll(address: str, path: str, pair: int) -> None:
         get(address, path)
 
 
-def turn(address: str, players: int, pair: int, is_watched: bool) -> Cost:
+def find(address: str, client_id: int) -> None:
+    """Searches at each keystroke of the id, as the page does, and then asks for that client."""
+    text = str(client_id)
+    for length in range(1, len(text) + 1):
+        first = json.loads(get(address, f"/api/v1/clients?sort=ping&limit=50&find={text[:length]}"))["clients"][0]
+    if first["id"] != text or "avatar" not in json.loads(get(address, f"/api/v1/clients/{text}")):
+        sys.exit(f"client {text} was not found")
+
+
+def turn(address: str, players: int, pair: int, is_watched: bool, finds: bool) -> Cost:
     before, end = get(address, "/metrics"), time.monotonic() + TURN_S
     with ThreadPoolExecutor(len(PERIODS_S)) as pool:
-        list(pool.map(lambda path: poll(address, path, pair), PERIODS_S if is_watched else []))
+        polls = pool.map(lambda path: poll(address, path, pair), PERIODS_S if is_watched else [])
+        if is_watched and finds:
+            find(address, random.randrange(1, players))
+        list(polls)
     time.sleep(max(0.0, end - time.monotonic()))
     after = get(address, "/metrics")
 
@@ -75,17 +93,18 @@ def turn(address: str, players: int, pair: int, is_watched: bool) -> Cost:
 
     if total(after, "players{") != players:
         sys.exit("players are missing")
-    scale = 1e6 / grown("ticks_total")
-    return Cost(scale * grown("busy_seconds_total"), scale * grown("busy_seconds_total", '"exchange"'))
+    ticks = grown("ticks_total")
+    busy, exchange = (1e6 * grown("busy_seconds_total", phase) / ticks for phase in ("", '"exchange"'))
+    return Cost(busy, exchange, ticks, ticks - grown("tick_latency_seconds_bucket", 'le="0.0167"'))
 
 
-def measure(address: str, players: int, pairs: int) -> list[tuple[Cost, Cost]]:
+def measure(address: str, players: int, pairs: int, finds: bool) -> list[tuple[Cost, Cost]]:
     """Pairs of turns, alone and watched. Their order is random, so that no drift or rhythm favours one."""
     time.sleep(8)
     results = []
     for pair in range(pairs):
         order = random.sample([False, True], 2)
-        costs = {is_watched: turn(address, players, pair, is_watched) for is_watched in order}
+        costs = {is_watched: turn(address, players, pair, is_watched, finds) for is_watched in order}
         results.append((costs[False], costs[True]))
     return results
 
@@ -103,9 +122,12 @@ def main() -> None:
     parser.add_argument("--binary", type=Path, default=ROOT / "target/release/tickmesh")
     parser.add_argument("--players", type=int, default=2_000)
     parser.add_argument("--pairs", type=int, default=200, choices=range(2, 1_000), metavar="N")
+    parser.add_argument("--find", action="store_true", help="search for a player in each watched turn")
+    parser.add_argument("flags", nargs="*", help="further flags for `tickmesh bench`, after --")
     options = parser.parse_args()
     flags = f"bench --workload field --players {options.players} --shed-overload false --admin 0"
-    command = [options.binary.resolve(), *flags.split(), f"--duration={3 * TURN_S * options.pairs + 30}"]
+    command = [options.binary.resolve(), *flags.split(), *options.flags]
+    command.append(f"--duration={3 * TURN_S * options.pairs + 30}")
     with tempfile.NamedTemporaryFile("w") as token_file:
         print(TOKEN, file=token_file, flush=True)
         command.append(f"--admin-token-file={token_file.name}")
@@ -122,7 +144,8 @@ def main() -> None:
             threading.Thread(target=server.stderr.read, daemon=True).start()
             # The worker has the last core.
             os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-            alone, watched = zip(*measure(line.split("/")[2], options.players, options.pairs), strict=True)
+            turns = measure(line.split("/")[2], options.players, options.pairs, options.find)
+            alone, watched = zip(*turns, strict=True)
         finally:
             server.terminate()
             server.wait()
@@ -130,7 +153,12 @@ def main() -> None:
     print("| µs a tick | alone | watched | added, of all worker time, ± two standard errors |\n|---|---|---|---|")
     most = report("all phases", [it.busy for it in alone], [it.busy for it in watched], whole)
     report("exchange, with admin requests", [it.exchange for it in alone], [it.exchange for it in watched], whole)
-    if most >= LIMIT_PERCENT:
+    for name, costs in (("alone", alone), ("watched", watched)):
+        print(f"{name}: {sum(it.late_ticks for it in costs):,.0f} of {sum(it.ticks for it in costs):,.0f} ticks late")
+    if options.find:
+        if any(cost.late_ticks for cost in watched):
+            sys.exit("ticks were late during searches: if some were late alone too, use a quieter machine")
+    elif most >= LIMIT_PERCENT:
         sys.exit(f"watching may cost {LIMIT_PERCENT}% or more: narrow the interval with more --pairs, or a quieter machine")
 
 
