@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# Lints and builds the examples in examples/tokens, and has each one's tokens join a real server on loopback.
+# Lints and builds the examples in backends, and has each one's tokens join a real server on loopback.
 # Needs npm, mono-mcs and libsodium-dev. .ci/run lints the Python example, with the other Python files.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-examples=$PWD/examples/tokens
+examples=$PWD/backends
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 built=$target/token-examples
 venv=$target/ci-venv

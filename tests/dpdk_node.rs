@@ -367,8 +367,7 @@ fn play_on(profile: &Profile, workers: usize, is_ipv6: bool) {
 fn a_flow_rule_goes_even_if_its_removal_finds_the_queue_full() {
     on_profiles(&[I40E], |_| {
         let mut config = RingLinkConfig::new(2, BOTS);
-        (config.server.pool_mbufs, config.bots.pool_mbufs) = (MBUFS, MBUFS);
-        let mut link = RingLink::open(eal(), &config).unwrap();
+        let mut link = profiled_link(&mut config);
         let mut rules = link.server.flow_rules().unwrap();
         let flows = Vec::from_iter((1..=20_000).map(|port| Flow::to(([198, 18, 0, 2], port).into(), 0)));
         flows[..100].iter().for_each(|flow| link.server_ports[0].steer(flow, true));

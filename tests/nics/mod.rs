@@ -35,7 +35,7 @@ pub struct Profile {
 }
 
 /// i40e/i40e_ethdev.c (`i40e_dev_info_get`), and i40e_rxtx.c (`i40e_xmit_pkts`).
-const I40E: Profile = Profile {
+pub const I40E: Profile = Profile {
     driver: "net_i40e",
     claimed_queues: 64,
     queues: 64,

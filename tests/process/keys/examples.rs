@@ -1,4 +1,4 @@
-//! The backends in examples/tokens. scripts/check-tokens.sh builds each one, and runs this test on it.
+//! The backends in backends. scripts/check-tokens.sh builds each one, and runs this test on it.
 
 use std::process::{Command, Output};
 
