@@ -75,6 +75,8 @@ enum Command {
     Replay(ReplayCommand),
     /// Check that the game gives the same world on any number of workers, and through save and restore
     CheckDeterminism(DeterminismArgs),
+    /// Generate and build the game's client as a package for another language
+    Bindings(tickmesh_bindings::BindingsArgs),
     /// Work with config files
     #[command(subcommand)]
     Config(ConfigCommand),
@@ -108,6 +110,7 @@ impl Command {
             Self::Simulate(arguments) => arguments.run::<G>(),
             Self::Replay(command) => command.run::<G>(),
             Self::CheckDeterminism(arguments) => arguments.run::<G>(),
+            Self::Bindings(arguments) => arguments.run::<G>().map_err(Failure::new),
             Self::Doctor(arguments) => arguments.run(),
             Self::Completions { .. } => unreachable!("completions need no game"),
             Self::Config(_) => unreachable!("`config check` is parsed as `serve`"),

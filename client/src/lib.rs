@@ -4,6 +4,8 @@
 //! [`Client::input_due`], send what [`Client::poll_transmit`] writes, and draw [`Client::avatar`] and
 //! [`Client::entities`]. [`Client`] shows the whole loop.
 
+#[doc(hidden)]
+pub mod binding;
 mod checks;
 mod client;
 mod clock;

@@ -4,6 +4,7 @@ mod background;
 mod sockets;
 
 use std::io::{self, ErrorKind};
+use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use tickmesh_wire::MAX_RECEIVED_BYTES;
 
 pub use self::background::BackgroundClient;
 use self::sockets::Sockets;
+use crate::binding::{AnyClient, Endpoint};
 use crate::{Client, Config, ConnectToken, MAX_DATAGRAM_BYTES};
 
 /// The most that one update takes from a socket, so that a flood cannot hold a frame up. The rest waits.
@@ -54,8 +56,9 @@ pub struct SocketErrors {
 ///     }
 /// }
 /// ```
-pub struct SocketClient<G: Game> {
-    client: Client<G>,
+pub struct SocketClient<G: Game, C: Endpoint<G> = Client<G>> {
+    client: C,
+    game: PhantomData<fn() -> G>,
     sockets: Sockets,
     errors: SocketErrors,
     now: Duration,
@@ -67,12 +70,31 @@ impl<G: Game> SocketClient<G> {
     /// # Errors
     /// If the system gives no random numbers, or no socket for any of the servers.
     pub fn connect(token: ConnectToken, now: Duration, config: Config) -> io::Result<Self> {
+        Self::open(token, now, |token, seed| Client::new(token, seed, now, config))
+    }
+}
+
+impl<G: Game> SocketClient<G, AnyClient<G>> {
+    /// Like [`SocketClient::connect`], for a binding. Without a `config`, it joins a room.
+    #[doc(hidden)]
+    pub fn connect_any(token: ConnectToken, now: Duration, config: Option<Config>) -> io::Result<Self> {
+        Self::open(token, now, |token, seed| AnyClient::new(token, seed, now, config))
+    }
+}
+
+impl<G: Game, C: Endpoint<G>> SocketClient<G, C> {
+    fn open(
+        token: ConnectToken,
+        now: Duration,
+        new: impl FnOnce(ConnectToken, [u8; 32]) -> C,
+    ) -> io::Result<Self> {
         let mut seed = [0; 32];
         getrandom::fill(&mut seed)
             .map_err(|error| io::Error::other(format!("the system gives no random numbers: {error}")))?;
         let sockets = Sockets::open(token.servers())?;
         Ok(Self {
-            client: Client::new(token, seed, now, config),
+            client: new(token, seed),
+            game: PhantomData,
             sockets,
             errors: SocketErrors::default(),
             now,
@@ -83,9 +105,7 @@ impl<G: Game> SocketClient<G> {
     pub fn update(&mut self, now: Duration, mut input: impl FnMut() -> G::Input) {
         self.now = now;
         self.receive();
-        while self.client.input_due(now) {
-            self.client.push_input(now, input());
-        }
+        self.client.give_inputs(now, &mut input);
         self.transmit();
     }
 
@@ -101,11 +121,7 @@ impl<G: Game> SocketClient<G> {
             for _ in 0..DATAGRAMS_PER_UPDATE {
                 match socket.recv_from(&mut buffer) {
                     Ok((length, from)) => {
-                        _ = self.client.handle_datagram(
-                            self.now,
-                            self.sockets.server_at(from),
-                            &mut buffer[..length],
-                        )
+                        self.client.receive(self.now, self.sockets.server_at(from), &mut buffer[..length])
                     }
                     Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                     // Windows reports an earlier datagram's bounce here, and more may wait behind it.
@@ -120,7 +136,7 @@ impl<G: Game> SocketClient<G> {
 
     fn transmit(&mut self) {
         let mut buffer = [0; MAX_DATAGRAM_BYTES];
-        while let Some((to, length)) = self.client.poll_transmit(self.now, &mut buffer) {
+        while let Some((to, length)) = self.client.transmit(self.now, &mut buffer) {
             if let Err(error) = self.sockets.send(self.now, &buffer[..length], to) {
                 self.errors.sends += 1;
                 self.errors.last = Some(error);
@@ -143,28 +159,28 @@ impl<G: Game> SocketClient<G> {
     ///
     /// # Panics
     /// If the system cannot start a thread.
-    pub fn keep_alive(self, now: Duration) -> BackgroundClient<G> {
+    pub fn keep_alive(self, now: Duration) -> BackgroundClient<G, C> {
         BackgroundClient::start(self, now)
     }
 }
 
-impl<G: Game> Deref for SocketClient<G> {
-    type Target = Client<G>;
+impl<G: Game, C: Endpoint<G>> Deref for SocketClient<G, C> {
+    type Target = C;
 
-    fn deref(&self) -> &Client<G> {
+    fn deref(&self) -> &C {
         &self.client
     }
 }
 
-impl<G: Game> DerefMut for SocketClient<G> {
-    fn deref_mut(&mut self) -> &mut Client<G> {
+impl<G: Game, C: Endpoint<G>> DerefMut for SocketClient<G, C> {
+    fn deref_mut(&mut self) -> &mut C {
         &mut self.client
     }
 }
 
-impl<G: Game> Drop for SocketClient<G> {
+impl<G: Game, C: Endpoint<G>> Drop for SocketClient<G, C> {
     fn drop(&mut self) {
-        self.client.disconnect();
+        self.client.leave();
         self.transmit();
     }
 }

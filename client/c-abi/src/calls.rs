@@ -5,6 +5,7 @@ use std::ffi::{CString, c_char, c_void};
 use std::mem::MaybeUninit;
 use std::slice;
 
+use tickmesh_client::binding::{AnyClient, Endpoint};
 use tickmesh_client::socket::SocketErrors;
 use tickmesh_client::{self as client, MAX_DATAGRAM_BYTES};
 use tickmesh_sim::Game;
@@ -38,13 +39,13 @@ fn c_text(text: &str) -> CString {
 unsafe fn give<G: Game>(
     client: Client<G>,
     (name, target): (&str, *mut c_void),
-    find: impl FnOnce(&mut Handle<G>) -> Option<&[u8]>,
+    find: impl FnOnce(&mut Handle<G>) -> Outcome<Option<&[u8]>>,
 ) -> Outcome {
     Handle::with(client, |handle| {
         if target.is_null() {
             return Err(null(name));
         }
-        let Some(bytes) = find(handle) else { return Ok(Code::Nothing) };
+        let Some(bytes) = find(handle)? else { return Ok(Code::Nothing) };
         // SAFETY: the caller's promise.
         unsafe { target.cast::<u8>().copy_from(bytes.as_ptr(), bytes.len()) };
         Ok(Code::Ok)
@@ -81,14 +82,15 @@ pub unsafe fn connect_sized<G: Game>(
         // SAFETY: `config_size` is that of the program's struct, and ours holds only numbers.
         settings = unsafe { read_sized("config", config.cast(), config_size, settings) }?;
     }
-    let handle = Handle::new(token, settings.try_into()?, settings.own_transport == 1, layouts)?;
+    let config = Some(settings.try_into()?).filter(|_| settings.room == 0);
+    let handle = Handle::new(token, config, settings.own_transport == 1, layouts)?;
     *client = Box::into_raw(Box::new(handle));
     Ok(Code::Ok)
 }
 
 pub fn disconnect<G: Game>(client: Client<G>) -> Outcome {
     Handle::with(client, |handle| {
-        handle.transport().client().disconnect();
+        handle.transport().client().leave();
         Ok(Code::Ok)
     })
 }
@@ -135,7 +137,7 @@ pub unsafe fn receive<G: Game>(
         // SAFETY: `bytes` has `size` bytes, which is at least this many.
         datagram.copy_from_slice(unsafe { slice::from_raw_parts(bytes, datagram.len()) });
         let now = handle.advance(now)?;
-        handle.transport().own()?.handle_datagram(now, from, datagram);
+        handle.transport().own()?.receive(now, from, datagram);
         Ok(Code::Ok)
     })
 }
@@ -144,7 +146,7 @@ pub fn transmit<G: Game>(client: Client<G>, datagram: Out<Datagram>) -> Outcome 
     Handle::with(client, |handle| {
         let (datagram, mut bytes) = (datagram.ok_or_else(|| null("datagram"))?, [0; MAX_DATAGRAM_BYTES]);
         let now = handle.now;
-        Ok(handle.transport().own()?.poll_transmit(now, &mut bytes).map_or(Code::Nothing, |(to, size)| {
+        Ok(handle.transport().own()?.transmit(now, &mut bytes).map_or(Code::Nothing, |(to, size)| {
             datagram.write(Datagram { to: to.into(), size: size as u32, bytes });
             Code::Ok
         }))
@@ -214,14 +216,12 @@ pub fn get_status<G: Game>(client: Client<G>, status: Out<i32>, text: Out<*const
 
 pub unsafe fn get_avatar<G: Game>(client: Client<G>, avatar: *mut c_void) -> Outcome {
     // SAFETY: it is the header's `entity`, whose size connecting has checked.
-    unsafe { give(client, ("avatar", avatar), |handle| handle.avatar(|client, now| client.avatar(now))) }
+    unsafe { give(client, ("avatar", avatar), |handle| Ok(handle.avatar(false))) }
 }
 
 pub unsafe fn get_predicted<G: Game>(client: Client<G>, avatar: *mut c_void) -> Outcome {
     // SAFETY: it is the header's `entity`, whose size connecting has checked.
-    unsafe {
-        give(client, ("avatar", avatar), |handle| handle.avatar(|client, _| client.predicted().cloned()))
-    }
+    unsafe { give(client, ("avatar", avatar), |handle| Ok(handle.avatar(true))) }
 }
 
 pub fn get_entities<G: Game>(client: Client<G>, entities: Out<*const c_void>, count: Out<usize>) -> Outcome {
@@ -239,22 +239,37 @@ pub unsafe fn poll_notice<G: Game>(client: Client<G>, notice: *mut c_void) -> Ou
     unsafe { give(client, ("notice", notice), Handle::notice) }
 }
 
+pub unsafe fn poll_room_notice<G: Game>(client: Client<G>, notice: *mut c_void) -> Outcome {
+    // SAFETY: it is the header's `room_notice`, which is of the schema that connecting has checked.
+    unsafe { give(client, ("notice", notice), Handle::room_notice) }
+}
+
+pub unsafe fn get_input<G: Game>(client: Client<G>, input: *mut c_void) -> Outcome {
+    // SAFETY: it is the header's `input`, whose size connecting has checked.
+    unsafe { give(client, ("input", input), |handle| Ok(Some(handle.input()))) }
+}
+
 pub unsafe fn get_world_sized<G: Game>(client: Client<G>, world: *mut c_void, size: usize) -> Outcome {
     Handle::with(client, |handle| {
         if world.is_null() {
             return Err(null("world"));
         }
         let (now, client) = (handle.now, handle.transport().client());
-        let Some((rules, time)) = client.rules().cloned().zip(client.view_time(now)) else {
+        let Some((rules, view_tick)) = client.rules().cloned().zip(client.view_tick(now)) else {
             return Ok(Code::Nothing);
         };
+        let welcome = if let AnyClient::Room(client) = client { client.welcome() } else { None };
+        let (seats, seat) =
+            welcome.map_or((0, 0), |it| (it.seats.into(), it.seat.unwrap_or(it.seats).into()));
         let known = World {
             workload: handle.workload.get_or_insert_with(|| c_text(&rules.setup.workload)).as_ptr(),
             players: rules.setup.players,
             tick_hz: rules.setup.tick_hz.into(),
             side: rules.geometry.side.to_f64(),
             view_radius: rules.geometry.view_radius.to_f64(),
-            view_tick: time.tick().0 as f64 + time.ticks_after(time.tick()).to_f64(),
+            view_tick,
+            seats,
+            seat,
         };
         // SAFETY: `size` is that of the program's struct.
         unsafe { write_sized("world", &known, world.cast(), size) }.map(|()| Code::Ok)

@@ -2,30 +2,44 @@
 
 use std::ffi::c_char;
 
+use tickmesh_sim::schema::reflect::{Count, Type};
+use tickmesh_sim::{Data, Fixed};
+
 use crate::error::{Outcome, bad_argument, null};
 
 /// A type that a field of the interface's own structs can have.
 pub trait CField {
     /// The declaration of a field called `name`.
     fn declare(name: &str) -> String;
+
+    /// A type that has the same layout.
+    fn ty() -> Type;
 }
 
 macro_rules! c_fields {
-    ($($ty:ty: $c:literal),*) => {$(
+    ($($ty:ty: $c:literal as $same:ty),*) => {$(
         impl CField for $ty {
             fn declare(name: &str) -> String {
                 format!("{}{name}", $c)
+            }
+
+            fn ty() -> Type {
+                <$same>::reflect()
             }
         }
     )*};
 }
 
-c_fields!(u8: "uint8_t ", u16: "uint16_t ", u32: "uint32_t ", u64: "uint64_t ", f64: "double ");
-c_fields!(*const c_char: "const char *");
+c_fields!(u8: "uint8_t " as u8, u16: "uint16_t " as u16, u32: "uint32_t " as u32, u64: "uint64_t " as u64);
+c_fields!(f64: "double " as Fixed, *const c_char: "const char *" as String);
 
 impl<T: CField, const N: usize> CField for [T; N] {
     fn declare(name: &str) -> String {
         T::declare(&format!("{name}[{N}]"))
+    }
+
+    fn ty() -> Type {
+        Type::List(Count::Exactly(N), Box::new(T::ty()))
     }
 }
 
@@ -52,6 +66,12 @@ macro_rules! c_struct {
             fn declare(name: &str) -> String {
                 format!("game_{} {name}", $c)
             }
+
+            fn ty() -> ::tickmesh_sim::schema::reflect::Type {
+                use $crate::types::{field, record};
+                let fields = vec![$(field(stringify!($field), concat!($($about),+), <$ty as $crate::declare::CField>::ty())),*];
+                ::tickmesh_sim::schema::reflect::Type::Struct(record($c, concat!($($doc),+), fields))
+            }
         }
     };
 }
@@ -64,10 +84,22 @@ macro_rules! c_enum {
         pub enum $name { $(#[doc = $about] $variant = $value,)* }
 
         impl $name {
+            /// Each one's name, meaning and value.
+            pub(crate) const VARIANTS: &[(&str, &str, i32)] = &[$((stringify!($variant), $about, $value)),*];
+
+            /// A type that has the same layout, if the values count from zero.
+            #[allow(dead_code, reason = "those of a result do not")]
+            pub(crate) fn ty() -> ::tickmesh_sim::schema::reflect::Type {
+                let variants = Self::VARIANTS.iter().map(|(name, about, _)| $crate::types::record(name, about, Vec::new()));
+                $crate::types::enumeration($c, $doc, variants)
+            }
+
             pub(crate) fn definition() -> String {
                 use $crate::syntax::{comment, snake_case};
-                let constants = [$(($about, snake_case(stringify!($variant)).to_uppercase(), $value)),*]
-                    .map(|(about, name, value)| format!("{}    {}{name} = {value}", comment("    ", about), $start));
+                let constant = |&(name, about, value): &(&str, &str, i32)| {
+                    format!("{}    {}{} = {value}", comment("    ", about), $start, snake_case(name).to_uppercase())
+                };
+                let constants = Vec::from_iter(Self::VARIANTS.iter().map(constant));
                 format!("{}typedef enum game_{1} {{\n{2}\n}} game_{1};\n\n", comment("", $doc), $c, constants.join(",\n"))
             }
         }

@@ -62,12 +62,15 @@ pub fn last_error() -> *const c_char {
 /// Runs the whole of an exported function, and keeps the text of its failure.
 pub fn guard(function: &str, call: impl FnOnce() -> Outcome) -> Code {
     catch(call).unwrap_or_else(|Error(code, problem)| {
-        let (line, mut text) = (format!("{function}: {problem}"), [0; TEXT_BYTES]);
-        let length = line.floor_char_boundary(TEXT_BYTES - 1);
-        text[..length].copy_from_slice(&line.as_bytes()[..length]);
-        LAST_ERROR.set(text);
+        set_last_error(&format!("{function}: {problem}"));
         code
     })
+}
+
+pub fn set_last_error(line: &str) {
+    let (length, mut text) = (line.floor_char_boundary(TEXT_BYTES - 1), [0; TEXT_BYTES]);
+    text[..length].copy_from_slice(&line.as_bytes()[..length]);
+    LAST_ERROR.set(text);
 }
 
 /// Turns a panic into an error. The caller must not trust what `call` was changing.

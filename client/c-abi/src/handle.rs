@@ -4,12 +4,14 @@ use std::ffi::{CString, c_void};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use tickmesh_client::binding::{AnyClient, Endpoint};
 use tickmesh_client::socket::{BackgroundClient, SocketClient};
 use tickmesh_client::{Client, Config, ConnectToken, Notice, SendError, Status};
 use tickmesh_sim::schema::{BitBuffer, BitSink, from_bytes};
 use tickmesh_sim::{Data, EntityId, Game};
 
 use crate::error::{Code, Error, Outcome, bad_argument, catch, null};
+use crate::types::pack_room_notice;
 use crate::values::{Layout, Layouts, Memory};
 
 /// The longest session. A clock that goes further is not counting seconds.
@@ -18,15 +20,15 @@ const IN_FOREGROUND: &str = "every call first brings the client back from the ba
 const REFLECTS_WRONGLY: &str = "a `Data::reflect` that was written by hand does not match its `pack`";
 
 pub enum Transport<G: Game> {
-    Socket(SocketClient<G>),
-    Own(Client<G>),
+    Socket(Box<SocketClient<G, AnyClient<G>>>),
+    Own(AnyClient<G>),
 }
 
 /// A client, and the memory that it lends to the program.
 pub struct Handle<G: Game> {
     /// `None` while the client is in the `background`, and after it has panicked there.
     transport: Option<Transport<G>>,
-    background: Option<BackgroundClient<G>>,
+    background: Option<BackgroundClient<G, AnyClient<G>>>,
     pub(crate) layouts: Layouts,
     pub(crate) input: G::Input,
     /// The time since the first moment that the program named.
@@ -44,14 +46,14 @@ pub struct Handle<G: Game> {
 }
 
 impl<G: Game> Transport<G> {
-    pub fn client(&mut self) -> &mut Client<G> {
+    pub fn client(&mut self) -> &mut AnyClient<G> {
         match self {
             Self::Socket(client) => client,
             Self::Own(client) => client,
         }
     }
 
-    pub fn own(&mut self) -> Outcome<&mut Client<G>> {
+    pub fn own(&mut self) -> Outcome<&mut AnyClient<G>> {
         match self {
             Self::Socket(_) => Err(bad_argument("the client has a socket: connect with `own_transport` set")),
             Self::Own(client) => Ok(client),
@@ -75,9 +77,10 @@ pub fn read_token(bytes: &[u8]) -> Outcome<ConnectToken> {
 }
 
 impl<G: Game> Handle<G> {
+    /// Without a `config`, the client joins a room.
     pub(crate) fn new(
         token: ConnectToken,
-        config: Config,
+        config: Option<Config>,
         own_transport: bool,
         layouts: Layouts,
     ) -> Outcome<Self> {
@@ -86,9 +89,9 @@ impl<G: Game> Handle<G> {
             getrandom::fill(&mut seed).map_err(|error| {
                 Error(Code::System, format!("the system gives no random numbers: {error}"))
             })?;
-            Transport::Own(Client::new(token, seed, now, config))
+            Transport::Own(AnyClient::new(token, seed, now, config))
         } else {
-            let client = SocketClient::connect(token, now, config);
+            let client = SocketClient::connect_any(token, now, config).map(Box::new);
             Transport::Socket(client.map_err(|error| Error(Code::System, error.to_string()))?)
         };
         Ok(Self {
@@ -141,7 +144,7 @@ impl<G: Game> Handle<G> {
 
     pub(crate) fn resume(&mut self) {
         if let Some(background) = self.background.take() {
-            self.transport = Some(Transport::Socket(background.resume()));
+            self.transport = Some(Transport::Socket(Box::new(background.resume())));
         }
     }
 
@@ -167,18 +170,16 @@ impl<G: Game> Handle<G> {
         };
         match self.transport.as_mut().expect(IN_FOREGROUND) {
             Transport::Socket(client) => client.update(self.now, input),
-            Transport::Own(client) => {
-                while client.input_due(self.now) {
-                    client.push_input(self.now, input());
-                }
-            }
+            Transport::Own(client) => client.give_inputs(self.now, &mut input),
         }
         taken
     }
 
     /// Runs `send` if the client is playing. The server takes no message before the avatar exists.
     pub(crate) fn tell(&mut self, send: impl FnOnce(&mut Client<G>) -> Result<(), SendError>) -> Outcome {
-        let client = self.transport().client();
+        let AnyClient::World(client) = self.transport().client() else {
+            return Err(bad_argument("in a room, a client sends only its inputs"));
+        };
         match client.status() {
             Status::Connecting => Err(Error(Code::NotPlaying, "the client is still connecting".to_owned())),
             Status::Ended(why) => Err(Error(Code::NotPlaying, format!("the session is over: {why}"))),
@@ -211,27 +212,38 @@ impl<G: Game> Handle<G> {
         })
     }
 
-    /// The avatar, as C has it, if `state` finds one.
-    pub(crate) fn avatar(&mut self, state: fn(&Client<G>, Duration) -> Option<G::Entity>) -> Option<&[u8]> {
+    /// The avatar as C has it: exactly as predicted, or to be drawn.
+    pub(crate) fn avatar(&mut self, is_exact: bool) -> Option<&[u8]> {
         let (now, client) = (self.now, self.transport().client());
-        let avatar = client.avatar_id().zip(state(client, now))?;
+        let (id, state) =
+            if is_exact { client.predicted().map(|(id, it)| (id, it.clone())) } else { client.avatar(now) }?;
         self.avatar.clear();
-        push_entity(&mut self.avatar, &self.layouts, &mut self.packed, &avatar);
+        push_entity(&mut self.avatar, &self.layouts, &mut self.packed, id, &state);
         Some(self.avatar.bytes())
     }
 
     /// The other entities, as an array for C.
     pub(crate) fn entities(&mut self) -> &[u8] {
         self.entities.clear();
-        for entity in self.transport.as_mut().expect(IN_FOREGROUND).client().entities(self.now) {
-            push_entity(&mut self.entities, &self.layouts, &mut self.packed, &entity);
-        }
+        self.transport.as_mut().expect(IN_FOREGROUND).client().visit_entities(self.now, |id, state| {
+            push_entity(&mut self.entities, &self.layouts, &mut self.packed, id, state)
+        });
         self.entities.bytes()
     }
 
-    /// The next notice, as C has it.
-    pub(crate) fn notice(&mut self) -> Option<&[u8]> {
-        let notice = self.transport().client().poll_notice()?;
+    /// The input that ticks are given, as C has it.
+    pub(crate) fn input(&mut self) -> &[u8] {
+        self.packed.clear();
+        self.input.pack(&mut self.packed);
+        self.avatar.replace(&self.layouts.input, self.packed.bytes()).expect(REFLECTS_WRONGLY)
+    }
+
+    /// The next notice of the shared world, as C has it.
+    pub(crate) fn notice(&mut self) -> Outcome<Option<&[u8]>> {
+        let AnyClient::World(client) = self.transport().client() else {
+            return Err(bad_argument("the client is in a room, which has room notices"));
+        };
+        let Some(notice) = client.poll_notice() else { return Ok(None) };
         self.packed.clear();
         self.packed.put_bool(matches!(notice, Notice::Event(..)));
         match notice {
@@ -241,9 +253,18 @@ impl<G: Game> Handle<G> {
                 event.pack(&mut self.packed);
             }
         }
-        self.notice.clear();
-        self.notice.push(&self.layouts.notice, self.packed.bytes()).expect(REFLECTS_WRONGLY);
-        Some(self.notice.bytes())
+        Ok(Some(self.notice.replace(&self.layouts.notice, self.packed.bytes()).expect(REFLECTS_WRONGLY)))
+    }
+
+    /// The next notice of a room, as C has it.
+    pub(crate) fn room_notice(&mut self) -> Outcome<Option<&[u8]>> {
+        let AnyClient::Room(client) = self.transport().client() else {
+            return Err(bad_argument("the client is in no room: connect with `room` set"));
+        };
+        let Some(notice) = client.poll_notice() else { return Ok(None) };
+        self.packed.clear();
+        pack_room_notice(notice, &mut self.packed);
+        Ok(Some(self.notice.replace(&self.layouts.room_notice, self.packed.bytes()).expect(REFLECTS_WRONGLY)))
     }
 }
 
@@ -251,10 +272,11 @@ fn push_entity(
     memory: &mut Memory,
     layouts: &Layouts,
     packed: &mut BitBuffer,
-    entity: &(EntityId, impl Data),
+    id: EntityId,
+    state: &impl Data,
 ) {
     packed.clear();
-    entity.0.pack(packed);
-    entity.1.pack(packed);
+    id.pack(packed);
+    state.pack(packed);
     memory.push(&layouts.entity, packed.bytes()).expect(REFLECTS_WRONGLY);
 }

@@ -13,7 +13,8 @@
 //! ```
 #![expect(unsafe_code, reason = "C hands over raw pointers")]
 
-#[cfg(panic = "abort")]
+// WebAssembly cannot unwind. There a panic traps, and its binding makes an error of that.
+#[cfg(all(panic = "abort", not(target_family = "wasm")))]
 compile_error!(
     "with `panic = \"abort\"`, a panic in the game would end the C program: build with \"unwind\""
 );
@@ -25,14 +26,20 @@ mod error;
 mod handle;
 mod header;
 mod records;
-mod syntax;
+#[doc(hidden)]
+pub mod syntax;
+#[doc(hidden)]
+pub mod types;
 mod values;
+#[cfg(target_family = "wasm")]
+mod wasm;
 
 pub use header::header;
 
 /// Rises when a program that was compiled with an earlier header would no longer work. A new function or
 /// constant, or a new field at the end of a struct that is passed with its size, does not need that.
-const ABI_VERSION: u32 = 1;
+#[doc(hidden)]
+pub const ABI_VERSION: u32 = 1;
 
 /// Exports the client of a game as C functions whose names start with a prefix and `_`.
 ///
@@ -77,6 +84,8 @@ macro_rules! export {
                 get_predicted(client: Client<$game>, avatar: *mut c_void);
                 get_entities(client: Client<$game>, entities: Out<*const c_void>, count: Out<usize>);
                 poll_notice(client: Client<$game>, notice: *mut c_void);
+                poll_room_notice(client: Client<$game>, notice: *mut c_void);
+                get_input(client: Client<$game>, input: *mut c_void);
                 get_world_sized(client: Client<$game>, world: *mut c_void, size: usize);
                 get_stats_sized(client: Client<$game>, stats: *mut c_void, size: usize);
             }

@@ -34,8 +34,8 @@ pub fn snake_case(name: &str) -> String {
     snake
 }
 
-/// A line of comment, or nothing if there is no text. The text cannot end the comment or form a trigraph.
-pub fn comment(indent: &str, text: &str) -> String {
+/// A doc comment without its links.
+pub fn plain_text(text: &str) -> String {
     let mut plain = String::new();
     let mut rest = text.trim();
     // A Rust link, [`Name`] or [`Name`](path), becomes its name.
@@ -46,8 +46,13 @@ pub fn comment(indent: &str, text: &str) -> String {
         rest =
             after.strip_prefix('(').and_then(|path| path.split_once(')')).map_or(after, |(_, after)| after);
     }
+    plain + rest
+}
+
+/// A line of comment, or nothing if there is no text. The text cannot end the comment or form a trigraph.
+pub fn comment(indent: &str, text: &str) -> String {
     let mut safe = String::new();
-    for letter in plain.chars().chain(rest.chars()) {
+    for letter in plain_text(text).chars() {
         if matches!((safe.chars().last(), letter), (Some('*'), '/') | (Some('/'), '*') | (Some('?'), '?')) {
             safe.push(' ');
         }

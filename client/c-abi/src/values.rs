@@ -11,12 +11,13 @@ mod to_c;
 
 use std::f64::consts::TAU;
 
-use tickmesh_sim::schema::reflect::{Count, Field, Number, Record, Scalar, Type};
-use tickmesh_sim::{Data, EntityId, Game, Tick};
+use tickmesh_sim::Game;
+use tickmesh_sim::schema::reflect::{Count, Number, Scalar, Type};
 
 use self::define::Definer;
 pub use self::from_c::pack;
 pub use self::to_c::Memory;
+use crate::types::Types;
 
 /// Raw steps in one unit of a `Fixed`, and in one turn of an `Angle`.
 const STEPS: f64 = 65_536.0;
@@ -68,6 +69,7 @@ pub struct Layouts {
     pub message: Layout,
     /// A message, or a tick and an event.
     pub notice: Layout,
+    pub room_notice: Layout,
     /// Their definitions, each before its first use.
     pub definitions: String,
 }
@@ -81,22 +83,13 @@ impl Layout {
 impl Layouts {
     /// The error is a sentence that names the type that C cannot have.
     pub fn new<G: Game>(prefix: &str) -> Result<Self, String> {
-        let (message, event, state) = (G::Message::reflect(), G::Event::reflect(), G::Entity::reflect());
-        let mut definer = Definer::new(prefix);
-        let input = definer.alias("input", "A player's intent for one tick.", &G::Input::reflect())?;
-        let sent = definer.alias("message", "What client and game tell each other.", &message)?;
-        let event = vec![field("tick", "When it happened.", Tick::reflect()), field("what", "", event)];
-        let variants = vec![
-            record("Message", "A message from the game.", vec![field("0", "", message)]),
-            record("Event", "An event, which may be missed.", event),
-        ];
-        let doc = "Something from the game on the server.".to_owned();
-        let notice = definer.layout(&Type::Enum { name: "notice".to_owned(), doc, variants })?;
+        let (types, mut definer) = (Types::of::<G>(), Definer::new(prefix));
+        let input = definer.alias("input", "A player's intent for one tick.", &types.input)?;
+        let message = definer.alias("message", "What client and game tell each other.", &types.message)?;
+        let (notice, room_notice) = (definer.layout(&types.notice)?, definer.layout(&types.room_notice)?);
         definer.hide_unsent();
-        let id = field("id", "The same on every client, and never used again.", EntityId::reflect());
-        let entity = record("entity", "An entity, to be drawn.", vec![id, field("state", "", state)]);
-        let entity = definer.layout(&Type::Struct(entity))?;
-        Ok(Self { entity, input, message: sent, notice, definitions: definer.finish() })
+        let entity = definer.layout(&types.entity)?;
+        Ok(Self { entity, input, message, notice, room_notice, definitions: definer.finish() })
     }
 
     /// In the order of the header's `build`.
@@ -104,14 +97,6 @@ impl Layouts {
         let Self { entity, input, message, notice, .. } = self;
         [("entity", entity.size), ("input", input.size), ("message", message.size), ("notice", notice.size)]
     }
-}
-
-fn field(name: &str, doc: &str, ty: Type) -> Field {
-    Field { name: name.to_owned(), doc: doc.to_owned(), ty, owner: false, unsent: false }
-}
-
-fn record(name: &str, doc: &str, fields: Vec<Field>) -> Record {
-    Record { name: name.to_owned(), doc: doc.to_owned(), fields }
 }
 
 /// The worth of one raw step, for the types that are a `double` in C. It holds all their values exactly enough

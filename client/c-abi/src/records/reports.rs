@@ -2,6 +2,7 @@
 
 use std::ffi::c_char;
 
+use tickmesh_client::rooms::RoomStats;
 use tickmesh_client::socket::SocketErrors;
 use tickmesh_client::{self as client, Ended, FarewellReason};
 use tickmesh_wire::ConnectError;
@@ -75,25 +76,29 @@ c_struct! {
         view_radius: f64,
         /// The moment at which other entities are drawn, in ticks. Show an event when this reaches its tick.
         view_tick: f64,
+        /// How many can play in the room. It is 0 in a shared world.
+        seats: u32,
+        /// The client's seat, counted from 0. For a spectator it is `seats`.
+        seat: u32,
     }
 }
 
 macro_rules! stats {
-    (|$stats:ident, $socket:ident| $($(#[doc = $about:literal])+ $field:ident: $ty:ty = $value:expr,)*) => {
+    (|$stats:ident, $room:ident, $socket:ident| $($(#[doc = $about:literal])+ $field:ident: $ty:ty = $value:expr,)*) => {
         c_struct! {
             /// Measurements, and totals since the client connected. Bytes are UDP payloads.
             Stats as "stats" { $($(#[doc = $about])+ $field: $ty,)* }
         }
 
         impl Stats {
-            pub(crate) fn new($stats: &client::Stats, $socket: &SocketErrors) -> Self {
+            pub(crate) fn new(($stats, $room): &(client::Stats, RoomStats), $socket: &SocketErrors) -> Self {
                 Self { $($field: $value.into(),)* }
             }
         }
     };
 }
 
-stats! { |stats, socket|
+stats! { |stats, room, socket|
     /// The round trip.
     ping_ms: f64 = stats.ping.as_secs_f64() * 1e3,
     /// How much it varies.
@@ -142,4 +147,16 @@ stats! { |stats, socket|
     send_errors: u64 = socket.sends,
     /// Reads of that socket that failed.
     receive_errors: u64 = socket.receives,
+    /// Times that the client went on to another node of a mesh.
+    crossings: u64 = stats.crossings,
+    /// Times that it got its avatar back from another node, after its own fell silent.
+    returns: u64 = stats.returns,
+    /// In a room, the ticks from an input to the tick that it is for.
+    input_delay: u64 = room.input_delay,
+    /// In a room, times that a prediction was wrong.
+    rollbacks: u64 = room.rollbacks,
+    /// In a room, ticks that had to wait for a turn.
+    stalls: u64 = room.stalls,
+    /// In a room, notices that were dropped because the program did not take them.
+    notices_dropped: u64 = room.notices_dropped,
 }

@@ -39,6 +39,8 @@ c_struct! {
         max_interpolation_ms: u32,
         /// The time in which the whole view is reported to the server, which mends it if it is wrong. 0 is never.
         check_period_ms: u32,
+        /// 1 if the token is for a room. The server then sets how it is played, and the fields above but the first do not count.
+        room: u32,
     }
 }
 
@@ -59,6 +61,7 @@ impl Default for Config {
             interpolation_mode: config.interpolation_mode as u32,
             max_interpolation_ms: config.max_interpolation.as_millis() as u32,
             check_period_ms: config.check_period.as_millis() as u32,
+            room: 0,
         }
     }
 }
@@ -85,7 +88,7 @@ impl TryFrom<Config> for client::Config {
         let time = |name, value| within(name, value, 0, 60_000).map(|ms| Duration::from_millis(ms.into()));
         // A client keeps about a second of each entity's past.
         let delay = |name, value| within(name, value, 0, 750).map(|ms| Duration::from_millis(ms.into()));
-        flag("own_transport", config.own_transport)?;
+        flag("own_transport", config.own_transport).and(flag("room", config.room))?;
         let snap_mm = within("snap_distance_mm", config.snap_distance_mm, 0, 32_000_000)?;
         Ok(Self {
             rates: rates(config.bytes_per_s, config.update_hz, config.command_hz)?,

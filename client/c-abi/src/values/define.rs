@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tickmesh_sim::schema::reflect::{Count, Field, Number, Record, Scalar, Type};
 
-use super::{Form, Layout, Member, field, range_text, record};
+use super::{Form, Layout, Member, range_text};
 use crate::syntax::{comment, member_name, snake_case};
+use crate::types::{field, record};
 
 /// A type as C spells it: `before name after`.
 struct Spelling {

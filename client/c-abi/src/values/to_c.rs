@@ -40,6 +40,12 @@ impl Memory {
         input.finish()
     }
 
+    /// Holds only the value that fills `packed`, and returns it.
+    pub fn replace(&mut self, layout: &Layout, packed: &[u8]) -> Result<&[u8], Malformed> {
+        self.clear();
+        self.push(layout, packed).map(|()| self.bytes())
+    }
+
     pub fn bytes(&mut self) -> &[u8] {
         self.values.grow_to(self.size)
     }

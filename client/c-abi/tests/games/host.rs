@@ -2,12 +2,13 @@
 
 #[path = "../../../tests/server/mod.rs"]
 mod server;
-mod zoo;
 
 use std::fs;
 use std::net::Ipv4Addr;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
+
+use tickmesh_zoo as zoo;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     fs::write("market.h", tickmesh_c_abi::header::<tickmesh_market::Market>("market")?)?;

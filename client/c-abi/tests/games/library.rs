@@ -1,6 +1,4 @@
 //! Two games in one library.
 
-mod zoo;
-
 tickmesh_c_abi::export!("market", tickmesh_market::Market);
-tickmesh_c_abi::export!("zoo", zoo::Zoo);
+tickmesh_c_abi::export!("zoo", tickmesh_zoo::Zoo);

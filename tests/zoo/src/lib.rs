@@ -1,4 +1,5 @@
 //! A game with every sort of type, names and comments that C dislikes, and a panic on request.
+#![expect(missing_docs, reason = "the bindings must cope with types that have none")]
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -15,6 +16,8 @@ pub struct Visitor {
     position: Vec3,
     /// This would end a comment: */ and this is a trigraph: ??/
     class: u8,
+    #[field(unsent)]
+    is_herald: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Data)]
@@ -54,6 +57,8 @@ pub enum Message {
     /// The server sends it back, and then what it read.
     Bundle(Bundle),
     Read(String),
+    /// Once a second, to a player whose token says `herald`. It serves rooms, where clients send no messages.
+    Tick(Tick),
 }
 
 pub struct Zoo;
@@ -77,8 +82,9 @@ impl Game for Zoo {
         Geometry { side: Fixed::int(1_000), view_radius: Fixed::int(50), reach: Fixed::ONE }
     }
 
-    fn join(&self, _: &Join, _: &mut Context<Self>) -> Joined<Visitor> {
-        Joined::Player(Visitor { position: Vec3::int(10, 20, 3), class: 7, ..Visitor::default() })
+    fn join(&self, join: &Join, _: &mut Context<Self>) -> Joined<Visitor> {
+        let is_herald = join.text() == "herald";
+        Joined::Player(Visitor { position: Vec3::int(10, 20, 3), class: 7, is_herald, ..Visitor::default() })
     }
 
     fn movement(&self, me: &mut Visitor, input: &Input) {
@@ -86,7 +92,10 @@ impl Game for Zoo {
         me.position.x += input.speed / 60;
     }
 
-    fn step(&self, _: &mut Visitor, context: &mut Context<Self>) {
+    fn step(&self, me: &mut Visitor, context: &mut Context<Self>) {
+        if me.is_herald && context.tick().0.is_multiple_of(60) {
+            context.send(Audience::Owner, Message::Tick(context.tick()));
+        }
         if context.tick().0.is_multiple_of(10) {
             context.event(Audience::Owner, Text::from("roar").unwrap());
         }
