@@ -163,3 +163,42 @@ check_all() {
     check_rooms "$@"
     check_mesh "$@"
 }
+
+# Prints the blocks of the page docs/$1 in the language $2, with an empty line between them.
+blocks() {
+    awk -v opening="\`\`\`$2" '
+        inside && /^```$/ { inside = 0 }
+        inside { print }
+        $0 == opening { inside = 1; if (seen++) print "" }
+    ' "$repository/docs/$1"
+}
+
+# Builds the tutorial's game and server in $folder/market, outside this repository. Sets $market to the server.
+build_tutorial() {
+    mkdir -p "$folder"/market/{src,server/src}
+    cd "$folder/market" || exit
+    blocks tutorial.md toml,game | sed -E "s|(\.\./)+tickmesh|$repository|" >Cargo.toml
+    blocks tutorial.md toml,server | sed -E "s|(\.\./)+tickmesh|$repository|" >server/Cargo.toml
+    blocks tutorial.md rust >src/lib.rs
+    blocks tutorial.md rust,main >server/src/main.rs
+    cp "$repository/Cargo.lock" .
+    # As in the tests' build, so that what is compiled already can be used again.
+    CARGO_TARGET_DIR=$target CARGO_PROFILE_DEV_DEBUG=false CARGO_PROFILE_DEV_LTO=off cargo build
+    market=$target/debug/server
+}
+
+# Starts that server with bots. Sets $market_token.
+serve_tutorial() {
+    serve market "$market" --players 10
+    (cd "$folder" && exec "$market" loadgen --server "$address" --players 10 --duration 100) >"$folder/traders.log" 2>&1 &
+    market_token=$(cd "$folder" && "$market" token --server "$address")
+    export market_token
+}
+
+# Puts a Rust that can build WebAssembly first in the PATH.
+use_wasm_toolchain() {
+    need clang:clang
+    ! rustup target list --installed 2>/dev/null | grep -qx wasm32-unknown-unknown || return 0
+    need_conda wasm-toolchain --no-deps rust=1.96.0 rust-std-{wasm32-unknown-unknown,x86_64-unknown-linux-gnu}=1.96.0
+    export PATH=$target/wasm-toolchain/bin:$PATH
+}

@@ -1,0 +1,71 @@
+#!/usr/bin/env bash
+# Generates npm packages, and plays with them in Chromium. `browser.sh lint` only runs the linter and the type checker.
+set -euo pipefail
+# shellcheck source=scripts/platforms/lib.sh
+source "$(dirname "$0")/lib.sh"
+cd "$repository"
+
+programs=$repository/client/bindings/tests/programs/browser
+tools=$target/browser-tools
+bin=$tools/node_modules/.bin
+serve_flags=(--webtransport)
+need npm:npm
+npm install --silent --no-audit --no-fund --prefer-offline --prefix "$tools" @biomejs/biome@2.6.11 typescript@7.1.2
+
+# Installs the package in the folder $1 as a user would, and builds the program $2 against it, as the page in $1/page.
+build() {
+    local page=$1/page
+    mkdir -p "$page"
+    cp "$2" "$page/main.ts"
+    (
+        cd "$page"
+        echo '{"type": "module"}' >package.json
+        npm install --silent --no-audit --no-fund "./$(npm pack --silent ..)"
+        "$bin/tsc" --ignoreConfig --noEmit --strict --target es2022 --module preserve --lib es2022,dom main.ts
+        "$bin/esbuild" --log-level=warning --bundle --format=esm --outfile=main.js main.ts
+        cp node_modules/tickmesh-*/dist/client.wasm .
+        echo '<!doctype html><script type="module" src="main.js"></script>' >index.html
+    )
+}
+
+(cd client/bindings && "$bin/biome" check --error-on-warnings typescript tests/programs/browser)
+[[ ${1:-} != lint ]] || exit 0
+
+need chromium:chromium
+npm install --silent --no-audit --no-fund --prefer-offline --prefix "$tools" esbuild@0.28.2 puppeteer-core@24.10.0 sirv@3.0.2
+cp "$programs/drive.mjs" "$tools"
+drive=(node "$tools/drive.mjs")
+
+build_zoo
+cargo build --workspace --bin army-hash
+build_tutorial
+use_wasm_toolchain
+CARGO_TARGET_DIR=$target "$market" bindings typescript --out "$folder/market-web"
+blocks browser.md ts >"$folder/example.ts"
+build "$folder/market-web" "$folder/example.ts"
+serve_tutorial
+"${drive[@]}" "$folder/market-web/page" example "$market_token" >"$folder/example.out"
+expect example.out '.status == "Playing" and .traders > 0 and .mispredictions == 0'
+kill "$server"
+
+cd "$repository"
+"$zoo" bindings typescript --out "$folder/zoo"
+build "$folder/zoo" "$programs/player.ts"
+player=("${drive[@]}" "$folder/zoo/page")
+check_all "${player[@]}"
+serve misuse "$zoo"
+cp "$folder/market-web/dist/client.wasm" "$folder/zoo/page/other.wasm"
+"${player[@]}" misuse "$(token 1)" >"$folder/misuse.out"
+expect misuse.out '([.full, .text, .range] | all(test("^BadArgument.*(feeds|tags)"))) and (.library | startswith("WrongHeader"))
+    and (.panic | test("^Panicked.*the lion is out")) and (.unsupported | test("^Unsupported.*this browser has none"))'
+"${player[@]}" hidden "$(cd "$folder" && "$zoo" token --server "$address" --timeout 5 --user-data herald)" >"$folder/hidden.out"
+expect hidden.out '.seconds > 14 and .status == "Playing" and .messages >= 14 and .moved < 5'
+
+cargo build --release --package tickmesh-army-hash --target wasm32-unknown-unknown --target-dir "$target/bindings/.target" \
+    --config "target.wasm32-unknown-unknown.rustflags=['--cfg', 'getrandom_backend=\"custom\"']"
+mkdir "$folder/army"
+cp "$target/bindings/.target/wasm32-unknown-unknown/release/army-hash.wasm" "$folder/army"
+cp "$programs/army.html" "$folder/army/index.html"
+"${drive[@]}" "$folder/army" >"$folder/army.out"
+expect army.out ".hash == \"$("$target/debug/army-hash")\""
+echo "check-browser: ok"
