@@ -45,11 +45,17 @@ const ofBuild: Layout<typeof layout.build> = {
 /** Joins a server. It resolves once the client plays, and rejects with a `TickmeshError` that says why it cannot. */
 export async function connect(options: ConnectOptions): Promise<GameClient> {
   if (typeof WebTransport === "undefined") {
-    const cause = globalThis.isSecureContext ? "this browser has none" : "the page is neither on https nor on localhost";
+    const cause = globalThis.isSecureContext
+      ? "this browser has none"
+      : "the page is neither on https nor on localhost";
     throw new TickmeshError("Unsupported", `the game needs WebTransport, and ${cause}`);
   }
-  const client = new GameClient(await Library.load(options.wasm ?? new URL("client.wasm", import.meta.url)), options);
-  while (client.status === "Connecting" && !options.signal?.aborted) await new Promise((wake) => setTimeout(wake, 10));
+  const client = new GameClient(
+    await Library.load(options.wasm ?? new URL("client.wasm", import.meta.url)),
+    options,
+  );
+  while (client.status === "Connecting" && !options.signal?.aborted)
+    await new Promise((wake) => setTimeout(wake, 10));
   if (client.status === "Playing") return client;
   const error = new TickmeshError(client.status, client.statusText);
   client.close();
@@ -75,12 +81,19 @@ export class GameClient {
   constructor(library: Library, { token, config, room, webTransport, impair }: ConnectOptions) {
     const { memory } = library;
     const { ofClientConfig, ofClientStats, ofGameNotice, ofRoomNotice, ofViewEntity, input } = layout;
-    const results = [ofClientStats, ofGameNotice, ofRoomNotice, ofViewEntity, input].map((result) => result.size);
+    const results = [ofClientStats, ofGameNotice, ofRoomNotice, ofViewEntity, input].map(
+      (result) => result.size,
+    );
     this.#library = library;
     this.#out = memory.allocate(Math.max(ADDRESS_BYTES + DATAGRAM_BYTES, ...results));
     this.#isInRoom = room ?? false;
     library.call("default_config_sized", this.#out, ofClientConfig.size);
-    const settings = { ...ofClientConfig.read(memory, this.#out), ...config, ownTransport: 1, room: room ? 1 : 0 };
+    const settings = {
+      ...ofClientConfig.read(memory, this.#out),
+      ...config,
+      ownTransport: 1,
+      room: room ? 1 : 0,
+    };
     library.lend(ofBuild, layout.build, "build", (build) => {
       const [text, wanted] = [memory.borrow(string.size), memory.borrow(ofClientConfig.size)];
       string.write(memory, text, token, "token");
@@ -99,7 +112,9 @@ export class GameClient {
 
   /** How far the client has come. Anything past `Playing` is final. In a mesh, it is `Connecting` during a return. */
   get status(): t.ClientStatus {
-    return this.#library.panic ? "Panicked" : (this.#get("get_status", layout.ofClientStatus, 0) as t.ClientStatus);
+    return this.#library.panic
+      ? "Panicked"
+      : (this.#get("get_status", layout.ofClientStatus, 0) as t.ClientStatus);
   }
 
   /** The same in words for the player, with the cause. */
@@ -107,7 +122,9 @@ export class GameClient {
     if (this.#library.panic) return this.#library.panic.message;
     const hasFailed = this.status === "NoAnswer" && this.#transport.failure !== "";
     this.#call("get_status", this.#out, this.#out + 4);
-    return string.read(this.#library.memory, this.#out + 4) + (hasFailed ? ` (${this.#transport.failure})` : "");
+    return (
+      string.read(this.#library.memory, this.#out + 4) + (hasFailed ? ` (${this.#transport.failure})` : "")
+    );
   }
 
   /** Fake lag, which may be changed at any time. */
@@ -151,7 +168,12 @@ export class GameClient {
   entities(): t.ViewEntity[] {
     const { memory } = this.#library;
     this.#call("get_entities", this.#out, this.#out + 4);
-    return readItems(memory, uint32.read(memory, this.#out), uint32.read(memory, this.#out + 4), layout.ofViewEntity);
+    return readItems(
+      memory,
+      uint32.read(memory, this.#out),
+      uint32.read(memory, this.#out + 4),
+      layout.ofViewEntity,
+    );
   }
 
   /** The next message or event of a shared world. Poll until there is none, in every frame. */
@@ -192,7 +214,11 @@ export class GameClient {
 
   /** Measurements and totals. */
   stats(): t.ClientStats {
-    const stats = this.#get("get_stats_sized", layout.ofClientStats, layout.ofClientStats.size) as t.ClientStats;
+    const stats = this.#get(
+      "get_stats_sized",
+      layout.ofClientStats,
+      layout.ofClientStats.size,
+    ) as t.ClientStats;
     return { ...stats, sendErrors: BigInt(this.#transport.unsent) };
   }
 
@@ -211,7 +237,9 @@ export class GameClient {
   }
 
   #get<T>(name: string, result: Layout<T>, ...parameters: number[]): T | undefined {
-    return this.#call(name, this.#out, ...parameters) ? result.read(this.#library.memory, this.#out) : undefined;
+    return this.#call(name, this.#out, ...parameters)
+      ? result.read(this.#library.memory, this.#out)
+      : undefined;
   }
 
   #giveInput(input: t.GameInput): void {
@@ -223,7 +251,10 @@ export class GameClient {
     this.#call("update", performance.now() / 1_000, this.#out);
     const [taken, payload] = [uint32.read(memory, this.#out), this.#out + ADDRESS_BYTES + 4];
     while (this.#call("transmit", this.#out)) {
-      const datagram = memory.bytes.subarray(payload, payload + uint32.read(memory, this.#out + ADDRESS_BYTES));
+      const datagram = memory.bytes.subarray(
+        payload,
+        payload + uint32.read(memory, this.#out + ADDRESS_BYTES),
+      );
       this.#transport.send(memory.bytes.subarray(this.#out, this.#out + ADDRESS_BYTES), datagram);
     }
     return taken;

@@ -33,11 +33,14 @@ export class Library {
       library?.memory.bytes.set(crypto.getRandomValues(new Uint8Array(size)), at >>> 0);
     };
     try {
-      const module = wasm instanceof WebAssembly.Module ? wasm : await WebAssembly.compile(await download(wasm));
+      const module =
+        wasm instanceof WebAssembly.Module ? wasm : await WebAssembly.compile(await download(wasm));
       library = new Library((await WebAssembly.instantiate(module, { tickmesh: { random } })).exports);
       return library;
     } catch (error) {
-      throw error instanceof TickmeshError ? error : new TickmeshError("System", `cannot load the client: ${error}`);
+      throw error instanceof TickmeshError
+        ? error
+        : new TickmeshError("System", `cannot load the client: ${error}`);
     }
   }
 
@@ -57,7 +60,10 @@ export class Library {
       result = call(...parameters);
     } catch (trap) {
       const text = this.#lastError();
-      this.panic = new TickmeshError("Panicked", text.includes("panicked") ? text : `the client has trapped: ${trap}`);
+      this.panic = new TickmeshError(
+        "Panicked",
+        text.includes("panicked") ? text : `the client has trapped: ${trap}`,
+      );
       throw this.panic;
     }
     if (result < 0) throw new TickmeshError(errors.get(result) ?? "System", this.#lastError());
@@ -80,7 +86,11 @@ export class Library {
 
   #find(name: string): Call {
     const call = this.#calls.get(name) ?? (this.#exports[`${build.prefix}_${name}`] as Call | undefined);
-    if (!call) throw new TickmeshError("WrongHeader", `the module is not the client of ${build.name}: it has no ${name}`);
+    if (!call)
+      throw new TickmeshError(
+        "WrongHeader",
+        `the module is not the client of ${build.name}: it has no ${name}`,
+      );
     this.#calls.set(name, call);
     return call;
   }

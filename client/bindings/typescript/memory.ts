@@ -134,7 +134,12 @@ export const boolean: Layout<boolean> = {
 
 /** The bytes of a text, with its final zero. */
 function encode(value: string, path: string): Uint8Array {
-  expect(typeof value === "string" && !value.includes("\0"), path, value, "a string without a zero character");
+  expect(
+    typeof value === "string" && !value.includes("\0"),
+    path,
+    value,
+    "a string without a zero character",
+  );
   return encoder.encode(`${value}\0`);
 }
 
@@ -187,7 +192,8 @@ export function readItems<T>(memory: Memory, at: number, count: number, item: La
 }
 
 function writeItems<T>(memory: Memory, at: number, items: T[], item: Layout<T>, path: string): void {
-  for (const [place, value] of items.entries()) item.write(memory, at + place * item.size, value, `${path}[${place}]`);
+  for (const [place, value] of items.entries())
+    item.write(memory, at + place * item.size, value, `${path}[${place}]`);
 }
 
 export function array<T>(size: number, count: number, item: Layout<T>): Layout<T[]> {
@@ -243,7 +249,8 @@ type Variant<T> = Omit<Layout<T>, "size"> & { kind: string };
 /** An enum with values. */
 export function union<T extends { kind: string }>(size: number, variants: Variant<T>[]): Layout<T> {
   const tag = constants(variants.map((variant) => variant.kind));
-  const variantAt = (memory: Memory, at: number): Variant<T> => variants[uint32.read(memory, at)] as Variant<T>;
+  const variantAt = (memory: Memory, at: number): Variant<T> =>
+    variants[uint32.read(memory, at)] as Variant<T>;
   return {
     size,
     read: (memory, at) => variantAt(memory, at).read(memory, at),

@@ -24,9 +24,13 @@ const IDLE_MS = 15_000;
 /** What `serve --webtransport` does by default: the next port, with a development certificate. */
 async function development(ip: string, port: number): Promise<Endpoint> {
   const url = `http://${ip}:${port + 1}/certificate-hash`;
-  const response = await fetch(url, { cache: "no-store", signal: AbortSignal.timeout(5_000) }).catch((error) => {
-    throw new Error(`${url} does not answer, so the server has no --webtransport or has its own certificate: ${error}`);
-  });
+  const response = await fetch(url, { cache: "no-store", signal: AbortSignal.timeout(5_000) }).catch(
+    (error) => {
+      throw new Error(
+        `${url} does not answer, so the server has no --webtransport or has its own certificate: ${error}`,
+      );
+    },
+  );
   return { url: `https://${ip}:${port + 1}/`, certificateHash: (await response.text()).trim() };
 }
 
@@ -102,7 +106,9 @@ export class Transport {
     try {
       const { url, certificateHash } = await this.#resolve(...parse(address));
       if (this.#sessions.get(key) !== session) return;
-      const value = Uint8Array.from(certificateHash?.match(/../g) ?? [], (digits) => Number.parseInt(digits, 16));
+      const value = Uint8Array.from(certificateHash?.match(/../g) ?? [], (digits) =>
+        Number.parseInt(digits, 16),
+      );
       const options = certificateHash ? { serverCertificateHashes: [{ algorithm: "sha-256", value }] } : {};
       const transport = new WebTransport(url, { ...options, congestionControl: "low-latency" });
       session.transport = transport;
@@ -110,7 +116,8 @@ export class Transport {
       transport.closed.catch(() => {});
       await transport.ready;
       // Browsers differ in which of the two they have.
-      const datagrams: WebTransportDatagramDuplexStream & { createWritable?(): WritableStream } = transport.datagrams;
+      const datagrams: WebTransportDatagramDuplexStream & { createWritable?(): WritableStream } =
+        transport.datagrams;
       session.writer = (datagrams.createWritable?.() ?? datagrams.writable).getWriter();
       this.failure = "";
       const reader: ReadableStreamDefaultReader<Uint8Array> = datagrams.readable.getReader();

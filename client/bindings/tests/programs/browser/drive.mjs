@@ -35,7 +35,10 @@ try {
     });
     setTimeout(reject, 90_000, new Error("the page has not finished")).unref();
   });
-  await Promise.all([ended, page.goto(`http://127.0.0.1:${server.address().port}/?${new URLSearchParams({ mode, token })}`)]);
+  await Promise.all([
+    ended,
+    page.goto(`http://127.0.0.1:${server.address().port}/?${new URLSearchParams({ mode, token })}`),
+  ]);
   // The client's last datagrams leave meanwhile.
   await sleep(200);
 } finally {

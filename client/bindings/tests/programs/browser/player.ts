@@ -20,11 +20,16 @@ const BUNDLE: Bundle = {
   last: true,
 };
 
-const show = (value: unknown): string => JSON.stringify(value, (_, it) => (typeof it === "bigint" ? `${it}n` : it));
+const show = (value: unknown): string =>
+  JSON.stringify(value, (_, it) => (typeof it === "bigint" ? `${it}n` : it));
 
 /** Makes frames until one is the last. A hidden tab gets none. */
 async function play(client: GameClient, isDone: () => boolean): Promise<void> {
-  for (const end = performance.now() + 80_000; performance.now() < end; await new Promise(requestAnimationFrame)) {
+  for (
+    const end = performance.now() + 80_000;
+    performance.now() < end;
+    await new Promise(requestAnimationFrame)
+  ) {
     client.update();
     if (isDone()) return;
     if (!["Connecting", "Playing"].includes(client.status)) break;
@@ -61,7 +66,14 @@ async function world(token: string): Promise<object> {
   await play(client, () => frame() && isEchoed && read !== "");
   const { mispredictions, stateMismatches } = client.stats();
   client.close();
-  return { moved, others, events, mispredictions: Number(mispredictions), mismatches: Number(stateMismatches), read };
+  return {
+    moved,
+    others,
+    events,
+    mispredictions: Number(mispredictions),
+    mismatches: Number(stateMismatches),
+    read,
+  };
 }
 
 async function mesh(token: string): Promise<object> {
@@ -85,7 +97,8 @@ async function room(token: string): Promise<object> {
     for (let notice = client.pollRoomNotice(); notice; notice = client.pollRoomNotice()) {
       messages += Number(notice.kind === "Message" && notice.what.kind === "Tick");
       events += Number(notice.kind === "Event");
-      if (notice.kind === "Confirmed" && notice.tick.value === 240n) hash = notice.hash.toString(16).padStart(16, "0");
+      if (notice.kind === "Confirmed" && notice.tick.value === 240n)
+        hash = notice.hash.toString(16).padStart(16, "0");
     }
     return hash !== "";
   });
@@ -105,7 +118,8 @@ async function hidden(token: string): Promise<object> {
     [last, gap] = [performance.now(), performance.now() - last];
     return gap > 5_000;
   });
-  for (let notice = client.pollNotice(); notice; notice = client.pollNotice()) messages += Number(notice.kind === "Message");
+  for (let notice = client.pollNotice(); notice; notice = client.pollNotice())
+    messages += Number(notice.kind === "Message");
   const moved = (client.predicted()?.state.position.x ?? 0) - 10;
   return { seconds: gap / 1_000, status: client.status, messages, moved };
 }
@@ -113,7 +127,8 @@ async function hidden(token: string): Promise<object> {
 async function misuse(token: string): Promise<object> {
   const library = await failure(() => connect({ token, wasm: "other.wasm" }));
   const client = await connect({ token });
-  const send = (change: Partial<Bundle>): Promise<string> => failure(() => client.send({ kind: "Bundle", ...BUNDLE, ...change }));
+  const send = (change: Partial<Bundle>): Promise<string> =>
+    failure(() => client.send({ kind: "Bundle", ...BUNDLE, ...change }));
   const full = await send({ feeds: [null, null, null, null] });
   const text = await send({ tags: ["too long"] });
   const range = await send({ feeds: [{ kind: "Hay", value: 10 }] });
@@ -124,7 +139,16 @@ async function misuse(token: string): Promise<object> {
   return { library, full, text, range, panic, unsupported: await failure(() => connect({ token })) };
 }
 
-const refused = async (token: string): Promise<object> => ({ error: await failure(() => connect({ token })) });
-const modes: Record<string, (token: string) => Promise<object>> = { world, mesh, room, hidden, misuse, refused };
+const refused = async (token: string): Promise<object> => ({
+  error: await failure(() => connect({ token })),
+});
+const modes: Record<string, (token: string) => Promise<object>> = {
+  world,
+  mesh,
+  room,
+  hidden,
+  misuse,
+  refused,
+};
 const query = new URLSearchParams(location.search);
 console.log(JSON.stringify(await modes[query.get("mode") ?? ""]?.(query.get("token") ?? "")));
