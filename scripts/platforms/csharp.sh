@@ -34,7 +34,7 @@ check_all "$player"
 expect world.out '.garbage == 0' >/dev/null
 serve misuse "$zoo"
 "$player" misuse "$(token 1)" >"$folder/misuse.out" 2>"$folder/panic.log"
-expect misuse.out '(.full + .text | test("^Argument.*Argument")) and (.range | test("^BadArgument.*feeds"))
+expect misuse.out '(.full | startswith("Argument")) and (.text | startswith("BadArgument")) and (.range | test("^BadArgument.*feeds"))
     and (.panic | test("^Panicked.*the lion is out")) and (.disposed | startswith("ObjectDisposed"))'
 
 build_tutorial

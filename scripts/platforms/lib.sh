@@ -139,6 +139,7 @@ check_mesh() {
     wait "$client" 2>/dev/null || fail "mesh: $(cat "$folder/mesh.out")"
     expect mesh.out '.crossings >= 1 and .returns >= 1 and .mismatches == 0'
     kill -9 "${nodes[@]}" "$etcd" 2>/dev/null || true
+    wait "${nodes[@]}" "$etcd" 2>/dev/null || true
 }
 
 # Two of the programs play each kind of room, and the server's referee judges their hashes.

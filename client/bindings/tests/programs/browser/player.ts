@@ -6,7 +6,7 @@ const BUNDLE: Bundle = {
   small: {},
   bytes: [-128, 127],
   wide: -9007199254740993n,
-  group: { value: 7n },
+  group: 7,
   yaw: Math.PI / 2,
   place: { x: 1.25, y: -2.5, z: 10 },
   grid: [
@@ -97,7 +97,7 @@ async function room(token: string): Promise<object> {
     for (let notice = client.pollRoomNotice(); notice; notice = client.pollRoomNotice()) {
       messages += Number(notice.kind === "Message" && notice.what.kind === "Tick");
       events += Number(notice.kind === "Event");
-      if (notice.kind === "Confirmed" && notice.tick.value === 240n)
+      if (notice.kind === "Confirmed" && notice.tick === 240n)
         hash = notice.hash.toString(16).padStart(16, "0");
     }
     return hash !== "";

@@ -51,7 +51,7 @@ static Bundle MakeBundle()
     var bundle = new Bundle
     {
         Wide = -9007199254740993,
-        Group = new Group { Value = 7 },
+        Group = 7,
         Yaw = Math.PI / 2,
         Place = new Vec3 { X = 1.25, Y = -2.5, Z = 10 },
         Tags = ["a", "é"],
@@ -68,7 +68,7 @@ static Bundle MakeBundle()
 }
 
 static bool IsWhatWasSent(Bundle it) =>
-    it is { Wide: -9007199254740993, Group.Value: 7, Place: { X: 1.25, Y: -2.5, Z: 10 }, Notes: ["", "<b>ü</b>"], Last: true }
+    it is { Wide: -9007199254740993, Group: 7, Place: { X: 1.25, Y: -2.5, Z: 10 }, Notes: ["", "<b>ü</b>"], Last: true }
     && (it.Bytes[0], it.Grid[1][2], it.Tags[1].ToString(), it.Feeds.Count) == (-128, 65535, "é", 3)
     && Math.Abs(it.Yaw - (Math.PI / 2)) < 1e-9 && !it.Feeds[1].HasValue
     && it.Feeds[2].Value.IsDefault(out var feed) && feed.Type.ToString() == "abc";
@@ -133,7 +133,7 @@ static object Room(string token)
         {
             messages += notice.IsMessage(out var message) && message.What.Kind == MessageKind.Tick ? 1 : 0;
             events += notice.Kind == RoomNoticeKind.Event ? 1 : 0;
-            hash = notice.IsConfirmed(out var it) && it.Tick.Value == 240 ? $"{it.Hash:x16}" : hash;
+            hash = notice.IsConfirmed(out var it) && it.Tick == 240 ? $"{it.Hash:x16}" : hash;
         }
         return hash != "";
     });
