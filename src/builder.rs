@@ -109,15 +109,23 @@ pub(crate) struct Metric {
 /// A server that is about to start. See [`ServerBuilder::on_serve`].
 pub struct Startup<G: Game> {
     pub(crate) handle: Handle<G>,
-    pub(crate) has_state_dir: bool,
+    has_state_dir: bool,
+    idempotency_window: std::time::Duration,
     pub(crate) storage: Option<Arc<dyn Storage<G>>>,
     pub(crate) needs_load: Option<fn(&Join) -> bool>,
     pub(crate) metrics: Vec<Metric>,
 }
 
 impl<G: Game> Startup<G> {
-    pub(crate) fn new(has_state_dir: bool) -> Self {
-        Self { handle: Handle::new(), has_state_dir, storage: None, needs_load: None, metrics: Vec::new() }
+    pub(crate) fn new(has_state_dir: bool, idempotency_window: std::time::Duration) -> Self {
+        Self {
+            handle: Handle::new(),
+            has_state_dir,
+            idempotency_window,
+            storage: None,
+            needs_load: None,
+            metrics: Vec::new(),
+        }
     }
 
     /// The handle of this server. It answers with an error until the server has started.
@@ -128,6 +136,11 @@ impl<G: Game> Startup<G> {
     /// Whether the world, and so the receipts of posted commands, outlive the process.
     pub fn has_state_dir(&self) -> bool {
         self.has_state_dir
+    }
+
+    /// For how long a retry of a posted command finds its receipt.
+    pub fn idempotency_window(&self) -> std::time::Duration {
+        self.idempotency_window
     }
 
     /// Has `storage` load characters and store the outbox.

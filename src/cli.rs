@@ -190,6 +190,10 @@ impl Games {
         let games = self.0.iter().map(|game| format!("  {}: {}\n", game.name, game.workloads.join(", ")));
         let games = format!("Games, and their workloads:\n{}", games.collect::<String>());
         let mut grammar = Cli::command().after_help(format!("{games}\n{EXIT_STATUS}"));
+        let program = PROGRAM_VERSION.get().and_then(|_| std::env::current_exe().ok());
+        if let Some(name) = program.as_deref().and_then(std::path::Path::file_stem) {
+            grammar = grammar.display_name(name.display().to_string());
+        }
         for name in ["serve", "loadgen", "bench", "simulate"] {
             grammar = grammar.mut_subcommand(name, |command| command.after_help(&games));
         }

@@ -295,9 +295,9 @@ impl<G: Game> Links<G> {
     }
 
     /// Takes over this tick's share of what failed nodes had saved.
-    fn restore(&mut self, durable: Tick) {
+    fn restore(&mut self, durable: Tick, unix_s: u64) {
         let (mut rows, mut copies) = (Vec::new(), Vec::new());
-        self.recovery.restore(&mut self.mesh, durable, &mut rows, &mut copies);
+        self.recovery.restore(&mut self.mesh, (durable, unix_s), &mut rows, &mut copies);
         for copy in copies {
             match copy {
                 Transfer::Entity(entity) => {
@@ -511,7 +511,7 @@ impl<G: Game> PeerLinks<G> for Links<G> {
             self.admit(Arrival { entity, last_input: None, heard: Vec::new() });
         }
         self.recovery.answer_recovery(&mut self.mesh, durable);
-        self.restore(durable);
+        self.restore(durable, unix_s);
 
         self.players.forget_departed(now, &self.mesh.directory);
         if self.mesh.is_calm() {

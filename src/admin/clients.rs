@@ -186,7 +186,7 @@ fn describe(client: &ClientState) -> Value {
     }
     if let Some((id, position)) = client.avatar {
         let position = position.map(|at| [at.x, at.y, at.z].map(|length| rounded(length.to_f64(), 2)));
-        row["avatar"] = json!({"id": id.0.to_string(), "position": position});
+        row["avatar"] = json!({"id": format!("{:016x}", id.0), "position": position});
     }
     row
 }

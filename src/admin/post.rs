@@ -19,10 +19,18 @@ type Queue = dyn Fn(Recipient, Option<&str>, &Value) -> Result<Answer, PostError
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Body {
+    #[serde(default, deserialize_with = "given")]
     client: Option<Value>,
+    #[serde(default, deserialize_with = "given")]
     entity: Option<String>,
+    #[serde(default, deserialize_with = "given")]
     key: Option<String>,
     command: Value,
+}
+
+/// Does not take a null for a missing key. A caller's unset variable would otherwise post to the world, or without a key.
+fn given<'a, D: serde::Deserializer<'a>, T: Deserialize<'a>>(input: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(input).map(Some)
 }
 
 /// The node's inbox, for an admin server that knows no game.

@@ -202,7 +202,7 @@ impl ServeArgs {
             entropy: keys::entropy()?,
         };
         placement.step_aside();
-        let mut startup = Startup::new(self.state.state_dir.is_some());
+        let mut startup = Startup::new(self.state.state_dir.is_some(), settings.idempotency_window);
         on_serve.map_or(Ok(()), |on_serve| on_serve(&self.invocation.matches, &mut startup))?;
         let Startup { handle, storage, needs_load, metrics, .. } = startup;
         if needs_load.is_some() && settings.rooms.is_some() {

@@ -23,7 +23,11 @@ use crate::server::keys;
 use crate::{Failure, Storage};
 
 /// Items that may wait. Beyond this the world waits, since none may be lost.
-const CAPACITY: usize = 65_536;
+const CAPACITY: u64 = 65_536;
+/// From this many on the node refuses posted commands, so that the rest of the room is the players'.
+const BEHIND: u64 = CAPACITY / 8;
+/// Players who have left behind an item that waits. They cost little, so a stuck item does not soon stop the world.
+const MOST_ENTRIES: usize = 1 << 20;
 
 /// An item, or the end of an account's items.
 struct Entry<T> {
@@ -206,7 +210,11 @@ impl<G: Game> Outbox<G> {
     }
 
     pub fn is_full(&self) -> bool {
-        self.entries.len() >= CAPACITY
+        self.counts.waiting >= CAPACITY || self.entries.len() >= MOST_ENTRIES
+    }
+
+    pub fn is_behind(&self) -> bool {
+        self.counts.waiting >= BEHIND
     }
 
     /// Gives the storage a moment, if it has work that it may yet do. Returns whether it has.

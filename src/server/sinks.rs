@@ -249,6 +249,7 @@ impl<G: Game> ReportSinks<G> {
         let (durable, cannot_save) =
             self.log.as_ref().map_or((self.tick, false), |it| (it.durable, it.cannot_save));
         self.monitor.progress().publish(durable, self.outbox.poll(durable, self.tick + 1), cannot_save);
+        self.monitor.progress().set_storage_behind(self.outbox.is_behind());
         self.outbox.answers.drain(..).for_each(|answer| self.inbox.answer(answer));
     }
 

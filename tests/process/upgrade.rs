@@ -488,3 +488,31 @@ fn the_server_refuses_a_log_of_other_types_until_it_is_told_which_ticks_to_disca
     let copy = read_state::<subset::Build>(&home.path("state/before-00000003")).unwrap().unwrap();
     assert_eq!(copy.tick(), Tick(3));
 }
+
+#[test]
+fn pending_effects_and_the_answers_in_receipts_take_the_new_type() {
+    use tickmesh_sim::Data;
+    use tickmesh_sim::engine::*;
+
+    fn table<F: Data>(effects: impl IntoIterator<Item = F>, answers: [Option<F>; 2]) -> PendingTable {
+        let (mut table, ty, id) = (PendingTable::default(), Packed::type_hash::<F>(), EntityId(1));
+        let effects = (0..).zip(effects).map(|(place, effect)| {
+            let envelope = Envelope { source: id, order: 0, target: id, effect };
+            Pending::Effect(PendingEffect::new(EntityId(place), 0, &envelope, ty))
+        });
+        let receipts = (0..).zip(answers).map(|(place, answer)| {
+            let post = PostId { id: EntityId(place), is_keyed: true, attempt: 0 };
+            Pending::Receipt(Receipt::new(post, Outcome::Applied(answer.map(|it| Packed::new(&it, ty)))))
+        });
+        effects.chain(receipts).for_each(|row| table.apply(PendingChange::Put(row)));
+        table
+    }
+
+    let old = [first::Effect::Bless { strength: 3 }, first::Effect::Curse];
+    let new = second::Effect::Bless { twice: false, strength: 3 };
+    let mut saved = table(old.clone(), old.map(Some));
+    assert!(saved.check::<second::Second>().is_err());
+    let upgrade = Upgrade::<second::Second>::new(&Schema::of::<first::First>()).unwrap();
+    upgrade.pending(&mut saved).unwrap();
+    assert_eq!((saved, upgrade.losses()), (table([new.clone()], [Some(new), None]), vec![]));
+}

@@ -80,6 +80,14 @@ fn a_missing_recipient_leaves_the_key_free_and_a_refusal_does_not() {
 }
 
 #[test]
+fn a_guest_with_an_accounts_client_id_gets_none_of_its_purchases() {
+    let mut world = world(0.0).build().unwrap();
+    world.join(7, b"");
+    let refusal = Err(PostError::Refused("a guest has no character to keep items".to_owned()));
+    assert_eq!(world.post(Recipient::Client(7), Some("a"), swords(1)), refusal);
+}
+
+#[test]
 fn a_command_to_the_world_reaches_every_player_once() {
     let mut world = world(0.0).build().unwrap();
     let players = [1, 2, 3].map(|client_id| world.join(client_id, b"").0);
@@ -99,7 +107,7 @@ fn a_command_to_the_world_reaches_every_player_once() {
 #[test]
 fn a_bad_key_or_a_full_inbox_is_refused_at_once_with_its_cause() {
     let mut world = world(0.0).build().unwrap();
-    let (_, hero) = world.join(7, b"");
+    let (_, hero) = world.join(7, b"Ada");
     for key in [String::new(), "k".repeat(256)] {
         let refusal = world.begin_post(Recipient::Client(7), Some(&key), swords(1)).poll();
         assert!(matches!(refusal, Some(Err(PostError::Invalid(cause))) if cause.contains("from 1 to 255")));

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::{Arc, Mutex};
 
 use tickmesh::client::{Config, Ended, FarewellReason, Notice, Status};
-use tickmesh::{DatabaseFaults, Fault, Recipient, Storage};
+use tickmesh::{DatabaseFaults, Fault, PostError, Recipient, Storage};
 use tickmesh_quest::{Character, Effect, Entity, Hero, Item, Message, Quest, Wall};
 use tickmesh_sim::{FinalError, Join, OutboxId, Vec3};
 
@@ -106,6 +106,23 @@ fn a_dead_database_delays_only_the_joins_that_need_it() {
     let (mut node, mut mesh) = (builder().build().unwrap(), builder().build_mesh(2).unwrap());
     check!(node);
     check!(mesh);
+}
+
+#[test]
+fn commands_are_refused_long_before_their_saves_could_stop_the_world() {
+    let mut world = world(0.0).storage(Memory::default()).build().unwrap();
+    let (_, hero) = world.join(7, b"Ada");
+    assert!(world.post(Recipient::Client(7), Some("first"), GRANT).is_ok());
+    world.set_database(DEAD);
+    for _ in 0..10 {
+        let posted = Vec::from_iter((0..1_000).map(|_| world.begin_post(Recipient::Client(7), None, GRANT)));
+        world.run(0.3);
+        assert!(posted.iter().all(|it| it.poll().is_some()));
+    }
+    let behind = Err(PostError::Unavailable("the game's storage is behind with the outbox"));
+    assert_eq!(world.post(Recipient::Client(7), None, GRANT), behind);
+    assert_eq!(world.post(Recipient::Client(7), Some("first"), GRANT), Ok(Some(Effect::Holds { count: 1 })));
+    assert!((8_192..10_000).contains(&world.hero(hero).revision));
 }
 
 #[test]

@@ -1,12 +1,13 @@
 //! What a player can do with an account: open it, log in, and buy.
 
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use axum::http::StatusCode;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use ring::digest::{SHA256, digest};
 use rusqlite::{OptionalExtension, params};
-use tickmesh::{Handle, PostError, Recipient};
+use tickmesh::{Handle, PostError, Recipient, Startup};
 use tickmesh_quest::{Effect, Quest};
 
 use crate::database::Database;
@@ -42,6 +43,7 @@ pub struct Order {
 pub struct Accounts {
     database: Database,
     server: Handle<Quest>,
+    idempotency_window: Duration,
     pub logins: AtomicU64,
 }
 
@@ -51,8 +53,13 @@ fn hash(secret: &str) -> Vec<u8> {
 }
 
 impl Accounts {
-    pub fn new(database: Database, server: Handle<Quest>) -> Self {
-        Self { database, server, logins: AtomicU64::new(0) }
+    pub fn new(database: Database, startup: &Startup<Quest>) -> Self {
+        Self {
+            database,
+            server: startup.handle(),
+            idempotency_window: startup.idempotency_window(),
+            logins: AtomicU64::new(0),
+        }
     }
 
     /// Returns the new account's client id, and the secret that its player logs in with.
@@ -116,7 +123,7 @@ impl Accounts {
         count: u32,
     ) -> Result<Option<Result<u32, String>>, Refusal> {
         self.database.write(|tables| {
-            let insert = "INSERT OR IGNORE INTO orders VALUES (?, ?, ?, ?, NULL, NULL)";
+            let insert = "INSERT OR IGNORE INTO orders VALUES (?, ?, ?, ?, NULL, NULL, NULL)";
             let charge = "UPDATE accounts SET coins = coins - ?2 WHERE id = ?1 AND coins >= ?2";
             let is_new = tables.execute(insert, params![account, order, sort, count])? == 1;
             if is_new && tables.execute(charge, params![account, count])? == 0 {
@@ -139,13 +146,30 @@ impl Accounts {
         sort: u32,
         count: u32,
     ) -> Result<Result<u32, String>, Refusal> {
+        let note =
+            "UPDATE orders SET posted_at = coalesce(posted_at, unixepoch()) WHERE (account, id) = (?, ?)
+                    RETURNING unixepoch() - posted_at";
+        let age: i64 = self
+            .database
+            .write(|tables| tables.query_row(note, params![account, order], |row| row.get(0)))?;
+        // Half of the window leaves room for clocks that differ.
+        if age > self.idempotency_window.as_secs() as i64 / 2 {
+            return Err(refusal(
+                StatusCode::CONFLICT,
+                "the order may have been delivered long ago: ask support",
+            ));
+        }
         let (key, command) = (format!("order {order}"), Effect::Grant { sort, count });
         let outcome = match self.server.post(Recipient::Client(account), Some(&key), command) {
             Ok(Some(Effect::Holds { count })) => Ok(count),
-            // An answer that an earlier build has packed may be unreadable.
+            // A later build may have no variant for the answer.
             Ok(_) => Ok(count),
             Err(PostError::Refused(reason)) => Err(reason),
             Err(error) => {
+                if error == PostError::NotFound {
+                    let clear = "UPDATE orders SET posted_at = NULL WHERE (account, id) = (?, ?)";
+                    self.database.write(|tables| tables.execute(clear, params![account, order]))?;
+                }
                 let text = format!("the order is paid, and not yet delivered ({error}): send it again");
                 return Err(refusal(StatusCode::SERVICE_UNAVAILABLE, text));
             }

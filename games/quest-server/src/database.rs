@@ -24,6 +24,8 @@ const TABLES: &str = "
         account INTEGER, id TEXT, sort INTEGER NOT NULL, count INTEGER NOT NULL,
         -- Both are null while the order is paid, and not yet delivered.
         holds INTEGER, refusal TEXT,
+        -- The Unix time of the first post that may have delivered it.
+        posted_at INTEGER,
         PRIMARY KEY (account, id)
     ) STRICT;
 ";

@@ -48,7 +48,7 @@ fn start(flags: Flags, startup: &mut Startup<Quest>) -> Result<(), Box<dyn Error
     let delay = Duration::from_millis(flags.database_delay_ms);
     startup.set_storage(Characters { database: database.clone(), delay });
 
-    let accounts = Arc::new(Accounts::new(database, startup.handle()));
+    let accounts = Arc::new(Accounts::new(database, startup));
     web::start(flags.web, Arc::clone(&accounts))?;
     let logins = move || accounts.logins.load(Ordering::Relaxed) as f64;
     startup.add_metric("quest_logins_total", "Tokens that the login service has issued.", logins)

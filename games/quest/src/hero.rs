@@ -52,6 +52,10 @@ impl Hero {
         context: &mut Context<Quest>,
     ) -> Result<Option<Effect>, &'static str> {
         match *command {
+            // A guest may have an account's client id, and would take that account's purchase away with it.
+            Effect::Grant { .. } if self.account.is_none() => {
+                return Err("a guest has no character to keep items");
+            }
             Effect::Grant { sort, count } => {
                 if !things::stow(&mut self.bag, Item { sort, count }) {
                     return Err("the bag is full");

@@ -5,9 +5,9 @@
 //! stopped listening to the failed ones, and adds what it had sent there without a confirmation. All failed nodes are
 //! restored in one round, since the newest copy may be in any of their logs.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use tickmesh_sim::engine::{IdMap, Packed, Pending, hash_of};
+use tickmesh_sim::engine::{IdMap, Packed, Pending, Receipt, hash_of};
 use tickmesh_sim::{EntityId, Game, Tick};
 
 use super::MeshState;
@@ -17,6 +17,7 @@ use crate::{NodeId, SavedNode};
 
 /// Entities and effects restored in one tick, so that the successor misses none.
 const RESTORED_PER_TICK: usize = 256;
+const RECEIPTS_PER_TICK: usize = 2_048;
 const CLAIMS_PER_NOTE: usize = 1_024;
 
 struct Round<G: Game> {
@@ -24,8 +25,9 @@ struct Round<G: Game> {
     /// The newest known copy of each entity and effect.
     copies: BTreeMap<EntityId, Transfer<G>>,
     claims: IdMap<u64>,
-    /// The failed nodes' pending rows.
+    /// The failed nodes' pending rows, other than their receipts.
     rows: Vec<(NodeId, Pending)>,
+    receipts: Vec<Receipt>,
     awaited: Vec<NodeId>,
     /// Whether a copy has been judged. From then on the answers stand.
     has_begun: bool,
@@ -64,7 +66,10 @@ impl<G: Game> Round<G> {
             if let &Pending::Tombstone { id, generation } = row {
                 self.add_claim(Claim { id, generation });
             }
-            self.rows.push((node, row.clone()));
+            match row {
+                Pending::Receipt(receipt) => self.receipts.push(receipt.clone()),
+                _ => self.rows.push((node, row.clone())),
+            }
         }
     }
 }
@@ -82,13 +87,11 @@ pub struct Recovery<G: Game> {
     /// The serial of this node's last question.
     serial: u64,
     round: Option<Round<G>>,
-    /// The failed nodes whose pending rows this node has taken over.
-    inherited: BTreeSet<NodeId>,
 }
 
 impl<G: Game> Default for Recovery<G> {
     fn default() -> Self {
-        Self { asked: Vec::new(), serial: 0, round: None, inherited: BTreeSet::new() }
+        Self { asked: Vec::new(), serial: 0, round: None }
     }
 }
 
@@ -114,8 +117,9 @@ impl<G: Game> Recovery<G> {
     }
 
     pub fn open_round(&mut self, mesh: &mut MeshState<G>, saved: Vec<(NodeId, SavedNode<G>)>) {
-        let (failed, copies, claims, rows, awaited) = Default::default();
-        let mut round = Round { failed, copies, claims, rows, awaited, has_begun: false, ended: None };
+        let (failed, copies, claims, rows, receipts, awaited) = Default::default();
+        let mut round =
+            Round { failed, copies, claims, rows, receipts, awaited, has_begun: false, ended: None };
         for (node, saved) in saved {
             round.add_node(node, saved);
         }
@@ -168,7 +172,7 @@ impl<G: Game> Recovery<G> {
     pub fn restore(
         &mut self,
         mesh: &mut MeshState<G>,
-        durable: Tick,
+        (durable, unix_s): (Tick, u64),
         rows: &mut Vec<Pending>,
         copies: &mut Vec<Transfer<G>>,
     ) {
@@ -183,15 +187,23 @@ impl<G: Game> Recovery<G> {
         }
         // Above every generation and every count of spawns that a failed node can have reached.
         let rank = topology.epoch << 32;
-        round.has_begun = true;
-        rows.extend(
-            round.rows.drain(..).filter(|(node, _)| !self.inherited.contains(node)).map(|(_, row)| row),
-        );
-        self.inherited.extend(&round.failed);
+        if !std::mem::replace(&mut round.has_begun, true) {
+            // The node that takes a failed node's rows logs a tombstone with them. A later round then leaves those rows
+            // out, or the game's storage would answer their items twice.
+            let mark = |node: NodeId| EntityId(hash_of(node.0, &u64::MAX));
+            let is_taken =
+                |node| mesh.directory.get(mark(node)).is_some() || round.claims.contains_key(&mark(node));
+            rows.extend(round.rows.drain(..).filter(|&(node, _)| !is_taken(node)).map(|(_, row)| row));
+            round.failed.iter().for_each(|&node| mesh.leave_tombstone(mark(node), 1));
+        }
+        let receipts = round.receipts.drain(round.receipts.len().saturating_sub(RECEIPTS_PER_TICK)..);
+        // An expired receipt could outrank that of a later use of its key.
+        rows.extend(receipts.filter(|it| it.expires > Some(unix_s)).map(Pending::Receipt));
         for _ in 0..RESTORED_PER_TICK {
             let Some((id, copy)) = round.copies.pop_first() else {
-                mesh.wants_sync |= round.ended.is_none();
-                round.ended.get_or_insert(mesh.tick);
+                if round.receipts.is_empty() && round.ended.is_none() {
+                    (mesh.wants_sync, round.ended) = (true, Some(mesh.tick));
+                }
                 break;
             };
             let known_here = mesh.directory.get(id);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
-use tickmesh_sim::engine::{BitHasher, PendingEffect, hash_of};
+use tickmesh_sim::engine::PendingEffect;
 use tickmesh_sim::schema::{BitBuffer, from_bytes};
 use tickmesh_sim::{Data, EntityId, Game, Join};
 
@@ -15,7 +15,7 @@ const MAX_COMMAND_BYTES: usize = 4_096;
 const MAX_KEY_BYTES: usize = 255;
 
 /// Who a posted command is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Data)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Recipient {
     /// The avatar of this client id, on any node, whether or not its player is connected.
@@ -100,11 +100,15 @@ impl<G: Game> Inbox<G> {
         reply: Reply<G::Effect>,
     ) -> Result<(), PostError> {
         check(key, &command).map_err(PostError::Invalid)?;
-        let mut id = BitHasher::labelled(hash_of(0, &recipient));
-        key.map(str::to_owned).pack(&mut id);
-        let id = EntityId(if key.is_some() { id.finish() } else { random });
+        // Stored receipts have these two hashes, so their texts must not change.
+        let name = match recipient {
+            Recipient::Client(id) => format!("client {id} {}", key.unwrap_or_default()),
+            Recipient::Entity(id) => format!("entity {} {}", id.0, key.unwrap_or_default()),
+            Recipient::World => format!("world {}", key.unwrap_or_default()),
+        };
+        let id = EntityId(if key.is_some() { digest(&name) } else { random });
         // The text outlasts a change to the game's types, which would pack the same command differently.
-        let fingerprint = hash_of(0, &format!("{command:?}"));
+        let fingerprint = digest(&format!("{name} {command:?}"));
         let call = Call { id, is_keyed: key.is_some(), fingerprint, recipient, command, reply };
         self.calls.try_send(call).map_err(|error| {
             PostError::Unavailable(match error.is_full() {
@@ -119,6 +123,12 @@ impl<G: Game> Inbox<G> {
         // A node that has stopped leaves the answer in the table.
         _ = self.answers.send(effect);
     }
+}
+
+/// A player may choose part of a key, and must not be able to hit another player's.
+fn digest(text: &str) -> u64 {
+    let digest = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
+    u64::from_le_bytes(*digest.as_ref().first_chunk().expect("it has 32 bytes"))
 }
 
 fn check<F: Data>(key: Option<&str>, command: &F) -> Result<(), String> {

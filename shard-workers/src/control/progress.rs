@@ -12,6 +12,7 @@ pub struct Progress {
     durable: AtomicU64,
     stored: AtomicU64,
     cannot_save: AtomicBool,
+    is_storage_behind: AtomicBool,
     epoch: OnceLock<Duration>,
 }
 
@@ -31,7 +32,17 @@ impl Progress {
         self.cannot_save.load(Ordering::Relaxed)
     }
 
-    /// Sets all three.
+    /// Whether so many outbox items wait that the node should take no command from outside, which might add more.
+    pub fn is_storage_behind(&self) -> bool {
+        self.is_storage_behind.load(Ordering::Relaxed)
+    }
+
+    /// Sets [`Progress::is_storage_behind`].
+    pub fn set_storage_behind(&self, is_behind: bool) {
+        self.is_storage_behind.store(is_behind, Ordering::Relaxed);
+    }
+
+    /// Sets the first three.
     pub fn publish(&self, durable: Tick, stored: Tick, cannot_save: bool) {
         self.durable.store(durable.0, Ordering::Release);
         self.stored.store(stored.0, Ordering::Release);

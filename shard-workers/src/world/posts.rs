@@ -168,6 +168,8 @@ impl<G: Game> Posts<G> {
             return Some(Err(PostError::Unavailable("this node is draining: post to another")));
         } else if env.control.progress.cannot_save() {
             return Some(Err(PostError::Unavailable("the world is not being saved")));
+        } else if env.control.progress.is_storage_behind() {
+            return Some(Err(PostError::Unavailable("the game's storage is behind with the outbox")));
         } else if self.receipts.len() >= MAX_RECEIPTS {
             return Some(Err(PostError::Unavailable(
                 "the node holds 500,000 receipts: lower --idempotency-window",

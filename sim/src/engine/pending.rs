@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use tickmesh_bits::{BitBuffer, Malformed};
 
-use super::{Envelope, Receipt, hash_of};
+use super::{Envelope, Outcome, Receipt, hash_of};
 use crate::schema::from_bytes;
 use crate::{Data, EntityId, Game, OutboxId};
 
@@ -195,6 +195,27 @@ impl PendingTable {
         self.0.retain(|_, row| match row {
             Pending::Token(token) => token.expires > now,
             Pending::Receipt(receipt) => receipt.expires > Some(now),
+            _ => true,
+        });
+    }
+
+    /// Replaces each effect that has the `old` type hash, and removes those for which `convert` gives nothing. Its
+    /// second argument says whether the effect is yet to be applied, rather than a receipt's answer.
+    pub(super) fn convert_effects(
+        &mut self,
+        old: u64,
+        mut convert: impl FnMut(&[u8], bool) -> Option<Packed>,
+    ) {
+        self.0.retain(|_, row| match row {
+            Pending::Effect(PendingEffect { effect, .. }) if effect.type_hash == old => {
+                convert(&effect.bytes, true).map(|new| *effect = new).is_some()
+            }
+            Pending::Receipt(Receipt { outcome: Outcome::Applied(answer), .. }) => {
+                if let Some(earlier) = answer.take_if(|it| it.type_hash == old) {
+                    *answer = convert(&earlier.bytes, false);
+                }
+                true
+            }
             _ => true,
         });
     }

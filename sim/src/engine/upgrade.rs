@@ -8,7 +8,9 @@ use tickmesh_bits::{BitBuffer, BitReader, BitSink, Malformed};
 
 use super::custody::EntityHeader;
 use super::history::SavedTarget;
-use super::{Action, Command, Envelope, Genesis, MigratingEntity, Rewind, Role, Rules};
+use super::{
+    Action, Command, Envelope, Genesis, MigratingEntity, Packed, PendingTable, Rewind, Role, Rules, hash_of,
+};
 use crate::schema::from_bytes;
 use crate::schema::migrate::{Value, opaque_part};
 use crate::schema::plan::Plan;
@@ -113,6 +115,8 @@ pub struct Upgrade<G: Game> {
     input: Converter<G::Input>,
     effect: Converter<G::Effect>,
     message: Converter<G::Message>,
+    /// The saved effect's [`Packed::type_hash`].
+    effect_type: u64,
     losses: RefCell<BTreeSet<String>>,
 }
 
@@ -128,6 +132,7 @@ impl<G: Game> Upgrade<G> {
             input: Converter::new("Input", &saved.input, &[G::Input::default()])?,
             effect: Converter::new("Effect", &saved.effect, &[])?,
             message: Converter::new("Message", &saved.message, &[])?,
+            effect_type: hash_of(0, &saved.effect.text),
             losses: RefCell::default(),
         })
     }
@@ -178,6 +183,23 @@ impl<G: Game> Upgrade<G> {
             out.put_bool(false);
         }
         input.clone().finish().map(|()| out.bytes().to_vec())
+    }
+
+    /// Converts the effects in a pending table. What a receipt's answer loses is no loss to the world.
+    ///
+    /// # Errors
+    /// If one is not of the saved type.
+    pub fn pending(&self, table: &mut PendingTable) -> Result<(), Malformed> {
+        let (new, ignored, mut result) = (Packed::type_hash::<G::Effect>(), RefCell::default(), Ok(()));
+        if new != self.effect_type {
+            table.convert_effects(self.effect_type, |bytes, is_due| {
+                let effect = self
+                    .effect
+                    .read(&mut BitReader::new(bytes), if is_due { &self.losses } else { &ignored });
+                Some(Packed::new(&effect.map_err(|error| result = Err(error)).ok()??, new))
+            });
+        }
+        result
     }
 
     /// One tick's commands, each padded to whole bytes.

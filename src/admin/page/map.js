@@ -112,7 +112,7 @@ class MapView {
     if (!client?.avatar?.position) return;
     const [x, y] = client.avatar.position;
     this.#mark = {
-      id: Number(BigInt.asUintN(32, BigInt(client.avatar.id))),
+      id: Number(BigInt.asUintN(32, BigInt(`0x${client.avatar.id}`))),
       x,
       y,
       label: client.name || client.id,

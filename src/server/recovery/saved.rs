@@ -273,6 +273,9 @@ fn read_segment<G: Game>(
         saved.run_damaged_log(&damaged.recording, &upgrade, last)?;
     }
     if saved.divergence.is_none() {
+        upgrade
+            .pending(&mut saved.pending)
+            .map_err(|_| unreadable(path, "a pending effect cannot be read"))?;
         saved.finish().map_err(incompatible)?;
     }
     if let Some(began) = sidecar.began {

@@ -105,7 +105,10 @@ fn a_client_is_found_by_any_part_of_its_id_or_name_and_shown_with_its_avatar() {
 
     // The kept listing is older than this player.
     let late = join("--client-id 5");
-    assert_eq!(admin.read("clients/5")["avatar"]["id"], late.client.avatar_id().unwrap().0.to_string());
+    assert_eq!(
+        admin.read("clients/5")["avatar"]["id"],
+        format!("{:016x}", late.client.avatar_id().unwrap().0)
+    );
     let (client, map) = (admin.read("clients/171"), admin.read("map"));
     let id = players[1].client.avatar_id().unwrap().0;
     let mut dots = list(&map["shards"]).iter().flat_map(|shard| list(&shard["dots"]).chunks(4));

@@ -67,6 +67,9 @@ fn a_gm_gets_an_answer_or_a_status_and_the_cause() {
         (json!({"client": 1, "command": grant(-1)}), 400, "in \"count\", expected a whole number"),
         (json!({"client": 1, "command": "Fly"}), 400, "expected one of"),
         (json!({"client": 1, "entity": "1", "command": "Recall"}), 400, "not both"),
+        (json!({"client": null, "command": "Recall"}), 400, "client id \"null\""),
+        (json!({"entity": null, "command": "Recall"}), 400, "null, expected a string"),
+        (json!({"client": 1, "key": null, "command": "Recall"}), 400, "null, expected a string"),
         (json!({"client": 1}), 400, "missing field `command`"),
         (json!({"command": {"Tell": {"text": "x".repeat(121)}}}), 400, "at most 120 bytes"),
         (json!({"command": {"Tell": {"text": "x".repeat(5_000)}}}), 413, "at most 4096 bytes"),
@@ -81,6 +84,21 @@ fn a_gm_gets_an_answer_or_a_status_and_the_cause() {
     let bytes: u64 = profile["bytes"].as_array().unwrap().iter().map(|row| count(&row["bytes"])).sum();
     let counted = count(&profile["device_bytes"]);
     assert!(status == 200 && counted > 0 && bytes.abs_diff(counted) * 50 <= counted, "{profile}");
+}
+
+#[test]
+fn an_order_whose_receipt_may_have_expired_is_not_posted_again() {
+    let home = Home::new();
+    let (_server, urls) = start(&home, "");
+    let [_, secret] = urls.open_account("Ada");
+    let buy = |order: &str| urls.web("buy", &secret, json!({"order": order, "sort": SWORD, "count": 1}));
+    assert_eq!([buy("away").0, buy("crashed").0], [503; 2], "the hero is not in the world");
+    // As if the server had crashed, two days ago, before it could note the outcome of one of them.
+    let age =
+        "UPDATE orders SET posted_at = unixepoch() - 172800 WHERE id = 'crashed' OR posted_at IS NOT NULL";
+    assert_eq!(rusqlite::Connection::open(home.path("quest.sqlite")).unwrap().execute(age, []), Ok(1));
+    let _player = urls.log_in(&secret);
+    assert_eq!((buy("crashed").0, buy("away")), (409, (200, json!({"holds": 1}))));
 }
 
 #[test]
@@ -105,5 +123,9 @@ fn the_programs_own_flags_have_config_keys_and_its_version_comes_first() {
     assert!(home.run("config check quest.toml").output().contains("web = \"127.0.0.1:40090\""));
     home.run("serve --config quest.toml").refuses(1, &["cannot use the database no/such.sqlite"]);
     home.run("serve --listen 127.0.0.1:0").refuses(1, &["give --state-dir"]);
-    assert!(home.run("--version").output().contains(concat!(env!("CARGO_PKG_VERSION"), " on tickmesh ")));
+    assert!(home.run("--version").output().contains(concat!(
+        "quest-server ",
+        env!("CARGO_PKG_VERSION"),
+        " on tickmesh "
+    )));
 }
