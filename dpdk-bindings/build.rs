@@ -20,6 +20,9 @@ fn main() {
 }
 
 fn build() -> Result<(), String> {
+    if env::var("CARGO_CFG_TARGET_OS").is_ok_and(|system| system != "linux") {
+        return Err("tickmesh uses DPDK only on Linux: turn off its default `dpdk` feature".to_owned());
+    }
     let version = pkg_config("--modversion")?;
     pkg_config(&format!("--atleast-version={OLDEST_DPDK}"))
         .map_err(|_| format!("DPDK {version} is too old: install {OLDEST_DPDK} or later"))?;

@@ -1,5 +1,6 @@
 //! A node's parts, and the one place where they are put together: for `serve`, for `bench` and for the simulations.
 
+#[cfg_attr(not(target_os = "linux"), path = "server/system/no_claim.rs")]
 pub mod claim;
 pub mod desyncs;
 pub mod device;
@@ -9,12 +10,16 @@ pub mod keys;
 pub mod listen;
 pub mod loader;
 pub mod mesh;
+#[cfg_attr(not(target_os = "linux"), path = "server/system/no_notify.rs")]
 pub mod notify;
 pub mod outbox;
 pub mod recovery;
 pub mod rotation;
 pub mod runtime;
 pub mod sinks;
+#[cfg_attr(unix, path = "server/system/unix.rs")]
+#[cfg_attr(windows, path = "server/system/windows.rs")]
+pub mod system;
 
 use tickmesh_pmd::Port;
 use tickmesh_shard_workers::mesh::Membership;

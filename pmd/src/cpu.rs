@@ -1,12 +1,14 @@
 //! Cores and CPU time.
 
+#[cfg_attr(unix, path = "cpu/unix.rs")]
+#[cfg_attr(windows, path = "cpu/windows.rs")]
+mod system;
+
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use rustix::thread::{CpuSet, sched_setaffinity};
-use rustix::time::{ClockId, clock_gettime};
-
-const ISOLATED: &str = "/sys/devices/system/cpu/isolated";
+#[cfg(not(target_os = "linux"))]
+pub(crate) use system::request_fine_timers;
 
 /// The cores that this process may use, in order, and then those that `isolcpus` keeps for it: no process
 /// starts with these in its affinity.
@@ -17,7 +19,7 @@ pub fn available_cores() -> &'static [usize] {
     static CORES: OnceLock<Vec<usize>> = OnceLock::new();
     CORES.get_or_init(|| match core_affinity::get_core_ids() {
         Some(cores) if !cores.is_empty() => {
-            let isolated = std::fs::read_to_string(ISOLATED).unwrap_or_default();
+            let isolated = system::isolated_cores();
             let isolated = parse_list(isolated.trim());
             let mut cores: Vec<_> = cores.into_iter().map(|core| core.id).collect();
             // Whoever has put us on an isolated core has chosen our cores already.
@@ -45,7 +47,7 @@ fn admits(core: usize) -> bool {
 }
 
 fn move_to(core: usize) -> bool {
-    core < libc::CPU_SETSIZE as usize && core_affinity::set_for_current(core_affinity::CoreId { id: core })
+    core < system::MAX_CORES && core_affinity::set_for_current(core_affinity::CoreId { id: core })
 }
 
 /// The thread could not be pinned, and runs where it did.
@@ -68,14 +70,12 @@ pub fn pin_to(core: usize) -> Result<(), PinError> {
 /// If none of them lies in the process's cpuset.
 pub fn confine_to(cores: &[usize]) -> std::io::Result<()> {
     available_cores();
-    let mut set = CpuSet::new();
-    cores.iter().filter(|&&core| core < CpuSet::MAX_CPU).for_each(|&core| set.set(core));
-    Ok(sched_setaffinity(None, &set)?)
+    system::confine_to(cores.iter().copied().filter(|&core| core < system::MAX_CORES))
 }
 
 /// The CPU time that the calling thread has used. This is a system call.
 pub fn thread_time() -> Duration {
-    Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default()
+    system::thread_time()
 }
 
 #[cfg(test)]
@@ -83,6 +83,7 @@ mod tests {
     use super::*;
 
     #[test]
+    #[cfg(target_os = "linux")]
     fn pinning_moves_the_thread_and_keeps_the_list_of_cores() {
         let cores = available_cores().to_vec();
         let last = *cores.last().unwrap();

@@ -1,8 +1,7 @@
 //! A recording's file: claiming its path, and starting again when another program truncates or deletes it.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Sender, channel};
 use std::time::Duration;
@@ -11,7 +10,7 @@ use tickmesh_sim::Tick;
 
 use crate::frame::{self, HEAD_BYTES, Head, Kind, MAGIC, is_ended, read_up_to};
 use crate::writer::QUEUE_BYTES;
-use crate::{Error, FORMAT_VERSION, Header, Reader, private};
+use crate::{Error, FORMAT_VERSION, Header, Reader, private, system};
 
 /// How long a pipe may be without a reader, or unread while the recorder waits for it.
 pub(crate) const PIPE_PATIENCE: Duration = Duration::from_secs(5);
@@ -26,12 +25,7 @@ pub(crate) fn open_stream(path: &Path) -> io::Result<File> {
 
 /// Opens `path` empty. Also returns where the recording that was there has been moved to.
 pub(crate) fn claim(path: &Path) -> Result<(File, Option<PathBuf>), Error> {
-    // When appending, a write after a truncation leaves no hole, so the file's length shows the truncation.
-    let file = private::options().append(true).open(path)?;
-    // A file system without locks is no reason not to record.
-    if let Err(TryLockError::WouldBlock) = file.try_lock() {
-        return Err(Error::InUse);
-    }
+    let file = system::open_as_only_writer(path)?.ok_or(Error::InUse)?;
     if !MAGIC.starts_with(&read_up_to(&mut File::open(path)?, MAGIC.len())?) {
         return Err(Error::WouldDestroy);
     }
@@ -44,7 +38,7 @@ pub(crate) fn claim(path: &Path) -> Result<(File, Option<PathBuf>), Error> {
         }
     }
     file.set_len(0)?;
-    private::restrict(&file);
+    system::restrict(&file, path);
     private::sync_parent(path)?;
     Ok((file, None))
 }
@@ -108,7 +102,7 @@ impl RecordingFile {
         self.file.write_all(bytes)?;
         self.length += bytes.len() as u64;
         let metadata = self.file.metadata()?;
-        self.is_lost = metadata.len() < self.length || metadata.nlink() == 0;
+        self.is_lost = metadata.len() < self.length || system::is_deleted(&self.file, &metadata)?;
         if self.is_lost {
             // Without these bytes, whatever is left is the start of a recording.
             self.file.set_len(metadata.len().saturating_sub(bytes.len() as u64))?;

@@ -14,6 +14,9 @@ mod reader;
 mod recorder;
 mod salvage;
 mod state;
+#[cfg_attr(unix, path = "system/unix.rs")]
+#[cfg_attr(windows, path = "system/windows.rs")]
+mod system;
 #[cfg(test)]
 mod tests;
 mod writer;

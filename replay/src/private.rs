@@ -1,11 +1,10 @@
 //! Making files and directories that only this user can read, and whose names last through a power cut.
 
-use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
-const FILE_MODE: u32 = 0o600;
+use crate::system;
 
 #[cfg(test)]
 thread_local! {
@@ -20,7 +19,7 @@ thread_local! {
 pub fn create_directory(path: &Path) -> io::Result<()> {
     let missing: Vec<_> =
         path.ancestors().take_while(|it| !it.as_os_str().is_empty() && !it.exists()).collect();
-    DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+    system::create_directories(path)?;
     missing.into_iter().try_for_each(sync_parent)
 }
 
@@ -29,19 +28,16 @@ pub fn create_directory(path: &Path) -> io::Result<()> {
 /// # Errors
 /// The system's refusal.
 pub fn create_file(path: &Path) -> io::Result<File> {
-    options().write(true).truncate(true).open(path).inspect(restrict)
+    system::open(File::options().write(true).truncate(true), path)
+        .inspect(|file| system::restrict(file, path))
 }
 
-pub(crate) fn options() -> OpenOptions {
-    let mut options = File::options();
-    options.create(true).mode(FILE_MODE);
-    options
-}
-
-/// Makes a file private that existed before it was opened.
-pub(crate) fn restrict(file: &File) {
-    // Another user's file, or one on a file system without modes, keeps the mode that its owner chose.
-    let _ = file.set_permissions(Permissions::from_mode(FILE_MODE));
+/// Opens a new file at `path` for writing.
+///
+/// # Errors
+/// If there is one already, or the system's refusal.
+pub fn create_new_file(path: &Path) -> io::Result<File> {
+    system::create_new(path)
 }
 
 pub(crate) fn sync_parent(path: &Path) -> io::Result<()> {
@@ -52,8 +48,12 @@ pub(crate) fn sync_parent(path: &Path) -> io::Result<()> {
     }
 }
 
-pub(crate) fn sync_directory(path: &Path) -> io::Result<()> {
+/// Makes the names in the directory at `path` last through a power cut.
+///
+/// # Errors
+/// The system's refusal.
+pub fn sync_directory(path: &Path) -> io::Result<()> {
     #[cfg(test)]
     SYNCED.with_borrow_mut(|synced| synced.push(path.to_owned()));
-    File::open(path)?.sync_all()
+    system::sync_directory(path)
 }

@@ -2,14 +2,13 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::MetadataExt;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 use tickmesh_sim::Tick;
 
 use crate::frame::{self, Kind, MAGIC};
-use crate::{FORMAT_VERSION, Header};
+use crate::{FORMAT_VERSION, Header, system};
 
 const FLUSH_BYTES: usize = 1 << 20;
 
@@ -63,7 +62,7 @@ impl Write for Synced {
     fn flush(&mut self) -> io::Result<()> {
         self.file.sync_data()?;
         let metadata = self.file.metadata()?;
-        let is_intact = metadata.nlink() > 0 && metadata.len() >= self.length;
+        let is_intact = !system::is_deleted(&self.file, &metadata)? && metadata.len() >= self.length;
         if is_intact { Ok(()) } else { Err(io::Error::other("the file has been deleted or truncated")) }
     }
 }

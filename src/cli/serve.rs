@@ -304,7 +304,7 @@ impl ServeArgs {
                 progress = log_progress(&sinks, now, &progress);
             }
         }
-        drop(supervisor);
+        supervisor.stopping();
         let lease = mesh.as_ref().map_or(Ok(()), |mesh| mesh.check_lease(clock.now()));
         let outcome = threads.join().and(lease).and(sinks.finish()).and(carrier.check());
 

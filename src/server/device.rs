@@ -44,6 +44,11 @@ impl Io {
 
     /// Fails if this program was built without it.
     pub fn check(self) -> Result<Self, Failure> {
+        if self == Self::Dpdk && !Host::IS_LINUX {
+            return Err(Failure::usage(
+                "tickmesh uses DPDK only on Linux: use --io socket, and name no device",
+            ));
+        }
         if self == Self::Dpdk && !cfg!(feature = "dpdk") {
             return Err(Failure::usage(
                 "this program was built without DPDK: turn on tickmesh's `dpdk` feature, or use --io socket",
@@ -154,6 +159,7 @@ impl DeviceOptions {
             (Some(Io::Socket), true) => Err(Failure::usage(
                 "--vdev, --pci and --xdp are DPDK devices: leave them out, or use --io dpdk",
             )),
+            (Some(Io::Dpdk), false) if !Host::IS_LINUX => Io::Dpdk.check(),
             (Some(Io::Dpdk), false) => Err(Failure::usage(
                 "--io dpdk needs a device: a NIC as --pci 0000:3b:00.0, or a virtual one as --vdev net_tap0,iface=game0",
             )),

@@ -3,7 +3,6 @@
 use std::fmt;
 
 use crate::server::device::Carrier;
-use crate::server::host::Host;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Footprint {
@@ -15,12 +14,21 @@ pub(crate) struct Footprint {
 
 impl Footprint {
     pub fn of(carriers: &[&dyn Carrier]) -> Self {
-        let kilobytes = Host::own().number_after("proc/self/status", "VmRSS:").unwrap_or(0);
         Self {
-            resident_bytes: 1_024 * kilobytes,
+            resident_bytes: resident_bytes().unwrap_or(0),
             mbufs_in_use: carriers.iter().map(|carrier| carrier.mbufs_in_use()).sum(),
         }
     }
+}
+
+#[cfg(target_os = "linux")]
+fn resident_bytes() -> Option<u64> {
+    Some(1_024 * crate::server::host::Host::own().number_after("proc/self/status", "VmRSS:")?)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn resident_bytes() -> Option<u64> {
+    Some(memory_stats::memory_stats()?.physical_mem as u64)
 }
 
 impl fmt::Display for Footprint {

@@ -8,6 +8,9 @@ use tickmesh_pmd::cpu;
 pub(crate) struct Host(PathBuf);
 
 impl Host {
+    /// No other system publishes these files.
+    pub const IS_LINUX: bool = cfg!(target_os = "linux");
+
     pub fn at(root: &Path) -> Self {
         Self(root.to_owned())
     }
@@ -26,7 +29,7 @@ impl Host {
     }
 
     pub fn text(&self, path: &str) -> Option<String> {
-        fs::read_to_string(self.path(path)).ok().map(|text| text.trim().to_owned())
+        Self::IS_LINUX.then(|| fs::read_to_string(self.path(path)))?.ok().map(|text| text.trim().to_owned())
     }
 
     pub fn number(&self, path: &str) -> Option<usize> {

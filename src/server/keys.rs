@@ -3,12 +3,11 @@
 mod handshake;
 mod inspect;
 
-use std::fs::OpenOptions;
 use std::io::{ErrorKind, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use tickmesh_replay::private;
 use tickmesh_sim::engine::{Entry, Ticket};
 use tickmesh_wire::{ConnectToken, KeyError, PrivateKey, TokenParams, USER_DATA_BYTES};
 
@@ -17,6 +16,7 @@ use crate::cli::address::Addresses;
 use crate::cli::config;
 use crate::cli::options::parse_id;
 use crate::cli::output;
+use crate::server::system;
 
 pub(crate) const DEFAULT_KEY_FILE: &str = "tickmesh.key";
 /// An old one and a new one. Every false request costs a try of each.
@@ -92,16 +92,19 @@ pub(crate) fn read_keys(path: &Path) -> Result<Vec<PrivateKey>, Failure> {
 }
 
 pub(crate) fn warn_if_public(path: &Path) {
-    if path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o004 != 0) {
+    let file = path.metadata().ok().filter(|file| file.is_file());
+    if file.and_then(|file| system::ownership(&file)).is_some_and(|(_, _, mode)| mode & 0o004 != 0) {
         log!("warning: every user can read {0}; run `chmod 600 {0}`", path.display());
     }
 }
 
 pub(crate) fn make_key(path: &Path) -> Result<(), Failure> {
     let (key, name) = (PrivateKey::from_bytes(entropy()?), path.display());
-    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path).map_err(|error| {
+    let mut file = private::create_new_file(path).map_err(|error| {
         Failure::new(match error.kind() {
-            ErrorKind::AlreadyExists => format!("{name} exists, and tokens may depend on it: remove it first, or choose another --key-file"),
+            ErrorKind::AlreadyExists => format!(
+                "{name} exists, and tokens may depend on it: remove it first, or choose another --key-file"
+            ),
             _ => format!("cannot create {name}: {error}"),
         })
     })?;

@@ -51,6 +51,9 @@ impl Supervisor {
         }
     }
 
+    /// Says that the server is stopping, as dropping does.
+    pub fn stopping(self) {}
+
     fn say(&self, message: &str) {
         // A supervisor that has gone, or does not read, is no reason to stop or to wait.
         let _ = self.socket.as_ref().map(|socket| socket.send(message.as_bytes()));

@@ -6,13 +6,12 @@
 mod storage;
 
 use std::collections::VecDeque;
-use std::fs::File;
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use tickmesh_replay::private;
 use tickmesh_shard_workers::Report;
 use tickmesh_sim::engine::{Envelope, Packed, Pending, PendingChange, PendingEffect, PendingKey, hash_of};
 use tickmesh_sim::{Data, EntityId, Game, OutboxId, Tick};
@@ -259,7 +258,7 @@ impl<G: Game> Outbox<G> {
     }
 
     fn write_waiting(&self, path: &str) -> io::Result<()> {
-        let mut file = BufWriter::new(File::options().write(true).create_new(true).mode(0o600).open(path)?);
+        let mut file = BufWriter::new(private::create_new_file(path.as_ref())?);
         for entry in self.entries.iter().take(self.released) {
             if let (PendingKey::Item(id), Some(item)) = (entry.key, &entry.item) {
                 writeln!(file, "{id} {item:?}")?;

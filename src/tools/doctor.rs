@@ -105,6 +105,9 @@ impl Finding {
 
 impl DoctorArgs {
     pub fn run(self) -> Result<(), Failure> {
+        if !Host::IS_LINUX {
+            return Err(usage!("`doctor` judges a Linux host, and runs only on Linux"));
+        }
         let host = Host::at(&self.root);
         if !host.path("sys/devices").is_dir() {
             return Err(usage!(

@@ -91,6 +91,7 @@ struct OwnScreen;
 
 impl OwnScreen {
     fn enter() -> Self {
+        crate::server::system::enable_escape_sequences();
         output::write("\x1b[?1049h\x1b[?25l\x1b[?7l".to_owned());
         Self
     }

@@ -1,7 +1,6 @@
 //! The SQLite file and its tables.
 
 use std::fs::File;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use rusqlite::{Connection, OpenFlags, Transaction, TransactionBehavior};
@@ -36,7 +35,11 @@ impl Database {
     pub fn open(path: &Path) -> Result<Self, String> {
         let unusable =
             |cause: &dyn std::fmt::Display| format!("cannot use the database {}: {cause}", path.display());
-        File::options().append(true).create(true).mode(0o600).open(path).map_err(|error| unusable(&error))?;
+        let mut options = File::options();
+        // On Windows the file is as private as its folder.
+        #[cfg(unix)]
+        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+        options.append(true).create(true).open(path).map_err(|error| unusable(&error))?;
         let database = Self(path.to_owned());
         let version = database.write(|tables| {
             if tables.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? == 0 {

@@ -1,23 +1,29 @@
 //! Ports on the kernel's UDP sockets: [`listen`] for a server, [`connect`] for bots.
 
-mod mmsg;
+#[cfg(target_os = "linux")]
+mod linux;
 mod port;
-mod sys;
+#[cfg(not(target_os = "linux"))]
+mod portable;
 
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
+#[cfg(target_os = "linux")]
+use linux as system;
 pub use port::SocketPort;
 use port::{Endpoint, Role};
-use rustix::event::epoll;
+#[cfg(not(target_os = "linux"))]
+use portable as system;
+use system::PollSet;
 use tickmesh_rss::Steering;
 
 use crate::pool::FixedPool;
 pub use crate::pool::SocketPacket;
 
 /// The kernel charges about 1 kB for even a small datagram, and a busy tick may leave thousands waiting.
-const KERNEL_BUFFER_BYTES: libc::c_int = 16 << 20;
+const KERNEL_BUFFER_BYTES: usize = 16 << 20;
 /// The most for one worker, which covers those that wait in rings. All workers together start with so many.
 const SERVER_BUFFERS: usize = 8192;
 /// Covers 150 ms of a bot's traffic at 30 Hz each way, held by [`Impaired`](crate::Impaired).
@@ -30,13 +36,13 @@ const SPARE_FILES: u64 = 256;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// Another socket has the address.
-    #[error("{0} is in use: stop the program that has it (`ss -ulpn` names it), or choose another port")]
+    #[error("{0} is in use: stop the program that has it (`{tool}` names it), or choose another port", tool = system::LISTS_SOCKETS)]
     InUse(SocketAddr),
     /// No interface has the address.
-    #[error("{0} is not an address of this machine: choose one that `ip address` shows, or 0.0.0.0")]
+    #[error("{0} is not an address of this machine: choose one that `{tool}` shows, or 0.0.0.0", tool = system::LISTS_ADDRESSES)]
     NotLocal(SocketAddr),
     /// The port is privileged.
-    #[error("no permission to listen on {0}: choose a port above 1023, or grant CAP_NET_BIND_SERVICE")]
+    #[error("no permission to listen on {0}: {remedy}", remedy = system::FORBIDDEN_PORT_REMEDY)]
     Privileged(SocketAddr),
     /// The hard limit on open files is too low.
     #[error(
@@ -51,8 +57,8 @@ pub enum Error {
     },
     /// The kernel has no source port left.
     #[error(
-        "the kernel ran out of source ports after {0} bots: widen the range with \
-         `sudo sysctl net.ipv4.ip_local_port_range='1024 65535'`, or run fewer bots"
+        "the kernel ran out of source ports after {0} bots: widen the range with `{tool}`, or run fewer bots",
+        tool = system::WIDENS_PORT_RANGE
     )]
     OutOfPorts(usize),
     /// A count of workers or endpoints is out of range.
@@ -63,7 +69,9 @@ pub enum Error {
     Io(#[from] io::Error),
 }
 
-/// Opens one port for each worker on `address`. The kernel spreads flows among them. Port 0 takes a free port.
+/// Opens one port for each worker on `address`. Port 0 takes a free port.
+///
+/// Linux spreads flows among the ports. On other systems the first port receives them all.
 ///
 /// # Errors
 /// If the address is in use, even by another tickmesh server, or is not ours to bind.
@@ -81,38 +89,24 @@ pub fn listen(address: SocketAddr, workers: usize) -> Result<Vec<SocketPort>, Er
 pub fn listen_on_all(addresses: &[SocketAddr], workers: usize) -> Result<Vec<SocketPort>, Error> {
     check_count(workers)?;
     assert!(matches!(addresses.len(), 1 | 2), "one address for each version of IP");
-    let (steering, is_alone) = (Arc::new(Steering::even(workers)), addresses.len() == 1);
-    let open = |worker, address: &mut SocketAddr| {
-        let socket = sys::udp_socket(*address)?;
-        sys::enlarge_buffers(&socket, KERNEL_BUFFER_BYTES)?;
-        if address.ip().is_unspecified() {
-            sys::report_destinations(&socket, *address)?;
-        }
-        if address.is_ipv6() && !is_alone {
-            socket.set_only_v6(true)?;
-        }
-        // The first socket agrees to share only once it is bound. A second server's first socket
-        // therefore fails, where it would otherwise join our group and take half of the clients.
-        socket.set_reuse_port(worker > 0)?;
-        socket.bind(&(*address).into()).map_err(|error| match error.kind() {
-            ErrorKind::AddrInUse => Error::InUse(*address),
-            ErrorKind::AddrNotAvailable => Error::NotLocal(*address),
-            ErrorKind::PermissionDenied => Error::Privileged(*address),
+    let mut endpoints: Vec<Vec<_>> = (0..workers).map(|_| Vec::new()).collect();
+    for &address in addresses {
+        let group = system::bind_group(address, workers, addresses.len() > 1).map_err(|error| match error
+            .kind()
+        {
+            ErrorKind::AddrInUse => Error::InUse(address),
+            ErrorKind::AddrNotAvailable => Error::NotLocal(address),
+            ErrorKind::PermissionDenied => Error::Privileged(address),
             _ => Error::Io(error),
         })?;
-        socket.set_reuse_port(workers > 1)?;
-        let endpoint = Endpoint::new(socket)?;
-        *address = endpoint.address;
-        Ok(endpoint)
-    };
-    let mut addresses = addresses.to_vec();
-    let port = |worker| {
-        let endpoints =
-            addresses.iter_mut().map(|address| open(worker, address)).collect::<Result<_, Error>>()?;
+        endpoints.iter_mut().zip(group).for_each(|(own, endpoint)| own.push(endpoint));
+    }
+    let steering = Arc::new(Steering::even(workers));
+    let port = |endpoints| {
         let pool = FixedPool::new(SERVER_BUFFERS / workers, SERVER_BUFFERS);
-        Ok(SocketPort::new(endpoints, Role::Server { steering: Arc::clone(&steering) }, pool))
+        SocketPort::new(endpoints, Role::Server { steering: Arc::clone(&steering) }, pool)
     };
-    (0..workers).map(port).collect()
+    Ok(endpoints.into_iter().map(port).collect())
 }
 
 /// Opens `endpoints` sockets that can reach `server`, so that each bot is a flow with its own source port. Raises
@@ -122,27 +116,25 @@ pub fn listen_on_all(addresses: &[SocketAddr], workers: usize) -> Result<Vec<Soc
 /// If the process may not open that many files, or the kernel runs out of ports.
 pub fn connect(server: SocketAddr, endpoints: usize) -> Result<SocketPort, Error> {
     check_count(endpoints)?;
-    sys::allow_open_files(endpoints as u64 + SPARE_FILES)?;
+    system::allow_open_files(endpoints as u64 + SPARE_FILES)?;
     let ip: IpAddr = match (server, server.ip().is_loopback()) {
         (SocketAddr::V4(_), true) => Ipv4Addr::LOCALHOST.into(),
         (SocketAddr::V4(_), false) => Ipv4Addr::UNSPECIFIED.into(),
         (SocketAddr::V6(_), true) => Ipv6Addr::LOCALHOST.into(),
         (SocketAddr::V6(_), false) => Ipv6Addr::UNSPECIFIED.into(),
     };
-    let epoll = epoll::create(epoll::CreateFlags::CLOEXEC).map_err(io::Error::from)?;
     let open = |number: usize| {
-        let socket = sys::udp_socket(server)?;
+        let socket = system::udp_socket(server)?;
         socket.bind(&SocketAddr::new(ip, 0).into()).map_err(|error| match error.kind() {
             ErrorKind::AddrInUse => Error::OutOfPorts(number),
             _ => Error::Io(error),
         })?;
-        let data = epoll::EventData::new_u64(number as u64);
-        epoll::add(&epoll, &socket, data, epoll::EventFlags::IN).map_err(io::Error::from)?;
         Ok(Endpoint::new(socket)?)
     };
-    let sockets = (0..endpoints).map(open).collect::<Result<_, Error>>()?;
+    let sockets: Vec<_> = (0..endpoints).map(open).collect::<Result<_, Error>>()?;
+    let set = PollSet::new(&sockets)?;
     let buffers = endpoints * BUFFERS_PER_CLIENT + CLIENT_BUFFERS_BESIDES;
-    Ok(SocketPort::new(sockets, Role::Clients { epoll }, FixedPool::new(buffers, buffers)))
+    Ok(SocketPort::new(sockets, Role::Clients { set }, FixedPool::new(buffers, buffers)))
 }
 
 fn check_count(sockets: usize) -> Result<(), Error> {

@@ -5,7 +5,7 @@ use std::net::{SocketAddr, UdpSocket};
 use std::time::Duration;
 
 use tickmesh_pmd::socket::{Error, SocketPort, connect, listen};
-use tickmesh_pmd::{DropReason, Flow, MAX_PAYLOAD, Port, PortCounters};
+use tickmesh_pmd::{Flow, MAX_PAYLOAD, Port, PortCounters};
 
 use crate::support::{START, collect, drain, drops, echo, send, until};
 
@@ -16,7 +16,7 @@ fn server(workers: usize) -> (Vec<SocketPort>, SocketAddr) {
 }
 
 #[test]
-fn each_bot_is_its_own_flow_and_every_worker_gets_some() {
+fn each_bot_is_its_own_flow_and_linux_gives_every_worker_some() {
     let (mut workers, address) = server(4);
     let mut bots = connect(address, 300).unwrap();
     let sources: HashSet<_> = (0..300).map(|endpoint| bots.endpoint_addr(endpoint).unwrap()).collect();
@@ -34,7 +34,8 @@ fn each_bot_is_its_own_flow_and_every_worker_gets_some() {
             .iter()
             .all(|(flow, payload)| flow.remote == address && *payload == flow.endpoint.to_le_bytes())
     );
-    assert!(workers.iter().all(|port| port.counters().rx_packets > 0));
+    let receivers = workers.iter().filter(|port| port.counters().rx_packets > 0).count();
+    assert_eq!(receivers, if cfg!(target_os = "linux") { 4 } else { 1 });
     let total: PortCounters = workers.iter().map(Port::counters).sum();
     assert_eq!((total.rx_bytes, total.tx_packets, total.total_dropped()), (1_200, 300, 0));
 }
@@ -50,6 +51,7 @@ fn a_second_server_on_one_address_is_refused_until_the_first_has_gone() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn a_wildcard_socket_replies_from_the_address_that_was_asked() {
     // A kernel may have no IPv6.
     let wildcards = ["0.0.0.0:0", "[::]:0"].into_iter().filter(|address| UdpSocket::bind(address).is_ok());
@@ -91,12 +93,31 @@ fn ipv6_is_served_by_a_worker_on_another_thread() {
 fn an_oversized_datagram_is_dropped_and_its_neighbours_arrive() {
     let (mut ports, address) = server(1);
     let peer = UdpSocket::bind("127.0.0.1:0").unwrap();
-    for length in [0, MAX_PAYLOAD + 1, MAX_PAYLOAD] {
+    for length in [0, MAX_PAYLOAD + 1, 9_000, MAX_PAYLOAD] {
         peer.send_to(&vec![7; length], address).unwrap();
     }
     ports[0].wait(Duration::MAX);
     let lengths: Vec<_> = collect(&mut ports[0], 2).iter().map(|(_, payload)| payload.len()).collect();
-    assert_eq!((lengths, drops(ports[0].counters())), (vec![0, MAX_PAYLOAD], vec![("oversized", 1)]));
+    assert_eq!((lengths, drops(ports[0].counters())), (vec![0, MAX_PAYLOAD], vec![("oversized", 2)]));
+}
+
+#[test]
+fn any_worker_can_send_and_a_peer_that_has_gone_costs_no_datagram() {
+    let (mut ports, address) = server(2);
+    let peer = UdpSocket::bind("127.0.0.1:0").unwrap();
+    let gone = UdpSocket::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    for port in &mut ports {
+        send(port, START, &Flow::to(gone, 0), b"x");
+        port.flush(START);
+    }
+    peer.send_to(b"y", address).unwrap();
+    until("the datagram", || ports.iter_mut().any(|port| !drain(port, START).is_empty()));
+    for port in &mut ports {
+        send(port, START, &Flow::to(peer.local_addr().unwrap(), 0), b"z");
+        port.flush(START);
+        assert_eq!(drops(port.counters()), []);
+        assert_eq!(peer.recv_from(&mut [0; 8]).unwrap(), (1, address));
+    }
 }
 
 #[test]
@@ -110,7 +131,10 @@ fn one_unsendable_datagram_does_not_cost_the_rest_of_its_burst() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn what_the_kernel_drops_is_counted() {
+    use tickmesh_pmd::DropReason;
+
     let peer = UdpSocket::bind("127.0.0.1:0").unwrap();
     let mut bot = connect(peer.local_addr().unwrap(), 1).unwrap();
     let address = bot.endpoint_addr(0).unwrap();

@@ -2,11 +2,10 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use crate::{Error, private};
+use crate::{Error, private, system};
 
 /// A killed server holds its lock until the kernel has taken it apart.
 const LOCK_PATIENCE: Duration = Duration::from_secs(1);
@@ -123,7 +122,7 @@ fn lock(file: File) -> Result<File, Error> {
     loop {
         match file.try_lock() {
             Ok(()) => return Ok(file),
-            // Some network file systems lock only files.
+            // Windows and some network file systems lock only files.
             Err(TryLockError::Error(_)) if file.metadata()?.is_dir() => return Ok(file),
             Err(TryLockError::Error(error)) => return Err(error.into()),
             Err(TryLockError::WouldBlock) if began.elapsed() > LOCK_PATIENCE => return Err(Error::Locked),
@@ -133,15 +132,14 @@ fn lock(file: File) -> Result<File, Error> {
 }
 
 fn lock_file_in(directory: &Path) -> Result<File, Error> {
-    lock(private::options().write(true).open(directory.join(LOCK_FILE))?)
+    lock(system::open(File::options().write(true), &directory.join(LOCK_FILE))?)
 }
 
 /// Whether `path` still names the open `file`.
 fn is_at(file: &File, path: &Path) -> io::Result<bool> {
-    let held = file.metadata()?;
-    match path.metadata() {
+    match system::is_at(file, path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
-        found => found.map(|found| (found.dev(), found.ino()) == (held.dev(), held.ino())),
+        outcome => outcome,
     }
 }
 
@@ -164,7 +162,7 @@ impl StateDirectory {
         private::create_directory(path)?;
         Ok(Self {
             path: path.to_owned(),
-            directory: lock(File::open(path)?)?,
+            directory: lock(system::open_directory(path)?)?,
             lock_file: lock_file_in(path)?,
         })
     }

@@ -1,7 +1,6 @@
 //! The flags that make a server a node of a mesh.
 
 use std::net::SocketAddr;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -74,7 +73,7 @@ impl MeshOptions {
             return Ok(path);
         }
         let unwritable = |error| failure!("cannot make {}: {error}", path.display());
-        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(shared).map_err(unwritable)?;
+        tickmesh_replay::private::create_directory(shared).map_err(unwritable)?;
         // Nodes that start together must all get the one whole file, so it is written under another name first.
         let draft =
             path.with_extension(format!("{:016x}", u64::from_le_bytes(crate::server::keys::entropy()?)));

@@ -30,7 +30,7 @@ fn write_file(directory: &Path, origin_ms: u64) -> io::Result<()> {
     let mut file = File::create(directory.join(FILE))?;
     file.write_all(text(origin_ms).as_bytes())?;
     file.sync_all()?;
-    File::open(directory)?.sync_all()
+    private::sync_directory(directory)
 }
 
 /// Refuses a directory and a registry that do not hold the same world, or none if it `must_exist`.

@@ -1,10 +1,10 @@
 //! Whom `doctor` judges for: the packaged service if it is given that service's settings, or else its own process.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::Host;
+use crate::server::system;
 
 const SETTINGS: &str = "etc/tickmesh/tickmesh.toml";
 const UNITS: [&str; 2] = ["etc/systemd/system/tickmesh.service", "usr/lib/systemd/system/tickmesh.service"];
@@ -137,9 +137,12 @@ impl<'a> Account<'a> {
     pub fn may(&self, wanted: u32, file: &Path) -> bool {
         let Some((user, groups)) = self.ids().filter(|_| !self.has(DAC_OVERRIDE)) else { return true };
         let allows = |path: &Path, wanted: u32| {
-            let Ok(it) = fs::metadata(path) else { return true };
-            let shift = if it.uid() == user { 6 } else { 3 * u32::from(groups.contains(&it.gid())) };
-            (it.mode() >> shift) & wanted == wanted
+            let Some((owner, group, mode)) = fs::metadata(path).ok().and_then(|it| system::ownership(&it))
+            else {
+                return true;
+            };
+            let shift = if owner == user { 6 } else { 3 * u32::from(groups.contains(&group)) };
+            (mode >> shift) & wanted == wanted
         };
         let root = self.host.path("");
         let mut folders = file.ancestors().skip(1).take_while(|&folder| folder != root);
