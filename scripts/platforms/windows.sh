@@ -1,0 +1,164 @@
+#!/usr/bin/env bash
+# Builds the C library and the server for Windows, and plays with both under wine. It also lints for Windows and macOS,
+# and links two games' static libraries into one program. Name some of the steps at the end to run only those.
+set -euo pipefail
+# shellcheck source=scripts/platforms/lib.sh
+source "$(dirname "$0")/lib.sh"
+cd "$repository"
+
+windows=x86_64-pc-windows-gnu
+macos=aarch64-apple-darwin
+mingw=x86_64-w64-mingw32-
+sources=$repository/tests/windows
+out=$target/windows-check
+strict=(-std=c99 -Wall -Wextra -Werror -pedantic -Wconversion -Wshadow -I"$out" -I"$repository/client/c-abi/tests")
+linux_server=$target/debug/zoo-server
+zoo=${ZOO:-$linux_server}
+export WINEPREFIX=$target/wine WINEDEBUG=-all WINEDLLOVERRIDES='mscoree,mshtml='
+
+# Runs cargo's command $2, with the arguments $3..., for the target $1. If rustup lacks the target, cargo builds the
+# standard library from conda-forge's sources.
+cargo_for() {
+    if rustup target list --installed 2>/dev/null | grep -qx "$1"; then
+        cargo "$2" --target "$1" "${@:3}"
+    else
+        need_conda rust-source --no-deps rust=1.95.0 rust-src=1.95.0 rust-std-x86_64-unknown-linux-gnu=1.95.0
+        PATH=$target/rust-source/bin:$PATH RUSTC_BOOTSTRAP=1 CARGO_TARGET_DIR=$target/cross \
+            cargo "$2" -Zbuild-std --target "$1" "${@:3}"
+    fi
+}
+
+built=$target/cross/$windows
+if rustup target list --installed 2>/dev/null | grep -qx $windows; then built=$target/$windows; fi
+
+# Runs the Windows program $1, with the arguments $2..., in the servers' folder.
+run() { (cd "$folder" && wine "$out/$1" "${@:2}"); }
+
+prepare() {
+    need "${mingw}gcc:gcc-mingw-w64-x86-64-win32" wine:wine wine:wine64 jq:jq curl:curl etcd:etcd-server cppcheck:cppcheck
+    mkdir -p "$out"
+    "${mingw}gcc" -shared "$sources/process_prng.c" -ladvapi32 -o "$out/bcryptprimitives.dll"
+    export WINEPATH=$out
+    # This keeps wine's own processes for as long as the script runs, and off the output of the programs below.
+    wineboot --init >"$folder/wine.log" 2>&1 || fail "wine does not start: $(cat "$folder/wine.log")"
+    printf '#!/bin/sh\nexec wine "%s" "$@"\n' "$out/zoo-server.exe" >"$out/zoo-server"
+    chmod +x "$out/zoo-server"
+}
+
+lint() {
+    local crates=(--no-default-features --features 'tickmesh/etcd,tickmesh/games' --package tickmesh --package quest-server
+        --package tickmesh-arena-c) library no_c=()
+    # These settings replace the build scripts that compile C, which needs Apple's SDK.
+    for library in mimalloc sqlite3 zstd "$(cargo metadata --format-version 1 | jq -r '.packages[] | select(.name == "ring").links')"; do
+        no_c+=(--config "target.$macos.$library.rustc-link-lib=[]" --config "target.$windows.$library.rustc-link-lib=[]")
+    done
+    cargo_for $windows clippy "${crates[@]}" "${no_c[@]}" -- -D warnings
+    cargo_for $macos clippy "${crates[@]}" "${no_c[@]}" -- -D warnings
+}
+
+build_servers() {
+    local server=(--package tickmesh-windows-check --features server --bin zoo-server)
+    # The main thread gets the stack that Microsoft's linker would give it, which is half of MinGW's.
+    cargo_for $windows rustc "${server[@]}" -- -C link-arg=-Wl,--stack,1048576
+    cp "$built/debug/zoo-server.exe" "$out"
+    [[ -n ${ZOO:-} ]] || cargo build "${server[@]}"
+}
+
+# These are release builds, as a game would ship them. Their link-time optimisation is what makes two archives clash.
+build_libraries() {
+    local libraries=(--release --package tickmesh-windows-check --package tickmesh-arena-c)
+    cargo build "${libraries[@]}"
+    cargo_for $windows build "${libraries[@]}" --lib
+    "$target/release/zoo-header" >"$out/zoo.h"
+    "$target/release/arena-header" >"$out/arena.h"
+    cp "$built/release/zoo.dll" "$out"
+    cppcheck --quiet --error-exitcode=1 --std=c99 --enable=warning,style,performance,portability \
+        -I"$out" -I"$repository/client/c-abi/tests" "$sources/player.c" "$sources/two_archives.c"
+    "${mingw}gcc" "${strict[@]}" "$sources/player.c" "$out/zoo.dll" -static -lpthread -o "$out/player.exe"
+    "${mingw}gcc" "${strict[@]}" games/arena-c/example.c "$built/release/arena.dll" -static -lpthread -o "$out/example.exe"
+}
+
+test_sockets_and_files() {
+    CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER=wine cargo_for $windows test --package tickmesh-pmd --package tickmesh-replay \
+        --lib --test ports -- --quiet cpu:: sockets:: tests::directory tests::writing
+}
+
+play_on_linux() { check_all wine "$out/player.exe"; }
+
+link_two_archives() {
+    local game
+    for game in arena zoo; do
+        scripts/prefix-archive.sh $game "$target/release/lib$game.a" "$folder/linux-$game.a"
+        BINUTILS=$mingw scripts/prefix-archive.sh $game "$built/release/lib$game.a" "$folder/windows-$game.a"
+    done
+    cc "${strict[@]}" "$sources/two_archives.c" "$folder"/linux-{arena,zoo}.a -lpthread -ldl -lm -o "$out/two"
+    "${mingw}gcc" "${strict[@]}" "$sources/two_archives.c" "$folder"/windows-{arena,zoo}.a -static -lpthread \
+        -lws2_32 -lbcrypt -lntdll -luserenv -o "$out/two.exe"
+    serve two "$zoo"
+    "$out/two" "$(token 1)" "$(token 2)" 2>"$folder/two.out" || fail "two archives on Linux: $(cat "$folder/two.out")"
+    run two.exe "$(token 3)" "$(token 4)" 2>"$folder/two.out" || fail "two archives on Windows: $(cat "$folder/two.out")"
+    kill "$server"
+    echo "two archives: linked and played on both systems"
+}
+
+# Requires the Windows server to fail for the arguments $2..., with the words $1.
+refuses() {
+    if run zoo-server.exe "${@:2}" >"$folder/refusal.log" 2>&1; then fail "${*:2} must fail"; fi
+    grep -qF -- "$1" "$folder/refusal.log" || fail "${*:2} does not say $1: $(cat "$folder/refusal.log")"
+}
+
+# Wine turns SIGINT into Ctrl-C.
+press_ctrl_c() {
+    kill -INT "$server"
+    wait "$server" || fail "the server failed: $(tail "$folder/$1.log")"
+}
+
+serve_on_windows() {
+    local access=(--key-file windows.key) page public
+    local flags=("${access[@]}" --workers 2 --state-dir 'wörld/state' --json)
+    run zoo-server.exe keygen "${access[@]}"
+    serve windows "$out/zoo-server" "${flags[@]}" --admin 0 --admin-token-file windows.key --record world.tmrec
+    refuses 'is in use' serve "${access[@]}" --listen "$address"
+    refuses 'another' serve "${flags[@]}" --listen 127.0.0.1:0
+    refuses 'only on Linux' serve "${access[@]}" --io dpdk
+    refuses 'only on Linux' doctor
+    run zoo-server.exe loadgen "${access[@]}" --server "$address" --players 20 --duration 8 --json >"$folder/windows-bots.log" 2>&1 &
+    local bots=$!
+    run player.exe world "$(run zoo-server.exe token "${access[@]}" --server "$address")" >"$folder/windows.out"
+    expect windows.out '.moved >= 1 and .others >= 1 and .mispredictions == 0 and .mismatches == 0'
+    page=$(grep -oE 'live page at http://[0-9.:]+' "$folder/windows.log" | cut -d ' ' -f 4)
+    curl --silent --fail "$page/metrics" >"$folder/metrics" || fail "the admin server does not answer"
+    grep -qE '^tickmesh_resident_memory_bytes [1-9]' "$folder/metrics" || fail "the metrics lack the memory"
+    wait "$bots" || fail "the bots failed: $(tail "$folder/windows-bots.log")"
+    press_ctrl_c windows
+    expect windows.log '.counters | .joins == 21 and .disconnects == 21' >/dev/null
+    run zoo-server.exe replay verify world.tmrec
+    (cd "$folder" && "$zoo" replay verify world.tmrec)
+
+    # Wine keeps an access control list as a mode.
+    public=$(cd "$folder" && find windows.key world.tmrec wörld -perm /077)
+    [[ -z $public ]] || fail "others may use $public"
+
+    serve stopped "$out/zoo-server" "${flags[@]}" --resume
+    kill -9 "$server"
+    wait "$server" 2>/dev/null || true
+    serve killed "$out/zoo-server" "${flags[@]}" --resume
+    press_ctrl_c killed
+    grep -h 'resum' "$folder"/{stopped,killed}.log
+}
+
+compare_hashes() {
+    local army=(simulate --game army --players 8 --ticks 1200 --seed 1 --json)
+    "$zoo" "${army[@]}" >"$folder/army-linux.out"
+    run zoo-server.exe "${army[@]}" >"$folder/army-windows.out"
+    expect army-windows.out "(.hash | length == 16) and .hash == $(jq .hash "$folder/army-linux.out")" >/dev/null
+    echo "army after 1,200 ticks, on both systems: $(jq -r .hash "$folder/army-windows.out")"
+}
+
+[[ $# -gt 0 ]] || set -- lint build_servers build_libraries test_sockets_and_files \
+    play_on_linux link_two_archives serve_on_windows compare_hashes
+for step in prepare "$@"; do
+    echo "[$SECONDS s] $step" >&2
+    "$step"
+done
+echo "[$SECONDS s] check-windows: ok"
