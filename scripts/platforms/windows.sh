@@ -48,11 +48,13 @@ prepare() {
 lint() {
     local crates=(--no-default-features --features 'tickmesh/etcd,tickmesh/games' --package tickmesh --package quest-server
         --package tickmesh-arena-c) library no_c=()
-    # These settings replace the build scripts that compile C, which needs Apple's SDK.
-    for library in mimalloc sqlite3 zstd "$(cargo metadata --format-version 1 | jq -r '.packages[] | select(.name == "ring").links')"; do
+    # These settings keep the build scripts from compiling C, which needs Apple's SDK.
+    local -x LIBSQLITE3_SYS_USE_PKG_CONFIG=1
+    for library in mimalloc zstd "$(cargo metadata --format-version 1 | jq -r '.packages[] | select(.name == "ring").links')"; do
         no_c+=(--config "target.$macos.$library.rustc-link-lib=[]" --config "target.$windows.$library.rustc-link-lib=[]")
     done
-    cargo_for $windows clippy "${crates[@]}" "${no_c[@]}" -- -D warnings
+    # On this target, clippy asks for a const initialiser even in a thread_local that has one.
+    cargo_for $windows clippy "${crates[@]}" "${no_c[@]}" -- -D warnings -A clippy::missing_const_for_thread_local
     cargo_for $macos clippy "${crates[@]}" "${no_c[@]}" -- -D warnings
 }
 
