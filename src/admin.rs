@@ -136,13 +136,18 @@ pub(crate) struct Admin {
 
 impl Admin {
     /// Call it after each poll of the report sinks. Returns whether a drain has ended, so that the node should stop.
-    pub fn poll<G: Game>(&mut self, sinks: &mut ReportSinks<G>, carrier: &dyn Carrier) -> bool {
+    pub fn poll<G: Game>(
+        &mut self,
+        sinks: &mut ReportSinks<G>,
+        carrier: &dyn Carrier,
+        more_drops: impl FnOnce() -> Vec<(String, u64)>,
+    ) -> bool {
         let now = self.node.clock.now();
         if now < self.next_reading {
             return false;
         }
         self.next_reading = now + READING_PERIOD;
-        let (link_up, mut other_drops) = (carrier.link_up(), carrier.drops());
+        let (link_up, mut other_drops) = (carrier.link_up(), [carrier.drops(), more_drops()].concat());
         other_drops.extend(
             sinks.journal_writer.iter().map(|it| ("state.unsaved_ticks".to_owned(), it.unsaved_ticks)),
         );

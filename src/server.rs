@@ -15,6 +15,7 @@ pub mod recovery;
 pub mod rotation;
 pub mod runtime;
 pub mod sinks;
+pub mod webtransport;
 
 use tickmesh_pmd::Port;
 use tickmesh_shard_workers::mesh::Membership;

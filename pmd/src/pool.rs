@@ -37,6 +37,10 @@ impl<R: Recycle> Packet for HeapPacket<R> {
     fn payload_mut(&mut self) -> &mut [u8] {
         &mut self.buffer[..self.length]
     }
+
+    fn truncate(&mut self, length: usize) {
+        self.length = self.length.min(length);
+    }
 }
 
 impl<R: Recycle> Drop for HeapPacket<R> {

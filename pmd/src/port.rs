@@ -38,6 +38,8 @@ pub trait Packet: 'static {
     fn payload(&self) -> &[u8];
     /// The UDP payload, to decrypt or fill in place.
     fn payload_mut(&mut self) -> &mut [u8];
+    /// Shortens the payload to `length`, which is no more than it has.
+    fn truncate(&mut self, length: usize);
 }
 
 /// A datagram that has arrived.

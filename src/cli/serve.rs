@@ -36,6 +36,7 @@ use crate::server::recovery::{Recovery, StateOptions};
 use crate::server::rotation::Rotation;
 use crate::server::runtime::{CorePlacement, Hangup, Interrupt, WorkerThreads};
 use crate::server::sinks::ReportSinks;
+use crate::server::webtransport::{WebTransport, WebTransportOptions};
 use crate::server::{ServerConfig, ServerParts};
 use crate::storage::GameStorage;
 use crate::{Failure, Startup};
@@ -77,6 +78,8 @@ pub(crate) struct ServeArgs {
     access: AccessOptions,
     #[command(flatten)]
     device: DeviceOptions,
+    #[command(flatten)]
+    webtransport: WebTransportOptions,
     #[command(flatten)]
     admin: AdminOptions,
     #[command(flatten)]
@@ -129,6 +132,7 @@ struct Plan<G> {
     interrupt: Interrupt,
     /// For a node of a mesh, the directory that all share.
     shared: Option<PathBuf>,
+    webtransport: WebTransport,
 }
 
 impl ServeArgs {
@@ -147,6 +151,7 @@ impl ServeArgs {
         self.state.apply(&self.world, &mut settings)?;
         let shared = self.mesh.check(self.state.state_dir.as_deref())?.map(PathBuf::from);
         let listen = Listen { is_node: shared.is_some(), ..self.listen.resolve(io)? };
+        self.webtransport.check(self.run.echo)?;
         let workers = usize::from(self.world.workers);
         let placement = CorePlacement::for_server(workers, &self.cores, &self.device)?;
         if let Some(in_force) = self.invocation.check_only.take() {
@@ -162,28 +167,34 @@ impl ServeArgs {
             if shared.is_some() { None } else { self.state.open::<G>(&self.world, &mut settings)? };
         let mesh_key_file = shared.as_deref().map(|it| self.mesh.key_file(it)).transpose()?;
         let keys = Rotation::new(&self.access, mesh_key_file)?;
-        let plan = Plan { rules, settings, keys, placement, io, interrupt: Interrupt::catch()?, shared };
+        let (interrupt, webtransport) = (Interrupt::catch()?, WebTransport::new(&self.webtransport));
+        let mut plan = Plan { rules, settings, keys, placement, io, interrupt, shared, webtransport };
         #[cfg(feature = "dpdk")]
         if io == Io::Dpdk {
+            plan.webtransport.bind(&listen.addresses, || Ok(((), listen.addresses.clone())))?;
             let (device, ports) = crate::server::device::dpdk::open(&self.device, &listen, workers, 1)?;
             plan.placement.step_aside();
             let rules = self.device.flow_rules.then(|| device.flow_rules()).flatten();
             let _steering = rules.map(crate::server::device::steering::SteeringThread::start).transpose()?;
-            return self.serve(&plan, &listen.addresses, &device, ports, recovery, on_serve);
+            return self.serve(&mut plan, &listen.addresses, &device, ports, recovery, on_serve);
         }
-        let ports = socket::listen_on_all(&listen.addresses, workers).map_err(Failure::new)?;
+        let (ports, bound) = plan.webtransport.bind(&listen.addresses, || {
+            let ports = socket::listen_on_all(&listen.addresses, workers).map_err(Failure::new)?;
+            let bound = ports[0].local_addrs();
+            Ok((ports, bound))
+        })?;
         if let Some(bytes) = ports[0].capped_buffer() {
             log!(
                 "the kernel caps socket buffers at {} kB, which a busy server outgrows: see `tickmesh doctor`",
                 bytes >> 10
             );
         }
-        self.serve(&plan, &ports[0].local_addrs(), &Sockets::new(), ports, recovery, on_serve)
+        self.serve(&mut plan, &bound, &Sockets::new(), ports, recovery, on_serve)
     }
 
     fn serve<G: Game, P>(
         &self,
-        plan: &Plan<G>,
+        plan: &mut Plan<G>,
         bound: &[SocketAddr],
         carrier: &dyn Carrier,
         ports: Vec<P>,
@@ -193,7 +204,10 @@ impl ServeArgs {
     where
         P: Port<Packet: Send> + Send + 'static,
     {
-        let (Plan { rules, placement, interrupt, .. }, mut settings) = (plan, plan.settings.clone());
+        plan.placement.step_aside();
+        let ports = plan.webtransport.start(ports)?;
+        let (Plan { rules, placement, interrupt, webtransport, .. }, mut settings) =
+            (&*plan, plan.settings.clone());
         let (address, addresses) = (bound[0], self.token_addresses(bound));
         let access = Access {
             key: plan.keys.own_key.clone(),
@@ -201,7 +215,6 @@ impl ServeArgs {
             addresses,
             entropy: keys::entropy()?,
         };
-        placement.step_aside();
         let mut startup = Startup::new(self.state.state_dir.is_some());
         on_serve.map_or(Ok(()), |on_serve| on_serve(&self.invocation.matches, &mut startup))?;
         let Startup { handle, storage, needs_load, metrics, .. } = startup;
@@ -285,9 +298,11 @@ impl ServeArgs {
             warnings.poll(now, &sinks.sum());
             if reloader.poll() {
                 plan.keys.reload(&keyring);
+                webtransport.reload();
             }
             supervisor.poll(now, sinks.ticks);
-            let is_drained = admin.as_mut().is_some_and(|admin| admin.poll(&mut sinks, carrier));
+            let is_drained =
+                admin.as_mut().is_some_and(|admin| admin.poll(&mut sinks, carrier, || webtransport.drops()));
             let is_asked = interrupt.has_come()
                 || handle.wants_stop()
                 || is_drained
@@ -319,7 +334,7 @@ impl ServeArgs {
         summary.set("outbox", sinks.outbox.section());
         summary.set("link_up", carrier.link_up());
         let unsaved = sinks.desyncs.iter().map(|folder| ("desync.unsaved".to_owned(), folder.unsaved));
-        let unsaved = unsaved.chain([output::logging::drops()]);
+        let unsaved = unsaved.chain([output::logging::drops()]).chain(webtransport.drops());
         let of_mesh = mesh.map(|mesh| mesh.summarise(&mut summary)).into_iter().flatten();
         summary.add_checks(sinks.sum().drops().chain(carrier.drops()).chain(unsaved).chain(of_mesh));
         summary.print(self.run.json);

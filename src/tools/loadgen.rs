@@ -15,6 +15,10 @@ use crate::cli::summary::{Summary, bot_drops, share};
 use crate::server::device::{Carrier, DeviceOptions, Route, Sockets};
 use crate::server::keys::{self, AccessOptions};
 use crate::server::runtime::Interrupt;
+use crate::server::webtransport::Switch;
+
+#[cfg(feature = "webtransport")]
+mod webtransport;
 
 /// How long the bots have to get in, and then to settle before anything is measured.
 const JOIN_LIMIT: Duration = Duration::from_secs(20);
@@ -52,6 +56,9 @@ pub(crate) struct LoadgenArgs {
     /// On DPDK, the router to send through, if the server is on another network
     #[arg(long, value_name = "HOST", value_parser = address::parse_ip)]
     gateway: Option<std::net::IpAddr>,
+    /// Play over WebTransport, as browsers do: on the port after --server's, or at HOST:PORT
+    #[arg(long, value_name = "HOST:PORT", num_args = 0..=1, default_value = "false", hide_default_value = true, default_missing_value = "true", value_parser = Switch::parse)]
+    webtransport: Switch,
     /// End with one line of JSON
     #[arg(long)]
     json: bool,
@@ -73,6 +80,11 @@ impl LoadgenArgs {
     pub fn run<G: Game>(self) -> Result<(), Failure> {
         let route =
             Route { device: &self.device, server: self.server, source: self.source, gateway: self.gateway };
+        if self.webtransport.is_on() && (self.blast.blast || self.device.names_device()) {
+            return Err(Failure::usage(
+                "--webtransport is for bots on the kernel's sockets: leave out --blast, --vdev, --pci and --xdp",
+            ));
+        }
         if self.blast.blast {
             if self.link.impairment().is_some() {
                 return Err(Failure::usage(
@@ -102,6 +114,12 @@ impl LoadgenArgs {
             entropy: keys::entropy()?,
         };
         match self.device.io()? {
+            #[cfg(feature = "webtransport")]
+            _ if self.webtransport.is_on() => {
+                let (bots, delayed) = (config.bots, self.delayed_datagrams());
+                let (carrier, port) = webtransport::connect(&self.webtransport, self.server, bots, delayed)?;
+                self.play_over(port, config, behaviour, &carrier)
+            }
             #[cfg(feature = "dpdk")]
             crate::server::device::Io::Dpdk => {
                 let options = self.device.with_more_mbufs(self.delayed_datagrams());

@@ -30,3 +30,5 @@ mod stored_mesh;
 mod support;
 mod upgrade;
 mod usage;
+#[cfg(feature = "webtransport")]
+mod webtransport;

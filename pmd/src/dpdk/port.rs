@@ -46,6 +46,10 @@ impl Packet for DpdkPacket {
     fn payload_mut(&mut self) -> &mut [u8] {
         &mut self.0.bytes_mut()[HEADERS..]
     }
+
+    fn truncate(&mut self, length: usize) {
+        self.0.narrow(0..HEADERS + length);
+    }
 }
 
 /// What all ports of a device have in common.

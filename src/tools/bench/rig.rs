@@ -36,7 +36,7 @@ impl<G: Game, B: Port> Rig<'_, G, B> {
             if now >= next_report {
                 self.sinks.poll();
                 if let Some((admin, stopper)) = &mut self.admin
-                    && admin.poll(&mut self.sinks, self.carriers[0])
+                    && admin.poll(&mut self.sinks, self.carriers[0], Vec::new)
                 {
                     stopper.stop();
                 }
