@@ -114,7 +114,7 @@ impl SimulateArgs {
         let arrival_ticks =
             if self.ticks.is_some() { 0 } else { arrival.as_secs() * u64::from(self.world.tick_hz) };
         let ticks = self.ticks.unwrap_or(DEFAULT_TICKS) + arrival_ticks;
-        let length = Duration::from_secs(ticks) / self.world.tick_hz.into();
+        let length = Duration::from_secs(ticks) / u32::from(self.world.tick_hz);
         if self.warm_up.is_some_and(|warm_up| warm_up >= length) {
             return Err(usage!("--warm-up leaves nothing to measure of a run of {length:?}: raise --ticks"));
         }

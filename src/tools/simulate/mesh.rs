@@ -154,7 +154,7 @@ pub(super) fn run<G: Game>(
 
     let (before, earlier, began) = (mesh.tally(), mesh.accounts(), mesh.now());
     mesh.crowd().measure_drawn_error();
-    let length = Duration::from_secs(args.ticks.unwrap_or(DEFAULT_TICKS)) / args.world.tick_hz.into();
+    let length = Duration::from_secs(args.ticks.unwrap_or(DEFAULT_TICKS)) / u32::from(args.world.tick_hz);
     let mut faults = args.mesh.schedule(settings.genesis.seed, length);
     let mut has_had_fault = false;
     while let Some((at, fault)) = faults.pop() {
