@@ -276,8 +276,8 @@ fn read_segment<G: Game>(
         saved.finish().map_err(incompatible)?;
     }
     if let Some(began) = sidecar.began {
-        let played =
-            Duration::from_secs(saved.world.tick().since(sidecar.tick)) / saved.genesis.setup.tick_hz.into();
+        let played = Duration::from_secs(saved.world.tick().since(sidecar.tick))
+            / u32::from(saved.genesis.setup.tick_hz);
         let unheard = if played.is_zero() { sidecar.downtime } else { Duration::ZERO };
         let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
         saved.downtime = now.saturating_sub(began + played) + unheard;
