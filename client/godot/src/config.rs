@@ -71,7 +71,8 @@ impl TickmeshConfig {
     /// Fails with the property that is out of its range. Only the inspector holds a value to the ranges above.
     pub fn checked(&self) -> Result<Config, String> {
         let hz = |name, value| within(name, value, 1, u16::MAX.into()).map(|hz| hz as u16);
-        let time = |name, value, most| within(name, value, 0, most).map(|ms| Duration::from_millis(ms as u64));
+        let time =
+            |name, value, most| within(name, value, 0, most).map(|ms| Duration::from_millis(ms as u64));
         let (most_delay, minute) = (Config::INTERPOLATION_LIMIT.as_millis() as i64, 60_000);
         let snap_mm = within("snap_distance", self.snap_distance, 0.0, 32_000.0)? * 1e3;
         Ok(Config {

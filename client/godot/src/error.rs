@@ -43,7 +43,11 @@ impl From<SendError> for Failure {
 /// Turns a panic into `ERR_BUG`. The caller must not trust what `call` was changing.
 pub fn catch<T>(call: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
     catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Err(Failure::new(Error::ERR_BUG, format!("the client panicked: {}", text.unwrap_or("it gave no reason"))))
+        let text =
+            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Err(Failure::new(
+            Error::ERR_BUG,
+            format!("the client panicked: {}", text.unwrap_or("it gave no reason")),
+        ))
     })
 }

@@ -255,7 +255,9 @@ impl TickmeshClient {
     fn update(&mut self) {
         match catch(|| self.session.update(&mut self.view, &mut self.waiting)) {
             Err(failure) => self.abandon(&failure),
-            Ok(Update { status: Status::Ended(why), .. }) => self.end(reports::reason(&why), &why.to_string()),
+            Ok(Update { status: Status::Ended(why), .. }) => {
+                self.end(reports::reason(&why), &why.to_string())
+            }
             Ok(Update { status, inputs_taken }) => {
                 let is_playing = status == Status::Playing;
                 self.set_status(if is_playing { Self::STATUS_PLAYING } else { Self::STATUS_CONNECTING });
@@ -329,6 +331,7 @@ impl TickmeshClient {
 
 fn read_token(token: &GString) -> Result<ConnectToken, String> {
     let text: String = token.to_string().split_whitespace().collect();
-    let bytes = BASE64_STANDARD.decode(text).map_err(|error| format!("not a connect token in base64: {error}"))?;
+    let bytes =
+        BASE64_STANDARD.decode(text).map_err(|error| format!("not a connect token in base64: {error}"))?;
     ConnectToken::from_bytes(&bytes).map_err(|error| error.to_string())
 }

@@ -129,7 +129,7 @@ impl<G: Game> Session for GameSession<G> {
         let status = client.status();
         if status == Status::Playing && self.world.is_empty() {
             self.world = reports::world(client, &self.level).unwrap_or_default().into_read_only();
-            signals.push("world_loaded", vslice![&self.world]);
+            signals.push("world_loaded", vslice![self.world]);
         }
         if !self.world.is_empty() {
             let avatar = client.avatar(now);
@@ -155,7 +155,8 @@ impl<G: Game> Session for GameSession<G> {
 
     fn keep_alive(&mut self) -> Outcome {
         self.resume();
-        let (mut client, now) = (self.client.take().ok_or_else(Failure::not_connected)?, self.start.elapsed());
+        let (mut client, now) =
+            (self.client.take().ok_or_else(Failure::not_connected)?, self.start.elapsed());
         // The thread waits before its first update, which frequent calls would put off for ever.
         client.update(now, G::Input::default);
         self.background = Some(client.keep_alive(now));

@@ -39,7 +39,7 @@ impl View {
             if earlier_kind.is_some() {
                 signals.push("entity_exited", vslice![id]);
             }
-            signals.push("entity_entered", vslice![id, &kind, &state]);
+            signals.push("entity_entered", vslice![id, kind, state]);
         }
         self.entities.insert(id, Entity { packed: packed.to_vec(), kind, state, is_shown: true });
     }
