@@ -16,6 +16,11 @@ lint() {
         "$tools/venv/bin/pip" install --quiet --disable-pip-version-check gdtoolkit==4.5.0
     fi
     (cd "$sources" && "$tools/venv/bin/gdlint" example tests)
+    local printed
+    printed=$(for language in rust ini gdscript; do blocks godot.md $language; done)
+    if grep -vxFf <(cat "$sources"/example/{extension/src/lib.rs,project/arena.gd*}) <<<"$printed"; then
+        fail "docs/godot.md has the lines above, and the example does not"
+    fi
     cargo_godot fmt --check --package tickmesh-godot --package arena-godot --package zoo-godot
     cargo_godot clippy --locked --workspace -- -D warnings
 }
@@ -58,10 +63,8 @@ run_godot() {
 
 # Copies the project $1 to $folder/$2, and gives it the library of that name.
 copy_project() {
-    mkdir -p "$folder/$2/bin"
-    find "$sources/$1" -maxdepth 1 -type f -exec cp -t "$folder/$2" {} +
-    cp "$tools/build/debug/lib$2_godot.so" "$folder/$2/bin"
-    run_godot --path "$folder/$2" --import >/dev/null || fail "the editor cannot import $1"
+    cp -r "$sources/$1" "$folder/$2"
+    install -D -t "$folder/$2/bin" "$tools/build/debug/lib$2_godot.so"
 }
 
 zoo_script() { run_godot --path "$folder/zoo" --script "$1" -- "${@:2}"; }

@@ -35,6 +35,7 @@ func _initialize() -> void:
 	while not ("Ada: HI" in arena.hud.lines and "Grace: HI" in arena.hud.lines):
 		await client.updated
 
+	client.disconnect_from_server()
 	var walls: Array = client.get_world().level
 	print(JSON.stringify(client.get_stats().merged({"walls": walls.size()})))
 	quit()

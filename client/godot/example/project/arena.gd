@@ -73,7 +73,7 @@ func _on_said(text: String) -> void:
 func _on_message_received(message: Dictionary) -> void:
 	match message:
 		{"Heard": var heard}:
-			hud.add_line("{name}: {text}".format(heard))
+			hud.add_line("%s: %s" % [heard.name if heard.name else "Player", heard.text])
 
 
 func _on_event_received(event: Dictionary, _tick: int, _certainty: int) -> void:

@@ -37,8 +37,8 @@ func axis(negative: Key, positive: Key) -> int:
 
 
 func show_status(avatar: Dictionary, stats: Dictionary) -> void:
-	var figures := [avatar.get("health", 0), avatar.get("kills", 0), stats.ping_ms, KEYS]
-	status.text = "health %d, kills %d, ping %.0f ms\n%s" % figures
+	var figures := [avatar.get("health", 0), avatar.get("kills", 0), stats.current_update_hz, KEYS]
+	status.text = "health %d, kills %d, %d snapshots a second\n%s" % figures
 
 
 func add_line(line: String) -> void:
