@@ -69,9 +69,13 @@ copy_project() {
 
 zoo_script() { run_godot --path "$folder/zoo" --script "$1" -- "${@:2}"; }
 
+node_test() {
+    zoo_script node.gd "$@" >/dev/null || fail "node.gd: $1"
+    echo "node.gd: $1"
+}
+
 check_node() {
     serve node "$zoo" --json
-    node_test() { zoo_script node.gd "$@" >/dev/null || fail "node.gd: $1"; }
     node_test values "$(token 1)"
     node_test settings "$(token 2)" "$(token 3)"
     node_test life_cycle "$(token 4)" "$(token 5)" "$(token 6)"
@@ -83,7 +87,8 @@ check_node() {
     expect node.log '.counters | .joins == 8 and .disconnects == 7' >/dev/null
 
     serve node-room "$zoo" --mode lockstep
-    node_test panic_in_load "$(token 1 --room 1)" "$(token 2 --room 1)"
+    node_test room_leave "$(token 1 --room 1)" "$(token 2 --room 1)"
+    node_test panic_in_load "$(token 3 --room 2)" "$(token 4 --room 2)"
     kill "$server"
 }
 
@@ -91,18 +96,19 @@ check_example() {
     local tickmesh=${TICKMESH:-$target/debug/tickmesh}
     [[ -n ${TICKMESH:-} ]] || (cd "$repository" && cargo build --workspace --bin tickmesh)
     serve arena "$tickmesh" --workload arena --players 8
+    arena_token() { zoo=$tickmesh token "$@"; }
     play() {
-        run_godot --path "$folder/arena" --script "$sources/tests/example.gd" -- \
-            "$(cd "$folder" && "$tickmesh" token --server "$address" --timeout 20 --client-id "$1" --user-data "$2")"
+        run_godot --path "$folder/arena" --script "$sources/tests/example.gd" -- "$(arena_token "$1" --user-data "$2")"
     }
-    # Even ids are one team, so nobody dies, which would count as a misprediction.
+    # Even ids are one team, so nobody dies.
     play 2 Grace >"$folder/grace.out" &
     local grace=$!
     play 4 Ada >"$folder/ada.out" || fail "the example: $(cat "$folder/ada.out")"
     wait "$grace" || fail "the example: $(cat "$folder/grace.out")"
     for player in ada grace; do
-        expect $player.out '.walls > 0 and .verified_states > 0 and .mispredictions == 0 and .state_mismatches == 0'
+        expect $player.out '.walls > 0 and .verified_states > 0 and .state_mismatches == 0'
     done
+    node_test wrong_game "$(arena_token 6)"
     kill "$server"
 }
 

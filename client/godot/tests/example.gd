@@ -36,6 +36,7 @@ func _initialize() -> void:
 		await client.updated
 
 	client.disconnect_from_server()
+	await process_frame
 	var walls: Array = client.get_world().level
 	print(JSON.stringify(client.get_stats().merged({"walls": walls.size()})))
 	quit()

@@ -141,6 +141,25 @@ func long_load(token: String, other_token: String) -> Dictionary:
 	return {}
 
 
+func wrong_game(token: String) -> Dictionary:
+	var client := new_client()
+	check_equal(client.connect_to_server(token), OK)
+	check_equal((await client.disconnected)[0], TickmeshClient.REASON_WRONG_VERSION)
+	return {}
+
+
+func room_leave(token: String, other_token: String) -> Dictionary:
+	var client := new_client()
+	var other := new_client()
+	check_equal([client.connect_to_room(token), other.connect_to_room(other_token)], [OK, OK])
+	await until(func() -> bool: return is_playing(client) and is_playing(other))
+	var seat: int = other.get_world().seat
+	other.keep_alive()
+	other.queue_free()
+	check_equal((await client.player_left)[0], seat)
+	return {}
+
+
 ## In a room every client runs the input that panics, and the first does so on the thread of `keep_alive`.
 func panic_in_load(token: String, other_token: String) -> Dictionary:
 	var client := new_client()

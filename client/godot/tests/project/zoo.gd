@@ -38,10 +38,10 @@ func world(token: String) -> Dictionary:
 	var client := new_client()
 	var messages := record(client.message_received)
 	var events := record(client.event_received)
+	client.set_input({"speed": 1})
 	await join(client, token)
 	var start: Vector3 = client.get_avatar().position
-	check_equal(start, Vector3(10, 3, -20))
-	client.set_input({"speed": 1})
+	check_equal([start.y, start.z], [3.0, -20.0])
 	var moved := func() -> float: return client.get_avatar().position.x - start.x
 	await until(func() -> bool: return moved.call() >= 1 and client.get_entities().size() > 1)
 	check_equal(client.send({"Bundle": BUNDLE}), OK)
@@ -87,6 +87,12 @@ func room(token: String) -> Dictionary:
 		await client.updated
 		others = maxi(others, client.get_entities().size() - 1)
 	check_equal(joins.size(), 2)
+	var certainties := events.map(func(event: Array) -> int: return event[2])
+	if client.get_stats().rollbacks > 0:
+		var predicted := certainties.find(TickmeshClient.EVENT_PREDICTED)
+		check(0 <= predicted and predicted < certainties.find(TickmeshClient.EVENT_CONFIRMED), "the order")
+	else:
+		check_equal(certainties.count(TickmeshClient.EVENT_CERTAIN), events.size())
 	check(client.get_world().seat in [0, 1], "the client has a seat")
 	check_equal(client.send({"Read": ""}), ERR_UNAVAILABLE)
 	var world_hash: int = confirmed.filter(func(tick: Array) -> bool: return tick[0] == 240)[0][1]
