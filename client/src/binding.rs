@@ -150,7 +150,10 @@ impl<G: Game> AnyClient<G> {
 
 impl<G: Game> Endpoint<G> for AnyClient<G> {
     fn receive(&mut self, now: Duration, from: SocketAddr, datagram: &mut [u8]) {
-        either!(self, client => _ = client.handle_datagram(now, from, datagram));
+        match self {
+            Self::World(client) => _ = client.handle_datagram(now, from, datagram),
+            Self::Room(client) => client.handle_datagram(now, from, datagram),
+        }
     }
 
     fn give_inputs(&mut self, now: Duration, input: &mut dyn FnMut() -> G::Input) {
