@@ -48,7 +48,9 @@ fn webtransport_and_native_bots_share_a_world_within_the_limit_for_an_address() 
     assert!(native["mean_visible"].as_f64().unwrap() > 4.0, "{native}");
     assert!(ask("metrics").contains("webtransport.address_full"));
     assert_verified(&browsers.stop().json(0), 8);
-    let summary = server.stop().json(0);
+    let ran = server.stop();
+    assert!(!ran.stderr.contains("panicked"), "{ran:?}");
+    let summary = ran.json(0);
     assert_eq!(summary["counters"]["joins"], 9);
     assert!(count(&summary["drops"]["webtransport.address_full"]) > 0, "{summary}");
 }

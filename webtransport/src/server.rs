@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use tickmesh_pmd::Flow;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc::{Receiver, error::TryRecvError};
-use tokio::task::{spawn_blocking, spawn_local};
+use tokio::task::{JoinSet, spawn_blocking, spawn_local};
 use tokio::time::{sleep, timeout};
 use wtransport::endpoint::IncomingSession;
 use wtransport::endpoint::endpoint_side::Server;
@@ -109,9 +109,10 @@ impl Drop for Reservation {
 
 impl Relay {
     async fn run(self: Rc<Self>, mut reloads: Receiver<()>) {
+        let mut acceptors = JoinSet::new();
         for number in 0..self.endpoints.len() {
             let relay = Rc::clone(&self);
-            spawn_local(async move {
+            acceptors.spawn_local(async move {
                 loop {
                     relay.admit(relay.endpoints[number].accept().await);
                 }
@@ -133,6 +134,8 @@ impl Relay {
             let has_sessions = !self.sessions.borrow().is_empty();
             quic::next_poll(&self.shared, has_sessions).await;
         }
+        // To accept on a closed endpoint would panic.
+        acceptors.shutdown().await;
         sleep(LINGER).await;
         self.endpoints.iter().for_each(|endpoint| endpoint.close(NO_ERROR, b"the server has stopped"));
         sleep(LINGER).await;
