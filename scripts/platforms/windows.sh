@@ -12,8 +12,6 @@ mingw=x86_64-w64-mingw32-
 sources=$repository/tests/windows
 out=$target/windows-check
 strict=(-std=c99 -Wall -Wextra -Werror -pedantic -Wconversion -Wshadow -I"$out" -I"$repository/client/c-abi/tests")
-linux_server=$target/debug/zoo-server
-zoo=${ZOO:-$linux_server}
 export WINEPREFIX=$target/wine WINEDEBUG=-all WINEDLLOVERRIDES='mscoree,mshtml='
 
 # Runs cargo's command $2, with the arguments $3..., for the target $1. If rustup lacks the target, cargo builds the
@@ -35,11 +33,10 @@ if rustup target list --installed 2>/dev/null | grep -qx $windows; then built=$t
 run() { (cd "$folder" && wine "$out/$1" "${@:2}"); }
 
 prepare() {
-    need "${mingw}gcc:gcc-mingw-w64-x86-64-win32" wine:wine wine:wine64 jq:jq curl:curl etcd:etcd-server cppcheck:cppcheck
+    need "${mingw}gcc:gcc-mingw-w64-x86-64-win32" wine:wine wine:wine64 jq:jq cppcheck:cppcheck
     mkdir -p "$out"
     "${mingw}gcc" -shared "$sources/process_prng.c" -ladvapi32 -o "$out/bcryptprimitives.dll"
     export WINEPATH=$out
-    # This keeps wine's own processes for as long as the script runs, and off the output of the programs below.
     wineboot --init >"$folder/wine.log" 2>&1 || fail "wine does not start: $(cat "$folder/wine.log")"
     printf '#!/bin/sh\nexec wine "%s" "$@"\n' "$out/zoo-server.exe" >"$out/zoo-server"
     chmod +x "$out/zoo-server"
@@ -63,17 +60,17 @@ build_servers() {
     # The main thread gets the stack that Microsoft's linker would give it, which is half of MinGW's.
     cargo_for $windows rustc "${server[@]}" -- -C link-arg=-Wl,--stack,1048576
     cp "$built/debug/zoo-server.exe" "$out"
-    [[ -n ${ZOO:-} ]] || cargo build "${server[@]}"
+    build_zoo
 }
 
 # These are release builds, as a game would ship them. Their link-time optimisation is what makes two archives clash.
 build_libraries() {
-    local libraries=(--release --package tickmesh-windows-check --package tickmesh-arena-c)
+    local libraries=(--release --package tickmesh-windows-check --package tickmesh-arena-c --package tickmesh-army-hash)
     cargo build "${libraries[@]}"
-    cargo_for $windows build "${libraries[@]}" --lib
+    cargo_for $windows build "${libraries[@]}" --lib --bin army-hash
     "$target/release/zoo-header" >"$out/zoo.h"
     "$target/release/arena-header" >"$out/arena.h"
-    cp "$built/release/zoo.dll" "$out"
+    cp "$built"/release/{zoo.dll,army-hash.exe} "$out"
     cppcheck --quiet --error-exitcode=1 --std=c99 --enable=warning,style,performance,portability \
         -I"$out" -I"$repository/client/c-abi/tests" "$sources/player.c" "$sources/two_archives.c"
     "${mingw}gcc" "${strict[@]}" "$sources/player.c" "$out/zoo.dll" -static -lpthread -o "$out/player.exe"
@@ -121,7 +118,7 @@ serve_on_windows() {
     run zoo-server.exe keygen "${access[@]}"
     serve windows "$out/zoo-server" "${flags[@]}" --admin 0 --admin-token-file windows.key --record world.tmrec
     refuses 'is in use' serve "${access[@]}" --listen "$address"
-    refuses 'another' serve "${flags[@]}" --listen 127.0.0.1:0
+    refuses 'another server is using it' serve "${flags[@]}" --listen 127.0.0.1:0
     refuses 'only on Linux' serve "${access[@]}" --io dpdk
     refuses 'only on Linux' doctor
     run zoo-server.exe loadgen "${access[@]}" --server "$address" --players 20 --duration 8 --json >"$folder/windows-bots.log" 2>&1 &
@@ -146,15 +143,18 @@ serve_on_windows() {
     wait "$server" 2>/dev/null || true
     serve killed "$out/zoo-server" "${flags[@]}" --resume
     press_ctrl_c killed
-    grep -h 'resum' "$folder"/{stopped,killed}.log
+    grep -h '^resumed ' "$folder"/{stopped,killed}.log
 }
 
 compare_hashes() {
-    local army=(simulate --game army --players 8 --ticks 1200 --seed 1 --json)
-    "$zoo" "${army[@]}" >"$folder/army-linux.out"
-    run zoo-server.exe "${army[@]}" >"$folder/army-windows.out"
-    expect army-windows.out "(.hash | length == 16) and .hash == $(jq .hash "$folder/army-linux.out")" >/dev/null
-    echo "army after 1,200 ticks, on both systems: $(jq -r .hash "$folder/army-windows.out")"
+    local simulate=(simulate --players 20 --workers 2 --ticks 300 --loss 0.05 --json) linux_hash windows_hash
+    linux_hash=$("$target/release/army-hash")
+    windows_hash=$(run army-hash.exe)
+    [[ $linux_hash == "$windows_hash" ]] || fail "army ends with $linux_hash on Linux, and $windows_hash on Windows"
+    echo "army after 1,200 ticks, on both systems: $windows_hash"
+    "$zoo" "${simulate[@]}" >"$folder/simulate-linux.out"
+    run zoo-server.exe "${simulate[@]}" >"$folder/simulate.out"
+    expect simulate.out "(.hash | length == 16) and .hash == $(jq .hash "$folder/simulate-linux.out")" >/dev/null
 }
 
 [[ $# -gt 0 ]] || set -- lint build_servers build_libraries test_sockets_and_files \

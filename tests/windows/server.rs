@@ -1,9 +1,9 @@
-//! A server without DPDK for the zoo, and for `army`, whose hash must be the same on every system.
+//! A server for the zoo, as a game's own program is built on Windows: without DPDK.
 
 #[global_allocator]
 static ALLOCATOR: tickmesh::Allocator = tickmesh::Allocator;
 
 fn main() -> std::process::ExitCode {
     tickmesh_zoo::IS_SERVER.store(true, std::sync::atomic::Ordering::Relaxed);
-    tickmesh::Games::new().with::<tickmesh_zoo::Zoo>().with::<tickmesh_army::Army>().run(std::env::args_os())
+    tickmesh::run::<tickmesh_zoo::Zoo>()
 }
