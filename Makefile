@@ -1,9 +1,10 @@
 TICKMESH := $(or $(CARGO_TARGET_DIR),target)/release/tickmesh
 
 .PHONY: help release demo play play-quest mesh-demo mesh-drill test bench soak fuzz deb check-dpdk rehearse
+.PHONY: demo-browser check-windows check-csharp check-browser check-godot
 
 help: ## List these targets
-	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
 
 release: ## Install missing packages, and build target/release/tickmesh
 	@scripts/setup.sh
@@ -13,6 +14,9 @@ demo: ## Play 300 bots against two workers over DPDK rings for 30 s, with a live
 	@scripts/setup.sh
 	cargo build --release --package tickmesh --no-default-features --features demo
 	$(TICKMESH)-demo bench --io dpdk --workers 2 --workload arena --players 300 --warm-up 1 --duration 30 --admin 0
+
+demo-browser: ## Play quest in a browser among 1,000 bots. It prints the link
+	scripts/demo-browser.sh
 
 play: ## Play the arena in a window, with any options in ARGS
 	@scripts/setup.sh play
@@ -33,6 +37,7 @@ mesh-drill: release ## As root: put a mesh in network namespaces through a crash
 test: ## Install what the tests need, and run them. Those that need root say so when they are skipped
 	@scripts/setup.sh test
 	cargo nextest run
+	cargo test --test game_api
 	cargo test --doc
 
 bench: release ## Run the benchmarks, with any options in ARGS
@@ -54,6 +59,19 @@ deb: release ## Pack the server for this release of Debian or Ubuntu
 check-dpdk: ## As root: run the device tests on the DPDK of Debian 13, or of the release in SUITE
 	@scripts/setup.sh ci
 	scripts/check-dpdk.sh $(or $(SUITE),trixie)
+
+check-windows: ## Play the C library and the server under wine, and lint for macOS
+	scripts/platforms/windows.sh
+
+check-csharp: ## Generate C# packages, and play them on .NET
+	scripts/platforms/csharp.sh
+
+check-browser: ## Generate npm packages, and play them and the demo in Chromium
+	scripts/platforms/browser.sh
+	scripts/platforms/demo.sh
+
+check-godot: ## Build the Godot extension, and play it headless
+	scripts/platforms/godot.sh
 
 rehearse: release ## As root: deploy the package on an emulated machine with PCI NICs, and play on it
 	@scripts/setup.sh rehearse

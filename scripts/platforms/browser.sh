@@ -12,24 +12,37 @@ serve_flags=(--webtransport)
 need npm:npm
 npm install --silent --no-audit --no-fund --prefer-offline --prefix "$tools" @biomejs/biome@2.6.11 typescript@7.1.2
 
-# Installs the package in the folder $1 as a user would, and builds the program $2 against it, as the page in $1/page.
-build() {
-    local page=$1/page
-    mkdir -p "$page"
-    cp "$2" "$page/main.ts"
+# Installs the package in the folder $1 as a user would, in $1/page, and checks the types of the program $2 against it.
+check_types() {
+    mkdir -p "$1/page"
+    cp "$2" "$1/page/main.ts"
     (
-        cd "$page"
+        cd "$1/page"
         echo '{"type": "module"}' >package.json
         npm install --silent --no-audit --no-fund "./$(npm pack --silent ..)"
         "$bin/tsc" --ignoreConfig --noEmit --strict --target es2022 --module preserve --lib es2022,dom main.ts
-        "$bin/esbuild" --log-level=warning --bundle --format=esm --outfile=main.js main.ts
-        cp node_modules/tickmesh-*/dist/client.wasm .
-        echo '<!doctype html><script type="module" src="main.js"></script>' >index.html
     )
 }
 
+# The same, and makes a page of the program.
+build() {
+    check_types "$@"
+    "$bin/esbuild" --log-level=warning --bundle --format=esm --outfile="$1/page/main.js" "$1/page/main.ts"
+    cp "$1"/page/node_modules/tickmesh-*/dist/client.wasm "$1/page"
+    echo '<!doctype html><script type="module" src="main.js"></script>' >"$1/page/index.html"
+}
+
 (cd client/bindings && "$bin/biome" check --error-on-warnings typescript tests/programs/browser)
-[[ ${1:-} != lint ]] || exit 0
+if [[ ${1:-} == lint ]]; then
+    write_sources zoo typescript "$folder/zoo"
+    check_types "$folder/zoo" "$programs/player.ts"
+    write_sources quest typescript "$repository/games/quest-web/client"
+    cd games/quest-web
+    npm install --silent --no-audit --no-fund --prefer-offline
+    npm run --silent lint
+    npm run --silent build
+    exit
+fi
 
 need chromium:chromium
 npm install --silent --no-audit --no-fund --prefer-offline --prefix "$tools" esbuild@0.28.2 puppeteer-core@24.10.0 sirv@3.0.2

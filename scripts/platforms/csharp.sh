@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Generates C# packages, compiles them as Unity would, and plays with them. `csharp.sh lint` only checks the format.
+# Generates C# packages, compiles them as Unity would, and plays with them. `csharp.sh lint` only formats and compiles.
 set -euo pipefail
 # shellcheck source=scripts/platforms/lib.sh
 source "$(dirname "$0")/lib.sh"
@@ -20,11 +20,19 @@ build() {
     cp "$programs/Program.csproj" "$2" "$1/program"
     # The empty source keeps the restore off the network.
     dotnet build "$1/program" --configuration Release --source "$1/program" --output "$1/bin" --disable-build-servers --verbosity quiet
-    cp "$1"/Plugins/*/*.so "$1/bin"
+    [[ ! -d $1/Plugins ]] || cp "$1"/Plugins/*/*.so "$1/bin"
 }
 
 dotnet format whitespace --folder client/bindings --verify-no-changes
-[[ ${1:-} != lint ]] || exit 0
+if [[ ${1:-} == lint ]]; then
+    write_sources zoo csharp "$folder/zoo"
+    build "$folder/zoo" "$programs/Player.cs"
+    # Quest has the sorts of entity that the zoo lacks.
+    write_sources quest csharp "$folder/quest"
+    echo 'System.Console.WriteLine(default(Tickmesh.Quest.Entity).Kind);' >"$folder/Quest.cs"
+    build "$folder/quest" "$folder/Quest.cs"
+    exit
+fi
 
 build_zoo
 "$zoo" bindings csharp --out "$folder/zoo"

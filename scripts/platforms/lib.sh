@@ -203,3 +203,8 @@ use_wasm_toolchain() {
     need_conda wasm-toolchain --no-deps rust=1.96.0 rust-std-{wasm32-unknown-unknown,x86_64-unknown-linux-gnu}=1.96.0
     export PATH=$target/wasm-toolchain/bin:$PATH
 }
+
+# Writes the package of the bundled game $1 in the language $2 to the folder $3, without its library.
+write_sources() {
+    (cd "$repository" && cargo run --quiet --example bundled -- "$1" "$2" --out "$3" --no-library) >&2
+}

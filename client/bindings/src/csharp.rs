@@ -21,7 +21,12 @@ const RUNTIME: [(&str, &str); 2] = [
     ("Native.cs", include_str!("../csharp/Native.cs")),
 ];
 
-pub fn write_package(model: &Model, library: &Library, targets: &[String], out: &Path) -> Result<(), String> {
+pub fn write_package(
+    model: &Model,
+    library: Option<&Library>,
+    targets: &[String],
+    out: &Path,
+) -> Result<(), String> {
     let namespace = format!("Tickmesh.{}", model.title());
     let package = json!({
         "name": format!("com.tickmesh.{}", model.prefix),
@@ -40,7 +45,8 @@ pub fn write_package(model: &Model, library: &Library, targets: &[String], out: 
                 .replace("GameMessage", &spell(message));
         write(&out.join("Runtime").join(name), text)?;
     }
-    write(&out.join("Runtime/Types.cs"), types(model, &namespace, &library.name))?;
+    write(&out.join("Runtime/Types.cs"), types(model, &namespace, &Library::name(&model.prefix)))?;
+    let Some(library) = library else { return Ok(()) };
     for target in targets.iter().map(|it| Some(it.as_str())).chain(targets.is_empty().then_some(None)) {
         let (name, bytes) = library.build(target)?;
         let architecture = target.and_then(|it| it.split('-').next()).unwrap_or(std::env::consts::ARCH);

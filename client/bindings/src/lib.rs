@@ -39,6 +39,9 @@ pub struct BindingsArgs {
     /// The game's public path, as in my_game::MyGame, if it is defined in a private module
     #[arg(long, value_name = "PATH")]
     game_type: Option<String>,
+    /// Leave the library out, as for a type check. That needs no other toolchain
+    #[arg(long, conflicts_with = "target")]
+    no_library: bool,
 }
 
 /// Marks a folder whose files a later run may replace.
@@ -54,14 +57,17 @@ impl BindingsArgs {
         if out.read_dir().is_ok_and(|mut files| files.next().is_some()) && !out.join(MARK).exists() {
             return Err(format!("{} holds other files: give --out a folder of its own", out.display()));
         }
-        let library = Library::new(self.game_type.as_deref().unwrap_or(std::any::type_name::<G>()), &prefix)?;
+        let game = self.game_type.as_deref().unwrap_or(std::any::type_name::<G>());
+        let library = (!self.no_library).then(|| Library::new(game, &prefix)).transpose()?;
         write(&out.join(MARK), "`bindings` has generated this folder, and replaces its files.\n")?;
         match self.language {
             Language::Csharp => {
-                csharp::write_package(&Model::new::<G>(&prefix, 8)?, &library, &self.target, out)
+                csharp::write_package(&Model::new::<G>(&prefix, 8)?, library.as_ref(), &self.target, out)
             }
             Language::Typescript if !self.target.is_empty() => Err("--target is for C#".to_owned()),
-            Language::Typescript => typescript::write_package(&Model::new::<G>(&prefix, 4)?, &library, out),
+            Language::Typescript => {
+                typescript::write_package(&Model::new::<G>(&prefix, 4)?, library.as_ref(), out)
+            }
         }
     }
 }

@@ -10,8 +10,7 @@ use crate::{run, write};
 pub const WASM: &str = "wasm32-unknown-unknown";
 
 pub struct Library {
-    /// Its name, without what a platform puts around it.
-    pub name: String,
+    name: String,
     /// The generated crate.
     folder: PathBuf,
 }
@@ -40,6 +39,11 @@ fn dependency(metadata: &Value, name: &str) -> Result<String, String> {
 }
 
 impl Library {
+    /// A library's name, without what a platform puts around it.
+    pub fn name(prefix: &str) -> String {
+        format!("{prefix}_client")
+    }
+
     /// Generates the crate that exports the type `game` under `prefix`.
     pub fn new(game: &str, prefix: &str) -> Result<Self, String> {
         let metadata =
@@ -47,8 +51,7 @@ impl Library {
         let metadata: Value =
             serde_json::from_slice(&metadata).map_err(|error| format!("cargo metadata: {error}"))?;
         let path = |key: &str| PathBuf::from(metadata[key].as_str().unwrap_or_default());
-        let (name, folder) =
-            (format!("{prefix}_client"), path("target_directory").join("bindings").join(prefix));
+        let (name, folder) = (Self::name(prefix), path("target_directory").join("bindings").join(prefix));
         let [of_game, of_tickmesh] = [game.split("::").next().unwrap_or_default(), "tickmesh_c_abi"];
         let [of_game, of_tickmesh] = [dependency(&metadata, of_game)?, dependency(&metadata, of_tickmesh)?];
         let manifest = format!(

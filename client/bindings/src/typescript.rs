@@ -23,7 +23,7 @@ const RUNTIME: [(&str, &str); 6] = [
     ("src/transport.ts", include_str!("../typescript/transport.ts")),
 ];
 
-pub fn write_package(model: &Model, library: &Library, out: &Path) -> Result<(), String> {
+pub fn write_package(model: &Model, library: Option<&Library>, out: &Path) -> Result<(), String> {
     let package = json!({
         "name": format!("tickmesh-{}", model.prefix.replace('_', "-")),
         "version": env!("CARGO_PKG_VERSION"),
@@ -38,7 +38,9 @@ pub fn write_package(model: &Model, library: &Library, out: &Path) -> Result<(),
     RUNTIME.iter().try_for_each(|(name, text)| write(&out.join(name), text))?;
     write(&out.join("src/types.ts"), types(model))?;
     write(&out.join("src/layout.ts"), layout(model))?;
-    write(&out.join("dist/client.wasm"), library.build(Some(WASM))?.1)?;
+    if let Some(library) = library {
+        write(&out.join("dist/client.wasm"), library.build(Some(WASM))?.1)?;
+    }
     for arguments in [["install", "--no-audit"], ["run", "build"]] {
         let mut npm = Command::new(if cfg!(windows) { "npm.cmd" } else { "npm" });
         run(

@@ -1,19 +1,17 @@
-//! `bundled GAME LANGUAGE DIR` does what `tickmesh --game GAME bindings LANGUAGE --out DIR` does.
+//! `bundled GAME ...` does what `tickmesh --game GAME bindings ...` does, without a server's long build.
 
 use clap::Parser;
 use tickmesh_bindings::BindingsArgs;
 
 #[derive(Parser)]
 struct Command {
+    game: String,
     #[command(flatten)]
     bindings: BindingsArgs,
 }
 
 fn main() -> Result<(), String> {
-    let Ok([program, game, language, out]) = <[String; 4]>::try_from(Vec::from_iter(std::env::args())) else {
-        return Err("usage: bundled army|quest|zoo csharp|typescript DIR".to_owned());
-    };
-    let Command { bindings } = Command::parse_from([program, language, format!("--out={out}")]);
+    let Command { game, bindings } = Command::parse();
     match game.as_str() {
         "army" => bindings.run::<tickmesh_army::Army>(),
         "quest" => bindings.run::<tickmesh_quest::Quest>(),
