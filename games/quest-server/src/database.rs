@@ -1,7 +1,6 @@
 //! The SQLite file and its tables.
 
 use std::fs::File;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use rusqlite::{Connection, OpenFlags, Transaction, TransactionBehavior};
@@ -24,6 +23,8 @@ const TABLES: &str = "
         account INTEGER, id TEXT, sort INTEGER NOT NULL, count INTEGER NOT NULL,
         -- Both are null while the order is paid, and not yet delivered.
         holds INTEGER, refusal TEXT,
+        -- The Unix time of the first post that may have delivered it.
+        posted_at INTEGER,
         PRIMARY KEY (account, id)
     ) STRICT;
 ";
@@ -36,7 +37,11 @@ impl Database {
     pub fn open(path: &Path) -> Result<Self, String> {
         let unusable =
             |cause: &dyn std::fmt::Display| format!("cannot use the database {}: {cause}", path.display());
-        File::options().append(true).create(true).mode(0o600).open(path).map_err(|error| unusable(&error))?;
+        let mut options = File::options();
+        // On Windows the file is as private as its folder.
+        #[cfg(unix)]
+        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+        options.append(true).create(true).open(path).map_err(|error| unusable(&error))?;
         let database = Self(path.to_owned());
         let version = database.write(|tables| {
             if tables.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? == 0 {
