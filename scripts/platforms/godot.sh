@@ -27,12 +27,14 @@ lint() {
 
 # Only Debian unstable has Godot 4.6. apt gets a state of its own, so that the system's packages stay as they are.
 unpack_godot() {
-    local apt=$folder/apt keyring=/usr/share/keyrings/debian-archive-keyring.gpg archive
-    [[ -e $keyring ]] || fail "install Godot 4.6 or later, and put it on PATH as godot or name it in GODOT"
+    local apt=$folder/apt keyring=/usr/share/keyrings/debian-archive-keyring.gpg mirror archive
+    mirror=$(apt-get update --print-uris | sed -n "s|^'\([^']*/debian\)/dists/.*|\1|p" | sed -n 1p) || true
+    [[ -n $mirror && -e $keyring ]] ||
+        fail "this is not Debian: install Godot 4.6 or later, and put it on PATH as godot or name it in GODOT"
     echo "unpacking Godot in $tools/root" >&2
     mkdir -p "$apt"/{lists/partial,archives/partial,none}
     touch "$apt/status"
-    echo "deb [signed-by=$keyring] http://deb.debian.org/debian sid main" >"$apt/sources.list"
+    echo "deb [signed-by=$keyring] $mirror sid main" >"$apt/sources.list"
     local options=(-qq -o Dir::Etc::SourceList="$apt/sources.list" -o Dir::Etc::SourceParts="$apt/none"
         -o Dir::State::Lists="$apt/lists" -o Dir::State::Status="$apt/status" -o Dir::Cache="$apt"
         -o APT::Sandbox::User="$(id -un)")
