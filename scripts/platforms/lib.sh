@@ -184,7 +184,8 @@ build_tutorial() {
     blocks tutorial.md rust,main >server/src/main.rs
     cp "$repository/Cargo.lock" .
     # As in the tests' build, so that what is compiled already can be used again.
-    CARGO_TARGET_DIR=$target CARGO_PROFILE_DEV_DEBUG=false CARGO_PROFILE_DEV_LTO=off cargo build
+    CARGO_TARGET_DIR=$target CARGO_PROFILE_DEV_DEBUG=false CARGO_PROFILE_DEV_LTO=off \
+        cargo build --features tickmesh/webtransport
     market=$target/debug/server
 }
 
