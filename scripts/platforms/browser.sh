@@ -50,7 +50,7 @@ cp "$programs/drive.mjs" "$tools"
 drive=(node "$tools/drive.mjs")
 
 build_zoo
-cargo build --bin army-hash
+cargo build --bin army-hash --example zoo
 build_tutorial
 use_wasm_toolchain
 CARGO_TARGET_DIR=$target "$market" bindings typescript --out "$folder/market-web"

@@ -96,7 +96,7 @@ check_node() {
 
 check_example() {
     local tickmesh=${TICKMESH:-$target/debug/tickmesh}
-    [[ -n ${TICKMESH:-} ]] || (cd "$repository" && cargo build --workspace --bin tickmesh)
+    [[ -n ${TICKMESH:-} ]] || (cd "$repository" && cargo build --bin tickmesh --example zoo)
     serve arena "$tickmesh" --workload arena --players 8
     arena_token() { zoo=$tickmesh token "$@"; }
     play() {

@@ -56,7 +56,7 @@ need_conda() {
 
 build_zoo() {
     need jq:jq curl:curl etcd:etcd-server
-    [[ -n ${ZOO:-} ]] || (cd "$repository" && scripts/setup.sh && cargo build --workspace --example zoo)
+    [[ -n ${ZOO:-} ]] || (cd "$repository" && scripts/setup.sh && cargo build --example zoo)
 }
 
 # Waits until the file $1 has a line that matches $2.
