@@ -47,6 +47,9 @@ pub fn write_package(
     }
     write(&out.join("Runtime/Types.cs"), types(model, &namespace, &Library::name(&model.prefix)))?;
     let Some(library) = library else { return Ok(()) };
+    // A library of an earlier run would predict by the old rules. Unity's `.meta` files hold the user's settings.
+    remove_libraries(&out.join("Plugins"))
+        .map_err(|error| format!("cannot clear {}: {error}", out.display()))?;
     for target in targets.iter().map(|it| Some(it.as_str())).chain(targets.is_empty().then_some(None)) {
         let (name, bytes) = library.build(target)?;
         let architecture = target.and_then(|it| it.split('-').next()).unwrap_or(std::env::consts::ARCH);
@@ -57,6 +60,18 @@ pub fn write_package(
             (false, other) => other.to_owned(),
         };
         write(&out.join("Plugins").join(folder).join(name), bytes)?;
+    }
+    Ok(())
+}
+
+fn remove_libraries(folder: &Path) -> std::io::Result<()> {
+    for entry in folder.read_dir().into_iter().flatten() {
+        let (entry, path) = entry.map(|entry| (entry.file_type(), entry.path()))?;
+        if entry?.is_dir() {
+            remove_libraries(&path)?;
+        } else if path.file_stem().is_some_and(|stem| stem.as_encoded_bytes().ends_with(b"_client")) {
+            std::fs::remove_file(path)?;
+        }
     }
     Ok(())
 }
@@ -110,9 +125,11 @@ fn store(ty: &Definition, at: &str, value: &str) -> String {
 fn types(model: &Model, namespace: &str, library: &str) -> String {
     let (mut text, mut copies) = (String::new(), String::new());
     for ty in &model.definitions {
-        text += &declare(ty).unwrap_or_default();
+        let kind = format!("{}Kind", ty.name);
+        let kind = if model.definitions.iter().any(|it| it.name == kind) { kind + "_" } else { kind };
+        text += &declare(ty, &kind).unwrap_or_default();
         if ty.has_pointer {
-            let (name, spelling, (read, write)) = (&ty.name, spell(ty), copy(ty));
+            let (name, spelling, (read, write)) = (&ty.name, spell(ty), copy(ty, &kind));
             _ = writeln!(copies, "    internal static {spelling} Read{name}(byte* at) {{ {read} }}");
             _ = writeln!(
                 copies,
@@ -159,7 +176,8 @@ fn types(model: &Model, namespace: &str, library: &str) -> String {
     )
 }
 
-fn declare(ty: &Definition) -> Option<String> {
+/// `kind` names the enum that tells the variants of `ty` apart, if it has any.
+fn declare(ty: &Definition, kind: &str) -> Option<String> {
     let Definition { name, size, .. } = ty;
     let constants = |name: &str, variants: &[Variant]| {
         let constant = |it: &Variant| format!("{}    {},\n", summary("    ", &it.doc), it.name);
@@ -179,13 +197,12 @@ fn declare(ty: &Definition) -> Option<String> {
             }
         }
         Form::Enum(offset, variants) => {
-            before = constants(&format!("{name}Kind"), variants);
-            _ = writeln!(
-                body,
-                "    {}internal {name}Kind kind;\n    public {name}Kind Kind => kind;",
-                place(ty, 0)
-            );
-            variants.iter().enumerate().for_each(|(tag, it)| body += &declare_variant(ty, tag, it, *offset));
+            before = constants(kind, variants);
+            _ = writeln!(body, "    {}internal {kind} kind;\n    public {kind} Kind => kind;", place(ty, 0));
+            variants
+                .iter()
+                .enumerate()
+                .for_each(|(tag, it)| body += &declare_variant(ty, kind, tag, it, *offset));
         }
         Form::Option(offset, value) => {
             let (inner, [flag, value]) = (spell(value), [0, *offset].map(|offset| place(ty, offset)));
@@ -229,9 +246,9 @@ fn declare(ty: &Definition) -> Option<String> {
 }
 
 /// A function that makes the variant, and one that tests for it.
-fn declare_variant(owner: &Definition, tag: usize, variant: &Variant, offset: usize) -> String {
+fn declare_variant(owner: &Definition, kind: &str, tag: usize, variant: &Variant, offset: usize) -> String {
     let (name, doc, make) = (&owner.name, summary("    ", &variant.doc), member_name(&variant.name, owner));
-    let kind = format!("{name}Kind.{}", variant.name);
+    let kind = format!("{kind}.{}", variant.name);
     let Some(value) = &variant.value else {
         return format!("{doc}    public static {name} {make}() => new {name} {{ kind = {kind} }};\n");
     };
@@ -262,7 +279,7 @@ fn declare_variant(owner: &Definition, tag: usize, variant: &Variant, offset: us
 }
 
 /// The bodies of the functions that read and write a type with a pointer in it.
-fn copy(ty: &Definition) -> (String, String) {
+fn copy(ty: &Definition, kind: &str) -> (String, String) {
     let (name, after) = (&ty.name, |offset: &usize| format!("at + {offset}"));
     match &ty.form {
         Form::Struct(members) => {
@@ -290,7 +307,7 @@ fn copy(ty: &Definition) -> (String, String) {
                     store(value, &after(offset), &format!("value.value{tag}"))
                 );
             }
-            (format!("var it = new {name} {{ kind = ({name}Kind)(*(int*)at) }};{reads} return it;"), writes)
+            (format!("var it = new {name} {{ kind = ({kind})(*(int*)at) }};{reads} return it;"), writes)
         }
         Form::Option(offset, value) => (
             format!(

@@ -30,10 +30,10 @@ enum Language {
 pub struct BindingsArgs {
     /// The language
     language: Language,
-    /// The package's folder. It must be empty, missing, or from an earlier run
+    /// The package's folder. It must be empty, missing, or from an earlier run for this game
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
-    /// For C#, a platform to build the library for, as cargo names it. May be repeated [default: this machine's]
+    /// For C#, a 64-bit platform to build the library for, as cargo names it. May be repeated [default: this machine's]
     #[arg(long, value_name = "TRIPLE")]
     target: Vec<String>,
     /// The game's public path, as in my_game::MyGame, if it is defined in a private module
@@ -54,12 +54,16 @@ impl BindingsArgs {
     /// A sentence that names the cause.
     pub fn run<G: Game>(self) -> Result<(), String> {
         let (out, prefix) = (&self.out, prefix(G::NAME));
-        if out.read_dir().is_ok_and(|mut files| files.next().is_some()) && !out.join(MARK).exists() {
+        let mark = format!("`bindings` generates the {:?} package of {prefix} here.", self.language);
+        let is_ours = std::fs::read_to_string(out.join(MARK)).is_ok_and(|text| text.trim_end() == mark);
+        if out.read_dir().is_ok_and(|mut files| files.next().is_some()) && !is_ours {
             return Err(format!("{} holds other files: give --out a folder of its own", out.display()));
+        } else if let Some(target) = self.target.iter().find(|it| !it.contains("64")) {
+            return Err(format!("{target} is not a 64-bit target, and the C# types have a 64-bit layout"));
         }
         let game = self.game_type.as_deref().unwrap_or(std::any::type_name::<G>());
         let library = (!self.no_library).then(|| Library::new(game, &prefix)).transpose()?;
-        write(&out.join(MARK), "`bindings` has generated this folder, and replaces its files.\n")?;
+        write(&out.join(MARK), mark + "\n")?;
         match self.language {
             Language::Csharp => {
                 csharp::write_package(&Model::new::<G>(&prefix, 8)?, library.as_ref(), &self.target, out)

@@ -82,10 +82,8 @@ impl Library {
         let mut remedy = "If the game's module is private, give its public path with --game-type".to_owned();
         remedy.extend(target.map(|target| format!(". The build needs `rustup target add {target}`")));
         if target == Some(WASM) {
-            build.args([
-                "--config",
-                &format!("target.{WASM}.rustflags=['--cfg', 'getrandom_backend=\"custom\"']"),
-            ]);
+            let flags = std::env::var("RUSTFLAGS").unwrap_or_default();
+            build.env("RUSTFLAGS", flags + " --cfg getrandom_backend=\"custom\"");
             remedy += ", and clang";
         }
         let messages = run(&mut build, &remedy)?;

@@ -6,9 +6,9 @@ use std::rc::Rc;
 use heck::ToUpperCamelCase;
 use tickmesh_c_abi::ABI_VERSION;
 use tickmesh_c_abi::types::Types;
-use tickmesh_sim::Game;
 use tickmesh_sim::engine::schema_hash;
 use tickmesh_sim::schema::reflect::{Count, Field, Record, Scalar, Type};
+use tickmesh_sim::{Data, Game};
 
 /// What the interface's own types are called in a binding, where a game's types are likely to have the short names.
 const OWN_NAMES: [(&str, &str); 11] = [
@@ -24,6 +24,10 @@ const OWN_NAMES: [(&str, &str); 11] = [
     ("world", "WorldInfo"),
     ("stats", "ClientStats"),
 ];
+
+/// Names that the runtimes use. A game's type of such a name gets an underscore after it.
+const TAKEN_NAMES: &str = "Blocks CallError CallingConvention DllImport FieldOffset GameClient GameInput GameMessage Layout \
+                           LayoutKind Marshal Native NativeBuild Record StructLayout System TickmeshException";
 
 /// One type.
 #[derive(Debug, PartialEq)]
@@ -129,8 +133,10 @@ impl Model {
                 };
                 self.define_struct("Vec3", "A point or a direction, with z up.", &["x", "y", "z"].map(axis))
             }
-            Type::Struct(Record { name, doc, fields }) => self.define_struct(own_name(name), doc, fields),
-            Type::Enum { name, doc, variants } => self.define_enum(own_name(name), doc, variants),
+            // A game is likely to have a `Unit` of its own.
+            Type::Struct(_) if *ty == <()>::reflect() => self.define_struct("EmptyTuple", doc, &[]),
+            Type::Struct(Record { name, doc, fields }) => self.define_struct(&own_name(name), doc, fields),
+            Type::Enum { name, doc, variants } => self.define_enum(&own_name(name), doc, variants),
             Type::Option(value) => {
                 let value = self.define(value)?;
                 let layout = (value.align + value.size, value.align);
@@ -163,7 +169,12 @@ impl Model {
         let hides = self.whole.as_ref().is_some_and(|whole| !whole.contains(name));
         let (mut size, mut align, mut members) = (0, 1, Vec::new());
         for field in fields.iter().filter(|field| !(hides && field.unsent)) {
-            let ty = self.define(&field.ty)?;
+            // C has a plain number here, since its enums have no fixed size.
+            let shape = self.definitions.iter().find(|it| it.name == "InterestShape");
+            let ty = match shape.filter(|_| (name, &*field.name) == ("ClientInterest", "shape")) {
+                Some(shape) => Rc::clone(shape),
+                None => self.define(&field.ty)?,
+            };
             let name = match field.name.parse::<usize>() {
                 Ok(_) if fields.len() == 1 => "value".to_owned(),
                 Ok(place) => format!("item{place}"),
@@ -221,8 +232,9 @@ impl Model {
     }
 }
 
-fn own_name(name: &str) -> &str {
-    OWN_NAMES.iter().find(|(in_c, _)| *in_c == name).map_or(name, |(_, own)| own)
+fn own_name(name: &str) -> String {
+    let own = OWN_NAMES.iter().find(|(in_c, _)| *in_c == name).map_or(name, |(_, own)| own);
+    if TAKEN_NAMES.split(' ').any(|taken| taken == name) { format!("{own}_") } else { own.to_owned() }
 }
 
 impl Definition {

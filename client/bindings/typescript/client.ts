@@ -23,8 +23,8 @@ export interface ConnectOptions {
   signal?: AbortSignal;
 }
 
-/** The client updates itself once the page has not for this long, as in a hidden tab. */
-const UNATTENDED_MS = 200;
+/** The client updates itself once the page has not for this long. A visible page may just be in a slow frame. */
+const UNATTENDED_MS = { hidden: 200, visible: 2_000 };
 /** How many messages it keeps for the page meanwhile. Further ones wait at the server. */
 const KEPT_MESSAGES = 65_536;
 /** More than any datagram, so that the library still finds an oversized one too long. */
@@ -75,7 +75,9 @@ export class GameClient {
   readonly #out: number;
   #input: t.GameInput;
   #lastUpdate = Number.NEGATIVE_INFINITY;
-  #kept: t.GameNotice[] = [];
+  #isUnattended = false;
+  readonly #kept: t.GameNotice[] = [];
+  readonly #keptOfRoom: t.RoomNotice[] = [];
 
   /** Use `connect`. */
   constructor(library: Library, { token, config, room, webTransport, impair }: ConnectOptions) {
@@ -149,7 +151,8 @@ export class GameClient {
 
   /** One frame's work. Returns how many ticks took the input: keep a short key press in it until that is not 0. */
   update(): number {
-    if (performance.now() - this.#lastUpdate > UNATTENDED_MS) this.#giveInput(this.#input);
+    if (this.#isUnattended) this.#giveInput(this.#input);
+    this.#isUnattended = false;
     this.#lastUpdate = performance.now();
     return this.#advance();
   }
@@ -183,7 +186,7 @@ export class GameClient {
 
   /** The same for a room. */
   pollRoomNotice(): t.RoomNotice | undefined {
-    return this.#get("poll_room_notice", layout.ofRoomNotice);
+    return this.#keptOfRoom.shift() ?? this.#get("poll_room_notice", layout.ofRoomNotice);
   }
 
   /** Queues a message for the game. */
@@ -196,6 +199,9 @@ export class GameClient {
 
   /** Asks for other rates. `stats` shows what is granted. */
   setRates(bytesPerS: number, updateHz: number, commandHz: number): void {
+    for (const [name, rate] of Object.entries({ bytesPerS, updateHz, commandHz })) {
+      this.#library.lend(uint32, rate, name, () => {});
+    }
     this.#call("set_rates", bytesPerS, updateHz, commandHz);
   }
 
@@ -273,13 +279,23 @@ export class GameClient {
 
   /** While the page makes no frames, gives the default input, keeps messages, and drops events, which would be stale. */
   #keepAlive(): void {
-    if (performance.now() - this.#lastUpdate <= UNATTENDED_MS) return;
+    if (
+      performance.now() - this.#lastUpdate <=
+      UNATTENDED_MS[globalThis.document?.visibilityState ?? "visible"]
+    )
+      return;
+    this.#isUnattended = true;
     this.#giveInput(this.defaultInput);
     this.#advance();
     while (!this.#isInRoom && this.#kept.length < KEPT_MESSAGES) {
       const notice = this.#get("poll_notice", layout.ofGameNotice);
       if (!notice) break;
       if (notice.kind === "Message") this.#kept.push(notice);
+    }
+    while (this.#isInRoom && this.#keptOfRoom.length < KEPT_MESSAGES) {
+      const notice = this.#get("poll_room_notice", layout.ofRoomNotice);
+      if (!notice) break;
+      if (notice.kind !== "Event" && notice.kind !== "Confirmed") this.#keptOfRoom.push(notice);
     }
     if (!["Connecting", "Playing"].includes(this.status)) {
       clearInterval(this.#timer);

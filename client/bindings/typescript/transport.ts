@@ -96,7 +96,11 @@ export class Transport {
 
   #pass(direction: "in" | "out", datagram: Uint8Array, deliver: () => void): void {
     const isLost = Math.random() < this.impair.loss;
-    this.onDatagram?.(direction, datagram.length, isLost);
+    try {
+      this.onDatagram?.(direction, datagram.length, isLost);
+    } catch (error) {
+      reportError(error);
+    }
     if (isLost) return;
     if (this.impair.latencyMs > 0) setTimeout(deliver, this.impair.latencyMs);
     else deliver();

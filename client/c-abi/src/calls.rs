@@ -82,7 +82,7 @@ pub unsafe fn connect_sized<G: Game>(
         // SAFETY: `config_size` is that of the program's struct, and ours holds only numbers.
         settings = unsafe { read_sized("config", config.cast(), config_size, settings) }?;
     }
-    let config = Some(settings.try_into()?).filter(|_| settings.room == 0);
+    let config = (settings.room == 0).then(|| settings.try_into()).transpose()?;
     let handle = Handle::new(token, config, settings.own_transport == 1, layouts)?;
     *client = Box::into_raw(Box::new(handle));
     Ok(Code::Ok)

@@ -59,7 +59,18 @@ pub enum Message {
     Read(String),
     /// Once a second, to a player whose token says `herald`. It serves rooms, where clients send no messages.
     Tick(Tick),
+    /// Its types have names that a binding also uses.
+    Clash(Layout, Record, Unit, FeedKind),
 }
+
+#[derive(Clone, Debug, PartialEq, Data)]
+pub struct Layout(u8);
+#[derive(Clone, Debug, PartialEq, Data)]
+pub struct Record(u8);
+#[derive(Clone, Debug, PartialEq, Data)]
+pub struct Unit(u8);
+#[derive(Clone, Debug, PartialEq, Data)]
+pub struct FeedKind(u8);
 
 pub struct Zoo;
 

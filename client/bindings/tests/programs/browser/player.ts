@@ -112,6 +112,12 @@ async function hidden(token: string): Promise<object> {
   const client = await connect({ token });
   client.setInput({ speed: 1, panic: false });
   await play(client, () => (client.avatar()?.state.position.x ?? 0) > 10.5);
+  let taken = 0;
+  for (let frame = 0; frame < 4; frame++) {
+    for (const end = performance.now() + 250; performance.now() < end; );
+    await new Promise((wake) => setTimeout(wake, 20));
+    taken += client.update();
+  }
   console.log("hide");
   let [last, gap, messages] = [performance.now(), 0, 0];
   await play(client, () => {
@@ -121,7 +127,7 @@ async function hidden(token: string): Promise<object> {
   for (let notice = client.pollNotice(); notice; notice = client.pollNotice())
     messages += Number(notice.kind === "Message");
   const moved = (client.predicted()?.state.position.x ?? 0) - 10;
-  return { seconds: gap / 1_000, status: client.status, messages, moved };
+  return { seconds: gap / 1_000, status: client.status, messages, moved, taken };
 }
 
 async function misuse(token: string): Promise<object> {
@@ -132,6 +138,7 @@ async function misuse(token: string): Promise<object> {
   const full = await send({ feeds: [null, null, null, null] });
   const text = await send({ tags: ["too long"] });
   const range = await send({ feeds: [{ kind: "Hay", value: 10 }] });
+  client.setInterest({ shape: "Sphere", radius: 9, halfAngle: 0, halfExtent: [0, 0, 0], hiddenKinds: 0n });
   client.setInput({ speed: 0, panic: true });
   const panic = await failure(() => play(client, () => false));
   client.close();

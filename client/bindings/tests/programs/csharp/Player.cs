@@ -123,7 +123,7 @@ static object Mesh(string token)
 
 static object Room(string token)
 {
-    using var client = new GameClient(token, GameClient.DefaultConfig with { Room = 1 });
+    using var client = new GameClient(token, new ClientConfig { Room = 1 });
     var (hash, messages, events, others) = ("", 0, 0, 0);
     Play(client, () =>
     {
@@ -149,6 +149,7 @@ static object Misuse(string token)
     string text = Failure(() => bundle.Tags[0] = "too long");
     bundle.Feeds[0] = Feed.Hay(10);
     string range = Failure(() => client.Send(Message.Bundle(bundle)));
+    client.SetInterest(new ClientInterest { Shape = InterestShape.Sphere, Radius = 9 });
     client.Input = new Input { Panic = true };
     string panic = Failure(() => Play(client, () => false));
     client.Dispose();
