@@ -14,9 +14,9 @@ need npm:npm
 (cd "$page" && npm install --silent --no-audit --no-fund --prefer-offline && npm run --silent build) >&2
 
 cd "$folder"
-# A world for 80 has 25 villages, so that the bots are a crowd.
-"$tickmesh" --game quest serve --listen 127.0.0.1:0 --webtransport --admin 0 --workers "${WORKERS:-4}" --players 80 \
-    --set npcs=1200 --set logout_s=0 --duration $seconds >server.log 2>&1 &
+# A world for 60 has 16 villages, so that the bots are a crowd.
+"$tickmesh" --game quest serve --listen 127.0.0.1:0 --webtransport --admin 0 --workers "${WORKERS:-4}" --players 60 \
+    --set npcs=600 --set logout_s=0 --duration $seconds >server.log 2>&1 &
 server=$!
 await_line server.log '^(serving|error)'
 address=$(grep '^serving' server.log | grep -oE '127\.0\.0\.1:[0-9]+') || fail "$(tail server.log)"

@@ -22,7 +22,7 @@ export function depth({ x, y, z }: Point): number {
 export class Camera {
   at: Point = { x: 0, y: 0, z: 0 };
   /** The metres from the screen's left edge to its right. */
-  span = 84;
+  span = 96;
   width = 1;
   height = 1;
 

@@ -39,7 +39,7 @@ export function light(corners: Point[], [red, green, blue]: Colour, tint = 1): F
   if (dot(normal, EYE) <= 0) return [];
   const sun = Math.max(0, dot(normal, SUN)) / Math.sqrt(dot(normal, normal));
   // Shade is bluer than sunlight.
-  const [warm, cool] = [(0.55 + 0.6 * sun) * tint, (0.68 + 0.4 * sun) * tint];
+  const [warm, cool] = [(0.64 + 0.5 * sun) * tint, (0.74 + 0.34 * sun) * tint];
   return [{ corners, fill: `rgb(${red * warm} ${(green * (warm + cool)) / 2} ${blue * cool})` }];
 }
 

@@ -45,7 +45,7 @@ export function drawHero(context: Context, tunic: string, facing: number, stride
   oval(context, 0, -1.26, 0.29, 0.29, "#5a3a26");
   context.stroke();
   if (away < 0.6) oval(context, 0.08 * right, -1.2, 0.22 - 0.03 * Math.abs(right), 0.2, "#ffd9b3");
-  block(context, 0.46 * right, -1.2 - 0.2 * away, 0.09, 0.66, "#eef4fb");
+  block(context, right < 0 ? -0.45 : 0.45, -1.2 - 0.15 * away, 0.09, 0.66, "#eef4fb");
 }
 
 export function drawMonster(context: Context, facing: number, stride: number): void {

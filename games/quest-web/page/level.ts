@@ -1,7 +1,7 @@
 // A level file of the game, made ready to draw.
 
 import type { Point } from "./camera.js";
-import { type Colour, distance, type Face, light, mix, SUN } from "./faces.js";
+import { add, type Colour, distance, type Face, light, mix, SUN } from "./faces.js";
 
 /** The side of a village, in metres. */
 export const VILLAGE = 128;
@@ -9,7 +9,7 @@ const PIXELS_PER_METRE = 16;
 /** Faces are sorted by their centres, which works only for small ones. */
 const PIECE = 1.7;
 const STONE: Colour = [178, 174, 168];
-const COLOURS: Record<string, Colour> = { house: [244, 230, 200], barn: [196, 84, 66], hill: [122, 168, 86] };
+const COLOURS: Record<string, Colour> = { house: [255, 232, 184], barn: [196, 84, 66], hill: [122, 168, 86] };
 const ROOFS: Record<string, Colour> = { house: [206, 104, 70], barn: [96, 112, 136] };
 /** The roads that are painted on a village, each a list of x and y. They pass its doors, its well and its cart. */
 const ROADS = [
@@ -34,6 +34,8 @@ export interface Level {
 interface Polygon {
   corners: Point[];
   colour: Colour;
+  /** How much higher it is sorted than it is, in metres, so that it covers what is just beneath it. */
+  lift?: number;
 }
 
 /** The polygons of each object in an OBJ file, whose y is up. */
@@ -61,20 +63,22 @@ function roof(points: Point[], walls: Colour, tiles: Colour): Polygon[] {
   const ridge = (x: number): Point => ({ x, y: (south + north) / 2, z: z + 2.4 });
   const [left, right] = [west - 0.4, east + 0.4];
   return [
-    { corners: [eave(east, south), eave(east, north), ridge(east)], colour: walls },
+    { corners: [eave(east, south), eave(east, north), ridge(east)], colour: walls, lift: 1.2 },
     {
       corners: [eave(left, south - 0.5), eave(right, south - 0.5), ridge(right), ridge(left)],
       colour: tiles,
+      lift: 2.5,
     },
     {
       corners: [eave(right, north + 0.5), eave(left, north + 0.5), ridge(left), ridge(right)],
       colour: tiles,
+      lift: 2.5,
     },
   ];
 }
 
 /** Cuts a triangle or a quadrilateral into pieces, each with a tint of its own. */
-function cut({ corners: [a, b, c, d = c], colour }: Polygon): Piece[] {
+function cut({ corners: [a, b, c, d = c], colour, lift = 0 }: Polygon): Piece[] {
   if (!a || !b || !c || !d) return [];
   const [columns, rows] = [Math.ceil(distance(a, b) / PIECE), Math.ceil(distance(a, d) / PIECE)];
   const at = (column: number, row: number): Point =>
@@ -89,7 +93,10 @@ function cut({ corners: [a, b, c, d = c], colour }: Polygon): Piece[] {
       colour,
       0.96 + 0.07 * Math.random(),
     );
-    return faces.map((face) => ({ ...face, centre: at(column + 0.5, row + 0.5) }));
+    return faces.map((face) => ({
+      ...face,
+      centre: add(at(column + 0.5, row + 0.5), { x: 0, y: 0, z: lift }),
+    }));
   }).flat();
 }
 
