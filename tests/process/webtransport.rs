@@ -46,7 +46,7 @@ fn webtransport_and_native_bots_share_a_world_within_the_limit_for_an_address() 
     server.await_line("--webtransport-max-sessions-per-address has refused 127.0.0.1");
     let native = home.play(address, 1, "--duration 0.5");
     assert!(native["mean_visible"].as_f64().unwrap() > 4.0, "{native}");
-    assert!(ask("metrics").contains("webtransport.address_full"));
+    assert!(ask("metrics").contains(r#"layer="webtransport",reason="address_full""#));
     assert_verified(&browsers.stop().json(0), 8);
     let ran = server.stop();
     assert!(!ran.stderr.contains("panicked"), "{ran:?}");

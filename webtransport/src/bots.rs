@@ -15,9 +15,9 @@ use tokio::sync::mpsc::{self, Receiver, Sender};
 use tokio::sync::{OnceCell, Semaphore};
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
+use wtransport::tls::Sha256Digest;
 use wtransport::tls::client::{ServerHashVerification, build_default_tls_config};
 use wtransport::tls::rustls::{ClientConfig as TlsConfig, RootCertStore};
-use wtransport::tls::{Sha256Digest, build_native_cert_store};
 use wtransport::{ClientConfig, Connection, Endpoint};
 
 use crate::drops::Reason;
@@ -151,7 +151,11 @@ async fn tls_config(host: &str) -> TlsConfig {
             let verifier = Arc::new(ServerHashVerification::new([hash]));
             build_default_tls_config(Arc::new(RootCertStore::empty()), Some(verifier))
         }
-        None => build_default_tls_config(Arc::new(build_native_cert_store()), None),
+        None => {
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+            build_default_tls_config(Arc::new(roots), None)
+        }
     }
 }
 

@@ -13,6 +13,9 @@ import { type Overview, Shards } from "./shards.js";
 /** The clan and the party of the tabs. No bot joins one of so high a number. */
 const GROUP = 1_000_000;
 const PANEL_PERIOD_MS = 500;
+const SLOW_FRAME_MS = 60;
+
+const sleep = (ms: number): Promise<void> => new Promise((wake) => setTimeout(wake, ms));
 
 async function ask(path: string, method: "GET" | "POST"): Promise<Response> {
   const response = await fetch(path, { method, signal: AbortSignal.timeout(10_000) });
@@ -46,7 +49,12 @@ class Game {
 
   async play(): Promise<void> {
     void this.#followServer();
-    while (this.#isConnected()) this.#frame(await new Promise(requestAnimationFrame));
+    while (this.#isConnected()) {
+      const before = this.#lastFrame;
+      this.#frame(await new Promise(requestAnimationFrame));
+      // Without a GPU, frames would leave no time for the datagrams, and those would queue up.
+      if (this.#lastFrame - before > SLOW_FRAME_MS) await sleep(SLOW_FRAME_MS / 2);
+    }
     showNotice(this.client.statusText, true);
   }
 
@@ -117,7 +125,7 @@ class Game {
         showWorld(overview);
         drawMinimap(overview, this.#shards, this.#me.position);
       }
-      await new Promise((wake) => setTimeout(wake, PANEL_PERIOD_MS));
+      await sleep(PANEL_PERIOD_MS);
     }
   }
 }
