@@ -55,10 +55,12 @@ pub fn connect<P>(
     Ok((thread, Bridged::new(port, ours, 0, 1)))
 }
 
+type Queue = Sender<Vec<u8>>;
+
 struct Bots {
     rings: RefCell<Rings>,
     /// For each bot and server, the way to the session's task.
-    queues: RefCell<HashMap<(u32, SocketAddr), Sender<Vec<u8>>>>,
+    queues: RefCell<HashMap<(u32, SocketAddr), Queue>>,
     /// For each server, which certificate to accept.
     trust: RefCell<HashMap<SocketAddr, Rc<OnceCell<TlsConfig>>>>,
     handshakes: Semaphore,
