@@ -56,7 +56,7 @@ async function askAdmin<T>(path: string): Promise<T> {
 }
 
 interface Status {
-  tick_hz: number;
+  real_tick_hz: number;
   tick_p99_ms: number;
   total: { players: number; entities: number; handoffs_per_s: number };
 }
@@ -73,7 +73,7 @@ async function overview(): Promise<Overview> {
   return {
     players: status.total.players,
     entities: status.total.entities,
-    tickHz: status.tick_hz,
+    tickHz: Math.round(status.real_tick_hz),
     tickP99Ms: status.tick_p99_ms,
     handoffsPerS: status.total.handoffs_per_s,
     side: map.side_m,
