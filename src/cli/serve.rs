@@ -215,7 +215,7 @@ impl ServeArgs {
             addresses,
             entropy: keys::entropy()?,
         };
-        let mut startup = Startup::new(self.state.state_dir.is_some());
+        let mut startup = Startup::new(self.state.state_dir.is_some(), settings.idempotency_window);
         on_serve.map_or(Ok(()), |on_serve| on_serve(&self.invocation.matches, &mut startup))?;
         let Startup { handle, storage, needs_load, metrics, .. } = startup;
         if needs_load.is_some() && settings.rooms.is_some() {
@@ -319,7 +319,7 @@ impl ServeArgs {
                 progress = log_progress(&sinks, now, &progress);
             }
         }
-        drop(supervisor);
+        supervisor.stopping();
         let lease = mesh.as_ref().map_or(Ok(()), |mesh| mesh.check_lease(clock.now()));
         let outcome = threads.join().and(lease).and(sinks.finish()).and(carrier.check());
 

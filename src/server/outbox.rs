@@ -6,13 +6,12 @@
 mod storage;
 
 use std::collections::VecDeque;
-use std::fs::File;
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use tickmesh_replay::private;
 use tickmesh_shard_workers::Report;
 use tickmesh_sim::engine::{Envelope, Packed, Pending, PendingChange, PendingEffect, PendingKey, hash_of};
 use tickmesh_sim::{Data, EntityId, Game, OutboxId, Tick};
@@ -23,7 +22,11 @@ use crate::server::keys;
 use crate::{Failure, Storage};
 
 /// Items that may wait. Beyond this the world waits, since none may be lost.
-const CAPACITY: usize = 65_536;
+const CAPACITY: u64 = 65_536;
+/// From this many on the node refuses posted commands, so that the rest of the room is the players'.
+const BEHIND: u64 = CAPACITY / 8;
+/// Players who have left behind an item that waits. They cost little, so a stuck item does not soon stop the world.
+const MOST_ENTRIES: usize = 1 << 20;
 
 /// An item, or the end of an account's items.
 struct Entry<T> {
@@ -206,7 +209,11 @@ impl<G: Game> Outbox<G> {
     }
 
     pub fn is_full(&self) -> bool {
-        self.entries.len() >= CAPACITY
+        self.counts.waiting >= CAPACITY || self.entries.len() >= MOST_ENTRIES
+    }
+
+    pub fn is_behind(&self) -> bool {
+        self.counts.waiting >= BEHIND
     }
 
     /// Gives the storage a moment, if it has work that it may yet do. Returns whether it has.
@@ -259,7 +266,7 @@ impl<G: Game> Outbox<G> {
     }
 
     fn write_waiting(&self, path: &str) -> io::Result<()> {
-        let mut file = BufWriter::new(File::options().write(true).create_new(true).mode(0o600).open(path)?);
+        let mut file = BufWriter::new(private::create_new_file(path.as_ref())?);
         for entry in self.entries.iter().take(self.released) {
             if let (PendingKey::Item(id), Some(item)) = (entry.key, &entry.item) {
                 writeln!(file, "{id} {item:?}")?;
