@@ -26,8 +26,8 @@ cargo_for() {
     fi
 }
 
-built=$target/cross/$windows
-if rustup target list --installed 2>/dev/null | grep -qx $windows; then built=$target/$windows; fi
+built=$target/cross/$windows/debug
+if rustup target list --installed 2>/dev/null | grep -qx $windows; then built=$target/$windows/debug; fi
 
 # Runs the Windows program $1, with the arguments $2..., in the servers' folder.
 run() { (cd "$folder" && wine "$out/$1" "${@:2}"); }
@@ -59,22 +59,23 @@ build_servers() {
     local server=(--package tickmesh-windows-check --features server --bin zoo-server)
     # The main thread gets the stack that Microsoft's linker would give it, which is half of MinGW's.
     cargo_for $windows rustc "${server[@]}" -- -C link-arg=-Wl,--stack,1048576
-    cp "$built/debug/zoo-server.exe" "$out"
+    cp "$built/zoo-server.exe" "$out"
     build_zoo
 }
 
-# These are release builds, as a game would ship them. Their link-time optimisation is what makes two archives clash.
 build_libraries() {
-    local libraries=(--release --package tickmesh-windows-check --package tickmesh-arena-c --package tickmesh-army-hash)
-    cargo build "${libraries[@]}"
-    cargo_for $windows build "${libraries[@]}" --lib --bin army-hash
+    local libraries=(--package tickmesh-windows-check --package tickmesh-arena-c --package tickmesh-army-hash)
+    # The link-time optimisation of a release build is what makes two archives clash.
+    cargo build --release "${libraries[@]}"
+    # With the server's features, no crate is built twice.
+    cargo_for $windows build "${libraries[@]}" --features server --lib --bin army-hash
     "$target/release/zoo-header" >"$out/zoo.h"
     "$target/release/arena-header" >"$out/arena.h"
-    cp "$built"/release/{zoo.dll,army-hash.exe} "$out"
+    cp "$built"/{zoo.dll,army-hash.exe} "$out"
     cppcheck --quiet --error-exitcode=1 --std=c99 --enable=warning,style,performance,portability \
         -I"$out" -I"$repository/client/c-abi/tests" "$sources/player.c" "$sources/two_archives.c"
     "${mingw}gcc" "${strict[@]}" "$sources/player.c" "$out/zoo.dll" -static -lpthread -o "$out/player.exe"
-    "${mingw}gcc" "${strict[@]}" games/arena-c/example.c "$built/release/arena.dll" -static -lpthread -o "$out/example.exe"
+    "${mingw}gcc" "${strict[@]}" games/arena-c/example.c "$built/arena.dll" -static -lpthread -o "$out/example.exe"
 }
 
 test_sockets_and_files() {
@@ -88,7 +89,7 @@ link_two_archives() {
     local game
     for game in arena zoo; do
         scripts/prefix-archive.sh $game "$target/release/lib$game.a" "$folder/linux-$game.a"
-        BINUTILS=$mingw scripts/prefix-archive.sh $game "$built/release/lib$game.a" "$folder/windows-$game.a"
+        BINUTILS=$mingw scripts/prefix-archive.sh $game "$built/lib$game.a" "$folder/windows-$game.a"
     done
     cc "${strict[@]}" "$sources/two_archives.c" "$folder"/linux-{arena,zoo}.a -lpthread -ldl -lm -o "$out/two"
     "${mingw}gcc" "${strict[@]}" "$sources/two_archives.c" "$folder"/windows-{arena,zoo}.a -static -lpthread \
@@ -154,7 +155,7 @@ compare_hashes() {
     echo "army after 1,200 ticks, on both systems: $windows_hash"
     "$zoo" "${simulate[@]}" >"$folder/simulate-linux.out"
     run zoo-server.exe "${simulate[@]}" >"$folder/simulate.out"
-    expect simulate.out "(.hash | length == 16) and .hash == $(jq .hash "$folder/simulate-linux.out")" >/dev/null
+    expect simulate.out "(.world_hash | length == 16) and .world_hash == $(jq .world_hash "$folder/simulate-linux.out")" >/dev/null
 }
 
 [[ $# -gt 0 ]] || set -- lint build_servers build_libraries test_sockets_and_files \

@@ -1,5 +1,6 @@
 //! Workers on threads of their own, and the signals that stop them.
 
+#[cfg_attr(windows, path = "runtime/ctrl_c.rs")]
 mod signals;
 
 use std::fmt;

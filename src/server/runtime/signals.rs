@@ -1,15 +1,15 @@
 //! The signals that stop a command, that reload a server, and that must do neither.
 
-use std::ffi::c_int;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::flag;
+use signal_hook::iterator::Signals;
 
 use crate::Failure;
-use crate::server::system;
 
 /// Signals this close to the first are one request. `timeout` signals both the process and its group.
 const SAME_REQUEST: Duration = Duration::from_secs(1);
@@ -18,20 +18,20 @@ fn uncaught(error: io::Error) -> Failure {
     failure!("cannot catch signals: {error}")
 }
 
-/// Whether a stop signal has come. Another, over [`SAME_REQUEST`] later, ends the process at once.
+/// Whether SIGINT or SIGTERM has come. Another, over [`SAME_REQUEST`] later, ends the process at once.
 pub(crate) struct Interrupt(Arc<AtomicBool>);
 
 impl Interrupt {
     pub fn catch() -> Result<Self, Failure> {
         let (has_come, is_next_fatal) = (Arc::<AtomicBool>::default(), Arc::<AtomicBool>::default());
-        for signal in system::STOP_SIGNALS {
+        for signal in [SIGINT, SIGTERM] {
             flag::register(signal, Arc::clone(&has_come)).map_err(uncaught)?;
             flag::register_conditional_shutdown(signal, 1, Arc::clone(&is_next_fatal)).map_err(uncaught)?;
         }
-        let await_stop = system::stop_waiter(Arc::clone(&has_come)).map_err(uncaught)?;
+        let mut signals = Signals::new([SIGINT, SIGTERM]).map_err(uncaught)?;
         // A thread of its own keeps the time, since the command's thread may be the one that is stuck.
         let timer = std::thread::Builder::new().name("signals".to_owned()).spawn(move || {
-            await_stop();
+            signals.forever().next();
             std::thread::sleep(SAME_REQUEST);
             is_next_fatal.store(true, Ordering::SeqCst);
         });
@@ -50,7 +50,8 @@ pub(crate) struct Hangup(Arc<AtomicBool>);
 impl Hangup {
     pub fn catch() -> Result<Self, Failure> {
         let hangup = Self::default();
-        raise_flag_at(system::RELOAD_SIGNAL, Arc::clone(&hangup.0)).map(|()| hangup)
+        flag::register(SIGHUP, Arc::clone(&hangup.0)).map_err(uncaught)?;
+        Ok(hangup)
     }
 
     pub fn take(&self) -> bool {
@@ -60,10 +61,5 @@ impl Hangup {
 
 /// Makes a write beyond the limit on file size fail like any other write. By default the kernel kills the process.
 pub(crate) fn catch_file_size_limit() -> Result<(), Failure> {
-    raise_flag_at(system::FILE_SIZE_SIGNAL, Arc::default())
-}
-
-/// Does nothing on a system that has no such `signal`.
-fn raise_flag_at(signal: Option<c_int>, raised: Arc<AtomicBool>) -> Result<(), Failure> {
-    signal.map_or(Ok(()), |signal| flag::register(signal, raised).map(drop).map_err(uncaught))
+    flag::register(SIGXFSZ, Arc::default()).map(drop).map_err(uncaught)
 }

@@ -6,12 +6,12 @@ use std::io;
 use std::os::windows::io::{AsRawHandle, FromRawHandle, OwnedHandle};
 use std::ptr::null_mut;
 
-use windows_sys::Win32::Foundation::{ERROR_INVALID_FUNCTION, ERROR_NOT_SUPPORTED, ERROR_SUCCESS};
-use windows_sys::Win32::Security::Authorization::{SE_FILE_OBJECT, SetSecurityInfo};
+use windows_sys::Win32::Foundation::{ERROR_INVALID_FUNCTION, ERROR_NOT_SUPPORTED};
 use windows_sys::Win32::Security::{
     ACL, ACL_REVISION, AddAccessAllowedAceEx, CONTAINER_INHERIT_ACE, DACL_SECURITY_INFORMATION,
-    GetTokenInformation, InitializeAcl, OBJECT_INHERIT_ACE, PROTECTED_DACL_SECURITY_INFORMATION, TOKEN_QUERY,
-    TOKEN_USER, TokenUser,
+    GetTokenInformation, InitializeAcl, InitializeSecurityDescriptor, OBJECT_INHERIT_ACE, SE_DACL_PROTECTED,
+    SECURITY_DESCRIPTOR, SetKernelObjectSecurity, SetSecurityDescriptorControl, SetSecurityDescriptorDacl,
+    TOKEN_QUERY, TOKEN_USER, TokenUser,
 };
 use windows_sys::Win32::Storage::FileSystem::FILE_ALL_ACCESS;
 use windows_sys::Win32::System::Threading::{GetCurrentProcess, OpenProcessToken};
@@ -19,6 +19,7 @@ use windows_sys::Win32::System::Threading::{GetCurrentProcess, OpenProcessToken}
 /// Aligned room for a header and one security identifier, which has at most 68 bytes.
 type Buffer = [u64; 16];
 const BUFFER_BYTES: u32 = size_of::<Buffer>() as u32;
+const DESCRIPTOR_REVISION: u32 = 1;
 
 fn checked(succeeded: i32) -> io::Result<()> {
     if succeeded == 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
@@ -30,29 +31,25 @@ pub fn make_private(entry: &File) -> io::Result<()> {
     let inheritance = if entry.metadata()?.is_dir() { OBJECT_INHERIT_ACE | CONTAINER_INHERIT_ACE } else { 0 };
     let (mut user, mut list) = (Buffer::default(), Buffer::default());
     let (user, list) = (user.as_mut_ptr().cast::<TOKEN_USER>(), list.as_mut_ptr().cast::<ACL>());
-    let parts = DACL_SECURITY_INFORMATION | PROTECTED_DACL_SECURITY_INFORMATION;
-    // SAFETY: both buffers have the size that the calls are told, and outlive the calls. Each is read only after the
+    let mut descriptor = SECURITY_DESCRIPTOR::default();
+    let descriptor = (&raw mut descriptor).cast();
+    // SAFETY: the buffers have the size that the calls are told, and outlive the calls. Each is read only after the
     // call that fills it has succeeded. Nothing else owns the token's handle.
-    let code = unsafe {
+    let outcome = unsafe {
         let mut token = null_mut();
         checked(OpenProcessToken(GetCurrentProcess(), TOKEN_QUERY, &mut token))?;
         let token = OwnedHandle::from_raw_handle(token);
         checked(GetTokenInformation(token.as_raw_handle(), TokenUser, user.cast(), BUFFER_BYTES, &mut 0))?;
         checked(InitializeAcl(list, BUFFER_BYTES, ACL_REVISION))?;
         checked(AddAccessAllowedAceEx(list, ACL_REVISION, inheritance, FILE_ALL_ACCESS, (*user).User.Sid))?;
-        SetSecurityInfo(
-            entry.as_raw_handle(),
-            SE_FILE_OBJECT,
-            parts,
-            null_mut(),
-            null_mut(),
-            list,
-            null_mut(),
-        )
+        checked(InitializeSecurityDescriptor(descriptor, DESCRIPTOR_REVISION))?;
+        checked(SetSecurityDescriptorDacl(descriptor, 1, list, 0))?;
+        checked(SetSecurityDescriptorControl(descriptor, SE_DACL_PROTECTED, SE_DACL_PROTECTED))?;
+        checked(SetKernelObjectSecurity(entry.as_raw_handle(), DACL_SECURITY_INFORMATION, descriptor))
     };
-    match code {
+    outcome.or_else(|error| match error.raw_os_error().map(i32::cast_unsigned) {
         // FAT has no lists, as it has no modes on Linux.
-        ERROR_SUCCESS | ERROR_NOT_SUPPORTED | ERROR_INVALID_FUNCTION => Ok(()),
-        _ => Err(io::Error::from_raw_os_error(code as i32)),
-    }
+        Some(ERROR_NOT_SUPPORTED | ERROR_INVALID_FUNCTION) => Ok(()),
+        _ => Err(error),
+    })
 }
