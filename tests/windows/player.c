@@ -54,7 +54,8 @@ static unsigned others(zoo_client *client) {
 
 static double place(zoo_client *client) {
     zoo_entity me;
-    return must(zoo_get_avatar(client, &me)) == ZOO_OK ? me.state.position.x : (double)NAN;
+    CHECK(zoo_get_avatar(client, &me) == ZOO_OK);
+    return me.state.position.x;
 }
 
 /* Takes notices up to the next message, and counts the roars among them. Returns whether there was a message. */
@@ -108,8 +109,9 @@ static void check_echo(const zoo_Bundle *back, const zoo_Bundle *sent) {
 static void play_world(zoo_client *client) {
     const zoo_message sent = bundle();
     zoo_message answer;
+    zoo_entity me;
     unsigned roars = 0;
-    UNTIL(!isnan(place(client)), frame(client, 1))
+    UNTIL(must(zoo_get_avatar(client, &me)) == ZOO_OK, frame(client, 1))
     const double start = place(client);
     UNTIL(place(client) >= start + 1 && others(client) > 0, frame(client, 1))
     must(zoo_send(client, &sent, ZOO_RELIABLE));
