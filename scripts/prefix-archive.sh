@@ -24,4 +24,7 @@ grep -qx "${prefix}_last_error" "$folder/symbols" || fail "$library exports no g
 # A library may export several games, and each has this function.
 games=$(sed -n 's/_connect_sized$//p' "$folder/symbols" | paste -sd '|')
 grep -vE "^($games)_" "$folder/symbols" | sed "s/.*/& ${prefix}_private_&/" >"$folder/renames"
-"${tools}objcopy" --redefine-syms "$folder/renames" "$folder/library.a" "$copy"
+# MinGW's linker keeps one section of each such name, whatever symbol it defines. The section is a symbol too.
+sed -n "s/^\.refptr\..*/.rdata\$&=.rdata\$${prefix}_private_&/p" "$folder/symbols" |
+    sed 's/.*/--rename-section & --redefine-sym &/' >"$folder/flags"
+"${tools}objcopy" --redefine-syms "$folder/renames" "@$folder/flags" "$folder/library.a" "$copy"

@@ -135,16 +135,21 @@ serve_on_windows() {
     run zoo-server.exe replay verify world.tmrec
     (cd "$folder" && "$zoo" replay verify world.tmrec)
 
-    # Wine keeps an access control list as a mode.
-    public=$(cd "$folder" && find windows.key world.tmrec wörld -perm /077)
+    # Wine keeps an access control list as a mode, in which the user's group has the user's rights.
+    public=$(cd "$folder" && find windows.key world.tmrec wörld -perm /007)
     [[ -z $public ]] || fail "others may use $public"
 
     serve stopped "$out/zoo-server" "${flags[@]}" --resume
-    kill -9 "$server"
-    wait "$server" 2>/dev/null || true
+    (cd "$folder" && exec "$zoo" loadgen "${access[@]}" --server "$address" --players 5 --duration 60) >/dev/null 2>&1 &
+    bots=$!
+    await_line "$folder/stopped.log" ' 5 players'
+    # A recording reaches the disk within a second.
+    sleep 2
+    kill -9 "$server" "$bots"
+    wait "$server" "$bots" 2>/dev/null || true
     serve killed "$out/zoo-server" "${flags[@]}" --resume
     press_ctrl_c killed
-    grep -h '^resumed ' "$folder"/{stopped,killed}.log
+    grep '^resumed .* 5 entities' "$folder/killed.log" || fail "the players are lost: $(cat "$folder/killed.log")"
 }
 
 compare_hashes() {
@@ -153,8 +158,8 @@ compare_hashes() {
     windows_hash=$(run army-hash.exe)
     [[ $linux_hash == "$windows_hash" ]] || fail "army ends with $linux_hash on Linux, and $windows_hash on Windows"
     echo "army after 1,200 ticks, on both systems: $windows_hash"
-    "$zoo" "${simulate[@]}" >"$folder/simulate-linux.out"
-    run zoo-server.exe "${simulate[@]}" >"$folder/simulate.out"
+    "$zoo" "${simulate[@]}" >"$folder/simulate-linux.out" 2>"$folder/simulate.log"
+    run zoo-server.exe "${simulate[@]}" >"$folder/simulate.out" 2>&1
     expect simulate.out "(.world_hash | length == 16) and .world_hash == $(jq .world_hash "$folder/simulate-linux.out")" >/dev/null
 }
 
