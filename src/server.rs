@@ -20,6 +20,7 @@ pub mod sinks;
 #[cfg_attr(unix, path = "server/system/unix.rs")]
 #[cfg_attr(windows, path = "server/system/windows.rs")]
 pub mod system;
+pub mod webtransport;
 
 use tickmesh_pmd::Port;
 use tickmesh_shard_workers::mesh::Membership;

@@ -56,7 +56,7 @@ need_conda() {
 
 build_zoo() {
     need jq:jq curl:curl etcd:etcd-server
-    [[ -n ${ZOO:-} ]] || (cd "$repository" && scripts/setup.sh && cargo build --workspace --example zoo)
+    [[ -n ${ZOO:-} ]] || (cd "$repository" && scripts/setup.sh && cargo build --example zoo)
 }
 
 # Waits until the file $1 has a line that matches $2.
@@ -139,6 +139,7 @@ check_mesh() {
     wait "$client" 2>/dev/null || fail "mesh: $(cat "$folder/mesh.out")"
     expect mesh.out '.crossings >= 1 and .returns >= 1 and .mismatches == 0'
     kill -9 "${nodes[@]}" "$etcd" 2>/dev/null || true
+    wait "${nodes[@]}" "$etcd" 2>/dev/null || true
 }
 
 # Two of the programs play each kind of room, and the server's referee judges their hashes.
@@ -183,7 +184,8 @@ build_tutorial() {
     blocks tutorial.md rust,main >server/src/main.rs
     cp "$repository/Cargo.lock" .
     # As in the tests' build, so that what is compiled already can be used again.
-    CARGO_TARGET_DIR=$target CARGO_PROFILE_DEV_DEBUG=false CARGO_PROFILE_DEV_LTO=off cargo build
+    CARGO_TARGET_DIR=$target CARGO_PROFILE_DEV_DEBUG=false CARGO_PROFILE_DEV_LTO=off \
+        cargo build --features tickmesh/webtransport
     market=$target/debug/server
 }
 
@@ -201,4 +203,9 @@ use_wasm_toolchain() {
     ! rustup target list --installed 2>/dev/null | grep -qx wasm32-unknown-unknown || return 0
     need_conda wasm-toolchain --no-deps rust=1.96.0 rust-std-{wasm32-unknown-unknown,x86_64-unknown-linux-gnu}=1.96.0
     export PATH=$target/wasm-toolchain/bin:$PATH
+}
+
+# Writes the package of the bundled game $1 in the language $2 to the folder $3, without its library.
+write_sources() {
+    (cd "$repository" && cargo run --quiet --example bundled -- "$1" "$2" --out "$3" --no-library) >&2
 }
