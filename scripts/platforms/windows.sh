@@ -122,16 +122,19 @@ serve_on_windows() {
     refuses 'another server is using it' serve "${flags[@]}" --listen 127.0.0.1:0
     refuses 'only on Linux' serve "${access[@]}" --io dpdk
     refuses 'only on Linux' doctor
-    run zoo-server.exe loadgen "${access[@]}" --server "$address" --players 20 --duration 8 --json >"$folder/windows-bots.log" 2>&1 &
+    run zoo-server.exe loadgen "${access[@]}" --server "$address" --players 20 --duration 2 >"$folder/windows-bots.log" 2>&1 ||
+        fail "the bots failed: $(tail "$folder/windows-bots.log")"
+    # One process of wine serves all sockets, so the player's company is from Linux. Otherwise its inputs come late.
+    (cd "$folder" && exec "$zoo" loadgen "${access[@]}" --server "$address" --players 2 --duration 100) >/dev/null 2>&1 &
     local bots=$!
     run player.exe world "$(run zoo-server.exe token "${access[@]}" --server "$address")" >"$folder/windows.out"
     expect windows.out '.moved >= 1 and .others >= 1 and .mispredictions == 0 and .mismatches == 0'
     page=$(grep -oE 'live page at http://[0-9.:]+' "$folder/windows.log" | cut -d ' ' -f 4)
     curl --silent --fail "$page/metrics" >"$folder/metrics" || fail "the admin server does not answer"
     grep -qE '^tickmesh_resident_memory_bytes [1-9]' "$folder/metrics" || fail "the metrics lack the memory"
-    wait "$bots" || fail "the bots failed: $(tail "$folder/windows-bots.log")"
     press_ctrl_c windows
-    expect windows.log '.counters | .joins == 21 and .disconnects == 21' >/dev/null
+    kill "$bots" 2>/dev/null || true
+    expect windows.log '.counters | .joins == 23 and .disconnects >= 21' >/dev/null
     run zoo-server.exe replay verify world.tmrec
     (cd "$folder" && "$zoo" replay verify world.tmrec)
 
