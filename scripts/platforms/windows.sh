@@ -78,11 +78,6 @@ build_libraries() {
     "${mingw}gcc" "${strict[@]}" games/arena-c/example.c "$built/arena.dll" -static -lpthread -o "$out/example.exe"
 }
 
-test_sockets_and_files() {
-    CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER=wine cargo_for $windows test --package tickmesh-pmd --package tickmesh-replay \
-        --lib --test ports -- --quiet cpu:: sockets:: tests::directory tests::writing
-}
-
 play_on_linux() { check_all wine "$out/player.exe"; }
 
 link_two_archives() {
@@ -136,8 +131,13 @@ serve_on_windows() {
     page=$(grep -oE 'live page at http://[0-9.:]+' "$folder/windows.log" | cut -d ' ' -f 4)
     curl --silent --fail "$page/metrics" >"$folder/metrics" || fail "the admin server does not answer"
     grep -qE '^tickmesh_resident_memory_bytes [1-9]' "$folder/metrics" || fail "the metrics lack the memory"
+    # Winsock fails the server's reads for a datagram that is too long, and for each snapshot to the bots that have gone.
+    head -c 2000 /dev/zero >"/dev/udp/${address/://}"
+    kill -9 "$bots"
+    wait "$bots" 2>/dev/null || true
+    sleep 1
     press_ctrl_c windows
-    kill "$bots" 2>/dev/null || true
+    expect windows.log '.drops | .["port.oversized"] == 1 and (.["port.receive_error"] // 0) == 0' >/dev/null
     expect windows.log '.counters | .joins >= 23 and .disconnects >= 21' >/dev/null
     run zoo-server.exe replay verify world.tmrec
     (cd "$folder" && "$zoo" replay verify world.tmrec)
@@ -156,7 +156,7 @@ serve_on_windows() {
     wait "$server" "$bots" 2>/dev/null || true
     serve killed "$out/zoo-server" "${flags[@]}" --resume
     press_ctrl_c killed
-    # Two of these are the bots that played until Ctrl-C.
+    # Two of these are the bots that were killed before Ctrl-C.
     grep '^resumed .* 7 entities' "$folder/killed.log" || fail "the players are lost: $(cat "$folder/killed.log")"
 }
 
@@ -171,8 +171,7 @@ compare_hashes() {
     expect simulate.out "(.world_hash | length == 16) and .world_hash == $(jq .world_hash "$folder/simulate-linux.out")" >/dev/null
 }
 
-[[ $# -gt 0 ]] || set -- lint build_servers build_libraries test_sockets_and_files \
-    play_on_linux link_two_archives serve_on_windows compare_hashes
+[[ $# -gt 0 ]] || set -- lint build_servers build_libraries play_on_linux link_two_archives serve_on_windows compare_hashes
 for step in prepare "$@"; do
     echo "[$SECONDS s] $step" >&2
     "$step"

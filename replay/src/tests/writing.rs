@@ -65,7 +65,6 @@ fn a_header_keeps_the_worlds_key() {
 }
 
 #[test]
-#[cfg_attr(windows, ignore = "Windows lets nobody else write to the file")]
 fn a_recording_that_is_cut_short_under_its_writer_keeps_what_is_left_and_starts_again() {
     let folder = tempfile::TempDir::new().unwrap();
     let path = folder.path().join("walk.tmrec");
