@@ -172,7 +172,8 @@ compare_hashes() {
 }
 
 [[ $# -gt 0 ]] || set -- lint build_servers build_libraries play_on_linux link_two_archives serve_on_windows compare_hashes
-for step in prepare "$@"; do
+[[ $* == lint ]] || set -- prepare "$@"
+for step; do
     echo "[$SECONDS s] $step" >&2
     "$step"
 done

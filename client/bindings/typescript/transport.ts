@@ -16,6 +16,8 @@ export interface Impairment {
 }
 
 export const ADDRESS_BYTES = 20;
+/** How many may wait to be written. */
+const QUEUED_DATAGRAMS = 32;
 /** A session that has failed is opened anew after this long. */
 const RETRY_MS = 500;
 /** A session that has been given no datagram for this long is closed. */
@@ -54,7 +56,7 @@ export class Transport {
   onDatagram: ((direction: "in" | "out", bytes: number, lost: boolean) => void) | undefined;
   /** Why a session has last failed, if none has opened since. */
   failure = "";
-  /** Datagrams that had no open session to go by. */
+  /** Datagrams that had no open session to go by, or found its queue full. */
   unsent = 0;
   readonly #sessions = new Map<string, Session>();
   readonly #receive: (address: Uint8Array, datagram: Uint8Array) => void;
@@ -76,7 +78,9 @@ export class Transport {
     }
     session.lastUsed = performance.now();
     const [writer, copy] = [session.writer, datagram.slice()];
-    if (writer) this.#pass("out", copy, () => writer.write(copy).catch(() => this.unsent++));
+    // A queue that grew while the page is starved would delay every later input.
+    if (writer && (writer.desiredSize ?? 0) > -QUEUED_DATAGRAMS)
+      this.#pass("out", copy, () => writer.write(copy).catch(() => this.unsent++));
     else this.unsent++;
     this.#close((other) => other.lastUsed < session.lastUsed - IDLE_MS);
   }

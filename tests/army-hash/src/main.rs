@@ -24,15 +24,17 @@ extern "C" fn army_hash() -> u64 {
     let genesis = Genesis { setup, seed: 1, key: None, tick: Tick(0), max_rewind_ms: 0 };
     let rules = genesis.rules::<Army>().expect("the game has that workload");
     let mut world = World::new(&rules, &genesis);
-    let (mut arrivals, mut most) = (VecDeque::from([0, 1].map(arrival)), 0);
+    let (mut arrivals, mut first) = (VecDeque::from([0, 1].map(arrival)), Vec::new());
     for tick in 0..1_200_u32 {
         // The armies are sent through each other, along a line that shifts.
         let inputs = [255, 0].map(|x| Some(Place(x, 112 + (tick / 40) as u8)));
         let roll = if tick == 0 { Roll::default() } else { Roll::plain(Seats::all(2)) };
         world.step(&Turn { roll, inputs: &inputs }, &mut arrivals, None);
-        most = world.population().max(most);
+        if tick == 1 {
+            first.extend(world.entities().map(|(id, _)| id));
+        }
     }
-    assert!(most > 1_000 && world.population() < most, "the armies have fought");
+    assert!(first.into_iter().any(|id| world.entity(id).is_none()), "a soldier has fallen");
     world.hash()
 }
 
