@@ -20,14 +20,18 @@ address=$(grep '^serving' server.log | grep -oE '127\.0\.0\.1:[0-9]+')
 loadgen=(taskset -c "0-$((last > 0 ? last - 1 : 0))" "$tickmesh" loadgen --server "$address" --json)
 status() { curl -fsS -H "Authorization: Bearer $(<tickmesh-admin.key)" "$(grep -oE 'http://[0-9.:]+/' server.log)api/v1/status"; }
 
-"${loadgen[@]}" --players "$natives" --duration 100 >native.json 2>native.log &
+# These join first, since the bots' core is slow to open their QUIC endpoints once it has other work.
+"${loadgen[@]}" --players "$browsers" --duration 100 --webtransport >webtransport.json 2>webtransport.log &
+bots=$!
+await_line webtransport.log " $browsers bots playing"
+"${loadgen[@]}" --players "$natives" --duration 20 >native.json 2>native.log &
 native=$!
 await_line native.log 'bots playing'
 status >before.json
-"${loadgen[@]}" --players "$browsers" --duration 20 --webtransport >webtransport.json 2>webtransport.log || fail "$(tail webtransport.log)"
-status >after.json
-kill "$native"
 wait "$native" || fail "$(tail native.log)"
+status >after.json
+kill "$bots"
+wait "$bots" || fail "$(tail webtransport.log)"
 kill "$server"
 wait "$server" || fail "$(tail server.log)"
 
