@@ -60,11 +60,19 @@ pub struct Definer {
     names: BTreeMap<String, String>,
     /// The names that were defined with all their fields, once `unsent` ones are being left out.
     whole: Option<BTreeSet<String>>,
+    /// The first type called `Unit`.
+    unit: Option<Type>,
 }
 
 impl Definer {
     pub fn new(prefix: &str) -> Self {
-        Self { prefix: prefix.to_owned(), text: String::new(), names: BTreeMap::new(), whole: None }
+        Self {
+            prefix: prefix.to_owned(),
+            text: String::new(),
+            names: BTreeMap::new(),
+            whole: None,
+            unit: None,
+        }
     }
 
     /// Leaves `unsent` fields out of the types that are new from here on. In a message, they are sent.
@@ -91,6 +99,17 @@ impl Definer {
     }
 
     fn define(&mut self, ty: &Type) -> Defined {
+        // `()` is called `Unit`, as a game's own type may be. Whichever comes second gets an underscore.
+        if let Type::Struct(Record { name, .. }) | Type::Enum { name, .. } = ty
+            && name == "Unit"
+            && self.unit.get_or_insert_with(|| ty.clone()) != ty
+        {
+            let mut renamed = ty.clone();
+            if let Type::Struct(Record { name, .. }) | Type::Enum { name, .. } = &mut renamed {
+                name.push('_');
+            }
+            return self.define(&renamed);
+        }
         match ty {
             Type::Number(number) => Ok(define_number(*number)),
             Type::Vec3(axis) => {

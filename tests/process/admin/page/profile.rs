@@ -28,7 +28,8 @@ fn a_profile_shows_bytes_and_time_with_shares_that_add_up() {
                 "[...document.querySelectorAll('#{table} .share')].map((it) => parseFloat(it.textContent))"
             );
             let shares: Vec<f64> = serde_json::from_value(page.value(&shares)).unwrap();
-            assert!(shares.is_sorted_by(|a, b| a >= b), "{table}: {shares:?}");
+            // The game's rows come first and then the engine's, each from the largest down.
+            assert!(shares.chunk_by(|a, b| a >= b).count() <= 2, "{table}: {shares:?}");
             assert!((80.0..120.0).contains(&shares.iter().sum::<f64>()), "{table}: {shares:?}");
         }
     }
