@@ -71,8 +71,8 @@ cp "$folder/market-web/dist/client.wasm" "$folder/zoo/page/other.wasm"
 "${player[@]}" misuse "$(token 1)" >"$folder/misuse.out"
 expect misuse.out '([.full, .text, .range] | all(test("^BadArgument.*(feeds|tags)"))) and (.library | startswith("WrongHeader"))
     and (.panic | test("^Panicked.*the lion is out")) and (.unsupported | test("^Unsupported.*this browser has none"))'
-"${player[@]}" hidden "$(cd "$folder" && "$zoo" token --server "$address" --timeout 5 --user-data herald)" >"$folder/hidden.out"
-expect hidden.out '.seconds > 14 and .status == "Playing" and .messages >= 14 and .moved < 7 and .taken > 20'
+"${player[@]}" hidden "$(cd "$folder" && "$zoo" token --server "$address" --timeout 5 --client-id 2 --user-data herald)" >"$folder/hidden.out"
+expect hidden.out '.seconds > 14 and .status == "Playing" and .messages >= 14 and .moved > 1.4 and .moved < 7'
 
 cargo build --release --package tickmesh-army-hash --target wasm32-unknown-unknown --target-dir "$target/bindings/.target" \
     --config "target.wasm32-unknown-unknown.rustflags=['--cfg', 'getrandom_backend=\"custom\"']"

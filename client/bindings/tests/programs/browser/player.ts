@@ -112,11 +112,11 @@ async function hidden(token: string): Promise<object> {
   const client = await connect({ token });
   client.setInput({ speed: 1, panic: false });
   await play(client, () => (client.avatar()?.state.position.x ?? 0) > 10.5);
-  let taken = 0;
+  // The avatar must walk on through a second of slow frames, and stop while the tab is hidden.
   for (let frame = 0; frame < 4; frame++) {
     for (const end = performance.now() + 250; performance.now() < end; );
     await new Promise((wake) => setTimeout(wake, 20));
-    taken += client.update();
+    client.update();
   }
   console.log("hide");
   let [last, gap, messages] = [performance.now(), 0, 0];
@@ -127,7 +127,7 @@ async function hidden(token: string): Promise<object> {
   for (let notice = client.pollNotice(); notice; notice = client.pollNotice())
     messages += Number(notice.kind === "Message");
   const moved = (client.predicted()?.state.position.x ?? 0) - 10;
-  return { seconds: gap / 1_000, status: client.status, messages, moved, taken };
+  return { seconds: gap / 1_000, status: client.status, messages, moved };
 }
 
 async function misuse(token: string): Promise<object> {
