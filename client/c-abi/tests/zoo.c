@@ -104,7 +104,7 @@ static void values_out_of_range_are_named(zoo_client *client) {
     change; \
     REFUSED(zoo_send(client, &message, ZOO_RELIABLE), words)
     zoo_Bundle *contents = &message.as.bundle;
-    SPOILT(message.tag = (zoo_Message_tag)2, "`message.tag` is 2, not from 0 to 1");
+    SPOILT(message.tag = (zoo_Message_tag)4, "`message.tag` is 4, not from 0 to 3");
     SPOILT(contents->place.z = 10.1, "`message.as.bundle.place.z` is 10.1, not from -10 to 10");
     SPOILT(contents->feeds.count = 4, "`message.as.bundle.feeds.count` is 4, not from 0 to 3");
     SPOILT(contents->feeds.items[0].value.tag = zoo_Feed_Hay, "feeds.items[0].value.as.hay` is 251, not from 1 to 9");
