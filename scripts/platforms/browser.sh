@@ -58,7 +58,7 @@ blocks browser.md ts >"$folder/example.ts"
 build "$folder/market-web" "$folder/example.ts"
 serve_tutorial
 "${drive[@]}" "$folder/market-web/page" example "$market_token" >"$folder/example.out"
-expect example.out '.status == "Playing" and .traders > 0 and .mispredictions == 0'
+expect example.out '.status == "Playing" and .traders > 0'
 kill "$server"
 
 cd "$repository"

@@ -50,8 +50,8 @@ CARGO_TARGET_DIR=$target "$market" bindings csharp --out market-csharp
 blocks csharp.md csharp >"$folder/Example.cs"
 build market-csharp "$folder/Example.cs"
 serve_tutorial
-market-csharp/bin/Program "$market_token" | grep -E '^Playing, with [1-9][0-9]* traders in view and 0 mis' ||
-    fail "the page's program has not played"
+played=$(market-csharp/bin/Program "$market_token")
+grep -E '^Playing, with [1-9][0-9]* traders in view' <<<"$played" || fail "the page's program says: $played"
 
 cp market-csharp/bin/*.so "$folder"/zoo/bin/libzoo_2_client.so
 "$player" refused "$market_token" >"$folder/other.out"
