@@ -29,7 +29,7 @@ const PEER_ENTRIES: usize = 64;
 pub struct Keyring(crossbeam_channel::Sender<Vec<PrivateKey>>);
 
 impl Keyring {
-    /// From the next tick, only these are taken. Nobody is disconnected.
+    /// From the next handshake, only these are taken. Nobody is disconnected.
     pub fn set(&self, keys: Vec<PrivateKey>) {
         // A closed channel has stopped.
         let _ = self.0.send(keys);

@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use tickmesh_pmd::sim::Network;
-use tickmesh_shard_workers::{Access, Activity, Clock, Node, Settings};
-use tickmesh_wire::PrivateKey;
+use tickmesh_shard_workers::Activity;
 
-use crate::probe::{COSTS, Probe, WORK};
-use crate::rig::{RATES, Rig, World, genesis, ms, world};
+use crate::probe::{COSTS, WORK};
+use crate::rig::{At, RATES, Rig, World, bare_node, ms, world};
 
 /// Over the next two seconds: the real tick rate, snapshots per bot and second, and whether anything was shed.
 fn observe(world: &mut World) -> (u64, u64, bool) {
@@ -124,22 +123,7 @@ fn after_a_stall_the_server_does_not_race_to_catch_up_or_shed_anything() {
 
 #[test]
 fn workers_that_start_at_different_times_share_one_schedule() {
-    struct At(Duration);
-    impl Clock for At {
-        fn now(&self) -> Duration {
-            self.0
-        }
-
-        fn unix_seconds(&self) -> u64 {
-            0
-        }
-    }
-    let (genesis, address) = (genesis("still", 10, 1), "198.18.0.1:40000".parse().unwrap());
-    let rules = genesis.rules::<Probe>().unwrap();
-    let key = PrivateKey::from_bytes([1; 32]);
-    let access = Access { key, protocol_id: 1, addresses: vec![address], entropy: [2; 64] };
-    let ports = Network::new(1).server(address, 2);
-    let mut node = Node::new(&rules, &Settings::new(&genesis, &rules), &access, ports).unwrap();
+    let mut node = bare_node(&Network::new(1), 2);
     node.workers[0].poll(&At(ms(0)));
     let mut activities = [Activity::Busy; 2];
     for turn in 0..100 {

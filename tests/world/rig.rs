@@ -1,12 +1,16 @@
 //! Setting worlds up, and reading players' clients.
 
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use tickmesh::client::{Config, Delivery, Notice, Rates, Status};
 use tickmesh::network::{Conditions, Direction};
 use tickmesh::{Settings, Simulation};
+use tickmesh_pmd::sim::{Network, SimPort};
+use tickmesh_shard_workers::{Access, Clock, Node};
 use tickmesh_sim::engine::Genesis;
 use tickmesh_sim::{EntityId, Game, Random, Setup, Sight, State, Tick, Vec3};
+use tickmesh_wire::PrivateKey;
 
 use crate::probe::{Effect, Entity, Message, Probe, Token};
 
@@ -40,6 +44,29 @@ pub fn world(workers: usize, adjust: impl FnOnce(&mut Settings)) -> World {
         settings.rebalance = false;
         adjust(settings);
     })
+}
+
+/// A clock that stands still.
+pub struct At(pub Duration);
+
+impl Clock for At {
+    fn now(&self) -> Duration {
+        self.0
+    }
+
+    fn unix_seconds(&self) -> u64 {
+        0
+    }
+}
+
+pub const BARE_NODE: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(198, 18, 0, 1)), 40_000);
+
+/// A node at `BARE_NODE`, whose workers the test polls itself.
+pub fn bare_node(network: &Network, workers: usize) -> Node<Probe, SimPort> {
+    let genesis = genesis("still", 10, 1);
+    let (rules, key) = (genesis.rules::<Probe>().unwrap(), PrivateKey::from_bytes([1; 32]));
+    let access = Access { key, protocol_id: 1, addresses: vec![BARE_NODE], entropy: [2; 64] };
+    Node::new(&rules, &Settings::new(&genesis, &rules), &access, network.server(BARE_NODE, workers)).unwrap()
 }
 
 /// A link with this one-way delay and loss.

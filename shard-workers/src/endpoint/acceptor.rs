@@ -107,7 +107,6 @@ impl Acceptor {
     pub fn tick(&mut self, unix_seconds: u64, cannot_save: bool, io: &mut Io) {
         self.cannot_save = cannot_save;
         self.gate.expire(io.now, unix_seconds);
-        self.new_keys.try_iter().for_each(|keys| self.gate.set_keys(keys));
         let mut silent = Vec::new();
         for Pending { connection, admitted, hello, .. } in self.pending.values_mut() {
             io.send_control(connection);
@@ -154,6 +153,8 @@ impl Acceptor {
             return;
         }
         self.handled += 1;
+        // Not left to the tick, since a request can come before a node's first.
+        self.new_keys.try_iter().for_each(|keys| self.gate.set_keys(keys));
         let mut reply = [0; REPLY_BYTES];
         match self.gate.handle_datagram_with(
             reserved,

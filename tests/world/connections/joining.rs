@@ -2,9 +2,12 @@
 
 use tickmesh::client::{Config, Ended, FarewellReason, Status};
 use tickmesh::network::Direction;
+use tickmesh_pmd::sim::Network;
+use tickmesh_pmd::{Flow, Packet, Port};
+use tickmesh_wire::{ConnectToken, Connector, PrivateKey, TokenParams};
 
 use super::{farewell, is_playing};
-use crate::rig::{Rig, link, ms, world};
+use crate::rig::{At, BARE_NODE, Rig, bare_node, link, ms, world};
 
 #[test]
 fn a_client_whose_port_changes_at_any_moment_of_its_joining_gets_in_with_one_avatar() {
@@ -62,4 +65,32 @@ fn a_client_is_told_whether_it_or_the_server_went_unheard() {
     world.run_for(ms(10_300));
     assert_eq!(farewell(&mut world, mute), Some((FarewellReason::ClientSilent, String::new())));
     assert_eq!(world.player(deaf).client.status(), Status::Ended(Ended::TimedOut));
+}
+
+#[test]
+fn a_key_is_in_force_before_the_next_tick() {
+    let (network, key) = (Network::new(1), PrivateKey::from_bytes([9; 32]));
+    let mut node = bare_node(&network, 1);
+    let mut poll = |now| (0..10).for_each(|_| _ = node.workers[0].poll(&At(now)));
+    poll(ms(0));
+    node.keyring.set(vec![key.clone()]);
+
+    let params = TokenParams {
+        protocol_id: 1,
+        client_id: 1,
+        servers: &[BARE_NODE],
+        created: 0,
+        expires: 300,
+        timeout_seconds: 10,
+        user_data: [0; _],
+    };
+    let mut connector = Connector::new(ConnectToken::issue(&key, &params, [1; 32]).unwrap(), [2; 32], ms(0));
+    let mut port = network.clients("198.18.9.9:5000".parse().unwrap(), 1);
+    let mut request = port.allocate().unwrap();
+    let (_, length) = connector.poll_transmit(ms(0), request.payload_mut()).unwrap();
+    port.send(ms(0), request, length, &Flow::to(BARE_NODE, 0));
+    poll(ms(1));
+    let mut challenges = Vec::new();
+    port.receive(ms(2), &mut challenges);
+    assert_eq!(challenges.len(), 1);
 }
