@@ -77,8 +77,8 @@ check_deb() {
     unshare --mount --net "$repository/scripts/check-packages.sh" --inside deb "$package"
 }
 
-# The source is a commit of the working tree. Dependencies come ready from target/, and our own crates are built
-# anew, unoptimised.
+# The source is a commit of the working tree. Most dependencies come ready from target/, and our own crates are built
+# anew. The program's is left unoptimised, since it has a copy of the engine for each game.
 check_cargo() {
     local source=$target/check-packages/source
     rm -rf "${source%/*}"
@@ -94,7 +94,7 @@ check_cargo() {
     home=$(mktemp -d)
     trap 'rm -rf "$home"' EXIT
     (cd "$home" && CARGO_INCREMENTAL=0 cargo install --git "file://$source" tickmesh --locked --root "$home" \
-        --target-dir "$target" --debug --config profile.dev.opt-level=0)
+        --target-dir "$target" --debug --config profile.dev.package.tickmesh.opt-level=0)
     unshare --net "$repository/scripts/check-packages.sh" --inside cargo "$home"
 }
 

@@ -52,7 +52,8 @@ blocks rust,client >client/src/main.rs
 blocks rust >src/lib.rs
 diff -u "$repository/games/market/src/lib.rs" src/lib.rs || fail "the tutorial and games/market differ"
 cp "$repository/Cargo.lock" .
-cargo build --workspace
+# These two take most of the time to optimise, and so few players do not need it.
+cargo build --workspace --config=profile.dev.package.{tickmesh,server}.opt-level=0
 market=$CARGO_TARGET_DIR/debug/server
 
 verified='.verified_states > 0 and .state_mismatches == 0'
