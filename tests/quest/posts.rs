@@ -138,6 +138,28 @@ fn every_node_finds_the_recipient_and_the_receipt_even_after_their_node_has_drai
     assert_eq!((swords_of(&mesh.hero(hero)), mesh.totals().counters.commands_posted), (1, 3));
 }
 
+#[test]
+fn a_successor_restores_more_receipts_than_one_tick_takes() {
+    let mut mesh = world(0.0).workers(1).set("logout_s", 3_600).build_mesh(2).unwrap();
+    let (_, hero) = mesh.hero_at(7, Vec3::int(200, 200, 0));
+    let purchase = |mesh: &mut MeshSimulation<Quest>| {
+        let (node, mut answers) = (mesh.owner(hero).unwrap(), Vec::new());
+        for first in (0..7_000).step_by(1_000) {
+            let post =
+                |key: u32| mesh.begin_post(node, Recipient::Client(7), Some(&key.to_string()), swords(1));
+            let posted = Vec::from_iter((first..first + 1_000).map(post));
+            mesh.run(2.0);
+            answers.extend(posted.iter().map(|it| it.poll().unwrap().unwrap()));
+        }
+        answers
+    };
+    let answers = purchase(&mut mesh);
+    mesh.inflict(Fault::Crash(mesh.owner(hero).unwrap(), seconds(600.0)));
+    mesh.run(15.0);
+    assert!(purchase(&mut mesh) == answers);
+    assert_eq!(swords_of(&mesh.hero(hero)), 7_000);
+}
+
 /// Each purchase goes to random nodes until two have answered it, while the heroes cross borders and nodes fail.
 fn purchases_are_applied_once(seed: u64, nodes: u32) {
     const PURCHASES: usize = 150;

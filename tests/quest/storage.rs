@@ -153,3 +153,40 @@ fn walls_decay_while_a_mesh_is_down() {
         mesh.entity(wall)
     );
 }
+
+/// Answers the save of a hero's first sword with a second, so that a test can count the answers.
+struct Doubling;
+
+impl Storage<Quest> for Doubling {
+    fn load(&self, _: &Join) -> io::Result<Option<Entity>> {
+        Ok(None)
+    }
+
+    fn persist(&self, _: OutboxId, character: &Character) -> io::Result<Option<Effect>> {
+        Ok(character.bag.contains(&SWORD).then_some(GRANT))
+    }
+}
+
+#[test]
+fn a_save_is_answered_once_though_the_successor_of_its_node_fails_too() {
+    let mut mesh = world(0.0).workers(1).set("logout_s", 3_600).storage(Doubling).build_mesh(3).unwrap();
+    let (_, hero) = mesh.hero_at(7, Vec3::int(200, 200, 0));
+    mesh.set_database(DEAD);
+    drop(mesh.begin_post(0, Recipient::Client(7), None, GRANT));
+    mesh.run(2.0);
+    mesh.set_database(DatabaseFaults::default());
+    mesh.inflict(Fault::Crash(mesh.owner(hero).unwrap(), seconds(600.0)));
+    let successor = (0..2_000).find_map(|_| {
+        mesh.run(0.01);
+        mesh.entity(hero).map(|(node, _)| node)
+    });
+    // The cluster map cannot note the restore, so the next round has the first node's log again.
+    mesh.inflict(Fault::Outage(seconds(2.0)));
+    mesh.run(1.5);
+    let two = Item { count: 2, ..SWORD };
+    assert!(mesh.hero(hero).bag.contains(&two), "the successor has had the answer");
+    mesh.inflict(Fault::Crash(successor.unwrap(), seconds(600.0)));
+    mesh.run(30.0);
+    assert!(mesh.hero(hero).bag.contains(&two), "{:?}", mesh.hero(hero).bag);
+    mesh.assert_sound();
+}
