@@ -12,7 +12,6 @@ mingw=x86_64-w64-mingw32-
 sources=$repository/tests/windows
 out=$target/windows-check
 strict=(-std=c99 -Wall -Wextra -Werror -pedantic -Wconversion -Wshadow -I"$out" -I"$repository/client/c-abi/tests")
-portable=(--features 'tickmesh/etcd,tickmesh/games' --package tickmesh --package quest-server --package tickmesh-arena-c)
 export WINEPREFIX=$target/wine WINEDEBUG=-all WINEDLLOVERRIDES='mscoree,mshtml='
 
 # Runs cargo's command $2, with the arguments $3..., for the target $1. If rustup lacks the target, cargo builds the
@@ -43,25 +42,18 @@ prepare() {
     chmod +x "$out/zoo-server"
 }
 
-# Runs clippy for the target $1, with the arguments $2...
-clippy_for() {
-    local library no_c=()
+lint() {
+    local crates=(--no-default-features --features 'tickmesh/etcd,tickmesh/games' --package tickmesh --package quest-server
+        --package tickmesh-arena-c) library no_c=()
     # These settings keep the build scripts from compiling C, which needs Apple's SDK.
     local -x LIBSQLITE3_SYS_USE_PKG_CONFIG=1
     for library in mimalloc zstd "$(cargo metadata --format-version 1 | jq -r '.packages[] | select(.name == "ring").links')"; do
-        no_c+=(--config "target.$1.$library.rustc-link-lib=[]")
+        no_c+=(--config "target.$macos.$library.rustc-link-lib=[]" --config "target.$windows.$library.rustc-link-lib=[]")
     done
-    cargo_for "$1" clippy --no-default-features "${no_c[@]}" "${@:2}"
-}
-
-# Covers every line that Linux does not compile. Only pmd has lines for macOS alone.
-lint() {
     # On this target, clippy asks for a const initialiser even in a thread_local that has one.
-    clippy_for $windows "${portable[@]}" -- -D warnings -A clippy::missing_const_for_thread_local
-    clippy_for $macos --package tickmesh-pmd -- -D warnings
+    cargo_for $windows clippy "${crates[@]}" "${no_c[@]}" -- -D warnings -A clippy::missing_const_for_thread_local
+    cargo_for $macos clippy "${crates[@]}" "${no_c[@]}" -- -D warnings
 }
-
-check_macos() { clippy_for $macos "${portable[@]}" -- -D warnings; }
 
 build_servers() {
     local program=(--package tickmesh-windows-check --features server --bin zoo-server)
@@ -179,8 +171,7 @@ compare_hashes() {
     expect simulate.out "(.world_hash | length == 16) and .world_hash == $(jq .world_hash "$folder/simulate-linux.out")" >/dev/null
 }
 
-[[ $# -gt 0 ]] ||
-    set -- lint check_macos build_servers build_libraries play_on_linux link_two_archives serve_on_windows compare_hashes
+[[ $# -gt 0 ]] || set -- lint build_servers build_libraries play_on_linux link_two_archives serve_on_windows compare_hashes
 [[ $* == lint ]] || set -- prepare "$@"
 for step; do
     echo "[$SECONDS s] $step" >&2
