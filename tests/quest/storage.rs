@@ -163,7 +163,7 @@ impl Storage<Quest> for Doubling {
     }
 
     fn persist(&self, _: OutboxId, character: &Character) -> io::Result<Option<Effect>> {
-        Ok(character.bag.contains(&SWORD).then_some(GRANT))
+        Ok(character.bag.contains(&SWORD).then_some(Effect::Give(SWORD)))
     }
 }
 
