@@ -79,3 +79,14 @@ fn a_certificate_from_files_is_checked_served_and_read_anew() {
     home.environment.push(("SSL_CERT_FILE", home.path("cert.pem")));
     home.play(address, 2, "--webtransport --duration 0.3");
 }
+
+#[test]
+fn a_bot_takes_less_than_a_megabyte() {
+    let home = Home::new();
+    let (mut server, address) = home.serve("--webtransport");
+    let bots = home.start(&format!("loadgen --server {address} --webtransport --players 100 --duration 100"));
+    server.await_line(" 100 players");
+    let status = fs::read_to_string(format!("/proc/{}/status", bots.id())).unwrap();
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB")).unwrap();
+    assert!(peak.trim().parse::<u32>().unwrap() < 100_000, "{peak} kB");
+}

@@ -35,7 +35,8 @@ const MAX_RESPONSE_BYTES: u64 = 4_096;
 
 /// Starts a QUIC thread that carries all that so many `bots` send through the port. `port` only lends its buffers.
 ///
-/// Each server is reached at its [`default_address`], but for one whose `HOST:PORT` is `named`.
+/// Each server is reached at its [`default_address`], but for one whose `HOST:PORT` is `named`. The process gets no
+/// more transparent huge pages.
 ///
 /// # Errors
 /// If the thread cannot start.
@@ -45,6 +46,9 @@ pub fn connect<P>(
     named: Option<(SocketAddr, String)>,
     log: Log,
 ) -> Result<(QuicThread, Bridged<P>), Error> {
+    // QUIC gives each socket a buffer of 3 MB, and touches little of it. In huge pages the kernel would clear it all.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::thread::disable_transparent_huge_pages(true);
     let shared = Arc::new(Shared::default());
     let (ours, theirs) = Rings::pair(bots, &shared);
     let thread = QuicThread::start(QuicThread::runtime()?, Arc::clone(&shared), async move |stop| {
