@@ -20,7 +20,6 @@ address=$(grep '^serving' server.log | grep -oE '127\.0\.0\.1:[0-9]+')
 loadgen=(taskset -c "0-$((last > 0 ? last - 1 : 0))" "$tickmesh" loadgen --server "$address" --json)
 status() { curl -fsS -H "Authorization: Bearer $(<tickmesh-admin.key)" "$(grep -oE 'http://[0-9.:]+/' server.log)api/v1/status"; }
 
-# These join first, since the bots' core is slow to open their QUIC endpoints once it has other work.
 "${loadgen[@]}" --players "$browsers" --duration 100 --webtransport >webtransport.json 2>webtransport.log &
 bots=$!
 await_line webtransport.log " $browsers bots playing"
